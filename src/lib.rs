@@ -15,6 +15,7 @@ mod run;
 mod scheduler;
 mod secrets;
 mod store;
+mod system;
 mod text;
 mod watch;
 

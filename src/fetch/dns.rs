@@ -79,7 +79,7 @@ impl Resolve for Resolver {
 pub fn system(name: &str) -> Result<Vec<IpAddr>, Unresolved> {
     dns_lookup::lookup_host(name).map(Iterator::collect).map_err(|error| match error.kind() {
         LookupErrorKind::NoName | LookupErrorKind::NoData => Unresolved::NotFound,
-        _ if super::fault::is_shortage(&error.into()) => Unresolved::Overloaded,
+        _ if crate::system::is_shortage(&error.into()) => Unresolved::Overloaded,
         _ => Unresolved::Temporary,
     })
 }

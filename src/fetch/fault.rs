@@ -3,14 +3,18 @@
 use std::error::Error;
 use std::io;
 
-use super::Page;
 use super::dns::Unresolved;
-use crate::page;
 use crate::policy::class::Class;
 use crate::scheduler::{Blame, Failure};
+use crate::system;
 
-/// How much of a failed reply's text is kept. It is cut again, shorter, once secrets are struck from it.
-const QUOTED: usize = 2000;
+/// What HTTP and SOCKS tunnels say of a refused login.
+const REFUSED_LOGIN: [&str; 4] = [
+    "proxy authorization required",
+    "credentials not accepted",
+    "user/pass authentication",
+    "authentication incorrectly",
+];
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -35,12 +39,10 @@ impl Fault {
         )
     }
 
-    /// Keeps the start of the reply's text.
-    pub fn quote(&mut self, page: &Page) {
-        let decoded = page::text::decode(&page.body, page.content_type().as_deref(), None);
-        let words = decoded.text.iter().flat_map(|text| text.split_whitespace());
-        let start: String = words.flat_map(|word| word.chars().chain([' '])).take(QUOTED).collect();
-        self.excerpt = Some(start.trim_end().to_owned()).filter(|start| !start.is_empty());
+    pub(super) fn of_proxy_login(mut self) -> Self {
+        self.failure.class = Class::Proxy;
+        self.failure.blame = Blame::ProxyLogin;
+        self
     }
 
     pub(super) fn of_body(error: reqwest::Error, status: u16) -> Self {
@@ -71,19 +73,11 @@ fn classify(error: &reqwest::Error, proxied: bool) -> (Class, Blame) {
     if error.is_builder() {
         return (Class::InvalidUrl, Blame::Site);
     }
-    if find::<io::Error>(error).is_some_and(is_shortage) || find(error) == Some(&Unresolved::Overloaded) {
+    if find::<io::Error>(error).is_some_and(system::is_shortage) || find(error) == Some(&Unresolved::Overloaded) {
         return (Class::Network, Blame::Local);
     }
     if proxied && error.is_connect() {
-        if [
-            "proxy authorization required",
-            "credentials not accepted",
-            "user/pass authentication",
-            "authentication incorrectly",
-        ]
-        .into_iter()
-        .any(says)
-        {
+        if REFUSED_LOGIN.into_iter().any(says) {
             return (Class::Proxy, Blame::ProxyLogin);
         }
         // Without a tunnel, the only TCP connection and the only name are the proxy's.
@@ -119,12 +113,6 @@ fn classify(error: &reqwest::Error, proxied: bool) -> (Class, Blame) {
 /// An HTTP proxy answered CONNECT with a status other than 200 and 407.
 pub(super) fn is_refused_tunnel(error: &reqwest::Error) -> bool {
     causes(error).any(|cause| cause.to_string().contains("tunnel error: unsuccessful"))
-}
-
-/// Out of descriptors (EMFILE and ENFILE have no `ErrorKind`), ports or memory.
-pub(super) fn is_shortage(error: &io::Error) -> bool {
-    cfg!(unix) && matches!(error.raw_os_error(), Some(23 | 24))
-        || matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::AddrInUse)
 }
 
 /// An overloaded server's alert, where a bad certificate would be the same the next time.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use cookie_store::CookieStore;
-use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, COOKIE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, COOKIE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 
 use super::target::Target;
 use crate::files;
@@ -71,7 +71,10 @@ impl Headers {
     /// These headers with those of a domain's own table, which are meant for it however it was reached.
     pub fn for_domain(&self, own: Self, agents: &[String]) -> Result<Self> {
         let with = |shared: &HeaderMap| {
-            let mut map = HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static(compression::ACCEPTED))]);
+            // Each request starts from a copy, which is cheapest if it never has to grow.
+            let usual = [(USER_AGENT, OUR_AGENT), (ACCEPT, "*/*"), (ACCEPT_ENCODING, compression::ACCEPTED)];
+            let mut map: HeaderMap =
+                usual.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
             map.extend(shared.clone());
             map.extend(own.at_home.clone());
             map
@@ -81,7 +84,7 @@ impl Headers {
             |text: &String| HeaderValue::from_str(text).with_context(|| format!("bad --user-agent {}", shown(text)));
         let mut agents: Vec<HeaderValue> = agents.iter().map(agent).collect::<Result<_>>()?;
         if agents.is_empty() || own.at_home.contains_key(USER_AGENT) {
-            agents = vec![at_home.get(USER_AGENT).cloned().unwrap_or(HeaderValue::from_static(OUR_AGENT))];
+            agents = vec![at_home[USER_AGENT].clone()];
         }
         Ok(Self { at_home, away, agents })
     }

@@ -6,6 +6,7 @@ use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
 use reqwest::header::{HeaderMap, HeaderValue, SET_COOKIE};
 use url::{Origin, Url};
 
+use crate::secrets::Secrets;
 use crate::text::shown;
 
 pub struct Target {
@@ -78,13 +79,18 @@ impl Target {
     }
 
     /// The forms in which a server might echo this target's credentials.
-    pub fn login_secrets(&self) -> Vec<String> {
-        let Some(encoded) = self.login.as_ref().and_then(|login| login.1.to_str().ok()?.strip_prefix("Basic ")) else {
-            return Vec::new();
-        };
-        let pair = base64::prelude::BASE64_STANDARD.decode(encoded).unwrap_or_default();
-        let pair = String::from_utf8_lossy(&pair);
-        pair.trim_end_matches(':').splitn(2, ':').last().into_iter().chain([encoded]).map(String::from).collect()
+    pub fn login_secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        if let Some(encoded) = self.login.as_deref().and_then(|(_, login)| login.to_str().ok()?.strip_prefix("Basic "))
+        {
+            let pair = base64::prelude::BASE64_STANDARD.decode(encoded).unwrap_or_default();
+            let pair = String::from_utf8_lossy(&pair);
+            // A user with no password is a token.
+            let pair = pair.trim_end_matches(':');
+            secrets.add(pair.split_once(':').map_or(pair, |(_, password)| password));
+            secrets.add(encoded);
+        }
+        secrets
     }
 }
 
@@ -124,7 +130,8 @@ mod tests {
             assert!(away.login().is_none() && !away.is_home() && !away.robots().is_home());
             assert!(follow(&away, b"http://a.test/back").unwrap().login().is_some());
         }
-        assert_eq!(listed.login_secrets(), ["hush", "bWU6aHVzaA=="]);
+        let struck = listed.login_secrets().strike("me hush bWU6aHVzaA==");
+        assert!(struck.starts_with("me ") && !struck.contains("hush") && !struck.contains("bWU6"), "{struck}");
     }
 
     #[test]

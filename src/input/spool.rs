@@ -12,21 +12,28 @@ use crate::scheduler::JobId;
 
 /// The newest jobs stay in memory, so a short list never touches the disk.
 const TAIL: usize = 256 << 10;
-/// Jobs are read this much at a time, since the next one wanted is often a neighbour.
-const WINDOW: usize = 4096;
+/// Jobs are read this much at a time, since a neighbour is often wanted soon.
+const BLOCK: u64 = 4096;
+/// Domains advance through the list at their own pace, so many blocks are in use at once.
+const BLOCKS: usize = 251;
+
+#[derive(Clone, Default)]
+struct Block {
+    at: u64,
+    bytes: Vec<u8>,
+}
 
 pub struct Spool {
     folder: PathBuf,
     file: Option<File>,
     written: u64,
     tail: Vec<u8>,
-    window_at: u64,
-    window: Vec<u8>,
+    blocks: Vec<Block>,
 }
 
 impl Spool {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, file: None, written: 0, tail: Vec::new(), window_at: 0, window: Vec::new() }
+        Self { folder, file: None, written: 0, tail: Vec::new(), blocks: vec![Block::default(); BLOCKS] }
     }
 
     /// An entry is its length, then the URL, the source and the rest as JSON, each after its own length.
@@ -64,13 +71,17 @@ impl Spool {
         let Some(file) = self.file.as_mut().filter(|_| at < self.written) else {
             return Ok(&self.tail[(at - self.written) as usize..][..len]);
         };
-        if at < self.window_at || at + len as u64 > self.window_at + self.window.len() as u64 {
-            self.window.resize((self.written - at).min(len.max(WINDOW) as u64) as usize, 0);
-            self.window_at = at;
-            file.seek(SeekFrom::Start(at))?;
-            file.read_exact(&mut self.window)?;
+        let (start, end) = (at - at % BLOCK, at + len as u64);
+        let block = &mut self.blocks[(at / BLOCK) as usize % BLOCKS];
+        if block.at != start || end > start + block.bytes.len() as u64 {
+            // The last job of a block runs over its edge.
+            let read_to = end.max(start + BLOCK + BLOCK / 8).min(self.written);
+            block.at = start;
+            block.bytes.resize((read_to - start) as usize, 0);
+            file.seek(SeekFrom::Start(start))?;
+            file.read_exact(&mut block.bytes)?;
         }
-        Ok(&self.window[(at - self.window_at) as usize..][..len])
+        Ok(&block.bytes[(at - start) as usize..][..len])
     }
 
     pub fn get(&mut self, id: JobId) -> Result<Item> {

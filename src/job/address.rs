@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use url::{Host, Url};
+use url::{Host, Position, Url};
 
 use super::{MAX_LINE, split_port};
 
@@ -52,7 +52,7 @@ impl<'a> Address<'a> {
     }
 }
 
-pub(super) fn host_and_port(url: &Url) -> (&str, u16) {
+pub fn host_and_port(url: &Url) -> (&str, u16) {
     (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
 }
 
@@ -68,6 +68,15 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
         Some(name) => return Err(format!("only http and https are fetched, not {name}")),
         None => without_scheme(text).ok_or("not a URL: it has no scheme, and no host with a dot or a port")?,
     };
+    url.set_fragment(None);
+    Ok(url)
+}
+
+/// The same as [`parse_url`]. The host is most of the work, so it is taken from a `neighbour` that has it too.
+pub fn parse_url_beside(text: &str, neighbour: &Url) -> Result<Url, String> {
+    let is_plain_path = |path: &&str| matches!(path.as_bytes(), [b'/', next, ..] if next.is_ascii_alphanumeric());
+    let path = text.strip_prefix(&neighbour[..Position::BeforePath]).filter(is_plain_path);
+    let Some(mut url) = path.and_then(|path| neighbour.join(path).ok()) else { return parse_url(text) };
     url.set_fragment(None);
     Ok(url)
 }
@@ -140,6 +149,11 @@ mod tests {
                 let url = parse_url(&text).unwrap();
                 prop_assert_eq!((address.as_str(), address.host_and_port()), (url.as_str(), host_and_port(&url)));
             }
+        }
+
+        #[test]
+        fn borrowing_a_host_changes_nothing(text in "http://a\\.test(:81)?/?a?([/\\\\.?#@\t]|%2e|[ -~]|é){0,6}") {
+            prop_assert_eq!(parse_url_beside(&text, &"http://a.test/b/c?d".parse().unwrap()), parse_url(&text));
         }
     }
 

@@ -6,7 +6,7 @@ mod domain;
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-pub use self::address::{Address, parse_url, scheme};
+pub use self::address::{Address, host_and_port, parse_url, parse_url_beside, scheme};
 pub use self::domain::{GroupBy, Shard, domain_matches, split_port};
 
 /// The longest line of a list, and so the longest URL.

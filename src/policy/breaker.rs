@@ -102,7 +102,10 @@ impl Breaker {
             Sign::Neither => return,
             _ if !first_attempt => return,
             Sign::Down => self.down_streak += 1,
-            Sign::Denied => (self.down_streak, self.denied_streak) = (0, self.denied_streak + 1),
+            Sign::Denied => {
+                self.down_streak = 0;
+                self.denied_streak += 1;
+            }
             Sign::Alive => self.down_streak = 0,
         }
         let (attempts, failures) = self.tally(rules, now, sign == Sign::Down);

@@ -66,7 +66,9 @@ impl Outage {
         self.silent.push(domain);
         self.silent_servers += usize::from(has_served);
         if self.silent_servers >= SILENT_SERVERS || self.silent.len() >= SILENT_DOMAINS {
-            (self.network, self.next_probes, self.rounds) = (Network::InDoubt, now, 0);
+            self.network = Network::InDoubt;
+            self.next_probes = now;
+            self.rounds = 0;
         }
     }
 

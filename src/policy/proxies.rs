@@ -155,7 +155,7 @@ impl Proxies {
         health.bench.strike(now, sent_at, FAILED_BENCH.start..longest)
     }
 
-    /// Like [`Self::silent`], for a proxy that has not carried one answer yet. Such a one is dead even if it is the last.
+    /// Like [`Self::silent`], for a proxy that has never carried an answer. That one is dead even if it is the last.
     pub fn never_speaks(&mut self, proxy: u32, domain: DomainId) -> bool {
         self.health[proxy as usize].carried[0].is_none() && self.silent(proxy, domain)
     }

@@ -2,6 +2,18 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use reqwest::header::{DATE, HeaderMap, HeaderName, RETRY_AFTER};
+
+static REMAINING: [HeaderName; 3] = [
+    HeaderName::from_static("ratelimit-remaining"),
+    HeaderName::from_static("x-ratelimit-remaining"),
+    HeaderName::from_static("x-rate-limit-remaining"),
+];
+static RESET: [HeaderName; 3] = [
+    HeaderName::from_static("ratelimit-reset"),
+    HeaderName::from_static("x-ratelimit-reset"),
+    HeaderName::from_static("x-rate-limit-reset"),
+];
 /// Longer waits are cut to this, which keeps every sum of times in range.
 const CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
 /// A reset above this is a Unix time (September 2001 or later), not a number of seconds.
@@ -16,31 +28,29 @@ pub struct Announced {
     pub remaining: Option<u32>,
 }
 
-/// `header` looks up a reply header by its lower-case name. `clock` is asked only if the reply has no `Date`.
-pub fn announced<'a>(
-    status: u16,
-    header: impl Fn(&'static str) -> Option<&'a str>,
-    clock: impl Fn() -> SystemTime,
-) -> Announced {
-    let now = || header("date").and_then(date).unwrap_or_else(&clock);
-    let quota = |names: [&'static str; 3]| names.into_iter().find_map(|name| number(header(name)?));
-    let remaining = quota(["ratelimit-remaining", "x-ratelimit-remaining", "x-rate-limit-remaining"]);
-    let remaining = remaining.map(|left| left as u32);
+/// `clock` is asked only if the reply has no `Date`.
+pub fn announced(status: u16, headers: &HeaderMap, clock: impl Fn() -> SystemTime) -> Announced {
+    let header = |name: &HeaderName| headers.get(name)?.to_str().ok();
+    let now = || header(&DATE).and_then(date).unwrap_or_else(&clock);
+    let quota = |names: &[HeaderName]| names.iter().find_map(|name| number(header(name)?));
+    let remaining = quota(&REMAINING).map(|left| left as u32);
 
     let retry_after = || {
-        let value = header("retry-after").filter(|_| matches!(status, 429 | 503 | 403))?;
+        let value = header(&RETRY_AFTER)?;
         number(value).map_or_else(|| date(value)?.duration_since(now()).ok(), seconds)
     };
     let reset = || {
-        let reset = quota(["ratelimit-reset", "x-ratelimit-reset", "x-rate-limit-reset"])?;
+        let reset = quota(&RESET)?;
         if reset < UNIX_SECONDS {
             return seconds(reset);
         }
         let at = if reset < UNIX_MILLISECONDS { reset } else { reset / 1000.0 };
         seconds(at - now().duration_since(UNIX_EPOCH).ok()?.as_secs_f64())
     };
-    let spent = status == 429 || remaining == Some(0);
-    let wait = retry_after().filter(|wait| !wait.is_zero()).or_else(|| spent.then(reset).flatten());
+    let mut wait = if matches!(status, 429 | 503 | 403) { retry_after().filter(|wait| !wait.is_zero()) } else { None };
+    if wait.is_none() && (status == 429 || remaining == Some(0)) {
+        wait = reset();
+    }
     Announced { wait, remaining }
 }
 
@@ -67,8 +77,9 @@ mod tests {
     const NOW: u64 = 2_014_879_777;
 
     fn wait(status: u16, headers: &[(&str, &str)]) -> Option<f64> {
-        let header = |name: &str| headers.iter().find(|(key, _)| *key == name).map(|(_, value)| *value);
-        announced(status, header, || UNIX_EPOCH + Duration::from_secs(NOW)).wait.map(|wait| wait.as_secs_f64())
+        let headers =
+            headers.iter().map(|(name, value)| (name.parse().unwrap(), value.as_bytes().try_into().unwrap())).collect();
+        announced(status, &headers, || UNIX_EPOCH + Duration::from_secs(NOW)).wait.map(|wait| wait.as_secs_f64())
     }
 
     #[test]

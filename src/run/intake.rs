@@ -4,6 +4,7 @@ use anyhow::Result;
 use tokio::sync::oneshot;
 use url::Url;
 
+use super::release::Release;
 use super::trail::{Farewell, letter};
 use super::{End, Run};
 use crate::fetch::Fault;
@@ -13,22 +14,12 @@ use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
 use crate::watch::event::Event;
 
-/// Domains that are being handed to another worker, and who is waiting for that.
-pub struct Release {
-    /// Those that may still have jobs here, in rising order.
-    homes: Vec<DomainId>,
-    answer: Option<oneshot::Sender<Vec<String>>>,
-    /// How many of their jobs were in flight when the waiting ones were last dropped.
-    in_flight: Option<usize>,
-}
-
 impl Run<'_> {
     pub(super) fn take_feed(&mut self, now: Time, feed: Feed) -> Result<()> {
         match feed {
             Feed::Job { item, domain } => {
-                let (id, job) =
-                    (self.domain_id(now, &domain, || parse_url(&item.job.url).ok()), self.spool.push(&item)?);
-                self.scheduler.push(now, id, job);
+                let id = self.domain_id(now, &domain, || parse_url(&item.job.url).ok());
+                self.scheduler.push(now, id, self.spool.push(&item)?);
             }
             Feed::Invalid { item, why } => {
                 let key = JobKey::of(&item.job.url, &item.job.meta);
@@ -38,11 +29,8 @@ impl Run<'_> {
                 self.bury(key, &letter, item.receipt);
             }
             Feed::TakeOver(domain, from) => _ = self.handovers.insert(domain, (now, from)),
-            Feed::Release(picks, answer) => {
-                // It picks all that are still leaving, so it stands for any before it.
-                self.releases =
-                    vec![Release { homes: self.domains.picked(picks), answer: Some(answer), in_flight: None }]
-            }
+            // It picks all that are still leaving, so it stands for any before it.
+            Feed::Release(picks, answer) => self.release = Some(Release::new(self.domains.picked(picks), answer)),
             Feed::LicensedUntil(until) => self.licensed_until = Some(until.into()),
             Feed::Note(note) => self.around.watch.emit(&Event::Note(&note)),
             Feed::End(Ok(())) => self.input_ended = true,
@@ -57,42 +45,19 @@ impl Run<'_> {
         let id = self
             .domains
             .id(name, || self.scheduler.add_domain(settings.rules_for(name), settings.network.proxies.choice(url)));
-        if let Some((then, from)) = (!self.handovers.is_empty()).then(|| self.handovers.remove(name)).flatten() {
+        if !self.handovers.is_empty()
+            && let Some((then, from)) = self.handovers.remove(name)
+        {
             self.scheduler.take_over(now, id, from.aged(now - then));
         }
         id
     }
 
-    /// A worker gets more work, or hears that there is none, only once its last jobs are synced.
+    /// A worker of a fleet gets more work, or hears that there is none, only once its last jobs are synced.
     pub(super) fn sync_on_running_dry(&mut self) {
         let was_idle = std::mem::replace(&mut self.was_idle, self.scheduler.is_idle());
         if self.was_idle && !was_idle && self.licensed_until.is_some() {
             self.writer.when_synced(oneshot::channel().0);
         }
-    }
-
-    /// Drops the waiting jobs of domains that are leaving, again after each of their requests ends.
-    pub(super) fn advance_releases(&mut self, now: Time) {
-        let Some(mut release) = self.releases.pop() else { return };
-        let leaves = |home: &DomainId| release.homes.binary_search(home).is_ok();
-        let mut busy: Vec<_> = self.flights.iter().filter_map(|(_, flight)| flight.home().filter(leaves)).collect();
-        if release.in_flight.replace(busy.len()) != Some(busy.len()) {
-            let dropped = |job| {
-                self.trails.get(&job).is_some_and(|trail| leaves(&trail.home)) && self.trails.remove(&job).is_some()
-            };
-            self.scheduler.evict(now, &release.homes, dropped);
-            busy.sort();
-            busy.dedup();
-            release.homes = busy;
-        }
-        // The source must have every dead letter and every change before it gives a domain away.
-        if let Some(answer) = release.answer.take_if(|_| !self.scheduler.has_decided()) {
-            self.pass_on_notices(now);
-            let busy = release.homes.iter().map(|&home| self.domains.name(home).to_owned()).collect();
-            let (barrier, synced) = oneshot::channel();
-            self.writer.when_synced(barrier);
-            tokio::spawn(async move { synced.await.map(|()| answer.send(busy)) });
-        }
-        self.releases.extend(Some(release).filter(|it| it.answer.is_some() || !it.homes.is_empty()));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-const INTERRUPTED: u8 = 130;
+use crate::system;
 
 /// Holds the exit status of the first signal.
 #[derive(Clone)]
@@ -14,7 +14,7 @@ pub struct Signals(watch::Receiver<Option<u8>>);
 impl Signals {
     pub fn listen() -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let mut next = runtime.block_on(async { listener() })?;
+        let mut next = runtime.block_on(async { system::signal_listener() })?;
         let (first, signals) = watch::channel(None);
         std::thread::spawn(move || {
             first.send_replace(Some(runtime.block_on(next())));
@@ -36,24 +36,4 @@ impl Signals {
         self.arrival().await;
         tokio::time::sleep(grace).await;
     }
-}
-
-#[cfg(unix)]
-fn listener() -> io::Result<impl AsyncFnMut() -> u8> {
-    use tokio::signal::unix::{SignalKind, signal};
-    const TERMINATED: u8 = 143;
-    // With SIGXFSZ handled, a file at `ulimit -f` is a write error like a full disk, and not the end of the process.
-    let _ = signal(SignalKind::from_raw(25))?;
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move || {
-        tokio::select! {
-            _ = interrupt.recv() => INTERRUPTED,
-            _ = terminate.recv() => TERMINATED,
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn listener() -> io::Result<impl AsyncFnMut() -> u8> {
-    Ok(async || (tokio::signal::ctrl_c().await, INTERRUPTED).1)
 }

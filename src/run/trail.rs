@@ -10,7 +10,7 @@ use crate::cli::settings::{Profile, Settings};
 use crate::fetch::Fault;
 use crate::fetch::target::Target;
 use crate::input::{Item, Past};
-use crate::job::{Job, JobKey, parse_url};
+use crate::job::{Job, JobKey, parse_url, parse_url_beside};
 use crate::policy::DomainId;
 use crate::policy::class::Class;
 use crate::secrets::Secrets;
@@ -40,9 +40,14 @@ pub struct Trail {
 }
 
 impl Trail {
-    pub fn new(item: Item, home: DomainId, settings: &Settings) -> Result<Box<Self>> {
+    /// `neighbour` is another target of its domain.
+    pub fn new(item: Item, home: DomainId, neighbour: Option<&Target>, settings: &Settings) -> Result<Box<Self>> {
         let Item { job, past, receipt } = item;
-        let url = parse_url(&job.url).map_err(|why| anyhow!("a waiting job is damaged: {why}"))?;
+        let url = match neighbour {
+            Some(neighbour) => parse_url_beside(&job.url, &neighbour.url),
+            None => parse_url(&job.url),
+        };
+        let url = url.map_err(|why| anyhow!("a waiting job is damaged: {why}"))?;
         Ok(Box::new(Self {
             key: JobKey::of_url(url.as_str()).with_meta(&job.meta),
             job: Arc::new(job),
@@ -73,21 +78,37 @@ impl Trail {
         })
     }
 
+    pub fn redirected(&mut self, to: Arc<Target>, took: Duration, settings: &Settings) {
+        if let Some(table) = settings.table_for(&to.url) {
+            self.table = Some(table.clone());
+        }
+        self.target = to;
+        self.elapsed += took;
+        self.last_fault = None;
+    }
+
     /// An attempt that is not `counted` still shows in the history if a proxy failed it.
-    pub fn failed(&mut self, fault: Fault, sent_at: Timestamp, proxy: Option<String>, counted: bool) {
+    pub fn failed(&mut self, mut fault: Fault, took: Duration, proxy: Option<String>, counted: bool) {
         let (past, failure) = (&mut self.past, fault.failure);
-        past.attempts = past.attempts.saturating_add(counted.into());
+        if let (Some(proxy), None) = (&proxy, failure.status) {
+            fault.error += &format!(" (through {proxy})");
+        }
+        if counted {
+            past.attempts = past.attempts.saturating_add(1);
+            self.is_retry = true;
+        }
         if counted || failure.class == Class::Proxy {
+            let sent_at = crate::store::now() - Duration::from_millis(took.as_millis() as u64);
             past.first_attempt_at.get_or_insert(sent_at);
             past.history.push(Attempt { at: sent_at, class: failure.class, status: failure.status, proxy });
             past.history.drain(..past.history.len().saturating_sub(letter::HISTORY));
         }
-        (self.last_fault, self.is_retry, self.elapsed) = (Some(fault), self.is_retry || counted, Duration::ZERO);
+        self.last_fault = Some(fault);
+        self.elapsed = Duration::ZERO;
     }
 
     pub fn into_letter(self, domain: &str, output: &str, mut farewell: Farewell, secrets: &Secrets) -> DeadLetter {
-        let mut login = Secrets::default();
-        self.target.login_secrets().iter().for_each(|secret| login.add(secret));
+        let login = self.target.login_secrets();
         let clean = |text: &str| login.strike(&secrets.strike(text));
         let fault = &mut farewell.fault;
         if self.target.is_redirected() {
@@ -113,7 +134,8 @@ impl Farewell {
 
     /// The job is given up as `class`, for `reason`, and `last` is the real failure behind that.
     pub fn because(class: Class, reason: &str, mut last: Fault) -> Self {
-        let cause = Some(std::mem::replace(&mut last.failure.class, class)).filter(|&cause| cause != class);
+        let cause = Some(last.failure.class).filter(|&cause| cause != class);
+        last.failure.class = class;
         last.error = format!("{reason}: {}", last.error);
         Self { fault: last, cause, not_before: None }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::queue::{Line, Queue};
-use super::ticket::Delay;
+use super::ticket::{Blame, Delay, Failure};
 use super::turns::{Health, Seat};
 use crate::policy::Time;
 use crate::policy::breaker::{Breaker, Circuit};
@@ -16,6 +16,9 @@ use crate::policy::spacing::Spacing;
 
 /// Until its first reply a domain may be a tarpit, so it gets few workers.
 const UNTIL_FIRST_REPLY: u32 = 2;
+/// A domain is overdue after five times its usual latency, and no sooner than these.
+const OVERDUE_AFTER: Duration = Duration::from_secs(1);
+const OVERDUE_AT_FIRST_CONTACT: Duration = Duration::from_millis(2500);
 
 /// What a domain can do now.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +43,20 @@ pub enum Errors {
     Refusals,
     /// Slowing down brought no page. It is not tried again until the domain has served this many.
     PacedInVain(u64),
+}
+
+/// How things stood when the circuit last closed.
+#[derive(Clone, Copy)]
+pub struct Recovery {
+    pub served: u64,
+    pub open_for: Duration,
+}
+
+/// 429s in a row, and when they began, announced waits aside.
+#[derive(Clone, Copy, Default)]
+pub struct Streak {
+    pub count: u32,
+    pub since: Time,
 }
 
 pub struct Domain {
@@ -72,11 +89,9 @@ pub struct Domain {
     pub crawl_delay: Duration,
     pub probing: bool,
     pub probe_with_served_page: bool,
-    /// The pages served when the circuit last closed, and how long it had been open.
-    pub recovery: Option<(u64, Duration)>,
+    pub recovery: Option<Recovery>,
     pub errors: Errors,
-    /// 429s in a row, and when they began, announced waits aside.
-    pub refusals: (u32, Time),
+    pub refusals: Streak,
     /// Errands that its pages wait for.
     pub errands_out: u32,
     pub has_credit: bool,
@@ -113,12 +128,31 @@ impl Domain {
             probe_with_served_page: false,
             recovery: None,
             errors: Errors::Faults,
-            refusals: (0, Time::ZERO),
+            refusals: Streak::default(),
             errands_out: 0,
             has_credit: false,
             agent: 0,
             told_pace: None,
         }
+    }
+
+    pub fn note_outcome(&mut self, failure: Option<Failure>) {
+        self.ailing = failure.is_some_and(|failure| failure.class.traits().outage);
+        self.failures_in_a_row = if self.ailing { self.failures_in_a_row.saturating_add(1) } else { 0 };
+        self.last_succeeded = !self.ailing && failure.is_none_or(|failure| failure.blame == Blame::Site);
+        if let Some(failure) = failure {
+            self.last_class = failure.class;
+        }
+    }
+
+    /// `usual_latency`, that of all domains, serves until it has replied.
+    pub fn overdue_at(&self, usual_latency: Duration) -> Option<Time> {
+        let patience = if self.latency.is_zero() {
+            OVERDUE_AT_FIRST_CONTACT.max(usual_latency * 5)
+        } else {
+            OVERDUE_AFTER.max(self.latency * 5)
+        };
+        Some(self.quiet_since? + patience)
     }
 
     pub fn health(&self) -> Health {
@@ -199,8 +233,8 @@ impl Domain {
     /// one URL spends its retries on finding out when that ends.
     fn next_line(&self, now: Time, has_credit: bool) -> Gate {
         let Queue { errands, free, budgeted, untried } = &self.queue;
-        let retry_due = budgeted.is_due(now)
-            && !((self.pace.stalled_rounds().is_some() || self.failures_in_a_row >= 2) && untried.len() > 0);
+        let all_fail = self.pace.stalled_rounds().is_some() || self.failures_in_a_row >= 2;
+        let retry_due = budgeted.is_due(now) && !(all_fail && untried.len() > 0);
         let at = |due: Option<Time>| due.map_or(Gate::Blocked, |due| Gate::At(due, Delay::Backoff));
         if errands.is_due(now) {
             Gate::Send(Line::Errands)

@@ -1,5 +1,6 @@
 //! Passing a domain from one scheduler to another: between the workers of a fleet, or the runs of a replay.
 
+use super::local::Reprieve;
 use super::{Handover, JobId, Scheduler};
 use crate::policy::breaker::{Circuit, Pause};
 use crate::policy::{DomainId, Time};
@@ -26,7 +27,9 @@ impl Scheduler {
     pub fn take_over(&mut self, now: Time, id: DomainId, from: Handover) {
         self.hold(now, id, from.hold);
         let domain = &mut self.domains[id.index()];
-        if let Some(rate) = from.pace.filter(|_| domain.rules.adaptive) {
+        if let Some(rate) = from.pace
+            && domain.rules.adaptive
+        {
             domain.pace.adopt(now, rate);
         }
         domain.spacing.sent(now, Time::ZERO);
@@ -41,7 +44,7 @@ impl Scheduler {
     /// is asked about only on `homes`, the domains that are being handed over.
     pub fn evict(&mut self, now: Time, homes: &[DomainId], mut leaves: impl FnMut(JobId) -> bool) {
         let reprieved = self.reprieved.len();
-        self.reprieved.retain(|(_, _, entry)| entry.has(|it| it.errand.is_some()) || !leaves(entry.job));
+        self.reprieved.retain(|Reprieve { entry, .. }| entry.is_errand() || !leaves(entry.job));
         self.unfinished -= (reprieved - self.reprieved.len()) as u64;
         for id in (0..self.domains.len() as u32).map(DomainId) {
             let queue = &mut self.domains[id.index()].queue;

@@ -1,77 +1,60 @@
-//! What an outcome teaches about its domain: the pace, the circuit, and whether its errors are a limiter's.
-
-use std::time::Duration;
+//! Passes an outcome to its domain's pace and circuit, and announces what that changes.
 
 use rand::rngs::SmallRng;
 
-use super::domain::Errors;
-use super::ticket::{Role, Standing};
-use super::{Notice, Outcome, Scheduler, Ticket};
+use super::domain::{Domain, Errors, Recovery};
+use super::ticket::Role;
+use super::{Failure, Notice, Scheduler, Ticket};
 use crate::policy::breaker::{Breaker, BreakerRules, Circuit, STREAK, Sign};
-use crate::policy::class::{Allowance, Class};
-use crate::policy::pace::Refusal;
+use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
 
-/// A circuit that opens within this time of closing has relapsed.
-const RELAPSE: Duration = Duration::from_secs(30);
-/// A URL that keeps failing while its domain serves this many others is itself the trouble, not the pace.
-const SERVED_MEANWHILE: u64 = 8;
-/// With this many untried, a domain that has refused all so far is refusing us, not those URLs.
-const MANY_URLS: u64 = 100;
-
 impl Scheduler {
-    pub(super) fn adjust_pace(&mut self, now: Time, ticket: &Ticket, outcome: Outcome) {
+    /// Returns what the outcome says about the domain.
+    pub(super) fn learn(&mut self, now: Time, ticket: &Ticket, failure: Option<Failure>) -> Sign {
+        let sign = failure.map_or(Sign::Alive, |failure| self.sign(now, ticket, failure));
         let domain = &mut self.domains[ticket.domain.index()];
-        if !domain.rules.adaptive {
-            return;
+        if domain.rules.adaptive {
+            domain.adjust_pace(now, ticket, failure);
         }
+        let is_handled = domain.pace.is_noisy() || domain.pace.rate().is_some();
+        domain.breaker.share_is_explained = is_handled && domain.errors == Errors::Refusals;
+        domain.count_refusals(now, failure);
+        self.tell_breaker(now, ticket, sign);
+        self.tell_pace(ticket.domain);
+        sign
+    }
 
-        let failure = match outcome {
-            Outcome::Failed(failure) if failure.class.traits().budgeted => failure,
-            _ => {
-                if ticket.role == Role::Probe {
-                    domain.pace.rested();
-                }
-                return domain.pace.served(now, ticket.sent_at, domain.queue.len());
-            }
-        };
-        let standing = ticket.entry.as_ref().and_then(|entry| entry.standing.as_deref());
-        let is_page_at_fault = |it: &Standing| {
-            (domain.queue.untried.len() == 0 || it.failures.iter().any(|&count| count >= 2))
-                && it.failed_after.is_some_and(|then| domain.served - then >= SERVED_MEANWHILE)
-        };
-        if standing.is_some_and(is_page_at_fault) {
-            return;
+    /// A 403 also turns the domain to another proxy and agent.
+    fn sign(&mut self, now: Time, ticket: &Ticket, failure: Failure) -> Sign {
+        let (id, forbidden) = (ticket.domain, failure.class == Class::Forbidden);
+        let gateway = self.limits.rotating_proxy && ticket.proxy.is_some();
+        // A proxy that cannot reach a site says so with a 502 or a 504 of its own.
+        if let Some(proxy) = ticket.proxy
+            && !gateway
+            && (forbidden || matches!(failure.status, Some(502 | 504)))
+        {
+            self.proxies.avoid(now, ticket.sent_at, proxy, id);
         }
-        let backoff = domain.rules.backoff_for(Class::RateLimited);
-        let first_pause = backoff.ceiling(0) / 20;
-        let longest_pause = if failure.class != Class::RateLimited {
-            // Waiting out a run of errors is the breaker's job.
-            first_pause
-        } else if domain.queue.untried.len() > if domain.served > 0 { 0 } else { MANY_URLS } {
-            let patience =
-                domain.rules.breaker.as_ref().map(|rules| domain.refusals.1 + domain.breaker.max_wait(rules));
-            // The last look comes when `--max-wait` runs out.
-            patience.and_then(|until| until.checked_sub(now)).map_or(backoff.max, |left| left.min(backoff.max))
+        let domain = &mut self.domains[id.index()];
+        if forbidden && ticket.agent == domain.agent {
+            domain.agent = (domain.agent + 1) % domain.rules.agents;
+        }
+        if failure.class.traits().outage {
+            Sign::Down
+        } else if forbidden && !gateway && self.proxies.has_welcome(now, id, &domain.proxies) {
+            Sign::Neither
+        } else if forbidden || failure.status == Some(401) {
+            Sign::Denied
+        } else if failure.class == Class::RateLimited {
+            Sign::Neither
         } else {
-            // Perhaps these few URLs are always refused: then their own backoff is pause enough.
-            backoff.ceiling(standing.map_or(0, |standing| standing.failures[Allowance::RateLimit as usize]))
-        };
-        let refusal = Refusal { sent_at: ticket.sent_at, announced: failure.announced, first_pause, longest_pause };
-        if failure.class == Class::RateLimited || domain.errors == Errors::Refusals {
-            let before = domain.pace.stalled_rounds();
-            domain.pace.refused(now, refusal);
-            // It may be a block of URLs that are always refused, which the other end of the list is clear of.
-            if before == Some(1) && domain.pace.stalled_rounds() == Some(2) {
-                domain.queue.untried.turn_round();
-            }
-        } else if domain.pace.rate().is_none() {
-            domain.pace.failed(now);
+            Sign::Alive
         }
     }
 
     /// Announces the pace when it starts, ends, or has moved by a tenth.
-    pub(super) fn tell_pace(&mut self, id: DomainId) {
+    fn tell_pace(&mut self, id: DomainId) {
         let domain = &mut self.domains[id.index()];
         let rate = domain.pace.rate();
         let moved = match (rate, domain.told_pace) {
@@ -84,58 +67,30 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn tell_breaker(&mut self, now: Time, ticket: &Ticket, sign: Sign, too_many_requests: bool) {
+    fn tell_breaker(&mut self, now: Time, ticket: &Ticket, sign: Sign) {
         let id = ticket.domain;
-        let domain = &mut self.domains[id.index()];
-        let (was, changed_at) = (domain.breaker.circuit, domain.breaker.changed_at);
-        domain.refusals = match domain.refusals {
-            _ if !too_many_requests => (0, now),
-            (0, _) => (1, now.max(domain.held_until)),
-            (count, since) => (count + 1, since),
-        };
-        let (refusals, refused_for) = (domain.refusals.0, now.saturating_sub(domain.refusals.1));
-        let first_attempt = ticket.entry.as_ref().is_some_and(|entry| !entry.has(|it| it.failed_after.is_some()));
+        let Domain { breaker, refusals, .. } = &self.domains[id.index()];
+        let (was_closed, unchanged_for) = (breaker.is_closed(), now - breaker.changed_at);
+        let refused_for = (refusals.count >= STREAK).then(|| now.saturating_sub(refusals.since));
+        let first_attempt = ticket.entry.as_ref().is_some_and(|entry| !entry.has(|past| past.failed_after.is_some()));
         self.change_circuit(now, id, |breaker, rules, rng| match (ticket.role, sign) {
-            (Role::Probe, _) if was == Circuit::Closed => {}
+            (Role::Probe, _) if was_closed => {}
             // A domain that sends nothing but 429 yields nothing, too.
-            _ if refusals >= STREAK && refused_for >= breaker.max_wait(rules) => breaker.give_up(rules, now),
+            _ if refused_for >= Some(breaker.max_wait(rules)) => breaker.give_up(rules, now),
             (Role::Probe, Sign::Down | Sign::Denied) => breaker.probe_failed(rules, now, rng),
             (Role::Probe, _) => breaker.close(now),
             _ => breaker.count(rules, now, ticket.sent_at, sign, first_attempt),
         });
 
         let domain = &mut self.domains[id.index()];
-        match (was == Circuit::Closed, domain.breaker.is_closed()) {
-            (false, true) => domain.recovery = Some((domain.served, now - changed_at)),
+        match (was_closed, domain.breaker.is_closed()) {
+            (false, true) => domain.recovery = Some(Recovery { served: domain.served, open_for: unchanged_for }),
             // The kind of probe that closed the circuit goes first the next time.
             (false, false) if ticket.role == Role::Probe => domain.probe_with_served_page = ticket.entry.is_some(),
+            (true, false) if matches!(sign, Sign::Down | Sign::Alive) => domain.suspect_limiter(now, unchanged_for),
             // At the end of a list only retries are left, and they do not open the circuit.
-            (true, is_closed)
-                if sign == Sign::Down && (!is_closed || domain.failures_in_a_row == STREAK)
-                    || !is_closed && sign == Sign::Alive =>
-            {
-                self.suspect_limiter(now, id, now - changed_at);
-            }
-            _ => {}
-        }
-    }
-
-    /// A circuit that opens soon after it closed, with pages served between, may be a limiter that answers with errors.
-    fn suspect_limiter(&mut self, now: Time, id: DomainId, closed_for: Duration) {
-        let domain = &mut self.domains[id.index()];
-        let Some((served, rest)) = domain.recovery.filter(|_| closed_for < RELAPSE) else { return };
-        // Or it is a block of broken pages, which the other end of the list is clear of.
-        domain.queue.untried.turn_round();
-        match domain.errors {
-            Errors::Refusals if domain.served == served => {
-                domain.errors = Errors::PacedInVain(domain.served + SERVED_MEANWHILE / 2);
-                domain.pace.stop();
-            }
-            Errors::Refusals => {}
-            Errors::PacedInVain(until) if domain.served < until => {}
-            _ if domain.rules.adaptive && domain.served > served => {
-                domain.errors = Errors::Refusals;
-                domain.pace.relapsed(now, rest);
+            (true, true) if sign == Sign::Down && domain.failures_in_a_row == STREAK => {
+                domain.suspect_limiter(now, unchanged_for)
             }
             _ => {}
         }

@@ -2,9 +2,13 @@
 //!
 //! Call [`Scheduler::poll`] until it gives nothing, then sleep until [`Scheduler::next_wake`] or the next outcome.
 
+mod blame;
 mod domain;
 mod handover;
+mod issue;
 mod learn;
+mod limiter;
+mod local;
 mod queue;
 mod settle;
 mod ticket;
@@ -23,24 +27,17 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use self::domain::{Domain, Gate};
+use self::local::{Reprieve, Shortage};
 use self::queue::Line;
 pub use self::ticket::{
     Action, Blame, Delay, Failure, Halt, Handover, JobId, Notice, Outcome, Reason, Settled, Ticket,
 };
-use self::ticket::{Entry, Role};
 use self::turns::Turns;
-use crate::policy::breaker::Circuit;
 use crate::policy::budget::Budget;
 use crate::policy::outage::{Network, Outage};
 use crate::policy::proxies::{Choice, Proxies};
 use crate::policy::rules::{Limits, Rules};
 use crate::policy::{DomainId, Time};
-
-/// A domain is overdue after five times its usual latency, and no sooner than these.
-const OVERDUE_AFTER: Duration = Duration::from_secs(1);
-const OVERDUE_AT_FIRST_CONTACT: Duration = Duration::from_millis(2500);
-/// How long a withdrawal gets to free its workers before another domain is asked.
-const WITHDRAWAL: Duration = Duration::from_millis(50);
 
 pub struct Scheduler {
     limits: Limits,
@@ -52,15 +49,14 @@ pub struct Scheduler {
     credit_line: VecDeque<DomainId>,
     proxies: Proxies,
     outage: Outage,
+    /// The domains still to be asked in this round of testing our network.
     witnesses: Vec<DomainId>,
-    /// Jobs whose last failure would be final, kept back while it may prove to be our own.
-    reprieved: Vec<(Time, DomainId, Entry)>,
+    reprieved: Vec<Reprieve>,
     shedding: VecDeque<DomainId>,
     /// Domains with overdue requests, the latest last.
     overdue: Vec<DomainId>,
     next_withdrawal: Time,
-    /// This machine is short of resources: since when, and until when nothing is sent.
-    shortage: Option<(Time, Time)>,
+    shortage: Option<Shortage>,
     /// The usual latency of all domains.
     latency: Duration,
     decided: VecDeque<Action>,
@@ -137,6 +133,11 @@ impl Scheduler {
         self.turns.is_full() && self.turns.any_ready()
     }
 
+    /// Whether so many others come before the domain's next request that its connections are not worth keeping.
+    pub fn is_far_back(&self, id: DomainId) -> bool {
+        self.turns.is_far_back(&self.domains[id.index()].seat)
+    }
+
     pub fn next_notice(&mut self) -> Option<Notice> {
         self.notices.pop_front()
     }
@@ -155,7 +156,7 @@ impl Scheduler {
             return self.test_network(now);
         }
         self.grant_credit(now);
-        let paused = self.shortage.is_some_and(|(_, until)| now < until);
+        let paused = self.shortage.is_some_and(|shortage| now < shortage.paused_until);
         let action = if paused { None } else { self.next_request(now) };
         action.or_else(|| self.shed(now)).or_else(|| self.withdraw(now)).or_else(|| self.end_reprieves(now))
     }
@@ -168,7 +169,7 @@ impl Scheduler {
         }
         let timer = self.timers.peek().map(|Reverse((at, _))| *at);
         let credit = (!self.credit_line.is_empty()).then(|| self.budget.next_credit());
-        let pauses = [self.shortage.map(|(_, until)| until), Some(self.next_withdrawal)];
+        let pauses = [self.shortage.map(|shortage| shortage.paused_until), Some(self.next_withdrawal)];
         [timer, credit].into_iter().chain(pauses.map(|at| at.filter(|&at| at > now))).flatten().min()
     }
 
@@ -177,12 +178,15 @@ impl Scheduler {
         if let Some(since) = self.outage.down_since() {
             return Some((None, Delay::Offline, since + self.limits.max_offline));
         }
+        if self.turns.in_flight() > 0 {
+            return None;
+        }
         let delays = (0..).zip(&self.domains).filter_map(|(id, domain)| match domain.gate(now, &self.proxies) {
             Gate::At(at, delay) => Some((Some(DomainId(id)), delay, at)),
             Gate::NeedsCredit(_) => Some((Some(DomainId(id)), Delay::Budget, self.budget.next_credit())),
             _ => None,
         });
-        (self.turns.in_flight() == 0).then(|| delays.min_by_key(|(_, _, at)| *at)).flatten()
+        delays.min_by_key(|(_, _, at)| *at)
     }
 
     /// Looks at a domain's gates, and puts it in whichever line or timer comes next. Every change ends with this.
@@ -201,14 +205,15 @@ impl Scheduler {
         }
         let (health, ready) = (domain.health(), matches!(gate, Gate::Send(_) | Gate::Probe(_)));
         self.turns.update(id, &mut domain.seat, health, domain.in_flight, domain.queue.len() > 0, ready);
-        if gate == Gate::Shed && !std::mem::replace(&mut domain.seat.shedding, true) {
+        if gate == Gate::Shed && !domain.seat.shedding {
+            domain.seat.shedding = true;
             self.shedding.push_back(id);
         }
         let gate_at = match gate {
             Gate::At(at, _) | Gate::NeedsCredit(Some(at)) => Some(at),
             _ => None,
         };
-        let wake_at = gate_at.into_iter().chain(overdue_at(domain, self.latency)).min();
+        let wake_at = gate_at.into_iter().chain(domain.overdue_at(self.latency)).min();
         if let Some(at) = wake_at.filter(|&at| domain.seat.wake_at.is_none_or(|armed| at < armed)) {
             domain.seat.wake_at = Some(at);
             self.timers.push(Reverse((at, id)));
@@ -220,12 +225,15 @@ impl Scheduler {
         while let Some(&Reverse((at, id))) = self.timers.peek().filter(|Reverse((at, _))| *at <= now) {
             self.timers.pop();
             let domain = &mut self.domains[id.index()];
-            if domain.seat.wake_at.take_if(|armed| *armed == at).is_none() {
+            if domain.seat.wake_at != Some(at) {
                 continue;
             }
-            if overdue_at(domain, self.latency).is_some_and(|at| at <= now) {
-                (domain.ailing, domain.quiet_since) = (true, None);
-                if !std::mem::replace(&mut domain.seat.overdue, true) {
+            domain.seat.wake_at = None;
+            if domain.overdue_at(self.latency).is_some_and(|at| at <= now) {
+                domain.ailing = true;
+                domain.quiet_since = None;
+                if !domain.seat.overdue {
+                    domain.seat.overdue = true;
                     self.overdue.push(id);
                 }
             }
@@ -237,127 +245,9 @@ impl Scheduler {
     fn grant_credit(&mut self, now: Time) {
         while let Some(id) = self.credit_line.pop_front_if(|_| self.budget.spend(now)) {
             let domain = &mut self.domains[id.index()];
-            (domain.has_credit, domain.seat.awaits_credit) = (true, false);
+            domain.has_credit = true;
+            domain.seat.awaits_credit = false;
             self.review(now, id);
         }
     }
-
-    fn next_request(&mut self, now: Time) -> Option<Action> {
-        while let Some(id) = self.turns.next(|turn, id| self.domains[id.index()].seat.turn == Some(turn)) {
-            // A retry may have fallen due, or the last proxy have failed, since the domain joined the line.
-            let gate = self.review(now, id);
-            let domain = &mut self.domains[id.index()];
-            let (role, entry) = match gate {
-                Gate::Send(Line::Untried) if domain.pace.stalled_rounds() > Some(3) => {
-                    (Role::Ordinary, domain.queue.draw(&mut self.rng))
-                }
-                Gate::Send(line) => {
-                    domain.has_credit &= line != Line::Budgeted;
-                    (Role::Ordinary, domain.queue.pop(line))
-                }
-                Gate::Probe(Some(Line::Untried)) => (Role::Probe, domain.queue.draw(&mut self.rng)),
-                Gate::Probe(line) => (Role::Probe, line.and_then(|line| domain.queue.pop(line))),
-                _ => continue,
-            };
-            return Some(self.issue(now, id, role, entry));
-        }
-        None
-    }
-
-    fn issue(&mut self, now: Time, id: DomainId, role: Role, entry: Option<Entry>) -> Action {
-        let domain = &mut self.domains[id.index()];
-        let standing = entry.as_ref().and_then(|entry| entry.standing.as_deref());
-        let tried: &[u32] = standing.map_or(&[], |standing| &standing.tried_proxies);
-        let new_exit = self.limits.rotating_proxy && !tried.is_empty();
-        let ticket = Ticket {
-            domain: id,
-            proxy: self.proxies.pick(now, id, &domain.proxies, tried),
-            agent: standing.and_then(|standing| standing.next_agent).unwrap_or(domain.agent),
-            fresh_connection: role != Role::Ordinary || new_exit || standing.is_some_and(|standing| standing.resent),
-            wants_headers: !domain.breaker.replied || domain.quota_left < u32::MAX,
-            sent_at: now,
-            role,
-            entry,
-            spacing_before: domain.spacing,
-        };
-        // The first request after a hold finds a limiter that has saved up.
-        if std::mem::take(&mut domain.was_held) {
-            domain.pace.rested();
-        }
-        domain.spacing.sent(now, domain.gap().0);
-        domain.in_flight += 1;
-        domain.probing |= role == Role::Probe;
-        domain.quiet_since.get_or_insert(now);
-        self.turns.leave(&mut domain.seat);
-        self.review(now, id);
-        Action::Send(ticket)
-    }
-
-    fn shed(&mut self, now: Time) -> Option<Action> {
-        while let Some(id) = self.shedding.pop_front() {
-            let domain = &mut self.domains[id.index()];
-            domain.seat.shedding = false;
-            if domain.gate(now, &self.proxies) != Gate::Shed {
-                self.review(now, id);
-                continue;
-            }
-            let barred = domain.barred && now < domain.held_until;
-            let reason = if barred { Reason::ToldToStayAway } else { Reason::CircuitOpen(domain.last_class) };
-            let entry = domain.queue.pop_any()?;
-            if let (Circuit::Open(_), false) = (domain.breaker.circuit, barred) {
-                self.change_circuit(now, id, |breaker, rules, _| breaker.give_up(rules, now));
-            }
-            self.give_up(now, id, entry, reason);
-            self.review(now, id);
-            return self.next_decided();
-        }
-        None
-    }
-
-    /// Takes workers back from the domains that have waited least, so that the longest waits can still end in a page.
-    fn withdraw(&mut self, now: Time) -> Option<Action> {
-        while self.turns.is_hogged() && now >= self.next_withdrawal {
-            let id = self.overdue.pop()?;
-            let domain = &mut self.domains[id.index()];
-            domain.seat.overdue = false;
-            if domain.ailing && domain.in_flight > 0 {
-                self.next_withdrawal = now + WITHDRAWAL;
-                return Some(Action::Withdraw(id));
-            }
-        }
-        None
-    }
-
-    /// While the network is in doubt, the only requests are for pages that were served before.
-    fn test_network(&mut self, now: Time) -> Option<Action> {
-        if self.outage.down_since().is_some_and(|since| now >= since + self.limits.max_offline) {
-            return Some(Action::Stop(Halt::Offline));
-        }
-        if self.outage.next_probes().is_some_and(|at| at <= now) {
-            let mut able: Vec<DomainId> = self.outage.witnesses().collect();
-            able.retain(|id| self.domains[id.index()].limits(now, &self.proxies).is_none());
-            // Open circuits are asked only when the outage has opened them all.
-            let closed = |id: &DomainId| self.domains[id.index()].breaker.is_closed();
-            if able.iter().any(closed) {
-                able.retain(closed);
-            }
-            self.witnesses = self.outage.ask(now, able.into_iter());
-        }
-        while let Some(id) = self.witnesses.pop_if(|_| !self.turns.is_full()) {
-            if self.domains[id.index()].limits(now, &self.proxies).is_none() {
-                return Some(self.issue(now, id, Role::Witness, None));
-            }
-            self.outage.probe_ended(now);
-        }
-        None
-    }
-}
-
-fn overdue_at(domain: &Domain, usual_latency: Duration) -> Option<Time> {
-    let (latency, least) = if domain.latency.is_zero() {
-        (usual_latency, OVERDUE_AT_FIRST_CONTACT)
-    } else {
-        (domain.latency, OVERDUE_AFTER)
-    };
-    Some(domain.quiet_since? + least.max(latency * 5))
 }

@@ -26,7 +26,8 @@ impl Untried {
 
     pub fn push(&mut self, job: JobId) {
         let mut gap = job.0 - self.last_in;
-        (self.last_in, self.len) = (job.0, self.len + 1);
+        self.last_in = job.0;
+        self.len += 1;
         while gap >= 0x80 {
             self.gaps.push_back(gap as u8 | 0x80);
             gap >>= 7;

@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use super::domain::Errors;
-use super::ticket::{Entry, Role};
-use super::{Blame, JobId, Notice, Outcome, Scheduler, Settled, Ticket};
-use crate::policy::breaker::Sign;
-use crate::policy::class::Class;
-use crate::policy::outage::Network;
+use super::queue::Line;
+use super::ticket::{Entry, Errand, Role};
+use super::{Failure, JobId, Notice, Outcome, Scheduler, Settled, Ticket};
 use crate::policy::retry_after::Announced;
 use crate::policy::{DomainId, Time};
 
@@ -29,10 +26,11 @@ impl Scheduler {
         if added.is_zero() {
             return;
         }
-        (domain.held_until, domain.was_held) = (now + wait, true);
+        domain.held_until = now + wait;
+        domain.was_held = true;
         domain.barred = wait > domain.rules.max_retry_after;
         domain.breaker.excuse(added);
-        domain.refusals.1 += added;
+        domain.refusals.since += added;
         self.notices.push_back(Notice::Hold { domain: id, until: domain.held_until });
     }
 
@@ -46,13 +44,18 @@ impl Scheduler {
                 self.put_back(now, &mut ticket);
                 Settled::default()
             }
-            Outcome::Failed(failure) if self.is_excused(now, &mut ticket, failure) => Settled::default(),
+            Outcome::Failed(failure) if self.excuse(now, &mut ticket, failure) => {
+                self.put_back(now, &mut ticket);
+                Settled::default()
+            }
             _ => self.count(now, &mut ticket, outcome),
         };
         if ticket.role == Role::Witness {
             self.witness_ended(now);
         }
         self.review(now, id);
+        let next = if let Outcome::Redirect(to) = outcome { to } else { id };
+        self.turns.run_on(next, &mut self.domains[next.index()].seat);
         settled
     }
 
@@ -70,10 +73,10 @@ impl Scheduler {
         self.recall(&ticket);
         self.put_back(now, &mut ticket);
         let mut entry = Entry::new(errand);
-        entry.standing().errand = Some((ticket.domain, now));
+        entry.standing().errand = Some(Errand { home: ticket.domain, since: now });
         self.unfinished += 1;
         self.domains[ticket.domain.index()].errands_out += 1;
-        self.enqueue(ticket.domain, now, entry, false);
+        self.enqueue(ticket.domain, now, entry, Line::Errands);
         self.review(now, ticket.domain);
     }
 
@@ -85,8 +88,12 @@ impl Scheduler {
     fn release(&mut self, ticket: &Ticket) {
         let domain = &mut self.domains[ticket.domain.index()];
         domain.in_flight -= 1;
-        domain.probing &= ticket.role != Role::Probe;
-        domain.quiet_since = domain.quiet_since.filter(|_| domain.in_flight > 0);
+        if ticket.role == Role::Probe {
+            domain.probing = false;
+        }
+        if domain.in_flight == 0 {
+            domain.quiet_since = None;
+        }
         if let Some(proxy) = ticket.proxy {
             self.proxies.release(proxy);
         }
@@ -94,58 +101,28 @@ impl Scheduler {
 
     /// An outcome that is the site's own doing.
     fn count(&mut self, now: Time, ticket: &mut Ticket, outcome: Outcome) -> Settled {
-        let id = ticket.domain;
         let failure = if let Outcome::Failed(failure) = outcome { Some(failure) } else { None };
-        let status = failure.map_or(Some(200), |failure| failure.status);
-        match (status, failure) {
-            (Some(status), _) => self.answered(now, ticket, status),
-            (None, Some(failure)) if failure.class.traits().outage => {
-                self.outage.unanswered(now, id, self.domains[id.index()].has_page_to_probe);
-            }
-            _ => {}
+        let domain = &mut self.domains[ticket.domain.index()];
+        domain.note_outcome(failure);
+        match failure {
+            None => self.answered(now, ticket, 200),
+            Some(Failure { status: Some(status), .. }) => self.answered(now, ticket, status),
+            Some(_) if domain.ailing => self.outage.unanswered(now, ticket.domain, domain.has_page_to_probe),
+            Some(_) => {}
         }
-        let domain = &mut self.domains[id.index()];
-        domain.ailing = failure.is_some_and(|failure| failure.class.traits().outage);
-        domain.failures_in_a_row = if domain.ailing { domain.failures_in_a_row.saturating_add(1) } else { 0 };
-        domain.last_succeeded = !domain.ailing && failure.is_none_or(|failure| failure.blame == Blame::Site);
-        domain.last_class = failure.map_or(domain.last_class, |failure| failure.class);
         if ticket.role == Role::Witness {
             return Settled::default();
         }
-        let sign = failure.map_or(Sign::Alive, |failure| self.sign(now, ticket, failure));
-        self.adjust_pace(now, ticket, outcome);
-        let domain = &mut self.domains[id.index()];
-        let is_handled = domain.pace.is_noisy() || domain.pace.rate().is_some();
-        domain.breaker.share_is_explained = is_handled && domain.errors == Errors::Refusals;
-        self.tell_breaker(now, ticket, sign, failure.is_some_and(|failure| failure.class == Class::RateLimited));
-        self.tell_pace(id);
-
-        let Some(mut entry) = ticket.entry.take() else { return Settled::default() };
-        if let Some(failure) = failure {
-            let spared = ticket.role == Role::Probe && matches!(sign, Sign::Down | Sign::Denied);
-            return Settled { counted: true, retry_in: self.judge(now, ticket, entry, failure, spared) };
-        }
-        let domain = &mut self.domains[id.index()];
-        domain.agent = ticket.agent;
-        // A robots.txt is often served from a cache while the site is down.
-        if !entry.has(|it| it.errand.is_some()) {
-            (domain.served, domain.has_page_to_probe) = (domain.served + 1, true);
-            self.outage.served(id);
-        }
-        if let Some(proxy) = ticket.proxy {
-            self.proxies.welcomed(proxy, id);
-        }
-        if let Outcome::Redirect(to) = outcome {
-            if let Some(standing) = &mut entry.standing {
-                (standing.failed_after, standing.resent) = (None, false);
+        let sign = self.learn(now, ticket, failure);
+        let Some(entry) = ticket.entry.take() else { return Settled::default() };
+        let retry_in = match failure {
+            Some(failure) => self.judge(now, ticket, entry, failure, sign),
+            None => {
+                self.served(now, ticket, entry, outcome);
+                None
             }
-            self.enqueue(to, now, entry, false);
-            self.review(now, to);
-        } else {
-            self.budget.earn(now);
-            self.finish(now, entry);
-        }
-        Settled { counted: true, retry_in: None }
+        };
+        Settled { counted: true, retry_in }
     }
 
     fn answered(&mut self, now: Time, ticket: &Ticket, status: u16) {
@@ -160,30 +137,32 @@ impl Scheduler {
         if let Some(proxy) = ticket.proxy {
             self.proxies.carried(now, proxy, ticket.domain);
         }
-        self.shortage = None;
-        if let Some(outage) = self.outage.answered(now) {
-            self.notices.push_back(Notice::Network { up: true });
-            for id in (0..self.domains.len() as u32).map(DomainId) {
-                let breaker = &mut self.domains[id.index()].breaker;
-                breaker.excuse(now - outage.since);
-                if breaker.is_closed() || breaker.changed_at >= outage.since {
-                    self.change_circuit(now, id, |breaker, _, _| breaker.close(now));
-                }
-                self.domains[id.index()].recovery = None;
-                self.review(now, id);
-            }
-        }
-        while self.witnesses.pop().is_some() {
-            self.outage.probe_ended(now);
-        }
-        self.rejudge_reprieved(now);
+        self.network_works(now);
     }
 
-    fn witness_ended(&mut self, now: Time) {
-        let before = self.outage.network;
-        self.outage.probe_ended(now);
-        if before != Network::Down && self.outage.network == Network::Down {
-            self.notices.push_back(Notice::Network { up: false });
+    /// The job got its page, or a redirect.
+    fn served(&mut self, now: Time, ticket: &Ticket, mut entry: Entry, outcome: Outcome) {
+        let domain = &mut self.domains[ticket.domain.index()];
+        domain.agent = ticket.agent;
+        // A robots.txt is often served from a cache while the site is down.
+        if !entry.is_errand() {
+            domain.served += 1;
+            domain.has_page_to_probe = true;
+            self.outage.served(ticket.domain);
+        }
+        if let Some(proxy) = ticket.proxy {
+            self.proxies.welcomed(proxy, ticket.domain);
+        }
+        if let Outcome::Redirect(to) = outcome {
+            if let Some(standing) = &mut entry.standing {
+                standing.failed_after = None;
+                standing.resent = false;
+            }
+            self.enqueue(to, now, entry, Line::Free);
+            self.review(now, to);
+        } else {
+            self.budget.earn(now);
+            self.finish(now, entry);
         }
     }
 }

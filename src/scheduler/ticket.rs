@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::breaker::Circuit;
+use crate::policy::breaker::{Circuit, Pause};
 use crate::policy::class::{Allowance, Class};
+use crate::policy::outage::Outage;
 use crate::policy::spacing::Spacing;
 use crate::policy::{DomainId, Time};
 
@@ -31,14 +32,18 @@ impl Entry {
     pub(super) fn has(&self, holds: impl FnOnce(&Standing) -> bool) -> bool {
         self.standing.as_deref().is_some_and(holds)
     }
+
+    pub(super) fn is_errand(&self) -> bool {
+        self.has(|standing| standing.errand.is_some())
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Standing {
     /// Failures that were charged to it, by [`Allowance`].
     pub failures: [u32; Allowance::COUNT],
-    /// Those of them that got no reply, and so may yet be refunded: when each was sent and when it failed.
-    pub unanswered: Vec<(Allowance, Time, Time)>,
+    /// Those of them that may yet be refunded.
+    pub unanswered: Vec<Unanswered>,
     pub previous_wait: Option<Duration>,
     /// How many pages its present domain had served when the job first failed there.
     pub failed_after: Option<u64>,
@@ -49,8 +54,38 @@ pub(super) struct Standing {
     pub proxy_faults: u32,
     pub last_proxy_fault: Option<Time>,
     pub next_agent: Option<u32>,
-    /// For an errand: the domain whose pages wait for it, and since when.
-    pub errand: Option<(DomainId, Time)>,
+    pub errand: Option<Errand>,
+}
+
+impl Standing {
+    pub fn note_proxy(&mut self, proxy: u32) {
+        if !self.tried_proxies.contains(&proxy) {
+            self.tried_proxies.push(proxy);
+        }
+    }
+
+    /// Gives back the retries that our own outages cost, and says whether there were any.
+    pub fn refund(&mut self, outage: &Outage) -> bool {
+        let before = self.unanswered.len();
+        for ours in self.unanswered.extract_if(.., |attempt| outage.excuses(attempt.sent_at, attempt.failed_at)) {
+            self.failures[ours.charged_to as usize] -= 1;
+        }
+        self.unanswered.len() < before
+    }
+}
+
+/// An attempt that got no reply.
+pub(super) struct Unanswered {
+    pub charged_to: Allowance,
+    pub sent_at: Time,
+    pub failed_at: Time,
+}
+
+/// A request that a domain's pages wait for, such as that for robots.txt.
+#[derive(Clone, Copy)]
+pub(super) struct Errand {
+    pub home: DomainId,
+    pub since: Time,
 }
 
 /// Leave to make one request. Handing it back settles it, so that happens exactly once.
@@ -61,6 +96,8 @@ pub struct Ticket {
     pub fresh_connection: bool,
     /// Report the headers even if they announce nothing: they are the first, or may end a quota.
     pub wants_headers: bool,
+    /// Its domain has nothing else waiting, and a crowd of others has.
+    pub is_last_for_long: bool,
     pub sent_at: Time,
     pub(super) role: Role,
     /// `None` asks for a page that the domain has already served, to be fetched and not recorded.
@@ -191,5 +228,5 @@ pub enum Delay {
 pub struct Handover {
     pub hold: Duration,
     pub pace: Option<f64>,
-    pub circuit: Option<(crate::policy::breaker::Pause, Class)>,
+    pub circuit: Option<(Pause, Class)>,
 }

@@ -1,9 +1,17 @@
 //! Whose turn it is. Ready domains are served in the order in which they became ready, but those that may sit on a
 //! worker for a whole timeout get at most half of the pool while others can use it.
+//!
+//! A turn is one request. In a crowd, no connection could be kept until its domain's next turn, and every redirect
+//! would wait in memory behind the whole list, so there a turn runs on for as long as the domain answers.
 
 use std::collections::VecDeque;
 
 use crate::policy::{DomainId, Time};
+
+/// More ready domains than this are a crowd.
+const CROWD: u32 = 1000;
+/// The most requests in one turn, in a crowd.
+const LONGEST_TURN: u8 = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Health {
@@ -20,8 +28,11 @@ pub struct Seat {
     health: Health,
     in_flight: u32,
     has_work: bool,
-    /// Its number in the line of its health, while it is ready. Entries with any other number are stale.
-    pub turn: Option<u64>,
+    /// Its number in the line of its health, while it is ready. Entries with any other number are stale. A number
+    /// below zero is a place at the front.
+    pub turn: Option<i64>,
+    /// How many times in a row it has been put at the front.
+    run_on: u8,
     pub wake_at: Option<Time>,
     pub awaits_credit: bool,
     pub shedding: bool,
@@ -30,9 +41,9 @@ pub struct Seat {
 
 pub struct Turns {
     concurrency: u32,
-    issued: u64,
+    issued: i64,
     /// These four are indexed by [`Health`].
-    lines: [VecDeque<(u64, DomainId)>; 3],
+    lines: [VecDeque<(i64, DomainId)>; 3],
     ready: [u32; 3],
     in_flight: [u32; 3],
     with_work: [u32; 3],
@@ -97,6 +108,30 @@ impl Turns {
         }
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.ready[WELL] + self.ready[UNKNOWN] > CROWD
+    }
+
+    /// In a crowd, puts a ready domain at the front of its line, unless its turn has been long enough.
+    pub fn run_on(&mut self, id: DomainId, seat: &mut Seat) {
+        if seat.turn.is_none_or(|turn| turn < 0) {
+            return;
+        }
+        if !self.is_crowded() || seat.health == Health::Ailing || seat.run_on + 1 == LONGEST_TURN {
+            seat.run_on = 0;
+            return;
+        }
+        seat.run_on += 1;
+        self.issued += 1;
+        seat.turn = Some(-self.issued);
+        self.lines[seat.health as usize].push_front((-self.issued, id));
+    }
+
+    /// Whether a whole crowd will be served before the domain's next request.
+    pub fn is_far_back(&self, seat: &Seat) -> bool {
+        self.is_crowded() && seat.in_flight == 0 && seat.turn.is_none_or(|turn| turn > 0)
+    }
+
     pub fn leave(&mut self, seat: &mut Seat) {
         if seat.turn.take().is_some() {
             self.ready[seat.health as usize] -= 1;
@@ -104,24 +139,28 @@ impl Turns {
     }
 
     /// The next domain that may have a worker. `is_live` says whether a number is still the domain's own.
-    pub fn next(&mut self, is_live: impl Fn(u64, DomainId) -> bool) -> Option<DomainId> {
+    pub fn next(&mut self, is_live: impl Fn(i64, DomainId) -> bool) -> Option<DomainId> {
         if self.is_full() {
             return None;
         }
-        for line in &mut self.lines {
+        for (line, &ready) in self.lines.iter_mut().zip(&self.ready) {
+            // Each move to the front leaves a stale entry in the middle.
+            if line.len() > 2 * (ready + CROWD) as usize {
+                line.retain(|&(turn, id)| is_live(turn, id));
+            }
             while line.pop_front_if(|(turn, id)| !is_live(*turn, *id)).is_some() {}
             while line.pop_back_if(|(turn, id)| !is_live(*turn, *id)).is_some() {}
         }
         let doubtful = self.in_flight[UNKNOWN] + self.in_flight[AILING];
-        let crowded = self.in_flight[AILING] >= self.half();
+        let many_hang = self.in_flight[AILING] >= self.half();
         // The workers that ailing domains were made to leave free are for new domains as much as for well ones.
-        let unknown_share = if crowded { self.in_flight[UNKNOWN] < self.half() / 2 } else { doubtful < self.half() };
+        let unknown_share = if many_hang { self.in_flight[UNKNOWN] < self.half() / 2 } else { doubtful < self.half() };
         let unknown_may = unknown_share || self.ready[WELL] == 0;
-        let ailing_may = unknown_may && !(crowded && self.with_work[WELL] + self.with_work[UNKNOWN] > 0);
+        let ailing_may = unknown_may && !(many_hang && self.with_work[WELL] + self.with_work[UNKNOWN] > 0);
         let open = [(WELL, true), (UNKNOWN, unknown_may), (AILING, ailing_may)].into_iter().filter(|(_, may)| *may);
         let (_, line) = open.filter_map(|(line, _)| Some((self.lines[line].front()?.0, line))).min()?;
         // Neighbours in a sorted list tend to share their fate, so when many hang, the far end gets tried too.
-        if line == UNKNOWN && crowded {
+        if line == UNKNOWN && many_hang {
             self.from_the_back = !self.from_the_back;
             if self.from_the_back {
                 return self.lines[line].pop_back().map(|(_, id)| id);

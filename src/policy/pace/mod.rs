@@ -5,15 +5,19 @@
 //! limit has risen. Refusals that go on however slowly we ask are not a limit: a trial at a much lower pace tells
 //! them apart, and their share is ignored from then on.
 
+mod marks;
 mod paced;
 
 use std::time::Duration;
 
-use self::paced::{Mark, Paced, Refusals, Verdict};
+use self::marks::{Mark, Refusals};
+use self::paced::{Paced, Verdict};
 use super::Time;
 
 /// Refusals below this share are not worth slowing down for.
 const NEGLIGIBLE: f64 = 0.025;
+/// No larger share is put down to chance.
+const MOST_NOISE: f64 = 0.6;
 /// Proof of a higher rate is not kept: only a crawl is worth the refusals that looking afresh costs.
 const PROVEN_AT_MOST: f64 = 16.0;
 
@@ -44,8 +48,9 @@ pub struct Pace {
     /// How many refusals there have been beyond what that share explains, and all those since the first of them.
     excess: f64,
     lately: Option<Refusals>,
-    /// The last announced wait, and the pages served before each of the last two.
-    announced: (Mark, [u64; 2]),
+    last_wait: Mark,
+    /// The pages served before each of the last two announced waits.
+    runs_before_waits: [u64; 2],
     /// A rate that was served between refusals. A pace far below it has been misled by random failures.
     proven: f64,
 }
@@ -66,7 +71,14 @@ impl Pace {
     }
 
     pub fn stop(&mut self) {
-        (self.paced, self.spell, self.excess, self.lately) = (None, None, 0.0, None);
+        self.paced = None;
+        self.spell = None;
+        self.forget_refusals();
+    }
+
+    fn forget_refusals(&mut self) {
+        self.excess = 0.0;
+        self.lately = None;
     }
 
     /// Carries on at a rate that was learned elsewhere.
@@ -126,7 +138,7 @@ impl Pace {
             match paced.refused(mark, refusal.announced, self.noise) {
                 Verdict::Limited => return,
                 Verdict::Mistaken => {}
-                Verdict::Random(share) => self.noise = share.max(self.noise * 1.2).min(0.6),
+                Verdict::Random(share) => self.noise = share.max(self.noise * 1.2).min(MOST_NOISE),
             }
             self.stop();
         }
@@ -139,7 +151,7 @@ impl Pace {
             } else if self.excess > 2.5 + 16.0 * self.noise {
                 self.try_slower(now);
             }
-        } else if (self.history & 0xff).count_ones() >= 3 || self.is_regular(now, refusal) {
+        } else if self.refusals_among_last(8) >= 3 || self.is_regular(now, refusal) {
             self.pause_and_begin(now, refusal);
         }
     }
@@ -147,13 +159,13 @@ impl Pace {
     /// An announced wait cuts a run of refusals short, so they may never look dense. But a limiter serves about as
     /// many pages after each wait, which chance does not.
     fn is_regular(&mut self, now: Time, refusal: Refusal) -> bool {
-        let (last, runs) = &mut self.announced;
-        if refusal.sent_at < last.at {
+        if refusal.sent_at < self.last_wait.at {
             return false;
         }
-        let run = self.served - last.served;
+        let (run, runs) = (self.served - self.last_wait.served, self.runs_before_waits);
         let is_regular = runs.iter().all(|&earlier| earlier > 0 && earlier.abs_diff(run) <= 1 + run / 7);
-        self.announced = (Mark { at: now, served: self.served }, [runs[1], run]);
+        self.last_wait = self.mark(now);
+        self.runs_before_waits = [runs[1], run];
         is_regular
     }
 
@@ -178,18 +190,18 @@ impl Pace {
     }
 
     fn start(&mut self, now: Time) -> &mut Paced {
-        self.proven = self
-            .lately
-            .and_then(|lately| lately.proven_rate(self.mark(now)))
-            .map_or(self.proven, |rate| rate.min(PROVEN_AT_MOST));
-        (self.excess, self.lately) = (0.0, None);
+        if let Some(rate) = self.lately.and_then(|lately| lately.proven_rate(self.mark(now))) {
+            self.proven = rate.min(PROVEN_AT_MOST);
+        }
+        self.forget_refusals();
         self.paced.insert(Box::new(Paced::new(self.mark(now))))
     }
 
     fn note(&mut self, now: Time, refused: bool) {
         let mark = self.mark(now);
         if self.spell.is_none() && !(refused && self.served > 0) {
-            (self.spell, self.recent) = (Some(mark), [mark; 2]);
+            self.spell = Some(mark);
+            self.recent = [mark; 2];
         }
         if self.served - self.recent[1].served >= 16 {
             self.recent = [self.recent[1], mark];
@@ -215,8 +227,12 @@ impl Pace {
     /// Whether the last refusals are too many to be chance.
     fn is_dense(&self) -> bool {
         if self.noise > 0.15 {
-            return self.history.count_ones() >= 14;
+            return self.refusals_among_last(16) >= 14;
         }
-        self.history & 0x1f == 0x1f || (self.history & 0xff).count_ones() >= 7
+        self.refusals_among_last(5) == 5 || self.refusals_among_last(8) >= 7
+    }
+
+    fn refusals_among_last(&self, replies: u32) -> u32 {
+        (self.history << (u16::BITS - replies)).count_ones()
     }
 }

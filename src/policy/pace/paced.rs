@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Refusal;
+use super::marks::{FEW, Mark, Refusals, Stretch};
 use crate::policy::Time;
 
 /// The share of the limit at which to cruise.
@@ -11,68 +12,18 @@ const MARGIN: f64 = 0.98;
 /// While no limit is known, the pace doubles in this many seconds, and grows by at most `STEP` a page.
 const DOUBLING: f64 = 0.6;
 const STEP: f64 = 1.3;
-/// The least wait before a faster pace is tried, in seconds and in pages.
-const PATIENCE: (f64, f64) = (3.0, 6.0);
+/// The least wait before a faster pace is tried.
+const PATIENCE: Stretch = Stretch { seconds: 3.0, pages: 6.0 };
 /// That wait grows threefold each time the limit turns out the same, up to this factor.
 const MOST_PATIENT: f64 = 12.0;
 /// This many refusals fail a trial, and more than this under the supposed limit show it to be mistaken.
 const DOUBTS: u32 = 3;
-/// Fewer pages than this are too few to measure a rate by.
-const FEW: f64 = 6.0;
+/// A trial runs at this share of the rate that was measured.
+const TRIAL_PACE: f64 = 0.7;
+/// After a refusal the limit is taken to be at most this share of the pace that met it.
+const CUT: f64 = 0.97;
 /// One an hour.
 const SLOWEST: f64 = 1.0 / 3600.0;
-
-/// How many pages had been served by some moment.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Mark {
-    pub at: Time,
-    pub served: u64,
-}
-
-impl Mark {
-    /// Pages and seconds from this mark to a later one.
-    pub fn until(self, later: Self) -> (f64, f64) {
-        ((later.served - self.served) as f64, later.at.saturating_sub(self.at).as_secs_f64().max(1e-3))
-    }
-
-    pub fn rate_until(self, later: Self) -> f64 {
-        let (pages, seconds) = self.until(later);
-        pages / seconds
-    }
-}
-
-/// Some refusals, and where the first of them came.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Refusals {
-    first: Mark,
-    count: u32,
-}
-
-impl Refusals {
-    pub fn first(mark: Mark) -> Self {
-        Self { first: mark, count: 1 }
-    }
-
-    pub fn count(refusals: &mut Option<Self>, mark: Mark) -> Self {
-        *refusals.insert(refusals.map_or(Self::first(mark), |it| Self { count: it.count + 1, ..it }))
-    }
-
-    fn share(self, mark: Mark) -> f64 {
-        let later = f64::from(self.count - 1).max(1.0);
-        later / (later + self.first.until(mark).0)
-    }
-
-    /// What was served among them, if that is enough to go by.
-    pub fn proven_rate(self, mark: Mark) -> Option<f64> {
-        (self.first.until(mark).0 >= FEW).then(|| self.sure_rate(mark))
-    }
-
-    /// A rate that a limiter, if they are a limiter's, is sure to allow.
-    fn sure_rate(self, mark: Mark) -> f64 {
-        let (pages, seconds) = self.first.until(mark);
-        (pages - 0.5).max(0.5) / seconds
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -116,8 +67,8 @@ pub struct Paced {
     step_rate: f64,
     climbed_from: f64,
     last_served: Mark,
-    /// The pages and seconds of the first unpaced run, which show how much the limiter saves up.
-    pub burst: Option<(f64, f64)>,
+    /// The first unpaced run, which shows how much the limiter saves up.
+    pub burst: Option<Stretch>,
     pub stall: Option<Stall>,
     /// The first page after the last stall.
     renewed: Mark,
@@ -156,15 +107,17 @@ impl Paced {
     }
 
     pub fn pages_since_cut(&self, mark: Mark) -> f64 {
-        self.steps[0].until(mark).0
+        self.steps[0].until(mark).pages
     }
 
     /// Starts from what was served since `spell`, spread over that time and a pause.
     pub fn climb_after(&mut self, spell: Mark, mark: Mark, pause: Duration) {
-        let (pages, seconds) = spell.until(mark);
+        let Stretch { pages, seconds } = spell.until(mark);
         self.set(Phase::Climbing, pages.max(1.0) / (seconds + pause.as_secs_f64()));
         self.stall = Some(Stall { since: mark.at, rounds: 0 });
-        (self.burst, self.renewed, self.cost) = (Some((pages.max(1.0), seconds)), spell, pause.as_secs_f64());
+        self.burst = Some(Stretch { pages: pages.max(1.0), seconds });
+        self.renewed = spell;
+        self.cost = pause.as_secs_f64();
     }
 
     pub fn cruise(&mut self, limit: f64) {
@@ -175,21 +128,27 @@ impl Paced {
     /// the rate `achieved` may include a limiter's burst.
     pub fn try_first(&mut self, refusals: Refusals, mark: Mark, achieved: f64) {
         self.try_under(refusals, mark, achieved);
-        if let (Phase::Trial { pages_left, share, .. }, true) = (self.phase, refusals.first.until(mark).0 < FEW * 5.0) {
+        if let Phase::Trial { pages_left, share, .. } = self.phase
+            && refusals.first.until(mark).pages < FEW * 5.0
+        {
             self.set(Phase::Trial { pages_left, share, under: None }, achieved / 4.0);
         }
     }
 
     fn try_under(&mut self, refusals: Refusals, mark: Mark, at_most: f64) {
         let (share, limit) = (refusals.share(mark), refusals.sure_rate(mark).min(at_most));
+        // Long enough for random refusals to fail it three times over.
         let pages_left = (f64::from(DOUBTS) * 3.0 * (1.0 - share) / share).clamp(FEW * 4.0, 500.0);
-        self.set(Phase::Trial { pages_left, share, under: Some(limit) }, limit * 0.7);
-        (self.doubts, self.stall) = (None, None);
+        self.set(Phase::Trial { pages_left, share, under: Some(limit) }, limit * TRIAL_PACE);
+        self.doubts = None;
+        self.stall = None;
     }
 
     fn set(&mut self, phase: Phase, rate: f64) {
+        self.phase = phase;
+        self.rate = rate.max(SLOWEST);
         self.climbed_from = rate;
-        (self.phase, self.rate, self.step_rate) = (phase, rate.max(SLOWEST), rate);
+        self.step_rate = rate;
     }
 
     pub fn served(&mut self, mark: Mark, backlog: u64) {
@@ -200,11 +159,12 @@ impl Paced {
         let wanted = match &mut self.phase {
             Phase::Climbing => self.rate * (1.0 / (self.rate * DOUBLING)).exp2(),
             Phase::Cruising { limit, progress } => {
-                let pages = (*limit * PATIENCE.0.max(self.cost * 3.0)).max(PATIENCE.1);
+                let pages = (*limit * PATIENCE.seconds.max(self.cost * 3.0)).max(PATIENCE.pages);
                 // Near the end of the list a refusal costs more than a faster pace could save.
                 if backlog as f64 > (*limit * 5.0).max(3.0) {
                     *progress += 1.0 / if *progress < 1.0 { pages * self.patience } else { pages };
                 }
+                // Past its patience the pace rises, gently at first, until it meets a refusal.
                 let beyond = (*progress - 0.9).max(0.0);
                 *limit * MARGIN * (beyond / 4.0 + beyond.powi(3) / 8.0).exp2()
             }
@@ -215,7 +175,9 @@ impl Paced {
                         Some(limit) => self.cruise(limit),
                         None => self.phase = Phase::Climbing,
                     }
-                    (self.doubts, self.patience, self.steps) = (None, 1.0, VecDeque::from([mark]));
+                    self.doubts = None;
+                    self.patience = 1.0;
+                    self.steps = VecDeque::from([mark]);
                 }
                 return;
             }
@@ -247,8 +209,8 @@ impl Paced {
                 // A limiter that has served a whole burst again was renewed in the time that the climb first assumed.
                 let is_renewed = self
                     .burst
-                    .is_some_and(|(burst, _)| burst >= FEW / 2.0 && self.pages_since_cut(mark) >= burst * 0.9);
-                self.cruise(limit.max(if is_renewed { self.climbed_from } else { 0.0 }).min(self.rate * 0.97));
+                    .is_some_and(|burst| burst.pages >= FEW / 2.0 && self.pages_since_cut(mark) >= burst.pages * 0.9);
+                self.cruise(limit.max(if is_renewed { self.climbed_from } else { 0.0 }).min(self.rate * CUT));
             }
             Phase::Cruising { limit: old, .. } if self.rate <= old => {
                 let doubts = Refusals::count(&mut self.doubts, mark);
@@ -261,16 +223,22 @@ impl Paced {
                 }
                 // The first doubt is most often a guess that was a little high, and an average would overcorrect.
                 let limit = if doubts.count == 1 { limit.max(self.rate * 0.88) } else { limit };
-                self.patience = if limit < self.rate / 2.0 { 1.0 } else { self.patience };
+                if limit < self.rate / 2.0 {
+                    self.patience = 1.0;
+                }
                 self.cruise(limit.min(self.rate * 0.95));
             }
+            // The refusal ends a look for a higher limit.
             Phase::Cruising { limit: old, .. } => {
                 self.patience = if limit < old * 1.05 { MOST_PATIENT.min(self.patience * 3.0) } else { 1.0 };
-                self.doubts = self.doubts.filter(|_| self.rate < old * 1.1);
-                self.cruise(limit.max(old * 0.97).min(self.rate * 0.97));
+                if self.rate >= old * 1.1 {
+                    self.doubts = None;
+                }
+                self.cruise(limit.max(old * CUT).min(self.rate * CUT));
             }
         }
-        (self.cost, self.cut_at) = (announced.unwrap_or_default().as_secs_f64(), mark.at);
+        self.cost = announced.unwrap_or_default().as_secs_f64();
+        self.cut_at = mark.at;
         self.stall = Some(Stall { since: mark.at, rounds: 0 });
         // A few pages are measured together with the next.
         self.steps = VecDeque::from([if self.pages_since_cut(mark) < FEW { self.steps[0] } else { mark }]);
@@ -284,14 +252,16 @@ impl Paced {
         }
         if refusals.first.served == mark.served {
             // Nothing but refusals is no noise.
-            (self.phase, self.stall) = (Phase::Climbing, Some(Stall { since: refusals.first.at, rounds: 1 }));
+            self.phase = Phase::Climbing;
+            self.stall = Some(Stall { since: refusals.first.at, rounds: 1 });
             self.doubts = None;
         } else if is_decisive {
             return Verdict::Random(share.max(refusals.share(mark)));
         } else {
             self.try_under(refusals, mark, self.rate);
         }
-        (self.cut_at, self.steps) = (mark.at, VecDeque::from([mark]));
+        self.cut_at = mark.at;
+        self.steps = VecDeque::from([mark]);
         Verdict::Limited
     }
 
@@ -299,10 +269,10 @@ impl Paced {
     /// saved up no more than its burst, so it is also at least the rate over any later stretch, less that burst.
     fn measure(&self, mark: Mark) -> f64 {
         let less_burst = |step: &Mark| {
-            let ((pages, seconds), (burst, burst_seconds)) = (step.until(self.last_served), self.burst?);
-            (seconds > burst_seconds * 2.0).then(|| (pages + 1.0 - burst) / (seconds - burst_seconds))
+            let (Stretch { pages, seconds }, burst) = (step.until(self.last_served), self.burst?);
+            (seconds > burst.seconds * 2.0).then(|| (pages + 1.0 - burst.pages) / (seconds - burst.seconds))
         };
-        let (pages, seconds) = self.steps[0].until(mark);
+        let Stretch { pages, seconds } = self.steps[0].until(mark);
         self.steps
             .iter()
             .filter(|step| step.served < self.last_served.served)

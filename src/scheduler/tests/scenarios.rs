@@ -33,6 +33,26 @@ fn ready_domains_take_turns() {
 }
 
 #[test]
+fn in_a_crowd_a_turn_runs_on_but_not_for_ever() {
+    let one_worker = World::new(Limits { concurrency: 1, ..limits() }, 1);
+    let world = (0..1100).fold(one_worker, |world, _| world.site(rules(), 40)).run(|_, _| Reply::status(200));
+    let turns: Vec<_> = world.hits.chunk_by(|a, b| a.site == b.site).map(|turn| (turn[0].site, turn.len())).collect();
+    assert_eq!(turns[..1100], (0..1100).map(|site| (site, 32)).collect::<Vec<_>>());
+    // Once the crowd has thinned, a turn is one request again.
+    assert_eq!((turns[1100], turns[turns.len() - 1]), ((0, 8), (1099, 1)));
+}
+
+#[test]
+fn in_a_crowd_a_redirect_is_followed_at_once() {
+    let world = World::of(&[vec![1; 3000], vec![0; 3000]].concat()).run(|hit, _| match hit.site {
+        0..3000 => Reply::of(Outcome::Redirect(DomainId(hit.site as u32 + 3000))),
+        _ => Reply::status(200),
+    });
+    assert_eq!(world.had(), 3000);
+    assert!(world.ends[&(0, 0)].1 < 0.1 && world.ends[&(1500, 0)].1 < world.seconds() * 0.6);
+}
+
+#[test]
 fn an_outage_costs_few_requests_and_no_page() {
     let world = World::of(&[2000]).run(|hit, _| ok_or((1.0..300.0).contains(&hit.at), 503));
     assert_eq!(world.had(), 2000);

@@ -14,6 +14,7 @@ use crate::policy::retry_after::Announced;
 use crate::policy::rules::{Limits, Rules};
 use crate::policy::spacing::TIMER_SLACK;
 use crate::policy::{DomainId, Time};
+use crate::scheduler::ticket::Role;
 use crate::scheduler::*;
 
 pub fn secs(seconds: f64) -> Duration {

@@ -1,12 +1,13 @@
 //! One JSON object a line. `url` comes first and `meta` before anything long, so a resume reads only the start of each.
 
 use std::borrow::Cow;
-use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
+use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
 use memchr::memmem;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Format, Record, base64};
 use crate::job::{JobKey, Meta};
@@ -26,36 +27,36 @@ impl Format for Jsonl {
     }
 
     fn encode(&self, record: &Record<'_>) -> Vec<u8> {
-        let Record { job, status, attempts, elapsed_ms, fetched_at, bytes, .. } = record;
-        let mut line = Vec::with_capacity(
-            1024 + record.text.map_or(0, |text| text.len() + text.len() / 8 + text.len().min(PIECE) * 6),
-        );
-        let string = |line: &mut Vec<u8>, key: &str, text: Option<&str>| {
-            if let Some(text) = text {
-                line.extend_from_slice(key.as_bytes());
-                escape(text, line);
-            }
-        };
-        let object = |line: &mut Vec<u8>, key: &str, object: Option<&Meta>| {
-            if let Some(object) = object {
-                line.extend_from_slice(key.as_bytes());
-                serde_json::to_writer(line, object).expect("a map of strings, written to memory");
-            }
-        };
-        string(&mut line, "{\"url\":", Some(&job.url));
-        string(&mut line, ",\"final_url\":", Some(record.final_url));
-        let _ = write!(line, ",\"status\":{status},\"attempts\":{attempts},\"elapsed_ms\":{elapsed_ms}");
-        let _ = write!(line, ",\"fetched_at\":\"{fetched_at:.3}\",\"content_type\":");
-        let _ = serde_json::to_writer(&mut line, &record.content_type);
-        let _ = write!(line, ",\"bytes\":{bytes}");
-        object(&mut line, ",\"meta\":", Some(&job.meta).filter(|meta| !meta.is_empty()));
-        object(&mut line, ",\"fields\":", Some(record.fields).filter(|fields| !fields.is_empty()));
-        object(&mut line, ",\"headers\":", record.headers);
-        string(&mut line, ",\"body_path\":", record.body_path);
-        string(&mut line, ",\"body\":", record.text);
-        string(&mut line, ",\"body_base64\":", record.binary.map(base64).as_deref());
-        line.extend_from_slice(b"}\n");
-        line
+        let room = record.text.map_or(0, |text| text.len() + text.len() / 8 + text.len().min(PIECE) * 6);
+        let mut line = Line(Vec::with_capacity(1024 + room));
+        line.text("{\"url\":", &record.job.url);
+        line.text(",\"final_url\":", record.final_url);
+        line.json(",\"status\":", record.status);
+        line.json(",\"attempts\":", record.attempts);
+        line.json(",\"elapsed_ms\":", record.elapsed_ms);
+        line.time(",\"fetched_at\":", record.fetched_at);
+        line.json(",\"content_type\":", record.content_type);
+        line.json(",\"bytes\":", record.bytes);
+        if !record.job.meta.is_empty() {
+            line.json(",\"meta\":", &record.job.meta);
+        }
+        if !record.fields.is_empty() {
+            line.json(",\"fields\":", record.fields);
+        }
+        if let Some(headers) = record.headers {
+            line.json(",\"headers\":", headers);
+        }
+        if let Some(path) = record.body_path {
+            line.text(",\"body_path\":", path);
+        }
+        if let Some(text) = record.text {
+            line.text(",\"body\":", text);
+        }
+        if let Some(bytes) = record.binary {
+            line.text(",\"body_base64\":", &base64(bytes));
+        }
+        line.0.extend_from_slice(b"}\n");
+        line.0
     }
 
     /// A power cut can leave a hole of zeros. They end a record too, so that the damaged one is seen as such.
@@ -75,18 +76,38 @@ impl Format for Jsonl {
     }
 }
 
-fn escape(mut text: &str, line: &mut Vec<u8>) {
-    line.push(b'"');
-    while !text.is_empty() {
-        let piece;
-        (piece, text) = text.split_at(text.floor_char_boundary(PIECE));
-        // Each piece comes in quotes: the first takes the place of the last byte for a moment, and the second is dropped.
-        let (last, place) = (line.pop().unwrap_or_default(), line.len());
-        json_escape_simd::escape_into(piece, line);
-        line[place] = last;
-        line.pop();
+/// A record being written. Serde's own escaper would take several times as long over a body.
+struct Line(Vec<u8>);
+
+impl Line {
+    fn json(&mut self, key: &str, value: impl Serialize) {
+        self.0.extend_from_slice(key.as_bytes());
+        serde_json::to_writer(&mut self.0, &value).expect("plain data, written to memory");
     }
-    line.push(b'"');
+
+    fn time(&mut self, key: &str, time: Timestamp) {
+        const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+        self.0.extend_from_slice(key.as_bytes());
+        self.0.push(b'"');
+        PRINTER.print_timestamp(&time, &mut self.0).expect("written to memory");
+        self.0.push(b'"');
+    }
+
+    fn text(&mut self, key: &str, mut text: &str) {
+        let line = &mut self.0;
+        line.extend_from_slice(key.as_bytes());
+        line.push(b'"');
+        while !text.is_empty() {
+            let piece;
+            (piece, text) = text.split_at(text.floor_char_boundary(PIECE));
+            // Each piece comes in quotes: the first stands in for the last byte for a moment, and the second goes.
+            let (last, place) = (line.pop().unwrap_or_default(), line.len());
+            json_escape_simd::escape_into(piece, line);
+            line[place] = last;
+            line.pop();
+        }
+        line.push(b'"');
+    }
 }
 
 /// A quote inside a string is escaped, so the keys that are looked for here cannot be part of a value.

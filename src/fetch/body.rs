@@ -1,0 +1,118 @@
+//! Reading a reply's body within its limits of size and time, and undoing its encoding.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
+use reqwest::{Response, Version};
+use tokio::time::{Instant, timeout_at};
+
+use super::fault::{self, Fault};
+use super::manners::Manners;
+use crate::page::{self, compression};
+use crate::policy::class::Class;
+use crate::text;
+
+/// A declared length is trusted this far when memory is set aside.
+const MOST_RESERVED: u64 = 1 << 20;
+/// How much of a failed reply's text is kept. It is cut again, shorter, once secrets are struck from it.
+const QUOTED: usize = 2000;
+
+/// A body as it arrives. One that comes in a single piece, as most do, is never copied.
+#[derive(Default)]
+pub(super) struct Body {
+    only: Bytes,
+    joined: Vec<u8>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Read {
+    Whole,
+    TooLong,
+}
+
+impl Body {
+    /// Reads until the body ends, or passes `most` bytes.
+    pub async fn read(
+        &mut self,
+        response: &mut Response,
+        manners: &Manners,
+        most: u64,
+        deadline: Instant,
+    ) -> Result<Read, Fault> {
+        let (status, length) = (response.status().as_u16(), response.content_length());
+        let ends_by_closing = length.is_none()
+            && response.version() <= Version::HTTP_11
+            && !response.headers().contains_key(TRANSFER_ENCODING);
+        let expected = length.unwrap_or_default().min(most).min(MOST_RESERVED) as usize;
+        let late = |what: &str, limit: Duration| {
+            Fault::new(Class::Timeout, Some(status), format!("{what} {}", text::duration(limit)))
+        };
+        while self.len() as u64 <= most {
+            let next_bytes = Instant::now() + manners.timeout;
+            match timeout_at(next_bytes.min(deadline), response.chunk()).await {
+                Ok(Ok(Some(chunk))) => self.push(chunk, expected),
+                Ok(Ok(None)) => return Ok(Read::Whole),
+                Ok(Err(error)) if ends_by_closing && fault::lacks_close_notify(&error) => return Ok(Read::Whole),
+                Ok(Err(error)) => return Err(Fault::of_body(error, status)),
+                Err(_) if next_bytes < deadline => return Err(late("the body stalled for", manners.timeout)),
+                Err(_) => return Err(late("the body was not whole after", manners.max_time)),
+            }
+        }
+        Ok(Read::TooLong)
+    }
+
+    fn push(&mut self, piece: Bytes, expected: usize) {
+        if self.len() == 0 {
+            self.only = piece;
+            return;
+        }
+        self.joined.reserve(expected.saturating_sub(self.joined.len()));
+        self.joined.extend_from_slice(&std::mem::take(&mut self.only));
+        self.joined.extend_from_slice(&piece);
+    }
+
+    fn len(&self) -> usize {
+        self.only.len() + self.joined.len()
+    }
+
+    pub fn into_page(self, response: &mut Response) -> Page {
+        let body = if self.joined.is_empty() { self.only } else { self.joined.into() };
+        Page { status: response.status().as_u16(), headers: std::mem::take(response.headers_mut()), body }
+    }
+}
+
+pub struct Page {
+    pub status: u16,
+    pub headers: HeaderMap,
+    /// As it was sent, until [`Page::unpack`].
+    pub body: Bytes,
+}
+
+impl Page {
+    pub fn content_type(&self) -> Option<Cow<'_, str>> {
+        self.headers.get_all(CONTENT_TYPE).iter().next_back().map(|value| String::from_utf8_lossy(value.as_bytes()))
+    }
+
+    /// Undoes the `Content-Encoding`.
+    pub fn unpack(&mut self, most: u64) -> Result<(), Fault> {
+        let codings: Vec<&str> =
+            self.headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok()).collect();
+        if !codings.is_empty() {
+            let body = compression::decompress(std::mem::take(&mut self.body).into(), &codings.join(","), most);
+            self.body = body.map(Bytes::from).map_err(|fault| match fault {
+                compression::Fault::TooLarge => Fault::too_large(self.status, most),
+                compression::Fault::Undecodable(why) => Fault::new(Class::Network, Some(self.status), why),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The start of its text, on one line.
+    pub fn excerpt(&self) -> Option<String> {
+        let text = page::text::decode(&self.body, self.content_type().as_deref(), None).text?;
+        let start: String = text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(QUOTED).collect();
+        (!start.is_empty()).then(|| start.trim_end().to_owned())
+    }
+}

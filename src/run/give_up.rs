@@ -1,0 +1,83 @@
+//! From a job that cannot be had to its dead letter.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::Run;
+use super::trail::{Farewell, Trail};
+use crate::fetch::Fault;
+use crate::job::JobKey;
+use crate::policy::class::Class;
+use crate::policy::{DomainId, Time};
+use crate::scheduler::{JobId, Reason};
+use crate::store::letter::DeadLetter;
+use crate::store::writer::Ending;
+use crate::watch::event::Event;
+
+impl Run<'_> {
+    pub(super) fn give_up(
+        &mut self,
+        now: Time,
+        job: JobId,
+        domain: DomainId,
+        reason: Reason,
+        not_before: Option<Time>,
+    ) -> Result<()> {
+        let mut trail = self.take_trail(job, domain)?;
+        let own = trail.last_fault.take();
+        if let Some(origin) = trail.robots_of.take() {
+            let fault = match reason {
+                Reason::Exhausted => own,
+                Reason::CircuitOpen(class) => Some(self.last_fault(domain, own, class)),
+                // That sheds the origin's pages too, as what they are.
+                Reason::ToldToStayAway => None,
+            };
+            if let (Some(cache), Some(fault)) = (&mut self.robots, fault) {
+                cache.failed(now, origin, fault);
+            }
+            return Ok(());
+        }
+        let mut farewell = match reason {
+            Reason::Exhausted => Farewell::of(own.unwrap_or_else(|| self.last_fault(domain, None, Class::Network))),
+            Reason::CircuitOpen(class) => {
+                Farewell::because(Class::CircuitOpen, "the domain stayed down", self.last_fault(domain, own, class))
+            }
+            Reason::ToldToStayAway => Farewell::because(
+                Class::RateLimited,
+                "the domain asked for a wait beyond --max-retry-after",
+                self.last_fault(domain, own, Class::RateLimited),
+            ),
+        };
+        farewell.not_before = not_before.map(|at| wall_time_after(at.saturating_sub(now)));
+        self.end_in_letter(*trail, domain, farewell);
+        Ok(())
+    }
+
+    /// The job's `own` last failure if it is of this class, or else its domain's.
+    fn last_fault(&mut self, domain: DomainId, own: Option<Fault>, class: Class) -> Fault {
+        match (own, &self.domains.get(domain).last_failure) {
+            (Some(own), _) if own.failure.class == class => own,
+            (_, Some((status, error))) => Fault::new(class, *status, &**error),
+            (_, None) => Fault::new(class, None, "it was not sent"),
+        }
+    }
+
+    pub(super) fn end_in_letter(&mut self, mut trail: Trail, domain: DomainId, farewell: Farewell) {
+        let (key, receipt) = (trail.key, trail.receipt.take());
+        let letter =
+            trail.into_letter(self.domains.name(domain), &self.output, farewell, &self.shared.settings.secrets);
+        self.bury(key, &letter, receipt);
+    }
+
+    pub(super) fn bury(&mut self, key: JobKey, letter: &DeadLetter, receipt: Option<String>) {
+        self.around.watch.emit(&Event::Failed(letter));
+        self.writer.write(Ending { key, succeeded: false, bytes: letter.to_line(), receipt });
+    }
+}
+
+/// Rounded up to the millisecond that the files keep, so that a replay is never early.
+fn wall_time_after(wait: Duration) -> Timestamp {
+    crate::store::now().checked_add(Duration::from_millis(wait.as_millis() as u64 + 1)).unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,69 @@
+//! What passes between the run loop and its workers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Error;
+use reqwest::Client;
+
+use crate::cli::settings::Profile;
+use crate::fetch::Fault;
+use crate::fetch::robots::Robots;
+use crate::fetch::target::Target;
+use crate::job::{Job, JobKey};
+use crate::policy::DomainId;
+use crate::policy::retry_after::Announced;
+
+pub struct Order {
+    /// Where the loop keeps the request's flight.
+    pub slot: usize,
+    pub domain: DomainId,
+    pub client: Arc<Client>,
+    pub target: Arc<Target>,
+    pub profile: Arc<Profile>,
+    pub purpose: Purpose,
+    pub agent: u32,
+    pub proxied: bool,
+    pub wants_headers: bool,
+}
+
+pub enum Purpose {
+    Page {
+        job: Arc<Job>,
+        key: JobKey,
+        attempts: u32,
+        elapsed: Duration,
+        extraction: Arc<Profile>,
+    },
+    /// A page that was served before, fetched and not recorded.
+    Probe,
+    Robots,
+}
+
+pub enum Report {
+    Heard(DomainId, Announced),
+    Done { slot: usize, got: Yield },
+}
+
+/// What came of an order. The numbers are HTTP statuses.
+pub enum Yield {
+    Record { status: u16, bytes: Vec<u8>, body_len: usize, null_fields: Vec<String> },
+    Robots(u16, Robots),
+    Alive(u16),
+    Redirect(u16, Arc<Target>),
+    Failed(Fault),
+    Withdrawn,
+    CannotStore(Error),
+}
+
+impl Yield {
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Record { status, .. } | Self::Robots(status, _) | Self::Alive(status) | Self::Redirect(status, _) => {
+                Some(*status)
+            }
+            Self::Failed(fault) => fault.failure.status,
+            Self::Withdrawn | Self::CannotStore(_) => None,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Everything that differs from one operating system to another.
+
+use std::io;
+
+use reqwest::ClientBuilder;
+
+const INTERRUPTED: u8 = 130;
+
+/// Returns a function that waits for the next signal to stop, and gives its exit status.
+#[cfg(unix)]
+pub fn signal_listener() -> io::Result<impl AsyncFnMut() -> u8> {
+    use tokio::signal::unix::{SignalKind, signal};
+    const TERMINATED: u8 = 143;
+    const SIGXFSZ: i32 = 25;
+    // With this handled, a file at `ulimit -f` is a write error like a full disk, and not the end of the process.
+    let _ = signal(SignalKind::from_raw(SIGXFSZ))?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move || {
+        tokio::select! {
+            _ = interrupt.recv() => INTERRUPTED,
+            _ = terminate.recv() => TERMINATED,
+        }
+    })
+}
+
+#[cfg(not(unix))]
+pub fn signal_listener() -> io::Result<impl AsyncFnMut() -> u8> {
+    Ok(async || {
+        let _ = tokio::signal::ctrl_c().await;
+        INTERRUPTED
+    })
+}
+
+/// Out of descriptors, ports or memory.
+pub fn is_shortage(error: &io::Error) -> bool {
+    // These two have no `ErrorKind`.
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    cfg!(unix) && matches!(error.raw_os_error(), Some(ENFILE | EMFILE))
+        || matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::AddrInUse)
+}
+
+/// On Linux the client sets `TCP_USER_TIMEOUT` to 30 s, which would cut a longer `--connect-timeout` short.
+pub fn without_user_timeout(builder: ClientBuilder) -> ClientBuilder {
+    #[cfg(target_os = "linux")]
+    let builder = builder.tcp_user_timeout(None);
+    builder
+}
