@@ -1,7 +1,7 @@
 //! The lists and URLs on a command line, as one stream of rows.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{io, iter};
 
 use anyhow::{Result, bail};
 
@@ -35,15 +35,14 @@ impl Arguments {
     /// Looks into each file, so that a bad one is found before anything is written. A pipe has to be waited for, so
     /// it is looked into only if `meta_keys` must be known.
     pub fn open(inputs: &[PathBuf], options: Options, needs_keys: bool) -> Result<Self> {
-        let (mut arguments, mut meta_keys) = (Vec::new(), MetaKeys::default());
+        let mut arguments = Vec::new();
+        let mut meta_keys = MetaKeys::default();
         for (input, number) in inputs.iter().zip(1..) {
-            let (text, is_pipe) = (input.to_string_lossy(), input == Path::new(STDIN) || files::is_stream(input));
+            let text = input.to_string_lossy();
+            let is_pipe = input == Path::new(STDIN) || files::is_stream(input);
             if is_url(input) {
-                arguments.push(Argument::Url(Job {
-                    url: text.into_owned(),
-                    source: format!("argument:{number}"),
-                    ..Job::default()
-                }));
+                let job = Job { url: text.into_owned(), source: format!("argument:{number}"), ..Job::default() };
+                arguments.push(Argument::Url(job));
             } else if is_pipe && !needs_keys {
                 arguments.push(Argument::Later(input.clone()));
             } else if !is_pipe && !input.exists() && job::parse_url(&text).is_ok() {
@@ -60,16 +59,20 @@ impl Arguments {
     }
 
     pub fn rows(self) -> impl Iterator<Item = Result<Row>> + Send {
-        self.arguments.into_iter().flat_map(move |argument| {
-            let (single, list) = match argument {
-                Argument::Url(job) => (Some(Ok(Row { job, fault: None })), None),
-                Argument::Open(list) => (None, Some(list)),
-                Argument::Later(path) => {
-                    open(&path, &self.options).map_or_else(|error| (Some(Err(error)), None), |list| (None, Some(list)))
-                }
-            };
-            single.into_iter().chain(list.into_iter().flatten())
-        })
+        self.arguments.into_iter().flat_map(move |argument| argument.rows(&self.options))
+    }
+}
+
+impl Argument {
+    fn rows(self, options: &Options) -> Box<dyn Iterator<Item = Result<Row>> + Send> {
+        match self {
+            Self::Url(job) => Box::new(iter::once(Ok(Row { job, fault: None }))),
+            Self::Open(list) => Box::new(list),
+            Self::Later(path) => match open(&path, options) {
+                Ok(list) => Box::new(list),
+                Err(error) => Box::new(iter::once(Err(error))),
+            },
+        }
     }
 }
 

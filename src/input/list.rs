@@ -24,7 +24,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::job::{Job, Meta, MetaKeys, parse_url};
 use crate::text::printable;
-use detect::{Sample, Shape};
+use detect::{Origin, Sample, Shape};
 use lines::Lines;
 use records::Records;
 
@@ -83,18 +83,19 @@ impl List {
         let file = File::open(path).with_context(cannot_open)?;
         let kind = file.metadata().with_context(cannot_open)?.file_type();
         ensure!(!kind.is_dir(), "{} is a folder, not a list: name the files in it", printable(&name));
-        Self::start(&name, Box::new(file), kind.is_file(), options)
+        let origin = if kind.is_file() { Origin::File } else { Origin::Pipe };
+        Self::start(&name, Box::new(file), origin, options)
     }
 
     pub fn from_reader(name: &str, bytes: Box<dyn Read + Send>, options: &Options) -> Result<Self> {
-        Self::start(name, bytes, false, options)
+        Self::start(name, bytes, Origin::Pipe, options)
     }
 
-    fn start(name: &str, bytes: Box<dyn Read + Send>, is_file: bool, options: &Options) -> Result<Self> {
+    fn start(name: &str, bytes: Box<dyn Read + Send>, origin: Origin, options: &Options) -> Result<Self> {
         let start = || {
             let mut lines = Lines::new(bytes::decode(bytes, options.encoding)?);
             let mut sample = Sample::new(name, options);
-            let shape = sample.detect(&mut lines, is_file)?;
+            let shape = sample.detect(&mut lines, origin)?;
             let unread = sample.into_lines_after(shape.header_end());
             anyhow::Ok(Self { name: name.to_owned(), records: Records::new(unread, lines), shape })
         };

@@ -37,14 +37,15 @@ pub fn decode(bytes: Bytes, named: Option<&'static Encoding>) -> Result<Decoded>
     }
     let from = Encoding::for_bom(&head).map(|(marked, _)| marked).or(named).unwrap_or(UTF_8);
     refuse_binary(&head, from)?;
-    let other = Some(from).filter(|&from| from != UTF_8);
+    let other = if from == UTF_8 { None } else { Some(from) };
     let utf8 = DecodeReaderBytesBuilder::new().encoding(other).utf8_passthru(true).strip_bom(true).build(bytes);
     Ok(Decoded { utf8: Box::new(utf8), from })
 }
 
 /// The first bytes, and a reader that still has them. It waits for four, which no line with a URL is short of.
 fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
-    let (mut head, mut filled) = (vec![0; 64 * 1024], 0);
+    let mut head = vec![0; 64 * 1024];
+    let mut filled = 0;
     while filled < 4 {
         match bytes.read(&mut head[filled..]) {
             Ok(0) => break,

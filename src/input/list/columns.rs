@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::lines::Line;
 use super::records::{Record, Records};
@@ -43,7 +43,9 @@ impl Grid {
         records.retain(|record| record.filled() > 0 || record.unclosed_quote);
         let mut grid = Self { separator, records, header: None, named: false, candidates: Vec::new() };
         if let Some((header, columns)) = grid.header_with(wanted) {
-            (grid.header, grid.named, grid.candidates) = (Some(header), true, columns);
+            grid.header = Some(header);
+            grid.named = true;
+            grid.candidates = columns;
         } else {
             grid.candidates = grid.url_columns();
             grid.header = grid.candidates.first().and_then(|&column| grid.header_over(column));
@@ -53,6 +55,11 @@ impl Grid {
 
     pub fn header(&self) -> Option<&Record> {
         self.header.map(|index| &self.records[index])
+    }
+
+    /// The header's last line, or 0.
+    pub fn header_end(&self) -> u64 {
+        self.header().map_or(0, |header| header.last_line)
     }
 
     pub fn body(&self) -> &[Record] {
@@ -92,22 +99,25 @@ impl Grid {
         let mut columns: Vec<Vec<Likeness>> = Vec::new();
         for record in self.records.iter().skip_while(|record| !record.cells.iter().any(|cell| is_url(cell))) {
             columns.resize(columns.len().max(record.cells.len()), Vec::new());
-            let cells = record.cells.iter().zip(&mut columns).filter(|(cell, _)| !cell.is_empty());
-            cells.for_each(|(cell, column)| column.push(likeness(cell)));
+            for (cell, column) in record.cells.iter().zip(&mut columns) {
+                if !cell.is_empty() {
+                    column.push(likeness(cell));
+                }
+            }
         }
-        let count = |at: usize, least| columns[at].iter().filter(|&&cell| cell >= least).count();
-        let tests: [&dyn Fn(&usize) -> bool; 3] = [
-            &|&at| count(at, Likeness::Scheme) > 0 || count(at, Likeness::Host) * 2 > columns[at].len(),
-            &|&at| count(at, Likeness::Host) > 0,
-            &|&at| count(at, Likeness::Dotted) > 0,
-        ];
-        let found = tests.iter().map(|test| (0..columns.len()).filter(test).collect::<Vec<_>>());
-        found.into_iter().find(|found| !found.is_empty()).unwrap_or_default()
+        let strength = |cells: &Vec<Likeness>| {
+            let hosts = cells.iter().filter(|&&cell| cell >= Likeness::Host).count();
+            // A column that is mostly hosts is as good as one with a full URL.
+            if hosts * 2 > cells.len() { Likeness::Scheme } else { cells.iter().copied().max().unwrap_or(Likeness::No) }
+        };
+        let strengths: Vec<Likeness> = columns.iter().map(strength).collect();
+        let best = strengths.iter().copied().fold(Likeness::Dotted, Likeness::max);
+        (0..strengths.len()).filter(|&at| strengths[at] == best).collect()
     }
 
     /// The header among the rows above the first URL of `column`. The others are titles, or data with a bad URL.
     fn header_over(&self, column: usize) -> Option<usize> {
-        let holds_url = |record: &Record| is_url(record.cell(column)) && !names_links(record.cell(column), 3);
+        let holds_url = |record: &Record| is_url(record.cell(column)) && !names_links(record.cell(column));
         let first_url = self.records.iter().position(holds_url)?;
         let width = self.records[first_url].filled();
         let above = self.records[..first_url].iter().enumerate().filter(|(_, record)| {
@@ -116,12 +126,12 @@ impl Grid {
                 record.cells.iter().any(|cell| cell.contains(char::is_numeric) && !cell.contains(char::is_alphabetic));
             let fills_the_width = record.cells.len() > 1 && record.filled() * 2 > width;
             let has_url = record.cells.iter().any(|cell| likeness(cell) == Likeness::Scheme);
-            fills_the_width && !has_url && (names_links(cell, 3) || (could_be_name(cell) && !has_number))
+            fills_the_width && !has_url && (names_links(cell) || (could_be_name(cell) && !has_number))
         });
         // Of equals the first wins: a header taken for data is dead-lettered, but data taken for a header is lost.
         let best = above.rev().max_by_key(|&(index, record)| {
             let touches_next_row = self.records[index + 1].first_line == record.last_line + 1;
-            (names_links(record.cell(column), 3), record.filled(), touches_next_row)
+            (names_links(record.cell(column)), record.filled(), touches_next_row)
         });
         best.map(|(index, _)| index)
     }
@@ -129,7 +139,8 @@ impl Grid {
     fn columns(&self) -> Vec<Column> {
         let width = self.header().map_or_else(|| self.usual_width(), |header| header.cells.len());
         let mut uses = HashMap::new();
-        let column = |at| {
+        let mut columns = Vec::new();
+        for at in 0..width {
             let heading = self.header().map_or("", |header| header.cell(at)).to_owned();
             let mut name = if heading.is_empty() { format!("column_{}", at + 1) } else { heading.clone() };
             while let Some(count) = uses.get_mut(&name) {
@@ -137,9 +148,9 @@ impl Grid {
                 name = format!("{name}_{count}");
             }
             uses.insert(name.clone(), 1);
-            Column { name, in_use: !heading.is_empty() || self.has_values(at), heading }
-        };
-        (0..width).map(column).collect()
+            columns.push(Column { name, in_use: !heading.is_empty() || self.has_values(at), heading });
+        }
+        columns
     }
 
     /// The median number of cells in a row with a URL.
@@ -153,7 +164,7 @@ impl Grid {
     /// The only row of an export that found nothing, such as `Name,Website`.
     pub fn lone_header(&self) -> Option<&Record> {
         let [row] = &self.records[..] else { return None };
-        (row.filled() > 1 && row.cells.iter().any(|cell| names_links(cell, 3))).then_some(row)
+        (row.filled() > 1 && row.cells.iter().any(|cell| names_links(cell))).then_some(row)
     }
 
     /// The error for a table in which no column was found, if it has several.
@@ -174,35 +185,37 @@ impl Grid {
         let shortest = self.rows_with_urls().map(|record| record.cells.len()).min().unwrap_or(0);
         let width = shortest.max(columns.len());
         ensure!(
-            columns.drain(columns.len().min(MAX_COLUMNS)..).all(|column| !column.in_use),
+            columns.iter().skip(MAX_COLUMNS).all(|column| !column.in_use),
             "it has more than 1,000 columns: remove those that need not travel with the URLs"
         );
-        let names = || columns.iter().map(|column| &column.name);
-        let url_column = match (named, &self.candidates[..]) {
-            (Some(name), _) => {
-                let exact = names().position(|known| known == name);
-                let found = exact.or_else(|| names().position(|known| same_name(known, name)));
-                found.ok_or_else(|| anyhow::anyhow!(no_such_column(name, names())))?
-            }
-            (None, candidates) => {
-                let names: Vec<_> =
-                    names().enumerate().filter(|(at, _)| candidates.contains(at)).map(|(_, name)| name).collect();
-                ensure!(
-                    !names.is_empty(),
-                    "its URLs lie beyond the header's last column: add the missing names to the header"
-                );
-                ensure!(
-                    names.len() == 1,
-                    "the columns {} could each hold the URLs: choose one, as in --url-column {}",
-                    listed(&names),
-                    shell_word(&shown(names[0]))
-                );
-                candidates[0]
-            }
+        columns.truncate(MAX_COLUMNS);
+        let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
+        let url_column = match named {
+            Some(name) => column_called(name, &names)?,
+            None => self.only_candidate(&names)?,
         };
-        let header_end = self.header().map_or(0, |header| header.last_line);
-        Ok(Table { separator: self.separator, url_column, header_end, width, columns })
+        Ok(Table { separator: self.separator, url_column, header_end: self.header_end(), width, columns })
     }
+
+    fn only_candidate(&self, names: &[&str]) -> Result<usize> {
+        let candidates: Vec<&str> = self.candidates.iter().filter_map(|&at| names.get(at).copied()).collect();
+        match candidates[..] {
+            [] => bail!("its URLs lie beyond the header's last column: add the missing names to the header"),
+            [_] => Ok(self.candidates[0]),
+            [first, ..] => bail!(
+                "the columns {} could each hold the URLs: choose one, as in --url-column {}",
+                listed(&candidates),
+                shell_word(&shown(first))
+            ),
+        }
+    }
+}
+
+/// The exact spelling wins.
+fn column_called(name: &str, names: &[&str]) -> Result<usize> {
+    let exact = names.iter().position(|&known| known == name);
+    let found = exact.or_else(|| names.iter().position(|known| same_name(known, name)));
+    found.with_context(|| no_such_column(name, names))
 }
 
 fn no_such_column(name: &str, columns: impl IntoIterator<Item = impl AsRef<str>>) -> String {

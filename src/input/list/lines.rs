@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, ErrorKind, Read};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use encoding_rs::{Encoding, UTF_8};
 use memchr::memchr2;
 use xxhash_rust::xxh3::Xxh3;
@@ -46,13 +46,13 @@ impl Lines {
     /// Whether the next line can be had without waiting.
     pub fn has_arrived(&self) -> bool {
         let buffer = self.reader.buffer();
-        let rest = buffer.strip_prefix(b"\n").filter(|_| self.after_cr).unwrap_or(buffer);
+        let rest = if self.after_cr { buffer.strip_prefix(b"\n").unwrap_or(buffer) } else { buffer };
         memchr2(b'\n', b'\r', rest).is_some()
     }
 
     fn read(&mut self) -> Result<Option<Line>> {
         self.number += 1;
-        let (mut kept, mut length, mut overflow) = (Vec::new(), 0, None::<Box<Xxh3>>);
+        let mut line = PartLine::default();
         loop {
             let buffer = match self.reader.fill_buf() {
                 Ok(buffer) => buffer,
@@ -61,53 +61,44 @@ impl Lines {
             };
             if buffer.is_empty() {
                 self.ended = true;
-                if length == 0 {
+                if line.length == 0 {
                     return Ok(None);
                 }
                 break;
             }
-            if std::mem::take(&mut self.after_cr) && buffer[0] == b'\n' {
+            if self.after_cr && buffer[0] == b'\n' {
+                self.after_cr = false;
                 self.reader.consume(1);
                 continue;
             }
-            let end = memchr2(b'\n', b'\r', buffer);
-            let piece = &buffer[..end.unwrap_or(buffer.len())];
-            let (fits, rest) = piece.split_at(piece.len().min(MAX_LINE - kept.len()));
-            kept.extend_from_slice(fits);
-            if !rest.is_empty() {
-                overflow.get_or_insert_with(|| hasher_of(&kept)).update(rest);
-            }
-            length += piece.len() as u64;
-            self.after_cr = end.is_some_and(|end| buffer[end] == b'\r');
-            let used = piece.len() + usize::from(end.is_some());
-            self.reader.consume(used);
-            if end.is_some() {
+            if let Some(end) = memchr2(b'\n', b'\r', buffer) {
+                line.push(&buffer[..end]);
+                self.after_cr = buffer[end] == b'\r';
+                self.reader.consume(end + 1);
                 break;
             }
+            let used = buffer.len();
+            line.push(buffer);
+            self.after_cr = false;
+            self.reader.consume(used);
         }
-        let text = match overflow {
-            Some(hasher) => stand_in(&kept, length, hasher.digest()),
-            None => self.checked(kept)?,
+        let text = match line.hasher {
+            Some(hasher) => stand_in(&line.kept, line.length, hasher.digest()),
+            None => self.checked(line.kept)?,
         };
         Ok(Some(Line { number: self.number, text }))
     }
 
     fn checked(&self, bytes: Vec<u8>) -> Result<String> {
-        let valid = |text: &String| self.encoding == UTF_8 || !text.contains(char::REPLACEMENT_CHARACTER);
-        String::from_utf8(bytes).ok().filter(valid).ok_or_else(|| {
-            anyhow!(
+        match String::from_utf8(bytes) {
+            Ok(text) if self.encoding == UTF_8 || !text.contains(char::REPLACEMENT_CHARACTER) => Ok(text),
+            _ => bail!(
                 "line {} is not valid {}: save the list as UTF-8, or name its encoding, as in --encoding windows-1252",
                 self.number,
                 self.encoding.name()
-            )
-        })
+            ),
+        }
     }
-}
-
-fn hasher_of(start: &[u8]) -> Box<Xxh3> {
-    let mut hasher = Box::new(Xxh3::new());
-    hasher.update(start);
-    hasher
 }
 
 impl Iterator for Lines {
@@ -117,6 +108,33 @@ impl Iterator for Lines {
         if self.ended {
             return None;
         }
-        self.read().inspect_err(|_| self.ended = true).transpose()
+        let line = self.read();
+        self.ended |= line.is_err();
+        line.transpose()
+    }
+}
+
+/// A line that is being read.
+#[derive(Default)]
+struct PartLine {
+    kept: Vec<u8>,
+    length: u64,
+    /// Of the whole line, once it is too long to keep.
+    hasher: Option<Box<Xxh3>>,
+}
+
+impl PartLine {
+    fn push(&mut self, piece: &[u8]) {
+        self.length += piece.len() as u64;
+        let (fits, rest) = piece.split_at(piece.len().min(MAX_LINE - self.kept.len()));
+        self.kept.extend_from_slice(fits);
+        if !rest.is_empty() {
+            let hasher = self.hasher.get_or_insert_with(|| {
+                let mut hasher = Box::new(Xxh3::new());
+                hasher.update(&self.kept);
+                hasher
+            });
+            hasher.update(rest);
+        }
     }
 }

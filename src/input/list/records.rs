@@ -49,25 +49,35 @@ impl<L: Iterator<Item = Result<Line>>> Records<L> {
 
     pub fn starting_with(&mut self, first: Line, separator: char) -> Result<Record> {
         let mut cells = Vec::new();
-        let mut end = split(&first.text, separator, false, &mut cells);
-        let (mut more, mut length) = (Vec::new(), 0);
-        while end == End::InQuotes && first.number >= self.searched_to && length < QUOTE_REACH {
+        let mut end = split(&first.text, separator, Start::NewCell, &mut cells);
+        let mut more = Vec::new();
+        let mut searched = 0;
+        while end == End::InQuotes && first.number >= self.searched_to && searched < QUOTE_REACH {
             let Some(line) = self.next_line()? else { break };
-            end = if line.is_overlong() { End::Stray } else { split(&line.text, separator, true, &mut cells) };
-            length += line.text.len() + 1;
+            end =
+                if line.is_overlong() { End::Stray } else { split(&line.text, separator, Start::InQuotes, &mut cells) };
+            searched += line.text.len() + 1;
             more.push(line);
         }
         let Line { number, mut text } = first;
-        let mut last_line = more.last().map_or(number, |line| line.number);
+        let last_line = more.last().map_or(number, |line| line.number);
         if end == End::Closed {
             text.extend(more.iter().flat_map(|line| ["\n", &line.text]));
-        } else {
-            self.searched_to = self.searched_to.max(last_line);
-            more.into_iter().rev().for_each(|line| self.unread.push_front(Ok(line)));
-            (last_line, cells) = (number, Vec::new());
+            return Ok(Record { first_line: number, last_line, text, cells, unclosed_quote: false });
         }
-        Ok(Record { first_line: number, last_line, text, cells, unclosed_quote: end != End::Closed })
+        self.searched_to = self.searched_to.max(last_line);
+        for line in more.into_iter().rev() {
+            self.unread.push_front(Ok(line));
+        }
+        Ok(Record { first_line: number, last_line: number, text, cells: Vec::new(), unclosed_quote: true })
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    NewCell,
+    /// Inside the quotes of the last cell so far.
+    InQuotes,
 }
 
 #[derive(PartialEq)]
@@ -78,25 +88,34 @@ enum End {
     Stray,
 }
 
-/// Adds the cells of `line` to `cells`. If `continued`, the line starts inside the quotes of the last of them.
-fn split(mut line: &str, separator: char, mut continued: bool, cells: &mut Vec<String>) -> End {
+/// Adds the cells of `line` to `cells`.
+fn split(mut line: &str, separator: char, mut start: Start, cells: &mut Vec<String>) -> End {
     loop {
-        let mut cell = if continued { cells.pop().unwrap_or_default() + "\n" } else { String::new() };
-        let opened = line.trim_start_matches(|c| c != separator && is_padding(c)).strip_prefix('"');
-        let quoted = if continued { Some(line) } else { opened };
-        let Some(rest) = quoted.map_or(Some(line), |inside| unquote(inside, &mut cell)) else {
+        let mut cell = String::new();
+        let after_quotes = if start == Start::InQuotes {
+            cell = cells.pop().unwrap_or_default() + "\n";
+            unquote(line, &mut cell)
+        } else if let Some(inside) = line.trim_start_matches(|c| c != separator && is_padding(c)).strip_prefix('"') {
+            unquote(inside, &mut cell)
+        } else {
+            Some(line)
+        };
+        let Some(rest) = after_quotes else {
             cells.push(cell);
             return End::InQuotes;
         };
         let (tail, next) = rest.split_once(separator).map_or((rest, None), |(tail, next)| (tail, Some(next)));
-        match (trim(tail).is_empty(), continued) {
-            (true, _) => cells.push(cell),
-            (false, true) => return End::Stray,
-            // In `"Best" shop` the quotes are part of the text.
-            (false, false) => cells.push(trim(&line[..line.len() - rest.len() + tail.len()]).to_owned()),
+        if trim(tail).is_empty() {
+            cells.push(cell);
+        } else if start == Start::InQuotes {
+            return End::Stray;
+        } else {
+            // A cell without quotes, or one such as `"Best" shop`, whose quotes are part of the text.
+            cells.push(trim(&line[..line.len() - rest.len() + tail.len()]).to_owned());
         }
         let Some(next) = next else { return End::Closed };
-        (line, continued) = (next, false);
+        line = next;
+        start = Start::NewCell;
     }
 }
 
@@ -115,7 +134,8 @@ fn unquote<'a>(mut inside: &'a str, cell: &mut String) -> Option<&'a str> {
 /// The separator that Excel's `sep=;` line names.
 pub fn declared_separator(line: &str) -> Option<char> {
     let line = line.trim_start_matches(|c| c == '"' || is_padding(c));
-    let mut rest = line.get(..4).filter(|start| start.eq_ignore_ascii_case("sep=")).map(|_| line[4..].chars())?;
-    rest.next()
-        .filter(|&separator| separator != '"' && !separator.is_alphanumeric() && !rest.any(char::is_alphanumeric))
+    let (start, rest) = line.split_at_checked("sep=".len())?;
+    let separator = rest.chars().next()?;
+    let declares = start.eq_ignore_ascii_case("sep=") && separator != '"' && !rest.contains(char::is_alphanumeric);
+    declares.then_some(separator)
 }

@@ -7,7 +7,7 @@ use super::lines::stand_in;
 use super::records::{Record, declared_separator};
 use super::text::holds_several;
 use super::value::{is_url, same_name, trim, unwrapped};
-use crate::job::{MAX_LINE, MetaKeys};
+use crate::job::{MAX_LINE, Meta, MetaKeys};
 
 pub struct Column {
     /// Unique in the table.
@@ -58,7 +58,7 @@ impl Table {
             text if holds_several(text) => {
                 Row::faulty(url, "the cell holds more than one value: give each URL its own row")
             }
-            _ => Row::new(url, Default::default()),
+            _ => Row::new(url, Meta::new()),
         };
         let mut cells = record.cells;
         for (index, column) in self.others() {

@@ -33,7 +33,7 @@ pub fn unwrapped(text: &str) -> &str {
 }
 
 /// How surely a value is meant as a URL.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likeness {
     No,
     /// It could be fetched, but so could `photo.jpg` and `J.Smith`.
@@ -76,10 +76,15 @@ pub fn could_be_name(text: &str) -> bool {
         && !words(text).iter().any(|word| GAP_WORDS.contains(&word.as_str()))
 }
 
-/// Whether `text` names a column of URLs in at most `most_words` words, as `Link` and `product_url` do.
-pub fn names_links(text: &str, most_words: usize) -> bool {
+/// Whether `text` names a column of URLs in at most three words, as `Link` and `product_url` do.
+pub fn names_links(text: &str) -> bool {
     let words = words(text);
     let about_links =
         |word: &String| LINK_WORDS.contains(&word.as_str()) || LINK_WORDS.contains(&word.trim_end_matches('s'));
-    words.len() <= most_words && words.iter().any(about_links) && (could_be_name(text) || text.ends_with(".url"))
+    words.len() <= 3 && words.iter().any(about_links) && (could_be_name(text) || text.ends_with(".url"))
+}
+
+/// Whether `text` does so in one word.
+pub fn is_link_word(text: &str) -> bool {
+    words(text).len() == 1 && names_links(text)
 }

@@ -99,9 +99,11 @@ proptest! {
 
     #[test]
     fn any_bytes_give_ordered_rows_or_an_error(bytes in arbitrary_list(), choice in 0..8usize, is_file: bool) {
-        let flags = [format(Format::Text), format(Format::Csv), format(Format::Jsonl), column("link"), encoded(UTF_16LE)];
+        let flags =
+            [format(Format::Text), format(Format::Csv), format(Format::Jsonl), column("link"), encoded(UTF_16LE)];
         let options = flags.get(choice).cloned().unwrap_or_default();
-        let list = List::start("l.csv", Box::new(Cursor::new(bytes)), is_file, &options);
+        let origin = if is_file { Origin::File } else { Origin::Pipe };
+        let list = List::start("l.csv", Box::new(Cursor::new(bytes)), origin, &options);
         let rows = list.into_iter().flatten().filter(Result::is_ok).map(brief);
         let lines: Vec<u64> = rows.map(|row| row.split(' ').next().unwrap().parse().unwrap()).collect();
         prop_assert!(lines.is_sorted_by(|one, next| one < next));

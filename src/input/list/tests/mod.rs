@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::*;
 
 fn open_with(name: &str, bytes: impl AsRef<[u8]>, options: &Options) -> Result<List> {
-    List::start(name, Box::new(Cursor::new(bytes.as_ref().to_vec())), true, options)
+    List::start(name, Box::new(Cursor::new(bytes.as_ref().to_vec())), Origin::File, options)
 }
 
 fn open(name: &str, bytes: impl AsRef<[u8]>) -> List {
@@ -89,8 +89,8 @@ fn padding_quotes_and_comments_are_no_part_of_a_url() {
 
 #[test]
 fn separators_inside_urls_leave_a_text_list_whole() {
-    for url in ["http://a.test/?x=1,2", "http://a.test/@1,2,3z", "a.test/x;id=1", "http://a.test/?u=a|b,http://b.test"]
-    {
+    let urls = ["http://a.test/?x=1,2", "http://a.test/@1,2,3z", "a.test/x;id=1", "http://a.test/?u=a|b,http://b.test"];
+    for url in urls {
         assert_eq!(rows("l.txt", format!("{url}\n{url}\n")), [format!("1 {url}"), format!("2 {url}")]);
         assert_eq!(rows("l.csv", format!("Link\n{url}\n")), [format!("2 {url}")]);
         assert_eq!(rows("l.csv", format!("b.test\n{url}\n")), ["1 b.test".into(), format!("2 {url}")]);
