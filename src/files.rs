@@ -4,22 +4,27 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 /// The largest config, header, cookie or proxy file.
 const MAX_TEXT: u64 = 64 << 20;
 
 /// Reads a settings file: UTF-8, or what its BOM says.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
     let mut text = String::new();
-    decoder.utf8_passthru(true).strip_bom(true).build(File::open(path)?).take(MAX_TEXT).read_to_string(&mut text)?;
-    if text.len() as u64 == MAX_TEXT { Err(io::Error::other("it is larger than 64 MiB")) } else { Ok(text) }
+    if decoded.take(MAX_TEXT).read_to_string(&mut text)? as u64 == MAX_TEXT {
+        return Err(io::Error::other("it is larger than 64 MiB"));
+    }
+    Ok(text)
 }
 
 /// The lines of a settings file that are neither blank nor comments, with their numbers.
 pub fn entries(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines =
-        text.lines().zip(1..).flat_map(|(line, number)| line.split('\r').map(move |line| (number, line.trim())));
-    lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+    (1..)
+        .zip(text.lines())
+        .flat_map(|(number, line)| line.split('\r').map(move |line| (number, line.trim())))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
 pub fn folder_of(path: &Path) -> &Path {
@@ -35,8 +40,11 @@ pub fn located(path: &Path) -> PathBuf {
 /// The way to `path` from `folder`.
 pub fn relative(path: &Path, folder: &Path) -> PathBuf {
     let path = located(path);
-    let way = fs::canonicalize(folder).ok().and_then(|folder| pathdiff::diff_paths(&path, folder));
-    way.map_or(path, |way| if way.as_os_str().is_empty() { ".".into() } else { way })
+    match fs::canonicalize(folder).ok().and_then(|folder| pathdiff::diff_paths(&path, folder)) {
+        Some(way) if way.as_os_str().is_empty() => ".".into(),
+        Some(way) => way,
+        None => path,
+    }
 }
 
 pub fn is_same(one: &Path, other: &Path) -> bool {
@@ -50,6 +58,23 @@ pub fn is_stdout(path: &Path) -> bool {
     ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name))
 }
 
+/// An output's name in messages.
+pub fn output_label(path: &Path) -> std::path::Display<'_> {
+    if is_stdout(path) { Path::new("stdout").display() } else { path.display() }
+}
+
+#[cfg(unix)]
+pub fn stdout_is_a_pipe() -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    let metadata = same_file::Handle::stdout().and_then(|stdout| stdout.as_file().metadata());
+    metadata.is_ok_and(|metadata| metadata.file_type().is_fifo())
+}
+
+#[cfg(not(unix))]
+pub fn stdout_is_a_pipe() -> bool {
+    !io::IsTerminal::is_terminal(&io::stdout())
+}
+
 /// A name for something that the process has open. Even if that is a file, it is not ours to lock or replace.
 fn is_descriptor(path: &Path) -> bool {
     is_stdout(path) || ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|name| path.starts_with(name))
@@ -57,7 +82,7 @@ fn is_descriptor(path: &Path) -> bool {
 
 /// Stdout, a pipe or a device: something that cannot be read back.
 pub fn is_stream(path: &Path) -> bool {
-    is_descriptor(path) || fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir())
+    is_descriptor(path) || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 /// Replaces the file at `path` in one step that survives a power cut. The caller holds the lock that guards it, so
@@ -75,7 +100,10 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>)
         crash_point()?;
         fs::rename(&temporary, &path)
     };
-    write().inspect_err(|_| drop(fs::remove_file(&temporary)))?;
+    if let Err(error) = write() {
+        let _ = fs::remove_file(&temporary);
+        return Err(error);
+    }
     sync_folder(&path);
     Ok(())
 }

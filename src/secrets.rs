@@ -12,12 +12,16 @@ impl Secrets {
         let parts = value.split(';').filter_map(|part| part.trim().split_once(['=', ' '])).map(|(_, part)| part);
         for part in parts.chain([value]).map(str::trim).filter(|part| part.len() >= SHORTEST) {
             let in_a_query: String = url::form_urlencoded::byte_serialize(part.as_bytes()).collect();
-            self.0.extend(Some(in_a_query).filter(|escaped| escaped != part).into_iter().chain([part.into()]));
+            if in_a_query != part {
+                self.0.push(in_a_query);
+            }
+            self.0.push(part.into());
         }
     }
 
     pub fn strike(&self, text: &str) -> String {
         let mut found: Vec<&String> = self.0.iter().filter(|secret| text.contains(secret.as_str())).collect();
+        // Longest first, so that a part does not break up the value that holds it.
         found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         found.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret.as_str(), "***"))
     }
@@ -30,7 +34,9 @@ mod tests {
     #[test]
     fn whole_values_and_their_tokens_are_struck() {
         let mut secrets = Secrets::default();
-        ["Bearer hush-1", "id=hush-2; n=1", "1"].iter().for_each(|value| secrets.add(value));
+        for value in ["Bearer hush-1", "id=hush-2; n=1", "1"] {
+            secrets.add(value);
+        }
         assert_eq!(secrets.strike("1: Bearer hush-1, hush-1, hush-2"), "1: ***, ***, ***");
         secrets.add("Bearer a+b/c==");
         assert_eq!(secrets.strike("/login?token=a%2Bb%2Fc%3D%3D"), "/login?token=***");

@@ -1,9 +1,10 @@
-//! Text for people: counts, durations, shell words, and strangers' text made safe for a terminal.
+//! Text for people: counts, times, shell words, and strangers' text made safe for a terminal.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use regex::Regex;
 
 /// Escapes control characters, and those that reorder text, so that `text` cannot steer a terminal.
@@ -42,10 +43,12 @@ pub fn count(number: u64) -> String {
 
 /// `1 page`, `2,000 pages`.
 pub fn plural(number: u64, noun: &str) -> String {
-    match (number, noun.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o']))) {
-        (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{} {stem}ies", count(number)),
-        (_, None) => format!("{} {noun}s", count(number)),
+    if number == 1 {
+        return format!("1 {noun}");
+    }
+    match noun.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o']) => format!("{} {stem}ies", count(number)),
+        _ => format!("{} {noun}s", count(number)),
     }
 }
 
@@ -58,6 +61,11 @@ pub fn duration(span: Duration) -> String {
         60..3600 => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
         _ => humantime::format_duration(Duration::from_secs(seconds / 60 * 60)).to_string(),
     }
+}
+
+/// `2026-01-05 09:30:00 UTC`.
+pub fn moment(at: Timestamp) -> String {
+    at.strftime("%F %T UTC").to_string()
 }
 
 /// `word` as it must be typed for a shell to pass it on unchanged.

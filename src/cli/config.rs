@@ -3,20 +3,35 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::CommandFactory;
+use clap::{Arg, CommandFactory};
 use toml::{Table, Value};
 
 use super::flags::Flags;
 use super::layer::{Layer, Layers};
 use super::values;
+use crate::files;
 use crate::text::shown;
 
-/// Flags under these headings may differ by domain, as may headers, but for those that are shared by nature.
-const PER_DOMAIN_HEADINGS: [&str; 4] = ["Load", "Retries", "Circuit breaker", "Extraction"];
-const WHOLE_RUN: [&str; 5] = ["concurrency", "deadline", "retry-budget", "retry-floor", "max-offline"];
+impl Layers {
+    /// `typed`, over the config file that it names.
+    pub fn load(typed: &Layer) -> Result<Self> {
+        let file = match typed.path("config") {
+            Some(path) => read(&path)?,
+            None => Self::default(),
+        };
+        Ok(Self { top: typed.clone(), ..Self::default() }.over(file))
+    }
+}
 
-pub fn read(path: &Path) -> Result<Layers> {
-    let text = crate::files::read_text(path).with_context(|| format!("cannot read --config {}", path.display()))?;
+/// Where in the file a key stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    WholeRun,
+    Domain,
+}
+
+fn read(path: &Path) -> Result<Layers> {
+    let text = files::read_text(path).with_context(|| format!("cannot read --config {}", path.display()))?;
     let layers = parse(&text).with_context(|| format!("in {}", path.display()))?;
     let folder = path.parent().unwrap_or(Path::new(""));
     Ok(layers.map(|layer| layer.clone().with_paths(|path| folder.join(path))))
@@ -25,8 +40,8 @@ pub fn read(path: &Path) -> Result<Layers> {
 fn parse(text: &str) -> Result<Layers> {
     // The parser's own message quotes the line, which may hold a secret.
     let mut top: Table = text.parse().map_err(|error: toml::de::Error| {
-        let line =
-            text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count() + 1;
+        let start = error.span().map_or(0, |span| span.start);
+        let line = text.bytes().take(start).filter(|&byte| byte == b'\n').count() + 1;
         anyhow!("line {line} is not TOML: {}", error.message())
     })?;
     let mut layers = Layers::default();
@@ -35,42 +50,47 @@ fn parse(text: &str) -> Result<Layers> {
         let place = || format!("[domain.\"{}\"]", shown(name));
         let pattern = values::domain_pattern(name).map_err(|cause| anyhow!(cause)).with_context(place)?;
         let table = table.as_table().context("it must be a table").with_context(place)?;
-        layers.domains.insert(pattern, layer(table, true).with_context(place)?);
+        layers.domains.insert(pattern, layer(table, Scope::Domain).with_context(place)?);
     }
-    layers.top = layer(&top, false)?;
+    layers.top = layer(&top, Scope::WholeRun)?;
     Ok(layers)
 }
 
-fn layer(table: &Table, for_domain: bool) -> Result<Layer> {
-    let (command, mut layer) = (Flags::command(), Layer::default());
+fn layer(table: &Table, scope: Scope) -> Result<Layer> {
+    let command = Flags::command();
+    let mut layer = Layer::default();
     for (key, value) in table {
-        let Some(arg) = command.get_arguments().find(|arg| arg.get_long() == Some(key)) else {
-            ensure!(!(for_domain && value.is_table()), "put the whole name in quotes, as in [domain.\"example.com\"]");
-            let names = command.get_arguments().filter_map(|arg| arg.get_long()).chain(["domain"]);
+        let Some(flag) = command.get_arguments().find(|flag| flag.get_long() == Some(key)) else {
+            if scope == Scope::Domain && value.is_table() {
+                bail!("put the whole name in quotes, as in [domain.\"example.com\"]");
+            }
+            let names = command.get_arguments().filter_map(Arg::get_long).chain(["domain"]);
             let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, key)).unwrap_or_default();
             bail!("there is no key {}; did you mean {nearest}?", shown(key));
         };
         ensure!(key != "config", "one config file cannot name another");
-        let heading = arg.get_help_heading().unwrap_or_default();
-        let per_domain =
-            PER_DOMAIN_HEADINGS.iter().any(|name| heading.starts_with(name)) && !WHOLE_RUN.contains(&key.as_str());
-        ensure!(
-            !for_domain || per_domain || key == "header" || key == "user-agent",
-            "{key} holds for the whole run; move it above the first [domain] table"
-        );
-        let is_switch = !arg.get_action().takes_values();
-        ensure!(
-            is_switch == value.is_bool(),
-            "{key} takes {}",
-            if is_switch { "true or false" } else { "a value, not true or false" }
-        );
-        layer.0.insert(
-            key.clone(),
-            words(key, value).with_context(|| format!("{key} takes text, a number or a list of them"))?,
-        );
+        if scope == Scope::Domain && !may_differ_by_domain(flag) {
+            bail!("{key} holds for the whole run; move it above the first [domain] table");
+        }
+        if flag.get_action().takes_values() {
+            ensure!(!value.is_bool(), "{key} takes a value, not true or false");
+        } else {
+            ensure!(value.is_bool(), "{key} takes true or false");
+        }
+        let words = words(key, value).with_context(|| format!("{key} takes text, a number or a list of them"))?;
+        layer.0.insert(key.clone(), words);
     }
     layer.parse()?;
     Ok(layer)
+}
+
+fn may_differ_by_domain(flag: &Arg) -> bool {
+    let heading = flag.get_help_heading().unwrap_or_default();
+    match flag.get_long() {
+        Some("header" | "user-agent") => true,
+        Some("concurrency" | "deadline" | "retry-budget" | "retry-floor" | "max-offline") => false,
+        _ => ["Load", "Retries", "Circuit breaker", "Extraction"].iter().any(|start| heading.starts_with(start)),
+    }
 }
 
 /// A table stands for a list of `NAME=VALUE`, or of `Name: value` under `header`.

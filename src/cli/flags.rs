@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser};
 use encoding_rs::Encoding;
 
-use super::values::{self, MaxFailed, Rate};
+use super::values::{self, Cooldown, MaxFailed, Rate};
 use crate::input::list;
 use crate::job::{GroupBy, Shard};
 use crate::policy::backoff::Jitter;
@@ -123,7 +123,8 @@ pub struct ReplayFlags {
     #[arg(long, value_name = "CLASS", value_delimiter = ',', hide_short_help = true)]
     pub only_class: Vec<Class>,
     /// Replay only these domains; *.example.com works too
-    #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = values::domain_pattern, hide_short_help = true)]
+    #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = values::domain_pattern)]
+    #[arg(hide_short_help = true)]
     pub only_domain: Vec<String>,
     /// Replay only the dead letters of this output; repeatable
     #[arg(long, value_name = "FILE", hide_short_help = true)]
@@ -146,13 +147,16 @@ pub struct LoadFlags {
     #[arg(long, value_name = "RATE", value_parser = values::rate)]
     pub rate: Option<Rate>,
     /// Time to resolve and connect
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = values::positive_duration, hide_short_help = true)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = values::positive_duration)]
+    #[arg(hide_short_help = true)]
     pub connect_timeout: Duration,
     /// Longest wait for the headers, or for the next bytes
-    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = values::positive_duration, hide_short_help = true)]
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = values::positive_duration)]
+    #[arg(hide_short_help = true)]
     pub timeout: Duration,
     /// Time for one whole attempt
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = values::positive_duration, hide_short_help = true)]
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = values::positive_duration)]
+    #[arg(hide_short_help = true)]
     pub max_time: Duration,
     /// Largest body, after decompression
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = values::size, hide_short_help = true)]
@@ -216,7 +220,8 @@ pub struct RetryFlags {
     #[arg(long, value_name = "STATUS", value_delimiter = ',', value_parser = values::status, hide_short_help = true)]
     pub accept_status: Vec<u16>,
     /// Retry these statuses, as server_error or as the class named, such as 409,430=rate_limited
-    #[arg(long, value_name = "STATUS", value_delimiter = ',', value_parser = values::retry_status, hide_short_help = true)]
+    #[arg(long, value_name = "STATUS", value_delimiter = ',', value_parser = values::retry_status)]
+    #[arg(hide_short_help = true)]
     pub retry_status: Vec<(u16, Class)>,
     /// Do not learn a domain's pace from its refusals
     #[arg(long, hide_short_help = true)]
@@ -230,14 +235,16 @@ pub struct BreakerFlags {
     #[arg(long, value_name = "SHARE", value_parser = values::share, hide_short_help = true)]
     pub breaker_threshold: Option<f64>,
     /// The time over which that share is taken
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::positive_duration, hide_short_help = true)]
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::positive_duration)]
+    #[arg(hide_short_help = true)]
     pub breaker_window: Duration,
     /// The first attempts needed before that share counts
     #[arg(long, value_name = "N", default_value = "20", hide_short_help = true)]
     pub breaker_min_requests: u32,
     /// The pause before each probe, from the first to the longest; one value is a fixed pause
-    #[arg(long, value_name = "TIME..TIME", default_value = "1s..10m", value_parser = values::cooldown, hide_short_help = true)]
-    pub breaker_cooldown: (Duration, Duration),
+    #[arg(long, value_name = "TIME..TIME", default_value = "1s..10m", value_parser = values::cooldown)]
+    #[arg(hide_short_help = true)]
+    pub breaker_cooldown: Cooldown,
     /// How long URLs wait on a domain that yields nothing [default: 15m, or 1m if it never replied]
     #[arg(long, value_name = "TIME", value_parser = values::duration, hide_short_help = true)]
     pub max_wait: Option<Duration>,

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::layer::{Layer, Layers};
+use crate::fetch::headers;
 use crate::files;
 use crate::store::format::Kind;
 use crate::text::{shell_word, without_logins};
@@ -55,31 +56,46 @@ const NOT_INHERITED: [&str; 25] = [
     "metrics-addr",
 ];
 
+fn is_inherited(name: &str) -> bool {
+    !NOT_INHERITED.contains(&name)
+}
+
 /// What stands for `value` if it is a secret.
 fn placeholder(name: &str, value: &str) -> Option<String> {
     match name {
-        "header" => match (value.strip_prefix('@'), value.split_once(':')) {
-            // A pipe, as from `@<(…)`, cannot be read again.
-            (Some(path), _) => (!Path::new(path).is_file()).then(|| "@<FILE>".into()),
-            (None, Some((name, _))) => crate::fetch::headers::is_secret(name)
-                .then(|| format!("{name}: {}", crate::fetch::headers::PLACEHOLDER)),
-            (None, None) => Some("<HEADER>".into()),
-        },
-        "proxy" => {
-            (value.contains('@') || value.matches(':').count() > 2 && !value.contains('[')).then(|| "<PROXY>".into())
-        }
+        "header" => header_placeholder(value),
+        "proxy" if has_login(value) => Some("<PROXY>".into()),
         "alert-webhook" => Some("<URL>".into()),
         "alert-command" => Some("<COMMAND>".into()),
         _ => None,
     }
 }
 
-/// Whether `flags` give again the secret that `stands` is the placeholder of. A file of headers may hold any of them.
-fn supplies(flags: &Layer, name: &str, stands: &str) -> bool {
-    let header = |line: &str| line.split_once(':').map(|(name, _)| name.trim().to_ascii_lowercase());
-    match header(stands).filter(|_| name == "header") {
-        Some(wanted) => flags.values(name).iter().any(|it| it.starts_with('@') || header(it).as_ref() == Some(&wanted)),
-        None => flags.has(name) || name == "proxy" && flags.has("proxy-file"),
+fn header_placeholder(value: &str) -> Option<String> {
+    if let Some(path) = value.strip_prefix('@') {
+        // A pipe, as from `@<(…)`, cannot be read again.
+        return if Path::new(path).is_file() { None } else { Some("@<FILE>".into()) };
+    }
+    match value.split_once(':') {
+        Some((name, _)) if headers::is_secret(name) => Some(format!("{name}: {}", headers::PLACEHOLDER)),
+        Some(_) => None,
+        None => Some("<HEADER>".into()),
+    }
+}
+
+fn has_login(proxy: &str) -> bool {
+    proxy.contains('@') || (proxy.matches(':').count() > 2 && !proxy.contains('['))
+}
+
+/// Whether `flags` give again the secret that `placeholder` stands for. A file of headers may hold any of them.
+fn supplies(flags: &Layer, name: &str, placeholder: &str) -> bool {
+    let header_name = |line: &str| line.split_once(':').map(|(name, _)| name.trim().to_ascii_lowercase());
+    match (name, header_name(placeholder)) {
+        ("header", wanted @ Some(_)) => {
+            flags.values(name).iter().any(|value| value.starts_with('@') || header_name(value) == wanted)
+        }
+        ("proxy", _) => flags.has("proxy") || flags.has("proxy-file"),
+        _ => flags.has(name),
     }
 }
 
@@ -100,17 +116,19 @@ pub struct Heritage {
 impl Heritage {
     pub fn of(typed: &Layer, all: &Layers, folder: &Path) -> Self {
         let from_folder = |layer: Layer| layer.with_paths(|path| files::relative(path, folder));
-        let mut flags = typed.only(|name| !NOT_INHERITED.contains(&name));
+        let mut flags = Layer::default();
         let mut secrets = BTreeSet::new();
-        for (name, values) in &mut flags.0 {
-            values.retain(|value| {
-                placeholder(name, value).map(|stands| secrets.insert((name.clone(), stands))).is_none()
-            });
+        for (name, values) in typed.only(is_inherited).0 {
+            for value in values {
+                if let Some(placeholder) = placeholder(&name, &value) {
+                    secrets.insert((name.clone(), placeholder));
+                } else {
+                    flags.0.entry(name.clone()).or_default().push(value);
+                }
+            }
         }
-        flags.0.retain(|_, values| !values.is_empty());
         let shape = all.map(|layer| from_folder(layer.only(|name| SHAPE.contains(&name))));
-        let body_dir = all.top.values("body-dir").last().map(PathBuf::from);
-        Self { flags: from_folder(flags), secrets, shape, body_dir }
+        Self { flags: from_folder(flags), secrets, shape, body_dir: all.top.path("body-dir") }
     }
 
     /// The flags of a replay: `own` over these, in the given format.
@@ -119,28 +137,47 @@ impl Heritage {
             |layer: &Layer| layer.clone().with_paths(|path| files::relative(&folder.join(path), Path::new(".")));
         let mut inherited = self.shape.map(from_here);
         if !own.top.has("no-inherit") {
-            let missing = self.secrets.iter().filter(|(name, stands)| !supplies(&own.top, name, stands));
-            let missing: Vec<String> =
-                missing.map(|(name, stands)| format!("--{name} {}", shell_word(stands))).collect();
-            ensure!(
-                missing.is_empty(),
-                "the run had secrets on its command line, which are not stored: add {}, or --no-inherit",
-                missing.join(" ")
-            );
-            let flags = from_here(&self.flags).only(|name| name != "config" || !own.top.has("config"));
+            self.require_secrets(&own.top)?;
+            let mut flags = from_here(&self.flags);
+            if own.top.has("config") {
+                flags.0.remove("config");
+            }
             let earlier =
                 Layers::load(&flags).context("cannot load the run's own settings (--no-inherit does without)")?;
-            inherited = earlier.map(|layer| layer.only(|name| !NOT_INHERITED.contains(&name))).over(inherited);
+            inherited = earlier.map(|layer| layer.only(is_inherited)).over(inherited);
         }
-        // A `body_path` must lead to its file from where the run's own do, wherever the replay is started.
         for path in inherited.top.0.get_mut("body-dir").into_iter().flatten() {
-            let here = files::located(Path::new(path));
-            let spelling = self.body_dir.as_ref().filter(|spelling| files::located(spelling) == here);
-            *path = spelling.unwrap_or(&here).display().to_string();
+            *path = self.spell_body_dir(Path::new(path)).display().to_string();
         }
-        inherited.top.0.remove("format");
-        inherited.top.0.extend(format.map(|kind| ("format".into(), vec![format!("{kind:?}")])));
+        match format {
+            Some(kind) => inherited.top.0.insert("format".into(), vec![format!("{kind:?}")]),
+            None => inherited.top.0.remove("format"),
+        };
         Ok(own.over(inherited))
+    }
+
+    fn require_secrets(&self, flags: &Layer) -> Result<()> {
+        let missing: Vec<String> = self
+            .secrets
+            .iter()
+            .filter(|(name, placeholder)| !supplies(flags, name, placeholder))
+            .map(|(name, placeholder)| format!("--{name} {}", shell_word(placeholder)))
+            .collect();
+        ensure!(
+            missing.is_empty(),
+            "the run had secrets on its command line, which are not stored: add {}, or --no-inherit",
+            missing.join(" ")
+        );
+        Ok(())
+    }
+
+    /// A `body_path` must lead to its file from where the run's own do, wherever the replay is started.
+    fn spell_body_dir(&self, from_here: &Path) -> PathBuf {
+        let absolute = files::located(from_here);
+        match &self.body_dir {
+            Some(spelling) if files::located(spelling) == absolute => spelling.clone(),
+            _ => absolute,
+        }
     }
 }
 
@@ -158,14 +195,19 @@ pub fn command(start: &str, inputs: &[PathBuf], flags: &Layer) -> String {
     words.join(" ")
 }
 
-/// The flags that a replay must be given again: those with secrets, or all of them if no `.run` file keeps them.
-pub fn needed_again(typed: &Layer, stored: bool) -> Layer {
-    let mut again = typed.only(|name| !NOT_INHERITED.contains(&name));
-    if stored {
-        // A header adds to those inherited, but a proxy replaces them.
-        again.0.entry("header".into()).or_default().retain(|value| placeholder("header", value).is_some());
-        again.0.retain(|name, values| values.iter().any(|value| placeholder(name, value).is_some()));
+/// The flags that a replay must be given again if no `.run` file keeps them.
+pub fn all_for_replay(typed: &Layer) -> Layer {
+    typed.only(is_inherited)
+}
+
+/// The flags that a replay must be given again although a `.run` file keeps the rest.
+pub fn secrets_for_replay(typed: &Layer) -> Layer {
+    let mut again = all_for_replay(typed);
+    // A header adds to those inherited, but a proxy replaces them.
+    if let Some(headers) = again.0.get_mut("header") {
+        headers.retain(|value| header_placeholder(value).is_some());
     }
+    again.0.retain(|name, values| values.iter().any(|value| placeholder(name, value).is_some()));
     again
 }
 
@@ -192,7 +234,7 @@ mod tests {
 
     #[test]
     fn a_suggested_command_has_no_secret() {
-        let command = command("scrape", &["http://me:hush@a.test".into()], &needed_again(&typed(RUN), true));
+        let command = command("scrape", &["http://me:hush@a.test".into()], &secrets_for_replay(&typed(RUN)));
         assert_eq!(command, "scrape 'http://***@a.test' --header 'X-Key: <SECRET>' --proxy '<PROXY>'");
     }
 }

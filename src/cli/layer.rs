@@ -2,14 +2,14 @@
 //! The sum goes back through clap, which is the one place where values are checked.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow};
 use clap::parser::ValueSource;
-use clap::{ArgMatches, CommandFactory, Parser};
+use clap::{Arg, ArgMatches, CommandFactory, Parser};
 use serde::{Deserialize, Serialize};
 
-use super::config;
 use super::flags::Flags;
 use crate::text;
 
@@ -49,19 +49,32 @@ fn rivals(name: &str) -> &'static [&'static str] {
     }
 }
 
+fn is_switch(name: &str) -> bool {
+    static SWITCHES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let command = Flags::command();
+        let switches = command.get_arguments().filter(|arg| !arg.get_action().takes_values());
+        switches.filter_map(Arg::get_long).map(String::from).collect()
+    });
+    SWITCHES.iter().any(|switch| switch == name)
+}
+
+/// Whether two values of the form `NAME=…` define the same field.
+fn same_field(one: &str, other: &str) -> bool {
+    one.split('=').next().map(str::trim) == other.split('=').next().map(str::trim)
+}
+
 impl Layer {
     /// The run flags that were typed.
     pub fn typed(matches: &ArgMatches) -> Result<Self> {
         let mut layer = Self::default();
         for arg in Flags::command().get_arguments() {
-            let (id, Some(name)) = (arg.get_id().as_str(), arg.get_long()) else { continue };
+            let Some(name) = arg.get_long() else { continue };
+            let id = arg.get_id().as_str();
             if matches.value_source(id) == Some(ValueSource::CommandLine) {
-                let values = matches.get_raw(id).into_iter().flatten().map(|value| value.to_str().map(String::from));
-                let values: Option<Vec<String>> = values.collect();
-                layer.0.insert(
-                    name.into(),
-                    values.with_context(|| format!("the value of --{name} is not UTF-8; rename it"))?,
-                );
+                let values: Option<Vec<String>> =
+                    matches.get_raw(id).into_iter().flatten().map(|value| value.to_str().map(String::from)).collect();
+                let values = values.with_context(|| format!("the value of --{name} is not UTF-8; rename it"))?;
+                layer.0.insert(name.into(), values);
             }
         }
         Ok(layer)
@@ -71,52 +84,57 @@ impl Layer {
         self.0.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// The value of a flag that takes one path.
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.values(name).last().map(PathBuf::from)
+    }
+
+    /// Whether the flag has a value, or is a switch that is on.
     pub fn has(&self, name: &str) -> bool {
         self.values(name).first().is_some_and(|value| value != "false")
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
-    }
-
     pub fn only(&self, keeps: impl Fn(&str) -> bool) -> Self {
-        Self(
-            self.0
-                .iter()
-                .filter(|(name, _)| keeps(name))
-                .map(|(name, values)| (name.clone(), values.clone()))
-                .collect(),
-        )
+        let mut kept = self.clone();
+        kept.0.retain(|name, _| keeps(name));
+        kept
     }
 
     /// This layer laid over another. Headers and fields add up, a field replacing the one of its name.
     pub fn over(&self, under: &Self) -> Self {
-        let mut sum = under.only(|name| !self.names().any(|upper| self.has(upper) && rivals(upper).contains(&name)));
-        let field = |value: &String| value.split('=').next().map(|name| name.trim().to_owned());
-        for kind in SELECTS {
-            let (Some(lower), mut upper) = (sum.0.get_mut(kind), self.values(kind).to_vec()) else { continue };
-            // A field keeps its place, so that the columns keep their order.
-            for value in lower.iter_mut() {
-                if let Some(place) = upper.iter().position(|upper| field(upper) == field(value)) {
-                    *value = upper.remove(place);
-                }
+        let mut sum = under.only(|name| !self.0.keys().any(|upper| self.has(upper) && rivals(upper).contains(&name)));
+        for (name, lower) in &mut sum.0 {
+            if SELECTS.contains(&name.as_str()) {
+                self.lay_fields_over(name, lower);
+            } else if name == "header" {
+                lower.extend_from_slice(self.values(name));
+            } else if let Some(upper) = self.0.get(name) {
+                lower.clone_from(upper);
             }
-            let others = SELECTS.iter().filter(|&&other| other != kind).flat_map(|other| self.values(other));
-            lower.retain(|value| !others.clone().any(|other| field(other) == field(value)));
-            lower.extend(upper);
         }
         for (name, values) in &self.0 {
-            match sum.0.get_mut(name) {
-                Some(_) if SELECTS.contains(&name.as_str()) => {}
-                Some(lower) if name == "header" => lower.extend(values.iter().cloned()),
-                _ => drop(sum.0.insert(name.clone(), values.clone())),
-            }
+            sum.0.entry(name.clone()).or_insert_with(|| values.clone());
         }
         sum
     }
 
+    /// `lower` is the values of `select`, one of [`SELECTS`], in the layer under this one.
+    fn lay_fields_over(&self, select: &str, lower: &mut Vec<String>) {
+        let mut upper = self.values(select).to_vec();
+        // A field keeps its place, so that the columns keep their order.
+        for field in lower.iter_mut() {
+            if let Some(place) = upper.iter().position(|new| same_field(new, field)) {
+                *field = upper.remove(place);
+            }
+        }
+        for other in SELECTS.into_iter().filter(|&other| other != select) {
+            lower.retain(|field| !self.values(other).iter().any(|new| same_field(new, field)));
+        }
+        lower.extend(upper);
+    }
+
     /// The same flags with each relative path passed through `rebase`.
-    pub(super) fn with_paths(mut self, rebase: impl Fn(&Path) -> std::path::PathBuf) -> Self {
+    pub(super) fn with_paths(mut self, rebase: impl Fn(&Path) -> PathBuf) -> Self {
         for (name, values) in &mut self.0 {
             for value in values {
                 let (mark, path) = match value.strip_prefix('@') {
@@ -134,25 +152,23 @@ impl Layer {
 
     /// Each flag, with its value unless it is a switch.
     pub(super) fn words(&self) -> Vec<(&str, Option<&str>)> {
-        let command = Flags::command();
-        let is_switch = |name: &str| {
-            command.get_arguments().any(|arg| arg.get_long() == Some(name) && !arg.get_action().takes_values())
-        };
         let mut words = Vec::new();
         for (name, values) in &self.0 {
-            match is_switch(name) {
-                true => words.extend(self.has(name).then_some((name.as_str(), None))),
-                false => words.extend(values.iter().map(|value| (name.as_str(), Some(value.as_str())))),
+            if !is_switch(name) {
+                words.extend(values.iter().map(|value| (name.as_str(), Some(value.as_str()))));
+            } else if self.has(name) {
+                words.push((name.as_str(), None));
             }
         }
         words
     }
 
     pub fn parse(&self) -> Result<Flags> {
-        let words = self.words().into_iter();
-        let words =
-            words.map(|(name, value)| value.map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}")));
-        Flags::try_parse_from([String::new()].into_iter().chain(words)).map_err(|error| {
+        let words = self.words().into_iter().map(|(name, value)| match value {
+            Some(value) => format!("--{name}={value}"),
+            None => format!("--{name}"),
+        });
+        Flags::try_parse_from(["scrape".to_owned()].into_iter().chain(words)).map_err(|error| {
             let message = error.to_string();
             let cause = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
             anyhow!("{}", text::printable(&cause.split_whitespace().collect::<Vec<_>>().join(" ")))
@@ -169,12 +185,6 @@ pub struct Layers {
 }
 
 impl Layers {
-    /// `typed`, over the config file that it names.
-    pub fn load(typed: &Layer) -> Result<Self> {
-        let file = typed.values("config").last().map(|path| config::read(Path::new(path))).transpose()?;
-        Ok(Self { top: typed.clone(), ..Self::default() }.over(file.unwrap_or_default()))
-    }
-
     pub fn over(&self, mut under: Self) -> Self {
         under.top = self.top.over(&under.top);
         for (pattern, layer) in &self.domains {

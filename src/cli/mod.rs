@@ -5,13 +5,14 @@ pub mod flags;
 pub mod inherit;
 pub mod layer;
 pub mod settings;
-pub mod values;
+mod values;
 
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
 use self::flags::{Flags, ListFlags};
+use crate::policy::class::Class;
 use crate::report;
 
 const EXAMPLES: &str = "\
@@ -114,7 +115,7 @@ pub enum QueueCommand {
         server: ServerFlags,
         /// Only dead letters with one of these as class or cause
         #[arg(long, value_name = "CLASS", value_delimiter = ',')]
-        only_class: Vec<crate::policy::class::Class>,
+        only_class: Vec<Class>,
         /// Only these domains; *.example.com works too
         #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = values::domain_pattern)]
         only_domain: Vec<String>,

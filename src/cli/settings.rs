@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use regex::bytes::RegexSet;
+use regex::bytes::{Regex, RegexSet};
 use url::Url;
 
 use super::flags::Flags;
 use super::layer::{Layer, Layers};
+use super::values::Cooldown;
 use crate::fetch::headers::Headers;
 use crate::fetch::proxy::ProxyList;
 use crate::fetch::{self, Network, cookies, tls};
@@ -42,7 +43,8 @@ pub struct Settings {
 impl Settings {
     pub fn new(layers: &Layers) -> Result<Self> {
         let flags = layers.top.parse()?;
-        let (request, mut secrets) = (&flags.request, Secrets::default());
+        let request = &flags.request;
+        let mut secrets = Secrets::default();
         let headers = Headers::read(&request.header, &mut secrets)?;
         let proxies = ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut secrets)?;
         ensure!(
@@ -50,17 +52,7 @@ impl Settings {
             "--rotating-proxy needs the gateway's address in --proxy"
         );
         let cookies = request.cookies.as_deref().map(|path| cookies::read(path, &mut secrets)).transpose()?;
-
-        let mut patterns: Vec<&String> = layers.domains.keys().collect();
-        patterns.sort_by_key(|pattern| (!pattern.starts_with('*'), split_port(pattern).0.len(), pattern.len()));
-        let mut tables = Vec::new();
-        for (place, pattern) in patterns.iter().enumerate().rev() {
-            let wider = patterns[..place].iter().filter(|wider| domain_matches(wider, pattern)).chain([pattern]);
-            let own = wider.fold(Layer::default(), |under, pattern| layers.domains[*pattern].over(&under));
-            let profile = Headers::read(own.values("header"), &mut secrets)
-                .and_then(|own_headers| profile(&own.over(&layers.top).parse()?, &headers, own_headers, &proxies));
-            tables.push((pattern.to_string(), profile.with_context(|| format!("in [domain.\"{pattern}\"]"))?));
-        }
+        let tables = tables(layers, &headers, &proxies, &mut secrets)?;
         let limits = Limits {
             concurrency: flags.load.concurrency,
             retry_budget: flags.retry.retry_budget,
@@ -81,27 +73,64 @@ impl Settings {
 
     /// The table for a URL's host, if there is one.
     pub fn table_for(&self, url: &Url) -> Option<&Arc<Profile>> {
-        let host = (!self.tables.is_empty()).then(|| GroupBy::Host.domain(url))?;
-        self.tables.iter().find(|(pattern, _)| domain_matches(pattern, &host)).map(|(_, profile)| profile)
+        if self.tables.is_empty() {
+            return None;
+        }
+        let host = GroupBy::Host.domain(url);
+        self.first_table(|pattern| domain_matches(pattern, &host))
     }
 
     /// A site's hosts share one set of limits, so a table for any of them sets those of the site.
     pub fn rules_for(&self, domain: &str) -> Arc<Rules> {
-        let by_site = self.flags.list.group_by == GroupBy::Site;
-        let within_site =
-            || self.tables.iter().find(|(pattern, _)| by_site && domain_matches(&format!("*.{domain}"), pattern));
-        let table = self.tables.iter().find(|(pattern, _)| domain_matches(pattern, domain)).or_else(within_site);
-        table.map_or(&self.usual, |(_, profile)| profile).rules.clone()
+        let mut table = self.first_table(|pattern| domain_matches(pattern, domain));
+        if table.is_none() && self.flags.list.group_by == GroupBy::Site {
+            table = self.first_table(|pattern| domain_matches(&format!("*.{domain}"), pattern));
+        }
+        table.unwrap_or(&self.usual).rules.clone()
+    }
+
+    fn first_table(&self, fits: impl Fn(&str) -> bool) -> Option<&Arc<Profile>> {
+        self.tables.iter().find(|(pattern, _)| fits(pattern)).map(|(_, profile)| profile)
     }
 
     pub fn shape(&self, meta: MetaKeys) -> Shape {
         let mut fields = MetaKeys::default();
-        let profiles = [&self.usual].into_iter().chain(self.tables.iter().map(|(_, profile)| profile));
-        fields.add(profiles.flat_map(|profile| profile.extractor.names()));
-        let (fields, output) = (fields.known, &self.flags.output);
-        let body = output.keep_body || fields.is_empty() && !output.no_body && output.body_dir.is_none();
-        Shape { meta, fields, headers: output.include_headers, body_path: output.body_dir.is_some(), body }
+        fields.add(self.usual.extractor.names());
+        fields.add(self.tables.iter().flat_map(|(_, profile)| profile.extractor.names()));
+        let output = &self.flags.output;
+        let body = output.keep_body || (fields.known.is_empty() && !output.no_body && output.body_dir.is_none());
+        Shape {
+            meta,
+            fields: fields.known,
+            headers: output.include_headers,
+            body_path: output.body_dir.is_some(),
+            body,
+        }
     }
+}
+
+/// A profile for each of the config file's tables, the most specific first. A table lies over those that cover it.
+fn tables(
+    layers: &Layers,
+    shared_headers: &Headers,
+    proxies: &ProxyList,
+    secrets: &mut Secrets,
+) -> Result<Vec<(String, Arc<Profile>)>> {
+    let mut widest_first: Vec<&String> = layers.domains.keys().collect();
+    widest_first.sort_by_key(|pattern| {
+        let (host, _) = split_port(pattern);
+        (!pattern.starts_with('*'), host.len(), pattern.len())
+    });
+    let mut tables = Vec::new();
+    for (place, &pattern) in widest_first.iter().enumerate().rev() {
+        let covering = widest_first[..place].iter().copied().filter(|wider| domain_matches(wider, pattern));
+        let own = covering.chain([pattern]).fold(Layer::default(), |under, name| layers.domains[name].over(&under));
+        let in_table = || format!("in [domain.\"{pattern}\"]");
+        let own_headers = Headers::read(own.values("header"), secrets).with_context(in_table)?;
+        let flags = own.over(&layers.top).parse().with_context(in_table)?;
+        tables.push((pattern.clone(), profile(&flags, shared_headers, own_headers, proxies).with_context(in_table)?));
+    }
+    Ok(tables)
 }
 
 fn profile(flags: &Flags, shared_headers: &Headers, own_headers: Headers, proxies: &ProxyList) -> Result<Arc<Profile>> {
@@ -110,8 +139,8 @@ fn profile(flags: &Flags, shared_headers: &Headers, own_headers: Headers, proxie
         bail!("{status} is in both --accept-status and --retry-status; keep it in one");
     }
     for pattern in &extract.block_pattern {
-        let regex = regex::bytes::Regex::new(pattern)
-            .with_context(|| format!("--block-pattern {pattern} is no regular expression"))?;
+        let regex =
+            Regex::new(pattern).with_context(|| format!("--block-pattern {pattern} is no regular expression"))?;
         ensure!(
             !regex.is_match(b""),
             "--block-pattern '{pattern}' matches every page; give text that only a block page has"
@@ -140,7 +169,7 @@ fn profile(flags: &Flags, shared_headers: &Headers, own_headers: Headers, proxie
 
 fn rules(flags: &Flags, agents: u32) -> Rules {
     let Flags { load, retry, breaker, .. } = flags;
-    let (first_pause, longest_pause) = breaker.breaker_cooldown;
+    let Cooldown { first: first_pause, longest: longest_pause } = breaker.breaker_cooldown;
     let or_all = |own: Option<u32>, usual: u32| own.or(retry.max_retries).unwrap_or(usual);
     Rules {
         per_domain: load.per_domain,

@@ -1,10 +1,13 @@
 //! The value of a flag, from its text. Clap adds the flag and the value to each error.
 
+use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use encoding_rs::Encoding;
 
+use crate::job::{Shard, split_port};
 use crate::policy::class::Class;
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
@@ -22,7 +25,10 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|span| !span.is_zero()).ok_or("it must be longer than 0, such as 10s".into())
+    match duration(text)? {
+        Duration::ZERO => Err("it must be longer than 0, such as 10s".into()),
+        span => Ok(span),
+    }
 }
 
 /// A count in a period, such as `50/1m`.
@@ -42,10 +48,17 @@ pub fn rate(text: &str) -> Result<Rate, String> {
     let (count, period) = text.split_once('/').unwrap_or((text, "s"));
     let period = period.trim();
     let period = if period.starts_with(char::is_alphabetic) { format!("1{period}") } else { period.to_owned() };
-    let rate =
-        count.trim().parse().ok().zip(positive_duration(&period).ok()).map(|(count, period)| Rate { count, period });
-    rate.filter(|rate| (1.0 / YEAR.as_secs_f64()..=1e9).contains(&rate.per_second()))
-        .ok_or("write a rate above 0, such as 5/s, 100/m or 50/10m".into())
+    if let (Ok(count), Ok(period)) = (count.trim().parse(), positive_duration(&period)) {
+        let rate = Rate { count, period };
+        if (1.0 / YEAR.as_secs_f64()..=1e9).contains(&rate.per_second()) {
+            return Ok(rate);
+        }
+    }
+    Err("write a rate above 0, such as 5/s, 100/m or 50/10m".into())
+}
+
+fn number_in<T: FromStr + PartialOrd>(text: &str, range: RangeInclusive<T>) -> Option<T> {
+    text.parse().ok().filter(|number| range.contains(number))
 }
 
 pub fn share(text: &str) -> Result<f64, String> {
@@ -57,11 +70,11 @@ pub fn share(text: &str) -> Result<f64, String> {
 }
 
 pub fn ratio(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|ratio| (0.0..=1e6).contains(ratio)).ok_or("write a number from 0 up, such as 0.5".into())
+    number_in(text, 0.0..=1e6).ok_or("write a number from 0 up, such as 0.5".into())
 }
 
 pub fn workers(text: &str) -> Result<u32, String> {
-    text.parse().ok().filter(|count| (1..=1_000_000).contains(count)).ok_or("write a number from 1 to 1000000".into())
+    number_in(text, 1..=1_000_000).ok_or("write a number from 1 to 1000000".into())
 }
 
 pub fn size(text: &str) -> Result<u64, String> {
@@ -69,27 +82,33 @@ pub fn size(text: &str) -> Result<u64, String> {
     size.filter(|size| (1..=1 << 32).contains(size)).ok_or("write a size up to 4GiB, such as 500KiB or 32MiB".into())
 }
 
-/// The first pause and the longest.
-pub fn cooldown(text: &str) -> Result<(Duration, Duration), String> {
+/// The pauses of an open circuit.
+#[derive(Clone, Copy, Debug)]
+pub struct Cooldown {
+    pub first: Duration,
+    pub longest: Duration,
+}
+
+pub fn cooldown(text: &str) -> Result<Cooldown, String> {
     let (first, longest) = text.split_once("..").unwrap_or((text, text));
-    let pauses = (positive_duration(first)?, positive_duration(longest)?);
-    if pauses.0 <= pauses.1 { Ok(pauses) } else { Err("write the shorter pause first, as in 1s..10m".into()) }
+    let (first, longest) = (positive_duration(first)?, positive_duration(longest)?);
+    if first > longest {
+        return Err("write the shorter pause first, as in 1s..10m".into());
+    }
+    Ok(Cooldown { first, longest })
 }
 
 pub fn status(text: &str) -> Result<u16, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|status| (200..=999).contains(status))
-        .ok_or("write an HTTP status, such as 404".into())
+    number_in(text.trim(), 200..=999).ok_or("write an HTTP status, such as 404".into())
 }
 
 pub fn retry_status(text: &str) -> Result<(u16, Class), String> {
     let (code, name) = text.split_once('=').unwrap_or((text, "server_error"));
     let retried = || Class::value_variants().iter().copied().filter(|class| class.traits().allowance.is_some());
-    let class = retried().find(|class| class.to_string() == name.trim()).ok_or_else(|| {
-        format!("the class must be one of {}", retried().map(|class| class.to_string()).collect::<Vec<_>>().join(", "))
-    })?;
+    let Some(class) = retried().find(|class| class.to_string() == name.trim()) else {
+        let names: Vec<String> = retried().map(|class| class.to_string()).collect();
+        return Err(format!("the class must be one of {}", names.join(", ")));
+    };
     Ok((status(code)?, class))
 }
 
@@ -101,10 +120,14 @@ pub fn encoding(text: &str) -> Result<&'static Encoding, String> {
 /// A domain's name or a wildcard, in the form in which domains are named.
 pub fn domain_pattern(text: &str) -> Result<String, String> {
     let (wildcard, name) = text.strip_prefix("*.").map_or(("", text), |name| ("*.", name));
-    let (host, port) = crate::job::split_port(name);
-    let host = url::Host::parse(host.trim_end_matches('.')).ok().filter(|_| !host.contains('*'));
-    let host = host.ok_or("write a domain such as example.com, example.com:8080 or *.example.com")?;
-    Ok(format!("{wildcard}{host}{}", port.map(|port| format!(":{port}")).unwrap_or_default()))
+    let (host, port) = split_port(name);
+    match url::Host::parse(host.trim_end_matches('.')) {
+        Ok(parsed) if !host.contains('*') => {
+            let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+            Ok(format!("{wildcard}{parsed}{port}"))
+        }
+        _ => Err("write a domain such as example.com, example.com:8080 or *.example.com".into()),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -132,11 +155,13 @@ pub fn max_failed(text: &str) -> Result<MaxFailed, String> {
     limit.ok_or("write a count or a share, such as 10 or 1%".into())
 }
 
-pub fn shard(text: &str) -> Result<crate::job::Shard, String> {
-    let numbers = text.split_once('/').and_then(|(number, of)| Some((number.parse().ok()?, of.parse().ok()?)));
-    let (number, of) =
-        numbers.filter(|(number, of)| (1..=*of).contains(number)).ok_or("write K/N with K from 1 to N, such as 2/8")?;
-    Ok(crate::job::Shard { number, of })
+pub fn shard(text: &str) -> Result<Shard, String> {
+    let parse = || {
+        let (number, of) = text.split_once('/')?;
+        let of = of.parse().ok()?;
+        Some(Shard { number: number_in(number, 1..=of)?, of })
+    };
+    parse().ok_or("write K/N with K from 1 to N, such as 2/8".into())
 }
 
 #[cfg(test)]

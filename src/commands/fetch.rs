@@ -1,11 +1,12 @@
 //! The main job: fetch lists.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 
 use super::dry_run;
-use super::session::{NextSteps, Session, Setup, USUAL_DLQ, USUAL_OUTPUT};
+use super::session::{NextSteps, Session, Setup, USUAL_DLQ, USUAL_OUTPUT, replay_advice};
+use crate::cli::flags::OutputFlags;
 use crate::cli::inherit;
 use crate::cli::layer::{Layer, Layers};
 use crate::files;
@@ -13,8 +14,8 @@ use crate::input::arguments::{Arguments, STDIN, is_url};
 use crate::input::intake::{Intake, candidate};
 use crate::run::Source;
 use crate::store::format::Kind;
-use crate::store::{self, LetterFile, Mode};
-use crate::text::{count, shell_word};
+use crate::store::{self, LetterFile, Mode, Prior};
+use crate::text::{count, moment};
 
 const REPLAY_FLAGS: [&str; 4] = ["only-class", "only-domain", "only-output", "no-inherit"];
 
@@ -23,11 +24,11 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u
         bail!("--{name} is for a replay; add --from-dlq {USUAL_DLQ}, or drop it");
     }
     let inputs = if typed_inputs.is_empty() { &[STDIN.into()] } else { typed_inputs };
-    let named_output = layers.top.values("output").last().map(PathBuf::from);
     let usual_output = if inputs.iter().all(|input| is_url(input)) { "-" } else { USUAL_OUTPUT };
-    let setup = Setup::new(typed, layers, named_output.clone().unwrap_or(usual_output.into()))?;
+    let setup = Setup::new(typed, layers, layers.top.path("output").unwrap_or(usual_output.into()))?;
     let flags = &setup.settings.flags;
-    let arguments = Arguments::open(inputs, flags.list.options(), setup.kind() == Kind::Csv)?;
+    let needs_meta_keys = setup.kind() == Kind::Csv;
+    let arguments = Arguments::open(inputs, flags.list.options(), needs_meta_keys)?;
     if flags.input.dry_run {
         let intake = Intake { group_by: flags.list.group_by, shard: flags.input.shard, ..Intake::default() };
         return dry_run::run(&setup.settings, intake, arguments.rows().map(candidate));
@@ -36,59 +37,72 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u
     setup.check_files(Some(&dlq), inputs)?;
 
     let mut session = Session::start(&setup)?;
-    let mode = match (flags.output.overwrite, flags.output.append) {
-        (true, _) => Mode::Overwrite,
-        (_, true) => Mode::Append,
-        _ => Mode::Resume,
-    };
+    let mode = mode(&flags.output);
     let letters = LetterFile::new(&dlq, store::output_name(&setup.output, &dlq));
     let (store, prior) = setup.open(mode, arguments.meta_keys.clone(), Some(letters))?;
+    announce(&session, &setup, mode, &prior);
+    let candidates = unless_empty(arguments.rows().map(candidate), mode, &prior);
+    let feed = session.intake(&setup, &store, prior).start(Vec::new(), candidates);
+    let end = session.run(&setup, store, Source { feed, on_synced: None, on_change: None });
+
+    let has_run_file = !files::is_stream(&setup.output);
+    let replay_flags = if has_run_file { inherit::secrets_for_replay(typed) } else { inherit::all_for_replay(typed) };
+    let resume = resume_advice(&setup, typed_inputs, typed);
+    session.finish(end, &NextSteps { resume, replay: replay_advice(&dlq, &replay_flags) })
+}
+
+fn mode(flags: &OutputFlags) -> Mode {
+    if flags.overwrite {
+        Mode::Overwrite
+    } else if flags.append {
+        Mode::Append
+    } else {
+        Mode::Resume
+    }
+}
+
+/// Says what the user may not expect: where the records go, and what is skipped.
+fn announce(session: &Session, setup: &Setup, mode: Mode, prior: &Prior) {
     let name = setup.output.display();
-    if named_output.is_none() && usual_output == USUAL_OUTPUT && stdout_is_a_pipe() {
+    let is_usual_file = setup.settings.flags.output.output.is_none() && !files::is_stdout(&setup.output);
+    if is_usual_file && files::stdout_is_a_pipe() {
         session.note(&format!("records go to {name}; add -o - to send them down the pipe"));
     }
-    if let Some(since) = prior.since {
-        let (doing, since) = (if mode == Mode::Append { "adding to" } else { "resuming" }, since.strftime("%F %T UTC"));
+    if let Some(since) = prior.since.map(moment) {
+        let doing = if mode == Mode::Append { "adding to" } else { "resuming" };
         let (succeeded, failed) = (count(prior.succeeded.len()), count(prior.failed.len()));
         session.note(&format!(
             "{doing} {name}, begun {since}: skipping {succeeded} that succeeded and {failed} that failed"
         ));
     }
-    // A script that died before its first line must not make an unfinished run look finished.
-    let must_list = mode == Mode::Resume && !(prior.succeeded.is_empty() && prior.failed.is_empty());
-    let mut rows = arguments.rows().map(candidate).map(Some).chain([None]).enumerate();
-    let rows = std::iter::from_fn(move || match rows.next()? {
-        (0, None) if must_list => Some(Err(anyhow!("the input is empty, so there is nothing to resume with"))),
-        (_, row) => row,
-    });
-    let feed = session.intake(&setup, &store, prior).start(Vec::new(), rows);
-    let end = session.run(&setup, store, Source { feed, on_synced: None, on_change: None });
+}
 
-    let is_file = !files::is_stream(&setup.output);
+/// The rows, or an error if there are none for a run that is half done. A script that died before its first line must
+/// not make an unfinished run look finished.
+fn unless_empty<T, I>(mut rows: I, mode: Mode, prior: &Prior) -> impl Iterator<Item = Result<T>> + use<T, I>
+where
+    I: Iterator<Item = Result<T>>,
+{
+    let mut needs_a_row = mode == Mode::Resume && !(prior.succeeded.is_empty() && prior.failed.is_empty());
+    std::iter::from_fn(move || {
+        let row = match rows.next() {
+            None if needs_a_row => Some(Err(anyhow!("the input is empty, so there is nothing to resume with"))),
+            row => row,
+        };
+        needs_a_row = false;
+        row
+    })
+}
+
+fn resume_advice(setup: &Setup, typed_inputs: &[PathBuf], typed: &Layer) -> String {
     let again = inherit::command("scrape", typed_inputs, &typed.only(|name| name != "overwrite"));
-    let resume = match (is_file, inputs.iter().any(|input| files::is_stream(input))) {
-        (false, _) => format!("A stream cannot be resumed, as a file could. To start again:\n  {again}"),
-        (true, true) => format!("To resume, send the same input to:\n  {again}"),
-        // `--overwrite` in a config file is put aside by this flag.
-        (true, false) if mode == Mode::Overwrite && !typed.has("overwrite") => {
-            format!("To resume:\n  {again} --append")
-        }
-        (true, false) => format!("To resume:\n  {again}"),
-    };
-    session.finish(end, &NextSteps { resume, replay: replay_advice(&dlq, &inherit::needed_again(typed, is_file)) })
-}
-
-pub fn replay_advice(dlq: &Path, flags: &Layer) -> String {
-    let file = shell_word(&dlq.to_string_lossy());
-    let replay = inherit::command(&format!("scrape --from-dlq {file}"), &[], flags);
-    format!("To see why: scrape report {file}\nTo try them again:\n  {replay}")
-}
-
-fn stdout_is_a_pipe() -> bool {
-    #[cfg(unix)]
-    return same_file::Handle::stdout()
-        .and_then(|stdout| stdout.as_file().metadata())
-        .is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_fifo(&it.file_type()));
-    #[cfg(not(unix))]
-    return !std::io::IsTerminal::is_terminal(&std::io::stdout());
+    if files::is_stream(&setup.output) {
+        return format!("A stream cannot be resumed, as a file could. To start again:\n  {again}");
+    }
+    if typed_inputs.is_empty() || typed_inputs.iter().any(|input| files::is_stream(input)) {
+        return format!("To resume, send the same input to:\n  {again}");
+    }
+    // `--overwrite` in a config file is put aside by this flag.
+    let append = if setup.settings.flags.output.overwrite && !typed.has("overwrite") { " --append" } else { "" };
+    format!("To resume:\n  {again}{append}")
 }

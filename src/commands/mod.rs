@@ -8,9 +8,10 @@ mod replay;
 mod session;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use crate::cli::layer::{Layer, Layers};
 use crate::cli::{Cli, Command};
@@ -51,18 +52,20 @@ fn dispatch() -> Result<u8> {
             io::stdout().write_all(&script)?;
         }
         Some(Command::Man) => clap_mangen::Man::new(Cli::command()).render(&mut io::stdout())?,
-        None => {
-            let typed = Layer::typed(&matches)?;
-            let layers = Layers::load(&typed)?;
-            if layers.top.has("from-dlq") {
-                return replay::run(&cli.inputs, &typed, &layers);
-            }
-            if cli.inputs.is_empty() && io::stdin().is_terminal() {
-                let _ = write!(io::stderr(), "{}", Cli::command().render_help());
-                return Ok(BAD_USAGE);
-            }
-            return fetch::run(&cli.inputs, &typed, &layers);
-        }
+        None => return fetch_or_replay(&cli.inputs, &matches),
     }
     Ok(SUCCESS)
+}
+
+fn fetch_or_replay(inputs: &[PathBuf], matches: &ArgMatches) -> Result<u8> {
+    let typed = Layer::typed(matches)?;
+    let layers = Layers::load(&typed)?;
+    if layers.top.has("from-dlq") {
+        return replay::run(inputs, &typed, &layers);
+    }
+    if inputs.is_empty() && io::stdin().is_terminal() {
+        let _ = write!(io::stderr(), "{}", Cli::command().render_help());
+        return Ok(BAD_USAGE);
+    }
+    fetch::run(inputs, &typed, &layers)
 }

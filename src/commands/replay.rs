@@ -1,218 +1,142 @@
 //! `--from-dlq`: fetch dead letters again. Each output that they name gets a run of its own, on its own settings.
 
+mod survey;
+
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::{BufReader, Seek};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
 
-use super::session::{NextSteps, Session, Setup, USUAL_OUTPUT};
-use super::{dry_run, fetch};
+use self::survey::Survey;
+use super::dry_run;
+use super::session::{NextSteps, Session, Setup, USUAL_OUTPUT, replay_advice};
 use crate::cli::inherit::{self, Heritage};
 use crate::cli::layer::{Layer, Layers};
 use crate::files;
 use crate::input::Feed;
-use crate::input::intake::{Candidate, Intake};
-use crate::job::MetaKeys;
-use crate::run::{End, Source};
+use crate::input::intake::Intake;
+use crate::run::{End, OnChange, Source};
 use crate::scheduler::Handover;
-use crate::store::letter::{self, DeadLetter, Filter};
 use crate::store::run_file::RunFile;
-use crate::store::{self, LetterFile, Mode};
-use crate::text::{count, plural};
+use crate::store::{self, LetterFile, Mode, letter};
 
 const NOT_FOR_REPLAY: [&str; 5] = ["overwrite", "input-format", "url-column", "encoding", "shard"];
-/// A new CSV output has columns for this many `meta` keys, and the rest go to `meta_extra`.
-const META_COLUMNS: usize = 1000;
-
-/// Which letters are replayed.
-#[derive(Clone)]
-struct Choice {
-    filter: Filter,
-    outputs: Vec<PathBuf>,
-    folder: PathBuf,
-    now: Timestamp,
-}
-
-impl Choice {
-    fn wants_output(&self, name: &str) -> bool {
-        let names_it = |output: &PathBuf| output == Path::new(name) || files::is_same(output, &self.folder.join(name));
-        self.outputs.is_empty() || self.outputs.iter().any(names_it)
-    }
-
-    fn is_early(&self, letter: &DeadLetter) -> bool {
-        letter.not_before.is_some_and(|at| at > self.now)
-    }
-}
-
-/// What a first reading of the file finds.
-#[derive(Default)]
-struct Survey {
-    /// The outputs that have chosen letters, and those letters' `meta` keys.
-    outputs: BTreeMap<String, MetaKeys>,
-    unchosen: u64,
-    unreadable: u64,
-    /// How many are before their `not_before`, and the last of those times.
-    early: (u64, Timestamp),
-}
 
 pub fn run(inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u8> {
     let flags = layers.top.parse()?;
-    let source = flags.replay.from_dlq.clone().context("--from-dlq needs a file")?;
+    let source = flags.replay.from_dlq.as_ref().context("--from-dlq needs a file")?;
     ensure!(inputs.is_empty(), "--from-dlq is the input of a replay; drop the list, or run it on its own");
     if let Some(name) = NOT_FOR_REPLAY.iter().find(|name| typed.has(name)) {
         bail!("a replay adds dead letters' pages to their output, and cannot take --{name}; drop it");
     }
-    ensure!(
-        !files::is_stream(&source),
-        "--from-dlq must be a file, since it is replaced by what still fails; save it first"
-    );
-    // This handle keeps reading the file as it is now, even once it has been replaced.
-    let file = File::open(&source).with_context(|| format!("cannot read --from-dlq {}", source.display()))?;
-    LetterFile::check(&source)?;
-    let dlq = flags.output.dlq.clone().filter(|dlq| !files::is_same(dlq, &source)).unwrap_or(source.clone());
-    let filter = Filter { classes: flags.replay.only_class, domains: flags.replay.only_domain };
-    let choice = Choice {
-        filter,
-        outputs: flags.replay.only_output,
-        folder: files::folder_of(&source).into(),
-        now: store::now(),
+    let survey = Survey::of(source, &flags.replay)?;
+    let dlq = flags.output.dlq.as_ref().filter(|dlq| !files::is_same(dlq, source)).unwrap_or(source);
+    let parts = survey.outputs.keys().map(|name| Part::new(name, source, dlq, typed, layers));
+    let parts: Vec<Part> = parts.collect::<Result<_>>()?;
+    let first = match parts.first() {
+        Some(part) => &part.setup,
+        // With nothing to send there is still a summary to give.
+        None => &Setup::new(typed, layers, letter::STDOUT.into())?,
     };
-    let survey = survey(&file, &choice)?;
-
-    let setups = survey.outputs.keys().map(|name| setup(typed, layers, &choice.folder, name));
-    let setups: Vec<(Setup, PathBuf)> = setups.collect::<Result<_>>()?;
-    let bare = Setup::new(typed, &if setups.is_empty() { layers.clone() } else { Layers::default() }, "-".into())?;
-    let first = setups.first().map_or(&bare, |(setup, _)| setup);
     if flags.input.dry_run {
         let intake = Intake { group_by: first.settings.flags.list.group_by, ..Intake::default() };
-        let names: Vec<String> = survey.outputs.into_keys().collect();
-        return dry_run::run(
-            &first.settings,
-            intake,
-            candidates(&file, &choice, move |name| names.iter().any(|it| it == name))?,
-        );
+        return dry_run::run(&first.settings, intake, survey.candidates(survey.outputs.keys().cloned().collect())?);
     }
-    let other_inputs = if dlq == source { Vec::new() } else { vec![source.clone()] };
-    setups.iter().try_for_each(|(setup, _)| setup.check_files(Some(&dlq), &other_inputs))?;
+    let only_read = if dlq == source { &[] } else { std::slice::from_ref(source) };
+    for part in &parts {
+        part.setup.check_files(Some(dlq), only_read)?;
+    }
 
     let mut session = Session::start(first)?;
-    survey.tell(&session, &source);
-    // What one output's run is told by a site holds for the next output's too.
-    let told: Rc<RefCell<HashMap<String, (Instant, Handover)>>> = Rc::default();
-    let mut end = End::Finished;
-    for ((name, meta), (setup, named)) in survey.outputs.into_iter().zip(&setups) {
-        let letters = LetterFile::new(&dlq, if dlq == source { name.clone() } else { store::output_name(named, &dlq) });
-        let (store, prior) = setup.open(Mode::Replay, meta, Some(letters))?;
-        session.note(&format!(
-            "replaying into {}",
-            if files::is_stdout(&setup.output) { Path::new("stdout") } else { &setup.output }.display()
-        ));
-        let holds = told
-            .borrow()
-            .iter()
-            .map(|(domain, (at, state))| Feed::TakeOver(domain.clone(), state.aged(at.elapsed())))
-            .collect();
-        let feed = session
-            .intake(setup, &store, prior)
-            .start(holds, candidates(&file, &choice, move |output| output == name)?);
-        let told = told.clone();
-        let on_change = move |domain: &str, state| _ = told.borrow_mut().insert(domain.into(), (Instant::now(), state));
-        end = session.run(setup, store, Source { feed, on_synced: None, on_change: Some(Box::new(on_change)) });
-        if !matches!(end, End::Finished) {
-            break;
-        }
+    session.tally.failed_earlier.add(survey.staying.total());
+    for note in survey.notes(source) {
+        session.note(&note);
     }
-    let resume = format!("To go on:\n  {}", inherit::command("scrape", &[], typed));
-    let again = typed.only(|name| name == "output" || name == "no-inherit").over(&inherit::needed_again(typed, false));
-    session.finish(end, &NextSteps { resume, replay: fetch::replay_advice(&dlq, &again) })
+    let end = run_parts(&mut session, &parts, &survey, dlq)?;
+    session.finish(end, &next_steps(dlq, typed))
 }
 
-fn survey(file: &File, choice: &Choice) -> Result<Survey> {
-    let (mut survey, mut wanted) = (Survey::default(), HashMap::new());
-    for letter in letter::letters(BufReader::new(file)) {
-        let Some(letter) = letter? else {
-            survey.unreadable += 1;
-            continue;
-        };
-        if !(choice.filter.takes(&letter)
-            && *wanted.entry(letter.output.clone()).or_insert_with_key(|name| choice.wants_output(name)))
-        {
-            survey.unchosen += 1;
-        } else if choice.is_early(&letter) {
-            survey.early = (survey.early.0 + 1, survey.early.1.max(letter.not_before.unwrap_or_default()));
+/// Runs one after the other, until one stops early.
+fn run_parts(session: &mut Session, parts: &[Part], survey: &Survey, dlq: &Path) -> Result<End> {
+    let lessons = Lessons::default();
+    for Part { name, name_in_dlq, setup } in parts {
+        let letters = LetterFile::new(dlq, name_in_dlq.clone());
+        let (store, prior) = setup.open(Mode::Replay, survey.outputs[name].clone(), Some(letters))?;
+        session.note(&format!("replaying into {}", files::output_label(&setup.output)));
+        let intake = session.intake(setup, &store, prior);
+        let feed = intake.start(lessons.handovers(), survey.candidates(vec![name.clone()])?);
+        match session.run(setup, store, Source { feed, on_synced: None, on_change: Some(lessons.listener()) }) {
+            End::Finished => {}
+            early => return Ok(early),
+        }
+    }
+    Ok(End::Finished)
+}
+
+fn next_steps(dlq: &Path, typed: &Layer) -> NextSteps {
+    let again = typed.only(|name| name == "output" || name == "no-inherit").over(&inherit::all_for_replay(typed));
+    NextSteps {
+        resume: format!("To go on:\n  {}", inherit::command("scrape", &[], typed)),
+        replay: replay_advice(dlq, &again),
+    }
+}
+
+/// The run for the letters that name one output.
+struct Part {
+    /// What they call the output.
+    name: String,
+    /// What new letters call it. It differs if they go to a file in another folder.
+    name_in_dlq: String,
+    setup: Setup,
+}
+
+impl Part {
+    fn new(name: &str, source: &Path, dlq: &Path, typed: &Layer, layers: &Layers) -> Result<Self> {
+        let original = if name == letter::STDOUT || Path::new(name).is_absolute() {
+            PathBuf::from(name)
         } else {
-            let keys = survey.outputs.entry(letter.output).or_default();
-            keys.open |= keys.known.len() >= META_COLUMNS;
-            keys.add(letter.meta.keys().filter(|_| !keys.open).collect::<Vec<_>>());
-        }
-    }
-    Ok(survey)
-}
-
-impl Survey {
-    fn tell(&self, session: &Session, source: &Path) {
-        let (early, until) = self.early;
-        session.tally.failed_earlier.add(self.unchosen + self.unreadable + early);
-        if self.unreadable > 0 {
-            session.note(&format!(
-                "{} has {}, which will stay",
-                source.display(),
-                plural(self.unreadable, "unreadable line")
-            ));
-        }
-        if early > 0 {
-            session.note(&format!(
-                "{} must wait, as their sites asked: the last until {}",
-                count(early),
-                until.strftime("%F %T UTC")
-            ));
-        }
-        if self.outputs.is_empty() {
-            let why = if self.unchosen > 0 {
-                "the --only-… flags choose none that may be sent"
-            } else {
-                "it has none that may be sent"
-            };
-            session.note(&format!("nothing to replay from {}: {why}", source.display()));
-        }
+            files::relative(&files::folder_of(source).join(name), Path::new("."))
+        };
+        let output = match layers.top.path("output") {
+            Some(elsewhere) => elsewhere,
+            None if files::is_stream(&original) || original.is_file() => original.clone(),
+            None => USUAL_OUTPUT.into(),
+        };
+        let layers = with_inherited(layers, &original, &output)?;
+        let name_in_dlq = if dlq == source { name.into() } else { store::output_name(&original, dlq) };
+        Ok(Self { name: name.into(), name_in_dlq, setup: Setup::new(typed, &layers, output)? })
     }
 }
 
-/// The run for the letters that name one output, and that output's path from here.
-fn setup(typed: &Layer, layers: &Layers, folder: &Path, name: &str) -> Result<(Setup, PathBuf)> {
-    let is_placed = name == letter::STDOUT || Path::new(name).is_absolute();
-    let named = if is_placed { name.into() } else { files::relative(&folder.join(name), Path::new(".")) };
-    let elsewhere = layers.top.values("output").last().map(PathBuf::from);
-    let output = elsewhere.unwrap_or_else(|| {
-        if files::is_stream(&named) || named.is_file() { named.clone() } else { USUAL_OUTPUT.into() }
-    });
-    let Some(run) = (!files::is_stream(&named)).then(|| RunFile::read(&named)).transpose()?.flatten() else {
-        return Ok((Setup::new(typed, layers, output)?, named));
-    };
+/// `own` over the settings of the run that wrote `original`, if it kept any.
+fn with_inherited(own: &Layers, original: &Path, output: &Path) -> Result<Layers> {
+    let run = if files::is_stream(original) { None } else { RunFile::read(original)? };
+    let Some(run) = run else { return Ok(own.clone()) };
     let cannot = || format!("cannot replay into {}", output.display());
     let heritage: Heritage =
         serde_json::from_value(run.settings).context("its .run file is damaged").with_context(cannot)?;
     // Another output's own extension says more than the run's format.
-    let format = Some(run.format).filter(|_| files::is_same(&output, &named) || store::kind_of(&output).is_none());
-    let layers = heritage.under(layers, files::folder_of(&named), format).with_context(cannot)?;
-    Ok((Setup::new(typed, &layers, output)?, named))
+    let keeps_format = files::is_same(output, original) || store::kind_of(output).is_none();
+    heritage.under(own, files::folder_of(original), keeps_format.then_some(run.format)).with_context(cannot)
 }
 
-fn candidates(
-    file: &File,
-    choice: &Choice,
-    of_output: impl Fn(&str) -> bool + Send + 'static,
-) -> Result<impl Iterator<Item = Result<Candidate>> + Send + 'static> {
-    let (mut file, choice) = (file.try_clone()?, choice.clone());
-    file.rewind()?;
-    let chosen =
-        move |letter: &DeadLetter| of_output(&letter.output) && choice.filter.takes(letter) && !choice.is_early(letter);
-    let letters = letter::letters(BufReader::new(file)).filter_map(Result::transpose);
-    Ok(letters.filter(move |letter| letter.as_ref().map_or(true, &chosen)).map(|letter| Ok((letter?.into(), None))))
+/// What each domain has told the runs so far, and when. It holds for the next output's run too.
+#[derive(Default)]
+struct Lessons(Rc<RefCell<HashMap<String, (Instant, Handover)>>>);
+
+impl Lessons {
+    fn listener(&self) -> OnChange {
+        let lessons = self.0.clone();
+        Box::new(move |domain, state| {
+            lessons.borrow_mut().insert(domain.into(), (Instant::now(), state));
+        })
+    }
+
+    fn handovers(&self) -> Vec<Feed> {
+        let lessons = self.0.borrow();
+        lessons.iter().map(|(domain, (at, state))| Feed::TakeOver(domain.clone(), state.aged(at.elapsed()))).collect()
+    }
 }

@@ -15,14 +15,13 @@ use crate::watch::console::Console;
 const USUAL_FOLDER: &str = "scrape-demo";
 
 pub fn run(folder: Option<PathBuf>) -> Result<()> {
-    let numbered = (2..).map(|number| PathBuf::from(format!("{USUAL_FOLDER}-{number}")));
-    let unused = || [USUAL_FOLDER.into()].into_iter().chain(numbered).find(|folder: &PathBuf| !folder.exists());
-    let folder = folder.or_else(unused).unwrap_or_default();
+    let folder = folder.unwrap_or_else(unused_folder);
     let name = folder.display();
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {name}"))?;
     ensure!(folder.read_dir()?.next().is_none(), "{name} has files in it; name a new folder");
 
-    let (console, sites) = (Console::default(), Sites::start()?);
+    let console = Console::default();
+    let sites = Sites::start()?;
     fs::write(folder.join("urls.txt"), sites.urls().collect::<String>())?;
     console.note(&format!("{name}/urls.txt lists the pages of five sites on this machine:\n{}", sites.describe()));
     scrape(&folder, "urls.txt --max-retries-5xx 4 --base-delay 200ms --attempt-log log.jsonl")?;
@@ -33,6 +32,16 @@ pub fn run(folder: Option<PathBuf>) -> Result<()> {
     scrape(&folder, "report failed.jsonl --attempt-log log.jsonl --html report.html")?;
     console.note(&format!("See results.jsonl, failed.jsonl and report.html in {name}."));
     Ok(())
+}
+
+fn unused_folder() -> PathBuf {
+    let mut folder = PathBuf::from(USUAL_FOLDER);
+    let mut number = 1;
+    while folder.exists() {
+        number += 1;
+        folder = format!("{USUAL_FOLDER}-{number}").into();
+    }
+    folder
 }
 
 fn scrape(folder: &Path, words: &str) -> Result<()> {

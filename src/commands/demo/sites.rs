@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 const LATENCY: Duration = Duration::from_millis(40);
 /// The limited site's pages a second, and how many it saves up.
-const LIMIT: (f64, f64) = (20.0, 10.0);
+const RATE: f64 = 20.0;
+const BURST: f64 = 10.0;
 /// When the site that goes down is down, in seconds.
 const DOWN: std::ops::Range<f64> = 0.5..4.0;
 
@@ -22,20 +23,27 @@ enum Trouble {
     Gaps,
 }
 
-const SITES: [(Trouble, u32, &str); 5] = [
-    (Trouble::None, 300, "is healthy"),
-    (Trouble::Flaky, 200, "fails one request in six"),
-    (Trouble::Limited, 160, "allows 20 requests a second"),
-    (Trouble::Down, 200, "goes down for a few seconds"),
-    (Trouble::Gaps, 140, "has missing pages and broken ones"),
+struct Site {
+    trouble: Trouble,
+    pages: u32,
+    description: &'static str,
+}
+
+const SITES: [Site; 5] = [
+    Site { trouble: Trouble::None, pages: 300, description: "is healthy" },
+    Site { trouble: Trouble::Flaky, pages: 200, description: "fails one request in six" },
+    Site { trouble: Trouble::Limited, pages: 160, description: "allows 20 requests a second" },
+    Site { trouble: Trouble::Down, pages: 200, description: "goes down for a few seconds" },
+    Site { trouble: Trouble::Gaps, pages: 140, description: "has missing pages and broken ones" },
 ];
 
 #[derive(Default)]
 struct State {
     began: Option<Instant>,
     failed_once: HashSet<u32>,
-    /// How much of the limited site's burst is used, and when that was.
-    used: (f64, f64),
+    /// How much of the limited site's burst was used at its last request, and when that was, in seconds.
+    burst_used: f64,
+    last_request: f64,
     mended: bool,
 }
 
@@ -47,8 +55,9 @@ pub struct Sites {
 impl Sites {
     pub fn start() -> io::Result<Self> {
         let mut sites = Self { ports: Vec::new(), state: Arc::default() };
-        for (trouble, ..) in SITES {
-            let (listener, state) = (TcpListener::bind("127.0.0.1:0")?, sites.state.clone());
+        for Site { trouble, .. } in SITES {
+            let listener = TcpListener::bind("127.0.0.1:0")?;
+            let state = sites.state.clone();
             sites.ports.push(listener.local_addr()?.port());
             thread::spawn(move || {
                 for stream in listener.incoming().flatten() {
@@ -61,7 +70,7 @@ impl Sites {
     }
 
     pub fn urls(&self) -> impl Iterator<Item = String> {
-        self.ports.iter().zip(SITES).flat_map(|(port, (trouble, pages, _))| {
+        self.ports.iter().zip(SITES).flat_map(|(port, Site { trouble, pages, .. })| {
             (0..pages).map(move |page| {
                 let folder = if is_missing(trouble, page) { "archive" } else { "products" };
                 format!("http://127.0.0.1:{port}/{folder}/{page}\n")
@@ -70,7 +79,7 @@ impl Sites {
     }
 
     pub fn describe(&self) -> String {
-        let lines = self.ports.iter().zip(SITES).map(|(port, (.., trouble))| format!("  127.0.0.1:{port} {trouble}"));
+        let lines = self.ports.iter().zip(SITES).map(|(port, site)| format!("  127.0.0.1:{port} {}", site.description));
         lines.collect::<Vec<_>>().join("\n")
     }
 
@@ -86,7 +95,7 @@ fn is_missing(trouble: Trouble, page: u32) -> bool {
 fn serve(mut stream: &TcpStream, trouble: Trouble, state: &Mutex<State>) -> io::Result<()> {
     let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
     while let Some(request) = lines.next() {
-        lines.by_ref().take_while(|header| !header.is_empty()).for_each(drop);
+        let _end_of_headers = lines.find(String::is_empty);
         let page = request.split(' ').nth(1).and_then(|path| path.rsplit('/').next()?.parse().ok()).unwrap_or(0);
         let status = state.lock().expect("no site panics").status(trouble, page);
         thread::sleep(LATENCY);
@@ -94,11 +103,9 @@ fn serve(mut stream: &TcpStream, trouble: Trouble, state: &Mutex<State>) -> io::
             200 => format!("<html><h1>Product {page}</h1><p class=\"price\">{}.50</p></html>", page % 40 + 2),
             _ => format!("<html><h1>Error {status}</h1></html>"),
         };
-        let (wait, length) = (if status == 429 { "Retry-After: 1\r\n" } else { "" }, body.len());
-        stream.write_all(
-            format!("HTTP/1.1 {status} \r\n{wait}Content-Type: text/html\r\nContent-Length: {length}\r\n\r\n{body}")
-                .as_bytes(),
-        )?;
+        let wait = if status == 429 { "Retry-After: 1\r\n" } else { "" };
+        let headers = format!("{wait}Content-Type: text/html\r\nContent-Length: {}\r\n", body.len());
+        stream.write_all(format!("HTTP/1.1 {status} \r\n{headers}\r\n{body}").as_bytes())?;
     }
     Ok(())
 }
@@ -107,14 +114,20 @@ impl State {
     fn status(&mut self, trouble: Trouble, page: u32) -> u16 {
         let now = self.began.get_or_insert_with(Instant::now).elapsed().as_secs_f64();
         match trouble {
-            Trouble::Flaky if page % 5 == 2 && self.failed_once.insert(page) => 503,
+            Trouble::Flaky if page % 5 == 2 && !self.failed_once.contains(&page) => {
+                self.failed_once.insert(page);
+                503
+            }
             Trouble::Down if DOWN.contains(&now) => 503,
             Trouble::Gaps if page % 25 == 10 && !self.mended => 500,
             Trouble::Limited => {
-                let used = (self.used.0 - (now - self.used.1) * LIMIT.0).max(0.0);
-                let has_room = used + 1.0 <= LIMIT.1;
-                self.used = (used + f64::from(has_room), now);
-                if has_room { 200 } else { 429 }
+                self.burst_used = (self.burst_used - (now - self.last_request) * RATE).max(0.0);
+                self.last_request = now;
+                if self.burst_used + 1.0 > BURST {
+                    return 429;
+                }
+                self.burst_used += 1.0;
+                200
             }
             _ if is_missing(trouble, page) => 404,
             _ => 200,

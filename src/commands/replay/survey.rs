@@ -1,0 +1,131 @@
+//! Which letters of a dead-letter file a replay takes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{BufReader, Seek};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+
+use crate::cli::flags::ReplayFlags;
+use crate::files;
+use crate::input::intake::Candidate;
+use crate::job::MetaKeys;
+use crate::store::letter::{self, DeadLetter, Filter};
+use crate::store::{self, LetterFile};
+use crate::text::{count, moment, plural};
+
+/// A new CSV output has columns for this many `meta` keys, and the rest go to `meta_extra`.
+const META_COLUMNS: usize = 1000;
+
+/// What a first reading of the file finds.
+pub struct Survey {
+    /// This handle keeps reading the file as it was, even once it has been replaced.
+    file: File,
+    filter: Filter,
+    began: Timestamp,
+    /// The outputs that have letters to send, and those letters' `meta` keys.
+    pub outputs: BTreeMap<String, MetaKeys>,
+    pub staying: Staying,
+}
+
+/// The lines that are not replayed.
+#[derive(Default)]
+pub struct Staying {
+    unchosen: u64,
+    unreadable: u64,
+    /// Letters that are before their `not_before`, and the last of those times.
+    early: u64,
+    early_until: Timestamp,
+}
+
+impl Survey {
+    pub fn of(source: &Path, flags: &ReplayFlags) -> Result<Self> {
+        ensure!(
+            !files::is_stream(source),
+            "--from-dlq must be a file, since it is replaced by what still fails; save it first"
+        );
+        let file = File::open(source).with_context(|| format!("cannot read --from-dlq {}", source.display()))?;
+        LetterFile::check(source)?;
+        let filter = Filter { classes: flags.only_class.clone(), domains: flags.only_domain.clone() };
+        let began = store::now();
+        let mut outputs = BTreeMap::<String, MetaKeys>::new();
+        let mut staying = Staying::default();
+        // Comparing paths asks the file system, so it is done once for each output.
+        let mut chosen_outputs = HashMap::new();
+        for letter in letter::letters(BufReader::new(&file)) {
+            let Some(letter) = letter? else {
+                staying.unreadable += 1;
+                continue;
+            };
+            let output_is_chosen = *chosen_outputs
+                .entry(letter.output.clone())
+                .or_insert_with(|| is_chosen(&letter.output, files::folder_of(source), &flags.only_output));
+            if !output_is_chosen || !filter.takes(&letter) {
+                staying.unchosen += 1;
+            } else if let Some(until) = waits_until(&letter, began) {
+                staying.early += 1;
+                staying.early_until = staying.early_until.max(until);
+            } else {
+                let keys = outputs.entry(letter.output).or_default();
+                if keys.known.len() < META_COLUMNS {
+                    keys.add(letter.meta.keys());
+                } else {
+                    keys.open = true;
+                }
+            }
+        }
+        Ok(Self { file, filter, began, outputs, staying })
+    }
+
+    /// Reads the file again, for the letters to send that name one of `outputs`.
+    pub fn candidates(&self, outputs: Vec<String>) -> Result<impl Iterator<Item = Result<Candidate>> + Send + use<>> {
+        let mut file = self.file.try_clone()?;
+        file.rewind()?;
+        let filter = self.filter.clone();
+        let began = self.began;
+        let is_sent = move |letter: &DeadLetter| {
+            outputs.contains(&letter.output) && filter.takes(letter) && waits_until(letter, began).is_none()
+        };
+        Ok(letter::letters(BufReader::new(file)).filter_map(move |line| match line {
+            Ok(Some(letter)) if is_sent(&letter) => Some(Ok((letter.into(), None))),
+            Ok(_) => None,
+            Err(error) => Some(Err(error.into())),
+        }))
+    }
+
+    /// What the user should know about the lines that stay.
+    pub fn notes(&self, source: &Path) -> Vec<String> {
+        let Staying { unchosen, unreadable, early, early_until } = self.staying;
+        let name = source.display();
+        let mut notes = Vec::new();
+        if unreadable > 0 {
+            notes.push(format!("{name} has {}, which will stay", plural(unreadable, "unreadable line")));
+        }
+        if early > 0 {
+            let until = moment(early_until);
+            notes.push(format!("{} must wait, as their sites asked: the last until {until}", count(early)));
+        }
+        if self.outputs.is_empty() {
+            let why = if unchosen > 0 { "the --only-… flags choose none" } else { "it has none" };
+            notes.push(format!("nothing to replay from {name}: {why} that may be sent"));
+        }
+        notes
+    }
+}
+
+impl Staying {
+    pub fn total(&self) -> u64 {
+        self.unchosen + self.unreadable + self.early
+    }
+}
+
+/// Whether `--only-output` takes the output that letters in `folder` call `name`.
+fn is_chosen(name: &str, folder: &Path, only: &[PathBuf]) -> bool {
+    only.is_empty() || only.iter().any(|path| path == Path::new(name) || files::is_same(path, &folder.join(name)))
+}
+
+fn waits_until(letter: &DeadLetter, now: Timestamp) -> Option<Timestamp> {
+    letter.not_before.filter(|&at| at > now)
+}

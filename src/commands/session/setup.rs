@@ -1,0 +1,89 @@
+//! One run's settings and output, and the checks on its files.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::cli::flags::Flags;
+use crate::cli::inherit::Heritage;
+use crate::cli::layer::{Layer, Layers};
+use crate::cli::settings::Settings;
+use crate::files;
+use crate::input::arguments::STDIN;
+use crate::job::MetaKeys;
+use crate::store::format::Kind;
+use crate::store::run_file::RunFile;
+use crate::store::{self, LetterFile, Mode, Plan, Prior, Store, bodies};
+
+/// One run, ready to start.
+pub struct Setup {
+    pub settings: Arc<Settings>,
+    pub output: PathBuf,
+    heritage: Heritage,
+}
+
+impl Setup {
+    pub fn new(typed: &Layer, layers: &Layers, output: PathBuf) -> Result<Self> {
+        let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        ensure!(
+            layers.top.has("format") || !["xlsx", "xls", "ods", "tsv", "parquet"].contains(&extension.as_str()),
+            "the output can be JSONL or CSV, not .{extension}; name it .csv, which spreadsheets open, or add --format"
+        );
+        let heritage = Heritage::of(typed, layers, files::folder_of(&output));
+        Ok(Self { settings: Arc::new(Settings::new(layers)?), output, heritage })
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.settings.flags.output.format.or_else(|| store::kind_of(&self.output)).unwrap_or_default()
+    }
+
+    pub fn open(&self, mode: Mode, meta: MetaKeys, letters: Option<LetterFile>) -> Result<(Store, Prior)> {
+        let shape = self.settings.shape(meta);
+        let settings = serde_json::to_value(&self.heritage)?;
+        if let Some(folder) = &self.settings.flags.output.body_dir {
+            bodies::prepare(folder)?;
+        }
+        Store::open(Plan { output: self.output.clone(), kind: self.kind(), shape, mode, settings }, letters)
+    }
+
+    /// Refuses to write one file for two purposes, or over one that is read.
+    pub fn check_files(&self, dlq: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
+        let watch = &self.settings.flags.watch;
+        let run_file = RunFile::path(&self.output);
+        let has_run_file = !files::is_stream(&self.output);
+        let written = [
+            (Some(self.output.as_path()), "the output"),
+            (has_run_file.then_some(run_file.as_path()), "the output's .run file"),
+            (dlq, "--dlq"),
+            (watch.summary.as_deref(), "--summary"),
+            (watch.attempt_log.as_deref(), "--attempt-log"),
+        ];
+        let written: Vec<(&Path, &str)> = written.into_iter().filter_map(|(path, role)| Some((path?, role))).collect();
+        let read: Vec<(&Path, &str)> = self.files_read(inputs).map(|path| (path, "an input")).collect();
+        for (place, (path, role)) in written.iter().enumerate() {
+            let name = path.display();
+            for (other, other_role) in written[..place].iter().chain(&read) {
+                if files::is_same(path, other) {
+                    bail!("{name} is both {role} and {other_role}; name another file for {role}");
+                }
+            }
+            ensure!(!path.is_dir(), "{name} is a folder; name a file for {role}");
+            ensure!(
+                files::folder_of(path).is_dir(),
+                "the folder of {name} does not exist; create it, or name another file for {role}"
+            );
+        }
+        let on_stdout = [&watch.summary, &watch.attempt_log].into_iter().flatten().any(|path| path == Path::new("-"));
+        ensure!(!on_stdout, "--summary and --attempt-log need a file, not -; /dev/stderr works too");
+        Ok(())
+    }
+
+    fn files_read<'a>(&'a self, inputs: &'a [PathBuf]) -> impl Iterator<Item = &'a Path> {
+        let Flags { input, request, .. } = &self.settings.flags;
+        let lists = inputs.iter().map(|input| if input == Path::new(STDIN) { Path::new("/dev/stdin") } else { input });
+        let settings = [&input.config, &request.cookies, &request.cacert, &request.proxy_file];
+        let headers = request.header.iter().filter_map(|header| header.strip_prefix('@').map(Path::new));
+        lists.chain(settings.into_iter().filter_map(Option::as_deref)).chain(headers)
+    }
+}
