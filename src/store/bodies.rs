@@ -33,8 +33,8 @@ const EXTENSIONS: [(&str, &str); 18] = [
 /// Stores a body durably, before its record is written, and returns its path.
 pub fn save(folder: &Path, key: JobKey, content_type: Option<&str>, body: &[u8]) -> Result<String> {
     let subtype = content_type.and_then(|value| value.split(['/', ';']).nth(1)).unwrap_or_default().trim();
-    let extension =
-        EXTENSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(subtype)).map_or("bin", |(_, it)| it);
+    let known = EXTENSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(subtype));
+    let extension = known.map_or("bin", |(_, extension)| extension);
     let path = folder.join(format!("{:032x}.{extension}", key.0));
     let write = || {
         let mut file = File::create(&path)?;

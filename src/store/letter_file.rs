@@ -17,7 +17,7 @@ const SIGNATURE: &[u8] = b"{\"url\":\"";
 
 /// One run's view of the file: it heeds only the letters that name its output.
 pub struct LetterFile {
-    pub path: PathBuf,
+    pub(super) path: PathBuf,
     pub output: String,
     /// The jobs that had a letter when the run began.
     earlier: Keys,
@@ -30,12 +30,11 @@ pub struct LetterFile {
 
 impl LetterFile {
     pub fn new(path: &Path, output: String) -> Self {
-        let (earlier, superseded) = Default::default();
         Self {
             path: path.into(),
             output,
-            earlier,
-            superseded,
+            earlier: Keys::default(),
+            superseded: Keys::default(),
             replacements: None,
             unwritten: Vec::new(),
             unsynced: None,
@@ -47,7 +46,7 @@ impl LetterFile {
         let name = path.display();
         ensure!(!files::is_stdout(path), "--dlq must be a file, since a replay reads it back; name one");
         ensure!(files::folder_of(path).is_dir(), "the folder of --dlq {name} does not exist; create it");
-        let Some(mut file) = lock(path, false).with_context(|| format!("cannot use --dlq {name}"))? else {
+        let Some(mut file) = lock(path, IfMissing::Skip).with_context(|| format!("cannot use --dlq {name}"))? else {
             return Ok(());
         };
         let mut is_blank = true;
@@ -57,80 +56,91 @@ impl LetterFile {
             }
             is_blank = false;
         }
+        let last = LastLine::of(&mut file)?;
         ensure!(
-            is_blank || torn_tail(&mut file)? == Some(0),
+            is_blank || (last.start == 0 && last.is_torn()),
             "{name} is not a dead-letter file of this release of scrape, so it is left alone; name another with --dlq"
         );
         Ok(())
     }
 
     /// Notes this output's letters. Those of jobs that `succeeded` after all will be dropped; the rest are returned.
-    pub fn load(&mut self, succeeded: impl Fn(&DeadLetter) -> bool) -> Result<Keys> {
+    pub(super) fn load(&mut self, succeeded: impl Fn(&DeadLetter) -> bool) -> Result<Keys> {
         let mut failed = Keys::default();
-        let Some(file) = lock(&self.path, false)? else { return Ok(failed) };
+        let Some(file) = lock(&self.path, IfMissing::Skip)? else { return Ok(failed) };
         for letter in letter::letters(BufReader::new(file)) {
             if let Some(letter) = letter?.filter(|letter| letter.output == self.output) {
                 let key = letter.key();
                 self.earlier.insert(key);
-                if succeeded(&letter) { &mut self.superseded } else { &mut failed }.insert(key);
+                if succeeded(&letter) {
+                    self.superseded.insert(key);
+                } else {
+                    failed.insert(key);
+                }
             }
         }
         Ok(failed)
     }
 
-    pub fn repair(&self) -> Result<()> {
-        let repair = || lock(&self.path, false)?.map_or(Ok(()), |mut file| repair(&mut file));
+    pub(super) fn repair(&self) -> Result<()> {
+        let repair = || lock(&self.path, IfMissing::Skip)?.map_or(Ok(()), |mut file| repair(&mut file));
         repair().with_context(|| self.cannot_write())
     }
 
     /// Drops all of this output's letters.
-    pub fn clear(&mut self) -> Result<()> {
+    pub(super) fn clear(&mut self) -> Result<()> {
         self.load(|_| true)?;
         self.close()?;
         self.earlier = Keys::default();
         Ok(())
     }
 
-    pub fn succeeded(&mut self, key: JobKey) {
+    pub(super) fn succeeded(&mut self, key: JobKey) {
         if self.earlier.contains(key) {
             self.superseded.insert(key);
         }
     }
 
     /// A job's first letter is appended. A later one waits to take the old one's place, so that no job ever has two.
-    pub fn failed(&mut self, key: JobKey, line: &[u8]) -> Result<()> {
+    pub(super) fn failed(&mut self, key: JobKey, line: &[u8]) -> Result<()> {
         if !self.earlier.contains(key) {
             self.unwritten.extend_from_slice(line);
             return Ok(());
         }
-        let keep = |replacements: &mut Option<BufWriter<File>>| match replacements {
-            Some(file) => file.write_all(line),
-            None => replacements
-                .insert(BufWriter::new(tempfile::tempfile_in(files::folder_of(&self.path))?))
-                .write_all(line),
-        };
-        keep(&mut self.replacements).with_context(|| self.cannot_write())?;
+        self.keep_replacement(line).with_context(|| self.cannot_write())?;
         self.superseded.insert(key);
         Ok(())
     }
 
-    pub fn flush(&mut self) -> Result<()> {
-        if self.unwritten.is_empty() {
-            return Ok(());
-        }
-        let append = || match lock(&self.path, true)? {
-            Some(mut file) => repair(&mut file)
-                .and_then(|()| file.write_all(&self.unwritten))
-                .and_then(|()| file.unlock())
-                .map(|()| Some(file)),
-            None => OpenOptions::new().append(true).open(&self.path)?.write_all(&self.unwritten).map(|()| None),
+    fn keep_replacement(&mut self, line: &[u8]) -> io::Result<()> {
+        let file = match &mut self.replacements {
+            Some(file) => file,
+            None => self.replacements.insert(BufWriter::new(tempfile::tempfile_in(files::folder_of(&self.path))?)),
         };
-        self.unsynced = append().with_context(|| self.cannot_write())?;
-        self.unwritten.clear();
+        file.write_all(line)
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if !self.unwritten.is_empty() {
+            self.append_unwritten().with_context(|| self.cannot_write())?;
+            self.unwritten.clear();
+        }
         Ok(())
     }
 
-    pub fn sync(&mut self) -> Result<()> {
+    fn append_unwritten(&mut self) -> io::Result<()> {
+        let Some(mut file) = lock(&self.path, IfMissing::Create)? else {
+            // A device has nothing to lock, repair or sync.
+            return OpenOptions::new().append(true).open(&self.path)?.write_all(&self.unwritten);
+        };
+        repair(&mut file)?;
+        file.write_all(&self.unwritten)?;
+        file.unlock()?;
+        self.unsynced = Some(file);
+        Ok(())
+    }
+
+    pub(super) fn sync(&mut self) -> Result<()> {
         if let Some(file) = self.unsynced.take() {
             file.sync_data().with_context(|| self.cannot_write())?;
             files::sync_folder(&self.path);
@@ -139,34 +149,39 @@ impl LetterFile {
     }
 
     /// Replaces the file by what still stands, whoever added it. The output must be synced first.
-    pub fn close(&mut self) -> Result<()> {
+    pub(super) fn close(&mut self) -> Result<()> {
         let superseded = std::mem::take(&mut self.superseded);
         if superseded.is_empty() {
             return Ok(());
         }
         let replacements = self.replacements.take();
-        let replace = || {
-            let Some(old) = lock(&self.path, true)? else { return Ok(()) };
-            files::replace(&self.path, |new| {
-                let (mut old, mut line, mut ended) = (BufReader::new(&old), Vec::new(), true);
-                while letter::read_piece(&mut old, &mut line)? {
-                    if !DeadLetter::parse(&line)
-                        .is_some_and(|it| it.output == self.output && superseded.contains(it.key()))
-                    {
-                        new.write_all(&line)?;
-                        ended = line.ends_with(b"\n");
-                    }
+        self.replace(&superseded, replacements).with_context(|| self.cannot_write())
+    }
+
+    fn replace(&self, superseded: &Keys, replacements: Option<BufWriter<File>>) -> io::Result<()> {
+        let Some(old) = lock(&self.path, IfMissing::Create)? else { return Ok(()) };
+        let is_superseded = |letter: DeadLetter| letter.output == self.output && superseded.contains(letter.key());
+        files::replace(&self.path, |new| {
+            // Borrowed, so that the lock is held until the new file is in place.
+            let mut old = BufReader::new(&old);
+            let mut line = Vec::new();
+            let mut at_line_start = true;
+            while letter::read_piece(&mut old, &mut line)? {
+                if !DeadLetter::parse(&line).is_some_and(is_superseded) {
+                    new.write_all(&line)?;
+                    at_line_start = line.ends_with(b"\n");
                 }
-                if let Some(replacements) = replacements {
-                    let mut replacements = replacements.into_inner()?;
-                    new.write_all(if ended { b"" } else { b"\n" })?;
-                    replacements.rewind()?;
-                    io::copy(&mut replacements, new)?;
+            }
+            if let Some(replacements) = replacements {
+                if !at_line_start {
+                    new.write_all(b"\n")?;
                 }
-                Ok(())
-            })
-        };
-        replace().with_context(|| self.cannot_write())
+                let mut replacements = replacements.into_inner()?;
+                replacements.rewind()?;
+                io::copy(&mut replacements, new)?;
+            }
+            Ok(())
+        })
     }
 
     fn cannot_write(&self) -> String {
@@ -174,8 +189,15 @@ impl LetterFile {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum IfMissing {
+    Create,
+    Skip,
+}
+
 /// Opens and locks whatever file is now at `path`. `None` if there is none, or only a device.
-fn lock(path: &Path, create: bool) -> io::Result<Option<File>> {
+fn lock(path: &Path, if_missing: IfMissing) -> io::Result<Option<File>> {
+    let create = if_missing == IfMissing::Create;
     while !files::is_stream(path) {
         let file = match OpenOptions::new().read(true).append(true).create(create).open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !create => break,
@@ -191,33 +213,44 @@ fn lock(path: &Path, create: bool) -> io::Result<Option<File>> {
 
 /// Cuts off a letter that a crash tore. Any other last line is the user's, and is only ended.
 fn repair(file: &mut File) -> io::Result<()> {
-    match torn_tail(file)? {
-        Some(start) => file.set_len(start),
-        None if last_line(file)?.1.is_empty() => Ok(()),
-        None => file.write_all(b"\n"),
+    let last = LastLine::of(file)?;
+    if last.is_torn() {
+        file.set_len(last.start)
+    } else if last.bytes.is_empty() {
+        Ok(())
+    } else {
+        file.write_all(b"\n")
     }
 }
 
-/// Where the last line starts, if it is the beginning of a letter, or zeros from a power cut.
-fn torn_tail(file: &mut File) -> io::Result<Option<u64>> {
-    let (start, line) = last_line(file)?;
-    let written = &line[..line.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
-    let unfinished = serde_json::from_slice::<serde::de::IgnoredAny>(written).is_err_and(|error| error.is_eof());
-    let like_ours = written.starts_with(SIGNATURE) || SIGNATURE.starts_with(written);
-    Ok((!line.is_empty() && unfinished && like_ours).then_some(start))
+/// What follows a file's last line end.
+struct LastLine {
+    start: u64,
+    bytes: Vec<u8>,
 }
 
-/// What follows the last line end, and where it starts.
-fn last_line(file: &mut File) -> io::Result<(u64, Vec<u8>)> {
-    let (len, mut tail) = (file.metadata()?.len(), Vec::new());
-    for reach in [1, letter::MAX_LETTER] {
-        tail.clear();
-        file.seek(SeekFrom::Start(len.saturating_sub(reach)))?;
-        file.read_to_end(&mut tail)?;
-        if let Some(end) = memchr::memrchr(b'\n', &tail) {
-            tail.drain(..=end);
-            break;
+impl LastLine {
+    fn of(file: &mut File) -> io::Result<Self> {
+        let len = file.metadata()?.len();
+        let mut bytes = Vec::new();
+        // The last byte is nearly always a line end, so it is tried alone first.
+        for reach in [1, letter::MAX_LETTER] {
+            bytes.clear();
+            file.seek(SeekFrom::Start(len.saturating_sub(reach)))?;
+            file.read_to_end(&mut bytes)?;
+            if let Some(end) = memchr::memrchr(b'\n', &bytes) {
+                bytes.drain(..=end);
+                break;
+            }
         }
+        Ok(Self { start: len - bytes.len() as u64, bytes })
     }
-    Ok((len - tail.len() as u64, tail))
+
+    /// Whether it is the beginning of a letter, or zeros from a power cut.
+    fn is_torn(&self) -> bool {
+        let written = &self.bytes[..self.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+        let unfinished = serde_json::from_slice::<serde::de::IgnoredAny>(written).is_err_and(|error| error.is_eof());
+        let like_ours = written.starts_with(SIGNATURE) || SIGNATURE.starts_with(written);
+        !self.bytes.is_empty() && unfinished && like_ours
+    }
 }

@@ -24,7 +24,7 @@ pub enum State {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunFile {
-    pub v: u32,
+    v: u32,
     pub state: State,
     pub started_at: Timestamp,
     pub format: Kind,
@@ -75,7 +75,8 @@ mod tests {
 
         #[test]
         fn damage_never_panics_and_never_changes_the_version(place in 0..100usize, junk: Vec<u8>) {
-            let mut bytes = serde_json::to_vec(&RunFile::new(Kind::Csv, vec!["t".into()], serde_json::json!({"flags": {}}))).unwrap();
+            let run = RunFile::new(Kind::Csv, vec!["t".into()], serde_json::json!({"flags": {}}));
+            let mut bytes = serde_json::to_vec(&run).unwrap();
             bytes.splice(place..place, junk.clone());
             prop_assert!(RunFile::parse(&bytes).ok().is_none_or(|run| run.v <= VERSION));
             prop_assert!(RunFile::parse(&junk).is_err());

@@ -11,7 +11,7 @@ use super::format::tests::{meta, record};
 use super::letter::DeadLetter;
 use super::*;
 use crate::files::STEPS_LEFT;
-use crate::job::{Job, JobKey, Meta, MetaKeys};
+use crate::job::{Job, MetaKeys};
 
 const OUTPUTS: [&str; 6] = ["o.jsonl", "o.jsonl.gz", "o.jsonl.zst", "o.csv", "o.csv.gz", "o.csv.zst"];
 const JOBS: [&str; 4] = ["a", "b", "c", "d"];
@@ -22,6 +22,12 @@ struct Disk {
     dlq: PathBuf,
     name: &'static str,
     _folder: TempDir,
+}
+
+/// A record or a dead letter, and the mark of the run that wrote it.
+struct Entry {
+    url: String,
+    mark: String,
 }
 
 impl Disk {
@@ -40,11 +46,15 @@ impl Disk {
 
     /// What a run does with the store. The jobs in `failing` fail, and `mark` goes into all that is written.
     fn work(&self, mode: Mode, failing: &str, mark: &str) -> Result<Store> {
-        let urls = if mode == Mode::Replay { self.letters().into_iter().map(|it| it.0).collect() } else { all_jobs() };
+        let urls = match mode {
+            Mode::Replay => self.letters().into_iter().map(|letter| letter.url).collect(),
+            _ => all_jobs(),
+        };
         let (mut store, prior) = self.open(mode)?;
         for url in urls {
-            let job = Job { url, meta: meta(r#"{"n":"é"}"#), ..Job::default() };
-            let (key, letter) = (JobKey::of(&job.url, &job.meta), self.letter(&job, mark));
+            let job = job(url);
+            let letter = self.letter(&job, mark);
+            let key = letter.key();
             if prior.failed.contains(key) || prior.has(&*store.format, &letter) {
                 continue;
             }
@@ -71,45 +81,52 @@ impl Disk {
         DeadLetter::parse(letter.to_string().as_bytes()).unwrap()
     }
 
-    /// Each record's URL and mark, read without the store's own code.
-    fn records(&self) -> Vec<(String, String)> {
-        let (file, mut text) = (File::open(&self.output).unwrap(), String::new());
-        let mut plain: Box<dyn Read> = match self.name.rsplit('.').next() {
+    /// Read without the store's own code.
+    fn records(&self) -> Vec<Entry> {
+        let file = File::open(&self.output).unwrap();
+        let plain: Box<dyn Read> = match self.name.rsplit('.').next() {
             Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(file)),
             Some("zst") => Box::new(zstd::Decoder::new(file).unwrap()),
             _ => Box::new(file),
         };
-        plain.read_to_string(&mut text).unwrap();
-        let pair = |url: &str, body: &str| (url.to_owned(), body.strip_prefix("\"\r\n").unwrap().to_owned());
+        let text = std::io::read_to_string(plain).unwrap();
+        let entry =
+            |url: &str, body: &str| Entry { url: url.into(), mark: body.strip_prefix("\"\r\n").unwrap().into() };
         if self.name.contains("csv") {
             let rows = csv::Reader::from_reader(text.as_bytes()).into_records().map(Result::unwrap);
-            return rows.map(|row| pair(&row[0], &row[9])).collect();
+            return rows.map(|row| entry(&row[0], &row[9])).collect();
         }
         let lines = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        lines.map(|it| pair(it["url"].as_str().unwrap(), it["body"].as_str().unwrap())).collect()
+        lines.map(|line| entry(line["url"].as_str().unwrap(), line["body"].as_str().unwrap())).collect()
     }
 
-    fn letters(&self) -> Vec<(String, String)> {
+    fn letters(&self) -> Vec<Entry> {
         let text = fs::read_to_string(&self.dlq).unwrap_or_default();
-        text.lines().map(|line| DeadLetter::parse(line.as_bytes()).unwrap()).map(|it| (it.url, it.error)).collect()
+        let letters = text.lines().map(|line| DeadLetter::parse(line.as_bytes()).unwrap());
+        letters.map(|letter| Entry { url: letter.url, mark: letter.error }).collect()
     }
 
     /// The URLs of the records, sorted, a bar, and those of the dead letters.
     fn contents(&self) -> String {
-        let urls = |mut entries: Vec<(String, String)>| {
-            entries.sort();
-            entries.into_iter().map(|(url, _)| url).collect::<String>()
+        let urls = |entries: Vec<Entry>| {
+            let mut urls: Vec<String> = entries.into_iter().map(|entry| entry.url).collect();
+            urls.sort();
+            urls.concat()
         };
         format!("{}|{}", urls(self.records()), urls(self.letters()))
     }
 
     fn count_marked(&self, mark: &str) -> usize {
-        self.records().iter().chain(&self.letters()).filter(|entry| entry.1 == mark).count()
+        self.records().iter().chain(&self.letters()).filter(|entry| entry.mark == mark).count()
     }
 
     fn state(&self) -> State {
         RunFile::read(&self.output).unwrap().unwrap().state
     }
+}
+
+fn job(url: String) -> Job {
+    Job { url, meta: meta(r#"{"n":"é"}"#), ..Job::default() }
 }
 
 fn all_jobs() -> Vec<String> {
@@ -125,9 +142,9 @@ fn resume_after(name: &'static str, damages: impl Fn(&[u8], &[u8]) -> Vec<(Vec<u
     let mut kept = 0;
     for (output, letters) in damages(&output, &letters) {
         let place = format!("{name} of {} bytes, with {} of letters", output.len(), letters.len());
-        [(&disk.output, &output), (&disk.dlq, &letters), (&run_file, &run)]
-            .iter()
-            .for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+        fs::write(&disk.output, output).unwrap();
+        fs::write(&disk.dlq, letters).unwrap();
+        fs::write(&run_file, &run).unwrap();
         disk.run(Mode::Resume, "bd", "new").expect(&place);
         assert_eq!(disk.contents(), "ac|bd", "{place}");
         let before = std::mem::replace(&mut kept, disk.count_marked("old"));
@@ -222,7 +239,8 @@ fn a_replacement_keeps_what_another_run_added_meanwhile() {
     let mut replay = one.work(Mode::Replay, "b", "replayed").unwrap();
     other.run(Mode::Resume, "a", "other").unwrap();
     replay.close(true).unwrap();
-    assert_eq!(one.letters(), [("a".into(), "other".into()), ("b".into(), "replayed".into())]);
+    let letters: Vec<String> = one.letters().iter().map(|Entry { url, mark }| format!("{url} {mark}")).collect();
+    assert_eq!(letters, ["a other", "b replayed"]);
 }
 
 /// Puts `junk` into a file at a place, or instead of its contents.
@@ -238,14 +256,18 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 96, ..crate::seeded_cases() })]
 
     #[test]
-    fn junk_in_an_output_is_read_past_or_left_alone(name in prop::sample::select(&OUTPUTS[..]), place: Option<prop::sample::Index>, junk: Vec<u8>) {
+    fn junk_in_an_output_is_read_past_or_left_alone(
+        name in prop::sample::select(&OUTPUTS[..]),
+        place: Option<prop::sample::Index>,
+        junk: Vec<u8>,
+    ) {
         let disk = Disk::new(name);
         drop(disk.work(Mode::Resume, "", "old").unwrap());
         let bytes = spoil(&disk.output, place, junk);
         if disk.run(Mode::Resume, "", "new").is_ok() {
             let (store, prior) = disk.open(Mode::Append).unwrap();
             for url in all_jobs() {
-                let job = Job { url, meta: meta(r#"{"n":"é"}"#), ..Job::default() };
+                let job = job(url);
                 prop_assert!(prior.has(&*store.format, &disk.letter(&job, "")), "{} is lost", job.url);
             }
         } else {

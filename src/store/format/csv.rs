@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::{Format, Record, Shape, base64};
@@ -16,6 +16,7 @@ const FIXED: [&str; 8] =
 const EXTRA: &str = "meta_extra";
 const RESERVED: [&str; 5] = [EXTRA, "headers", "body_path", "body", "body_base64"];
 
+#[derive(Clone)]
 pub struct Csv {
     shape: Shape,
     /// The headings from `bytes` to the first field: those of `meta`, and `meta_extra` if it is there.
@@ -37,7 +38,9 @@ impl Csv {
         let mut csv =
             Self { shape: shape.clone(), meta_columns: Vec::new(), last_columns: fields.chain(others).collect() };
         csv.meta_columns = shape.meta.known.iter().map(|key| csv.meta_heading(key)).collect();
-        csv.meta_columns.extend(shape.meta.open.then(|| EXTRA.to_owned()));
+        if shape.meta.open {
+            csv.meta_columns.push(EXTRA.into());
+        }
         csv
     }
 
@@ -46,17 +49,27 @@ impl Csv {
         heading("meta_", key, &self.last_columns)
     }
 
+    /// Whether a file with these columns for `meta` has a place for all of this run's.
+    fn meta_fits(&self, columns: &[String]) -> bool {
+        let has_extra = columns.iter().any(|column| column == EXTRA);
+        let is_meta = |column: &String| column == EXTRA || !RESERVED.contains(&column.as_str());
+        columns.iter().all(is_meta) && (has_extra || self.meta_columns.iter().all(|wanted| columns.contains(wanted)))
+    }
+
     fn meta_cells(&self, meta: &Meta) -> Vec<String> {
+        let place_of = |heading: &str| self.meta_columns.iter().position(|column| column == heading);
         let mut cells = vec![String::new(); self.meta_columns.len()];
         let mut extra = Meta::new();
         for (key, value) in meta {
-            let heading = self.meta_heading(key);
-            match self.meta_columns.iter().position(|column| *column == heading) {
-                Some(place) => cells[place] = as_text(&cell(value)).into_owned(),
-                None => drop(extra.insert(key.clone(), value.clone())),
+            if let Some(place) = place_of(&self.meta_heading(key)) {
+                cells[place] = safe_cell(value);
+            } else {
+                extra.insert(key.clone(), value.clone());
             }
         }
-        if let Some(place) = self.meta_columns.iter().position(|column| column == EXTRA).filter(|_| !extra.is_empty()) {
+        if !extra.is_empty()
+            && let Some(place) = place_of(EXTRA)
+        {
             extra.sort_keys();
             cells[place] = Value::Object(extra).to_string();
         }
@@ -67,16 +80,17 @@ impl Csv {
 /// `name`, or `prefix` and `name` if it collides. A name that looks like such a result gets the prefix too, so that
 /// no two names share a heading.
 fn heading(prefix: &str, name: &str, taken: &[String]) -> String {
-    let collides = |name: &str| FIXED.contains(&name) || RESERVED.contains(&name) || taken.iter().any(|it| it == name);
+    let collides =
+        |name: &str| FIXED.contains(&name) || RESERVED.contains(&name) || taken.iter().any(|other| other == name);
     let mut stems = std::iter::successors(Some(name), |name| name.strip_prefix(prefix));
     if stems.any(collides) { format!("{prefix}{name}") } else { as_text(name).into_owned() }
 }
 
-fn cell(value: &Value) -> Cow<'_, str> {
+fn safe_cell(value: &Value) -> String {
     match value {
-        Value::Null => "".into(),
-        Value::String(text) => text.into(),
-        other => other.to_string().into(),
+        Value::Null => String::new(),
+        Value::String(text) => as_text(text).into_owned(),
+        other => as_text(&other.to_string()).into_owned(),
     }
 }
 
@@ -114,23 +128,15 @@ impl Format for Csv {
 
     fn continuing(self: Arc<Self>, header: &[u8]) -> Result<Arc<dyn Format>> {
         let has: Vec<String> = cells(header).iter().flatten().skip(FIXED.len()).map(String::from).collect();
-        let meta_columns = has.strip_suffix(self.last_columns.as_slice());
-        let fits = |columns: &&[String]| {
-            let has_extra = columns.iter().any(|column| column == EXTRA);
-            let is_meta = |column: &String| column == EXTRA || !RESERVED.contains(&column.as_str());
-            columns.iter().all(is_meta)
-                && (has_extra || self.meta_columns.iter().all(|wanted| columns.contains(wanted)))
-        };
-        let wanted = || [self.meta_columns.as_slice(), &self.last_columns].concat().join(",");
-        let meta_columns = meta_columns.filter(fits);
-        ensure!(
-            meta_columns.is_some(),
-            "it has the columns {}, and this run has {}",
-            shown(&has.join(",")),
-            shown(&wanted())
-        );
-        let meta_columns = meta_columns.unwrap_or_default().to_vec();
-        Ok(Arc::new(Self { shape: self.shape.clone(), meta_columns, last_columns: self.last_columns.clone() }))
+        match has.strip_suffix(self.last_columns.as_slice()) {
+            Some(meta_columns) if self.meta_fits(meta_columns) => {
+                Ok(Arc::new(Self { meta_columns: meta_columns.to_vec(), ..Arc::unwrap_or_clone(self) }))
+            }
+            _ => {
+                let wanted = [self.meta_columns.as_slice(), &self.last_columns].concat();
+                bail!("it has the columns {}, and this run has {}", shown(&has.join(",")), shown(&wanted.join(",")))
+            }
+        }
     }
 
     fn encode(&self, record: &Record<'_>) -> Vec<u8> {
@@ -145,10 +151,15 @@ impl Format for Csv {
             record.bytes.to_string().into(),
         ];
         cells.extend(self.meta_cells(&record.job.meta).into_iter().map(Cow::from));
-        let field = |name: &String| as_text(&cell(record.fields.get(name).unwrap_or(&Value::Null))).into_owned().into();
-        cells.extend(self.shape.fields.iter().map(field));
-        cells.extend(record.headers.map(|headers| Value::Object(headers.clone()).to_string().into()));
-        cells.extend(record.body_path.map(as_text));
+        for name in &self.shape.fields {
+            cells.push(record.fields.get(name).map(safe_cell).unwrap_or_default().into());
+        }
+        if let Some(headers) = record.headers {
+            cells.push(Value::Object(headers.clone()).to_string().into());
+        }
+        if let Some(path) = record.body_path {
+            cells.push(as_text(path));
+        }
         if self.shape.body {
             let binary = as_text(&record.binary.map(base64).unwrap_or_default()).into_owned();
             cells.extend([as_text(record.text.unwrap_or_default()), binary.into()]);
@@ -158,25 +169,25 @@ impl Format for Csv {
 
     fn record_len(&self, bytes: &[u8]) -> Option<usize> {
         let mut quoted = false;
-        let end = memchr::memchr2_iter(b'"', b'\n', bytes).find(|&place| {
-            quoted ^= bytes[place] == b'"';
-            bytes[place] == b'\n' && !quoted
-        });
-        end.map(|end| end + 1)
+        for place in memchr::memchr2_iter(b'"', b'\n', bytes) {
+            if bytes[place] == b'"' {
+                quoted = !quoted;
+            } else if !quoted {
+                return Some(place + 1);
+            }
+        }
+        None
     }
 
     fn key_of_record(&self, record: &[u8]) -> Option<JobKey> {
-        let cells = cells(record)
-            .filter(|cells| cells.len() == FIXED.len() + self.meta_columns.len() + self.last_columns.len())?;
-        cells[2].parse::<u16>().ok()?;
+        let cells = cells(record)?;
+        if cells.len() != FIXED.len() + self.meta_columns.len() + self.last_columns.len() {
+            return None;
+        }
+        let _status: u16 = cells[2].parse().ok()?;
         let url = JobKey::of(cells[0].strip_prefix('\'').unwrap_or(&cells[0]), &Meta::new());
-        Some(
-            cells
-                .iter()
-                .skip(FIXED.len())
-                .take(self.meta_columns.len())
-                .fold(url, |key, cell| key.with(cell.as_bytes())),
-        )
+        let meta_cells = cells.iter().skip(FIXED.len()).take(self.meta_columns.len());
+        Some(meta_cells.fold(url, |key, cell| key.with(cell.as_bytes())))
     }
 
     /// Cells have no types, so a job is known by the cells that it would be written as.
@@ -191,13 +202,17 @@ mod tests {
     use super::*;
     use crate::job::{Job, MetaKeys};
 
-    fn csv(known: &[&str], open: bool, fields: &[&str]) -> Arc<Csv> {
-        let strings = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
-        Arc::new(Csv::new(&Shape {
-            meta: MetaKeys { known: strings(known), open },
-            fields: strings(fields),
-            ..Shape::default()
-        }))
+    fn closed(keys: &[&str]) -> MetaKeys {
+        MetaKeys { known: keys.iter().map(|key| key.to_string()).collect(), open: false }
+    }
+
+    fn open(keys: &[&str]) -> MetaKeys {
+        MetaKeys { open: true, ..closed(keys) }
+    }
+
+    fn csv(meta: MetaKeys, fields: &[&str]) -> Arc<Csv> {
+        let fields = fields.iter().map(|name| name.to_string()).collect();
+        Arc::new(Csv::new(&Shape { meta, fields, ..Shape::default() }))
     }
 
     #[test]
@@ -212,7 +227,7 @@ mod tests {
 
     #[test]
     fn colliding_names_get_a_prefix() {
-        let header = csv(&["status", "meta_status", "t", "meta_title", "=x"], true, &["t", "bytes"]).header();
+        let header = csv(open(&["status", "meta_status", "t", "meta_title", "=x"]), &["t", "bytes"]).header();
         assert!(
             header.ends_with(b",bytes,meta_status,meta_meta_status,meta_t,meta_title,'=x,meta_extra,t,field_bytes\r\n")
         );
@@ -222,18 +237,18 @@ mod tests {
     fn a_row_gives_back_its_job_to_a_run_without_the_list() {
         let job =
             Job { url: "a.test".into(), meta: meta(r#"{"sku":"=007","status":1,"new":[1,"\n"]}"#), ..Job::default() };
-        let first = csv(&["sku", "status", "gone"], true, &["t"]);
+        let first = csv(open(&["sku", "status", "gone"]), &["t"]);
         let row = first.encode(&record(&job, &meta(r#"{"t":["a\"\n"]}"#), ""));
         assert!(row.ends_with(b"'=007,1,,\"{\"\"new\"\":[1,\"\"\\n\"\"]}\",\"[\"\"a\\\"\"\\n\"\"]\"\r\n"));
-        let later = csv(&[], false, &["t"]).continuing(&first.header()).unwrap();
+        let later = csv(closed(&[]), &["t"]).continuing(&first.header()).unwrap();
         assert_eq!(later.record_len(&row), Some(row.len()));
         assert_eq!(later.key_of_record(&row), Some(later.key_of_job(JobKey::of("a.test", &Meta::new()), &job.meta)));
     }
 
     #[test]
     fn other_columns_are_refused() {
-        let header = csv(&["sku"], false, &["t"]).header();
-        assert!(csv(&["sku"], false, &["other"]).continuing(&header).is_err());
-        assert!(csv(&["sku", "name"], false, &["t"]).continuing(&header).is_err());
+        let header = csv(closed(&["sku"]), &["t"]).header();
+        assert!(csv(closed(&["sku"]), &["other"]).continuing(&header).is_err());
+        assert!(csv(closed(&["sku", "name"]), &["t"]).continuing(&header).is_err());
     }
 }
