@@ -83,8 +83,14 @@ fn header_placeholder(value: &str) -> Option<String> {
     }
 }
 
+/// A login comes before an `@`, or after the port as in `host:port:user:password`, and may hold any character.
 fn has_login(proxy: &str) -> bool {
-    proxy.contains('@') || (proxy.matches(':').count() > 2 && !proxy.contains('['))
+    let address = match proxy.split_once("://") {
+        Some((scheme, address)) if !scheme.contains(':') => address,
+        _ => proxy,
+    };
+    let after_ipv6 = address.strip_prefix('[').and_then(|rest| rest.split_once(']')).map_or(address, |(_, rest)| rest);
+    proxy.contains('@') || after_ipv6.matches(':').count() > 1
 }
 
 /// Whether `flags` give again the secret that `placeholder` stands for. A file of headers may hold any of them.
@@ -230,6 +236,16 @@ mod tests {
         assert_eq!(replay("-H 'X-Key: new' --proxy h:2").unwrap(), want);
         assert_eq!(replay("--no-inherit").unwrap(), typed("--no-inherit --select t=h1"));
         assert!(replay("").unwrap_err().to_string().contains("--header 'X-Key: <SECRET>' --proxy '<PROXY>'"));
+    }
+
+    #[test]
+    fn a_proxy_is_secret_whatever_its_password_holds() {
+        for proxy in ["h:1:me:a[b", "h:1:me:a]b", "http://h:1:me:[", "h:1:me:a://b", "[::1]:1:me:a", "me:a@[::1]:1"] {
+            assert!(has_login(proxy), "{proxy}");
+        }
+        for proxy in ["h:1", "socks5://h:1", "[::1]:1", "http://[::1]:1/"] {
+            assert!(!has_login(proxy), "{proxy}");
+        }
     }
 
     #[test]
