@@ -91,7 +91,7 @@ impl Layer {
 
     /// Whether the flag has a value, or is a switch that is on.
     pub fn has(&self, name: &str) -> bool {
-        self.values(name).first().is_some_and(|value| value != "false")
+        self.values(name).first().is_some_and(|value| value != "false" || !is_switch(name))
     }
 
     pub fn only(&self, keeps: impl Fn(&str) -> bool) -> Self {
@@ -212,6 +212,12 @@ pub(super) mod tests {
     fn a_higher_layer_wins_even_over_a_narrower_flag() {
         let flags = typed("--max-retries 1 -q").over(&typed("--max-retries-5xx 8 -c 3 -v")).parse().unwrap();
         assert_eq!((flags.retry.max_retries_5xx, flags.load.concurrency, flags.watch.verbose), (None, 3, false));
+    }
+
+    #[test]
+    fn only_a_switch_is_turned_off_by_false() {
+        let layer: Layer = serde_json::from_str(r#"{"from-dlq": ["false"], "robots": ["false"]}"#).unwrap();
+        assert!(layer.has("from-dlq") && !layer.has("robots"));
     }
 
     #[test]
