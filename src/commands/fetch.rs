@@ -99,10 +99,9 @@ fn resume_advice(setup: &Setup, typed_inputs: &[PathBuf], typed: &Layer) -> Stri
     if files::is_stream(&setup.output) {
         return format!("A stream cannot be resumed, as a file could. To start again:\n  {again}");
     }
-    if typed_inputs.is_empty() || typed_inputs.iter().any(|input| files::is_stream(input)) {
-        return format!("To resume, send the same input to:\n  {again}");
-    }
-    // `--overwrite` in a config file is put aside by this flag.
-    let append = if setup.settings.flags.output.overwrite && !typed.has("overwrite") { " --append" } else { "" };
-    format!("To resume:\n  {again}{append}")
+    // The `overwrite` may be in the config file, where only this flag puts it aside.
+    let append = if setup.settings.flags.output.overwrite && typed.has("config") { " --append" } else { "" };
+    let is_piped = typed_inputs.is_empty() || typed_inputs.iter().any(|input| files::is_stream(input));
+    let how = if is_piped { "To resume, send the same input to" } else { "To resume" };
+    format!("{how}:\n  {again}{append}")
 }

@@ -38,6 +38,16 @@ fn a_replay_can_be_given_the_runs_own_config() {
 }
 
 #[test]
+fn the_command_to_resume_puts_aside_an_overwrite_in_the_file() {
+    for words in ["urls.txt", "urls.txt --overwrite", "< urls.txt"] {
+        let folder = Folder::listing(&Site::usual().urls("/a*3"));
+        folder.write("job.toml", "overwrite = true\n");
+        let outcome = folder.scrape(&format!("{words} --config job.toml --rate 1/h --deadline 200ms")).exits(3);
+        assert!(outcome.suggestion().ends_with(" --append"), "{}", outcome.stderr);
+    }
+}
+
+#[test]
 fn a_mistake_in_the_file_names_its_fix() {
     let folder = Folder::listing(&Site::usual().urls("/a"));
     for (text, fix) in [("max-retires = 1", "did you mean max-retries"), ("[domain.'a.test']\nrate = 'x'", "5/s")] {
