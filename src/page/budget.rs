@@ -2,6 +2,11 @@
 
 use std::cell::Cell;
 
+/// Why a page is past a limit of extraction, in one line.
+#[derive(Clone, Debug)]
+pub struct TooComplex(pub String);
+
+/// What is left to spend, or `None` once it is overdrawn.
 #[derive(Debug)]
 pub struct Budget(Cell<Option<usize>>);
 

@@ -38,33 +38,46 @@ impl State {
     }
 }
 
-/// The tags that may be unfinished, each with its number of attributes.
+struct PendingTag {
+    state: State,
+    attributes: usize,
+}
+
+/// The tags that may be unfinished.
 #[derive(Default)]
-pub struct PendingTags(Vec<(State, usize)>);
+pub struct PendingTags(Vec<PendingTag>);
 
 impl PendingTags {
     pub fn read(&mut self, markup: &str) {
         for byte in markup.bytes() {
-            self.0.retain_mut(|(state, attributes)| {
-                let Some(next) = state.after(byte) else { return false };
-                *attributes += usize::from(next == State::Name && *state != State::Name);
-                *state = next;
+            self.0.retain_mut(|tag| {
+                let Some(next) = tag.state.after(byte) else { return false };
+                if next == State::Name && tag.state != State::Name {
+                    tag.attributes += 1;
+                }
+                tag.state = next;
                 true
             });
             if byte == b'<' {
-                // Merging keeps the list no longer than the number of states.
-                for later in (1..self.0.len()).rev() {
-                    if let Some(same) = self.0[..later].iter().position(|tag| tag.0 == self.0[later].0) {
-                        self.0[same].1 = self.0[same].1.max(self.0.remove(later).1);
-                    }
-                }
-                self.0.push((State::Open, 0));
+                self.merge();
+                self.0.push(PendingTag { state: State::Open, attributes: 0 });
+            }
+        }
+    }
+
+    /// Keeps the list no longer than the number of states.
+    fn merge(&mut self) {
+        let tags = &mut self.0;
+        for later in (1..tags.len()).rev() {
+            if let Some(same) = tags[..later].iter().position(|tag| tag.state == tags[later].state) {
+                let merged = tags.remove(later);
+                tags[same].attributes = tags[same].attributes.max(merged.attributes);
             }
         }
     }
 
     pub fn most_attributes(&self) -> usize {
-        self.0.iter().map(|&(_, attributes)| attributes).max().unwrap_or(0)
+        self.0.iter().map(|tag| tag.attributes).max().unwrap_or(0)
     }
 }
 

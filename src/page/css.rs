@@ -12,9 +12,8 @@ use selectors::SelectorList;
 use selectors::parser::{ParseRelative, SelectorParseErrorKind};
 use url::Url;
 
-use super::budget::Budget;
+use super::budget::{Budget, TooComplex};
 use super::document::Document;
-use super::extract::TooComplex;
 use super::matching::matches;
 use super::syntax::{check_size, marks};
 
@@ -46,21 +45,25 @@ impl CssQuery {
         let selector = SelectorList::parse(&Parser, &mut cssparser::Parser::new(css), ParseRelative::No);
         let selector = selector.map_err(|error| match error.kind {
             ParseErrorKind::Custom(SelectorParseErrorKind::UnsupportedPseudoClassOrElement) => anyhow!(
-                "that pseudo-class or pseudo-element is not supported; the text is taken by default, and an attribute with CSS@attr"
+                "that pseudo-class or pseudo-element is not supported; the text is taken by default, \
+                 and an attribute with CSS@attr"
             ),
             _ => anyhow!("not a CSS selector; write one such as div.price, or a[rel=\"next\"]@href for an attribute"),
         })?;
-        let take = match suffix.strip_prefix('@').map(|name| name.trim().to_ascii_lowercase()) {
-            None => Take::Text,
-            Some(name) if name == "html" => Take::Markup,
-            Some(name) => {
-                let is_name = !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || "\"'>/=,".contains(c));
-                ensure!(is_name, "@ must be followed by one attribute's name or html, at the very end, as in a@href");
-                Take::Attribute(name)
-            }
-        };
         let canonical = selector.to_css_string();
-        Ok(Self { selector, take, looks_ahead: LOOKING_AHEAD.iter().any(|pseudo| canonical.contains(pseudo)) })
+        let looks_ahead = LOOKING_AHEAD.iter().any(|pseudo| canonical.contains(pseudo));
+        Ok(Self { selector, take: Take::parse(suffix)?, looks_ahead })
+    }
+}
+
+impl Take {
+    /// `suffix` is empty, or starts with `@`.
+    fn parse(suffix: &str) -> anyhow::Result<Self> {
+        let Some(name) = suffix.strip_prefix('@') else { return Ok(Self::Text) };
+        let name = name.trim().to_ascii_lowercase();
+        let is_name = !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || "\"'>/=,".contains(c));
+        ensure!(is_name, "@ must be followed by one attribute's name or html, at the very end, as in a@href");
+        Ok(if name == "html" { Self::Markup } else { Self::Attribute(name) })
     }
 }
 
@@ -75,34 +78,43 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(markup: &str, url: &'a Url) -> Self {
-        let (steps, output) = (Budget::new(MAX_STEPS), Budget::new(MAX_OUTPUT_MIB << 20));
-        Self { document: Document::parse(markup), url, base: OnceCell::new(), steps, output }
+        Self {
+            document: Document::parse(markup),
+            url,
+            base: OnceCell::new(),
+            steps: Budget::new(MAX_STEPS),
+            output: Budget::new(MAX_OUTPUT_MIB << 20),
+        }
     }
 
     /// Of a page that was cut short, this still gives a match that the rest could not have changed.
     pub fn first(&self, query: &CssQuery) -> Result<Option<String>, TooComplex> {
         let found = self.values(query).next();
-        let is_final = |element| matches!(query.take, Take::Attribute(_)) || self.document.holds_all_of(element);
-        self.check(!query.looks_ahead && found.as_ref().is_some_and(|(element, _)| is_final(*element)))?;
+        let is_complete = |element| matches!(query.take, Take::Attribute(_)) || self.document.holds_all_of(element);
+        let is_final = !query.looks_ahead && found.as_ref().is_some_and(|(element, _)| is_complete(*element));
+        if !is_final {
+            self.document.check_whole()?;
+        }
+        self.check_budgets()?;
         Ok(found.map(|(_, value)| value))
     }
 
     pub fn all(&self, query: &CssQuery) -> Result<Vec<String>, TooComplex> {
-        self.check(false)?;
+        self.document.check_whole()?;
         let values = self.values(query).map(|(_, value)| value).collect();
-        self.check(false)?;
+        self.check_budgets()?;
         Ok(values)
     }
 
-    fn check(&self, start_suffices: bool) -> Result<(), TooComplex> {
-        Err(TooComplex(match &self.document.cut_short {
-            Some(cause) if !start_suffices => cause.clone(),
-            _ if self.output.is_overdrawn() => {
-                format!("the fields come to more than {MAX_OUTPUT_MIB} MiB; select elements that do not nest")
-            }
-            _ if self.steps.is_overdrawn() => "the selectors take too many steps on this page; simplify them".into(),
-            _ => return Ok(()),
-        }))
+    fn check_budgets(&self) -> Result<(), TooComplex> {
+        if self.output.is_overdrawn() {
+            let why = format!("the fields come to more than {MAX_OUTPUT_MIB} MiB; select elements that do not nest");
+            Err(TooComplex(why))
+        } else if self.steps.is_overdrawn() {
+            Err(TooComplex("the selectors take too many steps on this page; simplify them".into()))
+        } else {
+            Ok(())
+        }
     }
 
     fn values<'b>(&'b self, query: &'b CssQuery) -> impl Iterator<Item = (ElementRef<'b>, String)> {
@@ -118,11 +130,13 @@ impl<'a> Reader<'a> {
     }
 
     fn text(&self, element: ElementRef) -> String {
-        let (mut text, mut hidden_by) = (String::new(), None);
+        let mut text = String::new();
+        let mut hidden_by = None;
         for edge in element.traverse().take_while(|_| self.steps.spend(2)) {
             let (Edge::Open(node) | Edge::Close(node)) = edge;
             match (node.value(), edge) {
-                _ if hidden_by.is_some() => hidden_by = hidden_by.filter(|&id| id != node.id()),
+                _ if hidden_by == Some(node.id()) => hidden_by = None,
+                _ if hidden_by.is_some() => {}
                 (Node::Text(words), Edge::Open(_)) => text.push_str(words),
                 (Node::Element(inner), _) if node != *element && is_hidden(inner.name()) => hidden_by = Some(node.id()),
                 (Node::Element(inner), _) if parts_words(inner.name()) && !text.ends_with(' ') => text.push(' '),
@@ -130,13 +144,7 @@ impl<'a> Reader<'a> {
             }
         }
         self.output.spend(text.len());
-        let mut collapsed = String::with_capacity(text.len());
-        for word in text.split_whitespace() {
-            collapsed.push_str(word);
-            collapsed.push(' ');
-        }
-        collapsed.pop();
-        collapsed
+        collapse_spaces(&text)
     }
 
     fn markup(&self, element: ElementRef) -> String {
@@ -153,7 +161,8 @@ impl<'a> Reader<'a> {
         // In SVG, names keep their capitals, and `xlink:href` is stored as `href`.
         let unprefixed = wanted.strip_prefix("xlink:").unwrap_or(wanted);
         let is_wanted = |name: &str| name == wanted || name.eq_ignore_ascii_case(unprefixed);
-        let value = element.value().attrs().find(|(name, _)| is_wanted(name))?.1.trim();
+        let (_, value) = element.value().attrs().find(|(name, _)| is_wanted(name))?;
+        let value = value.trim();
         self.output.spend(value.len());
         if !matches!(unprefixed, "href" | "src") || value.is_empty() {
             return Some(value.into());
@@ -166,12 +175,23 @@ impl<'a> Reader<'a> {
         self.base.get_or_init(|| {
             let mut page = self.url.clone();
             // These fail only on a URL that can have no login.
-            let _ = (page.set_username(""), page.set_password(None));
+            let _ = page.set_username("");
+            let _ = page.set_password(None);
             let mut bases = self.document.elements().filter(|element| element.value().name() == "base");
             let declared = bases.find_map(|base| base.attr("href")).and_then(|href| page.join(href).ok());
             declared.filter(|base| !base.cannot_be_a_base()).unwrap_or(page)
         })
     }
+}
+
+fn collapse_spaces(text: &str) -> String {
+    let mut collapsed = String::with_capacity(text.len());
+    for word in text.split_whitespace() {
+        collapsed.push_str(word);
+        collapsed.push(' ');
+    }
+    collapsed.pop();
+    collapsed
 }
 
 #[rustfmt::skip]

@@ -1,19 +1,16 @@
 //! The fields that the user asked for, and their values on a page.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 
 use anyhow::{anyhow, bail, ensure};
 use serde_json::{Map, Value};
 use url::Url;
 
+use super::budget::TooComplex;
 use super::css::{CssQuery, Reader};
 use super::json::{Json, JsonQuery};
 use super::text::Media;
 use crate::text::{shell_word, shorten};
-
-/// Why a page is past a limit of extraction, in one line.
-#[derive(Debug)]
-pub struct TooComplex(pub String);
 
 #[derive(Clone, Default)]
 pub struct Extractor {
@@ -28,6 +25,8 @@ enum Query {
     Json(JsonQuery),
 }
 
+type Parse = fn(&str) -> anyhow::Result<Query>;
+
 impl Extractor {
     /// Takes the values of the four flags as they were typed.
     pub fn new(
@@ -38,7 +37,6 @@ impl Extractor {
     ) -> anyhow::Result<Self> {
         let mut extractor = Self::default();
         let blame = |flag, value, cause| anyhow!("{flag} {}: {cause}", shell_word(&shorten(value, 200)));
-        type Parse = fn(&str) -> anyhow::Result<Query>;
         let flags: [(_, _, _, Parse); 3] = [
             ("--select", select, "title=h1", |css| CssQuery::parse(css).map(Query::First)),
             ("--select-all", select_all, "links=a@href", |css| CssQuery::parse(css).map(Query::All)),
@@ -55,7 +53,7 @@ impl Extractor {
         Ok(extractor)
     }
 
-    fn add(&mut self, value: &str, example: &str, parse: fn(&str) -> anyhow::Result<Query>) -> anyhow::Result<()> {
+    fn add(&mut self, value: &str, example: &str, parse: Parse) -> anyhow::Result<()> {
         let (name, expression) = value.split_once('=').unwrap_or_default();
         let name = name.trim();
         // In `a[rel=next]` the `=` belongs to the selector.
@@ -91,24 +89,8 @@ impl Extractor {
         content_type: Option<&str>,
         url: &Url,
     ) -> Result<Map<String, Value>, TooComplex> {
-        let text = text.unwrap_or_default().trim_start();
-        // Servers label JSON as HTML, and their HTML error pages as JSON.
-        let declared_json = Media::of(content_type) == Media::Json && !text.starts_with('<');
-        let may_be_json = declared_json || text.starts_with(['{', '[']);
-        let page = LazyCell::new(|| (!declared_json && !text.is_empty()).then(|| Reader::new(text, url)));
-        let json = LazyCell::new(|| match if may_be_json { Json::of_reply(text)? } else { None } {
-            None => page.as_ref().map(|page| Json::linked_data(&page.document)).transpose(),
-            reply => Ok(reply),
-        });
-        let value_of = |query: &Query| match query {
-            Query::First(css) => page.as_ref().map_or(Ok(None), |page| page.first(css)).map(Value::from),
-            Query::All(css) => page.as_ref().map_or(Ok(Vec::new()), |page| page.all(css)).map(Value::from),
-            Query::Json(path) => match &*json {
-                Ok(json) => json.as_ref().map_or(Ok(Value::Null), |json| path.first(json)),
-                Err(TooComplex(cause)) => Err(TooComplex(cause.clone())),
-            },
-        };
-        let fields = self.fields.iter().map(|(name, query)| match value_of(query) {
+        let body = Body::new(text.unwrap_or_default(), content_type, url);
+        let fields = self.fields.iter().map(|(name, query)| match body.value_of(query) {
             Ok(value) => Ok((name.clone(), value)),
             Err(TooComplex(cause)) => Err(TooComplex(format!("cannot extract {name}: {cause}"))),
         });
@@ -118,6 +100,53 @@ impl Extractor {
     /// The first required field that is blank.
     pub fn first_missing(&self, fields: &Map<String, Value>) -> Option<&str> {
         self.required.iter().map(String::as_str).find(|&name| fields.get(name).is_none_or(is_blank))
+    }
+}
+
+/// A reply's text, parsed as HTML or as JSON when a field first needs that.
+struct Body<'a> {
+    text: &'a str,
+    url: &'a Url,
+    declared_json: bool,
+    page: OnceCell<Reader<'a>>,
+    json: OnceCell<Result<Option<Json>, TooComplex>>,
+}
+
+impl<'a> Body<'a> {
+    fn new(text: &'a str, content_type: Option<&str>, url: &'a Url) -> Self {
+        let text = text.trim_start();
+        // Servers label their HTML error pages as JSON.
+        let declared_json = Media::of(content_type) == Media::Json && !text.starts_with('<');
+        Self { text, url, declared_json, page: OnceCell::new(), json: OnceCell::new() }
+    }
+
+    fn value_of(&self, query: &Query) -> Result<Value, TooComplex> {
+        match query {
+            Query::First(css) => self.page().map_or(Ok(None), |page| page.first(css)).map(Value::from),
+            Query::All(css) => self.page().map_or(Ok(Vec::new()), |page| page.all(css)).map(Value::from),
+            Query::Json(path) => match self.json.get_or_init(|| self.read_json()) {
+                Ok(Some(json)) => path.first(json),
+                Ok(None) => Ok(Value::Null),
+                Err(refusal) => Err(refusal.clone()),
+            },
+        }
+    }
+
+    fn page(&self) -> Option<&Reader<'a>> {
+        if self.declared_json || self.text.is_empty() {
+            return None;
+        }
+        Some(self.page.get_or_init(|| Reader::new(self.text, self.url)))
+    }
+
+    /// The reply itself, or else the page's JSON-LD.
+    fn read_json(&self) -> Result<Option<Json>, TooComplex> {
+        // Servers label JSON as HTML too.
+        let may_be_json = self.declared_json || self.text.starts_with(['{', '[']);
+        if may_be_json && let Some(reply) = Json::of_reply(self.text)? {
+            return Ok(Some(reply));
+        }
+        self.page().map(|page| Json::linked_data(&page.document)).transpose()
     }
 }
 

@@ -1,11 +1,11 @@
 //! JSONPath over a JSON reply, or over a page's JSON-LD blocks.
 
 use anyhow::anyhow;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use serde_json_path::JsonPath;
 
+use super::budget::TooComplex;
 use super::document::Document;
-use super::extract::TooComplex;
 use super::syntax::{check_size, marks};
 use crate::text::{count, printable};
 
@@ -28,7 +28,8 @@ impl JsonQuery {
         let path = JsonPath::parse(expression).map_err(|error| {
             let cause = error.to_string();
             anyhow!(
-                "not a JSONPath ({}); write one such as $..offers.price or $['a-b'][0], quoted so that the shell keeps the $",
+                "not a JSONPath ({}); write one such as $..offers.price or $['a-b'][0], \
+                 quoted so that the shell keeps the $",
                 printable(&cause)
             )
         })?;
@@ -51,14 +52,20 @@ fn visits(value: &Value, routes: &[usize]) -> usize {
     if !value.is_array() && !value.is_object() {
         return here;
     }
-    let running_sum = |sum: &mut usize, ways: &usize| {
-        *sum = sum.saturating_add(*ways);
-        Some(*sum)
-    };
-    let below: Vec<usize> = routes.iter().scan(0, running_sum).collect();
-    let children = value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|o| o.values()));
-    children
-        .fold(here, |total, child| if total > MAX_VISITS { total } else { total.saturating_add(visits(child, &below)) })
+    let mut below = routes.to_vec();
+    for n in 1..below.len() {
+        below[n] = below[n].saturating_add(below[n - 1]);
+    }
+    let items = value.as_array().into_iter().flatten();
+    let members = value.as_object().into_iter().flat_map(Map::values);
+    let mut total = here;
+    for child in items.chain(members) {
+        if total > MAX_VISITS {
+            break;
+        }
+        total = total.saturating_add(visits(child, &below));
+    }
+    total
 }
 
 pub struct Json(Value);
@@ -66,29 +73,28 @@ pub struct Json(Value);
 impl Json {
     /// `None` if `text` is not JSON.
     pub fn of_reply(text: &str) -> Result<Option<Self>, TooComplex> {
-        let (values, depth) = measure(text);
-        // Skimming needs neither memory nor recursion, and tells excess from text that only starts like JSON.
-        if (values > MAX_VALUES || depth > MAX_DEPTH) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
-            return Ok(None);
+        match Size::of(text).check() {
+            Ok(()) => Ok(serde_json::from_str(text).ok().map(Self)),
+            // Skimming needs neither memory nor recursion, and tells excess from text that only starts like JSON.
+            Err(_) if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() => Ok(None),
+            Err(excess) => Err(excess),
         }
-        check(values, depth)?;
-        Ok(serde_json::from_str(text).ok().map(Self))
     }
 
     /// The page's JSON-LD as one array, less broken blocks. A block that is itself an array adds its items.
     pub fn linked_data(document: &Document) -> Result<Self, TooComplex> {
-        if let Some(cause) = &document.cut_short {
-            return Err(TooComplex(cause.clone()));
-        }
+        document.check_whole()?;
         let is_linked_data = |kind: &str| {
             kind.split(';').next().is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/ld+json"))
         };
         let scripts = document.elements().filter(|element| element.value().name() == "script");
-        let (mut items, mut values) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        // Only the values add up. A block that is too deep fails to parse, and is skipped.
+        let mut total = Size::default();
         for script in scripts.filter(|script| script.attr("type").is_some_and(is_linked_data)) {
             let block = script.first_child().and_then(|child| child.value().as_text()).map_or("", |text| text);
-            values += measure(block).0;
-            check(values, 0)?;
+            total.values += Size::of(block).values;
+            total.check()?;
             match serde_json::from_str(block) {
                 Ok(Value::Array(several)) => items.extend(several),
                 Ok(one) => items.push(one),
@@ -99,19 +105,31 @@ impl Json {
     }
 }
 
-/// The number of values, with arrays and objects counted twice for the room they take, and the depth.
-fn measure(json: &str) -> (usize, usize) {
-    let punctuation = marks(json).filter(|mark| matches!(mark.byte, b',' | b'[' | b']' | b'{' | b'}'));
-    punctuation.fold((0, 0), |(values, depth), mark| (values + 1, depth.max(mark.depth)))
+#[derive(Debug, Default, PartialEq)]
+struct Size {
+    /// Arrays and objects count twice, for the room that they take.
+    values: usize,
+    depth: usize,
 }
 
-fn check(values: usize, depth: usize) -> Result<(), TooComplex> {
-    if depth > MAX_DEPTH {
-        Err(TooComplex(format!("the JSON is nested more than {MAX_DEPTH} deep")))
-    } else if values > MAX_VALUES {
-        Err(TooComplex(format!("the JSON has more than {} values", count(MAX_VALUES as u64))))
-    } else {
-        Ok(())
+impl Size {
+    fn of(json: &str) -> Self {
+        let mut size = Self::default();
+        for mark in marks(json).filter(|mark| matches!(mark.byte, b',' | b'[' | b']' | b'{' | b'}')) {
+            size.values += 1;
+            size.depth = size.depth.max(mark.depth);
+        }
+        size
+    }
+
+    fn check(&self) -> Result<(), TooComplex> {
+        if self.depth > MAX_DEPTH {
+            Err(TooComplex(format!("the JSON is nested more than {MAX_DEPTH} deep")))
+        } else if self.values > MAX_VALUES {
+            Err(TooComplex(format!("the JSON has more than {} values", count(MAX_VALUES as u64))))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -134,7 +152,7 @@ mod tests {
 
     #[test]
     fn punctuation_in_strings_is_not_counted() {
-        assert_eq!(measure(r#"{"a": "[[,\"[", "it's": [1, 2]}"#), (6, 2));
+        assert_eq!(Size::of(r#"{"a": "[[,\"[", "it's": [1, 2]}"#), Size { values: 6, depth: 2 });
     }
 
     #[test]

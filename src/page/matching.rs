@@ -22,6 +22,8 @@ use super::document::Document;
 const MAX_DESCENT: usize = 1000;
 /// A long row of siblings does not fit the processor's cache, as a chain of ancestors does.
 const SIBLING_SURCHARGE: usize = 3;
+/// `:has()` also caches an answer for each element that it visits.
+const DESCENT_SURCHARGE: usize = 16;
 
 /// The matches in document order. They mean nothing once `steps` is overdrawn.
 pub fn matches<'a>(
@@ -87,8 +89,7 @@ impl Element for Metered<'_> {
     }
 
     fn first_element_child(&self) -> Option<Self> {
-        // `:has()` also caches an answer for each element that it visits.
-        self.steps.spend(if self.descent < MAX_DESCENT { 16 } else { usize::MAX });
+        self.steps.spend(if self.descent < MAX_DESCENT { DESCENT_SURCHARGE } else { usize::MAX });
         Self { descent: self.descent + 1, ..*self }.first_of(self.element.children())
     }
 

@@ -8,5 +8,6 @@ mod document;
 pub mod extract;
 mod json;
 mod matching;
+mod meter;
 mod syntax;
 pub mod text;

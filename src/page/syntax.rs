@@ -15,15 +15,22 @@ pub struct Mark {
 }
 
 pub fn marks(text: &str) -> impl Iterator<Item = Mark> {
-    let (mut quote, mut escaped, mut depth) = (None, false, 0usize);
+    let mut open_quote = None;
+    let mut escaped = false;
+    let mut depth = 0usize;
     text.bytes().enumerate().filter_map(move |(offset, byte)| {
-        match (byte, quote) {
+        match (byte, open_quote) {
             _ if escaped => escaped = false,
             (b'\\', _) => escaped = true,
-            (_, Some(_)) => quote = quote.filter(|&quote| quote != byte),
-            (b'"' | b'\'', None) => quote = Some(byte),
+            (_, Some(quote)) if byte == quote => open_quote = None,
+            (_, Some(_)) => {}
+            (b'"' | b'\'', None) => open_quote = Some(byte),
             (_, None) => {
-                depth = (depth + usize::from(b"([{".contains(&byte))).saturating_sub(b")]}".contains(&byte).into());
+                match byte {
+                    b'(' | b'[' | b'{' => depth += 1,
+                    b')' | b']' | b'}' => depth = depth.saturating_sub(1),
+                    _ => {}
+                }
                 return Some(Mark { byte, offset, depth });
             }
         }

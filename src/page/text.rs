@@ -56,7 +56,7 @@ pub fn decode<'a>(body: &'a [u8], content_type: Option<&str>, forced: Option<&'s
         return Decoded { text: None, lossy: false };
     }
     let encoding = forced
-        .or_else(|| Some(Encoding::for_bom(body)?.0))
+        .or_else(|| Encoding::for_bom(body).map(|(encoding, _)| encoding))
         .or_else(|| charset_parameter(content_type?.as_bytes()))
         .or_else(|| declared_within(body, media))
         .unwrap_or(UTF_8);
@@ -77,8 +77,9 @@ fn looks_binary(body: &[u8]) -> bool {
 
 /// The `charset=` of a Content-Type, however it is spaced or quoted.
 fn charset_parameter(content_type: &[u8]) -> Option<&'static Encoding> {
-    let at = content_type.windows(7).position(|word| word.eq_ignore_ascii_case(b"charset"))?;
-    let value = content_type[at + 7..].trim_ascii_start().strip_prefix(b"=")?;
+    let name = b"charset";
+    let at = content_type.windows(name.len()).position(|word| word.eq_ignore_ascii_case(name))?;
+    let value = content_type[at + name.len()..].trim_ascii_start().strip_prefix(b"=")?;
     let label = value.split(|byte| b"\"'; \t,".contains(byte)).find(|part| !part.is_empty())?;
     Encoding::for_label_no_replacement(label)
 }
@@ -100,22 +101,24 @@ fn meta_charset(html: &[u8]) -> Option<&'static Encoding> {
     static PARTS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r#"<!-(?:->|-.*?(?:-->|$))|<script\b.*?(?:</script|$)|<meta[\s/](?:=\s*"[^"]*"|=\s*'[^']*'|[^>])*>"#)
     });
+    let parts = PARTS.find_iter(html).map(|part| part.as_bytes());
+    parts.filter(|part| part[..2].eq_ignore_ascii_case(b"<m")).find_map(charset_of_meta)
+}
+
+fn charset_of_meta(tag: &[u8]) -> Option<&'static Encoding> {
     static ATTRIBUTE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"([^\s/=]+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>"']*[^\s>"'/]))"#));
-    let mut metas = PARTS.find_iter(html).map(|part| part.as_bytes()).filter(|part| b"mM".contains(&part[1]));
-    metas.find_map(|meta| {
-        let attribute = |wanted: &[u8]| {
-            let mut attributes = ATTRIBUTE.captures_iter(meta).map(|found| found.extract().1);
-            attributes.find(|[name, _]| name.eq_ignore_ascii_case(wanted)).map(|[_, value]| value)
-        };
-        match attribute(b"charset") {
-            Some(label) => Encoding::for_label_no_replacement(label),
-            None if attribute(b"http-equiv")?.eq_ignore_ascii_case(b"content-type") => {
-                charset_parameter(attribute(b"content")?)
-            }
-            None => None,
-        }
-    })
+    let attribute = |wanted: &[u8]| {
+        let mut attributes = ATTRIBUTE.captures_iter(tag).map(|found| found.extract());
+        attributes.find(|(_, [name, _])| name.eq_ignore_ascii_case(wanted)).map(|(_, [_, value])| value)
+    };
+    if let Some(label) = attribute(b"charset") {
+        Encoding::for_label_no_replacement(label)
+    } else if attribute(b"http-equiv")?.eq_ignore_ascii_case(b"content-type") {
+        charset_parameter(attribute(b"content")?)
+    } else {
+        None
+    }
 }
 
 fn xml_charset(xml: &[u8]) -> Option<&'static Encoding> {
