@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
@@ -27,21 +27,56 @@ struct Episodes<T> {
     count: usize,
     period: Duration,
     recent: VecDeque<(Instant, T)>,
+    /// When the rate was last reached.
     last_over: Option<Instant>,
 }
 
 impl<T> Episodes<T> {
-    fn begins(&mut self, now: Instant, what: T) -> bool {
+    fn new(count: usize, period: Duration) -> Self {
+        Self { count, period, recent: VecDeque::new(), last_over: None }
+    }
+
+    /// Returns whether an episode begins with it.
+    fn add(&mut self, now: Instant, what: T) -> bool {
         self.recent.push_back((now, what));
-        self.recent.drain(..self.recent.len().saturating_sub(self.count));
-        let is_over = self.recent.len() == self.count && now - self.recent[0].0 <= self.period;
-        is_over && self.last_over.replace(now).is_none_or(|last| now - last > self.period)
+        if self.recent.len() > self.count {
+            self.recent.pop_front();
+        }
+        let is_over = self.recent.len() == self.count
+            && self.recent.front().is_some_and(|&(oldest, _)| now - oldest <= self.period);
+        if !is_over {
+            return false;
+        }
+        let before = self.last_over.replace(now);
+        before.is_none_or(|before| now - before > self.period)
+    }
+}
+
+#[derive(Clone)]
+struct Webhook {
+    client: reqwest::Client,
+    url: Url,
+}
+
+impl Webhook {
+    fn new(url: &str, tls: &rustls::ClientConfig) -> Result<Self> {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.context("--alert-webhook must be a whole URL, starting with https:// or http://")?;
+        let client = reqwest::Client::builder().tls_backend_preconfigured(tls.clone()).timeout(HOOK_TIME).build()?;
+        Ok(Self { client, url })
+    }
+
+    async fn post(self, json: String) -> Result<()> {
+        let reply = self.client.post(self.url).header("content-type", "application/json").body(json).send().await;
+        // A webhook's URL is its password.
+        reply.and_then(|reply| reply.error_for_status()).map_err(reqwest::Error::without_url)?;
+        Ok(())
     }
 }
 
 pub struct Alerts {
     episodes: Episodes<(Class, String)>,
-    webhook: Option<(reqwest::Client, Url)>,
+    webhook: Option<Webhook>,
     command: Option<String>,
     aborts: bool,
     failed: u64,
@@ -60,20 +95,9 @@ impl Alerts {
             return Ok(None);
         };
         ensure!(rate.count <= MOST_COUNTED, "--alert-rate counts up to 1000000 dead letters; give a shorter period");
-        let webhook = |text: &String| -> Result<_> {
-            let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            let client =
-                reqwest::Client::builder().tls_backend_preconfigured(tls.clone()).timeout(HOOK_TIME).build()?;
-            Ok((client, url.context("--alert-webhook must be a whole URL, starting with https:// or http://")?))
-        };
         Ok(Some(Self {
-            episodes: Episodes {
-                count: rate.count.ceil() as usize,
-                period: rate.period,
-                recent: VecDeque::new(),
-                last_over: None,
-            },
-            webhook: flags.alert_webhook.as_ref().map(webhook).transpose()?,
+            episodes: Episodes::new(rate.count.ceil() as usize, rate.period),
+            webhook: flags.alert_webhook.as_ref().map(|url| Webhook::new(url, tls)).transpose()?,
             command: flags.alert_command.clone(),
             aborts: flags.abort_on_alert,
             failed: 0,
@@ -97,17 +121,13 @@ impl Alerts {
             *classes.entry(*class).or_default() += 1;
             *domains.entry(domain).or_default() += 1;
         }
-        let class =
-            classes.iter().max_by_key(|(_, count)| **count).map(|(class, _)| class.to_string()).unwrap_or_default();
-        let domain = domains
-            .into_iter()
-            .max_by_key(|(_, count)| *count)
-            .map(|(domain, _)| domain)
-            .filter(|name| !name.is_empty());
-        let (count, period) = (self.episodes.count as u64, self.episodes.period);
+        let class = commonest(&classes).map(Class::to_string).unwrap_or_default();
+        let domain = commonest(&domains).filter(|name| !name.is_empty());
         let place = domain.map(|domain| format!(" on {domain}")).unwrap_or_default();
+        let (count, period) = (self.episodes.count as u64, self.episodes.period);
+        let letters = plural(count, "dead letter");
         json!({
-            "text": format!("scrape: alert: {} within {}, mostly {class}{place}", plural(count, "dead letter"), duration(period)),
+            "text": format!("scrape: alert: {letters} within {}, mostly {class}{place}", duration(period)),
             "at": crate::store::now(),
             "count": count,
             "window_ms": period.as_millis() as u64,
@@ -121,8 +141,22 @@ impl Alerts {
     fn start_hook(&mut self, flag: &'static str, hook: impl Future<Output = Result<()>> + Send + 'static) {
         let console = self.console.clone();
         self.hooks.spawn(async move {
-            hook.await.unwrap_or_else(|error| console.warn(&format!("{flag} failed: {error:#}")))
+            if let Err(error) = hook.await {
+                console.warn(&format!("{flag} failed: {error:#}"));
+            }
         });
+    }
+
+    fn fire(&mut self, alert: &Value) {
+        self.console.warn(alert["text"].as_str().unwrap_or_default().trim_start_matches("scrape: "));
+        // The set keeps each hook that has ended until it is joined.
+        while self.hooks.try_join_next().is_some() {}
+        if let Some(webhook) = self.webhook.clone() {
+            self.start_hook("--alert-webhook", webhook.post(alert.to_string()));
+        }
+        if let Some(command) = self.command.clone() {
+            self.start_hook("--alert-command", run(command, format!("{alert}\n")));
+        }
     }
 }
 
@@ -130,24 +164,15 @@ impl Listener for Alerts {
     fn hear(&mut self, event: &Event<'_>) {
         let Event::Failed(letter) = event else { return };
         self.failed += 1;
-        if !self.episodes.begins(Instant::now(), (letter.class, letter.domain.clone())) {
-            return;
-        }
-        let alert = self.describe(&letter.output);
-        self.console.warn(alert["text"].as_str().unwrap_or_default().trim_start_matches("scrape: "));
-        while self.hooks.try_join_next().is_some() {}
-        if let Some((client, url)) = self.webhook.clone() {
-            let post = client.post(url).header("content-type", "application/json").body(alert.to_string());
-            self.start_hook("--alert-webhook", async {
-                // A webhook's URL is its password.
-                post.send().await.and_then(|reply| reply.error_for_status()).map_err(reqwest::Error::without_url)?;
-                Ok(())
-            });
-        }
-        if let Some(command) = self.command.clone() {
-            self.start_hook("--alert-command", run(command, format!("{alert}\n")));
+        let begins = self.episodes.add(Instant::now(), (letter.class, letter.domain.clone()));
+        if begins {
+            self.fire(&self.describe(&letter.output));
         }
     }
+}
+
+fn commonest<K>(counts: &BTreeMap<K, u64>) -> Option<&K> {
+    counts.iter().max_by_key(|&(_, count)| count).map(|(key, _)| key)
 }
 
 /// The command's own output is dropped: stdout may be carrying records, and stderr may outlive the run in a pipe.
@@ -162,11 +187,11 @@ async fn run(command: String, input: String) -> Result<()> {
     }
     let Ok(status) = timeout(HOOK_TIME, child.wait()).await else {
         child.kill().await?;
-        anyhow::bail!("it was stopped after {}", duration(HOOK_TIME));
+        bail!("it was stopped after {}", duration(HOOK_TIME));
     };
-    status
-        .map_err(Into::into)
-        .and_then(|status| if status.success() { Ok(()) } else { Err(anyhow::anyhow!("{status}")) })
+    let status = status?;
+    ensure!(status.success(), "{status}");
+    Ok(())
 }
 
 #[cfg(test)]
@@ -175,12 +200,11 @@ mod tests {
 
     #[test]
     fn an_episode_fires_once_and_the_next_fires_again() {
-        let mut episodes =
-            Episodes { count: 3, period: Duration::from_secs(10), recent: VecDeque::new(), last_over: None };
+        let mut episodes = Episodes::new(3, Duration::from_secs(10));
         let start = Instant::now();
         let times = [0, 6, 12, 13, 14, 20, 23, 29, 100, 101, 102];
         let fired: Vec<u64> =
-            times.into_iter().filter(|&at| episodes.begins(start + Duration::from_secs(at), ())).collect();
+            times.into_iter().filter(|&at| episodes.add(start + Duration::from_secs(at), ())).collect();
         assert_eq!(fired, [13, 102]);
     }
 }

@@ -27,18 +27,21 @@ impl AttemptLog {
     }
 
     fn flush(&mut self) {
-        let mut write = || -> io::Result<()> {
-            let file = match &mut self.file {
-                Some(file) => file,
-                none => none.insert(OpenOptions::new().create(true).append(true).open(&self.path)?),
-            };
-            file.write_all(&self.lines)
-        };
-        if let Some(error) = (!self.broken).then(|| write().err()).flatten() {
+        if !self.broken
+            && let Err(error) = self.write()
+        {
             self.console.warn(&format!("cannot write {}: {error}; the run goes on without it", self.path.display()));
             self.broken = true;
         }
         self.lines.clear();
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => self.file.insert(OpenOptions::new().create(true).append(true).open(&self.path)?),
+        };
+        file.write_all(&self.lines)
     }
 }
 
@@ -52,49 +55,53 @@ impl Drop for AttemptLog {
 
 impl Listener for AttemptLog {
     fn hear(&mut self, event: &Event<'_>) {
-        let entry = |event: Kind, domain: &str| Entry {
-            at: crate::store::now(),
-            event,
-            domain: Some(domain.into()),
-            ..Entry::default()
-        };
-        let millis = |span: Duration| Some(span.as_millis() as u64);
-        let entry = match *event {
-            Event::Attempt(attempt) => Entry {
-                url: Some(attempt.url.to_string()),
-                purpose: Some(attempt.purpose.into()),
-                status: attempt.status,
-                class: attempt.class,
-                proxy: attempt.proxy.map(String::from),
-                elapsed_ms: millis(attempt.took),
-                ..entry(Kind::Attempt, attempt.domain)
-            },
-            Event::Retry { attempt, class, wait } => Entry {
-                url: Some(attempt.url.to_string()),
-                class: Some(class),
-                wait_ms: millis(wait),
-                ..entry(Kind::Wait, attempt.domain)
-            },
-            Event::Hold { domain, wait } => Entry { wait_ms: millis(wait), ..entry(Kind::Wait, domain) },
-            Event::Pace { domain, rate } => Entry { rate, ..entry(Kind::Pace, domain) },
-            Event::Circuit { domain, circuit, now } => {
-                let (state, wait_ms) = match circuit {
-                    Circuit::Closed => ("closed", None),
-                    Circuit::Open(pause) => ("open", millis(pause.probe_at.saturating_sub(now))),
-                    Circuit::GivenUp { .. } => ("given_up", None),
-                };
-                Entry { state: Some(state.into()), wait_ms, ..entry(Kind::Circuit, domain) }
-            }
-            Event::Network { up } => {
-                Entry { domain: None, state: Some(if up { "up" } else { "down" }.into()), ..entry(Kind::Network, "") }
-            }
-            Event::Tick(_) => return self.flush(),
-            _ => return,
-        };
-        serde_json::to_writer(&mut self.lines, &entry).expect("written to memory");
-        self.lines.push(b'\n');
-        if self.lines.len() >= BATCH {
+        if let Some(entry) = entry_of(event) {
+            serde_json::to_writer(&mut self.lines, &entry).expect("written to memory");
+            self.lines.push(b'\n');
+        }
+        if matches!(event, Event::Tick(_)) || self.lines.len() >= BATCH {
             self.flush();
         }
     }
+}
+
+fn entry_of(event: &Event<'_>) -> Option<Entry> {
+    let entry = |event: Kind, domain: &str| Entry {
+        at: crate::store::now(),
+        event,
+        domain: Some(domain.into()),
+        ..Entry::default()
+    };
+    let millis = |span: Duration| Some(span.as_millis() as u64);
+    Some(match *event {
+        Event::Attempt(attempt) => Entry {
+            url: Some(attempt.url.to_string()),
+            purpose: Some(attempt.purpose.into()),
+            status: attempt.status,
+            class: attempt.class,
+            proxy: attempt.proxy.map(String::from),
+            elapsed_ms: millis(attempt.took),
+            ..entry(Kind::Attempt, attempt.domain)
+        },
+        Event::Retry { attempt, class, wait } => Entry {
+            url: Some(attempt.url.to_string()),
+            class: Some(class),
+            wait_ms: millis(wait),
+            ..entry(Kind::Wait, attempt.domain)
+        },
+        Event::Hold { domain, wait } => Entry { wait_ms: millis(wait), ..entry(Kind::Wait, domain) },
+        Event::Pace { domain, rate } => Entry { rate, ..entry(Kind::Pace, domain) },
+        Event::Circuit { domain, circuit, now } => {
+            let (state, wait_ms) = match circuit {
+                Circuit::Closed => ("closed", None),
+                Circuit::Open(pause) => ("open", millis(pause.probe_at.saturating_sub(now))),
+                Circuit::GivenUp { .. } => ("given_up", None),
+            };
+            Entry { state: Some(state.into()), wait_ms, ..entry(Kind::Circuit, domain) }
+        }
+        Event::Network { up } => {
+            Entry { domain: None, state: Some(if up { "up" } else { "down" }.into()), ..entry(Kind::Network, "") }
+        }
+        _ => return None,
+    })
 }

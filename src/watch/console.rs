@@ -13,12 +13,13 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(quiet: bool, may_draw: bool) -> Self {
-        let style = ProgressStyle::with_template("{bar:12.green/240} {wide_msg}")
-            .expect("a valid template")
-            .progress_chars("━╸━");
-        let bar = (may_draw && !quiet && io::stderr().is_terminal()).then(|| ProgressBar::new(1).with_style(style));
-        Self { quiet, bar: bar.filter(|bar| !bar.is_hidden()) }
+    pub(super) fn new(quiet: bool, may_draw: bool) -> Self {
+        if quiet || !may_draw || !io::stderr().is_terminal() {
+            return Self { quiet, bar: None };
+        }
+        let style = ProgressStyle::with_template("{bar:12.green/240} {wide_msg}").expect("a valid template");
+        let bar = ProgressBar::new(1).with_style(style.progress_chars("━╸━"));
+        Self { quiet, bar: if bar.is_hidden() { None } else { Some(bar) } }
     }
 
     /// A line that `-q` drops.
@@ -35,10 +36,15 @@ impl Console {
     fn say(&self, text: &str) {
         let lines: String = text.split('\n').map(|line| format!("{}\n", printable(line))).collect();
         let write = || drop(io::stderr().write_all(lines.as_bytes()));
-        self.bar.as_ref().map_or_else(write, |bar| bar.suspend(write));
+        match &self.bar {
+            Some(bar) => bar.suspend(write),
+            None => write(),
+        }
     }
 
     pub(super) fn clear_bar(&self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 }

@@ -82,6 +82,12 @@ pub struct Snapshot<'a> {
     pub delay: &'a dyn Fn() -> Option<Waiting<'a>>,
 }
 
-pub trait Listener {
+impl Snapshot<'_> {
+    pub(super) fn waiting(&self) -> u64 {
+        self.unfinished.saturating_sub(self.in_flight)
+    }
+}
+
+pub(super) trait Listener {
     fn hear(&mut self, event: &Event<'_>);
 }

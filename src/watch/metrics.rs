@@ -20,8 +20,8 @@ pub struct Metrics {
     retries: Counter,
     pages: Counter,
     bytes: Counter,
-    /// Failed requests and dead letters.
-    by_class: BTreeMap<Class, (Counter, Counter)>,
+    request_failures: BTreeMap<Class, Counter>,
+    dead_letters: BTreeMap<Class, Counter>,
     waiting: Gauge,
     in_flight: Gauge,
     open_circuits: Gauge,
@@ -39,21 +39,14 @@ impl Metrics {
     }
 
     fn register() -> Self {
-        let total = |name: &'static str, help: &'static str| (describe_counter!(name, help), counter!(name)).1;
-        let level = |name: &'static str, help: &'static str| (describe_gauge!(name, help), gauge!(name)).1;
-        describe_counter!("scrape_request_failures_total", "Requests that brought no page, by class.");
-        describe_counter!("scrape_dead_letters_total", "Jobs that were given up, by class.");
         describe_histogram!("scrape_request_duration_seconds", "How long requests took.");
-        let of_class = |class: &Class| {
-            let label = [("class", class.to_string())];
-            (*class, (counter!("scrape_request_failures_total", &label), counter!("scrape_dead_letters_total", &label)))
-        };
         Self {
             requests: total("scrape_requests_total", "Requests that have ended, probes and redirects included."),
             retries: total("scrape_retries_total", "Requests that followed a failure."),
             pages: total("scrape_pages_total", "Jobs that succeeded."),
             bytes: total("scrape_body_bytes_total", "Bytes of pages, after decompression."),
-            by_class: Class::value_variants().iter().map(of_class).collect(),
+            request_failures: by_class("scrape_request_failures_total", "Requests that brought no page, by class."),
+            dead_letters: by_class("scrape_dead_letters_total", "Jobs that were given up, by class."),
             waiting: level("scrape_waiting_jobs", "Jobs that have been read and are not in flight."),
             in_flight: level("scrape_requests_in_flight", "Requests under way."),
             open_circuits: level("scrape_open_circuits", "Domains whose circuit is open."),
@@ -63,6 +56,21 @@ impl Metrics {
     }
 }
 
+fn total(name: &'static str, help: &'static str) -> Counter {
+    describe_counter!(name, help);
+    counter!(name)
+}
+
+fn by_class(name: &'static str, help: &'static str) -> BTreeMap<Class, Counter> {
+    describe_counter!(name, help);
+    Class::value_variants().iter().map(|&class| (class, counter!(name, "class" => class.to_string()))).collect()
+}
+
+fn level(name: &'static str, help: &'static str) -> Gauge {
+    describe_gauge!(name, help);
+    gauge!(name)
+}
+
 impl Listener for Metrics {
     fn hear(&mut self, event: &Event<'_>) {
         match *event {
@@ -70,16 +78,18 @@ impl Listener for Metrics {
                 self.requests.increment(1);
                 self.retries.increment(attempt.is_retry.into());
                 self.seconds.record(attempt.took);
-                attempt.class.iter().for_each(|class| self.by_class[class].0.increment(1));
+                if let Some(class) = attempt.class {
+                    self.request_failures[&class].increment(1);
+                }
             }
             Event::Succeeded { bytes, .. } => {
                 self.pages.increment(1);
                 self.bytes.increment(bytes as u64);
             }
-            Event::Failed(letter) => self.by_class[&letter.class].1.increment(1),
+            Event::Failed(letter) => self.dead_letters[&letter.class].increment(1),
             Event::Network { up } => self.network_down.set(u8::from(!up)),
             Event::Tick(state) => {
-                self.waiting.set(state.unfinished.saturating_sub(state.in_flight) as f64);
+                self.waiting.set(state.waiting() as f64);
                 self.in_flight.set(state.in_flight as f64);
                 self.open_circuits.set(state.open_circuits);
             }

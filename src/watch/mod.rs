@@ -6,7 +6,7 @@ pub mod console;
 pub mod event;
 mod metrics;
 mod progress;
-pub mod summary;
+mod summary;
 
 use anyhow::Result;
 
@@ -30,7 +30,8 @@ impl Watch {
     /// Must be called within the runtime. A bar is not drawn among records that go to the same terminal.
     pub fn new(settings: &Settings, records_on_terminal: bool) -> Result<Self> {
         let flags = &settings.flags.watch;
-        let console = Console::new(flags.quiet, !records_on_terminal);
+        let may_draw = !records_on_terminal;
+        let console = Console::new(flags.quiet, may_draw);
         let alerts = Alerts::new(flags, &settings.network.tls, console.clone())?;
         let mut listeners: Vec<Box<dyn Listener>> = Vec::new();
         if let Some(address) = flags.metrics_addr {
@@ -47,8 +48,12 @@ impl Watch {
 
     pub fn emit(&mut self, event: &Event<'_>) {
         self.summary.hear(event);
-        self.alerts.iter_mut().for_each(|alerts| alerts.hear(event));
-        self.listeners.iter_mut().for_each(|listener| listener.hear(event));
+        if let Some(alerts) = &mut self.alerts {
+            alerts.hear(event);
+        }
+        for listener in &mut self.listeners {
+            listener.hear(event);
+        }
     }
 
     pub fn wants_abort(&self) -> bool {

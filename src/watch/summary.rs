@@ -1,6 +1,7 @@
 //! The figures of a run, for the closing lines and for `--summary`.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -11,6 +12,7 @@ use crate::policy::class::Class;
 use crate::text::{count, duration, plural, shorten, shown};
 
 const SAMPLES: usize = 3;
+const NULL_LINES: usize = 5;
 /// Empty fields are counted for this many domains, and the rest together.
 const NULL_DOMAINS: usize = 10_000;
 const OTHER_DOMAINS: &str = "other domains";
@@ -37,8 +39,9 @@ pub struct Summary {
     nulls: HashMap<String, Nulls>,
     /// Whether to count each domain's pages, to set the empty fields against.
     pub has_fields: bool,
-    /// All ticks, and those at which the pool was the brake.
-    ticks: (u64, u64),
+    ticks: u64,
+    /// The ticks at which the size of the pool was the brake.
+    ticks_short_of_workers: u64,
 }
 
 impl Summary {
@@ -55,13 +58,14 @@ impl Summary {
             samples: Vec::new(),
             nulls: HashMap::new(),
             has_fields: false,
-            ticks: (0, 0),
+            ticks: 0,
+            ticks_short_of_workers: 0,
         }
     }
 
     pub fn json(&self, tally: &Tally, status: u8) -> Value {
-        let nulls: BTreeMap<_, _> =
-            self.nulls.iter().filter(|(_, it)| !it.fields.is_empty()).map(|(name, it)| (name, &it.fields)).collect();
+        let with_nulls = self.nulls.iter().filter(|(_, nulls)| !nulls.fields.is_empty());
+        let nulls: BTreeMap<_, _> = with_nulls.map(|(domain, nulls)| (domain, &nulls.fields)).collect();
         json!({
             "succeeded": self.succeeded,
             "failed": self.failed,
@@ -83,40 +87,59 @@ impl Summary {
         let (succeeded, failed, elapsed) = (count(self.succeeded), count(self.failed), duration(self.began.elapsed()));
         let (requests, retries) = (plural(self.requests, "request"), plural(self.retries, "retry"));
         let mut lines = vec![format!("{succeeded} succeeded, {failed} failed in {elapsed} ({requests}, {retries})")];
-        let passed_over = [
-            (&tally.duplicates, "duplicates"),
-            (&tally.succeeded_earlier, "already in the output"),
-            (&tally.failed_earlier, "left as dead letters"),
-            (&tally.other_shards, "of other shards"),
-        ];
-        let passed_over: Vec<_> = passed_over
-            .iter()
-            .filter(|(it, _)| it.get() > 0)
-            .map(|(it, what)| format!("{what} {}", count(it.get())))
-            .collect();
-        lines.extend((!passed_over.is_empty()).then(|| format!("  skipped: {}", passed_over.join(", "))));
-        let classes: Vec<_> =
-            self.by_class.iter().map(|(class, failed)| format!("{class} {}", count(*failed))).collect();
-        lines.extend((!classes.is_empty()).then(|| format!("  failed: {}", classes.join(", "))));
+        lines.extend(counts_line(
+            "skipped",
+            [
+                ("duplicates", tally.duplicates.get()),
+                ("already in the output", tally.succeeded_earlier.get()),
+                ("left as dead letters", tally.failed_earlier.get()),
+                ("of other shards", tally.other_shards.get()),
+            ],
+        ));
+        lines.extend(counts_line("failed", self.by_class.iter().map(|(class, &failed)| (class, failed))));
         lines.extend(self.samples.iter().map(|sample| format!("    {sample}")));
-
-        let nulls = self
-            .nulls
-            .iter()
-            .flat_map(|(domain, it)| it.fields.iter().map(move |(field, empty)| (*empty, field, domain, it.pages)));
-        let mut nulls: Vec<_> = nulls.collect();
-        nulls.sort_by(|one, other| other.cmp(one));
-        for (empty, field, domain, pages) in nulls.iter().take(5) {
-            lines.push(format!("  {field} is null on {} of {} of {domain}", count(*empty), plural(*pages, "page")));
-        }
-        let waits_on_sites = self.time_in_requests.as_secs_f64() > WAITS_ON_SITES.as_secs_f64() * self.requests as f64;
-        if self.ticks.1 >= 4 && self.ticks.1 * 2 > self.ticks.0 && waits_on_sites {
+        lines.extend(self.null_lines());
+        if self.needed_more_workers() {
             lines.push(format!(
                 "  all {concurrency} workers were busy most of the time: a higher -c would have been faster"
             ));
         }
         lines
     }
+
+    /// The fields that were most often empty.
+    fn null_lines(&self) -> impl Iterator<Item = String> {
+        let mut rows = Vec::new();
+        for (domain, nulls) in &self.nulls {
+            rows.extend(nulls.fields.iter().map(|(field, &empty)| (empty, field, domain, nulls.pages)));
+        }
+        rows.sort();
+        rows.into_iter().rev().take(NULL_LINES).map(|(empty, field, domain, pages)| {
+            format!("  {field} is null on {} of {} of {domain}", count(empty), plural(pages, "page"))
+        })
+    }
+
+    fn needed_more_workers(&self) -> bool {
+        let waits_on_sites = self.time_in_requests.as_secs_f64() > WAITS_ON_SITES.as_secs_f64() * self.requests as f64;
+        waits_on_sites && self.ticks_short_of_workers >= 4 && self.ticks_short_of_workers * 2 > self.ticks
+    }
+
+    fn count_nulls(&mut self, domain: &str, null_fields: &[String]) {
+        let has_room = self.nulls.len() < NULL_DOMAINS || self.nulls.contains_key(domain);
+        let domain = if has_room { domain } else { OTHER_DOMAINS };
+        let nulls = self.nulls.entry(domain.into()).or_default();
+        nulls.pages += 1;
+        for field in null_fields {
+            *nulls.fields.entry(field.clone()).or_default() += 1;
+        }
+    }
+}
+
+/// `  failed: dns 2, tls 1`, or `None` if every count is 0.
+fn counts_line(label: &str, counts: impl IntoIterator<Item = (impl Display, u64)>) -> Option<String> {
+    let counts = counts.into_iter().filter(|&(_, number)| number > 0);
+    let parts: Vec<_> = counts.map(|(what, number)| format!("{what} {}", count(number))).collect();
+    (!parts.is_empty()).then(|| format!("  {label}: {}", parts.join(", ")))
 }
 
 impl Listener for Summary {
@@ -131,10 +154,7 @@ impl Listener for Summary {
                 self.succeeded += 1;
                 self.bytes += bytes as u64;
                 if self.has_fields {
-                    let has_room = self.nulls.len() < NULL_DOMAINS || self.nulls.contains_key(domain);
-                    let nulls = self.nulls.entry(if has_room { domain } else { OTHER_DOMAINS }.into()).or_default();
-                    nulls.pages += 1;
-                    null_fields.iter().for_each(|field| *nulls.fields.entry(field.clone()).or_default() += 1);
+                    self.count_nulls(domain, null_fields);
                 }
             }
             Event::Failed(letter) => {
@@ -147,7 +167,10 @@ impl Listener for Summary {
                 }
             }
             Event::Unwritten(count) => self.succeeded -= count,
-            Event::Tick(state) => self.ticks = (self.ticks.0 + 1, self.ticks.1 + u64::from(state.wants_workers)),
+            Event::Tick(state) => {
+                self.ticks += 1;
+                self.ticks_short_of_workers += u64::from(state.wants_workers);
+            }
             _ => {}
         }
     }
