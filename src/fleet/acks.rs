@@ -13,10 +13,15 @@ use crate::scheduler::Handover;
 
 #[derive(Default)]
 pub struct Acks {
-    /// Receipts, each with its dead letter if it failed.
-    endings: VecDeque<(String, Option<String>)>,
+    endings: VecDeque<Ended>,
     /// The latest word on each domain, and when it was said.
     changes: HashMap<String, (Instant, Handover)>,
+}
+
+struct Ended {
+    receipt: String,
+    /// `None` if the job succeeded.
+    letter: Option<String>,
 }
 
 /// One stream's part of a call.
@@ -29,8 +34,12 @@ struct News<'a> {
 }
 
 impl Acks {
-    pub fn ended(&mut self, receipt: String, letter: Option<String>) {
-        self.endings.push_back((receipt, letter));
+    pub fn succeeded(&mut self, receipt: String) {
+        self.endings.push_back(Ended { receipt, letter: None });
+    }
+
+    pub fn failed(&mut self, receipt: String, letter: String) {
+        self.endings.push_back(Ended { receipt, letter: Some(letter) });
     }
 
     pub fn changed(&mut self, domain: String, at: Instant, handover: Handover) {
@@ -43,24 +52,30 @@ impl Acks {
 
     pub fn flush(&mut self, server: &mut Server, worker: &str) -> Result<()> {
         while !self.endings.is_empty() || !self.changes.is_empty() {
-            let mut streams: HashMap<Stream, News<'_>> = HashMap::new();
-            for (receipt, letter) in self.endings.iter().take(BATCH) {
-                let (stream, id) = entry::place_of(receipt);
-                let news = streams.entry(stream).or_default();
-                match letter {
-                    Some(letter) => _ = news.failed.insert(id, letter),
-                    None => news.succeeded.push(id),
-                }
-            }
-            for (domain, (at, handover)) in &self.changes {
-                let handover = Some(handover.aged(at.elapsed())).filter(|it| *it != Handover::default());
-                let text = handover.as_ref().map(serde_json::to_string).transpose()?;
-                streams.entry(stream_of(domain)).or_default().handovers.insert(domain, text);
-            }
-            server.try_call::<()>(Script::Ack, &json!({"worker": worker, "streams": streams}))?;
+            server.try_call::<()>(Script::Ack, &json!({"worker": worker, "streams": self.next_batch()?}))?;
             self.endings.drain(..self.endings.len().min(BATCH));
             self.changes.clear();
         }
         Ok(())
+    }
+
+    /// The oldest endings, and every change.
+    fn next_batch(&self) -> Result<HashMap<Stream, News<'_>>> {
+        let mut streams: HashMap<Stream, News<'_>> = HashMap::new();
+        for Ended { receipt, letter } in self.endings.iter().take(BATCH) {
+            let (stream, id) = entry::place_of(receipt);
+            let news = streams.entry(stream).or_default();
+            if let Some(letter) = letter {
+                news.failed.insert(id, letter);
+            } else {
+                news.succeeded.push(id);
+            }
+        }
+        for (domain, (at, handover)) in &self.changes {
+            let handover = handover.aged(at.elapsed());
+            let text = if handover == Handover::default() { None } else { Some(serde_json::to_string(&handover)?) };
+            streams.entry(stream_of(domain)).or_default().handovers.insert(domain, text);
+        }
+        Ok(streams)
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Stream, stream_of};
 use crate::input::{Item, Past};
-use crate::job::{Job, Meta, parse_url};
+use crate::job::{Address, Job, Meta};
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -26,8 +26,10 @@ pub(super) fn encode(item: Item, domain: String) -> String {
 /// The item and its domain. `None` if the text is no job of this stream.
 pub(super) fn decode(stream: Stream, text: &str) -> Option<(Item, String)> {
     let Entry { url, domain, source, meta, past } = serde_json::from_str(text).ok()?;
-    (stream_of(&domain) == stream && parse_url(&url).is_ok())
-        .then_some((Item { job: Job { url, meta, source }, past, receipt: None }, domain))
+    if stream_of(&domain) != stream || Address::of(&url).is_err() {
+        return None;
+    }
+    Some((Item { job: Job { url, meta, source }, past, receipt: None }, domain))
 }
 
 pub(super) fn receipt(stream: Stream, id: &str) -> String {

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::acks::Acks;
 use super::leases::{Leases, Tails};
-pub use super::reader::Reader;
+use super::reader::Reader;
 use super::server::{Away, BACKOFF, Script, Server};
 use super::status::Counts;
 use super::{process_name, stream_of};
@@ -38,7 +38,24 @@ enum Message {
     Leave,
 }
 
-/// The server's answer to a tick.
+/// What a heartbeat asks for.
+#[derive(Clone, Copy, PartialEq)]
+enum Intent {
+    /// Only to keep its leases.
+    Renew,
+    /// Free streams too, up to its share.
+    Claim,
+    Leave,
+}
+
+/// Why the source has ended.
+enum Ended {
+    /// These counts showed it.
+    JobDone(Counts),
+    Error,
+}
+
+/// The server's answer to a heartbeat.
 #[derive(Deserialize)]
 struct Beat {
     had_lapsed: bool,
@@ -63,7 +80,9 @@ pub struct Membership {
 
 /// Joins the fleet. Without `follow`, the source ends when the job is done.
 pub fn join(server: Server, reader: Reader, follow: bool) -> (Source, Membership) {
-    let ((feeder, feed), (messages, inbox), now) = (input::channel(), mpsc::channel(), Instant::now());
+    let (feeder, feed) = input::channel();
+    let (messages, inbox) = mpsc::channel();
+    let now = Instant::now();
     let keeper = Keeper {
         name: process_name(),
         server,
@@ -120,8 +139,7 @@ struct Keeper {
     missed_a_call: bool,
     /// Until then it neither claims nor concludes that the job is done. `None` before the first tick.
     quiet_until: Option<Instant>,
-    /// The source has ended: with the counts that showed the job done, or with `None` on an error.
-    ended: Option<Option<Counts>>,
+    ended: Option<Ended>,
 }
 
 impl Keeper {
@@ -133,17 +151,23 @@ impl Keeper {
             self.take_release();
             for message in first.into_iter().chain(inbox.try_iter()) {
                 match message {
-                    Message::Synced(endings) => endings.into_iter().for_each(|ending| self.take_ending(ending)),
+                    Message::Synced(endings) => self.take_endings(endings),
                     Message::Changed(domain, at, handover) => self.acks.changed(domain, at, handover),
                     Message::Leave => return self.leave(),
                 }
             }
-            if self.ended.is_none() && Instant::now() >= self.paused_until {
-                self.talk().unwrap_or_else(|error| self.take_error(error));
+            let may_talk = self.ended.is_none() && Instant::now() >= self.paused_until;
+            if may_talk && let Err(error) = self.talk() {
+                self.take_error(error);
             }
-            while let Some(permit) = self.feeder.try_reserve().ok().filter(|_| !self.feeds.is_empty()) {
-                permit.send(self.feeds.pop_front().expect("it is not empty"));
-            }
+            self.feed_the_loop();
+        }
+    }
+
+    fn feed_the_loop(&mut self) {
+        while let Ok(room) = self.feeder.try_reserve() {
+            let Some(feed) = self.feeds.pop_front() else { return };
+            room.send(feed);
         }
     }
 
@@ -154,12 +178,17 @@ impl Keeper {
         if self.feeds.is_empty() && self.release.is_none() { rest } else { rest.min(GLANCE) }
     }
 
-    fn take_ending(&mut self, Ending { key, succeeded, bytes, receipt }: Ending) {
-        if succeeded {
-            self.reader.recorded(key);
+    fn take_endings(&mut self, endings: Vec<Ending>) {
+        for Ending { key, succeeded, bytes, receipt } in endings {
+            if succeeded {
+                self.reader.recorded(key);
+            }
+            match receipt {
+                Some(receipt) if succeeded => self.acks.succeeded(receipt),
+                Some(receipt) => self.acks.failed(receipt, String::from_utf8_lossy(bytes.trim_ascii_end()).into()),
+                None => {}
+            }
         }
-        let letter = (!succeeded).then(|| String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned());
-        receipt.into_iter().zip([letter]).for_each(|(receipt, letter)| self.acks.ended(receipt, letter));
     }
 
     fn take_release(&mut self) {
@@ -180,7 +209,7 @@ impl Keeper {
             }
             Err(error) => {
                 self.feeds.push_back(Feed::End(Err(error)));
-                self.ended = Some(None);
+                self.ended = Some(Ended::Error);
             }
         }
     }
@@ -198,24 +227,27 @@ impl Keeper {
         Ok(())
     }
 
-    fn beat(&mut self, claims: bool, leaves: bool) -> Result<Beat> {
-        let has_no_news = !leaves && !self.missed_a_call && self.leases.to_give_back.is_empty();
+    fn beat(&mut self, intent: Intent) -> Result<Beat> {
+        let has_news = intent == Intent::Leave || self.missed_a_call || !self.leases.to_give_back.is_empty();
+        // Naming the revision lets the server skip all but the renewal, if nothing has changed since.
+        let revision = if has_news { None } else { self.shares.as_ref().map(|shares| shares.revision) };
         let ask = json!({
-            "revision": self.shares.as_ref().filter(|_| has_no_news).map(|shares| shares.revision),
+            "revision": revision,
             "worker": self.name,
             "lease_ms": LEASE.as_millis(),
             "give_back": self.leases.to_give_back,
-            "claims": claims,
-            "leaves": leaves,
+            "claims": intent == Intent::Claim,
+            "leaves": intent == Intent::Leave,
         });
-        self.server.try_call(Script::Tick, &ask).inspect(|_| self.leases.to_give_back.clear())
+        let beat = self.server.try_call(Script::Tick, &ask)?;
+        self.leases.to_give_back.clear();
+        Ok(beat)
     }
 
     fn tick(&mut self) -> Result<()> {
         let sent_at = Instant::now();
-        let is_settled = self.quiet_until.is_some_and(|until| sent_at >= until);
-        let Beat { had_lapsed, shares, counts } = self.beat(is_settled, false)?;
-        let shares = shares.or(self.shares.take()).unwrap_or_default();
+        let may_claim = self.quiet_until.is_some_and(|until| sent_at >= until);
+        let Beat { had_lapsed, shares, counts } = self.beat(if may_claim { Intent::Claim } else { Intent::Renew })?;
         self.next_tick = sent_at + TICK;
         if self.quiet_until.is_none() {
             // Workers that start together see each other before any of them claims.
@@ -224,31 +256,48 @@ impl Keeper {
             self.quiet_until = Some(Instant::now() + REGROUP);
             self.feeds.push_back(Feed::Note("this worker was silent for too long; others may have its jobs".into()));
         }
-        let is_done = shares.busy == 0 && counts.pushes == 0 && is_settled && !had_lapsed && !self.follow;
+
+        let known_shares = self.shares.take();
+        let shares = shares.or(known_shares).unwrap_or_default();
+        let is_settled = may_claim && !had_lapsed;
+        let is_done = is_settled && shares.busy == 0 && counts.pushes == 0 && !self.follow;
         let mut began_to_leave = self.leases.follow(shares.tails.clone(), shares.quota);
-        self.shares = (is_settled && !had_lapsed).then_some(shares);
+        if is_settled {
+            self.shares = Some(shares);
+        }
         // A server that was away may have forgotten acks, and those entries are now behind the cursors.
-        if std::mem::take(&mut self.missed_a_call) || is_done {
+        if self.missed_a_call || is_done {
+            self.missed_a_call = false;
             began_to_leave |= self.leases.let_all_go();
         }
-        if began_to_leave || self.release.is_none() && !self.leases.leaving.is_empty() {
-            let (leaving, (answer, release)) = (self.leases.leaving.clone(), oneshot::channel());
-            self.feeds.push_back(Feed::Release(Box::new(move |domain| leaving.contains(&stream_of(domain))), answer));
-            self.release = Some(release);
+        if began_to_leave || (self.release.is_none() && !self.leases.leaving.is_empty()) {
+            self.ask_for_release();
         }
+
         // This follows the release, so that a lost stream's jobs are gone before anything may be sent again.
         self.feeds.pop_back_if(|feed| matches!(feed, Feed::LicensedUntil(_)));
         self.feeds.push_back(Feed::LicensedUntil(sent_at + LICENCE));
         if is_done && self.leases.is_empty() {
             self.feeds.push_back(Feed::End(Ok(())));
-            self.ended = Some(Some(counts));
+            self.ended = Some(Ended::JobDone(counts));
         }
         Ok(())
     }
 
+    /// Has the loop drop the jobs of the streams that are leaving.
+    fn ask_for_release(&mut self) {
+        let leaving = self.leases.leaving.clone();
+        let (answer, release) = oneshot::channel();
+        self.feeds.push_back(Feed::Release(Box::new(move |domain| leaving.contains(&stream_of(domain))), answer));
+        self.release = Some(release);
+    }
+
     /// A lease ends with its owner's heartbeat, so leaving frees them all.
     fn leave(mut self) -> Result<Counts> {
-        let last = self.acks.flush(&mut self.server, &self.name).and_then(|()| self.beat(false, true));
-        self.ended.flatten().map_or(last.map(|beat| beat.counts), Ok)
+        let last = self.acks.flush(&mut self.server, &self.name).and_then(|()| self.beat(Intent::Leave));
+        match self.ended {
+            Some(Ended::JobDone(counts)) => Ok(counts),
+            Some(Ended::Error) | None => Ok(last?.counts),
+        }
     }
 }

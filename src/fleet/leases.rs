@@ -52,7 +52,9 @@ impl Leases {
     }
 
     fn let_go(&mut self, streams: Vec<Stream>) -> bool {
-        streams.iter().for_each(|stream| _ = self.held.remove(stream));
+        for stream in &streams {
+            self.held.remove(stream);
+        }
         self.unread.retain(|stream| self.held.contains_key(stream));
         self.leaving.extend(&streams);
         !streams.is_empty()
@@ -76,11 +78,14 @@ impl Leases {
         self.unread.iter().take(most).map(|stream| (*stream, self.held[stream].cursor.clone())).collect()
     }
 
+    /// Moves the cursor to `last`, if anything was read, and ends the stream's turn.
     pub fn was_read(&mut self, stream: Stream, last: Option<&str>, has_more: bool) {
         self.unread.retain(|&other| other != stream);
-        let Some((lease, last)) = self.held.get_mut(&stream).zip(last) else { return };
+        let (Some(lease), Some(last)) = (self.held.get_mut(&stream), last) else { return };
         lease.cursor = last.into();
-        self.unread.extend(has_more.then_some(stream));
+        if has_more {
+            self.unread.push_back(stream);
+        }
     }
 }
 

@@ -8,7 +8,8 @@ mod entry;
 pub mod keeper;
 mod leases;
 pub mod push;
-mod reader;
+pub mod reader;
+pub mod replay;
 pub mod server;
 pub mod status;
 

@@ -13,7 +13,7 @@ use super::leases::Leases;
 use super::server::{Script, Server};
 use super::{BATCH, Stream, entry};
 use crate::input::{Feed, Item, Tally};
-use crate::job::{Job, JobKey};
+use crate::job::{Job, JobKey, Meta};
 use crate::keys::Keys;
 use crate::scheduler::Handover;
 use crate::store::format::Format;
@@ -45,9 +45,10 @@ struct Legacy {
 impl Legacy {
     /// What to say before a domain's first job. Even an empty handover keeps `--rate`'s gap after the last owner.
     fn take_over(&mut self, domain: &str) -> Option<Feed> {
-        if !self.had_owner || !self.passed_on.insert(domain.into()) {
+        if !self.had_owner || self.passed_on.contains(domain) {
             return None;
         }
+        self.passed_on.insert(domain.into());
         let stored = self.handovers.remove(domain).and_then(|(age, text)| {
             let handover = serde_json::from_str(&text).ok().filter(is_sound)?;
             Some(handover.aged(Duration::from_millis(age) + self.read_at.elapsed()))
@@ -94,39 +95,53 @@ impl Reader {
         let pages: HashMap<Stream, Page> =
             server.try_call(Script::Read, &json!({"cursors": cursors, "count": count}))?;
         for (stream, Page { entries, legacy }) in pages {
-            leases.was_read(stream, entries.last().map(|(id, _)| id.as_str()), entries.len() == count);
-            self.legacies.extend(legacy.map(|legacy| (stream, legacy)));
+            let has_more = entries.len() == count;
+            leases.was_read(stream, entries.last().map(|(id, _)| id.as_str()), has_more);
+            if let Some(legacy) = legacy {
+                self.legacies.insert(stream, legacy);
+            }
             for (id, text) in entries {
                 let receipt = entry::receipt(stream, &id);
-                match entry::decode(stream, &text) {
-                    Some((item, _)) if self.has(&item.job) => acks.ended(receipt, None),
-                    Some((item, domain)) => {
-                        feeds.extend(self.legacies.get_mut(&stream).and_then(|legacy| legacy.take_over(&domain)));
-                        feeds.push_back(Feed::Job { item: Item { receipt: Some(receipt), ..item }, domain });
-                    }
-                    None => {
-                        let job = Job { url: text, source: format!("stream {receipt}"), ..Job::default() };
-                        let item = Item { job, past: None, receipt: Some(receipt) };
-                        feeds.push_back(Feed::Invalid { item, why: "the queue's entry is damaged".into() });
-                    }
+                let Some((item, domain)) = entry::decode(stream, &text) else {
+                    feeds.push_back(damaged(text, receipt));
+                    continue;
+                };
+                if self.is_in_output(&item.job) {
+                    acks.succeeded(receipt);
+                    continue;
                 }
+                if let Some(legacy) = self.legacies.get_mut(&stream) {
+                    feeds.extend(legacy.take_over(&domain));
+                }
+                feeds.push_back(Feed::Job { item: Item { receipt: Some(receipt), ..item }, domain });
             }
         }
         Ok(())
     }
 
-    fn has(&mut self, job: &Job) -> bool {
+    /// A job that is found in `earlier` moves to `recorded`, so that it is counted once however often it is offered.
+    fn is_in_output(&mut self, job: &Job) -> bool {
         if self.earlier.is_empty() && self.recorded.is_empty() {
             return false;
         }
-        let url = JobKey::of(&job.url, &Default::default());
-        let key = url.with_meta(&job.meta);
-        if !self.recorded.contains(key) && self.earlier.take(self.format.key_of_job(url, &job.meta)) {
+        let url_key = JobKey::of(&job.url, &Meta::new());
+        let key = url_key.with_meta(&job.meta);
+        if self.recorded.contains(key) {
+            return true;
+        }
+        let was_earlier = self.earlier.take(self.format.key_of_job(url_key, &job.meta));
+        if was_earlier {
             self.tally.succeeded_earlier.add(1);
             self.recorded(key);
         }
-        self.recorded.contains(key)
+        was_earlier
     }
+}
+
+fn damaged(text: String, receipt: String) -> Feed {
+    let job = Job { url: text, source: format!("stream {receipt}"), ..Job::default() };
+    let item = Item { job, past: None, receipt: Some(receipt) };
+    Feed::Invalid { item, why: "the queue's entry is damaged".into() }
 }
 
 #[cfg(test)]
@@ -142,7 +157,7 @@ mod tests {
         let handovers = json!({"a": stored(60, 2.0), "b": stored(60, 0.0), "c": stored(u64::MAX, 2.0)});
         let mut legacy: Legacy = serde_json::from_value(json!({"had_owner": true, "handovers": handovers})).unwrap();
         let told = ["a", "a", "b", "c", "d"].map(|domain| match legacy.take_over(domain) {
-            Some(Feed::TakeOver(_, it)) => Some((it.hold.as_secs_f64().ceil(), it.pace)),
+            Some(Feed::TakeOver(_, handover)) => Some((handover.hold.as_secs_f64().ceil(), handover.pace)),
             _ => None,
         });
         let empty = Some((0.0, None));

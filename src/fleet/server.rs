@@ -53,6 +53,14 @@ pub(super) struct Away {
     pub retry_in: Duration,
 }
 
+impl Away {
+    /// Sleeps until the next try if `error` is an `Away`, and passes any other on.
+    pub fn wait_out(error: anyhow::Error) -> Result<()> {
+        std::thread::sleep(error.downcast::<Self>()?.retry_in);
+        Ok(())
+    }
+}
+
 impl std::fmt::Display for Away {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str("the queue server is not answering")
@@ -82,10 +90,13 @@ impl Server {
             "--job '{}' is no name; give 1 to 200 bytes, with no braces or control characters",
             shown(job)
         );
-        let (url, mut secrets) = (parse(url)?, Secrets::default());
+        let url = parse(url)?;
         let address = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]);
         let client = client(url, cacert, insecure)?;
-        client.get_connection_info().redis_settings().password().into_iter().for_each(|it| secrets.add(it));
+        let mut secrets = Secrets::default();
+        if let Some(password) = client.get_connection_info().redis_settings().password() {
+            secrets.add(password);
+        }
         let mut server = Self {
             job: job.into(),
             address,
@@ -102,23 +113,27 @@ impl Server {
     }
 
     fn connection(&mut self) -> RedisResult<&mut Connection> {
-        let connection = self.connection.take().map_or_else(
-            || {
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => {
                 let connection = self.client.get_connection_with_timeout(TIMEOUT)?;
                 connection.set_read_timeout(Some(TIMEOUT))?;
-                connection.set_write_timeout(Some(TIMEOUT)).map(|()| connection)
-            },
-            Ok,
-        )?;
+                connection.set_write_timeout(Some(TIMEOUT))?;
+                connection
+            }
+        };
         Ok(self.connection.insert(connection))
     }
 
     /// One try, whose error is [`Away`] if another may work. The crate loads a script that the server lacks.
     pub(super) fn try_call<T: DeserializeOwned>(&mut self, script: Script, ask: &Value) -> Result<T> {
         let key = format!("scrape:{{{}}}", self.job);
-        match self.connection().and_then(|it| script.load().key(key).arg(ask.to_string()).invoke::<Vec<u8>>(it)) {
+        let invoke =
+            |connection: &mut Connection| script.load().key(key).arg(ask.to_string()).invoke::<Vec<u8>>(connection);
+        match self.connection().and_then(invoke) {
             Ok(answer) => {
-                if std::mem::take(&mut self.misses) > 0 {
+                if self.misses > 0 {
+                    self.misses = 0;
                     self.console.note("the queue server is back");
                 }
                 serde_json::from_str(&String::from_utf8_lossy(&answer))
@@ -130,7 +145,8 @@ impl Server {
                     self.console.warn(&format!("waiting for the queue server at {}: {cause}", self.address));
                 }
                 let retry_in = BACKOFF.wait(self.misses, None, &mut rand::rng());
-                (self.connection, self.misses) = (None, self.misses.saturating_add(1));
+                self.connection = None;
+                self.misses = self.misses.saturating_add(1);
                 Err(Away { retry_in }.into())
             }
             Err(error) => Err(self.explain(&error)),
@@ -141,7 +157,7 @@ impl Server {
     pub(super) fn call<T: DeserializeOwned>(&mut self, script: Script, ask: &Value) -> Result<T> {
         loop {
             match self.try_call(script, ask) {
-                Err(error) => std::thread::sleep(error.downcast::<Away>()?.retry_in),
+                Err(error) => Away::wait_out(error)?,
                 answer => return answer,
             }
         }
@@ -195,9 +211,16 @@ fn client(mut url: Url, cacert: Option<&Path>, insecure: bool) -> Result<Client>
         url.set_fragment(Some("insecure"));
     }
     let client = Client::open(url.as_str()).map_err(|error| anyhow!("cannot use --queue: {error}; {URL_FORM}"))?;
-    let Some(path) = cacert.filter(|_| is_tls) else { return Ok(client) };
-    let cannot = || format!("cannot use --cacert {}", path.display());
-    let mut roots = crate::files::read_text(path).with_context(cannot)?;
+    match cacert {
+        Some(path) if is_tls => {
+            trusting(&client, path).with_context(|| format!("cannot use --cacert {}", path.display()))
+        }
+        _ => Ok(client),
+    }
+}
+
+fn trusting(client: &Client, cacert: &Path) -> Result<Client> {
+    let mut roots = crate::files::read_text(cacert)?;
     // The crate trusts these instead of the system's, and `--cacert` means beside them.
     for root in rustls_native_certs::load_native_certs().certs {
         if rustls::RootCertStore::empty().add(root.clone()).is_ok() {
@@ -206,7 +229,7 @@ fn client(mut url: Url, cacert: Option<&Path>, insecure: bool) -> Result<Client>
         }
     }
     let certificates = TlsCertificates { client_tls: None, root_cert: Some(roots.into()) };
-    Client::build_with_tls(client.get_connection_info().clone(), certificates).with_context(cannot)
+    Ok(Client::build_with_tls(client.get_connection_info().clone(), certificates)?)
 }
 
 #[cfg(test)]

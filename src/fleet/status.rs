@@ -22,7 +22,7 @@ pub struct Description {
 }
 
 impl Description {
-    pub fn new(group_by: GroupBy, columns: Vec<String>) -> Self {
+    pub(super) fn new(group_by: GroupBy, columns: Vec<String>) -> Self {
         Self { group_by: group_by.to_possible_value().expect("none is hidden").get_name().into(), columns }
     }
 
@@ -45,6 +45,10 @@ impl Counts {
     pub fn waiting(&self) -> u64 {
         self.pushed.saturating_sub(self.succeeded).saturating_sub(self.failed)
     }
+
+    pub fn is_done(&self) -> bool {
+        self.waiting() == 0 && self.pushes == 0
+    }
 }
 
 #[derive(Deserialize)]
@@ -65,10 +69,10 @@ impl Status {
 
     /// `None` before the first push, and while the server is away.
     pub fn peek(server: &mut Server) -> Result<Option<Self>> {
-        server.try_call(Script::Status, &json!({})).or_else(|error| {
-            std::thread::sleep(error.downcast::<Away>()?.retry_in);
-            Ok(None)
-        })
+        match server.try_call(Script::Status, &json!({})) {
+            Err(error) => Away::wait_out(error).map(|()| None),
+            answer => answer,
+        }
     }
 
     /// The dead letters up to this moment. Those that come later are left, or a replay might never end.

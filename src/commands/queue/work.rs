@@ -1,5 +1,6 @@
 //! `scrape queue work`: the ordinary run, with the queue as its source.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use crate::cli::layer::{Layer, Layers};
 use crate::cli::{NOT_FOR_WORKERS, QueueFlags, inherit};
 use crate::commands::session::{NextSteps, Session, Setup, USUAL_OUTPUT};
 use crate::files;
-use crate::fleet::keeper::{self, Reader};
+use crate::fleet::keeper;
+use crate::fleet::reader::Reader;
 use crate::fleet::server::Server;
 use crate::fleet::status::{Description, Status};
 use crate::job::MetaKeys;
@@ -25,11 +27,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 pub fn run(queue: &QueueFlags, follow: bool, matches: &ArgMatches) -> Result<u8> {
     let typed = Layer::typed(matches)?;
     let layers = Layers::load(&typed)?;
-    for (names, instead) in NOT_FOR_WORKERS {
-        if let Some(name) = names.iter().find(|name| layers.top.has(name)) {
-            bail!("a worker cannot take --{name}; {instead}");
-        }
-    }
+    check_flags(&layers)?;
     let output = layers.top.values("output").last().map_or(USUAL_OUTPUT.into(), PathBuf::from);
     let setup = Setup::new(&typed, &layers, output)?;
     setup.check_files(None, &[])?;
@@ -40,27 +38,47 @@ pub fn run(queue: &QueueFlags, follow: bool, matches: &ArgMatches) -> Result<u8>
     let mut session = Session::start(&setup)?;
     server.console = session.around.watch.console.clone();
     let description = match wait_for_push(&mut server, &session)? {
-        Ok(description) => description,
-        Err(end) => return session.finish(end, &next),
+        Continue(description) => description,
+        Break(end) => return session.finish(end, &next),
     };
     let setup = grouped_as(&description, setup, &typed, &layers)?;
+    let end = fetch_share(&mut session, &setup, server, description.columns, follow)?;
+    session.finish(end, &next)
+}
+
+fn check_flags(layers: &Layers) -> Result<()> {
+    for (names, instead) in NOT_FOR_WORKERS {
+        if let Some(name) = names.iter().find(|name| layers.top.has(name)) {
+            bail!("a worker cannot take --{name}; {instead}");
+        }
+    }
+    Ok(())
+}
+
+/// Opens the output, joins the fleet, and runs until the job is done or the worker is stopped.
+fn fetch_share(
+    session: &mut Session,
+    setup: &Setup,
+    server: Server,
+    columns: Vec<String>,
+    follow: bool,
+) -> Result<End> {
     let mode = if setup.settings.flags.output.overwrite { Mode::Overwrite } else { Mode::Append };
     // A later push may bring other keys.
-    let (store, prior) = setup.open(mode, MetaKeys { known: description.columns, open: true }, None)?;
+    let (store, prior) = setup.open(mode, MetaKeys { known: columns, open: true }, None)?;
     let name = setup.output.display();
     if !prior.succeeded.is_empty() {
-        session.note(&format!(
-            "adding to {name}, whose {} will not be fetched again",
-            plural(prior.succeeded.len(), "page")
-        ));
+        let pages = plural(prior.succeeded.len(), "page");
+        session.note(&format!("adding to {name}, whose {pages} will not be fetched again"));
     }
     if prior.damaged > 0 {
         server.console.warn(&format!("{name} has {}; they stay", plural(prior.damaged, "unreadable record")));
     }
 
+    let job = server.job.clone();
     let reader = Reader::new(prior.succeeded, store.format.clone(), session.tally.clone());
     let (source, membership) = keeper::join(server, reader, follow);
-    let end = match session.run(&setup, store, source) {
+    let end = match session.run(setup, store, source) {
         // The source's errors are the server's, and no fault of the command line.
         End::BadInput(error) => End::Stopped(error),
         end => end,
@@ -69,30 +87,31 @@ pub fn run(queue: &QueueFlags, follow: bool, matches: &ArgMatches) -> Result<u8>
         (Ok(counts), End::Finished) => {
             session.shared_counts = Some((counts.failed, counts.succeeded));
             let (succeeded, failed) = (count(counts.succeeded), count(counts.failed));
-            session.note(&format!("job {} is done: {succeeded} succeeded, {failed} failed. This worker:", queue.job));
+            session.note(&format!("job {job} is done: {succeeded} succeeded, {failed} failed. This worker:"));
         }
         (Err(_), _) => session.note("could not sign off from the queue; this worker's leases will run out instead"),
         (Ok(_), _) => {}
     }
-    session.finish(end, &next)
+    Ok(end)
 }
 
 /// The job's description, or how the worker was stopped before there was one.
-fn wait_for_push(server: &mut Server, session: &Session) -> Result<Result<Description, End>> {
+fn wait_for_push(server: &mut Server, session: &Session) -> Result<ControlFlow<End, Description>> {
     let mut has_said = false;
     loop {
         if let Some(status) = Status::peek(server)? {
-            return Ok(Ok(status.description));
+            return Ok(Continue(status.description));
         }
-        if !std::mem::replace(&mut has_said, true) {
+        if !has_said {
+            has_said = true;
             session.note(&format!("waiting for the first push to job {} at {}", server.job, server.address));
         }
         std::thread::sleep(LOOK_EVERY);
         if let Some(status) = session.around.signals.received() {
-            return Ok(Err(End::Signal(status)));
+            return Ok(Break(End::Signal(status)));
         }
         if session.around.deadline.is_some_and(|deadline| tokio::time::Instant::now() >= deadline) {
-            return Ok(Err(End::Stopped(anyhow!("the --deadline has passed"))));
+            return Ok(Break(End::Stopped(anyhow!("the --deadline has passed"))));
         }
     }
 }

@@ -1,0 +1,58 @@
+//! Putting a job's dead letters back in its streams.
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::push::{Addition, Origin, Push};
+use super::server::Server;
+use super::status::Status;
+use crate::job::{Address, GroupBy};
+use crate::policy::class::Class;
+use crate::store::letter::{DeadLetter, Filter};
+
+/// What a replay did, and why the other dead letters stay.
+#[derive(Default)]
+pub struct Replayed {
+    pub added: u64,
+    pub unchosen: u64,
+    pub invalid: u64,
+    /// Those before their `not_before`.
+    pub early: u64,
+    pub last_not_before: Timestamp,
+}
+
+pub fn replay(server: &mut Server, filter: &Filter) -> Result<Replayed> {
+    let status = Status::of(server)?;
+    let group_by = status.description.grouping()?;
+    let mut letters = status.letters();
+    let mut replayed = Replayed::default();
+    let pushed = Push::run(server, |push, server| {
+        while let Some(page) = letters.next_page(server)? {
+            let mut chosen = Vec::new();
+            for (id, line) in page {
+                let Some((letter, domain)) = fetchable(&line, group_by) else {
+                    replayed.invalid += 1;
+                    continue;
+                };
+                match letter.not_before {
+                    _ if !filter.takes(&letter) => replayed.unchosen += 1,
+                    Some(at) if at > Timestamp::now() => {
+                        replayed.early += 1;
+                        replayed.last_not_before = replayed.last_not_before.max(at);
+                    }
+                    _ => chosen.push(Addition::job(Origin::Letter(id), letter.into(), domain)),
+                }
+            }
+            push.add(server, &chosen)?;
+        }
+        Ok(())
+    })?;
+    Ok(Replayed { added: pushed.added, ..replayed })
+}
+
+/// The letter, and the domain of its URL. Its own `domain` is where it failed, which a redirect may have changed.
+fn fetchable(line: &str, group_by: GroupBy) -> Option<(DeadLetter, String)> {
+    let letter = DeadLetter::parse(line.as_bytes()).filter(|letter| letter.class != Class::InvalidUrl)?;
+    let domain = group_by.name(Address::of(&letter.url).ok()?.host_and_port());
+    Some((letter, domain))
+}
