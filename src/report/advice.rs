@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::ledger::{Clue, Row, folders};
+use super::ledger::{Clue, Row, folders, one_per_domain};
 use super::patterns::{Pages, Pattern, Suspect};
-use super::proxies::{Outlier, Share};
+use super::proxies::{Outlier, Share, Trouble};
 use super::replay::flag;
 use super::time::date_and_time;
 use crate::job::parse_url;
@@ -13,7 +13,7 @@ use crate::store::letter::DeadLetter;
 use crate::text::{count, plural, shown};
 
 /// The names are public: scripts read them in `--json`.
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     RateLimitedUntil,
@@ -48,7 +48,7 @@ fn replay(flags: &str) -> Action {
 }
 
 fn domain_count(rows: &[&Row]) -> String {
-    plural(rows.chunk_by(|a, b| a.site == b.site).count() as u64, "domain")
+    plural(one_per_domain(rows).count() as u64, "domain")
 }
 
 /// `shared` says that runs with other outputs, and so other selectors, use the same file.
@@ -158,18 +158,22 @@ fn prefix_not_found(suspect: &Suspect, sample: &DeadLetter, depth: usize) -> Adv
     }
 }
 
-/// `lost` says whether any dead letter ended on this proxy.
-pub fn on_proxy(kind: Kind, outlier: &Outlier, lost: bool) -> Advice {
+/// `rows` are the dead letters that ended on this proxy.
+pub fn on_proxy(trouble: Trouble, outlier: &Outlier, rows: &[&Row]) -> Advice {
     let proxy = shown(outlier.name);
-    let (state, verb) = if kind == Kind::ProxyBanned { ("banned", "were refused") } else { ("dead", "failed") };
+    let (kind, state, verb) = match trouble {
+        Trouble::Banned => (Kind::ProxyBanned, "banned", "were refused"),
+        Trouble::Dead => (Kind::ProxyDead, "dead", "failed"),
+    };
     let share = |share: Share| format!("{} of {}", count(share.bad), count(share.attempts));
     let others = match outlier.others.attempts {
         0 => ", and no other proxy shows to compare it with".into(),
         _ => format!(", against {} through the others", share(outlier.others)),
     };
-    let (next, action) = match lost {
-        true => (" List working proxies in PROXY_FILE.", replay("--proxy-file PROXY_FILE")),
-        false => ("", Action::Leave("no dead letter ended on it. Drop it from the pool.")),
+    let (next, action) = if rows.is_empty() {
+        ("", Action::Leave("no dead letter ended on it. Drop it from the pool."))
+    } else {
+        (" List working proxies in PROXY_FILE.", replay("--proxy-file PROXY_FILE"))
     };
     Advice {
         kind,
@@ -183,14 +187,17 @@ pub fn on_proxy(kind: Kind, outlier: &Outlier, lost: bool) -> Advice {
 /// For the letters of a class that fit no pattern.
 pub fn on_class(class: Class, rows: &[&Row], sample: &DeadLetter) -> Advice {
     let (what, detail, action) = plain_advice(class);
-    let title = match rows.iter().all(|row| row.site == rows[0].site) {
-        true if sample.domain.is_empty() => what.into(),
-        true => format!("{what} on {}", shown(&sample.domain)),
-        false => format!("{what} on {}", domain_count(rows)),
+    let title = if rows.iter().any(|row| row.site != rows[0].site) {
+        format!("{what} on {}", domain_count(rows))
+    } else if sample.domain.is_empty() {
+        what.into()
+    } else {
+        format!("{what} on {}", shown(&sample.domain))
     };
     Advice { kind: Kind::ClassAdvice, subject: Some(class.to_string()), title, detail: detail.into(), action }
 }
 
+/// What to call the letters, what to know about them, and what to do.
 fn plain_advice(class: Class) -> (&'static str, &'static str, Action) {
     use Action::Leave;
     match class {

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::ledger::Row;
-use super::time::{self, MINUTE, Millis, Span};
+use super::time::{self, DAY, MINUTE, Millis, Span};
 use crate::policy::class::Class;
 use crate::text::count;
 
-const DAY: Millis = 24 * 60 * MINUTE;
 const MAX_COLUMNS: i64 = 72;
 const MAX_TICKS: i64 = 9;
 
@@ -110,16 +109,17 @@ impl Axis {
     /// One column's bars, from the bottom up, on a scale that ends at `top`.
     pub fn stack(&self, column: usize, parts: impl IntoIterator<Item = (String, u64)>, top: u64) -> Vec<Bar> {
         let width = 100.0 / self.columns as f64;
+        let x = Percent((column as f64 + 0.08) * width);
         let when = self.label(self.start + column as i64 * self.step, self.step);
         let mut y = 100.0;
-        let bar = |(style, number): (String, u64)| {
+        let mut bars = Vec::new();
+        for (style, number) in parts.into_iter().filter(|&(_, number)| number > 0) {
             let height = Percent::of(number, top);
             y -= height.0;
             let tip = format!("{when}: {} {style}", count(number));
-            let x = Percent((column as f64 + 0.08) * width);
-            Bar { style, x, y: Percent(y), width: Percent(0.84 * width), height, tip }
-        };
-        parts.into_iter().filter(|&(_, number)| number > 0).map(bar).collect()
+            bars.push(Bar { style, x, y: Percent(y), width: Percent(0.84 * width), height, tip });
+        }
+        bars
     }
 }
 

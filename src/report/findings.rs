@@ -1,17 +1,16 @@
 //! Gives every dead letter to exactly one finding: the first pattern that fits it, or else its class.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::mem::discriminant;
 
 use serde::Serialize;
 
 use super::advice::{self, Action, Advice, Kind};
-use super::ledger::{Clue, Ledger, Row, by_class, hash, span_of};
+use super::ledger::{Classes, Clue, Ledger, Row, hash, span_of};
 use super::patterns::Suspect;
-use super::proxies::{Proxies, Usage};
+use super::proxies::{Proxies, Trouble};
 use super::replay::replay;
-use super::summary::Classes;
 use super::time::Span;
 use crate::policy::class::Class;
 use crate::store::letter::DeadLetter;
@@ -60,23 +59,24 @@ impl From<DeadLetter> for Sample {
 /// Largest first.
 pub fn findings(ledger: &Ledger, suspects: Vec<Suspect>, proxies: &Proxies) -> anyhow::Result<Vec<Finding>> {
     let mut found = of_suspects(ledger, suspects)?;
-    found.extend(of_proxies(ledger, proxies, Kind::ProxyBanned, Class::Forbidden, |usage| usage.forbidden)?);
-    found.extend(of_proxies(ledger, proxies, Kind::ProxyDead, Class::Proxy, |usage| usage.failed)?);
+    found.extend(of_proxies(ledger, proxies, Trouble::Banned)?);
+    found.extend(of_proxies(ledger, proxies, Trouble::Dead)?);
     found.extend(of_the_rest(ledger)?);
     found.sort_by_key(|finding| Reverse(finding.count));
     Ok(found)
 }
 
 fn of_suspects(ledger: &Ledger, suspects: Vec<Suspect>) -> anyhow::Result<Vec<Finding>> {
-    let (mut found, mut patterns) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut of_kind = HashMap::new();
     for mut suspect in suspects {
         suspect.rows.retain(|row| !row.explained.get());
-        let pattern = discriminant(&suspect.pattern);
-        if patterns.iter().filter(|&&seen| seen == pattern).count() < PER_KIND
+        let so_far = of_kind.entry(discriminant(&suspect.pattern)).or_insert(0);
+        if *so_far < PER_KIND
             && suspect.stands()
             && let Some(sample) = sample(ledger, &suspect.rows)?
         {
-            patterns.push(pattern);
+            *so_far += 1;
             let advice = advice::on_suspect(&suspect, &sample, ledger.shared);
             found.push(claim(ledger, &suspect.rows, advice, Some(sample))?);
         }
@@ -84,18 +84,13 @@ fn of_suspects(ledger: &Ledger, suspects: Vec<Suspect>) -> anyhow::Result<Vec<Fi
     Ok(found)
 }
 
-fn of_proxies(
-    ledger: &Ledger,
-    proxies: &Proxies,
-    kind: Kind,
-    class: Class,
-    bad: fn(&Usage) -> u64,
-) -> anyhow::Result<Vec<Finding>> {
+fn of_proxies(ledger: &Ledger, proxies: &Proxies, trouble: Trouble) -> anyhow::Result<Vec<Finding>> {
     let mut found = Vec::new();
-    for outlier in proxies.outliers(bad, PER_KIND) {
+    for outlier in proxies.outliers(trouble, PER_KIND) {
         let clue = Clue::Proxy(hash(outlier.name));
-        let rows: Vec<&Row> = unexplained(ledger).filter(|row| row.clue == clue && row.reason() == class).collect();
-        let advice = advice::on_proxy(kind, &outlier, !rows.is_empty());
+        let rows: Vec<&Row> =
+            unexplained(ledger).filter(|row| row.clue == clue && row.reason() == trouble.class()).collect();
+        let advice = advice::on_proxy(trouble, &outlier, &rows);
         found.push(claim(ledger, &rows, advice, sample(ledger, &rows)?)?);
     }
     Ok(found)
@@ -137,7 +132,7 @@ fn claim(ledger: &Ledger, rows: &[&Row], advice: Advice, sample: Option<DeadLett
         kind: advice.kind,
         subject: advice.subject,
         count: rows.len() as u64,
-        by_class: Classes(by_class(rows.iter().copied())),
+        by_class: Classes::of(rows.iter().copied()),
         span: span_of(rows),
         title: advice.title,
         detail: advice.detail,

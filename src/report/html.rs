@@ -8,6 +8,7 @@ use super::chart::{Axis, Histogram, Percent};
 use super::ledger::Ledger;
 use super::log::Log;
 use super::summary::Summary;
+use super::time::Span;
 use super::timeline::Timeline;
 use crate::text;
 
@@ -21,9 +22,13 @@ struct Page<'a> {
 
 pub fn page(summary: &Summary, ledger: &Ledger, log: Option<&Log>) -> anyhow::Result<String> {
     let logged = log.and_then(|log| log.span);
-    // The two charts of one run share an axis.
-    let both = summary.span.filter(|&span| log.is_some_and(|log| log.covers(span))).zip(logged);
-    let axis = |own| Axis::over(both.map_or(own, |(failures, logged)| failures.join(logged)));
+    let axis = |own: Span| match (summary.span, logged) {
+        // The two charts of one run share an axis.
+        (Some(failures), Some(logged)) if log.is_some_and(|log| log.covers(failures)) => {
+            Axis::over(failures.join(logged))
+        }
+        _ => Axis::over(own),
+    };
     let histogram = summary.span.map(|span| Histogram::new(&ledger.rows, axis(span)));
     let timeline = log.zip(logged).map(|(log, span)| Timeline::read(log, axis(span))).transpose()?;
     Ok(Page { summary, histogram, timeline }.render()?)

@@ -1,10 +1,12 @@
 //! Each dead letter as a small row of numbers. The few whose text is shown are read again from the file.
 
 use std::cell::Cell;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Seek;
 
 use anyhow::Context;
+use serde::{Serialize, Serializer};
 use url::{Position, Url};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -79,7 +81,10 @@ impl Row {
 
     /// What went wrong: for a job that an open circuit stopped, what opened it.
     pub fn reason(&self) -> Class {
-        self.cause.filter(|_| self.class == Class::CircuitOpen).unwrap_or(self.class)
+        match self.cause {
+            Some(cause) if self.class == Class::CircuitOpen => cause,
+            _ => self.class,
+        }
     }
 
     pub fn is_outage(&self) -> bool {
@@ -122,13 +127,30 @@ pub fn span_of(rows: &[&Row]) -> Option<Span> {
     rows.iter().map(|row| row.span).reduce(Span::join)
 }
 
-/// How many of `rows` have each class, commonest first.
-pub fn by_class<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<(Class, u64)> {
-    let mut counts = BTreeMap::new();
-    for row in rows {
-        *counts.entry(row.class).or_insert(0) += 1;
+/// One row for each domain among `rows`.
+pub fn one_per_domain<'a>(rows: &[&'a Row]) -> impl Iterator<Item = &'a Row> {
+    rows.chunk_by(|a, b| a.site == b.site).map(|rows| rows[0])
+}
+
+/// Letters by class, commonest first.
+pub struct Classes(pub Vec<(Class, u64)>);
+
+impl Classes {
+    pub fn of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Self {
+        let mut counts = BTreeMap::new();
+        for row in rows {
+            *counts.entry(row.class).or_insert(0) += 1;
+        }
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|&(_, count)| Reverse(count));
+        Self(counts)
     }
-    super::busiest::heaviest(counts, usize::from(u8::MAX), |&(_, count)| count)
+}
+
+impl Serialize for Classes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().copied())
+    }
 }
 
 pub struct Ledger {
@@ -143,8 +165,11 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn read(source: Source) -> anyhow::Result<Self> {
-        let (mut rows, mut unreadable, mut proxies, mut shared) = (Vec::new(), 0, Proxies::default(), false);
-        let mut first_output = None;
+        let mut rows = Vec::new();
+        let mut unreadable = 0;
+        let mut proxies = Proxies::default();
+        let mut shared = false;
+        let mut first_output: Option<String> = None;
         source.read_from(0, |reader| {
             loop {
                 let offset = reader.stream_position()?;
@@ -158,8 +183,11 @@ impl Ledger {
                         proxies.record(proxy, Some(attempt.class));
                     }
                 }
-                shared |= *first_output.get_or_insert_with(|| letter.output.clone()) != letter.output;
                 rows.push(Row::new(&letter, offset));
+                match &first_output {
+                    Some(first) => shared |= *first != letter.output,
+                    None => first_output = Some(letter.output),
+                }
             }
         })?;
         rows.sort_unstable_by_key(|row| (row.site, row.span.from, row.offset));

@@ -66,7 +66,9 @@ pub struct Log {
 impl Log {
     /// Totals the log, and gives each suspect that it covers its `pages`.
     pub fn read(source: Source, suspects: &mut [Suspect]) -> anyhow::Result<Self> {
-        let (mut span, mut all, mut proxies) = (None::<Span>, Activity::default(), Proxies::default());
+        let mut span: Option<Span> = None;
+        let mut all = Activity::default();
+        let mut proxies = Proxies::default();
         let mut domains = Busiest::<Activity>::default();
         let mut witness = Witness::new(suspects);
         let unreadable = each_entry(&source, |entry, at| {
@@ -140,17 +142,21 @@ impl Witness {
     }
 
     fn hear(&mut self, attempt: &Entry, site: Site, at: Millis) {
-        let url = attempt.url.as_ref().filter(|_| self.with_folders.contains(&site));
-        let folders = url.and_then(|url| parse_url(url).ok()).map(|url| folder_hashes(&url));
+        let folders = match &attempt.url {
+            Some(url) if self.with_folders.contains(&site) => parse_url(url).ok().map(|url| folder_hashes(&url)),
+            _ => None,
+        };
         let folders = folders.into_iter().flatten().map(|folder| Subject::Folder(site, folder));
         let subjects = folders.chain([Subject::Domain(site), Subject::Everything]);
         for &index in subjects.filter_map(|subject| self.by_subject.get(&subject)).flatten() {
             let Case { span, pages, covered } = &mut self.cases[index];
-            *covered |= span.widened(MINUTE).overlaps(Span::at(at));
-            let count = match at {
-                _ if at < span.from => &mut pages.before,
-                _ if at > span.to => &mut pages.after,
-                _ => &mut pages.during,
+            *covered |= span.widened(MINUTE).contains(at);
+            let count = if at < span.from {
+                &mut pages.before
+            } else if at > span.to {
+                &mut pages.after
+            } else {
+                &mut pages.during
             };
             *count += u64::from(is_page(attempt));
         }

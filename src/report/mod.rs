@@ -4,6 +4,7 @@
 //! for or against each, and `findings` keeps those that stand. `terminal`, `html` and JSON show the one `summary`.
 
 mod advice;
+mod bursts;
 mod busiest;
 mod chart;
 mod findings;
@@ -29,23 +30,23 @@ use anyhow::{Context, ensure};
 
 use ledger::Ledger;
 use log::Log;
-use source::{Source, is_dash, name_of};
+use source::{Source, is_dash, name_of, overwrites};
 use summary::Summary;
 
 #[derive(clap::Args, Debug)]
 pub struct Flags {
     /// The dead-letter file, or - for stdin
     #[arg(default_value = "failed.jsonl")]
-    pub file: PathBuf,
+    file: PathBuf,
     /// Print the report as JSON
     #[arg(long)]
-    pub json: bool,
+    json: bool,
     /// Also write one self-contained page with charts; - prints only the page
     #[arg(long, value_name = "FILE")]
-    pub html: Option<PathBuf>,
+    html: Option<PathBuf>,
     /// The run's attempt log: its successes test each finding, and the page gains a timeline for each domain
     #[arg(long, value_name = "FILE")]
-    pub attempt_log: Option<PathBuf>,
+    attempt_log: Option<PathBuf>,
 }
 
 pub fn run(flags: &Flags, out: &mut dyn Write) -> anyhow::Result<()> {
@@ -85,7 +86,7 @@ fn check(flags: &Flags) -> anyhow::Result<()> {
     let Some(page) = &flags.html else { return Ok(()) };
     ensure!(!(flags.json && is_dash(page)), "--json and --html - cannot share stdout; give --html a file name");
     ensure!(
-        ![Some(flags.file.as_path()), log].into_iter().flatten().any(|input| source::overwrites(page, input)),
+        !overwrites(page, &flags.file) && !log.is_some_and(|log| overwrites(page, log)),
         "--html {} would overwrite an input of this report; choose another name, such as report.html",
         name_of(page)
     );

@@ -1,9 +1,8 @@
 //! Groups of dead letters that may share one cause. Groups may overlap; `findings` settles who gets each letter.
 
-use std::collections::BTreeMap;
-
+use super::bursts;
 use super::busiest::heaviest;
-use super::ledger::{Clue, DEPTH, Ledger, Row, Site, span_of};
+use super::ledger::{Clue, DEPTH, Ledger, Row, Site, one_per_domain, span_of};
 use super::time::{MINUTE, Millis, Span};
 use crate::policy::class::Class;
 
@@ -15,9 +14,6 @@ const MIN_EMPTY_FIELDS: usize = 3;
 const MIN_DOMAINS_AT_ONCE: usize = 5;
 /// A quiet spell of this length ends a domain's outage.
 const OUTAGE_GAP: Millis = 5 * MINUTE;
-const LONGEST_BURST_MINUTES: i64 = 30;
-/// Each burst costs a pass over the rows.
-const BURSTS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pattern {
@@ -71,17 +67,14 @@ impl<'a> Suspect<'a> {
     }
 
     fn is_large_enough(&self) -> bool {
-        let least = match self.pattern {
-            Pattern::RateLimitedUntil | Pattern::LoginNeeded => 1,
-            Pattern::DomainDown if self.circuit_opened() => 1,
-            Pattern::DomainDown => MIN_DOWN,
-            Pattern::FieldVanished => MIN_EMPTY_FIELDS,
-            Pattern::PrefixNotFound { .. } => MIN_MISSING,
-            Pattern::EverythingAtOnce => {
-                return self.rows.chunk_by(|a, b| a.site == b.site).count() >= MIN_DOMAINS_AT_ONCE;
-            }
-        };
-        self.rows.len() >= least
+        let letters = self.rows.len();
+        match self.pattern {
+            Pattern::RateLimitedUntil | Pattern::LoginNeeded => letters > 0,
+            Pattern::EverythingAtOnce => one_per_domain(&self.rows).count() >= MIN_DOMAINS_AT_ONCE,
+            Pattern::DomainDown => letters >= MIN_DOWN || self.circuit_opened(),
+            Pattern::FieldVanished => letters >= MIN_EMPTY_FIELDS,
+            Pattern::PrefixNotFound { .. } => letters >= MIN_MISSING,
+        }
     }
 
     /// Whether it is large enough, and the pages that were fetched meanwhile do not contradict it.
@@ -114,7 +107,7 @@ pub fn suspects(ledger: &Ledger) -> Vec<Suspect<'_>> {
     };
     let groups = [
         on_each_domain(|rows| with_clue(rows, Pattern::RateLimitedUntil, |clue| matches!(clue, Clue::NotBefore(_)))),
-        bursts(ledger),
+        bursts::windows(ledger).into_iter().filter_map(|window| burst(ledger, window)).collect(),
         on_each_domain(outages),
         on_each_domain(|rows| with_clue(rows, Pattern::LoginNeeded, |clue| clue == Clue::Unauthorized)),
         on_each_domain(empty_fields),
@@ -165,53 +158,9 @@ fn missing_folders(domain: &[Row]) -> Vec<Suspect<'_>> {
     heaviest(below_root.chain(root), SUSPECTS, Suspect::weight)
 }
 
-/// Runs of minutes in which many more domains than usual had outages.
-fn bursts(ledger: &Ledger) -> Vec<Suspect<'_>> {
-    let Some(whole) = ledger.span() else { return Vec::new() };
-    let minutes = whole.length() / MINUTE + 1;
-    let failing = domains_failing_by_minute(ledger, whole.from);
-    let total: i64 = failing.values().sum();
-    // A short file has no quiet time to compare with.
-    let usual = if minutes > 5 { median(&failing, minutes) } else { 0 };
-    let busy: Vec<(i64, i64)> = failing.into_iter().filter(|&(_, domains)| domains >= 2.max(3 * usual)).collect();
-    let size = |run: &&[(i64, i64)]| run.iter().map(|(_, domains)| domains).sum::<i64>();
-    let stands_out = |run: &&[(i64, i64)]| {
-        let (inside, length) = (size(run), run.len() as i64);
-        let elsewhere = if minutes > 5 { (total - inside) as f64 / (minutes - length).max(1) as f64 } else { 0.0 };
-        length <= LONGEST_BURST_MINUTES && inside as f64 / length as f64 >= (8.0 * elsewhere).max(2.5)
-    };
-    let runs = heaviest(busy.chunk_by(|a, b| a.0 + 1 == b.0).filter(stands_out), BURSTS, size);
-    let window = |run: &[(i64, i64)]| {
-        let from = whole.from + run[0].0 * MINUTE;
-        Span { from, to: from + run.len() as i64 * MINUTE - 1 }
-    };
-    runs.into_iter().filter_map(|run| burst(ledger, window(run))).collect()
-}
-
-fn domains_failing_by_minute(ledger: &Ledger, start: Millis) -> BTreeMap<i64, i64> {
-    let mut failing = BTreeMap::new();
-    for domain in ledger.domains() {
-        let outages = domain.iter().filter(|row| row.is_outage());
-        let mut minutes: Vec<i64> = outages.map(|row| (row.span.to - start) / MINUTE).collect();
-        minutes.sort_unstable();
-        minutes.dedup();
-        for minute in minutes {
-            *failing.entry(minute).or_default() += 1;
-        }
-    }
-    failing
-}
-
-/// The median over all `minutes`, of which those missing from `failing` count as 0.
-fn median(failing: &BTreeMap<i64, i64>, minutes: i64) -> i64 {
-    let mut counts: Vec<i64> = failing.values().copied().collect();
-    counts.sort_unstable();
-    counts.into_iter().nth_back((minutes / 2) as usize).unwrap_or(0)
-}
-
 /// The outages within `window`, less those of domains that failed much the same just before or after it.
 fn burst(ledger: &Ledger, window: Span) -> Option<Suspect<'_>> {
-    let within = |span: Span| move |row: &&Row| row.is_outage() && span.overlaps(Span::at(row.span.to));
+    let within = |span: Span| move |row: &&Row| row.is_outage() && span.contains(row.span.to);
     let count = |domain: &[Row], span| domain.iter().filter(within(span)).count();
     let around = window.widened(window.length());
     let sudden = ledger.domains().filter(|domain| 3 * count(domain, window) > 2 * count(domain, around));

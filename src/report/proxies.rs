@@ -17,7 +17,32 @@ pub struct Usage {
     pub failed: u64,
 }
 
+/// What can be wrong with a proxy.
+#[derive(Clone, Copy)]
+pub enum Trouble {
+    Banned,
+    Dead,
+}
+
+impl Trouble {
+    /// The class of the attempts that show it.
+    pub fn class(self) -> Class {
+        match self {
+            Self::Banned => Class::Forbidden,
+            Self::Dead => Class::Proxy,
+        }
+    }
+}
+
 impl Usage {
+    fn share(&self, trouble: Trouble) -> Share {
+        let bad = match trouble {
+            Trouble::Banned => self.forbidden,
+            Trouble::Dead => self.failed,
+        };
+        Share { bad, attempts: self.attempts }
+    }
+
     fn add(&mut self, class: Option<Class>) {
         self.attempts += 1;
         self.forbidden += u64::from(class == Some(Class::Forbidden));
@@ -62,12 +87,12 @@ impl Proxies {
         self.all.add(class);
     }
 
-    /// The proxies with far more than their share of what `bad` counts. A site that refuses all alike blames none.
-    pub fn outliers(&self, bad: fn(&Usage) -> u64, limit: usize) -> Vec<Outlier<'_>> {
-        let compared = self.each.iter().map(|(name, usage)| Outlier {
-            name,
-            own: Share { bad: bad(usage), attempts: usage.attempts },
-            others: Share { bad: bad(&self.all) - bad(usage), attempts: self.all.attempts - usage.attempts },
+    /// The proxies with far more than their share of `trouble`. A site that refuses all alike blames none.
+    pub fn outliers(&self, trouble: Trouble, limit: usize) -> Vec<Outlier<'_>> {
+        let all = self.all.share(trouble);
+        let compared = self.each.iter().map(|(name, usage)| {
+            let own = usage.share(trouble);
+            Outlier { name, own, others: Share { bad: all.bad - own.bad, attempts: all.attempts - own.attempts } }
         });
         let stands_out = |Outlier { own, others, .. }: &Outlier| {
             own.bad >= MIN_ATTEMPTS

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::ledger::{Ledger, Row};
+use super::ledger::{Ledger, Row, one_per_domain};
 use crate::job::split_port;
 use crate::policy::class::Class;
 use crate::text::shell_word;
@@ -23,20 +23,34 @@ pub fn replay(ledger: &Ledger, rows: &[&Row], extra: &str) -> anyhow::Result<Rep
     let file = if ledger.source.lasting { &ledger.source.name } else { "FILE" };
     let mut words = vec!["scrape".into(), flag("from-dlq", file), flag("only-class", &class_names.join(","))];
 
-    let domains: Vec<&Row> = rows.chunk_by(|a, b| a.site == b.site).map(|rows| rows[0]).take(DOMAINS + 1).collect();
-    let patterns = domains.iter().map(|row| domain_pattern(ledger, row)).collect::<anyhow::Result<Option<Vec<_>>>>()?;
-    let mut patterns = patterns.filter(|patterns| patterns.len() <= DOMAINS).unwrap_or_default();
-    patterns.sort();
+    let domains: Vec<&Row> = one_per_domain(rows).take(DOMAINS + 1).collect();
+    let patterns = domain_patterns(ledger, &domains)?;
     if !patterns.is_empty() {
         words.push(flag("only-domain", &patterns.join(",")));
     }
-    words.extend((!extra.is_empty()).then(|| extra.to_owned()));
+    if !extra.is_empty() {
+        words.push(extra.into());
+    }
 
     let selected = ledger.rows.iter().filter(|row| {
         (classes.contains(&row.class) || row.cause.is_some_and(|cause| classes.contains(&cause)))
             && (patterns.is_empty() || domains.iter().any(|named| named.site == row.site))
     });
     Ok(Replay { command: words.join(" "), also_selects: (selected.count() - rows.len()) as u64 })
+}
+
+/// Empty if the domains are too many to name, or if one cannot be named.
+fn domain_patterns(ledger: &Ledger, domains: &[&Row]) -> anyhow::Result<Vec<String>> {
+    if domains.len() > DOMAINS {
+        return Ok(Vec::new());
+    }
+    let mut patterns = Vec::new();
+    for row in domains {
+        let Some(pattern) = domain_pattern(ledger, row)? else { return Ok(Vec::new()) };
+        patterns.push(pattern);
+    }
+    patterns.sort();
+    Ok(patterns)
 }
 
 /// What `--only-domain` needs to choose the row's domain and no other; `None` for a name that it would misread.

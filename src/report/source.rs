@@ -61,7 +61,7 @@ pub fn name_of(path: &Path) -> String {
 
 /// Whether `output` is the file `input` under any name. Only regular files are opened: a named pipe would block.
 pub fn overwrites(output: &Path, input: &Path) -> bool {
-    let handle = |path: &Path| path.is_file().then(|| Handle::from_path(path).ok()).flatten();
+    let handle = |path: &Path| if path.is_file() { Handle::from_path(path).ok() } else { None };
     let input = if is_dash(input) { Handle::stdin().ok() } else { handle(input) };
     !is_dash(output) && input.is_some() && input == handle(output)
 }

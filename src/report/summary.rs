@@ -1,15 +1,14 @@
 //! Everything that a report says, as `--json` prints it. All its text is already safe to show.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::busiest::heaviest;
 use super::findings::{Finding, findings};
-use super::ledger::{Ledger, by_class};
+use super::ledger::{Classes, Ledger};
 use super::log::{Activity, Log};
 use super::patterns::Suspect;
 use super::proxies::Usage;
 use super::time::Span;
-use crate::policy::class::Class;
 use crate::text::{plural, shown};
 
 /// How many domains, and how many proxies, are listed.
@@ -28,15 +27,6 @@ pub struct Summary {
     pub attempt_log: Option<LogTotals>,
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
-}
-
-/// Letters by class, commonest first.
-pub struct Classes(pub Vec<(Class, u64)>);
-
-impl Serialize for Classes {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().copied())
-    }
 }
 
 #[derive(Serialize)]
@@ -70,15 +60,17 @@ impl Summary {
         let proxies = witness.map_or(&ledger.proxies, |log| &log.proxies);
         let worst_domains = heaviest(ledger.domains(), WORST, |rows| rows.len()).into_iter().map(|rows| {
             let domain = shown(&ledger.letter(&rows[0])?.domain);
-            Ok(Domain { domain, count: rows.len() as u64, by_class: Classes(by_class(rows)) })
+            Ok(Domain { domain, count: rows.len() as u64, by_class: Classes::of(rows) })
         });
         let worst_proxies = proxies.each.top(WORST).into_iter();
+        let mut notes = notes_on_letters(ledger);
+        notes.extend(log.and_then(|log| note_on_log(log, span)));
         Ok(Self {
             file: ledger.source.name.clone(),
             total: ledger.rows.len() as u64,
             unreadable: ledger.unreadable,
             span,
-            by_class: Classes(by_class(&ledger.rows)),
+            by_class: Classes::of(&ledger.rows),
             domains: ledger.domains().count() as u64,
             worst_domains: worst_domains.collect::<anyhow::Result<_>>()?,
             worst_proxies: worst_proxies.map(|(name, &usage)| Proxy { proxy: shown(name), usage }).collect(),
@@ -88,7 +80,7 @@ impl Summary {
                 span: log.span,
                 activity: log.all,
             }),
-            notes: notes_on_letters(ledger).into_iter().chain(log.and_then(|log| note_on_log(log, span))).collect(),
+            notes,
             findings: findings(ledger, suspects, proxies)?,
         })
     }
@@ -104,16 +96,19 @@ impl Summary {
 
 fn notes_on_letters(ledger: &Ledger) -> Vec<String> {
     let (name, lines) = (&ledger.source.name, plural(ledger.unreadable, "unreadable line"));
-    let unreadable = (ledger.unreadable > 0).then(|| match ledger.rows.is_empty() {
-        true => format!(
+    let mut notes = Vec::new();
+    if ledger.unreadable > 0 && ledger.rows.is_empty() {
+        notes.push(format!(
             "{name} is not a dead-letter file that this version can read: it has {lines} and nothing else. \
              Name the file that the run's --dlq wrote, failed.jsonl by default."
-        ),
-        false => format!("Skipped {lines} in {name}."),
-    });
-    let piped = (!ledger.source.lasting && !ledger.rows.is_empty())
-        .then(|| "A replay needs a file: put its name in place of FILE.".into());
-    unreadable.into_iter().chain(piped).collect()
+        ));
+    } else if ledger.unreadable > 0 {
+        notes.push(format!("Skipped {lines} in {name}."));
+    }
+    if !ledger.source.lasting && !ledger.rows.is_empty() {
+        notes.push("A replay needs a file: put its name in place of FILE.".into());
+    }
+    notes
 }
 
 fn note_on_log(log: &Log, failures: Option<Span>) -> Option<String> {
@@ -127,6 +122,7 @@ fn note_on_log(log: &Log, failures: Option<Span>) -> Option<String> {
         Some(span) if failures.is_some_and(|failures| !log.covers(failures)) => {
             Some(format!("The attempt log {name} is from another time, {span}, so no finding uses it."))
         }
-        Some(_) => (log.unreadable > 0).then(|| format!("Skipped {lines} in {name}.")),
+        Some(_) if log.unreadable > 0 => Some(format!("Skipped {lines} in {name}.")),
+        Some(_) => None,
     }
 }

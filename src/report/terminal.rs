@@ -92,12 +92,15 @@ fn findings(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
 
 fn explain(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
     if let Some(sample) = &finding.sample {
-        let url = format!("e.g. {}", shorten(&sample.url, WIDTH - INDENT.len() - 5));
+        let label = "e.g. ";
+        let room = WIDTH - INDENT.len() - label.len();
+        let url = shorten(&sample.url, room);
         let both = format!("{url} ({})", sample.error);
-        if both.chars().count() <= WIDTH - INDENT.len() {
-            writeln!(out, "{INDENT}{both}")?;
+        if both.chars().count() <= room {
+            writeln!(out, "{INDENT}{label}{both}")?;
         } else {
-            writeln!(out, "{INDENT}{url}\n{INDENT}     {}", shorten(&sample.error, WIDTH - INDENT.len() - 5))?;
+            writeln!(out, "{INDENT}{label}{url}")?;
+            writeln!(out, "{INDENT}{}{}", " ".repeat(label.len()), shorten(&sample.error, room))?;
         }
     }
     let also = match finding.also_selects {

@@ -11,6 +11,7 @@ use crate::text;
 /// Milliseconds since 1970.
 pub type Millis = i64;
 pub const MINUTE: Millis = 60_000;
+pub const DAY: Millis = 24 * 60 * MINUTE;
 
 pub fn timestamp(at: Millis) -> Timestamp {
     Timestamp::from_millisecond(at).unwrap_or(if at < 0 { Timestamp::MIN } else { Timestamp::MAX })
@@ -51,13 +52,17 @@ impl Span {
         self.from <= other.to && other.from <= self.to
     }
 
+    pub fn contains(self, instant: Millis) -> bool {
+        (self.from..=self.to).contains(&instant)
+    }
+
     pub fn length(self) -> Millis {
         self.to - self.from
     }
 
     /// `at 02:10:00`, `from 02:10:00 to 02:40:00`; with dates if it lasts a day or more.
     pub fn in_words(self) -> String {
-        let pattern = if self.length() < 24 * 60 * MINUTE { "%H:%M:%S" } else { "%b %-d %H:%M" };
+        let pattern = if self.length() < DAY { "%H:%M:%S" } else { "%b %-d %H:%M" };
         match (format(self.from, pattern), format(self.to, pattern)) {
             (from, to) if from == to => format!("at {from}"),
             (from, to) => format!("from {from} to {to}"),

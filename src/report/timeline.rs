@@ -1,6 +1,6 @@
 //! Each eventful domain's requests, pace, waits and open circuits over time, in memory that no log can grow.
 
-use std::fmt::Write;
+use std::ops::Range;
 
 use super::chart::{Axis, Bar, Percent};
 use super::log::{Activity, Log, each_entry};
@@ -45,10 +45,11 @@ pub struct Pace {
 /// A value that holds from when it is set until it is changed.
 struct Track<T> {
     cells: Vec<Option<T>>,
+    /// The cell in which the present value was set, and the value.
     current: Option<(usize, T)>,
 }
 
-impl<T: Copy> Track<T> {
+impl<T: Copy + PartialEq> Track<T> {
     fn new() -> Self {
         Self { cells: vec![None; CELLS], current: None }
     }
@@ -58,22 +59,35 @@ impl<T: Copy> Track<T> {
     }
 
     fn set(&mut self, cell: usize, value: Option<T>) {
-        if let Some((since, old)) = std::mem::replace(&mut self.current, value.map(|value| (cell, value))) {
+        if let Some((since, old)) = self.current {
             self.fill(since, cell, old);
         }
+        self.current = value.map(|value| (cell, value));
     }
-}
 
-impl Track<()> {
-    fn bands(&self, style: &'static str) -> Vec<Band> {
-        let (mut bands, mut start) = (Vec::new(), 0);
+    /// Each stretch of cells that holds one value.
+    fn stretches(&self) -> Vec<(Range<usize>, T)> {
+        let mut stretches = Vec::new();
+        let mut start = 0;
         for run in self.cells.chunk_by(|a, b| a == b) {
-            if run[0].is_some() {
-                bands.push(Band { style, x: across(start), width: across(run.len()) });
+            if let Some(value) = run[0] {
+                stretches.push((start..start + run.len(), value));
             }
             start += run.len();
         }
-        bands
+        stretches
+    }
+}
+
+/// A state that either holds or does not.
+impl Track<()> {
+    fn switch(&mut self, cell: usize, holds: bool) {
+        self.set(cell, holds.then_some(()));
+    }
+
+    fn bands(&self, style: &'static str) -> Vec<Band> {
+        let band = |(cells, ()): (Range<usize>, ())| Band { style, x: across(cells.start), width: across(cells.len()) };
+        self.stretches().into_iter().map(band).collect()
     }
 }
 
@@ -85,26 +99,31 @@ impl Track<f64> {
     fn pace(&self) -> Option<Pace> {
         let rates = || self.cells.iter().flatten().copied();
         let (low, high) = (rates().reduce(f64::min)?, rates().reduce(f64::max)?);
-        let (mut line, mut end, mut pen) = (String::new(), 0, 'M');
-        for run in self.cells.chunk_by(|a, b| a == b) {
-            let start = end;
-            end += run.len();
-            if let Some(rate) = run[0] {
-                let y = Percent(100.0 - 88.0 * (rate / high));
-                write!(line, "{pen}{} {y}H{}", across(start), across(end)).expect("a string takes any text");
-            }
-            pen = if run[0].is_some() { 'L' } else { 'M' };
+        let mut line = String::new();
+        let mut last_end = None;
+        for (cells, rate) in self.stretches() {
+            // The pen is lifted over a time with no pace.
+            let pen = if last_end == Some(cells.start) { 'L' } else { 'M' };
+            let y = Percent(100.0 - 88.0 * (rate / high));
+            line += &format!("{pen}{} {y}H{}", across(cells.start), across(cells.end));
+            last_end = Some(cells.end);
         }
         let [low, high] = [low, high].map(|rate| format!("{rate:.*}", if rate < 1.0 { 2 } else { 1 }));
         Some(Pace { line, range: if low == high { format!("{high}/s") } else { format!("{low}–{high}/s") } })
     }
 }
 
+/// The requests in one column.
+#[derive(Clone, Default)]
+struct Column {
+    answered: u64,
+    failed: u64,
+}
+
 /// One domain's lane while the log is read.
 struct Recorder {
     activity: Activity,
-    /// Requests in each column: answered, and failed.
-    columns: Vec<[u64; 2]>,
+    columns: Vec<Column>,
     waiting: Track<()>,
     backing_off: Track<()>,
     open: Track<()>,
@@ -117,7 +136,7 @@ impl Recorder {
     fn new(axis: Axis) -> Self {
         Self {
             activity: Activity::default(),
-            columns: vec![[0; 2]; axis.columns],
+            columns: vec![Column::default(); axis.columns],
             waiting: Track::new(),
             backing_off: Track::new(),
             open: Track::new(),
@@ -134,10 +153,15 @@ impl Recorder {
         self.last_cell = self.last_cell.max(cell);
         match entry.event {
             Kind::Attempt => {
-                self.columns[axis.column(at)][usize::from(entry.class.is_some())] += 1;
-                // A run that was interrupted never logs that its circuit closed.
-                if entry.class.is_none() && at >= self.pause_ends {
-                    self.open.set(cell, None);
+                let column = &mut self.columns[axis.column(at)];
+                if entry.class.is_some() {
+                    column.failed += 1;
+                } else {
+                    column.answered += 1;
+                    // A run that was interrupted never logs that its circuit closed.
+                    if at >= self.pause_ends {
+                        self.open.set(cell, None);
+                    }
                 }
             }
             Kind::Wait => {
@@ -146,7 +170,7 @@ impl Recorder {
             }
             Kind::Pace => self.pace.set(cell, entry.rate.filter(|&rate| rate > 0.0)),
             Kind::Circuit => {
-                self.open.set(cell, (entry.state.as_deref() == Some("open")).then_some(()));
+                self.open.switch(cell, entry.state.as_deref() == Some("open"));
                 self.pause_ends = wait_ends;
             }
             Kind::Network => {}
@@ -156,8 +180,8 @@ impl Recorder {
     fn finish(mut self, domain: &str, axis: Axis, offline: &Track<()>) -> Lane {
         self.open.set(self.last_cell, None);
         self.pace.set(self.last_cell, None);
-        let peak = self.columns.iter().map(|[answered, failed]| answered + failed).max().unwrap_or(0);
-        let bars = self.columns.iter().enumerate().flat_map(|(column, &[answered, failed])| {
+        let peak = self.columns.iter().map(|column| column.answered + column.failed).max().unwrap_or(0);
+        let bars = self.columns.iter().enumerate().flat_map(|(column, &Column { answered, failed })| {
             axis.stack(column, [("answered".into(), answered), ("failed".into(), failed)], peak + peak.div_ceil(6))
         });
         let tracks =
@@ -180,7 +204,7 @@ impl Timeline {
         let mut offline = Track::new();
         each_entry(&log.source, |entry, at| {
             if entry.event == Kind::Network {
-                offline.set(axis.part(at, CELLS), (entry.state.as_deref() == Some("down")).then_some(()));
+                offline.switch(axis.part(at, CELLS), entry.state.as_deref() == Some("down"));
             } else if let Some((_, recorder)) =
                 recorders.iter_mut().find(|(name, _)| Some(*name) == entry.domain.as_deref())
             {

@@ -105,8 +105,8 @@ fn the_timeline_draws_waits_circuits_and_pace_of_the_dozen_most_eventful_domains
     let log: Vec<_> = events.into_iter().chain((0..50).map(|n| page(&format!("{n}.test/"), n))).collect();
     let page = Files::new(&[], Some(&log)).html();
     assert_eq!(page.matches("class=\"lane\"").count(), 12);
-    for drawn in [r#""held" x="0" width="20.2""#, r#""open" x="40" width="20.2""#, "M60 56H80L80 12H90.2", "2.0–4.0/s"]
-    {
+    let (held, open) = (r#""held" x="0" width="20.2""#, r#""open" x="40" width="20.2""#);
+    for drawn in [held, open, "M60 56H80L80 12H90.2", "2.0–4.0/s"] {
         assert!(page.contains(drawn), "{drawn}");
     }
 }
