@@ -190,7 +190,7 @@ pub fn on_class(class: Class, rows: &[&Row], sample: &DeadLetter) -> Advice {
     let title = if rows.iter().any(|row| row.site != rows[0].site) {
         format!("{what} on {}", domain_count(rows))
     } else if sample.domain.is_empty() {
-        what.into()
+        what
     } else {
         format!("{what} on {}", shown(&sample.domain))
     };
@@ -198,9 +198,9 @@ pub fn on_class(class: Class, rows: &[&Row], sample: &DeadLetter) -> Advice {
 }
 
 /// What to call the letters, what to know about them, and what to do.
-fn plain_advice(class: Class) -> (&'static str, &'static str, Action) {
+fn plain_advice(class: Class) -> (String, &'static str, Action) {
     use Action::Leave;
-    match class {
+    let (what, detail, action) = match class {
         Class::ServerError => ("Server errors", "These often pass. What fails again is a broken page.", replay("")),
         Class::RateLimited => ("Rate limits", "The retries ran out. Go more slowly.", replay("--rate 1/s")),
         Class::Timeout => (
@@ -260,5 +260,32 @@ fn plain_advice(class: Class) -> (&'static str, &'static str, Action) {
             Leave("the site asks crawlers to keep out."),
         ),
         Class::CircuitOpen => ("Open circuits", "The run gave up waiting. Replay once they are up.", replay("")),
+        #[allow(unreachable_patterns, reason = "a new class needs no advice of its own")]
+        _ => return general_advice(class),
+    };
+    (what.into(), detail, action)
+}
+
+/// What follows from the way that a run treats the class.
+fn general_advice(class: Class) -> (String, &'static str, Action) {
+    let traits = class.traits();
+    let (detail, action) = if traits.outage {
+        ("The site may have been down. Replay once it is up.", replay(""))
+    } else if traits.allowance.is_some() {
+        ("The retries ran out, but such a failure can pass.", replay(""))
+    } else {
+        ("The sample's error says what is wrong.", Action::Leave("unchanged, it would go the same way."))
+    };
+    (format!("Failures of class {class}"), detail, action)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn general_advice_is_to_replay_what_a_run_would_retry() {
+        let replays = |class| matches!(general_advice(class), (_, _, Action::Replay(_)));
+        assert_eq!([Class::Timeout, Class::RateLimited, Class::Tls].map(replays), [true, true, false]);
     }
 }
