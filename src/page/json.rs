@@ -6,7 +6,7 @@ use serde_json_path::JsonPath;
 
 use super::budget::TooComplex;
 use super::document::Document;
-use super::syntax::{check_size, marks};
+use super::syntax::{Mark, check_size, marks};
 use crate::text::{count, printable};
 
 /// The deepest that serde_json reads.
@@ -20,6 +20,8 @@ pub struct JsonQuery {
     path: JsonPath,
     /// How many times the path says `..`.
     descents: usize,
+    /// How deep the filters that search from the root again are nested.
+    root_searches: u32,
 }
 
 impl JsonQuery {
@@ -33,16 +35,54 @@ impl JsonQuery {
                 printable(&cause)
             )
         })?;
-        let descents = marks(expression).filter(|mark| expression.as_bytes()[mark.offset..].starts_with(b"..")).count();
-        Ok(Self { path, descents })
+        let marks: Vec<Mark> = marks(expression).collect();
+        // The first mark is the path's own `$`.
+        Ok(Self { path, descents: descents(&marks), root_searches: root_searches(&marks[1..]) })
     }
 
     pub fn first(&self, json: &Json) -> Result<Value, TooComplex> {
-        if self.descents > 1 && visits(&json.0, &vec![1; self.descents]) > MAX_VISITS {
-            return Err(TooComplex(format!("the JSON is too deep for a path with {} `..`; use fewer", self.descents)));
-        }
+        self.check_work(&json.0)?;
         Ok(self.path.query(&json.0).first().cloned().unwrap_or_default())
     }
+
+    /// A query cannot be stopped once it runs, so its worst case is worked out first.
+    fn check_work(&self, json: &Value) -> Result<(), TooComplex> {
+        if self.descents <= 1 && self.root_searches == 0 {
+            return Ok(());
+        }
+        let visited = visits(json, &vec![1; self.descents]);
+        if visited > MAX_VISITS {
+            return Err(TooComplex(format!("the JSON is too deep for a path with {} `..`; use fewer", self.descents)));
+        }
+        let values = visits(json, &[]);
+        if visited.saturating_mul(values.saturating_pow(self.root_searches)) > MAX_VISITS {
+            return Err(TooComplex(
+                "the JSON is too large for a filter that searches from `$` again; start from `@`, or name one value"
+                    .into(),
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn descents(path: &[Mark]) -> usize {
+    path.windows(2).filter(|pair| pair[0].byte == b'.' && pair[1].byte == b'.').count()
+}
+
+/// How deep the queries nest that start at `$` and can select many values, as `$..a` and `$[*]` can and `$.a[0]`
+/// cannot. A filter runs such a query afresh for each value that it tests.
+fn root_searches(marks: &[Mark]) -> u32 {
+    let mut deepest = 0;
+    for (at, root) in marks.iter().enumerate().filter(|(_, mark)| mark.byte == b'$') {
+        let is_past =
+            |mark: &Mark| mark.depth < root.depth || (mark.depth == root.depth && b"=!<>&|,".contains(&mark.byte));
+        let rest = &marks[at + 1..];
+        let query = &rest[..rest.iter().position(is_past).unwrap_or(rest.len())];
+        if descents(query) > 0 || query.iter().any(|mark| b"*?:".contains(&mark.byte)) {
+            deepest = deepest.max(1 + root_searches(query));
+        }
+    }
+    deepest
 }
 
 /// The most values that a path can visit. `routes[n]` is the number of ways in which its `..` number `n` can arrive
@@ -161,5 +201,18 @@ mod tests {
         let first = |depth| query.first(&Json::of_reply(&nested(depth)).unwrap().unwrap());
         assert_eq!(first(6).unwrap(), 7);
         assert!(first(120).is_err());
+    }
+
+    #[test]
+    fn filters_that_search_from_the_root_are_refused_only_on_large_json() {
+        let first = |path, length| JsonQuery::parse(path).unwrap().first(&Json(vec![7; length].into()));
+        for path in ["$..[?$..*]", "$[?$[*] && $[1:]]", "$[?count($[?@ > 1]) > 0]"] {
+            assert_eq!(first(path, 500).unwrap(), 7, "{path}");
+            assert!(first(path, 5000).is_err_and(|refusal| refusal.0.contains("searches from `$`")), "{path}");
+        }
+        assert!(first("$[?$[?$[*]]]", 500).is_err());
+        for path in ["$[?@ == $[0]]", "$[?$[0] == @ || @.*]", "$[?$[0], *]", "$[?@ != '$..*']"] {
+            assert_eq!(first(path, 5000).unwrap(), 7, "{path}");
+        }
     }
 }
