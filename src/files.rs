@@ -63,18 +63,6 @@ pub fn output_label(path: &Path) -> std::path::Display<'_> {
     if is_stdout(path) { Path::new("stdout").display() } else { path.display() }
 }
 
-#[cfg(unix)]
-pub fn stdout_is_a_pipe() -> bool {
-    use std::os::unix::fs::FileTypeExt;
-    let metadata = same_file::Handle::stdout().and_then(|stdout| stdout.as_file().metadata());
-    metadata.is_ok_and(|metadata| metadata.file_type().is_fifo())
-}
-
-#[cfg(not(unix))]
-pub fn stdout_is_a_pipe() -> bool {
-    !io::IsTerminal::is_terminal(&io::stdout())
-}
-
 /// A name for something that the process has open. Even if that is a file, it is not ours to lock or replace.
 fn is_descriptor(path: &Path) -> bool {
     is_stdout(path) || ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|name| path.starts_with(name))

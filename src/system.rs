@@ -46,3 +46,18 @@ pub fn without_user_timeout(builder: ClientBuilder) -> ClientBuilder {
     let builder = builder.tcp_user_timeout(None);
     builder
 }
+
+#[cfg(unix)]
+pub fn stdout_is_a_pipe() -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    let metadata = same_file::Handle::stdout().and_then(|stdout| stdout.as_file().metadata());
+    metadata.is_ok_and(|metadata| metadata.file_type().is_fifo())
+}
+
+#[cfg(not(unix))]
+pub fn stdout_is_a_pipe() -> bool {
+    !io::IsTerminal::is_terminal(&io::stdout())
+}
+
+/// The shell, and its flag for a command.
+pub const SHELL: [&str; 2] = if cfg!(windows) { ["cmd", "/C"] } else { ["sh", "-c"] };

@@ -116,21 +116,34 @@ fn tables(
     proxies: &ProxyList,
     secrets: &mut Secrets,
 ) -> Result<Vec<(String, Arc<Profile>)>> {
-    let mut widest_first: Vec<&String> = layers.domains.keys().collect();
-    widest_first.sort_by_key(|pattern| {
-        let (host, _) = split_port(pattern);
-        (!pattern.starts_with('*'), host.len(), pattern.len())
-    });
+    let widest_first = widest_first(layers);
     let mut tables = Vec::new();
-    for (place, &pattern) in widest_first.iter().enumerate().rev() {
-        let covering = widest_first[..place].iter().copied().filter(|wider| domain_matches(wider, pattern));
-        let own = covering.chain([pattern]).fold(Layer::default(), |under, name| layers.domains[name].over(&under));
+    for (place, pattern) in widest_first.iter().enumerate().rev() {
+        let has_port = |pattern: &str| split_port(pattern).1.is_some();
+        let covers = |wider: &&String| domain_matches(wider, pattern) && (has_port(pattern) || !has_port(wider));
+        let covering = widest_first[..=place].iter().filter(covers).filter_map(|name| layers.domains.get(name));
+        let own = covering.fold(Layer::default(), |under, table| table.over(&under));
         let in_table = || format!("in [domain.\"{pattern}\"]");
         let own_headers = Headers::read(own.values("header"), secrets).with_context(in_table)?;
         let flags = own.over(&layers.top).parse().with_context(in_table)?;
         tables.push((pattern.clone(), profile(&flags, shared_headers, own_headers, proxies).with_context(in_table)?));
     }
     Ok(tables)
+}
+
+/// The patterns that need a profile. A table for one port covers a table for all ports only there, so that port is one.
+fn widest_first(layers: &Layers) -> Vec<String> {
+    let mut patterns: Vec<String> = layers.domains.keys().cloned().collect();
+    for wider in layers.domains.keys().filter(|wider| wider.starts_with('*')) {
+        let Some(port) = split_port(wider).1 else { continue };
+        let all_ports = layers.domains.keys().filter(|pattern| split_port(pattern).1.is_none());
+        patterns
+            .extend(all_ports.map(|host| format!("{host}:{port}")).filter(|one_port| domain_matches(wider, one_port)));
+    }
+    patterns.sort();
+    patterns.dedup();
+    patterns.sort_by_key(|pattern| (!pattern.starts_with('*'), split_port(pattern).0.len(), pattern.len()));
+    patterns
 }
 
 fn profile(flags: &Flags, shared_headers: &Headers, own_headers: Headers, proxies: &ProxyList) -> Result<Arc<Profile>> {

@@ -65,7 +65,7 @@ fn mode(flags: &OutputFlags) -> Mode {
 fn announce(session: &Session, setup: &Setup, mode: Mode, prior: &Prior) {
     let name = setup.output.display();
     let is_usual_file = setup.settings.flags.output.output.is_none() && !files::is_stdout(&setup.output);
-    if is_usual_file && files::stdout_is_a_pipe() {
+    if is_usual_file && crate::system::stdout_is_a_pipe() {
         session.note(&format!("records go to {name}; add -o - to send them down the pipe"));
     }
     if let Some(since) = prior.since.map(moment) {
@@ -95,13 +95,11 @@ where
 }
 
 fn resume_advice(setup: &Setup, typed_inputs: &[PathBuf], typed: &Layer) -> String {
-    let again = inherit::command("scrape", typed_inputs, &typed.only(|name| name != "overwrite"));
+    let again = setup.command_to_go_on("scrape", typed_inputs, typed);
     if files::is_stream(&setup.output) {
         return format!("A stream cannot be resumed, as a file could. To start again:\n  {again}");
     }
-    // The `overwrite` may be in the config file, where only this flag puts it aside.
-    let append = if setup.settings.flags.output.overwrite && typed.has("config") { " --append" } else { "" };
     let is_piped = typed_inputs.is_empty() || typed_inputs.iter().any(|input| files::is_stream(input));
     let how = if is_piped { "To resume, send the same input to" } else { "To resume" };
-    format!("{how}:\n  {again}{append}")
+    format!("{how}:\n  {again}")
 }

@@ -16,6 +16,7 @@ use crate::cli::inherit;
 use crate::cli::layer::Layer;
 use crate::cli::settings::Settings;
 use crate::files;
+use crate::fleet::status::Counts;
 use crate::input::Tally;
 use crate::input::intake::Intake;
 use crate::job::MetaKeys;
@@ -45,7 +46,7 @@ pub struct Session {
     pub tally: Arc<Tally>,
     pub around: Surroundings,
     /// A shared job's dead letters and successes, which decide the exit status in place of this worker's own.
-    pub shared_counts: Option<(u64, u64)>,
+    pub shared_counts: Option<Counts>,
     /// Those of the first run, whose flags for watching and for the exit status are the whole command's.
     settings: Arc<Settings>,
 }
@@ -109,9 +110,10 @@ impl Session {
         let Watch { console, summary, .. } = &self.around.watch;
         let tally = &self.tally;
         let flags = &self.settings.flags;
-        let (failed, succeeded) = self.shared_counts.unwrap_or_else(|| {
-            (summary.failed + tally.failed_earlier.get(), summary.succeeded + tally.succeeded_earlier.get())
-        });
+        let (failed, succeeded) = match self.shared_counts {
+            Some(job) => (job.failed, job.succeeded),
+            None => (summary.failed + tally.failed_earlier.get(), summary.succeeded + tally.succeeded_earlier.get()),
+        };
         let status = match &end {
             End::Finished if flags.output.max_failed.allows(failed, failed + succeeded) => SUCCESS,
             End::Finished => DEAD_LETTERS,

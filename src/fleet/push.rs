@@ -15,8 +15,7 @@ use crate::input::arguments::Arguments;
 use crate::input::list::Row;
 use crate::job::{Address, GroupBy, Job, JobKey};
 use crate::policy::class::Class;
-use crate::store::letter::{self, DeadLetter};
-use crate::text::printable;
+use crate::store::letter::DeadLetter;
 
 /// A push that is silent for this long is taken for dead. It outlasts a lease, so that a server's outage cannot end
 /// the mark without also making the workers wait for everyone to come back.
@@ -163,25 +162,7 @@ fn addition(Row { job, fault }: Row, group_by: GroupBy, output: &str) -> Additio
     }
 }
 
-fn invalid_letter(Job { url, meta, source }: Job, why: &str, output: &str) -> String {
-    let letter = DeadLetter {
-        url,
-        v: letter::VERSION,
-        domain: String::new(),
-        class: Class::InvalidUrl,
-        status: None,
-        error: printable(why).into(),
-        attempts: 0,
-        first_attempt_at: None,
-        failed_at: crate::store::now(),
-        history: Vec::new(),
-        body_excerpt: None,
-        not_before: None,
-        cause: None,
-        field: None,
-        source,
-        output: output.into(),
-        meta,
-    };
+fn invalid_letter(job: Job, why: &str, output: &str) -> String {
+    let letter = DeadLetter::new(job, Class::InvalidUrl, why, output);
     serde_json::to_string(&letter).expect("a letter has only string keys")
 }

@@ -16,6 +16,7 @@ use crate::page::extract::is_blank;
 use crate::page::text;
 use crate::policy::class::Class;
 use crate::store::format::{Format, Record};
+use crate::store::spares::Spares;
 use crate::store::{self, bodies};
 
 /// RFC 9309 asks for at least 500 KiB.
@@ -24,12 +25,13 @@ pub const ROBOTS_BYTES: u64 = 512 << 10;
 pub struct Digester {
     settings: Arc<Settings>,
     format: Arc<dyn Format>,
+    spares: Spares,
     keeps_body: bool,
 }
 
 impl Digester {
-    pub fn new(settings: Arc<Settings>, format: Arc<dyn Format>) -> Self {
-        Self { keeps_body: settings.shape(Default::default()).body, settings, format }
+    pub fn new(settings: Arc<Settings>, format: Arc<dyn Format>, spares: Spares) -> Self {
+        Self { keeps_body: settings.shape(Default::default()).body, settings, format, spares }
     }
 
     pub fn digest(&self, order: &Order, page: Page, took: Duration) -> Yield {
@@ -68,7 +70,8 @@ impl Digester {
             Err(error) => return Ok(Yield::CannotStore(error)),
         };
         let text_is_exact = decoded.as_ref().is_some_and(|decoded| decoded.text.is_some() && !decoded.lossy);
-        let bytes = self.format.encode(&Record {
+        let headers = output.include_headers.then(|| self.headers(&order.target, &page));
+        let record = Record {
             job,
             final_url: url.as_str(),
             status,
@@ -78,11 +81,12 @@ impl Digester {
             content_type,
             bytes: page.body.len(),
             fields: &fields,
-            headers: output.include_headers.then(|| self.headers(&order.target, &page)).as_ref(),
+            headers: headers.as_ref(),
             body_path: body_path.as_deref(),
             text: if self.keeps_body { text } else { None },
             binary: (self.keeps_body && !text_is_exact).then_some(&page.body),
-        });
+        };
+        let bytes = self.format.encode(&record, self.spares.take());
         let null_fields = fields.into_iter().filter(|(_, value)| is_blank(value)).map(|(name, _)| name).collect();
         Ok(Yield::Record { status, bytes, body_len: page.body.len(), null_fields })
     }

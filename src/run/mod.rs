@@ -26,6 +26,7 @@ use slab::Slab;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use self::digest::Digester;
 use self::domains::Domains;
 use self::inlet::Inlet;
 use self::order::Report;
@@ -44,6 +45,7 @@ use crate::input::spool::Spool;
 use crate::policy::Time;
 use crate::scheduler::{Action, Handover, JobId, Scheduler};
 use crate::store::Store;
+use crate::store::spares::Spares;
 use crate::store::writer::{OnSynced, Writer};
 use crate::watch::Watch;
 
@@ -65,6 +67,12 @@ pub struct Surroundings {
     pub watch: Watch,
     pub signals: Signals,
     pub deadline: Option<Instant>,
+}
+
+impl Surroundings {
+    pub fn is_past_deadline(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
 }
 
 struct Run<'a> {
@@ -104,6 +112,8 @@ pub async fn run(
 ) -> End {
     let Source { feed, on_synced, on_change } = source;
     let (reports, inbox) = mpsc::unbounded_channel();
+    let spares = Spares::default();
+    let digester = Digester::new(settings.clone(), store.format.clone(), spares.clone());
     let mut run = Run {
         around,
         began: Instant::now(),
@@ -112,8 +122,8 @@ pub async fn run(
         spool: Spool::new(spool),
         clients: Clients::new(),
         robots: settings.flags.request.robots.then(RobotsCache::default),
-        shared: Arc::new(Shared::new(settings, store.format.clone(), reports)),
-        writer: Writer::start(store, on_synced),
+        shared: Arc::new(Shared::new(settings, digester, reports)),
+        writer: Writer::start(store, spares, on_synced),
         output,
         on_change,
         flights: Slab::new(),
@@ -224,8 +234,8 @@ impl Run<'_> {
     }
 
     fn tick(&mut self, now: Time) {
-        if self.around.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            self.stop(End::Stopped(anyhow!("the --deadline has passed")));
+        if self.around.is_past_deadline() {
+            self.stop(End::at_deadline());
         }
         self.clients.close_unused(now, &self.shared.settings.network);
         self.show_progress(now);

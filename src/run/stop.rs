@@ -27,6 +27,12 @@ pub enum End {
     StdoutClosed,
 }
 
+impl End {
+    pub fn at_deadline() -> Self {
+        Self::Stopped(anyhow!("the --deadline has passed"))
+    }
+}
+
 impl From<Error> for End {
     fn from(error: Error) -> Self {
         let is_closed = error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe);

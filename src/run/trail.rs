@@ -15,9 +15,7 @@ use crate::policy::DomainId;
 use crate::policy::class::Class;
 use crate::secrets::Secrets;
 use crate::store::letter::{self, Attempt, DeadLetter};
-use crate::text::{printable, shorten};
-
-const EXCERPT: usize = 300;
+use crate::text::shorten;
 
 pub struct Trail {
     pub job: Arc<Job>,
@@ -115,7 +113,8 @@ impl Trail {
             fault.error = format!("{}, at {}", fault.error, self.target.url);
         }
         fault.error = clean(&fault.error);
-        fault.excerpt = fault.excerpt.as_deref().map(|excerpt| shorten(&clean(excerpt), EXCERPT).into_owned());
+        fault.excerpt =
+            fault.excerpt.as_deref().map(|excerpt| shorten(&clean(excerpt), letter::LONGEST_TEXT).into_owned());
         letter(Arc::unwrap_or_clone(self.job), self.past, domain, output, farewell)
     }
 }
@@ -144,22 +143,15 @@ impl Farewell {
 pub fn letter(job: Job, past: Past, domain: &str, output: &str, farewell: Farewell) -> DeadLetter {
     let Farewell { fault, cause, not_before } = farewell;
     DeadLetter {
-        url: job.url,
-        v: letter::VERSION,
         domain: domain.into(),
-        class: fault.failure.class,
         status: fault.failure.status,
-        error: printable(&shorten(&fault.error, EXCERPT)).into_owned(),
         attempts: past.attempts,
         first_attempt_at: past.first_attempt_at,
-        failed_at: crate::store::now(),
         history: past.history,
         body_excerpt: fault.excerpt,
         not_before,
         cause,
         field: fault.field,
-        source: job.source,
-        output: output.into(),
-        meta: job.meta,
+        ..DeadLetter::new(job, fault.failure.class, &fault.error, output)
     }
 }

@@ -11,7 +11,6 @@ use crate::cli::settings::Settings;
 use crate::fetch::{Fault, Page, Reply, Request};
 use crate::policy::class::Class;
 use crate::policy::retry_after::Announced;
-use crate::store::format::Format;
 
 /// Larger bodies are handled off the threads that serve the sockets.
 const LIGHT_BODY: usize = 256 << 10;
@@ -25,11 +24,10 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(settings: Arc<Settings>, format: Arc<dyn Format>, reports: mpsc::UnboundedSender<Report>) -> Self {
+    pub fn new(settings: Arc<Settings>, digester: Digester, reports: mpsc::UnboundedSender<Report>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // Storing a body mostly waits for the disk.
         let at_once = if settings.flags.output.body_dir.is_some() { cores * 8 } else { cores + 1 };
-        let digester = Digester::new(settings.clone(), format);
         Self { settings, digester, reports, heavy_work: Semaphore::new(at_once) }
     }
 

@@ -5,12 +5,15 @@ use std::io::{self, BufRead, Read};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{JobKey, Meta, domain_matches};
+use crate::job::{Job, JobKey, Meta, domain_matches};
 use crate::policy::class::Class;
+use crate::text::{printable, shorten};
 
 pub const VERSION: u32 = 1;
 /// How many attempts `history` keeps.
 pub const HISTORY: usize = 20;
+/// How many characters `error` and `body_excerpt` keep.
+pub const LONGEST_TEXT: usize = 300;
 /// The `output` of a run whose records went to stdout.
 pub const STDOUT: &str = "-";
 /// Far above any letter that we write. A longer line is unreadable, and is never held in memory.
@@ -59,6 +62,29 @@ pub struct Attempt {
 }
 
 impl DeadLetter {
+    /// For a job that failed just now, with nothing known of its attempts.
+    pub fn new(job: Job, class: Class, error: &str, output: &str) -> Self {
+        Self {
+            url: job.url,
+            v: VERSION,
+            domain: String::new(),
+            class,
+            status: None,
+            error: printable(&shorten(error, LONGEST_TEXT)).into_owned(),
+            attempts: 0,
+            first_attempt_at: None,
+            failed_at: super::now(),
+            history: Vec::new(),
+            body_excerpt: None,
+            not_before: None,
+            cause: None,
+            field: None,
+            source: job.source,
+            output: output.into(),
+            meta: job.meta,
+        }
+    }
+
     /// `None` for a line that is no dead letter of a version that this release knows.
     pub fn parse(line: &[u8]) -> Option<Self> {
         // An editor may have saved the file with a byte order mark.

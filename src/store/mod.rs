@@ -10,6 +10,7 @@ pub mod log_entry;
 mod open;
 pub mod run_file;
 mod scan;
+pub mod spares;
 pub mod writer;
 
 #[cfg(test)]

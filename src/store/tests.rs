@@ -64,7 +64,8 @@ impl Disk {
                 letters.flush()?;
             } else {
                 letters.succeeded(key);
-                store.write(&[store.format.encode(&record(&job, &Meta::new(), &format!("\"\r\n{mark}")))])?;
+                store
+                    .write(&[store.format.encode(&record(&job, &Meta::new(), &format!("\"\r\n{mark}")), Vec::new())])?;
             }
             crash_point()?;
         }

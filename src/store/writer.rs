@@ -10,10 +10,13 @@ use anyhow::{Result, anyhow};
 use tokio::sync::{Notify, oneshot};
 
 use super::Store;
+use super::spares::Spares;
 use crate::job::JobKey;
 
 /// Beyond this much waiting to be written, no more is fetched.
 const BACKLOG: usize = 16 << 20;
+/// It writes at most about this much at a time.
+const BATCH: usize = BACKLOG / 4;
 /// After a write the thread rests this long, so that a busy run wakes it for a batch and not for each record.
 const REST: Duration = Duration::from_millis(3);
 const SYNC_EVERY: Duration = Duration::from_secs(1);
@@ -57,16 +60,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(mut store: Store, on_synced: Option<OnSynced>) -> Self {
+    pub fn start(store: Store, spares: Spares, on_synced: Option<OnSynced>) -> Self {
         let ((inbox, messages), (end, ended)) = (mpsc::channel(), oneshot::channel());
         let shared = Arc::<Shared>::default();
-        let theirs = shared.clone();
-        thread::spawn(move || {
-            let result = write_all(&mut store, &messages, &theirs, on_synced);
-            // The output's lock is free by the time that the run hears of the end.
-            drop(store);
-            let _ = end.send(result);
-        });
+        let (records, receipts) = Default::default();
+        let desk = Desk { store, shared: shared.clone(), spares, on_synced, records, receipts, sync_at: None };
+        // The desk, and so the output's lock, is gone by the time that the run hears of the end.
+        thread::spawn(move || _ = end.send(desk.work(&messages)));
         Self { inbox, shared, ended: Some(ended) }
     }
 
@@ -110,69 +110,98 @@ impl Writer {
     }
 }
 
-fn write_all(
-    store: &mut Store,
-    inbox: &mpsc::Receiver<Message>,
-    shared: &Shared,
-    mut on_synced: Option<OnSynced>,
-) -> Result<()> {
-    let (mut records, mut receipts, mut held) = (Vec::new(), Vec::new(), 0);
-    let mut sync_at: Option<Instant> = None;
-    loop {
-        let first = match inbox
-            .recv_timeout(sync_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now())))
-        {
-            Err(RecvTimeoutError::Disconnected) => Some(Message::Close { finished: false }),
-            first => first.ok(),
-        };
-        let (mut closing, mut barrier, mut taken) = (None, None, 0);
-        for message in first.into_iter().chain(inbox.try_iter()) {
-            let mut ending = match message {
-                Message::Ending(ending) => ending,
-                Message::Barrier(answer) => {
-                    barrier = Some(answer);
-                    break;
-                }
-                Message::Close { finished } => {
-                    closing = Some(finished);
-                    break;
-                }
+/// The thread's own side.
+struct Desk {
+    store: Store,
+    shared: Arc<Shared>,
+    spares: Spares,
+    on_synced: Option<OnSynced>,
+    /// Not yet written.
+    records: Vec<Vec<u8>>,
+    /// Not yet synced.
+    receipts: Vec<Ending>,
+    sync_at: Option<Instant>,
+}
+
+impl Desk {
+    fn work(mut self, inbox: &mpsc::Receiver<Message>) -> Result<()> {
+        loop {
+            let patience = self.sync_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+            let first = match inbox.recv_timeout(patience) {
+                Err(RecvTimeoutError::Disconnected) => Some(Message::Close { finished: false }),
+                first => first.ok(),
             };
-            taken += ending.bytes.capacity();
-            if ending.succeeded {
-                held += ending.bytes.len();
-                records.push(std::mem::take(&mut ending.bytes));
-                store.letters.iter_mut().for_each(|letters| letters.succeeded(ending.key));
-            } else if let Some(letters) = &mut store.letters {
-                letters.failed(ending.key, &ending.bytes)?;
+            let (mut taken, mut order) = (0, None);
+            for message in first.into_iter().chain(inbox.try_iter()) {
+                let Message::Ending(ending) = message else {
+                    order = Some(message);
+                    break;
+                };
+                taken += ending.bytes.capacity();
+                self.take(ending)?;
+                if taken > BATCH {
+                    break;
+                }
             }
-            receipts.extend(ending.receipt.is_some().then_some(ending));
-            if taken > BACKLOG / 4 {
-                break;
+            let is_due = *self.sync_at.get_or_insert_with(|| Instant::now() + SYNC_EVERY) <= Instant::now();
+            let syncs = is_due || order.is_some();
+            if syncs || self.has_enough_to_write() {
+                self.write()?;
+            }
+            if let Some(letters) = &mut self.store.letters {
+                letters.flush()?;
+            }
+            if self.shared.backlog.fetch_sub(taken, Relaxed) > BACKLOG {
+                self.shared.drained.notify_one();
+            }
+            if syncs {
+                self.sync()?;
+            }
+            match order {
+                Some(Message::Close { finished }) => return self.store.close(finished),
+                Some(Message::Barrier(answer)) => _ = answer.send(()),
+                _ if taken <= BATCH => thread::sleep(REST),
+                _ => {}
             }
         }
-        let is_due = *sync_at.get_or_insert_with(|| Instant::now() + SYNC_EVERY) <= Instant::now();
-        let syncing = is_due || closing.is_some() || barrier.is_some();
-        if !records.is_empty() && (store.compression.is_none() || syncing || held >= MEMBER) {
-            store.write(&records)?;
-            shared.unwritten.fetch_sub(records.len() as u64, Relaxed);
-            records.clear();
-            held = 0;
-        }
-        store.letters.iter_mut().try_for_each(|letters| letters.flush())?;
-        if shared.backlog.fetch_sub(taken, Relaxed) > BACKLOG {
-            shared.drained.notify_one();
-        }
-        if syncing {
-            store.sync()?;
-            on_synced.iter_mut().for_each(|tell| tell(std::mem::take(&mut receipts)));
-            barrier.map(|answer| answer.send(()));
-            sync_at = None;
-        }
-        match closing {
-            Some(finished) => return store.close(finished),
-            None if taken <= BACKLOG / 4 => thread::sleep(REST),
+    }
+
+    fn take(&mut self, mut ending: Ending) -> Result<()> {
+        match &mut self.store.letters {
+            Some(letters) if ending.succeeded => letters.succeeded(ending.key),
+            Some(letters) => letters.failed(ending.key, &ending.bytes)?,
             None => {}
         }
+        if ending.succeeded {
+            self.records.push(std::mem::take(&mut ending.bytes));
+        }
+        if ending.receipt.is_some() {
+            self.receipts.push(ending);
+        }
+        Ok(())
+    }
+
+    fn has_enough_to_write(&self) -> bool {
+        let held = |size: fn(&Vec<u8>) -> usize| self.records.iter().map(size).sum::<usize>();
+        self.store.compression.is_none() || held(Vec::len) >= MEMBER || held(Vec::capacity) > BACKLOG
+    }
+
+    fn write(&mut self) -> Result<()> {
+        if !self.records.is_empty() {
+            self.store.write(&self.records)?;
+            self.shared.unwritten.fetch_sub(self.records.len() as u64, Relaxed);
+            self.spares.keep(&mut self.records);
+        }
+        Ok(())
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.store.sync()?;
+        self.sync_at = None;
+        let receipts = std::mem::take(&mut self.receipts);
+        if let Some(tell) = &mut self.on_synced {
+            tell(receipts);
+        }
+        Ok(())
     }
 }

@@ -177,7 +177,7 @@ fn commonest<K>(counts: &BTreeMap<K, u64>) -> Option<&K> {
 
 /// The command's own output is dropped: stdout may be carrying records, and stderr may outlive the run in a pipe.
 async fn run(command: String, input: String) -> Result<()> {
-    let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
+    let [shell, flag] = crate::system::SHELL;
     let mut shell = tokio::process::Command::new(shell);
     let mut child =
         shell.args([flag, &command]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;

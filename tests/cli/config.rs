@@ -27,6 +27,19 @@ fn a_domains_table_beats_flags_which_beat_the_top_level() {
 }
 
 #[test]
+fn a_table_for_one_port_does_not_reach_another() {
+    let (named, other) = (Site::usual(), Site::usual());
+    let folder = Folder::listing(&[named.urls("/a"), other.urls("/b")].concat());
+    let (host, port) = (named.address.ip(), named.address.port());
+    let tables =
+        format!("[domain.'*.{host}:{port}']\nheader = ['X-Port: 1']\n[domain.'{host}']\nheader = ['X-Host: 1']\n");
+    folder.write("job.toml", tables);
+    folder.scrape("urls.txt --config job.toml").exits(0);
+    let sent = |site: &Site| ["x-port", "x-host"].map(|name| site.hits("")[0].header(name).is_some());
+    assert_eq!([sent(&named), sent(&other)], [[true, true], [false, true]]);
+}
+
+#[test]
 fn a_replay_can_be_given_the_runs_own_config() {
     let site = Site::usual();
     let folder = Folder::listing(&site.urls("/a /500"));

@@ -1,10 +1,10 @@
 //! `scrape queue work`: the ordinary run, with the queue as its source.
 
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
 use serde_json::json;
@@ -28,12 +28,12 @@ pub fn run(queue: &QueueFlags, follow: bool, matches: &ArgMatches) -> Result<u8>
     let typed = Layer::typed(matches)?;
     let layers = Layers::load(&typed)?;
     check_flags(&layers)?;
-    let output = layers.top.values("output").last().map_or(USUAL_OUTPUT.into(), PathBuf::from);
+    let output = layers.top.path("output").unwrap_or(USUAL_OUTPUT.into());
     let setup = Setup::new(&typed, &layers, output)?;
     setup.check_files(None, &[])?;
     let request = &setup.settings.flags.request;
     let mut server = Server::connect(&queue.queue, &queue.job, request.cacert.as_deref(), request.insecure)?;
-    let next = next_steps(queue, follow, matches, &typed)?;
+    let next = next_steps(queue, follow, matches, &typed, &setup)?;
 
     let mut session = Session::start(&setup)?;
     server.console = session.around.watch.console.clone();
@@ -85,7 +85,7 @@ fn fetch_share(
     };
     match (membership.leave(), &end) {
         (Ok(counts), End::Finished) => {
-            session.shared_counts = Some((counts.failed, counts.succeeded));
+            session.shared_counts = Some(counts);
             let (succeeded, failed) = (count(counts.succeeded), count(counts.failed));
             session.note(&format!("job {job} is done: {succeeded} succeeded, {failed} failed. This worker:"));
         }
@@ -110,8 +110,8 @@ fn wait_for_push(server: &mut Server, session: &Session) -> Result<ControlFlow<E
         if let Some(status) = session.around.signals.received() {
             return Ok(Break(End::Signal(status)));
         }
-        if session.around.deadline.is_some_and(|deadline| tokio::time::Instant::now() >= deadline) {
-            return Ok(Break(End::Stopped(anyhow!("the --deadline has passed"))));
+        if session.around.is_past_deadline() {
+            return Ok(Break(End::at_deadline()));
         }
     }
 }
@@ -132,14 +132,20 @@ fn grouped_as(description: &Description, setup: Setup, typed: &Layer, layers: &L
     Setup::new(&flag.over(typed), &Layers { top: flag.over(&layers.top), ..layers.clone() }, setup.output)
 }
 
-fn next_steps(queue: &QueueFlags, follow: bool, matches: &ArgMatches, typed: &Layer) -> Result<NextSteps> {
+fn next_steps(
+    queue: &QueueFlags,
+    follow: bool,
+    matches: &ArgMatches,
+    typed: &Layer,
+    setup: &Setup,
+) -> Result<NextSteps> {
     let mut place = String::new();
     if matches.value_source("queue") == Some(ValueSource::CommandLine) {
         place += &format!(" --queue {}", shell_word(&without_logins(url::Url::parse(&queue.queue)?.as_str())));
     }
     place += &format!(" --job={}", shell_word(&queue.job));
     let work = format!("scrape queue work{place}{}", if follow { " --follow" } else { "" });
-    let work = inherit::command(&work, &[], &typed.only(|name| name != "overwrite"));
+    let work = setup.command_to_go_on(&work, &[], typed);
     let trust = typed.only(|name| ["cacert", "insecure"].contains(&name));
     let command = |name: &str| inherit::command(&format!("scrape queue {name}{place}"), &[], &trust);
     let (dlq, replay) = (command("dlq"), command("replay"));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 
 use crate::cli::flags::Flags;
-use crate::cli::inherit::Heritage;
+use crate::cli::inherit::{self, Heritage};
 use crate::cli::layer::{Layer, Layers};
 use crate::cli::settings::Settings;
 use crate::files;
@@ -32,6 +32,13 @@ impl Setup {
         );
         let heritage = Heritage::of(typed, layers, files::folder_of(&output));
         Ok(Self { settings: Arc::new(Settings::new(layers)?), output, heritage })
+    }
+
+    /// The command that was typed, changed so that it keeps what has been written.
+    pub fn command_to_go_on(&self, start: &str, inputs: &[PathBuf], typed: &Layer) -> String {
+        let command = inherit::command(start, inputs, &typed.only(|name| name != "overwrite"));
+        // The `overwrite` may be in the config file, where only this flag puts it aside.
+        if self.settings.flags.output.overwrite && typed.has("config") { command + " --append" } else { command }
     }
 
     pub fn kind(&self) -> Kind {

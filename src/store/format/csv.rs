@@ -105,9 +105,9 @@ fn as_text(cell: &str) -> Cow<'_, str> {
     if runs { format!("'{cell}").into() } else { cell.into() }
 }
 
-fn row(cells: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
+fn row(cells: impl IntoIterator<Item = impl AsRef<[u8]>>, buffer: Vec<u8>) -> Vec<u8> {
     let mut writer =
-        csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).buffer_capacity(512).from_writer(Vec::new());
+        csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).buffer_capacity(512).from_writer(buffer);
     writer.write_record(cells).expect("one row, written to memory");
     writer.into_inner().expect("written to memory")
 }
@@ -123,7 +123,7 @@ impl Format for Csv {
 
     fn header(&self) -> Vec<u8> {
         let named = self.meta_columns.iter().chain(&self.last_columns).map(String::as_str);
-        [BOM.as_bytes(), &row(FIXED.into_iter().chain(named))].concat()
+        row(FIXED.into_iter().chain(named), BOM.into())
     }
 
     fn continuing(self: Arc<Self>, header: &[u8]) -> Result<Arc<dyn Format>> {
@@ -139,7 +139,7 @@ impl Format for Csv {
         }
     }
 
-    fn encode(&self, record: &Record<'_>) -> Vec<u8> {
+    fn encode(&self, record: &Record<'_>, buffer: Vec<u8>) -> Vec<u8> {
         let mut cells: Vec<Cow<'_, str>> = vec![
             as_text(&record.job.url),
             record.final_url.into(),
@@ -164,7 +164,7 @@ impl Format for Csv {
             let binary = as_text(&record.binary.map(base64).unwrap_or_default()).into_owned();
             cells.extend([as_text(record.text.unwrap_or_default()), binary.into()]);
         }
-        row(cells.iter().map(|cell| cell.as_bytes()))
+        row(cells.iter().map(|cell| cell.as_bytes()), buffer)
     }
 
     fn record_len(&self, bytes: &[u8]) -> Option<usize> {
@@ -238,7 +238,7 @@ mod tests {
         let job =
             Job { url: "a.test".into(), meta: meta(r#"{"sku":"=007","status":1,"new":[1,"\n"]}"#), ..Job::default() };
         let first = csv(open(&["sku", "status", "gone"]), &["t"]);
-        let row = first.encode(&record(&job, &meta(r#"{"t":["a\"\n"]}"#), ""));
+        let row = first.encode(&record(&job, &meta(r#"{"t":["a\"\n"]}"#), ""), Vec::new());
         assert!(row.ends_with(b"'=007,1,,\"{\"\"new\"\":[1,\"\"\\n\"\"]}\",\"[\"\"a\\\"\"\\n\"\"]\"\r\n"));
         let later = csv(closed(&[]), &["t"]).continuing(&first.header()).unwrap();
         assert_eq!(later.record_len(&row), Some(row.len()));

@@ -26,9 +26,10 @@ impl Format for Jsonl {
         Ok(self)
     }
 
-    fn encode(&self, record: &Record<'_>) -> Vec<u8> {
+    fn encode(&self, record: &Record<'_>, mut buffer: Vec<u8>) -> Vec<u8> {
         let room = record.text.map_or(0, |text| text.len() + text.len() / 8 + text.len().min(PIECE) * 6);
-        let mut line = Line(Vec::with_capacity(1024 + room));
+        buffer.reserve_exact(1024 + room);
+        let mut line = Line(buffer);
         line.text("{\"url\":", &record.job.url);
         line.text(",\"final_url\":", record.final_url);
         line.json(",\"status\":", record.status);
@@ -150,7 +151,7 @@ mod tests {
             ..Job::default()
         };
         let (fields, text) = (meta(r#"{"meta":{"x":1}}"#), "\0\"\\\n\u{7f}é".repeat(900));
-        let line = Jsonl.encode(&record(&job, &fields, &text));
+        let line = Jsonl.encode(&record(&job, &fields, &text), Vec::new());
         let json: serde_json::Value = serde_json::from_slice(&line).unwrap();
         assert_eq!(
             (json["body"].as_str(), json["fetched_at"].as_str()),

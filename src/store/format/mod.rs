@@ -68,7 +68,8 @@ pub trait Format: Send + Sync {
     /// The format that continues a file with this header, or why there is none.
     fn continuing(self: Arc<Self>, header: &[u8]) -> Result<Arc<dyn Format>>;
 
-    fn encode(&self, record: &Record<'_>) -> Vec<u8>;
+    /// Writes the record into an empty `buffer`, and hands that back.
+    fn encode(&self, record: &Record<'_>, buffer: Vec<u8>) -> Vec<u8>;
 
     /// The length of the first record in `bytes`, if all of it is there.
     fn record_len(&self, bytes: &[u8]) -> Option<usize>;
