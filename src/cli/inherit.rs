@@ -162,13 +162,20 @@ impl Heritage {
         Ok(own.over(inherited))
     }
 
+    /// The flags with secrets that the run had and `flags` lack.
+    fn missing_secrets(&self, flags: &Layer) -> Vec<String> {
+        let missing = self.secrets.iter().filter(|(name, placeholder)| !supplies(flags, name, placeholder));
+        missing.map(|(name, placeholder)| format!("--{name} {}", shell_word(placeholder))).collect()
+    }
+
+    /// All the flags that the run had and `flags` lack.
+    pub fn missing(&self, flags: &Layer) -> Vec<String> {
+        let lost = self.flags.only(|name| !flags.has(name));
+        lost.0.keys().map(|name| format!("--{name}")).chain(self.missing_secrets(flags)).collect()
+    }
+
     fn require_secrets(&self, flags: &Layer) -> Result<()> {
-        let missing: Vec<String> = self
-            .secrets
-            .iter()
-            .filter(|(name, placeholder)| !supplies(flags, name, placeholder))
-            .map(|(name, placeholder)| format!("--{name} {}", shell_word(placeholder)))
-            .collect();
+        let missing = self.missing_secrets(flags);
         ensure!(
             missing.is_empty(),
             "the run had secrets on its command line, which are not stored: add {}, or --no-inherit",

@@ -15,14 +15,14 @@ use self::flags::{Flags, ListFlags};
 use crate::policy::class::Class;
 use crate::report;
 
-const EXAMPLES: &str = "\
+pub const EXAMPLES: &str = "\
 Examples:
   scrape urls.txt --max-retries-5xx 8 --jitter decorrelated
   some-script | scrape -o -
   scrape products.csv --select title=h1 -o titles.csv
   scrape --from-dlq failed.jsonl";
 
-const STATUSES: &str = "\
+pub const STATUSES: &str = "\
 Exit status:
   0         all of the input is in the output, or all but --max-failed
   1         more than that are dead letters
@@ -71,7 +71,10 @@ pub enum Command {
     #[command(subcommand)]
     Queue(QueueCommand),
     /// Print shell completions
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that they are for
+        shell: clap_complete::Shell,
+    },
     /// Print the man page
     Man,
 }
@@ -88,7 +91,7 @@ pub enum QueueCommand {
         #[command(flatten)]
         list: ListFlags,
     },
-    /// Fetch a share of the job into this worker's own output
+    /// Fetch a share of the job into this worker's own output, with the usual flags
     #[command(args_override_self = true, mut_args = hide_if_not_for_workers)]
     Work {
         #[command(flatten)]

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
+use serde::Deserialize;
 
 use super::dry_run;
 use super::session::{NextSteps, Session, Setup, USUAL_DLQ, USUAL_OUTPUT, replay_advice};
 use crate::cli::flags::OutputFlags;
-use crate::cli::inherit;
+use crate::cli::inherit::{self, Heritage};
 use crate::cli::layer::{Layer, Layers};
 use crate::files;
 use crate::input::arguments::{Arguments, STDIN, is_url};
@@ -15,7 +16,7 @@ use crate::input::intake::{Intake, candidate};
 use crate::run::Source;
 use crate::store::format::Kind;
 use crate::store::{self, LetterFile, Mode, Prior};
-use crate::text::{count, moment};
+use crate::text::{count, moment, shell_word};
 
 const REPLAY_FLAGS: [&str; 4] = ["only-class", "only-domain", "only-output", "no-inherit"];
 
@@ -34,6 +35,10 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u
         return dry_run::run(&setup.settings, intake, arguments.rows().map(candidate));
     }
     let dlq = flags.output.dlq.clone().unwrap_or(USUAL_DLQ.into());
+    if inputs.iter().any(|input| files::is_same(input, &dlq)) && store::holds_records(&dlq) {
+        let name = shell_word(&dlq.to_string_lossy());
+        bail!("{name} is both --dlq and an input; to fetch its URLs again, run scrape --from-dlq {name}");
+    }
     setup.check_files(Some(&dlq), inputs)?;
 
     let mut session = Session::start(&setup)?;
@@ -41,6 +46,9 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u
     let letters = LetterFile::new(&dlq, store::output_name(&setup.output, &dlq));
     let (store, prior) = setup.open(mode, arguments.meta_keys.clone(), Some(letters))?;
     announce(&session, &setup, mode, &prior);
+    if mode == Mode::Resume {
+        warn_of_lost_flags(&session, &prior, &typed.over(&layers.top));
+    }
     let candidates = unless_empty(arguments.rows().map(candidate), mode, &prior);
     let feed = session.intake(&setup, &store, prior).start(Vec::new(), candidates);
     let end = session.run(&setup, store, Source { feed, on_synced: None, on_change: None });
@@ -77,6 +85,15 @@ fn announce(session: &Session, setup: &Setup, mode: Mode, prior: &Prior) {
     }
 }
 
+/// A resume takes only its own flags, and half a run without its login would be hard to notice.
+fn warn_of_lost_flags(session: &Session, prior: &Prior, flags: &Layer) {
+    let Ok(earlier) = Heritage::deserialize(&prior.settings) else { return };
+    let missing = earlier.missing(flags);
+    if !missing.is_empty() {
+        session.warn(&format!("the run began with {}, and goes on without", missing.join(", ")));
+    }
+}
+
 /// The rows, or an error if there are none for a run that is half done. A script that died before its first line must
 /// not make an unfinished run look finished.
 fn unless_empty<T, I>(mut rows: I, mode: Mode, prior: &Prior) -> impl Iterator<Item = Result<T>> + use<T, I>
@@ -95,7 +112,12 @@ where
 }
 
 fn resume_advice(setup: &Setup, typed_inputs: &[PathBuf], typed: &Layer) -> String {
-    let again = setup.command_to_go_on("scrape", typed_inputs, typed);
+    // The name that `<(…)` gave means nothing to the next command.
+    let inputs = match typed_inputs {
+        [only] if only.starts_with("/dev/fd") => &[],
+        inputs => inputs,
+    };
+    let again = setup.command_to_go_on("scrape", inputs, typed);
     if files::is_stream(&setup.output) {
         return format!("A stream cannot be resumed, as a file could. To start again:\n  {again}");
     }

@@ -3,6 +3,7 @@
 mod demo;
 mod dry_run;
 mod fetch;
+mod man;
 mod queue;
 mod replay;
 mod session;
@@ -51,7 +52,7 @@ fn dispatch() -> Result<u8> {
             clap_complete::generate(shell, &mut Cli::command(), "scrape", &mut script);
             io::stdout().write_all(&script)?;
         }
-        Some(Command::Man) => clap_mangen::Man::new(Cli::command()).render(&mut io::stdout())?,
+        Some(Command::Man) => man::print(&mut io::stdout().lock())?,
         None => return fetch_or_replay(&cli.inputs, &matches),
     }
     Ok(SUCCESS)
@@ -64,7 +65,8 @@ fn fetch_or_replay(inputs: &[PathBuf], matches: &ArgMatches) -> Result<u8> {
         return replay::run(inputs, &typed, &layers);
     }
     if inputs.is_empty() && io::stdin().is_terminal() {
-        let _ = write!(io::stderr(), "{}", Cli::command().render_help());
+        let _ = writeln!(io::stderr(), "{}", Cli::command().render_help());
+        Console::default().warn("name a list or a URL, or pipe a list in");
         return Ok(BAD_USAGE);
     }
     fetch::run(inputs, &typed, &layers)

@@ -3,7 +3,7 @@
 mod survey;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Instant;
@@ -22,6 +22,7 @@ use crate::run::{End, OnChange, Source};
 use crate::scheduler::Handover;
 use crate::store::run_file::RunFile;
 use crate::store::{self, LetterFile, Mode, letter};
+use crate::text::shown;
 
 const NOT_FOR_REPLAY: [&str; 5] = ["overwrite", "input-format", "url-column", "encoding", "shard"];
 
@@ -50,6 +51,8 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u8> {
         part.setup.check_files(Some(dlq), only_read)?;
     }
 
+    check_shared_outputs(&parts)?;
+
     let mut session = Session::start(first)?;
     session.tally.failed_earlier.add(survey.staying.total());
     for note in survey.notes(source) {
@@ -59,6 +62,23 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u8> {
     session.finish(end, &next_steps(dlq, typed))
 }
 
+/// The letters of several runs may go to one file, if their records are alike.
+fn check_shared_outputs(parts: &[Part]) -> Result<()> {
+    let look =
+        |part: &Part| (part.setup.kind(), BTreeSet::from_iter(part.setup.settings.shape(Default::default()).fields));
+    let mut first_for: HashMap<&Path, &Part> = HashMap::new();
+    for part in parts.iter().filter(|part| !files::is_stream(&part.setup.output)) {
+        let first = first_for.entry(&part.setup.output).or_insert(part);
+        let (one, other, output) = (shown(&first.name), shown(&part.name), part.setup.output.display());
+        ensure!(
+            look(first) == look(part),
+            "the records of {one} and {other} differ in fields or format, so {output} cannot take both; \
+             replay one at a time, with --only-output"
+        );
+    }
+    Ok(())
+}
+
 /// Runs one after the other, until one stops early.
 fn run_parts(session: &mut Session, parts: &[Part], survey: &Survey, dlq: &Path) -> Result<End> {
     let lessons = Lessons::default();
@@ -66,6 +86,9 @@ fn run_parts(session: &mut Session, parts: &[Part], survey: &Survey, dlq: &Path)
         let letters = LetterFile::new(dlq, name_in_dlq.clone());
         let (store, prior) = setup.open(Mode::Replay, survey.outputs[name].clone(), Some(letters))?;
         session.note(&format!("replaying into {}", files::output_label(&setup.output)));
+        if name == letter::STDOUT {
+            session.note("a run to stdout keeps no settings, so only this command's own headers and fields apply");
+        }
         let intake = session.intake(setup, &store, prior);
         let feed = intake.start(lessons.handovers(), survey.candidates(vec![name.clone()])?);
         match session.run(setup, store, Source { feed, on_synced: None, on_change: Some(lessons.listener()) }) {

@@ -20,6 +20,7 @@ use crate::fleet::status::Counts;
 use crate::input::Tally;
 use crate::input::intake::Intake;
 use crate::job::MetaKeys;
+use crate::policy::class::Class;
 use crate::run::signals::Signals;
 use crate::run::{self, End, Source, Surroundings};
 use crate::store::{Prior, Store};
@@ -37,6 +38,9 @@ pub struct NextSteps {
 
 pub fn replay_advice(dlq: &Path, flags: &Layer) -> String {
     let file = shell_word(&dlq.to_string_lossy());
+    if files::is_stream(dlq) {
+        return format!("Their dead letters went to {file}; a replay needs a file for --dlq.");
+    }
     let replay = inherit::command(&format!("scrape --from-dlq {file}"), &[], flags);
     format!("To see why: scrape report {file}\nTo try them again:\n  {replay}")
 }
@@ -74,11 +78,14 @@ impl Session {
         self.around.watch.console.note(text);
     }
 
+    pub fn warn(&self, text: &str) {
+        self.around.watch.console.warn(text);
+    }
+
     pub fn intake(&self, setup: &Setup, store: &Store, prior: Prior) -> Intake {
         if prior.damaged > 0 {
             let damaged = plural(prior.damaged, "unreadable record");
-            let console = &self.around.watch.console;
-            console.warn(&format!("{} has {damaged}; they stay, and count as not done", setup.output.display()));
+            self.warn(&format!("{} has {damaged}; they stay, and count as not done", setup.output.display()));
         }
         let flags = &setup.settings.flags;
         Intake {
@@ -133,11 +140,15 @@ impl Session {
         console.note(&summary.lines(tally, self.settings.limits.concurrency).join("\n"));
         match end {
             End::Finished if failed == 0 => {}
+            End::Finished if failed == summary.failed_as(Class::InvalidUrl) && !flags.watch.quiet => {
+                console.note("A replay cannot help lines that are no URLs: mend them in the list, then add --append.")
+            }
             End::Finished if flags.watch.quiet && status == DEAD_LETTERS => {
                 console.warn(&format!("{} failed. {}", count(failed), next.replay))
             }
             End::Finished => console.note(&next.replay),
-            End::Stopped(error) | End::BadInput(error) => console.warn(&format!("{error:#}\n{}", next.resume)),
+            End::Stopped(error) => console.warn(&format!("{error:#}\n{}", next.resume)),
+            End::BadInput(error) => console.warn(&format!("{error:#}\nMend that first. {}", next.resume)),
             End::Signal(_) | End::StdoutClosed => console.note(&next.resume),
         }
         Ok(status)

@@ -1,8 +1,8 @@
 //! HTTP clients, and the bound on their idle sockets.
 //!
-//! A client's pool has no total cap, so each origin gets a client of its own while the budget lasts, and is charged
-//! for the most requests it has had in flight. Dropping the client closes its sockets. Beyond the budget, requests use
-//! a client that keeps no connection.
+//! A client's pool has no total cap, so each origin is charged for the most requests it has had in flight, and has a
+//! client of its own, which is dropped to close its sockets. Beyond the budget, requests use a client that keeps no
+//! connection. Only the first origins of a run share a client, since one stays in the processor's cache and many do not.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -23,6 +23,7 @@ use crate::system;
 const RESERVED_DESCRIPTORS: u64 = 48;
 /// Each idle socket also holds buffers.
 const MOST_IDLE_SOCKETS: u64 = 4096;
+const SHARING_ORIGINS: u32 = 256;
 /// How long an unused client is kept, and how long if others are going without.
 const KEPT: Duration = Duration::from_secs(60);
 const KEPT_IF_SHORT: Duration = Duration::from_secs(3);
@@ -51,17 +52,28 @@ struct Pool {
     used_at: Time,
 }
 
+/// What a client is built from, beside the run's own settings.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Dial {
+    proxy: Option<u32>,
+    connect_timeout: Duration,
+    idle_per_origin: u32,
+}
+
 pub struct Clients {
     resolver: Resolver,
     pools: HashMap<u64, Pool>,
-    unpooled: HashMap<(Option<u32>, Duration), Arc<Client>>,
+    /// The clients that keep no connection, and those of the first origins.
+    shared: HashMap<Dial, Client>,
+    /// How many more origins may share a client.
+    places_to_share: u32,
     sockets: usize,
 }
 
 impl Clients {
     pub fn new() -> Self {
         let resolver = Resolver::new(dns::system, dns::LOOKUPS_AT_ONCE);
-        Self { resolver, pools: HashMap::new(), unpooled: HashMap::new(), sockets: 0 }
+        Self { resolver, pools: HashMap::new(), shared: HashMap::new(), places_to_share: SHARING_ORIGINS, sockets: 0 }
     }
 
     /// A client for one request, to be held until it ends. Its connection is kept, if the budget allows.
@@ -73,14 +85,16 @@ impl Clients {
         url: &Url,
         proxy: Option<u32>,
     ) -> Result<Arc<Client>> {
-        let has_room = self.sockets < network.idle_sockets;
-        let pool = match self.pools.entry(pool_key(url, proxy)) {
-            Entry::Occupied(pool) => pool.into_mut(),
-            Entry::Vacant(place) if has_room => {
-                let client = build(network, &self.resolver, manners, proxy, manners.per_domain as usize)?;
-                place.insert(Pool { client, sockets: 0, used_at: now })
+        let (key, has_room) = (pool_key(url, proxy), self.sockets < network.idle_sockets);
+        let pool = match self.pools.get_mut(&key) {
+            Some(pool) => pool,
+            None if has_room => {
+                let dial =
+                    Dial { proxy, connect_timeout: manners.connect_timeout, idle_per_origin: manners.per_domain };
+                let client = Arc::new(self.for_new_origin(network, dial)?);
+                self.pools.entry(key).or_insert(Pool { client, sockets: 0, used_at: now })
             }
-            Entry::Vacant(_) => return self.single_use(network, manners, proxy),
+            None => return self.single_use(network, manners, proxy),
         };
         if Arc::strong_count(&pool.client) > pool.sockets {
             if !has_room {
@@ -95,9 +109,22 @@ impl Clients {
 
     /// A client that makes a fresh connection for each request.
     pub fn single_use(&mut self, network: &Network, manners: &Manners, proxy: Option<u32>) -> Result<Arc<Client>> {
-        Ok(match self.unpooled.entry((proxy, manners.connect_timeout)) {
+        self.shared(network, Dial { proxy, connect_timeout: manners.connect_timeout, idle_per_origin: 0 }).map(Arc::new)
+    }
+
+    fn for_new_origin(&mut self, network: &Network, dial: Dial) -> Result<Client> {
+        // A shared client's sockets outlast their origin's charge, so there must be descriptors to spare.
+        if self.places_to_share == 0 || (network.idle_sockets as u64) < MOST_IDLE_SOCKETS {
+            return build(network, &self.resolver, dial, None);
+        }
+        self.places_to_share -= 1;
+        self.shared(network, dial)
+    }
+
+    fn shared(&mut self, network: &Network, dial: Dial) -> Result<Client> {
+        Ok(match self.shared.entry(dial) {
             Entry::Occupied(client) => client.get().clone(),
-            Entry::Vacant(place) => place.insert(build(network, &self.resolver, manners, proxy, 0)?).clone(),
+            Entry::Vacant(place) => place.insert(build(network, &self.resolver, dial, Some(KEPT))?).clone(),
         })
     }
 
@@ -105,8 +132,9 @@ impl Clients {
         self.pools.contains_key(&pool_key(url, proxy))
     }
 
-    /// Closes an origin's connections, once its requests in flight have ended.
+    /// Gives up an origin's connections. Its next request makes a new one, in a client of its own.
     pub fn close(&mut self, url: &Url, proxy: Option<u32>) {
+        self.places_to_share = 0;
         self.sockets -= self.pools.remove(&pool_key(url, proxy)).map_or(0, |pool| pool.sockets);
     }
 
@@ -122,22 +150,16 @@ fn pool_key(url: &Url, proxy: Option<u32>) -> u64 {
     xxh3_64_with_seed(url[..Position::BeforePath].as_bytes(), proxy.map_or(u64::MAX, u64::from))
 }
 
-fn build(
-    network: &Network,
-    resolver: &Resolver,
-    manners: &Manners,
-    proxy: Option<u32>,
-    idle: usize,
-) -> Result<Arc<Client>> {
+fn build(network: &Network, resolver: &Resolver, dial: Dial, idle_timeout: Option<Duration>) -> Result<Client> {
     let builder = Client::builder()
         .tls_backend_preconfigured(network.tls.clone())
-        .dns_resolver(resolver.within(manners.connect_timeout))
-        .connect_timeout(manners.connect_timeout)
+        .dns_resolver(resolver.within(dial.connect_timeout))
+        .connect_timeout(dial.connect_timeout)
         .redirect(redirect::Policy::none())
         // Without the zero, each request is still copied for a retry.
         .retry(retry::never().max_retries_per_request(0))
-        .pool_max_idle_per_host(idle)
-        .pool_idle_timeout(None)
+        .pool_max_idle_per_host(dial.idle_per_origin as usize)
+        .pool_idle_timeout(idle_timeout)
         // Keep-alive packets hold a NAT's mapping. The timeouts find dead peers, so the rest would be wasted calls.
         .tcp_keepalive_interval(None)
         .tcp_keepalive_retries(None)
@@ -147,5 +169,5 @@ fn build(
         .http1_ignore_invalid_headers_in_responses(true)
         .http1_max_headers(MOST_HEADERS)
         .http2_max_header_list_size(MOST_HEADER_BYTES);
-    Ok(Arc::new(network.proxies.route(system::without_user_timeout(builder), proxy)?.build()?))
+    Ok(network.proxies.route(system::without_user_timeout(builder), dial.proxy)?.build()?)
 }

@@ -47,6 +47,8 @@ impl Arguments {
                 arguments.push(Argument::Later(input.clone()));
             } else if !is_pipe && !input.exists() && job::parse_url(&text).is_ok() {
                 bail!("there is no file {}; check the name, or put https:// in front if it is a URL", shown(&text));
+            } else if !is_pipe && !input.exists() {
+                bail!("there is no file {}; name a list, or see scrape -h for the commands", shown(&text));
             } else {
                 let list = open(input, &options)?;
                 let keys = list.meta_keys();

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use tokio::sync::mpsc;
 
 use super::list::Row;
 use super::{Feed, Item, Tally};
 use crate::job::{Address, GroupBy, JobKey, Shard};
 use crate::keys::Keys;
+use crate::scheduler::Handover;
 use crate::store::Prior;
 use crate::store::format::Format;
 
@@ -59,6 +61,17 @@ impl Intake {
         })
     }
 
+    /// The waits that sites announced to an earlier run, and that have not yet passed.
+    fn earlier_holds(&self) -> Vec<Feed> {
+        let Some((prior, _)) = &self.prior else { return Vec::new() };
+        let now = crate::store::now();
+        let still_to_wait = |(domain, until): (&String, &Timestamp)| {
+            let hold = until.duration_since(now).try_into().ok()?;
+            Some(Feed::TakeOver(domain.clone(), Handover { hold, ..Handover::default() }))
+        };
+        prior.holds.iter().filter_map(still_to_wait).collect()
+    }
+
     /// Reads on a thread of its own, since a pipe may keep it waiting for ever. `first` goes before the jobs.
     pub fn start(
         mut self,
@@ -66,10 +79,11 @@ impl Intake {
         candidates: impl Iterator<Item = Result<Candidate>> + Send + 'static,
     ) -> mpsc::Receiver<Feed> {
         let (sender, feed) = super::channel();
+        let holds = self.earlier_holds();
         thread::spawn(move || {
             let rest = candidates
                 .filter_map(|next| next.map_or_else(|error| Some(Feed::End(Err(error))), |it| self.admit(it)));
-            for next in first.into_iter().chain(rest).chain([Feed::End(Ok(()))]) {
+            for next in holds.into_iter().chain(first).chain(rest).chain([Feed::End(Ok(()))]) {
                 let is_last = matches!(next, Feed::End(_));
                 if sender.blocking_send(next).is_err() || is_last {
                     break;

@@ -28,6 +28,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
+use crate::files;
 use ledger::Ledger;
 use log::Log;
 use source::{Source, is_dash, name_of, overwrites};
@@ -88,6 +89,13 @@ fn check(flags: &Flags) -> anyhow::Result<()> {
     ensure!(
         !overwrites(page, &flags.file) && !log.is_some_and(|log| overwrites(page, log)),
         "--html {} would overwrite an input of this report; choose another name, such as report.html",
+        name_of(page)
+    );
+    let is_named_as_page = page.extension().is_some_and(|end| end.to_string_lossy().to_lowercase().contains("htm"));
+    let has_content = !files::is_stream(page) && page.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+    ensure!(
+        is_named_as_page || !has_content,
+        "--html {} would overwrite a file that is no page; choose another name, such as report.html",
         name_of(page)
     );
     Ok(())

@@ -1,9 +1,6 @@
 //! From a job that cannot be had to its dead letter.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use jiff::Timestamp;
 
 use super::Run;
 use super::trail::{Farewell, Trail};
@@ -12,6 +9,7 @@ use crate::job::JobKey;
 use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
 use crate::scheduler::{JobId, Reason};
+use crate::store;
 use crate::store::letter::DeadLetter;
 use crate::store::writer::Ending;
 use crate::watch::event::Event;
@@ -50,7 +48,7 @@ impl Run<'_> {
                 self.last_fault(domain, own, Class::RateLimited),
             ),
         };
-        farewell.not_before = not_before.map(|at| wall_time_after(at.saturating_sub(now)));
+        farewell.not_before = not_before.map(|at| store::time_after(at.saturating_sub(now)));
         self.end_in_letter(*trail, domain, farewell);
         Ok(())
     }
@@ -75,9 +73,4 @@ impl Run<'_> {
         self.around.watch.emit(&Event::Failed(letter));
         self.writer.write(Ending { key, succeeded: false, bytes: letter.to_line(), receipt });
     }
-}
-
-/// Rounded up to the millisecond that the files keep, so that a replay is never early.
-fn wall_time_after(wait: Duration) -> Timestamp {
-    crate::store::now().checked_add(Duration::from_millis(wait.as_millis() as u64 + 1)).unwrap_or(Timestamp::MAX)
 }

@@ -28,7 +28,12 @@ impl Run<'_> {
                     letter(item.job, item.past.map(|past| *past).unwrap_or_default(), "", &self.output, farewell);
                 self.bury(key, &letter, item.receipt);
             }
-            Feed::TakeOver(domain, from) => _ = self.handovers.insert(domain, (now, from)),
+            Feed::TakeOver(domain, mut from) => {
+                if let Some(&(then, earlier)) = self.handovers.get(&domain) {
+                    from.hold = from.hold.max(earlier.aged(now - then).hold);
+                }
+                self.handovers.insert(domain, (now, from));
+            }
             // It picks all that are still leaving, so it stands for any before it.
             Feed::Release(picks, answer) => self.release = Some(Release::new(self.domains.picked(picks), answer)),
             Feed::LicensedUntil(until) => self.licensed_until = Some(until.into()),

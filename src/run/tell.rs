@@ -1,8 +1,9 @@
-//! Tells the watchers, and the source, what the scheduler is doing.
+//! Tells the watchers, the source and the `.run` file what the scheduler is doing.
 
 use super::Run;
 use crate::policy::Time;
 use crate::scheduler::Notice;
+use crate::store;
 use crate::watch::event::{Event, Snapshot};
 
 impl Run<'_> {
@@ -12,7 +13,9 @@ impl Run<'_> {
             let proxy_name;
             let event = match notice {
                 Notice::Hold { domain, until } => {
-                    Event::Hold { domain: domains.name(domain), wait: until.saturating_sub(now) }
+                    let (domain, wait) = (domains.name(domain), until.saturating_sub(now));
+                    self.writer.keep_hold(domain, store::time_after(wait));
+                    Event::Hold { domain, wait }
                 }
                 Notice::Pace { domain, rate } => Event::Pace { domain: domains.name(domain), rate },
                 Notice::Circuit { domain, circuit } => Event::Circuit { domain: domains.name(domain), circuit, now },

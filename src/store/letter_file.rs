@@ -42,11 +42,11 @@ impl LetterFile {
     }
 
     /// Refuses a file that could not be written, or that holds anything but dead letters.
-    pub fn check(path: &Path) -> Result<()> {
+    pub fn check(path: &Path, flag: &str) -> Result<()> {
         let name = path.display();
-        ensure!(!files::is_stdout(path), "--dlq must be a file, since a replay reads it back; name one");
-        ensure!(files::folder_of(path).is_dir(), "the folder of --dlq {name} does not exist; create it");
-        let Some(mut file) = lock(path, IfMissing::Skip).with_context(|| format!("cannot use --dlq {name}"))? else {
+        ensure!(!files::is_stdout(path), "{flag} must be a file, since a replay reads it back; name one");
+        ensure!(files::folder_of(path).is_dir(), "the folder of {flag} {name} does not exist; create it");
+        let Some(mut file) = lock(path, IfMissing::Skip).with_context(|| format!("cannot use {flag} {name}"))? else {
             return Ok(());
         };
         let mut is_blank = true;
@@ -59,7 +59,8 @@ impl LetterFile {
         let last = LastLine::of(&mut file)?;
         ensure!(
             is_blank || (last.start == 0 && last.is_torn()),
-            "{name} is not a dead-letter file of this release of scrape, so it is left alone; name another with --dlq"
+            "{name} is not a dead-letter file of this release of scrape, so it is left alone; \
+             name another for {flag}"
         );
         Ok(())
     }

@@ -16,8 +16,9 @@ pub mod writer;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{ErrorKind, IoSlice, Write};
+use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,10 +40,29 @@ pub fn now() -> Timestamp {
     Timestamp::from_millisecond(Timestamp::now().as_millisecond()).expect("the time is in range")
 }
 
+/// Rounded up to the millisecond, so that a later run is never early.
+pub fn time_after(wait: Duration) -> Timestamp {
+    now().checked_add(Duration::from_millis(wait.as_millis() as u64 + 1)).unwrap_or(Timestamp::MAX)
+}
+
 /// The format that a file's extension names.
 pub fn kind_of(path: &Path) -> Option<Kind> {
+    Kind::from_str(&extension_of(path)?, true).ok()
+}
+
+/// In lower case, and less any `.gz` or `.zst`.
+pub fn extension_of(path: &Path) -> Option<String> {
     let name = if Compression::of(path).is_some() { Path::new(path.file_stem()?) } else { path };
-    Kind::from_str(name.extension()?.to_str()?, true).ok()
+    Some(name.extension()?.to_str()?.to_lowercase())
+}
+
+/// Whether a file is an output, or looks like one or like dead letters, and so must not be taken for another purpose.
+pub fn holds_records(path: &Path) -> bool {
+    let mut start = [0; 7];
+    let starts_with_url = |mut file: File| file.read_exact(&mut start).is_ok() && &start == b"{\"url\":";
+    path.is_file()
+        && !files::is_stream(path)
+        && (RunFile::path(path).exists() || File::open(path).is_ok_and(starts_with_url))
 }
 
 /// How a dead letter in `dlq` names an output.
@@ -83,6 +103,9 @@ pub struct Prior {
     pub failed: Keys,
     pub since: Option<Timestamp>,
     pub damaged: u64,
+    /// From the `.run` file.
+    pub holds: BTreeMap<String, Timestamp>,
+    pub settings: serde_json::Value,
 }
 
 pub struct Store {
@@ -128,6 +151,13 @@ impl Store {
             letters.sync()?;
         }
         Ok(())
+    }
+
+    /// Keeps announced waits for a later run on this output.
+    fn save_holds(&mut self, holds: BTreeMap<String, Timestamp>) -> Result<()> {
+        let Some(run) = &mut self.run else { return Ok(()) };
+        run.holds.extend(holds);
+        run.write(&self.path, State::Running)
     }
 
     /// Each step is durable before the next, so that a crash between any two loses nothing.

@@ -15,7 +15,7 @@ use crate::files::{self, crash_point};
 impl Store {
     pub fn open(plan: Plan, letters: Option<LetterFile>) -> Result<(Self, Prior)> {
         if let Some(letters) = &letters {
-            LetterFile::check(&letters.path)?;
+            LetterFile::check(&letters.path, "--dlq")?;
         }
         if files::is_stream(&plan.output) {
             return Ok((Self::open_stream(&plan, letters)?, Prior::default()));
@@ -84,6 +84,7 @@ impl Store {
         };
         crash_point()?;
         run.started_at = prior.since.unwrap_or(run.started_at);
+        run.holds = prior.holds.clone();
         run.write(path, State::Running)?;
         store.run = Some(run);
         Ok((store, prior))
@@ -143,8 +144,12 @@ impl Store {
         if contents.whole < len {
             self.file.set_len(contents.whole)?;
         }
-        let since = earlier.map(|earlier| earlier.started_at);
-        let mut prior = Prior { succeeded: contents.done, since, damaged: contents.damaged, ..Prior::default() };
+        let mut prior = Prior { succeeded: contents.done, damaged: contents.damaged, ..Prior::default() };
+        if let Some(earlier) = earlier {
+            prior.since = Some(earlier.started_at);
+            prior.holds = earlier.holds.clone();
+            prior.settings = earlier.settings.clone();
+        }
         if let Some(letters) = &mut self.letters {
             if plan.mode != Mode::Replay {
                 letters.repair()?;

@@ -1,5 +1,6 @@
-//! `<output>.run`: a run's settings, and how far it has got.
+//! `<output>.run`: a run's settings, how far it has got, and the waits that it must still obey.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -31,11 +32,22 @@ pub struct RunFile {
     pub fields: Vec<String>,
     /// What a replay starts from. The store only keeps it.
     pub settings: serde_json::Value,
+    /// Domains that asked to be left alone, and until when.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub holds: BTreeMap<String, Timestamp>,
 }
 
 impl RunFile {
     pub fn new(format: Kind, fields: Vec<String>, settings: serde_json::Value) -> Self {
-        Self { v: VERSION, state: State::Running, started_at: super::now(), format, fields, settings }
+        Self {
+            v: VERSION,
+            state: State::Running,
+            started_at: super::now(),
+            format,
+            fields,
+            settings,
+            holds: BTreeMap::new(),
+        }
     }
 
     pub fn path(output: &Path) -> PathBuf {
@@ -59,6 +71,9 @@ impl RunFile {
 
     pub fn write(&mut self, output: &Path, state: State) -> Result<()> {
         self.state = state;
+        let now = super::now();
+        // Of a finished run only dead letters are left, and they have `not_before`.
+        self.holds.retain(|_, until| *until > now && state != State::Finished);
         let path = Self::path(output);
         let written = files::replace(&path, |file| writeln!(file, "{}", serde_json::to_string_pretty(self)?));
         written.with_context(|| format!("cannot write {}", path.display()))

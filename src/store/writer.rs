@@ -1,5 +1,6 @@
 //! The one thread that writes. It flushes as soon as it is idle, and syncs about once a second.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -7,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use jiff::Timestamp;
 use tokio::sync::{Notify, oneshot};
 
 use super::Store;
@@ -18,7 +20,7 @@ const BACKLOG: usize = 16 << 20;
 /// It writes at most about this much at a time.
 const BATCH: usize = BACKLOG / 4;
 /// After a write the thread rests this long, so that a busy run wakes it for a batch and not for each record.
-const REST: Duration = Duration::from_millis(3);
+const REST: Duration = Duration::from_millis(6);
 const SYNC_EVERY: Duration = Duration::from_secs(1);
 /// A compressed member is held until it has this much, or until the next sync.
 const MEMBER: usize = 1 << 20;
@@ -38,6 +40,8 @@ pub type OnSynced = Box<dyn FnMut(Vec<Ending>) + Send>;
 
 enum Message {
     Ending(Ending),
+    /// A domain is to be left alone until then.
+    Hold(String, Timestamp),
     /// Answered when all before it is synced.
     Barrier(oneshot::Sender<()>),
     Close {
@@ -63,8 +67,8 @@ impl Writer {
     pub fn start(store: Store, spares: Spares, on_synced: Option<OnSynced>) -> Self {
         let ((inbox, messages), (end, ended)) = (mpsc::channel(), oneshot::channel());
         let shared = Arc::<Shared>::default();
-        let (records, receipts) = Default::default();
-        let desk = Desk { store, shared: shared.clone(), spares, on_synced, records, receipts, sync_at: None };
+        let (records, receipts, holds) = Default::default();
+        let desk = Desk { store, shared: shared.clone(), spares, on_synced, records, receipts, holds, sync_at: None };
         // The desk, and so the output's lock, is gone by the time that the run hears of the end.
         thread::spawn(move || _ = end.send(desk.work(&messages)));
         Self { inbox, shared, ended: Some(ended) }
@@ -75,6 +79,10 @@ impl Writer {
         self.shared.unwritten.fetch_add(u64::from(ending.succeeded), Relaxed);
         // If the thread has gone, `changed` says why.
         let _ = self.inbox.send(Message::Ending(ending));
+    }
+
+    pub fn keep_hold(&self, domain: &str, until: Timestamp) {
+        let _ = self.inbox.send(Message::Hold(domain.into(), until));
     }
 
     pub fn when_synced(&self, answer: oneshot::Sender<()>) {
@@ -120,6 +128,7 @@ struct Desk {
     records: Vec<Vec<u8>>,
     /// Not yet synced.
     receipts: Vec<Ending>,
+    holds: BTreeMap<String, Timestamp>,
     sync_at: Option<Instant>,
 }
 
@@ -133,13 +142,15 @@ impl Desk {
             };
             let (mut taken, mut order) = (0, None);
             for message in first.into_iter().chain(inbox.try_iter()) {
-                let Message::Ending(ending) = message else {
-                    order = Some(message);
-                    break;
-                };
-                taken += ending.bytes.capacity();
-                self.take(ending)?;
-                if taken > BATCH {
+                match message {
+                    Message::Ending(ending) => {
+                        taken += ending.bytes.capacity();
+                        self.take(ending)?;
+                    }
+                    Message::Hold(domain, until) => _ = self.holds.insert(domain, until),
+                    Message::Barrier(_) | Message::Close { .. } => order = Some(message),
+                }
+                if taken > BATCH || order.is_some() {
                     break;
                 }
             }
@@ -198,6 +209,9 @@ impl Desk {
     fn sync(&mut self) -> Result<()> {
         self.store.sync()?;
         self.sync_at = None;
+        if !self.holds.is_empty() {
+            self.store.save_holds(std::mem::take(&mut self.holds))?;
+        }
         let receipts = std::mem::take(&mut self.receipts);
         if let Some(tell) = &mut self.on_synced {
             tell(receipts);

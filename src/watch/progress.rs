@@ -58,6 +58,11 @@ impl Progress {
         self.done + self.failed
     }
 
+    /// The recent rate says nothing about such a wait.
+    fn is_waiting_long(&self) -> bool {
+        self.explained.as_ref().is_some_and(|last| last.at.elapsed() < last.wait)
+    }
+
     fn tick(&mut self, state: &Snapshot<'_>) {
         let now = Instant::now();
         let rate = self.measure_rate(now);
@@ -100,7 +105,7 @@ impl Progress {
         parts.push(if rate < 10.0 { format!("{rate:.1}/s") } else { format!("{}/s", count(rate as u64)) });
         if state.writer_is_behind {
             parts.push("the output is slow".into());
-        } else if state.input_ended && rate > 0.0 {
+        } else if state.input_ended && rate > 0.0 && !self.is_waiting_long() {
             parts.push(format!("{} left", roughly(state.unfinished as f64 / rate)));
         } else if rate == 0.0 && state.in_flight > 0 {
             parts.push(format!("{} unanswered (--timeout)", count(state.in_flight)));

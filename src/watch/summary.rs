@@ -63,6 +63,10 @@ impl Summary {
         }
     }
 
+    pub fn failed_as(&self, class: Class) -> u64 {
+        self.by_class.get(&class).copied().unwrap_or_default()
+    }
+
     pub fn json(&self, tally: &Tally, status: u8) -> Value {
         let with_nulls = self.nulls.iter().filter(|(_, nulls)| !nulls.fields.is_empty());
         let nulls: BTreeMap<_, _> = with_nulls.map(|(domain, nulls)| (domain, &nulls.fields)).collect();

@@ -120,7 +120,11 @@ fn shards_split_a_list_by_domain() {
 #[test]
 fn completions_and_the_man_page_know_the_flags() {
     Folder::new().scrape("completions bash").exits(0).prints("--from-dlq");
-    Folder::new().scrape("man").exits(0).prints(r"from\-dlq");
+    let page =
+        Folder::new().scrape("man").exits(0).prints(r"from\-dlq").prints("SCRAPE QUEUE WORK").prints(r"\-\-html");
+    let page = page.prints("EXIT STATUS").stdout;
+    let is_bare = |entry: &&str| entry.contains(r"\-\-") && entry.lines().nth(1).is_none_or(str::is_empty);
+    assert_eq!(page.split(".TP\n").skip(1).find(is_bare), None);
 }
 
 #[test]

@@ -210,3 +210,11 @@ fn a_replay_refuses_what_it_cannot_mean() {
     folder.scrape(&format!("{REPLAY} --dry-run")).exits(0).prints("3 URLs");
     assert_eq!(site.count(""), 4);
 }
+
+#[test]
+fn runs_with_other_fields_are_not_replayed_into_one_file() {
+    let folder = Folder::listing(&Site::usual().urls("/gone"));
+    folder.scrape("urls.txt -o one.csv --select t=h1").exits(1);
+    folder.scrape("urls.txt -o other.csv").exits(1);
+    folder.assert_refuses("--from-dlq failed.jsonl -o all.csv", "--only-output");
+}

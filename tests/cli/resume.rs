@@ -166,3 +166,38 @@ fn runs_at_the_same_time_share_the_dead_letter_file() {
     }
     OUTPUTS.iter().for_each(|output| folder.assert_accounts_for(output, &urls));
 }
+
+#[test]
+fn a_resume_obeys_a_wait_that_the_stopped_run_was_told() {
+    let site = Site::new(|hit| if hit.mended { usual(hit) } else { Reply::status(429).header("Retry-After", "3") });
+    let folder = Folder::listing(&site.urls("/a"));
+    folder.scrape("urls.txt --deadline 300ms").exits(3);
+    site.mend();
+    folder.scrape("urls.txt").exits(0);
+    let hits = site.hits("/a");
+    assert!(hits.len() == 2 && (hits[1].at - hits[0].at).as_secs() >= 3);
+}
+
+#[test]
+fn a_resume_says_which_of_the_runs_flags_it_lacks() {
+    let folder = Folder::listing(&Site::usual().urls("/a*3"));
+    folder.scrape("urls.txt --rate 1/h --deadline 200ms -H 'X-Key: hush-hush'").exits(3);
+    folder.scrape("urls.txt").exits(0).says("began with --rate, --header 'X-Key: <SECRET>'");
+}
+
+#[test]
+fn pages_and_dead_letters_are_never_taken_for_another_purpose() {
+    let folder = Folder::listing(&Site::usual().urls("/a /gone"));
+    folder.scrape("urls.txt -o first.csv").exits(1);
+    for file in ["first.csv", "failed.jsonl"] {
+        for flag in ["--summary", "--attempt-log"] {
+            folder.assert_refuses(&format!("urls.txt --dlq other.jsonl {flag} {file}"), "left alone");
+        }
+    }
+    for file in ["first.csv", "urls.txt"] {
+        folder.assert_refuses(&format!("report --html {file}"), "would overwrite");
+    }
+    folder.assert_refuses("failed.jsonl", "--from-dlq failed.jsonl");
+    folder.assert_refuses("urls.txt -o out.csv.xz", ".gz or .zst");
+    folder.assert_refuses("urls.txt -o out.tsv.gz", "JSONL or CSV");
+}

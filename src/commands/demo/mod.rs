@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::sites::Sites;
 use super::DEAD_LETTERS;
+use crate::text::shell_word;
 use crate::watch::console::Console;
 
 const USUAL_FOLDER: &str = "scrape-demo";
@@ -24,6 +25,7 @@ pub fn run(folder: Option<PathBuf>) -> Result<()> {
     let sites = Sites::start()?;
     fs::write(folder.join("urls.txt"), sites.urls().collect::<String>())?;
     console.note(&format!("{name}/urls.txt lists the pages of five sites on this machine:\n{}", sites.describe()));
+    console.note(&format!("\n$ cd {}", shell_word(&folder.to_string_lossy())));
     scrape(&folder, "urls.txt --max-retries-5xx 4 --base-delay 200ms --attempt-log log.jsonl")?;
     scrape(&folder, "report failed.jsonl --attempt-log log.jsonl")?;
     sites.mend();

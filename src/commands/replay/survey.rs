@@ -47,7 +47,7 @@ impl Survey {
             "--from-dlq must be a file, since it is replaced by what still fails; save it first"
         );
         let file = File::open(source).with_context(|| format!("cannot read --from-dlq {}", source.display()))?;
-        LetterFile::check(source)?;
+        LetterFile::check(source, "--from-dlq")?;
         let filter = Filter { classes: flags.only_class.clone(), domains: flags.only_domain.clone() };
         let began = store::now();
         let mut outputs = BTreeMap::<String, MetaKeys>::new();

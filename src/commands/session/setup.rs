@@ -25,11 +25,9 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(typed: &Layer, layers: &Layers, output: PathBuf) -> Result<Self> {
-        let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        ensure!(
-            layers.top.has("format") || !["xlsx", "xls", "ods", "tsv", "parquet"].contains(&extension.as_str()),
-            "the output can be JSONL or CSV, not .{extension}; name it .csv, which spreadsheets open, or add --format"
-        );
+        if !layers.top.has("format") {
+            check_extension(&output)?;
+        }
         let heritage = Heritage::of(typed, layers, files::folder_of(&output));
         Ok(Self { settings: Arc::new(Settings::new(layers)?), output, heritage })
     }
@@ -81,8 +79,15 @@ impl Setup {
                 "the folder of {name} does not exist; create it, or name another file for {role}"
             );
         }
-        let on_stdout = [&watch.summary, &watch.attempt_log].into_iter().flatten().any(|path| path == Path::new("-"));
-        ensure!(!on_stdout, "--summary and --attempt-log need a file, not -; /dev/stderr works too");
+        for (path, flag) in [(&watch.summary, "--summary"), (&watch.attempt_log, "--attempt-log")] {
+            let Some(path) = path else { continue };
+            ensure!(path != Path::new("-"), "{flag} needs a file, not -; /dev/stderr works too");
+            let name = path.display();
+            ensure!(
+                !store::holds_records(path),
+                "{name} holds pages or URLs, and is left alone; name another for {flag}"
+            );
+        }
         Ok(())
     }
 
@@ -92,5 +97,18 @@ impl Setup {
         let settings = [&input.config, &request.cookies, &request.cacert, &request.proxy_file];
         let headers = request.header.iter().filter_map(|header| header.strip_prefix('@').map(Path::new));
         lists.chain(settings.into_iter().filter_map(Option::as_deref)).chain(headers)
+    }
+}
+
+/// Refuses a name that promises something that the file would not be.
+fn check_extension(output: &Path) -> Result<()> {
+    match store::extension_of(output).as_deref() {
+        Some(other @ ("xlsx" | "xls" | "ods" | "tsv" | "parquet" | "db" | "sqlite")) => bail!(
+            "the output can be JSONL or CSV, not .{other}; name it .csv, which spreadsheets open, or add --format"
+        ),
+        Some(other @ ("bz2" | "xz" | "zip" | "7z" | "lz4" | "br" | "zstd" | "tgz")) => {
+            bail!("the output can be compressed as .gz or .zst, not .{other}; rename it")
+        }
+        _ => Ok(()),
     }
 }

@@ -134,7 +134,8 @@ impl Format for Csv {
             }
             _ => {
                 let wanted = [self.meta_columns.as_slice(), &self.last_columns].concat();
-                bail!("it has the columns {}, and this run has {}", shown(&has.join(",")), shown(&wanted.join(",")))
+                let list = |names: &[String]| if names.is_empty() { "none".into() } else { shown(&names.join(",")) };
+                bail!("after bytes it has the columns {}, and this run has {}", list(&has), list(&wanted))
             }
         }
     }
