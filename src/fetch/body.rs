@@ -1,6 +1,7 @@
 //! Reading a reply's body within its limits of size and time, and undoing its encoding.
 
 use std::borrow::Cow;
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,6 +19,9 @@ use crate::text;
 const MOST_RESERVED: u64 = 1 << 20;
 /// How much of a failed reply's text is kept. It is cut again, shorter, once secrets are struck from it.
 const QUOTED: usize = 2000;
+/// A body is not flowing, and may be called back, after this silence or below this many bytes a second.
+const STALL: Duration = Duration::from_secs(1);
+const TRICKLE: u64 = 1 << 10;
 
 /// A body as it arrives. One that comes in a single piece, as most do, is never copied.
 #[derive(Default)]
@@ -30,16 +34,18 @@ pub(super) struct Body {
 pub(super) enum Read {
     Whole,
     TooLong,
+    Withdrawn,
 }
 
 impl Body {
-    /// Reads until the body ends, or passes `most` bytes.
+    /// Reads until the body ends, passes `most` bytes, or is `withdrawn` at a moment when it is not flowing.
     pub async fn read(
         &mut self,
         response: &mut Response,
         manners: &Manners,
         most: u64,
         deadline: Instant,
+        withdrawn: impl Future<Output = ()>,
     ) -> Result<Read, Fault> {
         let (status, length) = (response.status().as_u16(), response.content_length());
         let ends_by_closing = length.is_none()
@@ -49,9 +55,24 @@ impl Body {
         let late = |what: &str, limit: Duration| {
             Fault::new(Class::Timeout, Some(status), format!("{what} {}", text::duration(limit)))
         };
+        let (mut withdrawn, mut was_spared) = (pin!(withdrawn), false);
+        let began = Instant::now();
+        let mut last_bytes = began;
         while self.len() as u64 <= most {
-            let next_bytes = Instant::now() + manners.timeout;
-            match timeout_at(next_bytes.min(deadline), response.chunk()).await {
+            let next_bytes = last_bytes + manners.timeout;
+            let piece = tokio::select! {
+                biased;
+                piece = timeout_at(next_bytes.min(deadline), response.chunk()) => piece,
+                () = &mut withdrawn, if !was_spared => {
+                    if last_bytes.elapsed() >= STALL || (self.len() as u64) < TRICKLE * began.elapsed().as_secs() {
+                        return Ok(Read::Withdrawn);
+                    }
+                    was_spared = true;
+                    continue;
+                }
+            };
+            last_bytes = Instant::now();
+            match piece {
                 Ok(Ok(Some(chunk))) => self.push(chunk, expected),
                 Ok(Ok(None)) => return Ok(Read::Whole),
                 Ok(Err(error)) if ends_by_closing && fault::lacks_close_notify(&error) => return Ok(Read::Whole),

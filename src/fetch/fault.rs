@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::io;
 
+use url::Url;
+
 use super::dns::Unresolved;
 use crate::policy::class::Class;
 use crate::scheduler::{Blame, Failure};
@@ -15,6 +17,10 @@ const REFUSED_LOGIN: [&str; 4] = [
     "user/pass authentication",
     "authentication incorrectly",
 ];
+
+/// What they say when the proxy hangs up without a word.
+const DROPPED_TUNNEL: [&str; 3] =
+    ["tunnel error: unexpected end of file", "io error establishing tunnel", "io error during SOCKS handshake"];
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -50,9 +56,13 @@ impl Fault {
     }
 
     /// A request that got no reply.
-    pub(super) fn of_request(error: reqwest::Error, proxied: bool) -> Self {
+    pub(super) fn of_request(error: reqwest::Error, proxied: bool, to: &Url) -> Self {
         let error = error.without_url();
-        let (class, blame) = classify(&error, proxied);
+        let (class, blame) = match classify(&error, proxied) {
+            // On the way to an `http` site, the only TLS is the proxy's.
+            (Class::Tls, _) if to.scheme() == "http" => (Class::Proxy, Blame::Proxy),
+            verdict => verdict,
+        };
         let what = match (class, blame) {
             (Class::Proxy, _) => "the proxy failed",
             (Class::Tls, _) => "TLS failed",
@@ -85,6 +95,9 @@ fn classify(error: &reqwest::Error, proxied: bool) -> (Class, Blame) {
             || !through_proxy() && (error.is_dns() || says("tcp connect error"))
         {
             return (Class::Proxy, Blame::Proxy);
+        }
+        if DROPPED_TUNNEL.into_iter().any(says) {
+            return (Class::Network, Blame::Dropped);
         }
     }
     if find(error) == Some(&Unresolved::NotFound) {

@@ -27,7 +27,7 @@ impl Head<'_> {
         self.headers.get(name)?.to_str().ok()
     }
 
-    fn moved_to(&self) -> Option<Class> {
+    pub fn moved_to(&self) -> Option<Class> {
         self.manners?.retry_status.iter().find(|(status, _)| *status == self.status).map(|(_, class)| *class)
     }
 
@@ -44,7 +44,9 @@ impl Head<'_> {
     fn challenge(&self) -> Option<&'static HeaderName> {
         let stops =
             |action: &str| ["challenge", "captcha", "block"].iter().any(|word| action.eq_ignore_ascii_case(word));
-        CHALLENGES.iter().find(|name| self.header(name).is_some_and(stops))
+        // A forbidden robots.txt allows everything, which one that is merely unavailable must not.
+        let keeps_class = self.manners.is_none() && matches!(self.status, 429 | 500..);
+        CHALLENGES.iter().find(|name| !keeps_class && self.header(name).is_some_and(stops))
     }
 
     /// `None` for a page.
@@ -75,9 +77,9 @@ impl Head<'_> {
         Some(fault)
     }
 
-    /// Some proxies answer a wrong password with 401, and give themselves away by the challenge.
+    /// The challenge tells, not the status: some proxies answer a wrong password with 401, and some sites send 407.
     pub fn wants_proxy_login(&self) -> bool {
         let is_tinyproxy = || self.header(&WWW_AUTHENTICATE) == Some("Basic realm=\"Tinyproxy\"");
-        self.status == 407 || self.status == 401 && (self.headers.contains_key(PROXY_AUTHENTICATE) || is_tinyproxy())
+        matches!(self.status, 401 | 407) && (self.headers.contains_key(PROXY_AUTHENTICATE) || is_tinyproxy())
     }
 }

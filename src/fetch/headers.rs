@@ -89,7 +89,7 @@ impl Headers {
         Ok(Self { at_home, away, agents })
     }
 
-    pub fn agent(&self, number: u32) -> &HeaderValue {
+    fn agent(&self, number: u32) -> &HeaderValue {
         &self.agents[number as usize % self.agents.len()]
     }
 

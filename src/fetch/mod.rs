@@ -14,6 +14,7 @@ pub mod robots;
 pub mod target;
 pub mod tls;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ pub use self::manners::{Manners, Network};
 use self::target::Target;
 use crate::policy::class::Class;
 use crate::policy::retry_after::Announced;
+use crate::scheduler::Blame;
 use crate::text;
 
 /// Of a reply that is no page, this much is read, for this long: enough for an excerpt and to keep the connection.
@@ -37,6 +39,8 @@ const OTHER_BODY_BYTES: u64 = 64 << 10;
 const OTHER_BODY_TIME: Duration = Duration::from_millis(500);
 /// A proxy refuses a login at once. One that takes longer is trying the site.
 const LOGIN_CHECK: Duration = Duration::from_secs(2);
+/// RFC 9309, section 2.3.1.2.
+const ROBOTS_REDIRECTS: u16 = 5;
 const USUAL_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Request<'a> {
@@ -46,6 +50,8 @@ pub struct Request<'a> {
     pub cookies: Option<&'a CookieStore>,
     pub agent: u32,
     pub proxied: bool,
+    /// What the attempt's earlier hops took of `--max-time`.
+    pub spent: Duration,
     /// For robots.txt: the statuses keep their usual meaning, and only the start of the body is wanted.
     pub first_bytes: Option<u64>,
 }
@@ -58,13 +64,14 @@ pub enum Reply {
 }
 
 impl Request<'_> {
-    /// `heard` is called with the headers, before the body is read. Until then, `withdrawn` can end the request.
+    /// `heard` is called with the headers, before the body is read. `withdrawn` ends it unless a page is flowing.
     pub async fn send(&self, withdrawn: impl Future<Output = ()>, heard: impl FnOnce(Announced)) -> Reply {
-        let began = Instant::now();
+        let (began, mut withdrawn) = (Instant::now(), pin!(withdrawn));
+        let deadline = began + self.manners.max_time.saturating_sub(self.spent);
         let response = tokio::select! {
             biased;
-            response = self.ask(began) => response,
-            () = withdrawn => return Reply::Withdrawn,
+            response = self.ask(began, deadline) => response,
+            () = &mut withdrawn => return Reply::Withdrawn,
         };
         let mut response = match response {
             Ok(response) => response,
@@ -74,37 +81,42 @@ impl Request<'_> {
         let head = Head { status: response.status().as_u16(), headers: response.headers(), manners };
         let announced = head.announced();
         heard(announced);
-        let deadline = began + self.manners.max_time;
         let Some(mut fault) = head.fault(announced) else {
-            return self.read_page(&mut response, deadline).await.map_or_else(Reply::Failed, Reply::Page);
+            return self.read_page(&mut response, deadline, withdrawn).await;
         };
         // Only a plain request is answered by the proxy itself.
-        if self.proxied && self.target.url.scheme() == "http" && head.wants_proxy_login() {
-            fault = fault.of_proxy_login();
+        if self.proxied && self.target.url.scheme() == "http" {
+            if head.wants_proxy_login() {
+                fault = fault.of_proxy_login();
+            } else if head.status == 407 {
+                fault.failure.blame = Blame::Bare407;
+            }
         }
-        self.read_other(&mut response, fault, deadline).await
+        let is_redirect = matches!(head.status, 300..=303 | 307 | 308) && head.moved_to().is_none();
+        self.read_other(&mut response, fault, is_redirect, deadline).await
     }
 
     /// Sends the request and waits for the headers.
-    async fn ask(&self, began: Instant) -> Result<Response, Fault> {
+    async fn ask(&self, began: Instant, deadline: Instant) -> Result<Response, Fault> {
         let manners = self.manners;
         let mut request = reqwest::Request::new(Method::GET, self.target.url.clone());
         *request.headers_mut() = manners.headers.for_request(self.target, self.cookies, self.agent);
         // The wait for the headers includes connecting, so it must not cut a longer `--connect-timeout` short.
         let slow_connect = manners.connect_timeout.saturating_sub(USUAL_CONNECT_TIMEOUT);
-        let patience = (manners.timeout + slow_connect).min(manners.max_time);
-        let error = match timeout_at(began + patience, self.client.execute(request)).await {
+        let patience = manners.timeout + slow_connect;
+        let error = match timeout_at(deadline.min(began + patience), self.client.execute(request)).await {
             Ok(Ok(response)) => return Ok(response),
             Ok(Err(error)) => error,
             Err(_) => {
-                return Err(Fault::new(Class::Timeout, None, format!("no reply in {}", text::duration(patience))));
+                let limit = if began + patience < deadline { patience } else { manners.max_time };
+                return Err(Fault::new(Class::Timeout, None, format!("no reply in {}", text::duration(limit))));
             }
         };
         // Boxed, so that every worker's future is not the larger for it.
         if fault::is_refused_tunnel(&error) && Box::pin(self.proxy_refuses_login()).await {
             return Err(Fault::new(Class::Proxy, None, "the proxy failed: it refuses the login").of_proxy_login());
         }
-        Err(Fault::of_request(error, self.proxied))
+        Err(Fault::of_request(error, self.proxied, &self.target.url))
     }
 
     /// The client hides the status of a refused tunnel unless it is 407, and tinyproxy answers a wrong password with
@@ -118,27 +130,41 @@ impl Request<'_> {
         request.send().await.is_ok_and(|reply| reply.status() == 401)
     }
 
-    async fn read_page(&self, response: &mut Response, deadline: Instant) -> Result<Page, Fault> {
+    async fn read_page(
+        &self,
+        response: &mut Response,
+        deadline: Instant,
+        withdrawn: impl Future<Output = ()>,
+    ) -> Reply {
         let (most, needs_all) = (self.first_bytes.unwrap_or(self.manners.max_body_size), self.first_bytes.is_none());
         let status = response.status().as_u16();
         if needs_all && response.content_length().is_some_and(|length| length > most) {
-            return Err(Fault::too_large(status, most));
+            return Reply::Failed(Fault::too_large(status, most));
         }
         let mut body = Body::default();
-        match body.read(response, self.manners, most, deadline).await? {
-            Read::TooLong if needs_all => Err(Fault::too_large(status, most)),
-            Read::Whole | Read::TooLong => Ok(body.into_page(response)),
+        match body.read(response, self.manners, most, deadline, withdrawn).await {
+            Ok(Read::TooLong) if needs_all => Reply::Failed(Fault::too_large(status, most)),
+            Ok(Read::Whole | Read::TooLong) => Reply::Page(body.into_page(response)),
+            Ok(Read::Withdrawn) => Reply::Withdrawn,
+            Err(fault) => Reply::Failed(fault),
         }
     }
 
     /// A reply that is no page is a redirect, or else `fault`, with the start of its text.
-    async fn read_other(&self, response: &mut Response, mut fault: Fault, deadline: Instant) -> Reply {
+    async fn read_other(
+        &self,
+        response: &mut Response,
+        mut fault: Fault,
+        is_redirect: bool,
+        deadline: Instant,
+    ) -> Reply {
         let mut body = Body::default();
         let deadline = deadline.min(Instant::now() + OTHER_BODY_TIME);
-        let _ = body.read(response, self.manners, OTHER_BODY_BYTES, deadline).await;
+        let _ = body.read(response, self.manners, OTHER_BODY_BYTES, deadline, std::future::pending()).await;
         let mut page = body.into_page(response);
-        if let (300..=303 | 307 | 308, Some(location)) = (page.status, page.headers.get(LOCATION)) {
-            match self.target.follow(location, &page.headers, self.manners.max_redirects) {
+        if let Some(location) = page.headers.get(LOCATION).filter(|_| is_redirect) {
+            let least_hops = if self.first_bytes.is_some() { ROBOTS_REDIRECTS } else { 0 };
+            match self.target.follow(location, &page.headers, self.manners.max_redirects.max(least_hops)) {
                 Ok(target) => return Reply::Redirect(page.status, Arc::new(target)),
                 Err(why) => fault.error = why,
             }

@@ -12,7 +12,7 @@ const MAX_BYTES: usize = 500 << 10;
 const MAX_DELAY_SECONDS: f64 = 365.0 * 86_400.0;
 
 /// The default allows everything.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Robots {
     /// In order of precedence.
     rules: Vec<Rule>,
@@ -45,8 +45,19 @@ impl Audience {
 }
 
 impl Robots {
+    /// The rules for each agent. Most agents get the same ones, and those are kept once.
+    pub fn parse_for_all(body: &[u8], user_agents: impl Iterator<Item = impl AsRef<str>>) -> Vec<Self> {
+        let mut all = Vec::new();
+        for robots in user_agents.map(|agent| Self::parse(body, agent.as_ref())) {
+            if !all.contains(&robots) {
+                all.push(robots);
+            }
+        }
+        all
+    }
+
     /// Merges the groups that name the product in `user_agent`, or else those for `*`.
-    pub fn parse(body: &[u8], user_agent: &str) -> Self {
+    fn parse(body: &[u8], user_agent: &str) -> Self {
         // In `Mozilla/5.0 (compatible; ExampleBot/1.0)` the crawler is ExampleBot.
         let product = user_agent.split_once("compatible;").map_or(user_agent, |(_, crawler)| crawler);
         let product = product_token(product.trim().as_bytes());
@@ -115,7 +126,7 @@ fn seconds(value: &[u8]) -> Option<Duration> {
         .then(|| Duration::from_secs_f64(seconds.min(MAX_DELAY_SECONDS)))
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Rule {
     allow: bool,
     /// Normalised, with `WILDCARD` for `*`.

@@ -17,7 +17,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 pub enum Network {
     #[default]
     Up,
-    /// The run is paused while the first probes are out.
+    /// The run is paused while the first probes are out, but not while there is no one whom it may ask.
     InDoubt,
     Down,
 }
@@ -91,6 +91,10 @@ impl Outage {
         self.silent_since.filter(|_| self.network == Network::Down)
     }
 
+    pub fn pauses_run(&self) -> bool {
+        self.network == Network::Down || self.network == Network::InDoubt && self.probes_out > 0
+    }
+
     /// When the next round of probes is due.
     pub fn next_probes(&self) -> Option<Time> {
         (self.network != Network::Up && self.probes_out == 0).then_some(self.next_probes)
@@ -108,7 +112,9 @@ impl Outage {
     pub fn ask(&mut self, now: Time, able: impl Iterator<Item = DomainId>) -> Vec<DomainId> {
         let asked: Vec<DomainId> = able.take(WITNESSES).collect();
         self.probes_out = asked.len();
-        self.next_probes = now + FIRST_PAUSE;
+        if self.network == Network::Down {
+            self.next_probes = now + FIRST_PAUSE;
+        }
         asked
     }
 

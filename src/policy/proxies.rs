@@ -50,6 +50,8 @@ struct Health {
     /// The last two domains that answered through it.
     carried: [Option<(DomainId, Time)>; 2],
     silent: Vec<DomainId>,
+    bare_407s: u32,
+    has_brought_page: bool,
 }
 
 impl Health {
@@ -127,11 +129,17 @@ impl Proxies {
         let health = &mut self.health[proxy as usize];
         let [last, before] = health.carried;
         let other = if last.is_some_and(|(last, _)| last == domain) { before } else { last };
-        *health = Health { carried: [Some((domain, now)), other], ..Health::default() };
+        let has_brought_page = health.has_brought_page;
+        *health = Health { carried: [Some((domain, now)), other], has_brought_page, ..Health::default() };
     }
 
     pub fn welcomed(&mut self, proxy: u32, domain: DomainId) {
+        self.health[proxy as usize].has_brought_page = true;
         self.avoided.remove(&(domain, proxy));
+    }
+
+    pub fn has_brought_page(&self, proxy: u32) -> bool {
+        self.health[proxy as usize].has_brought_page
     }
 
     pub fn avoid(&mut self, now: Time, sent_at: Time, proxy: u32, domain: DomainId) {
@@ -153,6 +161,13 @@ impl Proxies {
         // It is tried once more when the run would give up on it.
         let longest = if last_chance > now { FAILED_BENCH.end.min(last_chance - now) } else { FAILED_BENCH.end };
         health.bench.strike(now, sent_at, FAILED_BENCH.start..longest)
+    }
+
+    /// Notes a 407 with no challenge. Returns how many have come in a row, and whether the login has ever worked.
+    pub fn bare_407(&mut self, proxy: u32) -> (u32, bool) {
+        let health = &mut self.health[proxy as usize];
+        health.bare_407s = health.bare_407s.saturating_add(1);
+        (health.bare_407s, health.carried[0].is_some())
     }
 
     /// Like [`Self::silent`], for a proxy that has never carried an answer. That one is dead even if it is the last.

@@ -106,6 +106,6 @@ impl Digester {
 
 fn robots(order: &Order, mut page: Page) -> Result<Yield, Fault> {
     page.unpack(ROBOTS_BYTES * 64)?;
-    let agent = String::from_utf8_lossy(order.profile.request.headers.agent(order.agent).as_bytes());
-    Ok(Yield::Robots(page.status, Robots::parse(&page.body, &agent)))
+    let agents = order.profile.request.headers.agents.iter().map(|agent| String::from_utf8_lossy(agent.as_bytes()));
+    Ok(Yield::Robots(page.status, Robots::parse_for_all(&page.body, agents)))
 }

@@ -6,9 +6,10 @@ use super::Run;
 use super::order::{Report, Yield};
 use super::send::Flight;
 use super::trail::Trail;
+use crate::fetch::robots::Robots;
 use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
-use crate::scheduler::{JobId, Outcome};
+use crate::scheduler::{Blame, JobId, Outcome};
 use crate::store::writer::Ending;
 use crate::watch::event::{Attempt, Event};
 
@@ -26,10 +27,10 @@ impl Run<'_> {
         match report {
             Report::Heard(domain, announced) => self.scheduler.heard(now, domain, announced),
             Report::Done { got: Yield::CannotStore(error), .. } => self.abandon(error),
-            Report::Done { slot, got } => {
+            Report::Done { slot, mut got } => {
                 let flight = self.flights.remove(slot);
                 let job = flight.ticket.job();
-                let (landing, trail) = self.settle(now, flight, &got);
+                let (landing, trail) = self.settle(now, flight, &mut got);
                 if let (Some(job), Some(trail)) = (job, trail) {
                     self.advance(now, job, trail, got, landing);
                 }
@@ -50,7 +51,7 @@ impl Run<'_> {
     }
 
     /// Tells the scheduler and the watchers how a request ended, and hands back its job's trail.
-    fn settle(&mut self, now: Time, flight: Flight, got: &Yield) -> (Landing, Option<Box<Trail>>) {
+    fn settle(&mut self, now: Time, flight: Flight, got: &mut Yield) -> (Landing, Option<Box<Trail>>) {
         let (outcome, is_for_robots) = (self.outcome(now, got), flight.is_for_robots());
         let Flight { ticket, mut trail, target, .. } = flight;
         let (domain, proxy, took) = (ticket.domain, ticket.proxy, now - ticket.sent_at);
@@ -59,31 +60,39 @@ impl Run<'_> {
         // A server may have put one of the user's secrets into its redirect.
         let struck =
             if target.is_redirected() { settings.secrets.strike(target.url.as_str()).parse().ok() } else { None };
+        let (is_probe, settled) = (ticket.is_probe(), self.scheduler.settle(now, ticket, outcome));
+        if let Yield::Failed(fault) = got
+            && fault.failure.blame == Blame::Bare407
+            && !settled.counted
+        {
+            fault.failure.class = Class::Proxy;
+        }
         let attempt = Attempt {
             domain: self.domains.name(domain),
             url: struck.as_ref().unwrap_or(&target.url),
-            purpose: match (is_for_robots, ticket.is_probe()) {
+            purpose: match (is_for_robots, is_probe) {
                 (true, _) => "robots",
                 (false, true) => "probe",
                 (false, false) => "page",
             },
             status: got.status(),
-            class: match outcome {
-                Outcome::Failed(failure) => Some(failure.class),
-                Outcome::Withdrawn => Some(Class::Timeout),
-                Outcome::Page | Outcome::Redirect(_) => None,
-            },
+            class: got.class(),
             proxy: proxy_name.as_deref(),
             took,
             is_retry: trail.as_mut().is_some_and(|trail| std::mem::take(&mut trail.is_retry)),
         };
         self.around.watch.emit(&Event::Attempt(&attempt));
-        let settled = self.scheduler.settle(now, ticket, outcome);
         if let (Some(wait), Some(class)) = (settled.retry_in, attempt.class) {
             self.around.watch.emit(&Event::Retry { attempt: &attempt, class, wait });
         }
-        // After a timeout, a shared HTTP/2 connection may be dead without knowing it.
-        if attempt.class == Some(Class::Timeout) || self.scheduler.is_far_back(domain) {
+        let is_spoilt = match attempt.class {
+            // A shared HTTP/2 connection may be dead without knowing it.
+            Some(Class::Timeout) => true,
+            // The connection is the exit that was refused.
+            Some(Class::Forbidden) => settings.limits.rotating_proxy && proxy.is_some(),
+            _ => false,
+        };
+        if is_spoilt || self.scheduler.is_far_back(domain) {
             self.clients.close(&target.url, proxy);
         }
 
@@ -110,7 +119,7 @@ impl Run<'_> {
                 return;
             }
             Yield::Robots(_, robots) => {
-                if let Some(delay) = robots.crawl_delay() {
+                if let Some(delay) = robots.iter().filter_map(Robots::crawl_delay).max() {
                     self.scheduler.set_crawl_delay(now, trail.home, delay);
                 }
                 if let (Some(cache), Some(origin)) = (&mut self.robots, trail.robots_of) {

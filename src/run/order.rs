@@ -12,6 +12,7 @@ use crate::fetch::robots::Robots;
 use crate::fetch::target::Target;
 use crate::job::{Job, JobKey};
 use crate::policy::DomainId;
+use crate::policy::class::Class;
 use crate::policy::retry_after::Announced;
 
 pub struct Order {
@@ -47,8 +48,14 @@ pub enum Report {
 
 /// What came of an order. The numbers are HTTP statuses.
 pub enum Yield {
-    Record { status: u16, bytes: Vec<u8>, body_len: usize, null_fields: Vec<String> },
-    Robots(u16, Robots),
+    Record {
+        status: u16,
+        bytes: Vec<u8>,
+        body_len: usize,
+        null_fields: Vec<String>,
+    },
+    /// What robots.txt asks of each of our User-Agents.
+    Robots(u16, Vec<Robots>),
     Alive(u16),
     Redirect(u16, Arc<Target>),
     Failed(Fault),
@@ -57,6 +64,14 @@ pub enum Yield {
 }
 
 impl Yield {
+    pub fn class(&self) -> Option<Class> {
+        match self {
+            Self::Failed(fault) => Some(fault.failure.class),
+            Self::Withdrawn | Self::CannotStore(_) => Some(Class::Timeout),
+            Self::Record { .. } | Self::Robots(..) | Self::Alive(_) | Self::Redirect(..) => None,
+        }
+    }
+
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Record { status, .. } | Self::Robots(status, _) | Self::Alive(status) | Self::Redirect(status, _) => {

@@ -29,7 +29,7 @@ pub enum Ruling {
 #[derive(Default)]
 pub struct RobotsCache {
     /// Each answer, and until when it stands.
-    origins: HashMap<String, (Result<Robots, Box<Fault>>, Time)>,
+    origins: HashMap<String, (Result<Vec<Robots>, Box<Fault>>, Time)>,
     errands: u64,
 }
 
@@ -37,7 +37,7 @@ impl RobotsCache {
     pub fn rule(&mut self, now: Time, url: &Url) -> Ruling {
         let origin = url.origin().ascii_serialization();
         match self.origins.get(&origin).filter(|(_, until)| now < *until) {
-            Some((Ok(robots), _)) if robots.allows(url) => Ruling::Allowed,
+            Some((Ok(robots), _)) if robots.iter().all(|robots| robots.allows(url)) => Ruling::Allowed,
             Some((Ok(_), _)) => {
                 Ruling::Refused(Farewell::of(Fault::new(Class::Robots, None, "robots.txt disallows it")))
             }
@@ -51,7 +51,7 @@ impl RobotsCache {
         }
     }
 
-    pub fn answered(&mut self, now: Time, origin: String, robots: Robots) {
+    pub fn answered(&mut self, now: Time, origin: String, robots: Vec<Robots>) {
         self.origins.insert(origin, (Ok(robots), now + RULES_LAST));
     }
 
@@ -61,7 +61,7 @@ impl RobotsCache {
         if traits.outage || traits.budgeted {
             self.origins.insert(origin, (Err(Box::new(fault)), now + SILENCE_LASTS));
         } else {
-            self.answered(now, origin, Robots::default());
+            self.answered(now, origin, Vec::new());
         }
     }
 }

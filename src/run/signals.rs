@@ -41,9 +41,4 @@ impl Signals {
     pub async fn arrival(&mut self) {
         let _ = self.0.wait_for(Option::is_some).await;
     }
-
-    pub async fn grace_ends(&mut self, grace: Duration) {
-        self.arrival().await;
-        tokio::time::sleep(grace).await;
-    }
 }

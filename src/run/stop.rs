@@ -4,18 +4,19 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::{Error, anyhow};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Run;
 use crate::scheduler::Halt;
-use crate::store::letter::STDOUT;
+
 use crate::text::{duration, plural};
 use crate::watch::event::Event;
 
 /// How long requests in flight get when the run stops early.
 const GRACE: Duration = Duration::from_secs(5);
-/// How long the reader of stdout then gets to take the last records.
+/// How long the output's reader then gets to take the last records, and after that the rest of the one that it is at.
 const READER_GRACE: Duration = Duration::from_secs(1);
+const LAST_RECORD: Duration = Duration::from_secs(3);
 
 pub enum End {
     Finished,
@@ -85,21 +86,30 @@ impl Run<'_> {
     }
 
     pub(super) async fn close(mut self) -> End {
-        let end = self.stopping.take().map_or(End::Finished, |stopping| stopping.why);
+        let mut end = self.stopping.take().map_or(End::Finished, |stopping| stopping.why);
+        let (finished, has_reader) = (matches!(end, End::Finished), self.writer.has_reader);
+        let is_cut_short = matches!(end, End::Signal(_) | End::Stopped(_));
+        let deadline = self.around.deadline;
         // A reader that has stopped reading must not keep a stopped run from ending.
-        let (is_piped, is_cut_short) = (self.output == STDOUT, matches!(end, End::Signal(_) | End::Stopped(_)));
-        let patience = if is_piped && is_cut_short { READER_GRACE } else { Duration::MAX };
-        let closing = self.writer.close(matches!(end, End::Finished));
-        let closed = tokio::select! {
-            closed = timeout(patience, closing) => closed.unwrap_or(Ok(())),
-            () = self.around.signals.grace_ends(GRACE), if is_piped => Ok(()),
+        let patience_ends = async {
+            tokio::select! {
+                () = std::future::ready(()), if is_cut_short => {}
+                () = self.around.signals.arrival() => {}
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
+            }
+            sleep(if is_cut_short { READER_GRACE } else { GRACE }).await
         };
-        let unwritten = self.writer.unwritten();
-        self.around.watch.emit(&Event::Unwritten(unwritten));
-        match (closed, self.around.signals.received()) {
-            (Err(error), _) => error.into(),
-            (Ok(()), Some(status)) if unwritten > 0 => End::Signal(status),
-            (Ok(()), _) => end,
+        let closed = tokio::select! {
+            closed = self.writer.close(finished) => Some(closed),
+            () = patience_ends, if has_reader => None,
+        };
+        if closed.is_none() {
+            let _ = timeout(LAST_RECORD, self.writer.cut_off()).await;
+            if finished && self.writer.unwritten() > 0 {
+                end = self.around.signals.received().map_or_else(End::at_deadline, End::Signal);
+            }
         }
+        self.around.watch.emit(&Event::Unwritten(self.writer.unwritten()));
+        closed.and_then(Result::err).map_or(end, End::from)
     }
 }

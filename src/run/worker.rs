@@ -1,6 +1,7 @@
 //! A worker makes one request and never retries. It also digests the page, so that this work is parallel.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
@@ -52,7 +53,7 @@ impl Drop for Reporter<'_> {
     }
 }
 
-/// Dropping the sender of `withdrawn` calls the request back, unless its reply has begun.
+/// Dropping the sender of `withdrawn` calls the request back, unless its page is flowing.
 pub async fn work(shared: Arc<Shared>, order: Order, withdrawn: oneshot::Receiver<()>) {
     let mut reporter = Reporter { shared: &shared, slot: order.slot, got: None };
     let request = Request {
@@ -62,6 +63,7 @@ pub async fn work(shared: Arc<Shared>, order: Order, withdrawn: oneshot::Receive
         cookies: shared.settings.network.cookies.as_ref(),
         agent: order.agent,
         proxied: order.proxied,
+        spent: if let Purpose::Page { elapsed, .. } = order.purpose { elapsed } else { Duration::ZERO },
         first_bytes: matches!(order.purpose, Purpose::Robots).then_some(ROBOTS_BYTES),
     };
     let heard = |announced: Announced| {

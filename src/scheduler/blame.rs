@@ -19,12 +19,13 @@ impl Scheduler {
         }
         let is_silence = failure.status.is_none() && failure.class.traits().outage;
         if let Some(proxy) = ticket.proxy {
+            let blame = if failure.blame == Blame::Bare407 { self.blame_for_407(proxy) } else { failure.blame };
             // A tunnel that is refused is at least the proxy's own answer.
             let is_mute = is_silence && (failure.class == Class::Timeout || failure.blame == Blame::Dropped);
-            if matches!(failure.blame, Blame::Proxy | Blame::ProxyLogin)
+            if matches!(blame, Blame::Proxy | Blame::ProxyLogin)
                 || is_mute && self.proxies.never_speaks(proxy, ticket.domain)
             {
-                self.blame_proxy(now, ticket, proxy, failure.blame);
+                self.blame_proxy(now, ticket, proxy, blame);
                 return true;
             }
         }
@@ -39,6 +40,15 @@ impl Scheduler {
             return true;
         }
         is_silence && (self.outage.excuses(ticket.sent_at, now) || self.may_be_proxy(now, ticket))
+    }
+
+    /// A few among other answers are the site's. Before any other answer, the requests in flight get time to bring one.
+    fn blame_for_407(&mut self, proxy: u32) -> Blame {
+        match self.proxies.bare_407(proxy) {
+            (..10, true) => Blame::Site,
+            (..3, false) => Blame::Proxy,
+            _ => Blame::ProxyLogin,
+        }
     }
 
     fn blame_proxy(&mut self, now: Time, ticket: &mut Ticket, proxy: u32, blame: Blame) {

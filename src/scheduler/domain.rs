@@ -79,6 +79,7 @@ pub struct Domain {
     pub ailing: bool,
     /// Since when it has had requests in flight and no reply, until that counts as overdue.
     pub quiet_since: Option<Time>,
+    /// Zero until a reply has ended.
     pub latency: Duration,
     pub held_until: Time,
     /// Nothing has been sent since the last hold began.
@@ -156,7 +157,8 @@ impl Domain {
     }
 
     pub fn health(&self) -> Health {
-        match (self.ailing || !self.breaker.is_closed(), self.breaker.replied) {
+        // Headers alone prove little: the body may never come.
+        match (self.ailing || !self.breaker.is_closed(), !self.latency.is_zero()) {
             (true, _) => Health::Ailing,
             (false, true) => Health::Well,
             (false, false) => Health::Unknown,

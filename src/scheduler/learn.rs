@@ -29,11 +29,14 @@ impl Scheduler {
     fn sign(&mut self, now: Time, ticket: &Ticket, failure: Failure) -> Sign {
         let (id, forbidden) = (ticket.domain, failure.class == Class::Forbidden);
         let gateway = self.limits.rotating_proxy && ticket.proxy.is_some();
-        // A proxy that cannot reach a site says so with a 502 or a 504 of its own.
-        if let Some(proxy) = ticket.proxy
-            && !gateway
-            && (forbidden || matches!(failure.status, Some(502 | 504)))
-        {
+        let is_refused = |proxy: &u32| match failure.status {
+            // A proxy that cannot reach a site says so with one of these.
+            Some(502 | 504) => true,
+            // One that is overloaded or unpaid answers everything like this, while others bring the pages.
+            Some(402 | 429 | 500..) => self.domains[id.index()].served > 0 && !self.proxies.has_brought_page(*proxy),
+            _ => false,
+        };
+        if let Some(proxy) = ticket.proxy.filter(|proxy| !gateway && (forbidden || is_refused(proxy))) {
             self.proxies.avoid(now, ticket.sent_at, proxy, id);
         }
         let domain = &mut self.domains[id.index()];

@@ -34,7 +34,7 @@ impl Scheduler {
         }
     }
 
-    /// While the network is in doubt, the only requests are for pages that were served before.
+    /// While the network is in doubt, asks for pages that were served before.
     pub(super) fn test_network(&mut self, now: Time) -> Option<Action> {
         if self.outage.down_since().is_some_and(|since| now >= since + self.limits.max_offline) {
             return Some(Action::Stop(Halt::Offline));
@@ -103,10 +103,11 @@ impl Scheduler {
         }
     }
 
-    /// With no request under way, nothing could show the silence to be ours.
+    /// With no request under way and no test to come, nothing could show the silence to be ours.
     pub(super) fn end_reprieves(&mut self, now: Time) -> Option<Action> {
         let oldest = self.reprieved.first()?;
-        if self.turns.in_flight() == 0 || now - oldest.since > REPRIEVE {
+        let is_settled = self.turns.in_flight() == 0 && self.outage.network == Network::Up;
+        if is_settled || now - oldest.since > REPRIEVE {
             self.rejudge_reprieved(now);
         }
         self.next_decided()

@@ -39,6 +39,9 @@ use crate::policy::proxies::{Choice, Proxies};
 use crate::policy::rules::{Limits, Rules};
 use crate::policy::{DomainId, Time};
 
+/// How often a run whose network is in doubt looks for a domain that it may ask.
+const WITNESS_POLL: Duration = Duration::from_millis(250);
+
 pub struct Scheduler {
     limits: Limits,
     rng: SmallRng,
@@ -153,7 +156,10 @@ impl Scheduler {
             return Some(action);
         }
         if self.outage.network != Network::Up {
-            return self.test_network(now);
+            let test = self.test_network(now);
+            if test.is_some() || self.outage.pauses_run() {
+                return test;
+            }
         }
         self.grant_credit(now);
         let paused = self.shortage.is_some_and(|shortage| now < shortage.paused_until);
@@ -163,14 +169,15 @@ impl Scheduler {
 
     /// When to poll again if no outcome and no job arrives first.
     pub fn next_wake(&self, now: Time) -> Option<Time> {
-        if self.outage.network != Network::Up {
+        if self.outage.pauses_run() {
             let give_up = self.outage.down_since().map(|since| since + self.limits.max_offline);
             return self.outage.next_probes().into_iter().chain(give_up).filter(|&at| at > now).min();
         }
         let timer = self.timers.peek().map(|Reverse((at, _))| *at);
         let credit = (!self.credit_line.is_empty()).then(|| self.budget.next_credit());
         let pauses = [self.shortage.map(|shortage| shortage.paused_until), Some(self.next_withdrawal)];
-        [timer, credit].into_iter().chain(pauses.map(|at| at.filter(|&at| at > now))).flatten().min()
+        let witness = (self.outage.network == Network::InDoubt).then(|| now + WITNESS_POLL);
+        [timer, credit, witness].into_iter().chain(pauses.map(|at| at.filter(|&at| at > now))).flatten().min()
     }
 
     /// When all that is left is waiting: which domain is next, why it waits, and until when. Looks at every domain.

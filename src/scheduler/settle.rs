@@ -54,8 +54,11 @@ impl Scheduler {
             self.witness_ended(now);
         }
         self.review(now, id);
-        let next = if let Outcome::Redirect(to) = outcome { to } else { id };
-        self.turns.run_on(next, &mut self.domains[next.index()].seat);
+        let (next, took) = match outcome {
+            Outcome::Redirect(to) => (to, Duration::ZERO),
+            _ => (id, now - ticket.sent_at),
+        };
+        self.turns.run_on(next, &mut self.domains[next.index()].seat, took);
         settled
     }
 
@@ -134,7 +137,7 @@ impl Scheduler {
         for latency in [&mut domain.latency, &mut self.latency] {
             *latency = if latency.is_zero() { took } else { (*latency * 7 + took) / 8 };
         }
-        if let Some(proxy) = ticket.proxy {
+        if let Some(proxy) = ticket.proxy.filter(|_| status != 407) {
             self.proxies.carried(now, proxy, ticket.domain);
         }
         self.network_works(now);

@@ -129,7 +129,7 @@ pub enum Outcome {
     Page,
     Redirect(DomainId),
     Failed(Failure),
-    /// It was called back before any reply, to free its worker.
+    /// It was called back while nothing was arriving, to free its worker.
     Withdrawn,
 }
 
@@ -152,6 +152,8 @@ pub enum Blame {
     Unprocessed,
     Proxy,
     ProxyLogin,
+    /// A 407 without the challenge that a proxy must send, so perhaps the site's own.
+    Bare407,
     /// This machine ran out of descriptors, ports or resolvers.
     Local,
 }
@@ -172,7 +174,7 @@ pub enum Action {
         reason: Reason,
         not_before: Option<Time>,
     },
-    /// Call back this domain's requests that still have no reply: others need the workers.
+    /// Call back this domain's requests on which nothing is arriving: others need the workers.
     Withdraw(DomainId),
     Stop(Halt),
 }

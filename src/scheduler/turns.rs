@@ -2,21 +2,23 @@
 //! worker for a whole timeout get at most half of the pool while others can use it.
 //!
 //! A turn is one request. In a crowd, no connection could be kept until its domain's next turn, and every redirect
-//! would wait in memory behind the whole list, so there a turn runs on for as long as the domain answers.
+//! would wait in memory behind the whole list, so there a turn runs on while the domain answers quickly.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use crate::policy::{DomainId, Time};
 
 /// More ready domains than this are a crowd.
 const CROWD: u32 = 1000;
-/// The most requests in one turn, in a crowd.
-const LONGEST_TURN: u8 = 32;
+/// A turn in a crowd ends after this many requests, or once they have kept a worker this long.
+const TURN_REQUESTS: u8 = 32;
+const TURN_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Health {
     Well,
-    /// It has not replied yet, and is not overdue either.
+    /// No reply of its has ended yet, and it is not overdue either.
     #[default]
     Unknown,
     Ailing,
@@ -31,8 +33,8 @@ pub struct Seat {
     /// Its number in the line of its health, while it is ready. Entries with any other number are stale. A number
     /// below zero is a place at the front.
     pub turn: Option<i64>,
-    /// How many times in a row it has been put at the front.
-    run_on: u8,
+    /// How many times in a row it has been put at the front, and what those requests took.
+    run_on: (u8, Duration),
     pub wake_at: Option<Time>,
     pub awaits_credit: bool,
     pub shedding: bool,
@@ -113,15 +115,16 @@ impl Turns {
     }
 
     /// In a crowd, puts a ready domain at the front of its line, unless its turn has been long enough.
-    pub fn run_on(&mut self, id: DomainId, seat: &mut Seat) {
+    pub fn run_on(&mut self, id: DomainId, seat: &mut Seat, took: Duration) {
         if seat.turn.is_none_or(|turn| turn < 0) {
             return;
         }
-        if !self.is_crowded() || seat.health == Health::Ailing || seat.run_on + 1 == LONGEST_TURN {
-            seat.run_on = 0;
+        let (requests, time) = std::mem::take(&mut seat.run_on);
+        let is_over = requests + 1 == TURN_REQUESTS || time + took >= TURN_TIME;
+        if is_over || !self.is_crowded() || seat.health == Health::Ailing {
             return;
         }
-        seat.run_on += 1;
+        seat.run_on = (requests + 1, time + took);
         self.issued += 1;
         seat.turn = Some(-self.issued);
         self.lines[seat.health as usize].push_front((-self.issued, id));

@@ -120,6 +120,10 @@ pub struct Store {
 }
 
 impl Store {
+    fn has_reader(&self) -> bool {
+        !self.file.metadata().is_ok_and(|metadata| metadata.is_file())
+    }
+
     /// An empty compressed file is given an empty member, which tools accept.
     fn write_header(&mut self) -> Result<()> {
         self.write(&[self.format.header()])
@@ -144,7 +148,7 @@ impl Store {
     }
 
     fn sync(&mut self) -> Result<()> {
-        if self.file.metadata()?.is_file() {
+        if !self.has_reader() {
             self.file.sync_data().with_context(|| self.cannot_write())?;
         }
         if let Some(letters) = &mut self.letters {

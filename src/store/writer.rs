@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
 use tokio::sync::{Notify, oneshot};
 
@@ -54,6 +54,7 @@ struct Shared {
     backlog: AtomicUsize,
     /// Records that were handed over and have not reached the output.
     unwritten: AtomicU64,
+    is_cut_off: AtomicBool,
     drained: Notify,
 }
 
@@ -61,17 +62,29 @@ pub struct Writer {
     inbox: mpsc::Sender<Message>,
     shared: Arc<Shared>,
     ended: Option<oneshot::Receiver<Result<()>>>,
+    /// Its output is a pipe or a device, whose reader may keep it waiting for ever.
+    pub has_reader: bool,
 }
 
 impl Writer {
     pub fn start(store: Store, spares: Spares, on_synced: Option<OnSynced>) -> Self {
         let ((inbox, messages), (end, ended)) = (mpsc::channel(), oneshot::channel());
-        let shared = Arc::<Shared>::default();
+        let (shared, has_reader) = (Arc::<Shared>::default(), store.has_reader());
         let (records, receipts, holds) = Default::default();
-        let desk = Desk { store, shared: shared.clone(), spares, on_synced, records, receipts, holds, sync_at: None };
+        let desk = Desk {
+            store,
+            has_reader,
+            shared: shared.clone(),
+            spares,
+            on_synced,
+            records,
+            receipts,
+            holds,
+            sync_at: None,
+        };
         // The desk, and so the output's lock, is gone by the time that the run hears of the end.
         thread::spawn(move || _ = end.send(desk.work(&messages)));
-        Self { inbox, shared, ended: Some(ended) }
+        Self { inbox, shared, ended: Some(ended), has_reader }
     }
 
     pub fn write(&self, ending: Ending) {
@@ -111,6 +124,16 @@ impl Writer {
     /// Writes what is left. With `finished`, the `.run` file then says so.
     pub async fn close(&mut self, finished: bool) -> Result<()> {
         let _ = self.inbox.send(Message::Close { finished });
+        self.end().await
+    }
+
+    /// Ends after the record that is being written, as a crash would: nothing later counts as done.
+    pub async fn cut_off(&mut self) {
+        self.shared.is_cut_off.store(true, Relaxed);
+        let _ = self.end().await;
+    }
+
+    async fn end(&mut self) -> Result<()> {
         while self.ended.is_some() {
             self.changed().await?;
         }
@@ -121,6 +144,7 @@ impl Writer {
 /// The thread's own side.
 struct Desk {
     store: Store,
+    has_reader: bool,
     shared: Arc<Shared>,
     spares: Spares,
     on_synced: Option<OnSynced>,
@@ -198,11 +222,14 @@ impl Desk {
     }
 
     fn write(&mut self) -> Result<()> {
-        if !self.records.is_empty() {
-            self.store.write(&self.records)?;
-            self.shared.unwritten.fetch_sub(self.records.len() as u64, Relaxed);
-            self.spares.keep(&mut self.records);
+        // A reader gets one record at a time, so that a stop can fall between two and count them.
+        let at_once = if self.has_reader && self.store.compression.is_none() { 1 } else { usize::MAX };
+        for records in self.records.chunks(at_once) {
+            ensure!(!self.shared.is_cut_off.load(Relaxed), "the output was cut off");
+            self.store.write(records)?;
+            self.shared.unwritten.fetch_sub(records.len() as u64, Relaxed);
         }
+        self.spares.keep(&mut self.records);
         Ok(())
     }
 

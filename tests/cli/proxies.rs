@@ -66,3 +66,45 @@ fn a_rotating_gateway_is_retried_on_fresh_connections() {
     Folder::new().scrape(&format!("http://site.test/ --proxy {} --rotating-proxy {FAST}", gateway.url(""))).exits(0);
     assert_eq!(gateway.hits("").iter().map(|hit| hit.reused).collect::<Vec<_>>(), [0, 0, 0]);
 }
+
+#[test]
+fn a_gateways_connection_is_not_used_again_after_a_403() {
+    let gateway = Site::new(|hit| if hit.reused > 0 { Reply::status(403) } else { usual(hit) });
+    let folder = Folder::listing(&(0..12).map(|n| format!("http://site.test/a{n}")).collect::<Vec<_>>());
+    folder.scrape(&format!("urls.txt -c 1 --proxy {} --rotating-proxy {FAST}", gateway.url(""))).exits(0);
+    assert_eq!(gateway.hits("").iter().map(|hit| hit.reused).max(), Some(1));
+}
+
+#[test]
+fn a_bare_407_is_the_sites_until_there_is_nothing_else() {
+    let proxy = Site::usual();
+    let listing = |paths: &str| {
+        let origin = proxy.url("");
+        Folder::listing(&proxy.urls(paths).iter().map(|url| url.replace(&origin, "http://a.test")).collect::<Vec<_>>())
+    };
+    let command = format!("urls.txt -c 1 --proxy {}", proxy.url(""));
+    let folder = listing("/a /407/*3 /b");
+    folder.scrape(&command).exits(1);
+    assert_eq!((folder.results().len(), column(&folder.letters(), "class")), (2, vec!["client_error".into(); 3]));
+    listing("/a /407/*30").scrape(&command).exits(3).says("login");
+}
+
+#[test]
+fn a_proxys_bad_certificate_is_not_the_sites() {
+    let proxy = Site::secure(&tls::Identity::of("elsewhere.test"), usual);
+    for url in ["http://site.test/", "https://site.test/"] {
+        let folder = Folder::new();
+        folder.scrape(&format!("{url} --proxy {} --max-offline 200ms", proxy.url(""))).exits(3).says("every proxy");
+        assert_eq!(folder.letters().len(), 0);
+    }
+}
+
+#[test]
+fn a_proxy_that_hangs_up_on_every_domain_stops_the_run() {
+    let proxy = Site::new(|_| Reply::raw(""));
+    for scheme in ["http", "https"] {
+        let folder = Folder::listing(&(0..4).map(|n| format!("{scheme}://site{n}.test/")).collect::<Vec<_>>());
+        folder.scrape(&format!("urls.txt --proxy {} --max-offline 200ms", proxy.url(""))).exits(3).says("every proxy");
+        assert_eq!(folder.letters().len(), 0);
+    }
+}

@@ -146,3 +146,35 @@ fn a_cookie_file_is_matched_as_a_browser_would() {
     assert_eq!(site.hits("/a")[0].header("cookie"), Some("id=wide"));
     assert_eq!(site.hits("/shop")[0].header("cookie"), Some("id=narrow; id=wide"));
 }
+
+#[test]
+fn max_time_covers_a_whole_chain_of_redirects() {
+    let site = Site::new(|hit| {
+        std::thread::sleep(Duration::from_millis(100));
+        Reply::redirect(&format!("{}x", hit.path))
+    });
+    let folder = Folder::listing(&site.urls("/a"));
+    folder.scrape(&format!("urls.txt {ONCE} --max-time 350ms")).exits(1);
+    assert_eq!(column(&folder.letters(), "class"), ["timeout"]);
+}
+
+#[test]
+fn a_redirect_status_that_is_to_be_retried_is_not_followed() {
+    let site = Site::new(|hit| if hit.earlier == 0 { Reply::redirect("/captcha") } else { usual(hit) });
+    Folder::listing(&site.urls("/a")).scrape(&format!("urls.txt {FAST} --retry-status 302")).exits(0);
+    assert_eq!((site.count("/a"), site.count("")), (2, 2));
+}
+
+#[test]
+fn bodies_that_never_come_are_called_back_for_a_healthy_site() {
+    let stalling =
+        [(); 4].map(|()| Site::new(|_| Reply::Stall(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n".into())));
+    let (healthy, folder) = (Site::usual(), Folder::new());
+    let mut running = folder.start("-c 4 --per-domain 1 --timeout 1h --max-time 1h");
+    for site in &stalling {
+        running.send_line(&site.url("/a"));
+        site.wait_for("/a", 1);
+    }
+    running.send_line(&healthy.url("/a"));
+    healthy.wait_for("/a", 1);
+}

@@ -49,7 +49,7 @@ fn a_5xx_disallows_until_it_answers() {
 fn its_own_redirect_is_followed() {
     let elsewhere = Site::new(|_| rules("User-agent: *\nDisallow: /no")).url("/rules");
     let site = site_with(move |_| Reply::redirect(&elsewhere));
-    Folder::listing(&site.urls("/a /no")).scrape("urls.txt --robots").exits(1);
+    Folder::listing(&site.urls("/a /no")).scrape("urls.txt --robots --max-redirects 0").exits(1);
     assert_eq!((site.count("/a"), site.count("/no")), (1, 0));
 }
 
@@ -69,4 +69,18 @@ fn a_crawl_delay_spaces_the_pages() {
     Folder::listing(&site.urls("/a*5")).scrape("urls.txt --robots").exits(0);
     let hits = site.hits("");
     assert!(hits[5].at - hits[0].at >= Duration::from_millis(400));
+}
+
+#[test]
+fn every_user_agent_is_held_to_its_rules() {
+    let site = site_with(|_| rules("User-agent: two\nDisallow: /no\n"));
+    Folder::listing(&site.urls("/a /no")).scrape("urls.txt --robots -A one/1 -A two/1").exits(1);
+    assert_eq!((site.count("/a"), site.count("/no")), (1, 0));
+}
+
+#[test]
+fn a_challenge_does_not_turn_a_5xx_into_leave() {
+    let site = site_with(|_| Reply::status(503).header("cf-mitigated", "challenge"));
+    Folder::listing(&site.urls("/a")).scrape(&format!("urls.txt --robots {FAST} --max-wait 100ms")).exits(1);
+    assert_eq!(site.count("/a"), 0);
 }

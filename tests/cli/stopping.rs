@@ -105,3 +105,17 @@ fn a_closed_stdout_ends_the_run_quietly() {
     assert_eq!((outcome.records().len(), &*outcome.stderr), (1, ""));
     assert!(site.count("") < 5000);
 }
+
+#[test]
+fn a_reader_that_never_reads_cannot_outlast_the_deadline() {
+    let folder = Folder::listing(&large_pages().urls("/a*60"));
+    folder.shell("mkfifo pipe; exec 3<>pipe; scrape urls.txt -o pipe --deadline 1s").exits(3).says("--deadline");
+}
+
+#[test]
+fn a_stop_leaves_a_slow_reader_whole_records_and_counts_them() {
+    let folder = Folder::listing(&large_pages().urls("/a*3000"));
+    let reader = r#"while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; sleep 0.02; done"#;
+    let outcome = folder.shell(&format!("scrape urls.txt -o - --deadline 500ms --summary s.json | {reader}")).exits(3);
+    assert_eq!(folder.json("s.json")["succeeded"], outcome.records().len());
+}

@@ -35,11 +35,19 @@ fn ready_domains_take_turns() {
 #[test]
 fn in_a_crowd_a_turn_runs_on_but_not_for_ever() {
     let one_worker = World::new(Limits { concurrency: 1, ..limits() }, 1);
-    let world = (0..1100).fold(one_worker, |world, _| world.site(rules(), 40)).run(|_, _| Reply::status(200));
+    let world =
+        (0..1100).fold(one_worker, |world, _| world.site(rules(), 40)).run(|_, _| Reply::status(200).after(0.01));
     let turns: Vec<_> = world.hits.chunk_by(|a, b| a.site == b.site).map(|turn| (turn[0].site, turn.len())).collect();
     assert_eq!(turns[..1100], (0..1100).map(|site| (site, 32)).collect::<Vec<_>>());
     // Once the crowd has thinned, a turn is one request again.
     assert_eq!((turns[1100], turns[turns.len() - 1]), ((0, 8), (1099, 1)));
+}
+
+#[test]
+fn in_a_crowd_slow_domains_do_not_keep_fast_ones_waiting() {
+    let world = World::of(&[20; 1500]).run(|hit, _| Reply::status(200).after(if hit.site < 640 { 0.8 } else { 0.01 }));
+    let first_fast = world.hits.iter().find(|hit| hit.site == 640).unwrap().at;
+    assert!(first_fast < 2.0 * (640.0 / 64.0 * 0.8), "{first_fast}");
 }
 
 #[test]
@@ -162,6 +170,23 @@ fn an_outage_that_does_not_end_stops_the_run_and_blames_no_one() {
 }
 
 #[test]
+fn the_run_goes_on_while_no_witness_may_be_asked() {
+    let world = (0..5).fold(World::new(limits(), 1), |world, _| world.site(Rules { rate: Some(0.001), ..rules() }, 1));
+    let world = (0..60).fold(world, |world, _| world.site_from(1.0, rules(), 1, false));
+    let world = world.site_from(2.0, rules(), 10, false);
+    let world = world.run(|hit, _| if (5..65).contains(&hit.site) { refused() } else { Reply::status(200) });
+    assert!(world.had() == 15 && world.seconds() < 2.2, "{}", world.seconds());
+}
+
+#[test]
+fn our_own_outage_is_refunded_at_a_slow_rate_too() {
+    let slow = Rules { rate: Some(0.1), retries: [0; 6], ..rules() };
+    let world = (0..8).fold(World::new(limits(), 1), |world, _| world.site(slow.clone(), 10));
+    let world = world.run(|hit, _| if (15.0..300.0).contains(&hit.at) { refused() } else { Reply::status(200) });
+    assert_eq!(world.had(), 80);
+}
+
+#[test]
 fn a_bad_page_on_every_site_is_the_sites_own() {
     let world = World::of(&[10; 8]).run(|hit, _| if hit.page == Some(9) { Reply::hang() } else { Reply::status(200) });
     assert_eq!((world.halt, world.had()), (None, 72));
@@ -207,6 +232,14 @@ fn bad_proxies_take_their_own_blame() {
             _ => Reply::status(200),
         });
     assert!(world.had() == 2000 && world.wasted() < 30, "{} {}", world.had(), world.wasted());
+}
+
+#[test]
+fn a_proxy_that_answers_everything_itself_loses_its_share() {
+    for status in [429, 500, 503] {
+        let world = with_proxies(4).site(rules(), 2000).run(|hit, _| ok_or(hit.proxy == Some(2), status));
+        assert!(world.had() == 2000 && world.wasted() < 6, "{status} {}", world.wasted());
+    }
 }
 
 #[test]
