@@ -26,10 +26,13 @@ pub enum Ruling {
     Ask(JobId, String),
 }
 
+/// An origin's rules for each agent that the run may send, or why they could not be read.
+type Answer = Result<Vec<Robots>, Box<Fault>>;
+
 #[derive(Default)]
 pub struct RobotsCache {
     /// Each answer, and until when it stands.
-    origins: HashMap<String, (Result<Vec<Robots>, Box<Fault>>, Time)>,
+    origins: HashMap<String, (Answer, Time)>,
     errands: u64,
 }
 
