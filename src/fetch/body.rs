@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
 use reqwest::{Response, Version};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::fault::{self, Fault};
 use super::manners::Manners;
@@ -62,7 +62,14 @@ impl Body {
             let next_bytes = last_bytes + manners.timeout;
             let piece = tokio::select! {
                 biased;
-                piece = timeout_at(next_bytes.min(deadline), response.chunk()) => piece,
+                piece = response.chunk() => piece,
+                // In a block, the timer is made only if there is something to wait for.
+                () = async { sleep_until(next_bytes.min(deadline)).await } => {
+                    return Err(match next_bytes < deadline {
+                        true => late("the body stalled for", manners.timeout),
+                        false => late("the body was not whole after", manners.max_time),
+                    });
+                }
                 () = &mut withdrawn, if !was_spared => {
                     if last_bytes.elapsed() >= STALL || (self.len() as u64) < TRICKLE * began.elapsed().as_secs() {
                         return Ok(Read::Withdrawn);
@@ -71,15 +78,13 @@ impl Body {
                     continue;
                 }
             };
-            last_bytes = Instant::now();
             match piece {
-                Ok(Ok(Some(chunk))) => self.push(chunk, expected),
-                Ok(Ok(None)) => return Ok(Read::Whole),
-                Ok(Err(error)) if ends_by_closing && fault::lacks_close_notify(&error) => return Ok(Read::Whole),
-                Ok(Err(error)) => return Err(Fault::of_body(error, status)),
-                Err(_) if next_bytes < deadline => return Err(late("the body stalled for", manners.timeout)),
-                Err(_) => return Err(late("the body was not whole after", manners.max_time)),
+                Ok(Some(chunk)) => self.push(chunk, expected),
+                Ok(None) => return Ok(Read::Whole),
+                Err(error) if ends_by_closing && fault::lacks_close_notify(&error) => return Ok(Read::Whole),
+                Err(error) => return Err(Fault::of_body(error, status)),
             }
+            last_bytes = Instant::now();
         }
         Ok(Read::TooLong)
     }

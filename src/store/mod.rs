@@ -18,7 +18,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{ErrorKind, IoSlice, Read, Write};
+use std::io::{ErrorKind, IoSlice, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -120,8 +120,9 @@ pub struct Store {
 }
 
 impl Store {
+    /// Pipes, sockets and terminals have one, and are the outputs that cannot seek.
     fn has_reader(&self) -> bool {
-        !self.file.metadata().is_ok_and(|metadata| metadata.is_file())
+        (&self.file).stream_position().is_err()
     }
 
     /// An empty compressed file is given an empty member, which tools accept.
@@ -148,7 +149,7 @@ impl Store {
     }
 
     fn sync(&mut self) -> Result<()> {
-        if !self.has_reader() {
+        if self.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
             self.file.sync_data().with_context(|| self.cannot_write())?;
         }
         if let Some(letters) = &mut self.letters {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
@@ -21,6 +21,8 @@ const BACKLOG: usize = 16 << 20;
 const BATCH: usize = BACKLOG / 4;
 /// After a write the thread rests this long, so that a busy run wakes it for a batch and not for each record.
 const REST: Duration = Duration::from_millis(6);
+/// This much ends its rest, since more would push the rest of the run out of the processor's cache.
+const WORTH_WAKING: usize = 256 << 10;
 const SYNC_EVERY: Duration = Duration::from_secs(1);
 /// A compressed member is held until it has this much, or until the next sync.
 const MEMBER: usize = 1 << 20;
@@ -61,8 +63,9 @@ struct Shared {
 pub struct Writer {
     inbox: mpsc::Sender<Message>,
     shared: Arc<Shared>,
+    thread: Thread,
     ended: Option<oneshot::Receiver<Result<()>>>,
-    /// Its output is a pipe or a device, whose reader may keep it waiting for ever.
+    /// Its output is a pipe or a terminal, whose reader may keep it waiting for ever.
     pub has_reader: bool,
 }
 
@@ -83,15 +86,19 @@ impl Writer {
             sync_at: None,
         };
         // The desk, and so the output's lock, is gone by the time that the run hears of the end.
-        thread::spawn(move || _ = end.send(desk.work(&messages)));
-        Self { inbox, shared, ended: Some(ended), has_reader }
+        let thread = thread::spawn(move || _ = end.send(desk.work(&messages))).thread().clone();
+        Self { inbox, shared, thread, ended: Some(ended), has_reader }
     }
 
     pub fn write(&self, ending: Ending) {
-        self.shared.backlog.fetch_add(ending.bytes.capacity(), Relaxed);
+        let size = ending.bytes.capacity();
+        let backlog = self.shared.backlog.fetch_add(size, Relaxed);
         self.shared.unwritten.fetch_add(u64::from(ending.succeeded), Relaxed);
         // If the thread has gone, `changed` says why.
         let _ = self.inbox.send(Message::Ending(ending));
+        if (backlog..backlog + size).contains(&WORTH_WAKING) {
+            self.thread.unpark();
+        }
     }
 
     pub fn keep_hold(&self, domain: &str, until: Timestamp) {
@@ -124,6 +131,7 @@ impl Writer {
     /// Writes what is left. With `finished`, the `.run` file then says so.
     pub async fn close(&mut self, finished: bool) -> Result<()> {
         let _ = self.inbox.send(Message::Close { finished });
+        self.thread.unpark();
         self.end().await
     }
 
@@ -195,7 +203,7 @@ impl Desk {
             match order {
                 Some(Message::Close { finished }) => return self.store.close(finished),
                 Some(Message::Barrier(answer)) => _ = answer.send(()),
-                _ if taken <= BATCH => thread::sleep(REST),
+                _ if self.shared.backlog.load(Relaxed) <= WORTH_WAKING => thread::park_timeout(REST),
                 _ => {}
             }
         }

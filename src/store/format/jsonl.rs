@@ -9,11 +9,8 @@ use jiff::fmt::temporal::DateTimePrinter;
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::{Format, Record, base64};
+use super::{Format, Record, base64, escape};
 use crate::job::{JobKey, Meta};
-
-/// Text is escaped this much at a time, since the escaper wants six times as much room.
-const PIECE: usize = 2048;
 
 pub struct Jsonl;
 
@@ -27,11 +24,11 @@ impl Format for Jsonl {
     }
 
     fn encode(&self, record: &Record<'_>, mut buffer: Vec<u8>) -> Vec<u8> {
-        let room = record.text.map_or(0, |text| text.len() + text.len() / 8 + text.len().min(PIECE) * 6);
+        let room = record.text.map_or(0, |text| text.len() + text.len() / 8);
         buffer.reserve_exact(1024 + room);
         let mut line = Line(buffer);
-        line.text("{\"url\":", &record.job.url);
-        line.text(",\"final_url\":", record.final_url);
+        line.json("{\"url\":", &record.job.url);
+        line.json(",\"final_url\":", record.final_url);
         line.json(",\"status\":", record.status);
         line.json(",\"attempts\":", record.attempts);
         line.json(",\"elapsed_ms\":", record.elapsed_ms);
@@ -48,7 +45,7 @@ impl Format for Jsonl {
             line.json(",\"headers\":", headers);
         }
         if let Some(path) = record.body_path {
-            line.text(",\"body_path\":", path);
+            line.json(",\"body_path\":", path);
         }
         if let Some(text) = record.text {
             line.text(",\"body\":", text);
@@ -77,7 +74,7 @@ impl Format for Jsonl {
     }
 }
 
-/// A record being written. Serde's own escaper would take several times as long over a body.
+/// A record being written.
 struct Line(Vec<u8>);
 
 impl Line {
@@ -94,20 +91,10 @@ impl Line {
         self.0.push(b'"');
     }
 
-    fn text(&mut self, key: &str, mut text: &str) {
-        let line = &mut self.0;
-        line.extend_from_slice(key.as_bytes());
-        line.push(b'"');
-        while !text.is_empty() {
-            let piece;
-            (piece, text) = text.split_at(text.floor_char_boundary(PIECE));
-            // Each piece comes in quotes: the first stands in for the last byte for a moment, and the second goes.
-            let (last, place) = (line.pop().unwrap_or_default(), line.len());
-            json_escape_simd::escape_into(piece, line);
-            line[place] = last;
-            line.pop();
-        }
-        line.push(b'"');
+    /// For long text.
+    fn text(&mut self, key: &str, text: &str) {
+        self.0.extend_from_slice(key.as_bytes());
+        escape::quote(text, &mut self.0);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Output formats. A new one is a file that implements [`Format`], and a variant of [`Kind`].
 
 mod csv;
+mod escape;
 mod jsonl;
 
 use std::sync::Arc;
