@@ -61,7 +61,8 @@ impl Session {
         // On one core, threads would only take turns, at a cost.
         let is_single = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
         let mut builder = if is_single { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-        let runtime = builder.enable_all().build()?;
+        // Replies taken a few at a time are still in the processor's cache when they become records.
+        let runtime = builder.enable_all().max_io_events_per_tick(16).build()?;
         let records_on_terminal = files::is_stdout(&setup.output) && io::stdout().is_terminal();
         let watch = runtime.block_on(async { Watch::new(&settings, records_on_terminal) })?;
         let deadline = settings.flags.load.deadline.map(|span| tokio::time::Instant::now() + span);

@@ -2,7 +2,7 @@
 //!
 //! A client's pool has no total cap, so each origin is charged for the most requests it has had in flight, and has a
 //! client of its own, which is dropped to close its sockets. Beyond the budget, requests use a client that keeps no
-//! connection. Only the first origins of a run share a client, since one stays in the processor's cache and many do not.
+//! connection. Only the first origins of a run share a client, since one fits the processor's cache and many do not.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

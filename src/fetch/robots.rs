@@ -290,7 +290,7 @@ mod tests {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
-        fn arbitrary_bytes_never_hide_the_file_itself(key in "(Disallow: /?|Crawl-delay:)?", noise: Vec<u8>, agent: String) {
+        fn no_bytes_hide_the_file_itself(key in "(Disallow: /?|Crawl-delay:)?", noise: Vec<u8>, agent: String) {
             let robots = Robots::parse(&[b"User-agent: *\n", key.as_bytes(), &noise].concat(), &agent);
             robots.allows(&url(&format!("/{agent}")));
             prop_assert!(robots.allows(&url("/robots.txt")));

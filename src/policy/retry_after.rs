@@ -125,7 +125,9 @@ mod tests {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
-        fn any_value_gives_a_bounded_wait_or_none(value in "\\PC*|[-+0-9.eE, ]{0,30}|Sun, [0-9]{2} Nov [0-9]{4} [0-9:]{8} GMT") {
+        fn any_value_gives_a_bounded_wait_or_none(
+            value in "\\PC*|[-+0-9.eE, ]{0,30}|Sun, [0-9]{2} Nov [0-9]{4} [0-9:]{8} GMT",
+        ) {
             for name in ["retry-after", "ratelimit-reset", "date"] {
                 let wait = wait(429, &[(name, &value), ("retry-after", &value)]);
                 prop_assert!(wait.is_none_or(|seconds| (0.0..1e12).contains(&seconds)));

@@ -89,7 +89,8 @@ def sites(count: int, answer: Answer) -> Iterator[list[str]]:
             while True:
                 path = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
                 status, headers = await answer(site, path)
-                writer.write(f"HTTP/1.1 {status} .\r\n{headers}Content-Type: text/plain\r\nContent-Length: 2\r\n\r\nok".encode())
+                head = f"HTTP/1.1 {status} .\r\n{headers}Content-Type: text/plain\r\nContent-Length: 2\r\n"
+                writer.write(f"{head}\r\nok".encode())
         except (OSError, EOFError, asyncio.CancelledError):
             writer.close()
 

@@ -32,7 +32,8 @@ def waiting_urls() -> None:
             return (200, "") if site else await asyncio.Future()
 
         with sites(2, answer) as (silent, last):
-            write_lines("urls.txt", chain((f"{silent}/shop/garden/tables/{n:010}?colour=green" for n in range(count)), [last]))
+            waiting = (f"{silent}/shop/garden/tables/{n:010}?colour=green" for n in range(count))
+            write_lines("urls.txt", chain(waiting, [last]))
             began = time.monotonic()
             peak = peak_when(lambda: reached, "--max-wait", "1h")
             print(f"{count:,} waiting URLs: {peak:.0f} MiB, read in {time.monotonic() - began:.1f} s", flush=True)
@@ -77,11 +78,13 @@ def fleet() -> None:
         write_lines("urls.txt", (f"{origins[n % 400]}/{n}" for n in range(jobs)))
         for workers in (1, 4):
             times: list[float] = []
-            queue, before = ["--queue", f"redis://127.0.0.1:{port}", "--job", f"by-{workers}"], (commands(), server_cpu())
+            queue = ["--queue", f"redis://127.0.0.1:{port}", "--job", f"by-{workers}"]
+            commands_before, cpu_before = commands(), server_cpu()
             assert measure(SCRAPE, "queue", "push", "urls.txt", *queue).status == 0
             runs = [start(SCRAPE, "queue", "work", *queue, "-o", f"{workers}-{n}.jsonl") for n in range(workers)]
             assert [run.wait(300) for run in runs] == [0] * workers
             rate = jobs / (times[-1] - times[0] + 0.25)
             alone = alone or rate
-            cost = f"{(commands() - before[0]) / jobs:.1f} commands and {(server_cpu() - before[1]) / jobs * 1e6:.0f} µs of the server a job"
+            sent, cpu = (commands() - commands_before) / jobs, (server_cpu() - cpu_before) / jobs
+            cost = f"{sent:.1f} commands and {cpu * 1e6:.0f} µs of the server a job"
             print(f"{workers} workers: {rate:.0f} pages a second, {rate / alone:.2f} x; {cost}", flush=True)

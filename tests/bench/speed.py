@@ -22,9 +22,10 @@ def address(number: int) -> str:
 @contextmanager
 def nginx() -> Iterator[dict[str, int]]:
     """Serves one page of 16 KiB at every loopback address, and yields the port of each protocol."""
-    Path("page.html").write_text("<h1>Tables</h1><table>" + "".join(ROW.format(n) for n in range(100, 252)) + "</table>")
-    key = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -keyout key.pem -out cert.pem"
-    subprocess.run(key.split(), check=True, capture_output=True)
+    rows = "".join(ROW.format(n) for n in range(100, 252))
+    Path("page.html").write_text(f"<h1>Tables</h1><table>{rows}</table>")
+    key = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench"
+    subprocess.run([*key.split(), "-keyout", "key.pem", "-out", "cert.pem"], check=True, capture_output=True)
     ports = {name: free_port() for name in ("HTTP", "HTTPS", "HTTP/2", "closing")}
     Path("nginx.conf").write_text(f"""
         daemon off; master_process off; pid nginx.pid; worker_rlimit_nofile 16000;
@@ -38,7 +39,10 @@ def nginx() -> Iterator[dict[str, int]]:
                 listen {ports["HTTP"]} backlog=4096; listen {ports["HTTPS"]} ssl; listen {ports["HTTP/2"]} ssl http2;
                 location ~ \\.(pem|conf)$ {{ deny all; }}
             }}
-            server {{ listen {ports["closing"]} backlog=4096; keepalive_timeout 0; location ~ \\.(pem|conf)$ {{ deny all; }} }}
+            server {{
+                listen {ports["closing"]} backlog=4096; keepalive_timeout 0;
+                location ~ \\.(pem|conf)$ {{ deny all; }}
+            }}
         }}""")
     with serving(["nginx", "-p", os.getcwd(), "-e", "stderr", "-c", "nginx.conf"], ports["HTTP"], CORES[0]):
         yield ports
@@ -64,7 +68,8 @@ def pages_a_second() -> None:
     print("| Pages a second | scrape | curl | Ratio |\n|---|---|---|---|")
     with nginx() as ports:
         select = ["--select", "title=h1", "--select-all", "prices=.price"]
-        for name, pages, flags in [("HTTP", 40_000, []), ("HTTPS", 20_000, []), ("HTTP/2", 20_000, []), ("HTTP", 3000, select)]:
+        loads = [("HTTP", 40_000, []), ("HTTPS", 20_000, []), ("HTTP/2", 20_000, []), ("HTTP", 3000, select)]
+        for name, pages, flags in loads:
             listed("http" if name == "HTTP" else "https", ports[name], pages, 50)
             curl = [CURL, *"-q -sfk --no-progress-meter -Z --parallel-max 64 -K curl.txt".split()]
             rounds = [(scrape("-o", "-", *flags).seconds, timed(*curl).seconds) for _ in range(ROUNDS)]

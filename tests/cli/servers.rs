@@ -25,7 +25,10 @@ fn refusals_of_nginx(status: u16) -> usize {
             {}
             access_log access.log;
             limit_req_zone $server_port zone=all:1m rate=50r/s;
-            server {{ listen {}; limit_req zone=all burst=10 nodelay; limit_req_status {status}; location / {{ empty_gif; }} }}
+            server {{
+                listen {}; limit_req zone=all burst=10 nodelay; limit_req_status {status};
+                location / {{ empty_gif; }}
+            }}
         }}",
         temporary.concat(),
         port.address
