@@ -9,9 +9,18 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 /// The largest config, header, cookie or proxy file.
 const MAX_TEXT: u64 = 64 << 20;
 
+/// Opens a file that the user named. If it is missing, the error gives the `advice`.
+pub fn open(path: &Path, advice: &str) -> io::Result<File> {
+    File::open(path).map_err(|cause| match cause.kind() {
+        kind @ io::ErrorKind::NotFound => io::Error::new(kind, format!("it does not exist; {advice}")),
+        _ => cause,
+    })
+}
+
 /// Reads a settings file: UTF-8, or what its BOM says.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
+    let file = open(path, "check its name and folder")?;
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
     let mut text = String::new();
     if decoded.take(MAX_TEXT).read_to_string(&mut text)? as u64 == MAX_TEXT {
         return Err(io::Error::other("it is larger than 64 MiB"));

@@ -23,10 +23,7 @@ impl Source {
             return Self::spool(io::stdin(), "stdin".into());
         }
         let name = name_of(path);
-        let file = match File::open(path) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => bail!("{name} does not exist: {origin}"),
-            opened => opened.with_context(|| format!("cannot read {name}"))?,
-        };
+        let file = crate::files::open(path, origin).with_context(|| format!("cannot read {name}"))?;
         match file.metadata()?.file_type() {
             kind if kind.is_dir() => bail!("{name} is a folder; name a file in it"),
             kind if kind.is_file() => Ok(Self { file, name, lasting: true }),

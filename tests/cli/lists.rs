@@ -80,6 +80,8 @@ fn a_mistake_is_refused_before_anything_is_sent_or_written() {
         ("urls.txt --proxy htp://proxy.test:1", "htp"),
         ("urls.txt --cookies urls.txt", "Netscape"),
         ("urls.txt --cacert urls.txt", "urls.txt"),
+        ("urls.txt --config absent", "--config absent: it does not exist; check its name"),
+        ("urls.txt -H @absent", "absent: it does not exist; check its name"),
         ("urls.txt -o nowhere/out.jsonl", "does not exist"),
         ("urls.txt --only-class dns", "--from-dlq"),
         ("urls.txt --abort-on-alert", "--alert-rate"),

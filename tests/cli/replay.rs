@@ -205,7 +205,7 @@ fn a_replay_refuses_what_it_cannot_mean() {
     let (site, folder) = failed_run("");
     folder.assert_refuses(&format!("{REPLAY} --overwrite"), "--overwrite");
     folder.assert_refuses(&format!("{REPLAY} urls.txt"), "drop the list");
-    folder.assert_refuses("--from-dlq missing.jsonl", "missing.jsonl");
+    folder.assert_refuses("--from-dlq missing.jsonl", "missing.jsonl: it does not exist; check the name");
     folder.assert_refuses("--from-dlq results.jsonl", "not a dead-letter file");
     folder.scrape(&format!("{REPLAY} --dry-run")).exits(0).prints("3 URLs");
     assert_eq!(site.count(""), 4);

@@ -46,7 +46,8 @@ impl Survey {
             !files::is_stream(source),
             "--from-dlq must be a file, since it is replaced by what still fails; save it first"
         );
-        let file = File::open(source).with_context(|| format!("cannot read --from-dlq {}", source.display()))?;
+        let file = files::open(source, "check the name, though a run without failures writes none")
+            .with_context(|| format!("cannot read --from-dlq {}", source.display()))?;
         LetterFile::check(source, "--from-dlq")?;
         let filter = Filter { classes: flags.only_class.clone(), domains: flags.only_domain.clone() };
         let began = store::now();

@@ -75,7 +75,7 @@ fn a_log_that_cannot_be_used_is_never_passed_over() {
     assert!(note(&[page("a.test/", 9000)]).contains("from another time"));
     let mut files = Files::new(&letters, None);
     files.flags.attempt_log = Some(files.folder.path().join("absent.jsonl"));
-    assert!(error(&files).contains("absent.jsonl does not exist"));
+    assert!(error(&files).contains("absent.jsonl: it does not exist; a run writes it"));
 }
 
 #[test]
