@@ -36,6 +36,7 @@ pub fn scan(
         contents: Contents { format, done: Keys::default(), whole: 0, damaged: 0 },
         buffer: Vec::new(),
         begun: false,
+        line: 1,
     };
     let Some(compression) = compression else {
         let mut done = Keys::default();
@@ -75,6 +76,8 @@ struct Scan {
     buffer: Vec<u8>,
     /// The first record, or the header, has been read.
     begun: bool,
+    /// The number of the line on which the next record begins.
+    line: usize,
 }
 
 impl Scan {
@@ -94,6 +97,7 @@ impl Scan {
                 }
             }
             if filled == before {
+                ensure!(!self.contents.format.hides_records(&self.buffer[..filled]), open_quote(self.line));
                 return Ok((whole, offset + filled as u64 - whole));
             }
             let mut rest = &self.buffer[..filled];
@@ -109,8 +113,10 @@ impl Scan {
                     found(key);
                 } else if is_whole_line {
                     ensure!(self.begun || offset > len as u64, FOREIGN);
+                    ensure!(!format.hides_records(record), open_quote(self.line));
                     self.contents.damaged += u64::from(!record.trim_ascii().is_empty());
                 }
+                self.line += memchr::memchr_iter(b'\n', record).count();
                 if is_whole_line {
                     (whole, self.begun) = (offset, true);
                 }
@@ -120,6 +126,10 @@ impl Scan {
             filled -= used;
         }
     }
+}
+
+fn open_quote(line: usize) -> String {
+    format!("the row at line {line} has a quote that is not closed; close or remove the quote")
 }
 
 /// Whether `bytes` begin with `signature`, or with as much of it as there is before the end or a hole of zeros.

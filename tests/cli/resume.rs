@@ -201,3 +201,18 @@ fn pages_and_dead_letters_are_never_taken_for_another_purpose() {
     folder.assert_refuses("urls.txt -o out.csv.xz", ".gz or .zst");
     folder.assert_refuses("urls.txt -o out.tsv.gz", "JSONL or CSV");
 }
+
+#[test]
+fn a_stray_quote_in_a_table_is_refused_with_its_line() {
+    let site = Site::usual();
+    let folder = Folder::listing(&site.urls("/a*6 /gone"));
+    folder.scrape("urls.txt -o out.csv --select t=h1").exits(1);
+    let table = folder.text("out.csv");
+    for line in [3, 7] {
+        let mut rows: Vec<String> = table.split_inclusive('\n').map(String::from).collect();
+        rows[line - 1] = rows[line - 1].replace(",/a", ",\"/a");
+        folder.write("out.csv", rows.concat());
+        folder.assert_refuses("urls.txt -o out.csv --select t=h1 --append", &format!("line {line}"));
+        folder.assert_refuses("--from-dlq failed.jsonl", &format!("line {line}"));
+    }
+}

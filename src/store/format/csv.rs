@@ -1,9 +1,10 @@
 //! CSV that spreadsheets open as it is: a BOM, CRLF, and no cell that would run as a formula.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail};
+use regex::bytes::Regex;
 use serde_json::Value;
 
 use super::{Format, Record, Shape, base64};
@@ -178,6 +179,16 @@ impl Format for Csv {
             }
         }
         None
+    }
+
+    fn hides_records(&self, bytes: &[u8]) -> bool {
+        // Every row has `status`, `attempts`, `elapsed_ms` and `fetched_at` side by side.
+        static ROW: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?-u),\d{3},\d+,\d+,\d{4}-\d\d-\d\dT[\d:.]+Z,").expect("a valid pattern"));
+        let is_one_line = bytes.strip_suffix(b"\r\n").is_some_and(|line| !line.contains(&b'\n'));
+        let columns = FIXED.len() + self.meta_columns.len() + self.last_columns.len();
+        let is_full_row = is_one_line && bytes.split(|&byte| byte == b',').count() >= columns;
+        ROW.find_iter(bytes).nth(1).is_some() || (is_full_row && self.record_len(bytes).is_none())
     }
 
     fn key_of_record(&self, record: &[u8]) -> Option<JobKey> {

@@ -75,6 +75,11 @@ pub trait Format: Send + Sync {
     /// The length of the first record in `bytes`, if all of it is there.
     fn record_len(&self, bytes: &[u8]) -> Option<usize>;
 
+    /// Whether `bytes`, which do not read as one record, hide complete records behind a mistake such as an open quote.
+    fn hides_records(&self, _bytes: &[u8]) -> bool {
+        false
+    }
+
     /// Which job a record is of. `None` if it is damaged.
     fn key_of_record(&self, record: &[u8]) -> Option<JobKey>;
 
