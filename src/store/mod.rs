@@ -152,6 +152,11 @@ impl Store {
         if self.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
             self.file.sync_data().with_context(|| self.cannot_write())?;
         }
+        if !files::is_stream(&self.path) {
+            let ours = same_file::Handle::from_file(self.file.try_clone()?)?;
+            let is_ours = same_file::Handle::from_path(&self.path).is_ok_and(|named| named == ours);
+            anyhow::ensure!(is_ours, "{} was replaced or deleted during the run", self.path.display());
+        }
         if let Some(letters) = &mut self.letters {
             letters.sync()?;
         }

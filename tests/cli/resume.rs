@@ -216,3 +216,18 @@ fn a_stray_quote_in_a_table_is_refused_with_its_line() {
         folder.assert_refuses("--from-dlq failed.jsonl", &format!("line {line}"));
     }
 }
+
+#[test]
+fn an_output_that_is_saved_again_during_the_run_stops_it() {
+    let site = Site::usual();
+    let urls = site.urls("/a /b");
+    let folder = Folder::listing(&urls);
+    let mut running = folder.start("-o results.jsonl");
+    running.send_line(&urls[0]);
+    wait_until("a record is written", || folder.bytes("results.jsonl").ends_with(b"\n"));
+    folder.shell("sed -i s/h1/h2/g results.jsonl").exits(0);
+    running.send_line(&urls[1]);
+    running.wait().exits(3).says("during the run");
+    folder.scrape("urls.txt").exits(0);
+    folder.assert_accounts_for("results.jsonl", &urls);
+}
