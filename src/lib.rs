@@ -7,7 +7,7 @@ mod files;
 mod fleet;
 mod input;
 mod job;
-mod keys;
+mod key_set;
 mod page;
 mod policy;
 mod report;

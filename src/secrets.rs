@@ -19,7 +19,7 @@ impl Secrets {
         }
     }
 
-    pub fn strike(&self, text: &str) -> String {
+    pub fn redact(&self, text: &str) -> String {
         let mut found: Vec<&String> = self.0.iter().filter(|secret| text.contains(secret.as_str())).collect();
         // Longest first, so that a part does not break up the value that holds it.
         found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
@@ -37,8 +37,8 @@ mod tests {
         for value in ["Bearer hush-1", "id=hush-2; n=1", "1"] {
             secrets.add(value);
         }
-        assert_eq!(secrets.strike("1: Bearer hush-1, hush-1, hush-2"), "1: ***, ***, ***");
+        assert_eq!(secrets.redact("1: Bearer hush-1, hush-1, hush-2"), "1: ***, ***, ***");
         secrets.add("Bearer a+b/c==");
-        assert_eq!(secrets.strike("/login?token=a%2Bb%2Fc%3D%3D"), "/login?token=***");
+        assert_eq!(secrets.redact("/login?token=a%2Bb%2Fc%3D%3D"), "/login?token=***");
     }
 }

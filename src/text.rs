@@ -32,7 +32,7 @@ pub fn without_logins(text: &str) -> Cow<'_, str> {
 }
 
 /// A list's or a server's text as a message may show it: no login, no control character, of bounded length.
-pub fn shown(text: &str) -> String {
+pub fn safe_excerpt(text: &str) -> String {
     printable(&shorten(&without_logins(text), 200)).into_owned()
 }
 
@@ -91,10 +91,10 @@ mod tests {
 
     #[test]
     fn logins_are_hidden() {
-        assert_eq!(shown("http://me:p@ss@a.test/x@y"), "http://***@a.test/x@y");
-        assert_eq!(shown("see https://token@a.test"), "see https://***@a.test");
-        assert_eq!(shown("me:hush@a.test"), "***@a.test");
-        assert_eq!(shown("https://a.test/@me"), "https://a.test/@me");
+        assert_eq!(safe_excerpt("http://me:p@ss@a.test/x@y"), "http://***@a.test/x@y");
+        assert_eq!(safe_excerpt("see https://token@a.test"), "see https://***@a.test");
+        assert_eq!(safe_excerpt("me:hush@a.test"), "***@a.test");
+        assert_eq!(safe_excerpt("https://a.test/@me"), "https://a.test/@me");
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::flags::Flags;
 use super::layer::{Layer, Layers};
 use super::values;
 use crate::files;
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 impl Layers {
     /// `typed`, over the config file that it names.
@@ -47,7 +47,7 @@ fn parse(text: &str) -> Result<Layers> {
     let mut layers = Layers::default();
     let tables = top.remove("domain").unwrap_or(Table::new().into());
     for (name, table) in tables.as_table().context("write settings for a domain under [domain.\"example.com\"]")? {
-        let place = || format!("[domain.\"{}\"]", shown(name));
+        let place = || format!("[domain.\"{}\"]", safe_excerpt(name));
         let pattern = values::domain_pattern(name).map_err(|cause| anyhow!(cause)).with_context(place)?;
         let table = table.as_table().context("it must be a table").with_context(place)?;
         layers.domains.insert(pattern, layer(table, Scope::Domain).with_context(place)?);
@@ -66,7 +66,7 @@ fn layer(table: &Table, scope: Scope) -> Result<Layer> {
             }
             let names = command.get_arguments().filter_map(Arg::get_long).chain(["domain"]);
             let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, key)).unwrap_or_default();
-            bail!("there is no key {}; did you mean {nearest}?", shown(key));
+            bail!("there is no key {}; did you mean {nearest}?", safe_excerpt(key));
         };
         ensure!(key != "config", "one config file cannot name another");
         if scope == Scope::Domain && !may_differ_by_domain(flag) {

@@ -44,6 +44,7 @@ pub struct Flags {
 pub struct ListFlags {
     /// Read lists in this format instead of detecting it
     #[arg(long, value_name = "FORMAT", ignore_case = true, hide_short_help = true)]
+    #[arg(value_parser = values::choice::<list::Format>())]
     pub input_format: Option<list::Format>,
     /// The column or key that holds the URLs
     #[arg(long, value_name = "NAME", hide_short_help = true)]
@@ -53,6 +54,7 @@ pub struct ListFlags {
     pub encoding: Option<&'static Encoding>,
     /// What counts as one domain
     #[arg(long, value_name = "UNIT", default_value = "host", hide_short_help = true)]
+    #[arg(value_parser = values::choice::<GroupBy>())]
     pub group_by: GroupBy,
 }
 
@@ -86,6 +88,7 @@ pub struct OutputFlags {
     pub output: Option<PathBuf>,
     /// The output's format, if its extension does not say
     #[arg(long, value_name = "FORMAT", ignore_case = true, hide_short_help = true)]
+    #[arg(value_parser = values::choice::<format::Kind>())]
     pub format: Option<format::Kind>,
     /// Where final failures go. The default is failed.jsonl, or in a replay the file replayed
     #[arg(long, value_name = "FILE", hide_short_help = true)]
@@ -121,6 +124,7 @@ pub struct ReplayFlags {
     pub from_dlq: Option<PathBuf>,
     /// Replay only dead letters with one of these as class or cause
     #[arg(long, value_name = "CLASS", value_delimiter = ',', hide_short_help = true)]
+    #[arg(value_parser = values::choice::<Class>())]
     pub only_class: Vec<Class>,
     /// Replay only these domains; *.example.com works too
     #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = values::domain_pattern)]
@@ -197,6 +201,7 @@ pub struct RetryFlags {
     pub max_retries_403: u32,
     /// How retries are spread out in time
     #[arg(long, value_name = "KIND", default_value = "full", hide_short_help = true)]
+    #[arg(value_parser = values::choice::<Jitter>())]
     pub jitter: Jitter,
     /// The backoff before the first retry, which doubles from there
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = values::duration, hide_short_help = true)]

@@ -5,7 +5,7 @@ pub mod flags;
 pub mod inherit;
 pub mod layer;
 pub mod settings;
-mod values;
+pub mod values;
 
 use std::path::PathBuf;
 
@@ -118,6 +118,7 @@ pub enum QueueCommand {
         server: ServerFlags,
         /// Only dead letters with one of these as class or cause
         #[arg(long, value_name = "CLASS", value_delimiter = ',')]
+        #[arg(value_parser = values::choice::<Class>())]
         only_class: Vec<Class>,
         /// Only these domains; *.example.com works too
         #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = values::domain_pattern)]

@@ -24,7 +24,7 @@ use crate::store::format::Shape;
 /// The settings that may differ by domain.
 pub struct Profile {
     pub rules: Arc<Rules>,
-    pub request: fetch::Manners,
+    pub request: fetch::RequestConfig,
     pub extractor: Extractor,
     pub block_patterns: RegexSet,
     pub page_encoding: Option<&'static encoding_rs::Encoding>,
@@ -159,7 +159,7 @@ fn profile(flags: &Flags, shared_headers: &Headers, own_headers: Headers, proxie
             "--block-pattern '{pattern}' matches every page; give text that only a block page has"
         );
     }
-    let request = fetch::Manners {
+    let request = fetch::RequestConfig {
         headers: shared_headers.for_domain(own_headers, &flags.request.user_agent)?,
         connect_timeout: load.connect_timeout,
         timeout: load.timeout,

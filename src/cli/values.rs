@@ -4,13 +4,26 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use encoding_rs::Encoding;
+use strum::{EnumMessage, VariantArray};
 
 use crate::job::{Shard, split_port};
 use crate::policy::class::Class;
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
+
+/// Parses one of an enum's variants by name. Their doc comments are the help text.
+pub fn choice<T>() -> impl TypedValueParser<Value = T>
+where
+    T: Copy + Send + Sync + EnumMessage + VariantArray + FromStr<Err = strum::ParseError> + Into<&'static str>,
+{
+    let names = T::VARIANTS.iter().map(|&variant| {
+        let value = PossibleValue::new(Into::<&str>::into(variant));
+        variant.get_documentation().into_iter().fold(value, PossibleValue::help)
+    });
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
+}
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let span = match text.trim().parse::<f64>() {
@@ -104,7 +117,7 @@ pub fn status(text: &str) -> Result<u16, String> {
 
 pub fn retry_status(text: &str) -> Result<(u16, Class), String> {
     let (code, name) = text.split_once('=').unwrap_or((text, "server_error"));
-    let retried = || Class::value_variants().iter().copied().filter(|class| class.traits().allowance.is_some());
+    let retried = || Class::VARIANTS.iter().copied().filter(|class| class.traits().allowance.is_some());
     let Some(class) = retried().find(|class| class.to_string() == name.trim()) else {
         let names: Vec<String> = retried().map(|class| class.to_string()).collect();
         return Err(format!("the class must be one of {}", names.join(", ")));

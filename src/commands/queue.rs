@@ -19,7 +19,7 @@ use crate::fleet::server::Server;
 use crate::fleet::status::Status;
 use crate::input::arguments::{Arguments, STDIN};
 use crate::store::letter::Filter;
-use crate::text::{count, plural, shown};
+use crate::text::{count, plural, safe_excerpt};
 
 pub fn run(command: QueueCommand, matches: &ArgMatches) -> Result<u8> {
     match command {
@@ -89,7 +89,7 @@ fn status(server: &mut Server) -> Result<()> {
         "is running"
     };
     let mut out = io::stdout().lock();
-    writeln!(out, "job {} {state}", shown(&server.job))?;
+    writeln!(out, "job {} {state}", safe_excerpt(&server.job))?;
     let rows = [
         ("pushed", counts.pushed),
         ("waiting", counts.waiting()),
@@ -101,7 +101,7 @@ fn status(server: &mut Server) -> Result<()> {
         writeln!(out, "  {name:<9} {:>11}", count(number))?;
     }
     for (name, streams) in workers {
-        writeln!(out, "    {}: {}", shown(&name), plural(streams, "stream"))?;
+        writeln!(out, "    {}: {}", safe_excerpt(&name), plural(streams, "stream"))?;
     }
     Ok(())
 }

@@ -19,10 +19,10 @@ use crate::files;
 use crate::input::Feed;
 use crate::input::intake::Intake;
 use crate::run::{End, OnChange, Source};
-use crate::scheduler::Handover;
+use crate::scheduler::DomainSnapshot;
 use crate::store::run_file::RunFile;
 use crate::store::{self, LetterFile, Mode, letter};
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 const NOT_FOR_REPLAY: [&str; 5] = ["overwrite", "input-format", "url-column", "encoding", "shard"];
 
@@ -69,7 +69,7 @@ fn check_shared_outputs(parts: &[Part]) -> Result<()> {
     let mut first_for: HashMap<&Path, &Part> = HashMap::new();
     for part in parts.iter().filter(|part| !files::is_stream(&part.setup.output)) {
         let first = first_for.entry(&part.setup.output).or_insert(part);
-        let (one, other, output) = (shown(&first.name), shown(&part.name), part.setup.output.display());
+        let (one, other, output) = (safe_excerpt(&first.name), safe_excerpt(&part.name), part.setup.output.display());
         ensure!(
             look(first) == look(part),
             "the records of {one} and {other} differ in fields or format, so {output} cannot take both; \
@@ -148,7 +148,7 @@ fn with_inherited(own: &Layers, original: &Path, output: &Path) -> Result<Layers
 
 /// What each domain has told the runs so far, and when. It holds for the next output's run too.
 #[derive(Default)]
-struct Lessons(Rc<RefCell<HashMap<String, (Instant, Handover)>>>);
+struct Lessons(Rc<RefCell<HashMap<String, (Instant, DomainSnapshot)>>>);
 
 impl Lessons {
     fn listener(&self) -> OnChange {

@@ -17,7 +17,7 @@ use crate::cli::layer::Layer;
 use crate::cli::settings::Settings;
 use crate::files;
 use crate::fleet::status::Counts;
-use crate::input::Tally;
+use crate::input::SkipCounts;
 use crate::input::intake::Intake;
 use crate::job::MetaKeys;
 use crate::policy::class::Class;
@@ -47,7 +47,7 @@ pub fn replay_advice(dlq: &Path, flags: &Layer) -> String {
 
 pub struct Session {
     runtime: Runtime,
-    pub tally: Arc<Tally>,
+    pub tally: Arc<SkipCounts>,
     pub around: Surroundings,
     /// A shared job's dead letters and successes, which decide the exit status in place of this worker's own.
     pub shared_counts: Option<Counts>,

@@ -9,8 +9,8 @@ use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODI
 use reqwest::{Response, Version};
 use tokio::time::{Instant, sleep_until};
 
-use super::fault::{self, Fault};
-use super::manners::Manners;
+use super::config::RequestConfig;
+use super::error::{self, FetchError};
 use crate::page::{self, compression};
 use crate::policy::class::Class;
 use crate::text;
@@ -34,7 +34,7 @@ pub(super) struct Body {
 pub(super) enum Read {
     Whole,
     TooLong,
-    Withdrawn,
+    Cancelled,
 }
 
 impl Body {
@@ -42,37 +42,37 @@ impl Body {
     pub async fn read(
         &mut self,
         response: &mut Response,
-        manners: &Manners,
+        config: &RequestConfig,
         most: u64,
         deadline: Instant,
         withdrawn: impl Future<Output = ()>,
-    ) -> Result<Read, Fault> {
+    ) -> Result<Read, FetchError> {
         let (status, length) = (response.status().as_u16(), response.content_length());
         let ends_by_closing = length.is_none()
             && response.version() <= Version::HTTP_11
             && !response.headers().contains_key(TRANSFER_ENCODING);
         let expected = length.unwrap_or_default().min(most).min(MOST_RESERVED) as usize;
         let late = |what: &str, limit: Duration| {
-            Fault::new(Class::Timeout, Some(status), format!("{what} {}", text::duration(limit)))
+            FetchError::new(Class::Timeout, Some(status), format!("{what} {}", text::duration(limit)))
         };
         let (mut withdrawn, mut was_spared) = (pin!(withdrawn), false);
         let began = Instant::now();
         let mut last_bytes = began;
         while self.len() as u64 <= most {
-            let next_bytes = last_bytes + manners.timeout;
+            let next_bytes = last_bytes + config.timeout;
             let piece = tokio::select! {
                 biased;
                 piece = response.chunk() => piece,
                 // In a block, the timer is made only if there is something to wait for.
                 () = async { sleep_until(next_bytes.min(deadline)).await } => {
                     return Err(match next_bytes < deadline {
-                        true => late("the body stalled for", manners.timeout),
-                        false => late("the body was not whole after", manners.max_time),
+                        true => late("the body stalled for", config.timeout),
+                        false => late("the body was not whole after", config.max_time),
                     });
                 }
                 () = &mut withdrawn, if !was_spared => {
                     if last_bytes.elapsed() >= STALL || (self.len() as u64) < TRICKLE * began.elapsed().as_secs() {
-                        return Ok(Read::Withdrawn);
+                        return Ok(Read::Cancelled);
                     }
                     was_spared = true;
                     continue;
@@ -81,8 +81,8 @@ impl Body {
             match piece {
                 Ok(Some(chunk)) => self.push(chunk, expected),
                 Ok(None) => return Ok(Read::Whole),
-                Err(error) if ends_by_closing && fault::lacks_close_notify(&error) => return Ok(Read::Whole),
-                Err(error) => return Err(Fault::of_body(error, status)),
+                Err(error) if ends_by_closing && error::lacks_close_notify(&error) => return Ok(Read::Whole),
+                Err(error) => return Err(FetchError::of_body(error, status)),
             }
             last_bytes = Instant::now();
         }
@@ -122,14 +122,14 @@ impl Page {
     }
 
     /// Undoes the `Content-Encoding`.
-    pub fn unpack(&mut self, most: u64) -> Result<(), Fault> {
+    pub fn unpack(&mut self, most: u64) -> Result<(), FetchError> {
         let codings: Vec<&str> =
             self.headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok()).collect();
         if !codings.is_empty() {
             let body = compression::decompress(std::mem::take(&mut self.body).into(), &codings.join(","), most);
             self.body = body.map(Bytes::from).map_err(|fault| match fault {
-                compression::Fault::TooLarge => Fault::too_large(self.status, most),
-                compression::Fault::Undecodable(why) => Fault::new(Class::Network, Some(self.status), why),
+                compression::Fault::TooLarge => FetchError::too_large(self.status, most),
+                compression::Fault::Undecodable(why) => FetchError::new(Class::Network, Some(self.status), why),
             })?;
         }
         Ok(())

@@ -14,8 +14,8 @@ use reqwest::{Client, redirect, retry};
 use url::{Position, Url};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::config::{Network, RequestConfig};
 use super::dns::{self, Resolver};
-use super::manners::{Manners, Network};
 use crate::policy::Time;
 use crate::system;
 
@@ -81,7 +81,7 @@ impl Clients {
         &mut self,
         now: Time,
         network: &Network,
-        manners: &Manners,
+        config: &RequestConfig,
         url: &Url,
         proxy: Option<u32>,
     ) -> Result<Arc<Client>> {
@@ -89,16 +89,15 @@ impl Clients {
         let pool = match self.pools.get_mut(&key) {
             Some(pool) => pool,
             None if has_room => {
-                let dial =
-                    Dial { proxy, connect_timeout: manners.connect_timeout, idle_per_origin: manners.per_domain };
+                let dial = Dial { proxy, connect_timeout: config.connect_timeout, idle_per_origin: config.per_domain };
                 let client = Arc::new(self.for_new_origin(network, dial)?);
                 self.pools.entry(key).or_insert(Pool { client, sockets: 0, used_at: now })
             }
-            None => return self.single_use(network, manners, proxy),
+            None => return self.single_use(network, config, proxy),
         };
         if Arc::strong_count(&pool.client) > pool.sockets {
             if !has_room {
-                return self.single_use(network, manners, proxy);
+                return self.single_use(network, config, proxy);
             }
             pool.sockets += 1;
             self.sockets += 1;
@@ -108,8 +107,8 @@ impl Clients {
     }
 
     /// A client that makes a fresh connection for each request.
-    pub fn single_use(&mut self, network: &Network, manners: &Manners, proxy: Option<u32>) -> Result<Arc<Client>> {
-        self.shared(network, Dial { proxy, connect_timeout: manners.connect_timeout, idle_per_origin: 0 }).map(Arc::new)
+    pub fn single_use(&mut self, network: &Network, config: &RequestConfig, proxy: Option<u32>) -> Result<Arc<Client>> {
+        self.shared(network, Dial { proxy, connect_timeout: config.connect_timeout, idle_per_origin: 0 }).map(Arc::new)
     }
 
     fn for_new_origin(&mut self, network: &Network, dial: Dial) -> Result<Client> {

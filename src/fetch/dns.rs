@@ -87,7 +87,7 @@ pub fn system(name: &str) -> Result<Vec<IpAddr>, Unresolved> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fetch::Fault;
+    use crate::fetch::FetchError;
     use crate::policy::class::Class;
     use crate::scheduler::Blame;
     use std::sync::atomic::{AtomicU32, Ordering};
@@ -96,7 +96,7 @@ mod tests {
         let builder =
             reqwest::Client::builder().tls_backend_preconfigured(crate::fetch::tls::config(None, true).unwrap());
         let error = builder.no_proxy().dns_resolver(resolver).build().unwrap().get("http://a.test/").send().await;
-        let failure = Fault::of_request(error.unwrap_err(), false, &"http://a.test".parse().unwrap()).failure;
+        let failure = FetchError::of_request(error.unwrap_err(), false, &"http://a.test".parse().unwrap()).failure;
         (failure.class, failure.blame)
     }
 

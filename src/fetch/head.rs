@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, HeaderName, PROXY_AUTHENTICATE, WWW_AUTHENTICATE};
 
-use super::fault::Fault;
-use super::manners::Manners;
+use super::config::RequestConfig;
+use super::error::FetchError;
 use crate::policy::class::Class;
 use crate::policy::retry_after::{self, Announced};
 use crate::text;
@@ -19,7 +19,7 @@ pub struct Head<'a> {
     pub status: u16,
     pub headers: &'a HeaderMap,
     /// Whose `--accept-status` and `--retry-status` apply, if any.
-    pub manners: Option<&'a Manners>,
+    pub config: Option<&'a RequestConfig>,
 }
 
 impl Head<'_> {
@@ -28,7 +28,7 @@ impl Head<'_> {
     }
 
     pub fn moved_to(&self) -> Option<Class> {
-        self.manners?.retry_status.iter().find(|(status, _)| *status == self.status).map(|(_, class)| *class)
+        self.config?.retry_status.iter().find(|(status, _)| *status == self.status).map(|(_, class)| *class)
     }
 
     pub fn announced(&self) -> Announced {
@@ -45,15 +45,15 @@ impl Head<'_> {
         let stops =
             |action: &str| ["challenge", "captcha", "block"].iter().any(|word| action.eq_ignore_ascii_case(word));
         // A forbidden robots.txt allows everything, which one that is merely unavailable must not.
-        let keeps_class = self.manners.is_none() && matches!(self.status, 429 | 500..);
+        let keeps_class = self.config.is_none() && matches!(self.status, 429 | 500..);
         CHALLENGES.iter().find(|name| !keeps_class && self.header(name).is_some_and(stops))
     }
 
     /// `None` for a page.
-    pub fn fault(&self, announced: Announced) -> Option<Fault> {
+    pub fn fault(&self, announced: Announced) -> Option<FetchError> {
         let (status, challenge) = (self.status, self.challenge());
         let is_accepted =
-            (200..300).contains(&status) || self.manners.is_some_and(|manners| manners.accept_status.contains(&status));
+            (200..300).contains(&status) || self.config.is_some_and(|config| config.accept_status.contains(&status));
         let (mut class, retryable) = match (challenge, self.moved_to()) {
             (Some(_), _) => (Class::Forbidden, true),
             (None, Some(class)) => (class, true),
@@ -71,7 +71,7 @@ impl Head<'_> {
         if let Some(wait) = announced.wait {
             error += &format!(", wait {}", text::duration(wait));
         }
-        let mut fault = Fault::new(class, Some(status), error);
+        let mut fault = FetchError::new(class, Some(status), error);
         fault.failure.retryable = retryable;
         fault.failure.announced = announced.wait;
         Some(fault)

@@ -10,7 +10,7 @@ use super::target::Target;
 use crate::files;
 use crate::page::compression;
 use crate::secrets::Secrets;
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 /// Stands for a secret value in the commands that we suggest.
 pub const PLACEHOLDER: &str = "<SECRET>";
@@ -51,7 +51,7 @@ impl Headers {
     /// Its errors never show the value, nor a line in which the name cannot be told from it.
     fn add(&mut self, line: &str, secrets: &mut Secrets) -> Result<()> {
         let (name, value) = line.split_once(':').context("it has no colon; write 'Name: value'")?;
-        let first_word = || shown(name.split_whitespace().next().unwrap_or_default());
+        let first_word = || safe_excerpt(name.split_whitespace().next().unwrap_or_default());
         let name = HeaderName::try_from(name.trim()).map_err(|_| {
             anyhow!("the name that starts with '{}' must be one word of letters, digits and -", first_word())
         })?;
@@ -80,8 +80,9 @@ impl Headers {
             map
         };
         let (at_home, away) = (with(&self.at_home), with(&self.away));
-        let agent =
-            |text: &String| HeaderValue::from_str(text).with_context(|| format!("bad --user-agent {}", shown(text)));
+        let agent = |text: &String| {
+            HeaderValue::from_str(text).with_context(|| format!("bad --user-agent {}", safe_excerpt(text)))
+        };
         let mut agents: Vec<HeaderValue> = agents.iter().map(agent).collect::<Result<_>>()?;
         if agents.is_empty() || own.at_home.contains_key(USER_AGENT) {
             agents = vec![at_home[USER_AGENT].clone()];

@@ -3,12 +3,12 @@
 
 mod body;
 pub mod clients;
+mod config;
 pub mod cookies;
 mod dns;
-mod fault;
+mod error;
 mod head;
 pub mod headers;
-mod manners;
 pub mod proxy;
 pub mod robots;
 pub mod target;
@@ -25,9 +25,9 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::body::Page;
 use self::body::{Body, Read};
-pub use self::fault::Fault;
+pub use self::config::{Network, RequestConfig};
+pub use self::error::FetchError;
 use self::head::Head;
-pub use self::manners::{Manners, Network};
 use self::target::Target;
 use crate::policy::class::Class;
 use crate::policy::retry_after::Announced;
@@ -46,7 +46,7 @@ const USUAL_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Request<'a> {
     pub client: &'a Client,
     pub target: &'a Target,
-    pub manners: &'a Manners,
+    pub config: &'a RequestConfig,
     pub cookies: Option<&'a CookieStore>,
     pub agent: u32,
     pub proxied: bool,
@@ -59,26 +59,26 @@ pub struct Request<'a> {
 pub enum Reply {
     Page(Page),
     Redirect(u16, Arc<Target>),
-    Failed(Fault),
-    Withdrawn,
+    Failed(FetchError),
+    Cancelled,
 }
 
 impl Request<'_> {
     /// `heard` is called with the headers, before the body is read. `withdrawn` ends it unless a page is flowing.
     pub async fn send(&self, withdrawn: impl Future<Output = ()>, heard: impl FnOnce(Announced)) -> Reply {
         let (began, mut withdrawn) = (Instant::now(), pin!(withdrawn));
-        let deadline = began + self.manners.max_time.saturating_sub(self.spent);
+        let deadline = began + self.config.max_time.saturating_sub(self.spent);
         let response = tokio::select! {
             biased;
             response = self.ask(began, deadline) => response,
-            () = &mut withdrawn => return Reply::Withdrawn,
+            () = &mut withdrawn => return Reply::Cancelled,
         };
         let mut response = match response {
             Ok(response) => response,
             Err(fault) => return Reply::Failed(fault),
         };
-        let manners = self.first_bytes.is_none().then_some(self.manners);
-        let head = Head { status: response.status().as_u16(), headers: response.headers(), manners };
+        let config = self.first_bytes.is_none().then_some(self.config);
+        let head = Head { status: response.status().as_u16(), headers: response.headers(), config };
         let announced = head.announced();
         heard(announced);
         let Some(mut fault) = head.fault(announced) else {
@@ -97,32 +97,32 @@ impl Request<'_> {
     }
 
     /// Sends the request and waits for the headers.
-    async fn ask(&self, began: Instant, deadline: Instant) -> Result<Response, Fault> {
-        let manners = self.manners;
+    async fn ask(&self, began: Instant, deadline: Instant) -> Result<Response, FetchError> {
+        let config = self.config;
         let mut request = reqwest::Request::new(Method::GET, self.target.url.clone());
-        *request.headers_mut() = manners.headers.for_request(self.target, self.cookies, self.agent);
+        *request.headers_mut() = config.headers.for_request(self.target, self.cookies, self.agent);
         // The wait for the headers includes connecting, so it must not cut a longer `--connect-timeout` short.
-        let slow_connect = manners.connect_timeout.saturating_sub(USUAL_CONNECT_TIMEOUT);
-        let patience = manners.timeout + slow_connect;
+        let slow_connect = config.connect_timeout.saturating_sub(USUAL_CONNECT_TIMEOUT);
+        let patience = config.timeout + slow_connect;
         let error = match timeout_at(deadline.min(began + patience), self.client.execute(request)).await {
             Ok(Ok(response)) => return Ok(response),
             Ok(Err(error)) => error,
             Err(_) => {
-                let limit = if began + patience < deadline { patience } else { manners.max_time };
-                return Err(Fault::new(Class::Timeout, None, format!("no reply in {}", text::duration(limit))));
+                let limit = if began + patience < deadline { patience } else { config.max_time };
+                return Err(FetchError::new(Class::Timeout, None, format!("no reply in {}", text::duration(limit))));
             }
         };
         // Boxed, so that every worker's future is not the larger for it.
-        if fault::is_refused_tunnel(&error) && Box::pin(self.proxy_refuses_login()).await {
-            return Err(Fault::new(Class::Proxy, None, "the proxy failed: it refuses the login").of_proxy_login());
+        if error::is_refused_tunnel(&error) && Box::pin(self.proxy_refuses_login()).await {
+            return Err(FetchError::new(Class::Proxy, None, "the proxy failed: it refuses the login").of_proxy_login());
         }
-        Err(Fault::of_request(error, self.proxied, &self.target.url))
+        Err(FetchError::of_request(error, self.proxied, &self.target.url))
     }
 
     /// The client hides the status of a refused tunnel unless it is 407, and tinyproxy answers a wrong password with
     /// 401. So the same CONNECT is sent as an ordinary request, whose status shows.
     async fn proxy_refuses_login(&self) -> bool {
-        if !self.manners.rechecks_tunnels {
+        if !self.config.rechecks_tunnels {
             return false;
         }
         let (host, port) = crate::job::host_and_port(&self.target.url);
@@ -136,16 +136,16 @@ impl Request<'_> {
         deadline: Instant,
         withdrawn: impl Future<Output = ()>,
     ) -> Reply {
-        let (most, needs_all) = (self.first_bytes.unwrap_or(self.manners.max_body_size), self.first_bytes.is_none());
+        let (most, needs_all) = (self.first_bytes.unwrap_or(self.config.max_body_size), self.first_bytes.is_none());
         let status = response.status().as_u16();
         if needs_all && response.content_length().is_some_and(|length| length > most) {
-            return Reply::Failed(Fault::too_large(status, most));
+            return Reply::Failed(FetchError::too_large(status, most));
         }
         let mut body = Body::default();
-        match body.read(response, self.manners, most, deadline, withdrawn).await {
-            Ok(Read::TooLong) if needs_all => Reply::Failed(Fault::too_large(status, most)),
+        match body.read(response, self.config, most, deadline, withdrawn).await {
+            Ok(Read::TooLong) if needs_all => Reply::Failed(FetchError::too_large(status, most)),
             Ok(Read::Whole | Read::TooLong) => Reply::Page(body.into_page(response)),
-            Ok(Read::Withdrawn) => Reply::Withdrawn,
+            Ok(Read::Cancelled) => Reply::Cancelled,
             Err(fault) => Reply::Failed(fault),
         }
     }
@@ -154,17 +154,17 @@ impl Request<'_> {
     async fn read_other(
         &self,
         response: &mut Response,
-        mut fault: Fault,
+        mut fault: FetchError,
         is_redirect: bool,
         deadline: Instant,
     ) -> Reply {
         let mut body = Body::default();
         let deadline = deadline.min(Instant::now() + OTHER_BODY_TIME);
-        let _ = body.read(response, self.manners, OTHER_BODY_BYTES, deadline, std::future::pending()).await;
+        let _ = body.read(response, self.config, OTHER_BODY_BYTES, deadline, std::future::pending()).await;
         let mut page = body.into_page(response);
         if let Some(location) = page.headers.get(LOCATION).filter(|_| is_redirect) {
             let least_hops = if self.first_bytes.is_some() { ROBOTS_REDIRECTS } else { 0 };
-            match self.target.follow(location, &page.headers, self.manners.max_redirects.max(least_hops)) {
+            match self.target.follow(location, &page.headers, self.config.max_redirects.max(least_hops)) {
                 Ok(target) => return Reply::Redirect(page.status, Arc::new(target)),
                 Err(why) => fault.error = why,
             }

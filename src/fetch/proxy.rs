@@ -13,7 +13,7 @@ use url::Url;
 use crate::files;
 use crate::policy::proxies::Choice;
 use crate::secrets::Secrets;
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 const FORMS: &str = "write scheme://user:password@host:port, host:port or host:port:user:password";
 
@@ -141,7 +141,7 @@ fn parse(text: &str) -> Result<Url> {
     let named = text.split_once("://").filter(|(scheme, _)| !scheme.contains(':'));
     let (scheme, rest) = named.map_or(("http".into(), text), |(scheme, rest)| (scheme.to_ascii_lowercase(), rest));
     if !["http", "https", "socks5", "socks5h"].contains(&scheme.as_str()) {
-        bail!("{} is no proxy scheme; use http, https, socks5 or socks5h", shown(&scheme));
+        bail!("{} is no proxy scheme; use http, https, socks5 or socks5h", safe_excerpt(&scheme));
     }
     let escape = |part: &str| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string();
     let (address, login) = match (rest.splitn(4, ':').collect::<Vec<_>>().as_slice(), rest.rsplit_once('@')) {
@@ -162,7 +162,7 @@ fn parse(text: &str) -> Result<Url> {
             && url.has_host()
             && Matcher::builder().all(url.to_string()).build().intercept(&"http://a/".parse().expect("a URI")).is_some()
     });
-    let host = || shown(address.split([':', ' ', ',', ';', '\t']).next().unwrap_or_default());
+    let host = || safe_excerpt(address.split([':', ' ', ',', ';', '\t']).next().unwrap_or_default());
     url.with_context(|| format!("cannot read the proxy at '{}'; {FORMS}", host()))
 }
 

@@ -7,7 +7,7 @@ use reqwest::header::{HeaderMap, HeaderValue, SET_COOKIE};
 use url::{Origin, Url};
 
 use crate::secrets::Secrets;
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 pub struct Target {
     /// Without credentials, so that it is safe to show and to record.
@@ -69,7 +69,7 @@ impl Target {
         };
         let url = self.url.join(&location).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut url =
-            url.ok_or_else(|| format!("redirected to {}, which is no http or https URL", shown(&location)))?;
+            url.ok_or_else(|| format!("redirected to {}, which is no http or https URL", safe_excerpt(&location)))?;
         url.set_fragment(None);
         for cookie in headers.get_all(SET_COOKIE) {
             // A cookie that the store refuses is one that a browser would drop too.
@@ -130,7 +130,7 @@ mod tests {
             assert!(away.login().is_none() && !away.is_home() && !away.robots().is_home());
             assert!(follow(&away, b"http://a.test/back").unwrap().login().is_some());
         }
-        let struck = listed.login_secrets().strike("me hush bWU6aHVzaA==");
+        let struck = listed.login_secrets().redact("me hush bWU6aHVzaA==");
         assert!(struck.starts_with("me ") && !struck.contains("hush") && !struck.contains("bWU6"), "{struck}");
     }
 

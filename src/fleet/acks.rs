@@ -9,13 +9,13 @@ use serde_json::json;
 
 use super::server::{Script, Server};
 use super::{BATCH, Stream, entry, stream_of};
-use crate::scheduler::Handover;
+use crate::scheduler::DomainSnapshot;
 
 #[derive(Default)]
 pub struct Acks {
     endings: VecDeque<Ended>,
     /// The latest word on each domain, and when it was said.
-    changes: HashMap<String, (Instant, Handover)>,
+    changes: HashMap<String, (Instant, DomainSnapshot)>,
 }
 
 struct Ended {
@@ -42,7 +42,7 @@ impl Acks {
         self.endings.push_back(Ended { receipt, letter: Some(letter) });
     }
 
-    pub fn changed(&mut self, domain: String, at: Instant, handover: Handover) {
+    pub fn changed(&mut self, domain: String, at: Instant, handover: DomainSnapshot) {
         self.changes.insert(domain, (at, handover));
     }
 
@@ -73,7 +73,8 @@ impl Acks {
         }
         for (domain, (at, handover)) in &self.changes {
             let handover = handover.aged(at.elapsed());
-            let text = if handover == Handover::default() { None } else { Some(serde_json::to_string(&handover)?) };
+            let text =
+                if handover == DomainSnapshot::default() { None } else { Some(serde_json::to_string(&handover)?) };
             streams.entry(stream_of(domain)).or_default().handovers.insert(domain, text);
         }
         Ok(streams)

@@ -19,7 +19,7 @@ use super::status::Counts;
 use super::{process_name, stream_of};
 use crate::input::{self, Feed};
 use crate::run::Source;
-use crate::scheduler::Handover;
+use crate::scheduler::DomainSnapshot;
 use crate::store::writer::Ending;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -34,7 +34,7 @@ const GLANCE: Duration = Duration::from_millis(3);
 
 enum Message {
     Synced(Vec<Ending>),
-    Changed(String, Instant, Handover),
+    Changed(String, Instant, DomainSnapshot),
     Leave,
 }
 

@@ -12,10 +12,10 @@ use super::acks::Acks;
 use super::leases::Leases;
 use super::server::{Script, Server};
 use super::{BATCH, Stream, entry};
-use crate::input::{Feed, Item, Tally};
+use crate::input::{Feed, Item, SkipCounts};
 use crate::job::{Job, JobKey, Meta};
-use crate::keys::Keys;
-use crate::scheduler::Handover;
+use crate::key_set::KeySet;
+use crate::scheduler::DomainSnapshot;
 use crate::store::format::Format;
 
 const STREAMS_AT_ONCE: usize = 32;
@@ -57,7 +57,7 @@ impl Legacy {
     }
 }
 
-fn is_sound(handover: &Handover) -> bool {
+fn is_sound(handover: &DomainSnapshot) -> bool {
     let pause = handover.circuit.iter().flat_map(|(pause, _)| [pause.length, pause.probe_at, pause.give_up_at]);
     pause.chain([handover.hold]).all(|span| span < LONGEST)
         && handover.pace.is_none_or(|rate| rate.is_finite() && rate * LONGEST.as_secs_f64() > 1.0)
@@ -65,17 +65,17 @@ fn is_sound(handover: &Handover) -> bool {
 
 pub struct Reader {
     /// What the output had at the start, by its format's own keys.
-    earlier: Keys,
+    earlier: KeySet,
     format: Arc<dyn Format>,
     /// What it has gained since. A server that lost its last writes offers some of these again.
-    recorded: Keys,
-    tally: Arc<Tally>,
+    recorded: KeySet,
+    tally: Arc<SkipCounts>,
     legacies: HashMap<Stream, Legacy>,
 }
 
 impl Reader {
-    pub fn new(earlier: Keys, format: Arc<dyn Format>, tally: Arc<Tally>) -> Self {
-        Self { earlier, format, recorded: Keys::default(), tally, legacies: HashMap::new() }
+    pub fn new(earlier: KeySet, format: Arc<dyn Format>, tally: Arc<SkipCounts>) -> Self {
+        Self { earlier, format, recorded: KeySet::default(), tally, legacies: HashMap::new() }
     }
 
     pub(super) fn recorded(&mut self, key: JobKey) {
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn a_handover_is_aged_and_passed_on_once_and_a_damaged_one_is_empty() {
         let stored = |secs, pace| {
-            let handover = Handover { hold: Duration::from_secs(secs), pace: Some(pace), circuit: None };
+            let handover = DomainSnapshot { hold: Duration::from_secs(secs), pace: Some(pace), circuit: None };
             json!([40_000, serde_json::to_string(&handover).unwrap()])
         };
         let handovers = json!({"a": stored(60, 2.0), "b": stored(60, 0.0), "c": stored(u64::MAX, 2.0)});

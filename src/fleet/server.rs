@@ -12,7 +12,7 @@ use url::{Position, Url};
 
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::secrets::Secrets;
-use crate::text::shown;
+use crate::text::safe_excerpt;
 use crate::watch::console::Console;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -88,7 +88,7 @@ impl Server {
         ensure!(
             (1..=200).contains(&job.len()) && !job.contains(|c: char| c.is_control() || "{}".contains(c)),
             "--job '{}' is no name; give 1 to 200 bytes, with no braces or control characters",
-            shown(job)
+            safe_excerpt(job)
         );
         let url = parse(url)?;
         let address = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]);
@@ -164,13 +164,13 @@ impl Server {
     }
 
     fn cause(&self, error: &RedisError) -> String {
-        shown(&self.secrets.strike(&error.to_string()))
+        safe_excerpt(&self.secrets.redact(&error.to_string()))
     }
 
     fn explain(&self, error: &RedisError) -> anyhow::Error {
         let (address, cause) = (&self.address, self.cause(error));
         match error.code() {
-            Some("REFUSED") => anyhow!("job {}: {}", self.job, shown(error.detail().unwrap_or_default())),
+            Some("REFUSED") => anyhow!("job {}: {}", self.job, safe_excerpt(error.detail().unwrap_or_default())),
             Some("NOAUTH") => anyhow!("{address} needs a login; give --queue as redis://[user]:password@host"),
             Some("OOM") => anyhow!("{address} is out of memory; raise its maxmemory, and run this again"),
             code if code == Some("WRONGPASS") || error.kind() == ErrorKind::AuthenticationFailed => {

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::server::{Away, Script, Server};
 use super::{BATCH, START};
 use crate::job::GroupBy;
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 /// What workers must know of the lists that were pushed.
 #[derive(Serialize, Deserialize)]
@@ -23,12 +22,13 @@ pub struct Description {
 
 impl Description {
     pub(super) fn new(group_by: GroupBy, columns: Vec<String>) -> Self {
-        Self { group_by: group_by.to_possible_value().expect("none is hidden").get_name().into(), columns }
+        Self { group_by: group_by.to_string(), columns }
     }
 
     pub fn grouping(&self) -> Result<GroupBy> {
-        GroupBy::from_str(&self.group_by, false)
-            .map_err(|_| anyhow!("the job has --group-by {}; use the release that pushed it", shown(&self.group_by)))
+        self.group_by.parse().map_err(|_| {
+            anyhow!("the job has --group-by {}; use the release that pushed it", safe_excerpt(&self.group_by))
+        })
     }
 }
 

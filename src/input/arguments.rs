@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::list::{List, Options, Row};
 use crate::files;
 use crate::job::{self, Job, MetaKeys};
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 pub const STDIN: &str = "-";
 
@@ -46,9 +46,12 @@ impl Arguments {
             } else if is_pipe && !needs_keys {
                 arguments.push(Argument::Later(input.clone()));
             } else if !is_pipe && !input.exists() && job::parse_url(&text).is_ok() {
-                bail!("there is no file {}; check the name, or put https:// in front if it is a URL", shown(&text));
+                bail!(
+                    "there is no file {}; check the name, or put https:// in front if it is a URL",
+                    safe_excerpt(&text)
+                );
             } else if !is_pipe && !input.exists() {
-                bail!("there is no file {}; name a list, or see scrape -h for the commands", shown(&text));
+                bail!("there is no file {}; name a list, or see scrape -h for the commands", safe_excerpt(&text));
             } else {
                 let list = open(input, &options)?;
                 let keys = list.meta_keys();

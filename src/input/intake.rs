@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 
 use super::list::Row;
-use super::{Feed, Item, Tally};
+use super::{Feed, Item, SkipCounts};
 use crate::job::{Address, GroupBy, JobKey, Shard};
-use crate::keys::Keys;
-use crate::scheduler::Handover;
+use crate::key_set::KeySet;
+use crate::scheduler::DomainSnapshot;
 use crate::store::Prior;
 use crate::store::format::Format;
 
@@ -27,8 +27,8 @@ pub struct Intake {
     pub group_by: GroupBy,
     pub shard: Option<Shard>,
     pub prior: Option<(Prior, Arc<dyn Format>)>,
-    pub tally: Arc<Tally>,
-    pub seen: Keys,
+    pub tally: Arc<SkipCounts>,
+    pub seen: KeySet,
 }
 
 impl Intake {
@@ -67,7 +67,7 @@ impl Intake {
         let now = crate::store::now();
         let still_to_wait = |(domain, until): (&String, &Timestamp)| {
             let hold = until.duration_since(now).try_into().ok()?;
-            Some(Feed::TakeOver(domain.clone(), Handover { hold, ..Handover::default() }))
+            Some(Feed::TakeOver(domain.clone(), DomainSnapshot { hold, ..DomainSnapshot::default() }))
         };
         prior.holds.iter().filter_map(still_to_wait).collect()
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::job::Job;
-use crate::scheduler::Handover;
+use crate::scheduler::DomainSnapshot;
 use crate::store::letter::{Attempt, DeadLetter};
 
 /// How far a source may run ahead of the loop.
@@ -28,7 +28,7 @@ pub enum Feed {
         why: String,
     },
     /// Another scheduler had this domain before.
-    TakeOver(String, Handover),
+    TakeOver(String, DomainSnapshot),
     /// Drop the jobs of the domains that this picks, sync, and answer with those that still have some in flight.
     Release(Box<dyn Fn(&str) -> bool + Send>, oneshot::Sender<Vec<String>>),
     /// Send nothing after this time, unless it is extended.
@@ -78,7 +78,7 @@ impl From<DeadLetter> for Item {
 
 /// The rows that never reach the run loop.
 #[derive(Default)]
-pub struct Tally {
+pub struct SkipCounts {
     pub duplicates: Counter,
     pub other_shards: Counter,
     pub succeeded_earlier: Counter,

@@ -4,7 +4,21 @@ use std::time::Duration;
 
 use rand::{Rng, RngExt};
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumMessage,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Jitter {
     /// Wait v = min(max, base × 2^n)
     None,
@@ -53,9 +67,9 @@ impl Backoff {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use clap::ValueEnum;
     use proptest::prelude::*;
     use rand::{SeedableRng, rngs::SmallRng};
+    use strum::VariantArray;
 
     proptest! {
         #![proptest_config(crate::seeded_cases())]
@@ -70,7 +84,7 @@ mod tests {
         ) {
             let (ms, mut rng) = (Duration::from_millis, SmallRng::seed_from_u64(seed));
             let v = ms((base as f64 * 2f64.powi(retry.min(900) as i32)).min(max as f64) as u64);
-            for &jitter in Jitter::value_variants() {
+            for &jitter in Jitter::VARIANTS {
                 let backoff = Backoff { base: ms(base), max: ms(max), jitter };
                 let bounds = match jitter {
                     Jitter::None => v..=v,

@@ -1,13 +1,26 @@
 //! The kinds of failure, and how each is treated. A new class is a variant and a row of [`Class::traits`].
 
-use std::fmt;
-
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumMessage,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Class {
     ServerError,
     RateLimited,
@@ -87,19 +100,15 @@ impl Class {
     }
 }
 
-impl fmt::Display for Class {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(self.to_possible_value().expect("no class is hidden").get_name())
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use strum::VariantArray;
+
     use super::*;
 
     #[test]
     fn a_class_has_one_name_in_flags_messages_and_files() {
-        for class in Class::value_variants() {
+        for class in Class::VARIANTS {
             assert_eq!(serde_json::to_value(class).unwrap(), class.to_string());
         }
     }
@@ -113,7 +122,7 @@ mod tests {
 
     #[test]
     fn only_signs_of_an_outage_count_against_the_breaker() {
-        let counted: Vec<_> = Class::value_variants().iter().copied().filter(|class| class.traits().outage).collect();
+        let counted: Vec<_> = Class::VARIANTS.iter().copied().filter(|class| class.traits().outage).collect();
         assert_eq!(counted, [Class::ServerError, Class::Timeout, Class::Network, Class::Dns]);
     }
 }

@@ -6,9 +6,9 @@ use std::collections::BinaryHeap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use clap::ValueEnum;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use strum::VariantArray;
 
 use super::backoff::{Backoff, Jitter};
 
@@ -57,7 +57,7 @@ fn chart() -> String {
         "<rect width='780' height='500' fill='#fff'/>\n",
         "<text x='16' y='26' font-size='16' font-weight='bold'>100 clients, one record: writes in each 20 ms of the first 3 s</text>\n",
     ));
-    for (row, &jitter) in Jitter::value_variants().iter().enumerate() {
+    for (row, &jitter) in Jitter::VARIANTS.iter().enumerate() {
         let (floor, (count, time), mut slices) = (145 + row * 108, totals(jitter), [0; SLICES]);
         for at in writes(jitter, 0) {
             slices.get_mut(at.as_millis() as usize / 20).into_iter().for_each(|slice| *slice += 1);

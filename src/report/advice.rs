@@ -10,7 +10,7 @@ use super::time::date_and_time;
 use crate::job::parse_url;
 use crate::policy::class::Class;
 use crate::store::letter::DeadLetter;
-use crate::text::{count, plural, shown};
+use crate::text::{count, plural, safe_excerpt};
 
 /// The names are public: scripts read them in `--json`.
 #[derive(Clone, Copy, Serialize)]
@@ -53,7 +53,7 @@ fn domain_count(rows: &[&Row]) -> String {
 
 /// `shared` says that runs with other outputs, and so other selectors, use the same file.
 pub fn on_suspect(suspect: &Suspect, sample: &DeadLetter, shared: bool) -> Advice {
-    let domain = shown(&sample.domain);
+    let domain = safe_excerpt(&sample.domain);
     match suspect.pattern {
         Pattern::RateLimitedUntil => rate_limited_until(suspect, domain),
         Pattern::EverythingAtOnce => everything_at_once(suspect),
@@ -124,7 +124,7 @@ fn domain_down(suspect: &Suspect, domain: String) -> Advice {
 }
 
 fn field_vanished(suspect: &Suspect, sample: &DeadLetter, shared: bool) -> Advice {
-    let field = shown(sample.field.as_deref().unwrap_or_default());
+    let field = safe_excerpt(sample.field.as_deref().unwrap_or_default());
     let evidence = match suspect.pages {
         Some(Pages { before: before @ 1.., .. }) => {
             format!("{} passed before that, so the template has probably changed.", plural(before, "page"))
@@ -135,7 +135,7 @@ fn field_vanished(suspect: &Suspect, sample: &DeadLetter, shared: bool) -> Advic
     let output = if shared { flag("only-output", &sample.output) + " " } else { String::new() };
     Advice {
         kind: Kind::FieldVanished,
-        title: format!("Field \"{field}\" was empty on {} {}", shown(&sample.domain), suspect.span.in_words()),
+        title: format!("Field \"{field}\" was empty on {} {}", safe_excerpt(&sample.domain), suspect.span.in_words()),
         detail: format!("{evidence} Open the sample, and put a selector that fits it in place of CSS."),
         action: Action::Replay(output + &flag("select", &format!("{field}=CSS"))),
         subject: Some(field),
@@ -143,7 +143,8 @@ fn field_vanished(suspect: &Suspect, sample: &DeadLetter, shared: bool) -> Advic
 }
 
 fn prefix_not_found(suspect: &Suspect, sample: &DeadLetter, depth: usize) -> Advice {
-    let prefix = parse_url(&sample.url).ok().and_then(|url| folders(&url).nth(depth).map(shown)).unwrap_or_default();
+    let prefix =
+        parse_url(&sample.url).ok().and_then(|url| folders(&url).nth(depth).map(safe_excerpt)).unwrap_or_default();
     let (extent, detail) = match suspect.pages.map(Pages::total) {
         Some(0) => ("Everything", "The attempt log shows no page fetched there: it has moved or gone.".into()),
         Some(pages) => ("Nearly everything", format!("The attempt log shows only {} there.", plural(pages, "page"))),
@@ -160,7 +161,7 @@ fn prefix_not_found(suspect: &Suspect, sample: &DeadLetter, depth: usize) -> Adv
 
 /// `rows` are the dead letters that ended on this proxy.
 pub fn on_proxy(trouble: Trouble, outlier: &Outlier, rows: &[&Row]) -> Advice {
-    let proxy = shown(outlier.name);
+    let proxy = safe_excerpt(outlier.name);
     let (kind, state, verb) = match trouble {
         Trouble::Banned => (Kind::ProxyBanned, "banned", "were refused"),
         Trouble::Dead => (Kind::ProxyDead, "dead", "failed"),
@@ -192,7 +193,7 @@ pub fn on_class(class: Class, rows: &[&Row], sample: &DeadLetter) -> Advice {
     } else if sample.domain.is_empty() {
         what
     } else {
-        format!("{what} on {}", shown(&sample.domain))
+        format!("{what} on {}", safe_excerpt(&sample.domain))
     };
     Advice { kind: Kind::ClassAdvice, subject: Some(class.to_string()), title, detail: detail.into(), action }
 }

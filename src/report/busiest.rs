@@ -10,7 +10,7 @@ const NAMES: usize = 20_000;
 /// Longer than any host name with its scheme and port.
 const NAME_LENGTH: usize = 300;
 
-pub trait Tally: Default {
+pub trait SkipCounts: Default {
     fn weight(&self) -> u64;
 }
 
@@ -18,7 +18,7 @@ pub trait Tally: Default {
 #[derive(Default)]
 pub struct Busiest<T>(BTreeMap<String, T>);
 
-impl<T: Tally> Busiest<T> {
+impl<T: SkipCounts> Busiest<T> {
     pub fn tally(&mut self, name: &str) -> &mut T {
         let name = shorten(name, NAME_LENGTH).into_owned();
         if self.0.len() >= NAMES && !self.0.contains_key(&name) {
@@ -58,7 +58,7 @@ pub fn heaviest<T, W: Ord>(items: impl IntoIterator<Item = T>, limit: usize, wei
 mod tests {
     use super::*;
 
-    impl Tally for u64 {
+    impl SkipCounts for u64 {
         fn weight(&self) -> u64 {
             *self
         }

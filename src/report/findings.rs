@@ -14,7 +14,7 @@ use super::replay::replay;
 use super::time::Span;
 use crate::policy::class::Class;
 use crate::store::letter::DeadLetter;
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 /// The letters of any further findings of a kind go to their class.
 const PER_KIND: usize = 5;
@@ -45,12 +45,12 @@ pub struct Sample {
 
 impl From<DeadLetter> for Sample {
     fn from(letter: DeadLetter) -> Self {
-        let one_line = |text: String| shown(&text.split_whitespace().collect::<Vec<_>>().join(" "));
+        let one_line = |text: String| safe_excerpt(&text.split_whitespace().collect::<Vec<_>>().join(" "));
         Self {
-            url: shown(&letter.url),
+            url: safe_excerpt(&letter.url),
             status: letter.status,
-            error: shown(&letter.error),
-            source: shown(&letter.source),
+            error: safe_excerpt(&letter.error),
+            source: safe_excerpt(&letter.source),
             body_excerpt: letter.body_excerpt.map(one_line).filter(|excerpt| !excerpt.is_empty()),
         }
     }

@@ -5,7 +5,7 @@ use std::io::BufRead;
 
 use serde::Serialize;
 
-use super::busiest::{Busiest, Tally};
+use super::busiest::{Busiest, SkipCounts};
 use super::ledger::{Site, folder_hashes};
 use super::patterns::{Pages, Subject, Suspect};
 use super::proxies::Proxies;
@@ -43,7 +43,7 @@ impl Activity {
     }
 }
 
-impl Tally for Activity {
+impl SkipCounts for Activity {
     /// How eventful a domain was: mere traffic does little more than break ties.
     fn weight(&self) -> u64 {
         self.requests + 1000 * (self.failures + 10 * (self.waits + self.pace_changes + self.circuit_pauses))
@@ -77,7 +77,7 @@ impl Log {
             let Some(domain) = &entry.domain else { return };
             domains.tally(domain).add(entry);
             if entry.event == Kind::Attempt {
-                witness.hear(entry, Site::of(domain), at);
+                witness.on_event(entry, Site::of(domain), at);
                 if let Some(proxy) = &entry.proxy {
                     proxies.record(proxy, entry.class);
                 }
@@ -141,7 +141,7 @@ impl Witness {
         witness
     }
 
-    fn hear(&mut self, attempt: &Entry, site: Site, at: Millis) {
+    fn on_event(&mut self, attempt: &Entry, site: Site, at: Millis) {
         let folders = match &attempt.url {
             Some(url) if self.with_folders.contains(&site) => parse_url(url).ok().map(|url| folder_hashes(&url)),
             _ => None,

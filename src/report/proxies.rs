@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::busiest::{Busiest, Tally, heaviest};
+use super::busiest::{Busiest, SkipCounts, heaviest};
 use crate::policy::class::Class;
 
 /// Fewer attempts than this say nothing about a proxy.
@@ -50,7 +50,7 @@ impl Usage {
     }
 }
 
-impl Tally for Usage {
+impl SkipCounts for Usage {
     fn weight(&self) -> u64 {
         self.attempts + 100 * (self.forbidden + self.failed)
     }

@@ -9,7 +9,7 @@ use super::log::{Activity, Log};
 use super::patterns::Suspect;
 use super::proxies::Usage;
 use super::time::Span;
-use crate::text::{plural, shown};
+use crate::text::{plural, safe_excerpt};
 
 /// How many domains, and how many proxies, are listed.
 const WORST: usize = 10;
@@ -59,7 +59,7 @@ impl Summary {
         let witness = log.filter(|log| log.proxies.all.attempts > 0 && span.is_none_or(|span| log.covers(span)));
         let proxies = witness.map_or(&ledger.proxies, |log| &log.proxies);
         let worst_domains = heaviest(ledger.domains(), WORST, |rows| rows.len()).into_iter().map(|rows| {
-            let domain = shown(&ledger.letter(&rows[0])?.domain);
+            let domain = safe_excerpt(&ledger.letter(&rows[0])?.domain);
             Ok(Domain { domain, count: rows.len() as u64, by_class: Classes::of(rows) })
         });
         let worst_proxies = proxies.each.top(WORST).into_iter();
@@ -73,7 +73,7 @@ impl Summary {
             by_class: Classes::of(&ledger.rows),
             domains: ledger.domains().count() as u64,
             worst_domains: worst_domains.collect::<anyhow::Result<_>>()?,
-            worst_proxies: worst_proxies.map(|(name, &usage)| Proxy { proxy: shown(name), usage }).collect(),
+            worst_proxies: worst_proxies.map(|(name, &usage)| Proxy { proxy: safe_excerpt(name), usage }).collect(),
             attempt_log: log.map(|log| LogTotals {
                 file: log.source.name.clone(),
                 unreadable: log.unreadable,

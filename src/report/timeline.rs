@@ -6,7 +6,7 @@ use super::chart::{Axis, Bar, Percent};
 use super::log::{Activity, Log, each_entry};
 use super::time::Millis;
 use crate::store::log_entry::{Entry, Kind};
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 const LANES: usize = 12;
 /// Waits, circuits and pace are drawn in this many slices of time.
@@ -187,7 +187,7 @@ impl Recorder {
         let tracks =
             [(offline, "offline"), (&self.open, "open"), (&self.waiting, "held"), (&self.backing_off, "backoff")];
         Lane {
-            domain: shown(domain),
+            domain: safe_excerpt(domain),
             activity: self.activity,
             bars: bars.collect(),
             peak,

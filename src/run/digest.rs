@@ -10,7 +10,7 @@ use super::order::{Order, Purpose, Yield};
 use crate::cli::settings::Settings;
 use crate::fetch::robots::Robots;
 use crate::fetch::target::Target;
-use crate::fetch::{Fault, Page};
+use crate::fetch::{FetchError, Page};
 use crate::job::Meta;
 use crate::page::extract::is_blank;
 use crate::page::text;
@@ -39,7 +39,7 @@ impl Digester {
         got.unwrap_or_else(Yield::Failed)
     }
 
-    fn page(&self, order: &Order, mut page: Page, took: Duration) -> Result<Yield, Fault> {
+    fn page(&self, order: &Order, mut page: Page, took: Duration) -> Result<Yield, FetchError> {
         page.unpack(order.profile.request.max_body_size)?;
         let profile = if let Purpose::Page { extraction, .. } = &order.purpose { extraction } else { &order.profile };
         let (status, content_type, url) = (page.status, page.content_type(), &order.target.url);
@@ -48,8 +48,10 @@ impl Digester {
         let needs_text = self.keeps_body || may_be_blocked || !profile.extractor.is_empty();
         let decoded = needs_text.then(|| text::decode(&page.body, content_type, profile.page_encoding));
         let text = decoded.as_ref().and_then(|decoded| decoded.text.as_deref());
-        let refuse =
-            |class: Class, error: String| Fault { excerpt: page.excerpt(), ..Fault::new(class, Some(status), error) };
+        let refuse = |class: Class, error: String| FetchError {
+            excerpt: page.excerpt(),
+            ..FetchError::new(class, Some(status), error)
+        };
         if may_be_blocked && text.is_some_and(|text| profile.block_patterns.is_match(text.as_bytes())) {
             return Err(refuse(Class::Forbidden, "the page matches --block-pattern".into()));
         }
@@ -61,7 +63,7 @@ impl Digester {
         };
         if let Some(field) = profile.extractor.first_missing(&fields) {
             let fault = refuse(Class::Content, format!("the required field {field} is empty"));
-            return Err(Fault { field: Some(field.into()), ..fault });
+            return Err(FetchError { field: Some(field.into()), ..fault });
         }
         let output = &self.settings.flags.output;
         let saved = output.body_dir.as_deref().map(|folder| bodies::save(folder, *key, content_type, &page.body));
@@ -98,13 +100,13 @@ impl Digester {
             let values: Vec<_> =
                 page.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
             let text = values.join(if name == SET_COOKIE { "\n" } else { ", " });
-            Value::from(login.strike(&self.settings.secrets.strike(&text)))
+            Value::from(login.redact(&self.settings.secrets.redact(&text)))
         };
         page.headers.keys().map(|name| (name.to_string(), joined(name))).collect()
     }
 }
 
-fn robots(order: &Order, mut page: Page) -> Result<Yield, Fault> {
+fn robots(order: &Order, mut page: Page) -> Result<Yield, FetchError> {
     page.unpack(ROBOTS_BYTES * 64)?;
     let agents = order.profile.request.headers.agents.iter().map(|agent| String::from_utf8_lossy(agent.as_bytes()));
     Ok(Yield::Robots(page.status, Robots::parse_for_all(&page.body, agents)))

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Run;
 use super::trail::{Farewell, Trail};
-use crate::fetch::Fault;
+use crate::fetch::FetchError;
 use crate::job::JobKey;
 use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
@@ -30,7 +30,7 @@ impl Run<'_> {
                 Reason::Exhausted => own,
                 Reason::CircuitOpen(class) => Some(self.last_fault(domain, own, class)),
                 // That sheds the origin's pages too, as what they are.
-                Reason::ToldToStayAway => None,
+                Reason::WaitTooLong => None,
             };
             if let (Some(cache), Some(fault)) = (&mut self.robots, fault) {
                 cache.failed(now, origin, fault);
@@ -42,7 +42,7 @@ impl Run<'_> {
             Reason::CircuitOpen(class) => {
                 Farewell::because(Class::CircuitOpen, "the domain stayed down", self.last_fault(domain, own, class))
             }
-            Reason::ToldToStayAway => Farewell::because(
+            Reason::WaitTooLong => Farewell::because(
                 Class::RateLimited,
                 "the domain asked for a wait beyond --max-retry-after",
                 self.last_fault(domain, own, Class::RateLimited),
@@ -54,11 +54,11 @@ impl Run<'_> {
     }
 
     /// The job's `own` last failure if it is of this class, or else its domain's.
-    fn last_fault(&mut self, domain: DomainId, own: Option<Fault>, class: Class) -> Fault {
+    fn last_fault(&mut self, domain: DomainId, own: Option<FetchError>, class: Class) -> FetchError {
         match (own, &self.domains.get(domain).last_failure) {
             (Some(own), _) if own.failure.class == class => own,
-            (_, Some((status, error))) => Fault::new(class, *status, &**error),
-            (_, None) => Fault::new(class, None, "it was not sent"),
+            (_, Some((status, error))) => FetchError::new(class, *status, &**error),
+            (_, None) => FetchError::new(class, None, "it was not sent"),
         }
     }
 

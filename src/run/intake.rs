@@ -7,7 +7,7 @@ use url::Url;
 use super::release::Release;
 use super::trail::{Farewell, letter};
 use super::{End, Run};
-use crate::fetch::Fault;
+use crate::fetch::FetchError;
 use crate::input::Feed;
 use crate::job::{JobKey, parse_url};
 use crate::policy::class::Class;
@@ -23,7 +23,7 @@ impl Run<'_> {
             }
             Feed::Invalid { item, why } => {
                 let key = JobKey::of(&item.job.url, &item.job.meta);
-                let farewell = Farewell::of(Fault::new(Class::InvalidUrl, None, why));
+                let farewell = Farewell::of(FetchError::new(Class::InvalidUrl, None, why));
                 let letter =
                     letter(item.job, item.past.map(|past| *past).unwrap_or_default(), "", &self.output, farewell);
                 self.bury(key, &letter, item.receipt);
@@ -53,7 +53,7 @@ impl Run<'_> {
         if !self.handovers.is_empty()
             && let Some((then, from)) = self.handovers.remove(name)
         {
-            self.scheduler.take_over(now, id, from.aged(now - then));
+            self.scheduler.restore(now, id, from.aged(now - then));
         }
         id
     }

@@ -13,7 +13,7 @@ use crate::scheduler::{Blame, JobId, Outcome};
 use crate::store::writer::Ending;
 use crate::watch::event::{Attempt, Event};
 
-/// What is known of a request once its ticket has been settled.
+/// What is known of a request once its permit has been settled.
 struct Landing {
     domain: DomainId,
     took: Duration,
@@ -25,11 +25,11 @@ struct Landing {
 impl Run<'_> {
     pub(super) fn take_report(&mut self, now: Time, report: Report) {
         match report {
-            Report::Heard(domain, announced) => self.scheduler.heard(now, domain, announced),
+            Report::Heard(domain, announced) => self.scheduler.on_headers(now, domain, announced),
             Report::Done { got: Yield::CannotStore(error), .. } => self.abandon(error),
             Report::Done { slot, mut got } => {
                 let flight = self.flights.remove(slot);
-                let job = flight.ticket.job();
+                let job = flight.permit.job();
                 let (landing, trail) = self.settle(now, flight, &mut got);
                 if let (Some(job), Some(trail)) = (job, trail) {
                     self.advance(now, job, trail, got, landing);
@@ -46,21 +46,21 @@ impl Run<'_> {
                 Outcome::Redirect(self.domain_id(now, &name, || Some(to.url.clone())))
             }
             Yield::Failed(fault) => Outcome::Failed(fault.failure),
-            Yield::Withdrawn | Yield::CannotStore(_) => Outcome::Withdrawn,
+            Yield::Cancelled | Yield::CannotStore(_) => Outcome::Cancelled,
         }
     }
 
     /// Tells the scheduler and the watchers how a request ended, and hands back its job's trail.
     fn settle(&mut self, now: Time, flight: Flight, got: &mut Yield) -> (Landing, Option<Box<Trail>>) {
         let (outcome, is_for_robots) = (self.outcome(now, got), flight.is_for_robots());
-        let Flight { ticket, mut trail, target, .. } = flight;
-        let (domain, proxy, took) = (ticket.domain, ticket.proxy, now - ticket.sent_at);
+        let Flight { permit, mut trail, target, .. } = flight;
+        let (domain, proxy, took) = (permit.domain, permit.proxy, now - permit.sent_at);
         let settings = &self.shared.settings;
         let proxy_name = proxy.map(|proxy| settings.network.proxies.name(proxy));
         // A server may have put one of the user's secrets into its redirect.
         let struck =
-            if target.is_redirected() { settings.secrets.strike(target.url.as_str()).parse().ok() } else { None };
-        let (is_probe, settled) = (ticket.is_probe(), self.scheduler.settle(now, ticket, outcome));
+            if target.is_redirected() { settings.secrets.redact(target.url.as_str()).parse().ok() } else { None };
+        let (is_probe, settled) = (permit.is_probe(), self.scheduler.settle(now, permit, outcome));
         if let Yield::Failed(fault) = got
             && fault.failure.blame == Blame::Bare407
             && !settled.counted
@@ -129,7 +129,7 @@ impl Run<'_> {
             }
             Yield::Redirect(_, to) => trail.redirected(to, landing.took, &self.shared.settings),
             Yield::Failed(fault) => trail.failed(fault, landing.took, landing.proxy, landing.counted),
-            Yield::Alive(_) | Yield::Withdrawn | Yield::CannotStore(_) => {}
+            Yield::Alive(_) | Yield::Cancelled | Yield::CannotStore(_) => {}
         }
         self.trails.insert(job, trail);
     }

@@ -43,7 +43,7 @@ use crate::fetch::clients::Clients;
 use crate::input::Feed;
 use crate::input::spool::Spool;
 use crate::policy::Time;
-use crate::scheduler::{Action, Handover, JobId, Scheduler};
+use crate::scheduler::{Action, DomainSnapshot, JobId, Scheduler};
 use crate::store::Store;
 use crate::store::spares::Spares;
 use crate::store::writer::{OnSynced, Writer};
@@ -54,7 +54,7 @@ const TICK: Duration = Duration::from_millis(250);
 const ACTIONS_AT_ONCE: usize = 256;
 
 /// Told when a domain's hold, pace or circuit changes.
-pub type OnChange = Box<dyn FnMut(&str, Handover)>;
+pub type OnChange = Box<dyn FnMut(&str, DomainSnapshot)>;
 
 pub struct Source {
     pub feed: mpsc::Receiver<Feed>,
@@ -92,7 +92,7 @@ struct Run<'a> {
     /// Jobs that have been tried and are waiting.
     trails: HashMap<JobId, Box<Trail>>,
     /// What earlier keepers said of domains, and when, until a job for one arrives.
-    handovers: HashMap<String, (Time, Handover)>,
+    handovers: HashMap<String, (Time, DomainSnapshot)>,
     release: Option<Release>,
     /// In a fleet, nothing is sent after this.
     licensed_until: Option<Instant>,
@@ -206,11 +206,11 @@ impl Run<'_> {
             self.pass_on_notices(now);
             let action = if self.may_send() { self.scheduler.poll(now) } else { self.scheduler.next_decided() };
             match action {
-                Some(Action::Send(ticket)) => self.send(now, ticket)?,
+                Some(Action::Send(permit)) => self.send(now, permit)?,
                 Some(Action::GiveUp { job, domain, reason, not_before }) => {
                     self.give_up(now, job, domain, reason, not_before)?
                 }
-                Some(Action::Withdraw(domain)) => self.withdraw(domain),
+                Some(Action::Cancel(domain)) => self.withdraw(domain),
                 Some(Action::Stop(halt)) => self.halt(halt),
                 None => return Ok(false),
             }

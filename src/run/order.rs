@@ -7,7 +7,7 @@ use anyhow::Error;
 use reqwest::Client;
 
 use crate::cli::settings::Profile;
-use crate::fetch::Fault;
+use crate::fetch::FetchError;
 use crate::fetch::robots::Robots;
 use crate::fetch::target::Target;
 use crate::job::{Job, JobKey};
@@ -58,8 +58,8 @@ pub enum Yield {
     Robots(u16, Vec<Robots>),
     Alive(u16),
     Redirect(u16, Arc<Target>),
-    Failed(Fault),
-    Withdrawn,
+    Failed(FetchError),
+    Cancelled,
     CannotStore(Error),
 }
 
@@ -67,7 +67,7 @@ impl Yield {
     pub fn class(&self) -> Option<Class> {
         match self {
             Self::Failed(fault) => Some(fault.failure.class),
-            Self::Withdrawn | Self::CannotStore(_) => Some(Class::Timeout),
+            Self::Cancelled | Self::CannotStore(_) => Some(Class::Timeout),
             Self::Record { .. } | Self::Robots(..) | Self::Alive(_) | Self::Redirect(..) => None,
         }
     }
@@ -78,7 +78,7 @@ impl Yield {
                 Some(*status)
             }
             Self::Failed(fault) => fault.failure.status,
-            Self::Withdrawn | Self::CannotStore(_) => None,
+            Self::Cancelled | Self::CannotStore(_) => None,
         }
     }
 }

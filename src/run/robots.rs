@@ -6,7 +6,7 @@ use std::time::Duration;
 use url::Url;
 
 use super::trail::Farewell;
-use crate::fetch::Fault;
+use crate::fetch::FetchError;
 use crate::fetch::robots::Robots;
 use crate::policy::Time;
 use crate::policy::class::Class;
@@ -27,7 +27,7 @@ pub enum Ruling {
 }
 
 /// An origin's rules for each agent that the run may send, or why they could not be read.
-type Answer = Result<Vec<Robots>, Box<Fault>>;
+type Answer = Result<Vec<Robots>, Box<FetchError>>;
 
 #[derive(Default)]
 pub struct RobotsCache {
@@ -42,11 +42,13 @@ impl RobotsCache {
         match self.origins.get(&origin).filter(|(_, until)| now < *until) {
             Some((Ok(robots), _)) if robots.iter().all(|robots| robots.allows(url)) => Ruling::Allowed,
             Some((Ok(_), _)) => {
-                Ruling::Refused(Farewell::of(Fault::new(Class::Robots, None, "robots.txt disallows it")))
+                Ruling::Refused(Farewell::of(FetchError::new(Class::Robots, None, "robots.txt disallows it")))
             }
-            Some((Err(fault), _)) => {
-                Ruling::Refused(Farewell::because(Class::Robots, "robots.txt could not be read", Fault::clone(fault)))
-            }
+            Some((Err(fault), _)) => Ruling::Refused(Farewell::because(
+                Class::Robots,
+                "robots.txt could not be read",
+                FetchError::clone(fault),
+            )),
             None => {
                 self.errands += 1;
                 Ruling::Ask(JobId(FIRST_ERRAND + self.errands), origin)
@@ -59,7 +61,7 @@ impl RobotsCache {
     }
 
     /// A 4xx, a loop and the like mean that there are no rules. A 5xx, a 429 or silence disallows everything.
-    pub fn failed(&mut self, now: Time, origin: String, fault: Fault) {
+    pub fn failed(&mut self, now: Time, origin: String, fault: FetchError) {
         let traits = fault.failure.class.traits();
         if traits.outage || traits.budgeted {
             self.origins.insert(origin, (Err(Box::new(fault)), now + SILENCE_LASTS));

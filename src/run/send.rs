@@ -1,4 +1,4 @@
-//! From a ticket to a worker.
+//! From a permit to a worker.
 
 use std::sync::Arc;
 
@@ -12,11 +12,11 @@ use super::trail::Trail;
 use super::worker;
 use crate::fetch::target::Target;
 use crate::policy::{DomainId, Time};
-use crate::scheduler::{JobId, Ticket};
+use crate::scheduler::{JobId, Permit};
 
 /// A request under way.
 pub struct Flight {
-    pub ticket: Ticket,
+    pub permit: Permit,
     /// `None` for a probe of a page already served.
     pub trail: Option<Box<Trail>>,
     pub target: Arc<Target>,
@@ -27,7 +27,7 @@ pub struct Flight {
 impl Flight {
     /// The domain that its job was listed under.
     pub fn home(&self) -> DomainId {
-        self.trail.as_ref().map_or(self.ticket.domain, |trail| trail.home)
+        self.trail.as_ref().map_or(self.permit.domain, |trail| trail.home)
     }
 
     pub fn is_for_robots(&self) -> bool {
@@ -43,33 +43,33 @@ impl Run<'_> {
         Trail::new(self.spool.get(job)?, domain, self.domains.get(domain).served.as_deref(), &self.shared.settings)
     }
 
-    pub(super) fn send(&mut self, now: Time, ticket: Ticket) -> Result<()> {
-        let Some(job) = ticket.job() else { return self.launch(now, ticket, None) };
-        let trail = self.take_trail(job, ticket.domain)?;
+    pub(super) fn send(&mut self, now: Time, permit: Permit) -> Result<()> {
+        let Some(job) = permit.job() else { return self.launch(now, permit, None) };
+        let trail = self.take_trail(job, permit.domain)?;
         let ruling = match &mut self.robots {
             Some(robots) if trail.robots_of.is_none() => robots.rule(now, &trail.target.url),
             _ => Ruling::Allowed,
         };
         match ruling {
-            Ruling::Allowed => self.launch(now, ticket, Some(trail))?,
+            Ruling::Allowed => self.launch(now, permit, Some(trail))?,
             Ruling::Refused(farewell) => {
-                self.end_in_letter(*trail, ticket.domain, farewell);
-                self.scheduler.discard(now, ticket);
+                self.end_in_letter(*trail, permit.domain, farewell);
+                self.scheduler.discard(now, permit);
             }
             Ruling::Ask(errand, origin) => {
                 self.trails.insert(errand, trail.robots(origin));
                 self.trails.insert(job, trail);
-                self.scheduler.run_errand_first(now, ticket, errand);
+                self.scheduler.run_prerequisite_first(now, permit, errand);
             }
         }
         Ok(())
     }
 
-    fn launch(&mut self, now: Time, ticket: Ticket, trail: Option<Box<Trail>>) -> Result<()> {
+    fn launch(&mut self, now: Time, permit: Permit, trail: Option<Box<Trail>>) -> Result<()> {
         let settings = &self.shared.settings;
         let target = match &trail {
             Some(trail) => trail.target.clone(),
-            None => self.domains.get(ticket.domain).served.clone().context("no page to probe with")?,
+            None => self.domains.get(permit.domain).served.clone().context("no page to probe with")?,
         };
         let purpose = match trail.as_deref() {
             None => Purpose::Probe,
@@ -82,18 +82,18 @@ impl Run<'_> {
                 extraction: trail.table.as_ref().unwrap_or(&settings.usual).clone(),
             },
         };
-        let Ticket { domain, proxy, agent, wants_headers, fresh_connection, .. } = ticket;
+        let Permit { domain, proxy, agent, wants_headers, fresh_connection, .. } = permit;
         let profile = settings.table_for(&target.url).unwrap_or(&settings.usual).clone();
         // Only a redirect could use the connection again, and from `http` those mostly lead to another origin.
         let is_one_off =
-            ticket.is_last_for_long && target.url.scheme() == "http" && !self.clients.has_pool(&target.url, proxy);
+            permit.is_last_for_long && target.url.scheme() == "http" && !self.clients.has_pool(&target.url, proxy);
         let client = if fresh_connection || is_one_off {
             self.clients.single_use(&settings.network, &profile.request, proxy)?
         } else {
             self.clients.pooled(now, &settings.network, &profile.request, &target.url, proxy)?
         };
         let (withdraw, withdrawn) = oneshot::channel();
-        let slot = self.flights.insert(Flight { ticket, trail, target: target.clone(), withdraw: Some(withdraw) });
+        let slot = self.flights.insert(Flight { permit, trail, target: target.clone(), withdraw: Some(withdraw) });
         let order =
             Order { slot, domain, client, target, profile, purpose, agent, proxied: proxy.is_some(), wants_headers };
         tokio::spawn(worker::work(self.shared.clone(), order, withdrawn));
@@ -101,7 +101,7 @@ impl Run<'_> {
     }
 
     pub(super) fn withdraw(&mut self, domain: DomainId) {
-        for (_, flight) in self.flights.iter_mut().filter(|(_, flight)| flight.ticket.domain == domain) {
+        for (_, flight) in self.flights.iter_mut().filter(|(_, flight)| flight.permit.domain == domain) {
             flight.withdraw = None;
         }
     }

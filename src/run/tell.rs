@@ -20,16 +20,16 @@ impl Run<'_> {
                 Notice::Pace { domain, rate } => Event::Pace { domain: domains.name(domain), rate },
                 Notice::Circuit { domain, circuit } => Event::Circuit { domain: domains.name(domain), circuit, now },
                 Notice::Network { up } => Event::Network { up },
-                Notice::ProxyBenched { proxy, length } => {
+                Notice::ProxyPaused { proxy, length } => {
                     proxy_name = self.shared.settings.network.proxies.name(proxy);
-                    Event::ProxyBenched { proxy: &proxy_name, length }
+                    Event::ProxyPaused { proxy: &proxy_name, length }
                 }
             };
             self.around.watch.emit(&event);
             if let Notice::Hold { domain, .. } | Notice::Pace { domain, .. } | Notice::Circuit { domain, .. } = notice
                 && let Some(tell) = &mut self.on_change
             {
-                tell(domains.name(domain), self.scheduler.handover(now, domain));
+                tell(domains.name(domain), self.scheduler.snapshot(now, domain));
             }
         }
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 
 use crate::cli::settings::{Profile, Settings};
-use crate::fetch::Fault;
+use crate::fetch::FetchError;
 use crate::fetch::target::Target;
 use crate::input::{Item, Past};
 use crate::job::{Job, JobKey, parse_url, parse_url_beside};
@@ -30,7 +30,7 @@ pub struct Trail {
     /// For a request for robots.txt, the origin that it is for.
     pub robots_of: Option<String>,
     pub past: Past,
-    pub last_fault: Option<Fault>,
+    pub last_fault: Option<FetchError>,
     /// Its next request follows a failure.
     pub is_retry: bool,
     /// The time that this attempt's earlier hops took.
@@ -86,7 +86,7 @@ impl Trail {
     }
 
     /// An attempt that is not `counted` still shows in the history if a proxy failed it.
-    pub fn failed(&mut self, mut fault: Fault, took: Duration, proxy: Option<String>, counted: bool) {
+    pub fn failed(&mut self, mut fault: FetchError, took: Duration, proxy: Option<String>, counted: bool) {
         let (past, failure) = (&mut self.past, fault.failure);
         if let (Some(proxy), None) = (&proxy, failure.status) {
             fault.error += &format!(" (through {proxy})");
@@ -107,7 +107,7 @@ impl Trail {
 
     pub fn into_letter(self, domain: &str, output: &str, mut farewell: Farewell, secrets: &Secrets) -> DeadLetter {
         let login = self.target.login_secrets();
-        let clean = |text: &str| login.strike(&secrets.strike(text));
+        let clean = |text: &str| login.redact(&secrets.redact(text));
         let fault = &mut farewell.fault;
         if self.target.is_redirected() {
             fault.error = format!("{}, at {}", fault.error, self.target.url);
@@ -121,18 +121,18 @@ impl Trail {
 
 /// Why a job ends as a dead letter.
 pub struct Farewell {
-    pub fault: Fault,
+    pub fault: FetchError,
     pub cause: Option<Class>,
     pub not_before: Option<Timestamp>,
 }
 
 impl Farewell {
-    pub fn of(fault: Fault) -> Self {
+    pub fn of(fault: FetchError) -> Self {
         Self { fault, cause: None, not_before: None }
     }
 
     /// The job is given up as `class`, for `reason`, and `last` is the real failure behind that.
-    pub fn because(class: Class, reason: &str, mut last: Fault) -> Self {
+    pub fn because(class: Class, reason: &str, mut last: FetchError) -> Self {
         let cause = Some(last.failure.class).filter(|&cause| cause != class);
         last.failure.class = class;
         last.error = format!("{reason}: {}", last.error);

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::digest::{Digester, ROBOTS_BYTES};
 use super::order::{Order, Purpose, Report, Yield};
 use crate::cli::settings::Settings;
-use crate::fetch::{Fault, Page, Reply, Request};
+use crate::fetch::{FetchError, Page, Reply, Request};
 use crate::policy::class::Class;
 use crate::policy::retry_after::Announced;
 
@@ -38,7 +38,7 @@ impl Shared {
     }
 }
 
-/// Reports when it is dropped, so that a ticket is settled even if a dependency panics on some reply.
+/// Reports when it is dropped, so that a permit is settled even if a dependency panics on some reply.
 struct Reporter<'a> {
     shared: &'a Shared,
     slot: usize,
@@ -47,7 +47,7 @@ struct Reporter<'a> {
 
 impl Drop for Reporter<'_> {
     fn drop(&mut self) {
-        let unhandled = || Yield::Failed(Fault::new(Class::Content, None, "the reply could not be handled"));
+        let unhandled = || Yield::Failed(FetchError::new(Class::Content, None, "the reply could not be handled"));
         let got = self.got.take().unwrap_or_else(unhandled);
         let _ = self.shared.reports.send(Report::Done { slot: self.slot, got });
     }
@@ -59,7 +59,7 @@ pub async fn work(shared: Arc<Shared>, order: Order, withdrawn: oneshot::Receive
     let request = Request {
         client: &order.client,
         target: &order.target,
-        manners: &order.profile.request,
+        config: &order.profile.request,
         cookies: shared.settings.network.cookies.as_ref(),
         agent: order.agent,
         proxied: order.proxied,
@@ -75,7 +75,7 @@ pub async fn work(shared: Arc<Shared>, order: Order, withdrawn: oneshot::Receive
     reporter.got = match request.send(async { drop(withdrawn.await) }, heard).await {
         Reply::Redirect(status, target) => Some(Yield::Redirect(status, target)),
         Reply::Failed(fault) => Some(Yield::Failed(fault)),
-        Reply::Withdrawn => Some(Yield::Withdrawn),
+        Reply::Cancelled => Some(Yield::Cancelled),
         Reply::Page(page) if shared.is_heavy(&order, &page) => {
             let (took, theirs) = (began.elapsed(), shared.clone());
             let _turn = shared.heavy_work.acquire().await;

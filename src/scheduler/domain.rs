@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::permit::{Blame, Delay, Failure};
 use super::queue::{Line, Queue};
-use super::ticket::{Blame, Delay, Failure};
 use super::turns::{Health, Seat};
 use crate::policy::Time;
 use crate::policy::breaker::{Breaker, Circuit};

@@ -1,13 +1,13 @@
 //! Passing a domain from one scheduler to another: between the workers of a fleet, or the runs of a replay.
 
 use super::local::Reprieve;
-use super::{Handover, JobId, Scheduler};
+use super::{DomainSnapshot, JobId, Scheduler};
 use crate::policy::breaker::{Circuit, Pause};
 use crate::policy::{DomainId, Time};
 
 impl Scheduler {
     /// What the domain's next keeper must respect, were it to take over now.
-    pub fn handover(&self, now: Time, id: DomainId) -> Handover {
+    pub fn snapshot(&self, now: Time, id: DomainId) -> DomainSnapshot {
         let domain = &self.domains[id.index()];
         let pause = match (domain.breaker.circuit, &domain.rules.breaker) {
             (Circuit::Open(pause), _) => Some(pause),
@@ -16,7 +16,7 @@ impl Scheduler {
             }
             _ => None,
         };
-        Handover {
+        DomainSnapshot {
             hold: domain.held_until.saturating_sub(now),
             pace: domain.pace.rate(),
             circuit: pause.map(|pause| (pause.shifted(|at| at.saturating_sub(now)), domain.last_class)),
@@ -24,7 +24,7 @@ impl Scheduler {
     }
 
     /// Carries on where another keeper stopped, which may have sent its last request just now.
-    pub fn take_over(&mut self, now: Time, id: DomainId, from: Handover) {
+    pub fn restore(&mut self, now: Time, id: DomainId, from: DomainSnapshot) {
         self.hold(now, id, from.hold);
         let domain = &mut self.domains[id.index()];
         if let Some(rate) = from.pace
@@ -66,7 +66,7 @@ impl Scheduler {
     }
 }
 
-impl Handover {
+impl DomainSnapshot {
     /// The same, as it reads `span` later.
     pub fn aged(self, span: Time) -> Self {
         let circuit = self.circuit.map(|(pause, class)| (pause.shifted(|at| at.saturating_sub(span)), class));

@@ -1,11 +1,11 @@
-//! What the domain whose turn it is gets: a ticket, a dead letter, or its requests called back.
+//! What the domain whose turn it is gets: a permit, a dead letter, or its requests called back.
 
 use std::time::Duration;
 
 use super::domain::Gate;
+use super::permit::{Entry, Role};
 use super::queue::Line;
-use super::ticket::{Entry, Role};
-use super::{Action, Reason, Scheduler, Ticket};
+use super::{Action, Permit, Reason, Scheduler};
 use crate::policy::breaker::Circuit;
 use crate::policy::{DomainId, Time};
 
@@ -44,7 +44,7 @@ impl Scheduler {
         let standing = entry.as_ref().and_then(|entry| entry.standing.as_deref());
         let tried: &[u32] = standing.map_or(&[], |standing| &standing.tried_proxies);
         let new_exit = self.limits.rotating_proxy && !tried.is_empty();
-        let ticket = Ticket {
+        let permit = Permit {
             domain: id,
             proxy: self.proxies.pick(now, id, &domain.proxies, tried),
             agent: standing.and_then(|standing| standing.next_agent).unwrap_or(domain.agent),
@@ -66,7 +66,7 @@ impl Scheduler {
         domain.quiet_since.get_or_insert(now);
         self.turns.leave(&mut domain.seat);
         self.review(now, id);
-        Action::Send(ticket)
+        Action::Send(permit)
     }
 
     /// Gives up one job of a domain whose jobs are not to be sent.
@@ -79,7 +79,7 @@ impl Scheduler {
                 continue;
             }
             let barred = domain.barred && now < domain.held_until;
-            let reason = if barred { Reason::ToldToStayAway } else { Reason::CircuitOpen(domain.last_class) };
+            let reason = if barred { Reason::WaitTooLong } else { Reason::CircuitOpen(domain.last_class) };
             let entry = domain.queue.pop_any()?;
             if matches!(domain.breaker.circuit, Circuit::Open(_)) && !barred {
                 self.change_circuit(now, id, |breaker, rules, _| breaker.give_up(rules, now));
@@ -99,7 +99,7 @@ impl Scheduler {
             domain.seat.overdue = false;
             if domain.ailing && domain.in_flight > 0 {
                 self.next_withdrawal = now + WITHDRAWAL;
-                return Some(Action::Withdraw(id));
+                return Some(Action::Cancel(id));
             }
         }
         None

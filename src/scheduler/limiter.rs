@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::domain::{Domain, Errors, Recovery, Streak};
-use super::ticket::{Failure, Role, Standing, Ticket};
+use super::permit::{Failure, Permit, Role, Standing};
 use crate::policy::Time;
 use crate::policy::class::{Allowance, Class};
 use crate::policy::pace::Refusal;
@@ -16,14 +16,14 @@ const SERVED_MEANWHILE: u64 = 8;
 const MANY_URLS: u64 = 100;
 
 impl Domain {
-    pub(super) fn adjust_pace(&mut self, now: Time, ticket: &Ticket, failure: Option<Failure>) {
+    pub(super) fn adjust_pace(&mut self, now: Time, permit: &Permit, failure: Option<Failure>) {
         let Some(failure) = failure.filter(|failure| failure.class.traits().budgeted) else {
-            if ticket.role == Role::Probe {
+            if permit.role == Role::Probe {
                 self.pace.rested();
             }
-            return self.pace.served(now, ticket.sent_at, self.queue.len());
+            return self.pace.served(now, permit.sent_at, self.queue.len());
         };
-        let standing = ticket.entry.as_ref().and_then(|entry| entry.standing.as_deref());
+        let standing = permit.entry.as_ref().and_then(|entry| entry.standing.as_deref());
         if standing.is_some_and(|standing| self.is_page_at_fault(standing)) {
             return;
         }
@@ -32,7 +32,7 @@ impl Domain {
             // Waiting out a run of errors is the breaker's job.
             let longest_pause =
                 if failure.class == Class::RateLimited { self.longest_pause(now, standing) } else { first_pause };
-            let (sent_at, announced, before) = (ticket.sent_at, failure.announced, self.pace.stalled_rounds());
+            let (sent_at, announced, before) = (permit.sent_at, failure.announced, self.pace.stalled_rounds());
             self.pace.refused(now, Refusal { sent_at, announced, first_pause, longest_pause });
             // It may be a block of URLs that are always refused, which the other end of the list is clear of.
             if before == Some(1) && self.pace.stalled_rounds() == Some(2) {

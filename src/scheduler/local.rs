@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::permit::{Entry, Role};
 use super::queue::Line;
-use super::ticket::{Entry, Role};
 use super::{Action, Halt, Notice, Reason, Scheduler};
 use crate::policy::outage::Network;
 use crate::policy::{DomainId, Time};

@@ -9,9 +9,9 @@ mod issue;
 mod learn;
 mod limiter;
 mod local;
+mod permit;
 mod queue;
 mod settle;
-mod ticket;
 mod turns;
 mod verdict;
 
@@ -28,10 +28,10 @@ use rand::rngs::SmallRng;
 
 use self::domain::{Domain, Gate};
 use self::local::{Reprieve, Shortage};
-use self::queue::Line;
-pub use self::ticket::{
-    Action, Blame, Delay, Failure, Halt, Handover, JobId, Notice, Outcome, Reason, Settled, Ticket,
+pub use self::permit::{
+    Action, Blame, Delay, DomainSnapshot, Failure, Halt, JobId, Notice, Outcome, Permit, Reason, Settled,
 };
+use self::queue::Line;
 use self::turns::Turns;
 use crate::policy::budget::Budget;
 use crate::policy::outage::{Network, Outage};

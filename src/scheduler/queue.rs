@@ -5,7 +5,7 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use rand::{Rng, RngExt};
 
-use super::ticket::{Entry, JobId};
+use super::permit::{Entry, JobId};
 use crate::policy::Time;
 
 /// Jobs not yet tried, in order. Ids only rise, so each is kept as its distance from the one before, seven bits

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use super::permit::{Entry, Errand, Role};
 use super::queue::Line;
-use super::ticket::{Entry, Errand, Role};
-use super::{Failure, JobId, Notice, Outcome, Scheduler, Settled, Ticket};
+use super::{Failure, JobId, Notice, Outcome, Permit, Scheduler, Settled};
 use crate::policy::retry_after::Announced;
 use crate::policy::{DomainId, Time};
 
 impl Scheduler {
     /// Reports a reply's headers before its body is read, so that nothing slips past an announced wait.
-    pub fn heard(&mut self, now: Time, id: DomainId, announced: Announced) {
+    pub fn on_headers(&mut self, now: Time, id: DomainId, announced: Announced) {
         let domain = &mut self.domains[id.index()];
         domain.breaker.replied = true;
         domain.quota_left = announced.remaining.unwrap_or(u32::MAX);
@@ -35,126 +35,126 @@ impl Scheduler {
     }
 
     /// Ends a request, and frees its worker, its place in the domain, and its probe and proxy slots.
-    pub fn settle(&mut self, now: Time, mut ticket: Ticket, outcome: Outcome) -> Settled {
-        let id = ticket.domain;
-        self.release(&ticket);
+    pub fn settle(&mut self, now: Time, mut permit: Permit, outcome: Outcome) -> Settled {
+        let id = permit.domain;
+        self.release(&permit);
         let settled = match outcome {
-            Outcome::Withdrawn => {
+            Outcome::Cancelled => {
                 self.next_withdrawal = now;
-                self.put_back(now, &mut ticket);
+                self.put_back(now, &mut permit);
                 Settled::default()
             }
-            Outcome::Failed(failure) if self.excuse(now, &mut ticket, failure) => {
-                self.put_back(now, &mut ticket);
+            Outcome::Failed(failure) if self.excuse(now, &mut permit, failure) => {
+                self.put_back(now, &mut permit);
                 Settled::default()
             }
-            _ => self.count(now, &mut ticket, outcome),
+            _ => self.count(now, &mut permit, outcome),
         };
-        if ticket.role == Role::Witness {
+        if permit.role == Role::Witness {
             self.witness_ended(now);
         }
         self.review(now, id);
         let (next, took) = match outcome {
             Outcome::Redirect(to) => (to, Duration::ZERO),
-            _ => (id, now - ticket.sent_at),
+            _ => (id, now - permit.sent_at),
         };
         self.turns.run_on(next, &mut self.domains[next.index()].seat, took);
         settled
     }
 
-    /// Hands back a ticket that was not used, because its job is not to be fetched at all.
-    pub fn discard(&mut self, now: Time, mut ticket: Ticket) {
-        self.recall(&ticket);
-        if let Some(entry) = ticket.entry.take() {
+    /// Hands back a permit that was not used, because its job is not to be fetched at all.
+    pub fn discard(&mut self, now: Time, mut permit: Permit) {
+        self.recall(&permit);
+        if let Some(entry) = permit.entry.take() {
             self.finish(now, entry);
         }
-        self.review(now, ticket.domain);
+        self.review(now, permit.domain);
     }
 
-    /// Hands back a ticket that was not used. The domain's jobs then wait until `errand` has ended.
-    pub fn run_errand_first(&mut self, now: Time, mut ticket: Ticket, errand: JobId) {
-        self.recall(&ticket);
-        self.put_back(now, &mut ticket);
+    /// Hands back a permit that was not used. The domain's jobs then wait until `errand` has ended.
+    pub fn run_prerequisite_first(&mut self, now: Time, mut permit: Permit, errand: JobId) {
+        self.recall(&permit);
+        self.put_back(now, &mut permit);
         let mut entry = Entry::new(errand);
-        entry.standing().errand = Some(Errand { home: ticket.domain, since: now });
+        entry.standing().errand = Some(Errand { home: permit.domain, since: now });
         self.unfinished += 1;
-        self.domains[ticket.domain.index()].errands_out += 1;
-        self.enqueue(ticket.domain, now, entry, Line::Errands);
-        self.review(now, ticket.domain);
+        self.domains[permit.domain.index()].errands_out += 1;
+        self.enqueue(permit.domain, now, entry, Line::Errands);
+        self.review(now, permit.domain);
     }
 
-    fn recall(&mut self, ticket: &Ticket) {
-        self.release(ticket);
-        self.domains[ticket.domain.index()].spacing = ticket.spacing_before;
+    fn recall(&mut self, permit: &Permit) {
+        self.release(permit);
+        self.domains[permit.domain.index()].spacing = permit.spacing_before;
     }
 
-    fn release(&mut self, ticket: &Ticket) {
-        let domain = &mut self.domains[ticket.domain.index()];
+    fn release(&mut self, permit: &Permit) {
+        let domain = &mut self.domains[permit.domain.index()];
         domain.in_flight -= 1;
-        if ticket.role == Role::Probe {
+        if permit.role == Role::Probe {
             domain.probing = false;
         }
         if domain.in_flight == 0 {
             domain.quiet_since = None;
         }
-        if let Some(proxy) = ticket.proxy {
+        if let Some(proxy) = permit.proxy {
             self.proxies.release(proxy);
         }
     }
 
     /// An outcome that is the site's own doing.
-    fn count(&mut self, now: Time, ticket: &mut Ticket, outcome: Outcome) -> Settled {
+    fn count(&mut self, now: Time, permit: &mut Permit, outcome: Outcome) -> Settled {
         let failure = if let Outcome::Failed(failure) = outcome { Some(failure) } else { None };
-        let domain = &mut self.domains[ticket.domain.index()];
+        let domain = &mut self.domains[permit.domain.index()];
         domain.note_outcome(failure);
         match failure {
-            None => self.answered(now, ticket, 200),
-            Some(Failure { status: Some(status), .. }) => self.answered(now, ticket, status),
-            Some(_) if domain.ailing => self.outage.unanswered(now, ticket.domain, domain.has_page_to_probe),
+            None => self.answered(now, permit, 200),
+            Some(Failure { status: Some(status), .. }) => self.answered(now, permit, status),
+            Some(_) if domain.ailing => self.outage.unanswered(now, permit.domain, domain.has_page_to_probe),
             Some(_) => {}
         }
-        if ticket.role == Role::Witness {
+        if permit.role == Role::Witness {
             return Settled::default();
         }
-        let sign = self.learn(now, ticket, failure);
-        let Some(entry) = ticket.entry.take() else { return Settled::default() };
+        let sign = self.learn(now, permit, failure);
+        let Some(entry) = permit.entry.take() else { return Settled::default() };
         let retry_in = match failure {
-            Some(failure) => self.judge(now, ticket, entry, failure, sign),
+            Some(failure) => self.judge(now, permit, entry, failure, sign),
             None => {
-                self.served(now, ticket, entry, outcome);
+                self.served(now, permit, entry, outcome);
                 None
             }
         };
         Settled { counted: true, retry_in }
     }
 
-    fn answered(&mut self, now: Time, ticket: &Ticket, status: u16) {
-        let domain = &mut self.domains[ticket.domain.index()];
+    fn answered(&mut self, now: Time, permit: &Permit, status: u16) {
+        let domain = &mut self.domains[permit.domain.index()];
         domain.breaker.replied = true;
         domain.breaker.proven |= !matches!(status, 401 | 403);
         domain.quiet_since = (domain.in_flight > 0).then_some(now);
-        let took = now - ticket.sent_at;
+        let took = now - permit.sent_at;
         for latency in [&mut domain.latency, &mut self.latency] {
             *latency = if latency.is_zero() { took } else { (*latency * 7 + took) / 8 };
         }
-        if let Some(proxy) = ticket.proxy.filter(|_| status != 407) {
-            self.proxies.carried(now, proxy, ticket.domain);
+        if let Some(proxy) = permit.proxy.filter(|_| status != 407) {
+            self.proxies.carried(now, proxy, permit.domain);
         }
         self.network_works(now);
     }
 
     /// The job got its page, or a redirect.
-    fn served(&mut self, now: Time, ticket: &Ticket, mut entry: Entry, outcome: Outcome) {
-        let domain = &mut self.domains[ticket.domain.index()];
-        domain.agent = ticket.agent;
+    fn served(&mut self, now: Time, permit: &Permit, mut entry: Entry, outcome: Outcome) {
+        let domain = &mut self.domains[permit.domain.index()];
+        domain.agent = permit.agent;
         // A robots.txt is often served from a cache while the site is down.
         if !entry.is_errand() {
             domain.served += 1;
             domain.has_page_to_probe = true;
-            self.outage.served(ticket.domain);
+            self.outage.served(permit.domain);
         }
-        if let Some(proxy) = ticket.proxy {
-            self.proxies.welcomed(proxy, ticket.domain);
+        if let Some(proxy) = permit.proxy {
+            self.proxies.welcomed(proxy, permit.domain);
         }
         if let Outcome::Redirect(to) = outcome {
             if let Some(standing) = &mut entry.standing {

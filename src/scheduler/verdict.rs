@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::local::Reprieve;
+use super::permit::{Entry, Errand, Role, Standing, Unanswered};
 use super::queue::Line;
-use super::ticket::{Entry, Errand, Role, Standing, Unanswered};
-use super::{Action, Failure, Reason, Scheduler, Ticket};
+use super::{Action, Failure, Permit, Reason, Scheduler};
 use crate::policy::breaker::Sign;
 use crate::policy::class::{Allowance, Class};
 use crate::policy::{DomainId, Time};
@@ -18,22 +18,22 @@ impl Scheduler {
     pub(super) fn judge(
         &mut self,
         now: Time,
-        ticket: &Ticket,
+        permit: &Permit,
         mut entry: Entry,
         failure: Failure,
         sign: Sign,
     ) -> Option<Duration> {
-        let (id, traits, is_errand) = (ticket.domain, failure.class.traits(), entry.is_errand());
+        let (id, traits, is_errand) = (permit.domain, failure.class.traits(), entry.is_errand());
         let line = if traits.budgeted { Line::Budgeted } else { Line::Free };
         let standing = entry.standing();
         standing.refund(&self.outage);
         standing.resent = false;
         standing.failed_after.get_or_insert(self.domains[id.index()].served);
-        if let Some(proxy) = ticket.proxy {
+        if let Some(proxy) = permit.proxy {
             standing.note_proxy(proxy);
         }
         // Finding that a circuit must stay open costs a URL no retry.
-        if ticket.role == Role::Probe && matches!(sign, Sign::Down | Sign::Denied) && !is_errand {
+        if permit.role == Role::Probe && matches!(sign, Sign::Down | Sign::Denied) && !is_errand {
             self.enqueue(id, now, entry, line);
             return None;
         }
@@ -45,9 +45,9 @@ impl Scheduler {
         };
         let may_be_ours = failure.status.is_none() && self.outage.is_possible();
         if may_be_ours {
-            standing.unanswered.push(Unanswered { charged_to: allowance, sent_at: ticket.sent_at, failed_at: now });
+            standing.unanswered.push(Unanswered { charged_to: allowance, sent_at: permit.sent_at, failed_at: now });
         }
-        let wait = self.spend_retry(now, ticket, standing, failure, allowance);
+        let wait = self.spend_retry(now, permit, standing, failure, allowance);
         match wait {
             Some(wait) => self.enqueue(id, now + wait, entry, line),
             None if may_be_ours => self.reprieved.push(Reprieve { since: now, domain: id, entry }),
@@ -60,12 +60,12 @@ impl Scheduler {
     fn spend_retry(
         &mut self,
         now: Time,
-        ticket: &Ticket,
+        permit: &Permit,
         standing: &mut Standing,
         failure: Failure,
         allowance: Allowance,
     ) -> Option<Duration> {
-        let domain = &self.domains[ticket.domain.index()];
+        let domain = &self.domains[permit.domain.index()];
         let retry = standing.failures[allowance as usize];
         standing.failures[allowance as usize] = retry.saturating_add(1);
         let backoff = domain.rules.backoff_for(failure.class);
@@ -82,8 +82,8 @@ impl Scheduler {
             return (!left.is_zero()).then_some(wait.min(left));
         }
         if failure.class == Class::Forbidden {
-            standing.next_agent = Some((ticket.agent + 1) % domain.rules.agents);
-            let has_new_exit = self.limits.rotating_proxy && ticket.proxy.is_some();
+            standing.next_agent = Some((permit.agent + 1) % domain.rules.agents);
+            let has_new_exit = self.limits.rotating_proxy && permit.proxy.is_some();
             let has_new_proxy = self.proxies.has_untried(&domain.proxies, &standing.tried_proxies);
             let has_new_agent = retry + 1 < domain.rules.agents;
             if !(has_new_exit || has_new_proxy || has_new_agent) {
@@ -93,10 +93,10 @@ impl Scheduler {
         (retry < domain.rules.retries[allowance as usize]).then_some(wait)
     }
 
-    /// Returns the ticket's job to its domain, at no charge.
-    pub(super) fn put_back(&mut self, now: Time, ticket: &mut Ticket) {
-        if let Some(entry) = ticket.entry.take() {
-            self.enqueue(ticket.domain, now, entry, Line::Free);
+    /// Returns the permit's job to its domain, at no charge.
+    pub(super) fn put_back(&mut self, now: Time, permit: &mut Permit) {
+        if let Some(entry) = permit.entry.take() {
+            self.enqueue(permit.domain, now, entry, Line::Free);
         }
     }
 

@@ -11,7 +11,7 @@ use same_file::Handle;
 use super::letter::{self, DeadLetter};
 use crate::files;
 use crate::job::JobKey;
-use crate::keys::Keys;
+use crate::key_set::KeySet;
 
 const SIGNATURE: &[u8] = b"{\"url\":\"";
 
@@ -20,9 +20,9 @@ pub struct LetterFile {
     pub(super) path: PathBuf,
     pub output: String,
     /// The jobs that had a letter when the run began.
-    earlier: Keys,
+    earlier: KeySet,
     /// Those of them whose letters are out of date, and the new letters that replace some.
-    superseded: Keys,
+    superseded: KeySet,
     replacements: Option<BufWriter<File>>,
     unwritten: Vec<u8>,
     unsynced: Option<File>,
@@ -33,8 +33,8 @@ impl LetterFile {
         Self {
             path: path.into(),
             output,
-            earlier: Keys::default(),
-            superseded: Keys::default(),
+            earlier: KeySet::default(),
+            superseded: KeySet::default(),
             replacements: None,
             unwritten: Vec::new(),
             unsynced: None,
@@ -66,8 +66,8 @@ impl LetterFile {
     }
 
     /// Notes this output's letters. Those of jobs that `succeeded` after all will be dropped; the rest are returned.
-    pub(super) fn load(&mut self, succeeded: impl Fn(&DeadLetter) -> bool) -> Result<Keys> {
-        let mut failed = Keys::default();
+    pub(super) fn load(&mut self, succeeded: impl Fn(&DeadLetter) -> bool) -> Result<KeySet> {
+        let mut failed = KeySet::default();
         let Some(file) = lock(&self.path, IfMissing::Skip)? else { return Ok(failed) };
         for letter in letter::letters(BufReader::new(file)) {
             if let Some(letter) = letter?.filter(|letter| letter.output == self.output) {
@@ -92,7 +92,7 @@ impl LetterFile {
     pub(super) fn clear(&mut self) -> Result<()> {
         self.load(|_| true)?;
         self.close()?;
-        self.earlier = Keys::default();
+        self.earlier = KeySet::default();
         Ok(())
     }
 
@@ -159,7 +159,7 @@ impl LetterFile {
         self.replace(&superseded, replacements).with_context(|| self.cannot_write())
     }
 
-    fn replace(&self, superseded: &Keys, replacements: Option<BufWriter<File>>) -> io::Result<()> {
+    fn replace(&self, superseded: &KeySet, replacements: Option<BufWriter<File>>) -> io::Result<()> {
         let Some(old) = lock(&self.path, IfMissing::Create)? else { return Ok(()) };
         let is_superseded = |letter: DeadLetter| letter.output == self.output && superseded.contains(letter.key());
         files::replace(&self.path, |new| {

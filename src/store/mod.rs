@@ -24,7 +24,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 use jiff::Timestamp;
 
 use self::compression::Compression;
@@ -33,7 +32,7 @@ pub use self::letter_file::LetterFile;
 use self::run_file::{RunFile, State};
 use crate::files::{self, crash_point};
 use crate::job::{JobKey, Meta};
-use crate::keys::Keys;
+use crate::key_set::KeySet;
 
 /// The time, to the millisecond that the files keep.
 pub fn now() -> Timestamp {
@@ -47,7 +46,7 @@ pub fn time_after(wait: Duration) -> Timestamp {
 
 /// The format that a file's extension names.
 pub fn kind_of(path: &Path) -> Option<Kind> {
-    Kind::from_str(&extension_of(path)?, true).ok()
+    extension_of(path)?.parse().ok()
 }
 
 /// In lower case, and less any `.gz` or `.zst`.
@@ -99,8 +98,8 @@ pub struct Plan {
 #[derive(Default)]
 pub struct Prior {
     /// By the format's own keys.
-    pub succeeded: Keys,
-    pub failed: Keys,
+    pub succeeded: KeySet,
+    pub failed: KeySet,
     pub since: Option<Timestamp>,
     pub damaged: u64,
     /// From the `.run` file.

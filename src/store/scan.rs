@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use super::compression::Compression;
 use super::format::Format;
 use crate::job::JobKey;
-use crate::keys::Keys;
+use crate::key_set::KeySet;
 
 const BLOCK: usize = 128 << 10;
 const FOREIGN: &str = "it was not written by scrape in this format";
@@ -17,7 +17,7 @@ const FOREIGN: &str = "it was not written by scrape in this format";
 pub struct Contents {
     /// The format, fitted to the file's own header.
     pub format: Arc<dyn Format>,
-    pub done: Keys,
+    pub done: KeySet,
     /// What follows this many bytes was torn by a crash.
     pub whole: u64,
     /// Records that cannot be read. They stay, and their jobs are fetched again.
@@ -33,13 +33,13 @@ pub fn scan(
 ) -> Result<Contents> {
     file.rewind()?;
     let mut scan = Scan {
-        contents: Contents { format, done: Keys::default(), whole: 0, damaged: 0 },
+        contents: Contents { format, done: KeySet::default(), whole: 0, damaged: 0 },
         buffer: Vec::new(),
         begun: false,
         line: 1,
     };
     let Some(compression) = compression else {
-        let mut done = Keys::default();
+        let mut done = KeySet::default();
         let (whole, _) = scan.records(&mut file, |key| done.add(key))?;
         ensure!(scan.begun || is_ours, FOREIGN);
         return Ok(Contents { done, whole, ..scan.contents });

@@ -161,7 +161,7 @@ impl Alerts {
 }
 
 impl Listener for Alerts {
-    fn hear(&mut self, event: &Event<'_>) {
+    fn on_event(&mut self, event: &Event<'_>) {
         let Event::Failed(letter) = event else { return };
         self.failed += 1;
         let begins = self.episodes.add(Instant::now(), (letter.class, letter.domain.clone()));

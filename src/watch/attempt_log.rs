@@ -54,7 +54,7 @@ impl Drop for AttemptLog {
 }
 
 impl Listener for AttemptLog {
-    fn hear(&mut self, event: &Event<'_>) {
+    fn on_event(&mut self, event: &Event<'_>) {
         if let Some(entry) = entry_of(event) {
             serde_json::to_writer(&mut self.lines, &entry).expect("written to memory");
             self.lines.push(b'\n');

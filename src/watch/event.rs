@@ -42,7 +42,7 @@ pub enum Event<'a> {
     Network {
         up: bool,
     },
-    ProxyBenched {
+    ProxyPaused {
         proxy: &'a str,
         length: Duration,
     },
@@ -89,5 +89,5 @@ impl Snapshot<'_> {
 }
 
 pub(super) trait Listener {
-    fn hear(&mut self, event: &Event<'_>);
+    fn on_event(&mut self, event: &Event<'_>);
 }

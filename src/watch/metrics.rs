@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 use metrics::{
     Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use metrics_exporter_prometheus::PrometheusBuilder;
+use strum::VariantArray;
 
 use super::event::{Event, Listener};
 use crate::policy::class::Class;
@@ -63,7 +63,7 @@ fn total(name: &'static str, help: &'static str) -> Counter {
 
 fn by_class(name: &'static str, help: &'static str) -> BTreeMap<Class, Counter> {
     describe_counter!(name, help);
-    Class::value_variants().iter().map(|&class| (class, counter!(name, "class" => class.to_string()))).collect()
+    Class::VARIANTS.iter().map(|&class| (class, counter!(name, "class" => class.to_string()))).collect()
 }
 
 fn level(name: &'static str, help: &'static str) -> Gauge {
@@ -72,7 +72,7 @@ fn level(name: &'static str, help: &'static str) -> Gauge {
 }
 
 impl Listener for Metrics {
-    fn hear(&mut self, event: &Event<'_>) {
+    fn on_event(&mut self, event: &Event<'_>) {
         match *event {
             Event::Attempt(attempt) => {
                 self.requests.increment(1);

@@ -47,12 +47,12 @@ impl Watch {
     }
 
     pub fn emit(&mut self, event: &Event<'_>) {
-        self.summary.hear(event);
+        self.summary.on_event(event);
         if let Some(alerts) = &mut self.alerts {
-            alerts.hear(event);
+            alerts.on_event(event);
         }
         for listener in &mut self.listeners {
-            listener.hear(event);
+            listener.on_event(event);
         }
     }
 

@@ -9,7 +9,7 @@ use super::event::{Event, Listener, Snapshot, Waiting};
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::scheduler::Delay;
-use crate::text::{count, duration, shown};
+use crate::text::{count, duration, safe_excerpt};
 
 const PLAIN_EVERY: Duration = Duration::from_secs(10);
 /// The rate is taken over this long.
@@ -132,7 +132,7 @@ impl Progress {
 }
 
 impl Listener for Progress {
-    fn hear(&mut self, event: &Event<'_>) {
+    fn on_event(&mut self, event: &Event<'_>) {
         match *event {
             Event::Succeeded { .. } => self.done += 1,
             Event::Failed(_) => self.failed += 1,
@@ -154,10 +154,12 @@ impl Listener for Progress {
 
 fn verbose_line(event: &Event<'_>) -> Option<String> {
     Some(match *event {
-        Event::Failed(letter) if letter.attempts > 0 => format!("failed   {}: {}", shown(&letter.url), letter.error),
+        Event::Failed(letter) if letter.attempts > 0 => {
+            format!("failed   {}: {}", safe_excerpt(&letter.url), letter.error)
+        }
         Event::Retry { attempt, class, wait } => {
             let status = attempt.status.map(|status| format!(" {status}")).unwrap_or_default();
-            format!("retry    {} in {}: {class}{status}", shown(attempt.url.as_str()), duration(wait))
+            format!("retry    {} in {}: {class}{status}", safe_excerpt(attempt.url.as_str()), duration(wait))
         }
         Event::Hold { domain, wait } => format!("wait     {domain} asked for {}", duration(wait)),
         Event::Pace { domain, rate: Some(rate) } => format!("pace     {domain} at {rate:.2}/s"),
@@ -169,7 +171,7 @@ fn verbose_line(event: &Event<'_>) -> Option<String> {
             }
             Circuit::GivenUp { .. } => format!("circuit  {domain} given up"),
         },
-        Event::ProxyBenched { proxy, length } => format!("proxy    {proxy} benched for {}", duration(length)),
+        Event::ProxyPaused { proxy, length } => format!("proxy    {proxy} benched for {}", duration(length)),
         _ => return None,
     })
 }

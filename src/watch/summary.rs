@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::event::{Event, Listener};
-use crate::input::Tally;
+use crate::input::SkipCounts;
 use crate::policy::class::Class;
-use crate::text::{count, duration, plural, shorten, shown};
+use crate::text::{count, duration, plural, safe_excerpt, shorten};
 
 const SAMPLES: usize = 3;
 const NULL_LINES: usize = 5;
@@ -67,7 +67,7 @@ impl Summary {
         self.by_class.get(&class).copied().unwrap_or_default()
     }
 
-    pub fn json(&self, tally: &Tally, status: u8) -> Value {
+    pub fn json(&self, tally: &SkipCounts, status: u8) -> Value {
         let with_nulls = self.nulls.iter().filter(|(_, nulls)| !nulls.fields.is_empty());
         let nulls: BTreeMap<_, _> = with_nulls.map(|(domain, nulls)| (domain, &nulls.fields)).collect();
         json!({
@@ -87,7 +87,7 @@ impl Summary {
         })
     }
 
-    pub fn lines(&self, tally: &Tally, concurrency: u32) -> Vec<String> {
+    pub fn lines(&self, tally: &SkipCounts, concurrency: u32) -> Vec<String> {
         let (succeeded, failed, elapsed) = (count(self.succeeded), count(self.failed), duration(self.began.elapsed()));
         let (requests, retries) = (plural(self.requests, "request"), plural(self.retries, "retry"));
         let mut lines = vec![format!("{succeeded} succeeded, {failed} failed in {elapsed} ({requests}, {retries})")];
@@ -147,7 +147,7 @@ fn counts_line(label: &str, counts: impl IntoIterator<Item = (impl Display, u64)
 }
 
 impl Listener for Summary {
-    fn hear(&mut self, event: &Event<'_>) {
+    fn on_event(&mut self, event: &Event<'_>) {
         match *event {
             Event::Attempt(attempt) => {
                 self.requests += 1;
@@ -167,7 +167,7 @@ impl Listener for Summary {
                 *of_class += 1;
                 if *of_class == 1 && self.samples.len() < SAMPLES {
                     let what = if letter.class == Class::InvalidUrl { &letter.source } else { &letter.url };
-                    self.samples.push(format!("{}: {}", shorten(&shown(what), 90), shorten(&letter.error, 150)));
+                    self.samples.push(format!("{}: {}", shorten(&safe_excerpt(what), 90), shorten(&letter.error, 150)));
                 }
             }
             Event::Unwritten(count) => self.succeeded -= count,

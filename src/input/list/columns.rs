@@ -8,7 +8,7 @@ use super::lines::Line;
 use super::records::{Record, Records};
 use super::table::{Column, Table};
 use super::value::{Likeness, could_be_name, is_url, likeness, names_links, same_name, trim, unwrapped};
-use crate::text::{shell_word, shown};
+use crate::text::{safe_excerpt, shell_word};
 
 /// Every row gets a key for each column, however short it is.
 const MAX_COLUMNS: usize = 1000;
@@ -205,7 +205,7 @@ impl Grid {
             [first, ..] => bail!(
                 "the columns {} could each hold the URLs: choose one, as in --url-column {}",
                 listed(&candidates),
-                shell_word(&shown(first))
+                shell_word(&safe_excerpt(first))
             ),
         }
     }
@@ -219,12 +219,12 @@ fn column_called(name: &str, names: &[&str]) -> Result<usize> {
 }
 
 fn no_such_column(name: &str, columns: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    format!("--url-column {} is not one of its columns, which are {}", shown(name), listed(columns))
+    format!("--url-column {} is not one of its columns, which are {}", safe_excerpt(name), listed(columns))
 }
 
 /// `"a", "b", "c"`, for a message.
 pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut names = names.into_iter().map(|name| format!("\"{}\"", shown(unwrapped(name.as_ref()))));
+    let mut names = names.into_iter().map(|name| format!("\"{}\"", safe_excerpt(unwrapped(name.as_ref()))));
     let first: Vec<_> = names.by_ref().take(30).collect();
     first.join(", ") + if names.next().is_some() { ", …" } else { "" }
 }

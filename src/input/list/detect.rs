@@ -12,7 +12,7 @@ use super::table::Table;
 use super::text::{Text, without_comment};
 use super::value::{Likeness, is_link_word, is_url, likeness, names_links, same_name, trim, unwrapped};
 use super::{Format, Options};
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 const SAMPLE_LINES: usize = 200;
 const SAMPLE_BYTES: usize = 256 * 1024;
@@ -213,7 +213,7 @@ impl<'a> Sample<'a> {
                 "line {} ({}) is either one URL or cells divided by {:?}: \
                  pass --input-format text or --input-format csv",
                 row.first_line,
-                shown(&row.text),
+                safe_excerpt(&row.text),
                 grid.separator
             ),
             _ => Ok(false),
@@ -257,8 +257,8 @@ impl<'a> Sample<'a> {
             ensure!(
                 self.first_url() == Some(0),
                 "--url-column {} is not one of its columns: it starts with \"{}\"",
-                shown(name),
-                shown(&self.lines[0].text)
+                safe_excerpt(name),
+                safe_excerpt(&self.lines[0].text)
             );
         }
         Ok(Shape::Text(Text::default()))

@@ -8,7 +8,7 @@ use super::columns::listed;
 use super::lines::Line;
 use super::value::{same_name, trim, unwrapped};
 use crate::job::{Meta, MetaKeys};
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 /// Half of what serde_json reads, so that records, which embed `meta`, always parse again.
 const MAX_DEPTH: usize = 64;
@@ -43,7 +43,7 @@ impl Jsonl {
             ensure!(
                 named_key.is_none() || !complete || objects().any(|mut object| jsonl.take_url(&mut object).is_some()),
                 "--url-column {} is not one of its keys, which are {}",
-                shown(&jsonl.url_key),
+                safe_excerpt(&jsonl.url_key),
                 listed(first.keys())
             );
             jsonl.take_url(&mut first);
@@ -61,7 +61,7 @@ impl Jsonl {
         if line.is_empty() || line.starts_with('#') {
             return None;
         }
-        let key = || shown(&self.url_key);
+        let key = || safe_excerpt(&self.url_key);
         let row = parse(line).and_then(|mut meta| match self.take_url(&mut meta) {
             Some(Value::String(url)) => Ok(Row::new(unwrapped(&url).to_owned(), meta)),
             Some(_) => Err(format!("the value of \"{}\" is not a string", key())),

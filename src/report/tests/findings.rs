@@ -1,6 +1,6 @@
 //! Each kind of finding, present and absent.
 
-use clap::ValueEnum;
+use strum::VariantArray;
 
 use super::*;
 use crate::policy::class::Class;
@@ -167,7 +167,7 @@ fn a_login_is_sent_only_to_the_port_that_asked_for_it() {
 
 #[test]
 fn every_class_has_plain_advice() {
-    let letters: Vec<_> = Class::value_variants().iter().map(|class| letter("/", &class.to_string(), 0)).collect();
+    let letters: Vec<_> = Class::VARIANTS.iter().map(|class| letter("/", &class.to_string(), 0)).collect();
     let found = findings(&letters, None);
     assert_eq!(found.len(), letters.len());
     assert!(found.iter().all(|found| found["kind"] == "class_advice" && found["sample"].is_object()));

@@ -113,7 +113,7 @@ fn an_hourly_quota_is_waited_out_and_a_longer_one_is_not() {
             |hit: Hit, _: &mut _| if hit.at < 1.0 { Reply::status(429).wait(wait) } else { Reply::status(200) };
         let world = World::of(&[50]).run(answer);
         assert_eq!(world.had(), had);
-        assert!(had > 0 || world.ends.values().all(|end| *end == (End::Lost(Reason::ToldToStayAway), 0.02)));
+        assert!(had > 0 || world.ends.values().all(|end| *end == (End::Lost(Reason::WaitTooLong), 0.02)));
     }
 }
 

@@ -1,10 +1,10 @@
 //! Random settings, sites and outcomes. [`World`] asserts that each run ends, that every job ends exactly once, that
 //! no limit is exceeded, and that nothing is sent early or to an open circuit. `SEEDS=100000` runs more of them.
 
-use clap::ValueEnum;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+use strum::VariantArray;
 
 use super::world::*;
 use crate::policy::DomainId;
@@ -23,7 +23,7 @@ fn random_rules(rng: &mut SmallRng) -> Rules {
     rules.rate = any(rng, &[None, None, Some(0.5), Some(40.0), Some(3000.0)]);
     rules.retries = rules.retries.map(|usual| any(rng, &[0, 1, usual, usual]));
     rules.backoff.base = secs(any(rng, &[0.0, 0.02, 1.0, 100.0]));
-    rules.backoff.jitter = any(rng, Jitter::value_variants());
+    rules.backoff.jitter = any(rng, Jitter::VARIANTS);
     rules.max_retry_after = secs(any(rng, &[10.0, 7200.0]));
     (rules.adaptive, rules.agents) = (chance(rng, 0.8), any(rng, &[1, 3]));
     rules.breaker = rules.breaker.filter(|_| chance(rng, 0.85)).map(|mut breaker| {

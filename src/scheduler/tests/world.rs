@@ -14,7 +14,7 @@ use crate::policy::retry_after::Announced;
 use crate::policy::rules::{Limits, Rules};
 use crate::policy::spacing::TIMER_SLACK;
 use crate::policy::{DomainId, Time};
-use crate::scheduler::ticket::Role;
+use crate::scheduler::permit::Role;
 use crate::scheduler::*;
 
 pub fn secs(seconds: f64) -> Duration {
@@ -136,7 +136,7 @@ pub struct World {
     limits: Limits,
     sites: Vec<(Arc<Rules>, Watched)>,
     arrivals: BTreeMap<(Time, usize), u64>,
-    flights: BTreeMap<(Time, usize), (Ticket, Reply)>,
+    flights: BTreeMap<(Time, usize), (Permit, Reply)>,
     retry_at: HashMap<JobId, Time>,
     rng: SmallRng,
 }
@@ -184,15 +184,15 @@ impl World {
                 (0..pages).for_each(|page| self.scheduler.push(self.now, DomainId(site as u32), job_id(site, page)));
             }
             while let Some(flight) = self.flights.first_entry().filter(|first| first.key().0 <= self.now) {
-                let (ticket, reply) = flight.remove();
-                self.land(ticket, reply);
+                let (permit, reply) = flight.remove();
+                self.land(permit, reply);
             }
             while let Some(action) = self.scheduler.poll(self.now) {
                 self.read_notices();
                 match action {
-                    Action::Send(ticket) => self.send(ticket, &mut answer),
+                    Action::Send(permit) => self.send(permit, &mut answer),
                     Action::GiveUp { job, reason, .. } => self.end(job, End::Lost(reason)),
-                    Action::Withdraw(domain) => self.withdraw(domain),
+                    Action::Cancel(domain) => self.withdraw(domain),
                     Action::Stop(halt) => return Self { halt: Some(halt), ..self },
                 }
             }
@@ -208,14 +208,14 @@ impl World {
         panic!("the run does not end");
     }
 
-    fn send(&mut self, ticket: Ticket, answer: &mut impl FnMut(Hit, &mut SmallRng) -> Reply) {
-        let (now, site) = (self.now, ticket.domain.index());
+    fn send(&mut self, permit: Permit, answer: &mut impl FnMut(Hit, &mut SmallRng) -> Reply) {
+        let (now, site) = (self.now, permit.domain.index());
         let (rules, watched) = &mut self.sites[site];
-        if ticket.job().is_some() && std::mem::take(&mut watched.wants_errand) {
-            return self.scheduler.run_errand_first(now, ticket, job_id(site, ERRAND));
+        if permit.job().is_some() && std::mem::take(&mut watched.wants_errand) {
+            return self.scheduler.run_prerequisite_first(now, permit, job_id(site, ERRAND));
         }
         assert!(now >= watched.held_until, "sent inside an announced wait");
-        assert!(ticket.job().is_none_or(|job| self.retry_at.remove(&job).is_none_or(|at| now >= at)), "retried early");
+        assert!(permit.job().is_none_or(|job| self.retry_at.remove(&job).is_none_or(|at| now >= at)), "retried early");
         if let (Some(rate), Some(last)) = (rules.rate, watched.last_sent.replace(now)) {
             assert!(now - last + TIMER_SLACK >= secs(1.0 / rate), "--rate was exceeded");
         }
@@ -224,34 +224,34 @@ impl World {
             Circuit::Open(pause) => Some(pause.probe_at),
             Circuit::GivenUp { probe_at } => Some(probe_at),
         };
-        if let Some(at) = probe_at.filter(|_| ticket.role != Role::Witness) {
-            assert!(ticket.is_probe() && now >= at && watched.probes == 0, "sent to an open circuit");
+        if let Some(at) = probe_at.filter(|_| permit.role != Role::Witness) {
+            assert!(permit.is_probe() && now >= at && watched.probes == 0, "sent to an open circuit");
         }
-        watched.probes += u32::from(ticket.role == Role::Probe);
+        watched.probes += u32::from(permit.role == Role::Probe);
         watched.in_flight += 1;
         assert!(watched.in_flight <= rules.per_domain && (watched.replied || watched.in_flight <= 2));
         assert!(self.flights.len() < self.limits.concurrency as usize, "the pool overflowed");
-        assert_eq!(ticket.proxy.is_some(), self.limits.proxies > 0, "a request went direct");
+        assert_eq!(permit.proxy.is_some(), self.limits.proxies > 0, "a request went direct");
 
-        let page = ticket.job().map(|job| job.0 & ERRAND).filter(|&page| page != ERRAND);
-        let Ticket { proxy, agent, fresh_connection: fresh, .. } = ticket;
+        let page = permit.job().map(|job| job.0 & ERRAND).filter(|&page| page != ERRAND);
+        let Permit { proxy, agent, fresh_connection: fresh, .. } = permit;
         let hit = Hit { at: now.as_secs_f64(), site, page, proxy, agent, fresh };
         let reply = answer(hit, &mut self.rng);
         self.hits.push(hit);
-        self.flights.insert((now + secs(reply.latency), self.hits.len()), (ticket, reply));
+        self.flights.insert((now + secs(reply.latency), self.hits.len()), (permit, reply));
         self.most_in_flight = self.most_in_flight.max(self.flights.len());
     }
 
-    fn land(&mut self, ticket: Ticket, reply: Reply) {
-        let (job, watched) = (ticket.job(), &mut self.sites[ticket.domain.index()].1);
+    fn land(&mut self, permit: Permit, reply: Reply) {
+        let (job, watched) = (permit.job(), &mut self.sites[permit.domain.index()].1);
         watched.in_flight -= 1;
-        watched.probes -= u32::from(ticket.role == Role::Probe);
-        if !matches!(reply.outcome, Outcome::Withdrawn | Outcome::Failed(Failure { status: None, .. })) {
+        watched.probes -= u32::from(permit.role == Role::Probe);
+        if !matches!(reply.outcome, Outcome::Cancelled | Outcome::Failed(Failure { status: None, .. })) {
             watched.replied = true;
             watched.held_until = watched.held_until.max(self.now + reply.announced.wait.unwrap_or_default());
-            self.scheduler.heard(self.now, ticket.domain, reply.announced);
+            self.scheduler.on_headers(self.now, permit.domain, reply.announced);
         }
-        let settled = self.scheduler.settle(self.now, ticket, reply.outcome);
+        let settled = self.scheduler.settle(self.now, permit, reply.outcome);
         self.retry_at.extend(job.zip(settled.retry_in.map(|wait| self.now + wait)));
         if let (Some(job), Outcome::Page) = (job, reply.outcome) {
             self.end(job, End::Had);
@@ -259,9 +259,9 @@ impl World {
     }
 
     fn withdraw(&mut self, domain: DomainId) {
-        let withdrawn: Vec<_> = self.flights.extract_if(.., |_, (ticket, _)| ticket.domain == domain).collect();
-        for (_, (ticket, _)) in withdrawn {
-            self.land(ticket, Reply::of(Outcome::Withdrawn));
+        let withdrawn: Vec<_> = self.flights.extract_if(.., |_, (permit, _)| permit.domain == domain).collect();
+        for (_, (permit, _)) in withdrawn {
+            self.land(permit, Reply::of(Outcome::Cancelled));
         }
     }
 

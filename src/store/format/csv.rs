@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Format, Record, Shape, base64};
 use crate::job::{JobKey, Meta};
-use crate::text::shown;
+use crate::text::safe_excerpt;
 
 const BOM: &str = "\u{feff}";
 const FIXED: [&str; 8] =
@@ -135,7 +135,8 @@ impl Format for Csv {
             }
             _ => {
                 let wanted = [self.meta_columns.as_slice(), &self.last_columns].concat();
-                let list = |names: &[String]| if names.is_empty() { "none".into() } else { shown(&names.join(",")) };
+                let list =
+                    |names: &[String]| if names.is_empty() { "none".into() } else { safe_excerpt(&names.join(",")) };
                 bail!("after bytes it has the columns {}, and this run has {}", list(&has), list(&wanted))
             }
         }

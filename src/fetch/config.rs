@@ -17,7 +17,7 @@ pub struct Network {
 }
 
 /// How one domain is asked.
-pub struct Manners {
+pub struct RequestConfig {
     pub headers: Headers,
     pub connect_timeout: Duration,
     pub timeout: Duration,

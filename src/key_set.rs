@@ -5,13 +5,13 @@ use crate::job::JobKey;
 /// Sixteen bits of a key choose its bucket and 64 more are kept, sorted. With 80 bits, the chance that any two of a
 /// hundred million jobs are taken for one is under 1 in 200 million.
 #[derive(Default)]
-pub struct Keys {
+pub struct KeySet {
     /// 256 shelves of 256 buckets, each made when it is first needed, so that a few keys cost little.
     shelves: Vec<Vec<Vec<u64>>>,
     len: u64,
 }
 
-impl Keys {
+impl KeySet {
     pub fn len(&self) -> u64 {
         self.len
     }
@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn it_agrees_with_a_plain_set() {
-        let (mut keys, mut plain) = (Keys::default(), std::collections::HashSet::new());
+        let (mut keys, mut plain) = (KeySet::default(), std::collections::HashSet::new());
         // All in one bucket, so that it is a long one.
         let key = |n: u64| JobKey(u128::from((n * n % 1009).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
         for n in 0..3000 {
@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_key_that_was_added_twice_can_be_taken_twice() {
-        let mut keys = Keys::default();
+        let mut keys = KeySet::default();
         (0..2).for_each(|_| keys.add(JobKey(7)));
         assert_eq!([(); 3].map(|()| keys.take(JobKey(7))), [true, true, false]);
     }

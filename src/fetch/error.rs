@@ -23,7 +23,7 @@ const DROPPED_TUNNEL: [&str; 3] =
     ["tunnel error: unexpected end of file", "io error establishing tunnel", "io error during SOCKS handshake"];
 
 #[derive(Clone, Debug)]
-pub struct Fault {
+pub struct FetchError {
     pub failure: Failure,
     pub error: String,
     pub excerpt: Option<String>,
@@ -31,7 +31,7 @@ pub struct Fault {
     pub field: Option<String>,
 }
 
-impl Fault {
+impl FetchError {
     pub fn new(class: Class, status: Option<u16>, error: impl Into<String>) -> Self {
         let failure = Failure { class, status, retryable: true, announced: None, blame: Blame::Site };
         Self { failure, error: error.into(), excerpt: None, field: None }

@@ -89,7 +89,7 @@ pub(super) struct Errand {
 }
 
 /// Leave to make one request. Handing it back settles it, so that happens exactly once.
-pub struct Ticket {
+pub struct Permit {
     pub domain: DomainId,
     pub proxy: Option<u32>,
     pub agent: u32,
@@ -105,7 +105,7 @@ pub struct Ticket {
     pub(super) spacing_before: Spacing,
 }
 
-impl Ticket {
+impl Permit {
     pub fn job(&self) -> Option<JobId> {
         self.entry.as_ref().map(|entry| entry.job)
     }
@@ -130,7 +130,7 @@ pub enum Outcome {
     Redirect(DomainId),
     Failed(Failure),
     /// It was called back while nothing was arriving, to free its worker.
-    Withdrawn,
+    Cancelled,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -167,7 +167,7 @@ pub struct Settled {
 }
 
 pub enum Action {
-    Send(Ticket),
+    Send(Permit),
     GiveUp {
         job: JobId,
         domain: DomainId,
@@ -175,7 +175,7 @@ pub enum Action {
         not_before: Option<Time>,
     },
     /// Call back this domain's requests on which nothing is arriving: others need the workers.
-    Withdraw(DomainId),
+    Cancel(DomainId),
     Stop(Halt),
 }
 
@@ -186,7 +186,7 @@ pub enum Reason {
     /// The domain stayed down, last failing in this way.
     CircuitOpen(Class),
     /// The domain asked for a wait beyond `--max-retry-after`.
-    ToldToStayAway,
+    WaitTooLong,
 }
 
 /// Why the run cannot go on.
@@ -205,7 +205,7 @@ pub enum Notice {
     Pace { domain: DomainId, rate: Option<f64> },
     Circuit { domain: DomainId, circuit: Circuit },
     Network { up: bool },
-    ProxyBenched { proxy: u32, length: Duration },
+    ProxyPaused { proxy: u32, length: Duration },
 }
 
 /// Why nothing is being sent.
@@ -227,7 +227,7 @@ pub enum Delay {
 
 /// What a domain's next keeper must know to be as polite as the last. Times count from the handover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Handover {
+pub struct DomainSnapshot {
     pub hold: Duration,
     pub pace: Option<f64>,
     pub circuit: Option<(Pause, Class)>,
