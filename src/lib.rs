@@ -14,6 +14,7 @@ mod report;
 mod run;
 mod scheduler;
 mod secrets;
+mod settings;
 mod store;
 mod system;
 mod text;

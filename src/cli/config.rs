@@ -1,144 +1,116 @@
-//! The config file: any flag under its long name, and tables for single domains.
+//! The typed value of every flag, after the command line, the config file and a saved run have been merged.
 
-use std::path::Path;
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::{Arg, CommandFactory};
-use toml::{Table, Value};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use super::flags::Flags;
+use super::config_file;
+use super::flag::Flag;
+use super::flags::*;
 use super::layer::{Layer, Layers};
-use super::values;
-use crate::files;
-use crate::text::safe_excerpt;
 
-impl Layers {
-    /// `typed`, over the config file that it names.
-    pub fn load(typed: &Layer) -> Result<Self> {
-        let file = match typed.path("config") {
-            Some(path) => read(&path)?,
-            None => Self::default(),
-        };
-        Ok(Self { top: typed.clone(), ..Self::default() }.over(file))
-    }
-}
+/// Defines [`Config`] and [`FLAGS`] from one list of the groups of flags.
+macro_rules! groups {
+    ($($group:ident: $Group:ty,)*) => {
+        /// It is serialised as the text of the flags that were given, so defaults are never stored. That text may
+        /// hold secrets: `SavedConfig` chooses what is safe to write to a file.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(try_from = "Layers", into = "Layers")]
+        pub struct Config {
+            $(pub $group: $Group,)*
+            layers: Layers,
+        }
 
-/// Where in the file a key stands.
-#[derive(Clone, Copy, PartialEq)]
-enum Scope {
-    WholeRun,
-    Domain,
-}
+        impl TryFrom<Layers> for Config {
+            type Error = anyhow::Error;
 
-fn read(path: &Path) -> Result<Layers> {
-    let text = files::read_text(path).with_context(|| format!("cannot read --config {}", path.display()))?;
-    let layers = parse(&text).with_context(|| format!("in {}", path.display()))?;
-    let folder = path.parent().unwrap_or(Path::new(""));
-    Ok(layers.map(|layer| layer.clone().with_paths(|path| folder.join(path))))
-}
-
-fn parse(text: &str) -> Result<Layers> {
-    // The parser's own message quotes the line, which may hold a secret.
-    let mut top: Table = text.parse().map_err(|error: toml::de::Error| {
-        let start = error.span().map_or(0, |span| span.start);
-        let line = text.bytes().take(start).filter(|&byte| byte == b'\n').count() + 1;
-        anyhow!("line {line} is not TOML: {}", error.message())
-    })?;
-    let mut layers = Layers::default();
-    let tables = top.remove("domain").unwrap_or(Table::new().into());
-    for (name, table) in tables.as_table().context("write settings for a domain under [domain.\"example.com\"]")? {
-        let place = || format!("[domain.\"{}\"]", safe_excerpt(name));
-        let pattern = values::domain_pattern(name).map_err(|cause| anyhow!(cause)).with_context(place)?;
-        let table = table.as_table().context("it must be a table").with_context(place)?;
-        layers.domains.insert(pattern, layer(table, Scope::Domain).with_context(place)?);
-    }
-    layers.top = layer(&top, Scope::WholeRun)?;
-    Ok(layers)
-}
-
-fn layer(table: &Table, scope: Scope) -> Result<Layer> {
-    let command = Flags::command();
-    let mut layer = Layer::default();
-    for (key, value) in table {
-        let Some(flag) = command.get_arguments().find(|flag| flag.get_long() == Some(key)) else {
-            if scope == Scope::Domain && value.is_table() {
-                bail!("put the whole name in quotes, as in [domain.\"example.com\"]");
+            fn try_from(layers: Layers) -> Result<Self> {
+                layers.top.check_conflicts()?;
+                Ok(Self { $($group: <$Group>::read(&layers.top)?,)* layers })
             }
-            let names = command.get_arguments().filter_map(Arg::get_long).chain(["domain"]);
-            let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, key)).unwrap_or_default();
-            bail!("there is no key {}; did you mean {nearest}?", safe_excerpt(key));
-        };
-        ensure!(key != "config", "one config file cannot name another");
-        if scope == Scope::Domain && !may_differ_by_domain(flag) {
-            bail!("{key} holds for the whole run; move it above the first [domain] table");
         }
-        if flag.get_action().takes_values() {
-            ensure!(!value.is_bool(), "{key} takes a value, not true or false");
-        } else {
-            ensure!(value.is_bool(), "{key} takes true or false");
-        }
-        let words = words(key, value).with_context(|| format!("{key} takes text, a number or a list of them"))?;
-        layer.0.insert(key.clone(), words);
-    }
-    layer.parse()?;
-    Ok(layer)
-}
 
-fn may_differ_by_domain(flag: &Arg) -> bool {
-    let heading = flag.get_help_heading().unwrap_or_default();
-    match flag.get_long() {
-        Some("header" | "user-agent") => true,
-        Some("concurrency" | "deadline" | "retry-budget" | "retry-floor" | "max-offline") => false,
-        _ => ["Load", "Retries", "Circuit breaker", "Extraction"].iter().any(|start| heading.starts_with(start)),
-    }
-}
-
-/// A table stands for a list of `NAME=VALUE`, or of `Name: value` under `header`.
-fn words(key: &str, value: &Value) -> Option<Vec<String>> {
-    let word = |value: &Value| match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Array(_) | Value::Table(_) => None,
-        other => Some(other.to_string()),
+        /// Every flag's declaration, in the order of `--help`.
+        pub static FLAGS: LazyLock<Vec<Flag>> =
+            LazyLock::new(|| [$(<$Group>::declarations()),*].into_iter().flatten().collect());
     };
-    let joint = if key == "header" { ": " } else { "=" };
-    match value {
-        Value::Array(values) => values.iter().map(word).collect(),
-        Value::Table(pairs) => {
-            pairs.iter().map(|(name, value)| Some(format!("{name}{joint}{}", word(value)?))).collect()
+}
+
+groups! {
+    list: input::ListFlags,
+    input: input::InputFlags,
+    output: output::OutputFlags,
+    replay: replay::ReplayFlags,
+    load: load::LoadFlags,
+    retry: retries::RetryFlags,
+    breaker: breaker::BreakerFlags,
+    request: requests::RequestFlags,
+    extract: extraction::ExtractFlags,
+    watch: watching::WatchFlags,
+}
+
+pub fn find_flag(name: &str) -> Option<&'static Flag> {
+    FLAGS.iter().find(|flag| flag.name == name)
+}
+
+impl Config {
+    /// The flags of a command line, merged with the config file that they name.
+    pub fn load(typed: &Layer) -> Result<Self> {
+        let config = Self::of(typed.clone())?;
+        match &config.input.config {
+            Some(path) => config.layers.over(config_file::read(path)?).try_into(),
+            None => Ok(config),
         }
-        single => Some(vec![word(single)?]),
+    }
+
+    /// The flags of one layer alone.
+    pub fn of(top: Layer) -> Result<Self> {
+        Layers { top, ..Layers::default() }.try_into()
+    }
+
+    /// The flags that were given, as text. It tells a flag that was set from one that has its default.
+    pub fn given(&self) -> &Layers {
+        &self.layers
+    }
+}
+
+impl From<Config> for Layers {
+    fn from(config: Config) -> Self {
+        config.layers
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::layer::tests::typed;
     use super::*;
 
     #[test]
-    fn keys_are_flags() {
-        let text =
-            "concurrency = 3\nrobots = true\naccept-status = [404, 410]\n[domain.\"A.test\"]\nselect = { t = 'h1' }";
-        let layers = parse(text).unwrap();
-        let flags = layers.top.parse().unwrap();
-        assert_eq!(
-            (flags.load.concurrency, flags.request.robots, flags.retry.accept_status),
-            (3, true, vec![404, 410])
-        );
-        assert_eq!(layers.domains["a.test"].values("select"), ["t=h1"]);
+    fn declarations_are_consistent() {
+        Config::of(Layer::default()).expect("every default is valid");
+        for flag in FLAGS.iter() {
+            let name = &flag.name;
+            assert_eq!(FLAGS.iter().filter(|other| other.name == *name).count(), 1, "{name}");
+            assert!(flag.conflicts_with.iter().chain(&flag.overrides).all(|it| find_flag(it).is_some()), "{name}");
+            // Flags that shape records are saved in full, and inherited by every replay.
+            assert!(!flag.shapes_records || (flag.secret.is_none() && !flag.not_inherited), "{name}");
+        }
     }
 
     #[test]
-    fn each_mistake_names_its_fix() {
-        for (text, fix) in [
-            ("max-retires = 1", "did you mean max-retries?"),
-            ("rate = 'fast'", "such as 5/s"),
-            ("robots = 'yes'", "true or false"),
-            ("[domain.\"a.test\"]\nconcurrency = 1", "move it above"),
-            ("[domain.a.test]\nrate = 1", "in quotes"),
-            ("\nheader = X-Key: hush", "line 2 is not TOML"),
-        ] {
-            let message = format!("{:#}", parse(text).unwrap_err());
-            assert!(message.contains(fix) && !message.contains("hush"), "{message}");
-        }
+    fn a_config_survives_serialisation() {
+        let json = serde_json::to_string(&Config::of(typed("-c 3 --robots")).unwrap()).unwrap();
+        assert_eq!(json, r#"{"top":{"concurrency":["3"],"robots":["true"]}}"#);
+        let config: Config = serde_json::from_str(&json).unwrap();
+        assert_eq!((config.load.concurrency, config.load.per_domain, config.request.robots), (3, 8, true));
+        assert!(serde_json::from_str::<Config>(r#"{"top":{"no-such-flag":["3"]}}"#).is_err());
+    }
+
+    #[test]
+    fn errors_name_the_flag_and_the_fix() {
+        let error = |words| Config::of(typed(words)).unwrap_err().to_string();
+        assert!(error("--rate fast").starts_with("invalid value 'fast' for --rate: write a rate"));
+        assert_eq!(error("-v -q"), "--quiet cannot be used with --verbose; drop one of them");
     }
 }

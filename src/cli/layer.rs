@@ -1,178 +1,176 @@
-//! Flags as data, so that those of the command line, a config file and an earlier run can be laid over each other.
-//! The sum goes back through clap, which is the one place where values are checked.
+//! Flags as text, from one source: the command line, the config file or a saved run. Layers are merged before their
+//! values are parsed into a `Config`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
+use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, CommandFactory, Parser};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 use serde::{Deserialize, Serialize};
 
-use super::flags::Flags;
-use crate::text;
+use super::config::{FLAGS, find_flag};
+use super::flag::{Field, Flag, Merge, Parse};
+use crate::text::safe_excerpt;
 
-/// The values of flags, under their long names. A switch is `true` or `false`.
+/// The values of flags, under their long names. A switch's value is `true` or `false`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Layer(pub(super) BTreeMap<String, Vec<String>>);
+#[serde(try_from = "BTreeMap<String, Vec<String>>")]
+pub struct Layer(BTreeMap<String, Vec<String>>);
 
-const SELECTS: [&str; 3] = ["select", "select-all", "select-json"];
-const PATHS: [&str; 11] = [
-    "output",
-    "dlq",
-    "from-dlq",
-    "only-output",
-    "body-dir",
-    "cookies",
-    "cacert",
-    "proxy-file",
-    "config",
-    "summary",
-    "attempt-log",
-];
+impl TryFrom<BTreeMap<String, Vec<String>>> for Layer {
+    type Error = anyhow::Error;
 
-/// A flag in a higher layer also puts these aside in the layers under it.
-fn rivals(name: &str) -> &'static [&'static str] {
-    match name {
-        "max-retries" => &["max-retries-5xx", "max-retries-429", "max-retries-network"],
-        "proxy" => &["proxy-file"],
-        "proxy-file" => &["proxy"],
-        "overwrite" => &["append"],
-        "append" => &["overwrite"],
-        "quiet" => &["verbose"],
-        "verbose" => &["quiet"],
-        "no-body" => &["keep-body", "body-dir"],
-        "keep-body" | "body-dir" => &["no-body"],
-        _ => &[],
+    fn try_from(values: BTreeMap<String, Vec<String>>) -> Result<Self> {
+        for name in values.keys() {
+            find_flag(name).with_context(|| format!("this release has no flag --{}", safe_excerpt(name)))?;
+        }
+        Ok(Self(values))
     }
 }
 
-fn is_switch(name: &str) -> bool {
-    static SWITCHES: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let command = Flags::command();
-        let switches = command.get_arguments().filter(|arg| !arg.get_action().takes_values());
-        switches.filter_map(Arg::get_long).map(String::from).collect()
-    });
-    SWITCHES.iter().any(|switch| switch == name)
-}
-
-/// Whether two values of the form `NAME=…` define the same field.
-fn same_field(one: &str, other: &str) -> bool {
-    one.split('=').next().map(str::trim) == other.split('=').next().map(str::trim)
+fn declared(name: &str) -> &'static Flag {
+    find_flag(name).unwrap_or_else(|| panic!("--{name} is not declared"))
 }
 
 impl Layer {
-    /// The run flags that were typed.
-    pub fn typed(matches: &ArgMatches) -> Result<Self> {
-        let mut layer = Self::default();
-        for arg in Flags::command().get_arguments() {
-            let Some(name) = arg.get_long() else { continue };
-            let id = arg.get_id().as_str();
-            if matches.value_source(id) == Some(ValueSource::CommandLine) {
-                let values: Option<Vec<String>> =
-                    matches.get_raw(id).into_iter().flatten().map(|value| value.to_str().map(String::from)).collect();
-                let values = values.with_context(|| format!("the value of --{name} is not UTF-8; rename it"))?;
-                layer.0.insert(name.into(), values);
-            }
-        }
-        Ok(layer)
-    }
-
     pub fn values(&self, name: &str) -> &[String] {
-        self.0.get(name).map_or(&[], Vec::as_slice)
+        self.0.get(&declared(name).name).map_or(&[], Vec::as_slice)
     }
 
-    /// The value of a flag that takes one path.
-    pub fn path(&self, name: &str) -> Option<PathBuf> {
-        self.values(name).last().map(PathBuf::from)
+    pub fn set(&mut self, name: &str, values: Vec<String>) {
+        self.0.insert(declared(name).name.clone(), values);
     }
 
     /// Whether the flag has a value, or is a switch that is on.
     pub fn has(&self, name: &str) -> bool {
-        self.values(name).first().is_some_and(|value| value != "false" || !is_switch(name))
+        self.values(name).first().is_some_and(|value| value != "false" || !declared(name).is_switch())
     }
 
-    pub fn only(&self, keeps: impl Fn(&str) -> bool) -> Self {
+    /// The flags that have a value or are switched on.
+    pub fn flags(&self) -> impl Iterator<Item = &'static Flag> {
+        self.0.keys().filter(|name| self.has(name)).map(|name| declared(name))
+    }
+
+    /// Each value of each of [`Layer::flags`].
+    pub fn entries(&self) -> impl Iterator<Item = (&'static Flag, &str)> {
+        self.flags().flat_map(|flag| self.values(&flag.name).iter().map(move |value| (flag, value.as_str())))
+    }
+
+    /// The files that these flags make the run read.
+    pub fn input_files(&self) -> impl Iterator<Item = &Path> {
+        let entries = self.entries().filter(|(flag, _)| flag.input_file || flag.at_file);
+        entries.filter_map(|(flag, value)| flag.path_in(value)).map(Path::new)
+    }
+
+    pub fn only(&self, keep: impl Fn(&Flag) -> bool) -> Self {
         let mut kept = self.clone();
-        kept.0.retain(|name, _| keeps(name));
+        kept.0.retain(|name, _| keep(declared(name)));
         kept
     }
 
-    /// This layer laid over another. Headers and fields add up, a field replacing the one of its name.
-    pub fn over(&self, under: &Self) -> Self {
-        let mut sum = under.only(|name| !self.0.keys().any(|upper| self.has(upper) && rivals(upper).contains(&name)));
-        for (name, lower) in &mut sum.0 {
-            if SELECTS.contains(&name.as_str()) {
-                self.lay_fields_over(name, lower);
-            } else if name == "header" {
-                lower.extend_from_slice(self.values(name));
-            } else if let Some(upper) = self.0.get(name) {
-                lower.clone_from(upper);
+    pub fn only_values(&self, keep: impl Fn(&Flag, &str) -> bool) -> Self {
+        let mut kept = self.clone();
+        kept.0.retain(|name, values| {
+            values.retain(|value| keep(declared(name), value));
+            !values.is_empty()
+        });
+        kept
+    }
+
+    /// Merges this layer with one of lower priority.
+    pub fn over(&self, lower: &Self) -> Self {
+        let mut merged = lower.only(|flag| !self.flags().any(|own| own.cancels(flag)));
+        for (name, values) in &mut merged.0 {
+            match declared(name).merge {
+                Merge::Fields => self.merge_fields(name, values),
+                Merge::Headers => values.extend_from_slice(self.values(name)),
+                Merge::Replace if self.0.contains_key(name) => *values = self.values(name).to_vec(),
+                Merge::Replace => {}
             }
         }
         for (name, values) in &self.0 {
-            sum.0.entry(name.clone()).or_insert_with(|| values.clone());
+            merged.0.entry(name.clone()).or_insert_with(|| values.clone());
         }
-        sum
+        merged
     }
 
-    /// `lower` is the values of `select`, one of [`SELECTS`], in the layer under this one.
-    fn lay_fields_over(&self, select: &str, lower: &mut Vec<String>) {
-        let mut upper = self.values(select).to_vec();
-        // A field keeps its place, so that the columns keep their order.
+    /// Merges this layer's fields into `lower`, the values that the flag `name` has in the layer below.
+    fn merge_fields(&self, name: &str, lower: &mut Vec<String>) {
+        let mut own = self.values(name).to_vec();
+        // A redefined field keeps its position, so that the columns keep their order.
         for field in lower.iter_mut() {
-            if let Some(place) = upper.iter().position(|new| same_field(new, field)) {
-                *field = upper.remove(place);
+            if let Some(index) = own.iter().position(|new| is_same_field(new, field)) {
+                *field = own.remove(index);
             }
         }
-        for other in SELECTS.into_iter().filter(|&other| other != select) {
-            lower.retain(|field| !self.values(other).iter().any(|new| same_field(new, field)));
+        for (_, new) in self.entries().filter(|(flag, _)| flag.merge == Merge::Fields && flag.name != name) {
+            lower.retain(|field| !is_same_field(new, field));
         }
-        lower.extend(upper);
+        lower.extend(own);
     }
 
-    /// The same flags with each relative path passed through `rebase`.
+    /// The same flags, with each relative path passed through `rebase`.
     pub(super) fn with_paths(mut self, rebase: impl Fn(&Path) -> PathBuf) -> Self {
         for (name, values) in &mut self.0 {
             for value in values {
-                let (mark, path) = match value.strip_prefix('@') {
-                    Some(path) if name == "header" => ("@", path),
-                    _ if PATHS.contains(&name.as_str()) && value != "-" => ("", value.as_str()),
-                    _ => continue,
-                };
-                if Path::new(path).is_relative() {
-                    *value = format!("{mark}{}", rebase(Path::new(path)).display());
+                if let Some(path) = declared(name).path_in(value).filter(|path| Path::new(path).is_relative()) {
+                    let prefix = &value[..value.len() - path.len()];
+                    *value = format!("{prefix}{}", rebase(Path::new(path)).display());
                 }
             }
         }
         self
     }
 
-    /// Each flag, with its value unless it is a switch.
-    pub(super) fn words(&self) -> Vec<(&str, Option<&str>)> {
-        let mut words = Vec::new();
-        for (name, values) in &self.0 {
-            if !is_switch(name) {
-                words.extend(values.iter().map(|value| (name.as_str(), Some(value.as_str()))));
-            } else if self.has(name) {
-                words.push((name.as_str(), None));
+    pub(super) fn check_conflicts(&self) -> Result<()> {
+        for flag in self.flags() {
+            if let Some(other) = self.flags().find(|other| flag.conflicts(other)) {
+                bail!("--{} cannot be used with --{}; drop one of them", flag.name, other.name);
             }
         }
-        words
+        Ok(())
     }
 
-    pub fn parse(&self) -> Result<Flags> {
-        let words = self.words().into_iter().map(|(name, value)| match value {
-            Some(value) => format!("--{name}={value}"),
-            None => format!("--{name}"),
-        });
-        Flags::try_parse_from(["scrape".to_owned()].into_iter().chain(words)).map_err(|error| {
-            let message = error.to_string();
-            let cause = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-            anyhow!("{}", text::printable(&cause.split_whitespace().collect::<Vec<_>>().join(" ")))
-        })
+    pub(super) fn read<F: Field<T>, T>(&self, name: &str, parse: Parse<T>) -> Result<F> {
+        declared(name).read(self.values(name), parse)
+    }
+}
+
+/// Whether two values of the form `NAME=…` define the same field.
+fn is_same_field(one: &str, other: &str) -> bool {
+    one.split('=').next().map(str::trim) == other.split('=').next().map(str::trim)
+}
+
+/// A command that flattens a `Layer` into its arguments takes every flag of a run.
+impl Args for Layer {
+    fn augment_args(command: Command) -> Command {
+        command.args(FLAGS.iter().map(Flag::to_arg))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Layer {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut layer = Self::default();
+        for name in matches.ids().map(clap::Id::as_str) {
+            if find_flag(name).is_some() && matches.value_source(name) == Some(ValueSource::CommandLine) {
+                let values: Option<Vec<String>> =
+                    matches.get_raw(name).into_iter().flatten().map(|value| value.to_str().map(String::from)).collect();
+                let message = format!("the value of --{name} is not UTF-8; rename it");
+                layer.set(name, values.ok_or_else(|| clap::Error::raw(ErrorKind::InvalidUtf8, message))?);
+            }
+        }
+        Ok(layer)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?.over(self);
+        Ok(())
     }
 }
 
@@ -185,13 +183,14 @@ pub struct Layers {
 }
 
 impl Layers {
-    pub fn over(&self, mut under: Self) -> Self {
-        under.top = self.top.over(&under.top);
+    /// Merges these layers with ones of lower priority.
+    pub fn over(&self, mut lower: Self) -> Self {
+        lower.top = self.top.over(&lower.top);
         for (pattern, layer) in &self.domains {
-            let lower = under.domains.entry(pattern.clone()).or_default();
-            *lower = layer.over(lower);
+            let table = lower.domains.entry(pattern.clone()).or_default();
+            *table = layer.over(table);
         }
-        under
+        lower
     }
 
     pub(super) fn map(&self, change: impl Fn(&Layer) -> Layer) -> Self {
@@ -202,16 +201,19 @@ impl Layers {
 
 #[cfg(test)]
 pub(super) mod tests {
+    use super::super::Config;
     use super::*;
 
+    /// The layer of a command line.
     pub fn typed(words: &str) -> Layer {
-        Layer::typed(&Flags::command().no_binary_name(true).get_matches_from(shlex::split(words).unwrap())).unwrap()
+        let command = Layer::augment_args(Command::new("scrape").no_binary_name(true));
+        Layer::from_arg_matches(&command.get_matches_from(shlex::split(words).unwrap())).unwrap()
     }
 
     #[test]
     fn a_higher_layer_wins_even_over_a_narrower_flag() {
-        let flags = typed("--max-retries 1 -q").over(&typed("--max-retries-5xx 8 -c 3 -v")).parse().unwrap();
-        assert_eq!((flags.retry.max_retries_5xx, flags.load.concurrency, flags.watch.verbose), (None, 3, false));
+        let config = Config::of(typed("--max-retries 1 -q").over(&typed("--max-retries-5xx 8 -c 3 -v"))).unwrap();
+        assert_eq!((config.retry.max_retries_5xx, config.load.concurrency, config.watch.verbose), (None, 3, false));
     }
 
     #[test]
@@ -222,9 +224,9 @@ pub(super) mod tests {
 
     #[test]
     fn fields_are_replaced_by_name_and_headers_add_up() {
-        let under = typed("--select a=h1 --select b=h2 --select c=h3 -H 'A: 1'");
-        let flags = typed("--select a=p --select-all c=li -H 'B: 2'").over(&under).parse().unwrap();
-        assert_eq!([flags.extract.select, flags.request.header], [["a=p", "b=h2"], ["A: 1", "B: 2"]]);
-        assert_eq!(flags.extract.select_all, ["c=li"]);
+        let lower = typed("--select a=h1 --select b=h2 --select c=h3 -H 'A: 1'");
+        let config = Config::of(typed("--select a=p --select-all c=li -H 'B: 2'").over(&lower)).unwrap();
+        assert_eq!([config.extract.select, config.request.header], [["a=p", "b=h2"], ["A: 1", "B: 2"]]);
+        assert_eq!(config.extract.select_all, ["c=li"]);
     }
 }

@@ -1,17 +1,27 @@
-//! The command line: flags as typed, the layers that they come in, and the settings that they add up to.
+//! The command line and the config file.
+//!
+//! Each flag is declared once, in `flags/`. The command line, the config file and a saved run each give a `Layer` of
+//! flags as text. The layers are merged and parsed into a `Config`, which `resolve` turns into a run's `Settings`.
 
 mod config;
+mod config_file;
+mod flag;
 pub mod flags;
-pub mod inherit;
-pub mod layer;
-pub mod settings;
-pub mod values;
+mod layer;
+pub mod resolve;
+mod saved;
+pub mod suggest;
+mod values;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgMatches, Args, FromArgMatches, Parser, Subcommand};
 
-use self::flags::{Flags, ListFlags};
+pub use self::config::Config;
+use self::config::find_flag;
+use self::flags::input::ListFlags;
+pub use self::layer::Layer;
+pub use self::saved::SavedConfig;
 use crate::policy::class::Class;
 use crate::report;
 
@@ -55,7 +65,7 @@ pub struct Cli {
     #[arg(value_name = "FILE | URL | -", hide_short_help = true)]
     pub inputs: Vec<PathBuf>,
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Layer,
 }
 
 #[derive(Subcommand, Debug)]
@@ -66,7 +76,7 @@ pub enum Command {
         dir: Option<PathBuf>,
     },
     /// Explain a dead-letter file, and say what to do next
-    Report(report::Flags),
+    Report(ReportFlags),
     /// Share one job among machines, through Redis or Valkey
     #[command(subcommand)]
     Queue(QueueCommand),
@@ -89,7 +99,7 @@ pub enum QueueCommand {
         #[arg(value_name = "FILE | URL | -")]
         inputs: Vec<PathBuf>,
         #[command(flatten)]
-        list: ListFlags,
+        list: PushFlags,
     },
     /// Fetch a share of the job into this worker's own output, with the usual flags
     #[command(args_override_self = true, mut_args = hide_if_not_for_workers)]
@@ -100,7 +110,7 @@ pub enum QueueCommand {
         #[arg(long)]
         follow: bool,
         #[command(flatten)]
-        flags: Box<Flags>,
+        flags: Layer,
     },
     /// Show how far the job is
     Status {
@@ -118,7 +128,7 @@ pub enum QueueCommand {
         server: ServerFlags,
         /// Only dead letters with one of these as class or cause
         #[arg(long, value_name = "CLASS", value_delimiter = ',')]
-        #[arg(value_parser = values::choice::<Class>())]
+        #[arg(value_parser = values::choice::<Class>)]
         only_class: Vec<Class>,
         /// Only these domains; *.example.com works too
         #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = values::domain_pattern)]
@@ -155,16 +165,53 @@ pub struct ServerFlags {
     pub insecure: bool,
 }
 
-/// The flags of a run that a worker refuses, and what to do instead.
-pub const NOT_FOR_WORKERS: [(&[&str], &str); 5] = [
-    (&["input-format", "url-column", "encoding"], "give it to scrape queue push"),
-    (&["from-dlq", "only-class", "only-domain", "only-output", "no-inherit"], "use scrape queue replay"),
-    (&["dlq"], "the server keeps the dead letters, and scrape queue dlq prints them"),
-    (&["shard"], "the queue shares out the domains itself"),
-    (&["dry-run"], "run scrape --dry-run on the list"),
-];
-
 fn hide_if_not_for_workers(arg: clap::Arg) -> clap::Arg {
-    let is_refused = NOT_FOR_WORKERS.iter().any(|(names, _)| arg.get_long().is_some_and(|name| names.contains(&name)));
+    let is_refused = find_flag(arg.get_id().as_str()).is_some_and(|flag| flag.not_for_workers.is_some());
     arg.hide(is_refused)
+}
+
+/// The flags that `queue push` shares with a run.
+#[derive(Debug)]
+pub struct PushFlags(pub Layer);
+
+impl Args for PushFlags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(ListFlags::declarations().iter().filter_map(|flag| Some(find_flag(&flag.name)?.to_arg())))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for PushFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Layer::from_arg_matches(matches).map(Self)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0.update_from_arg_matches(matches)
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct ReportFlags {
+    /// The dead-letter file, or - for stdin
+    #[arg(default_value = "failed.jsonl")]
+    file: PathBuf,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write one self-contained page with charts; - prints only the page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// The run's attempt log: its successes test each finding, and the page gains a timeline for each domain
+    #[arg(long, value_name = "FILE")]
+    attempt_log: Option<PathBuf>,
+}
+
+impl From<ReportFlags> for report::Options {
+    fn from(ReportFlags { file, json, html, attempt_log }: ReportFlags) -> Self {
+        Self { file, json, html, attempt_log }
+    }
 }

@@ -1,28 +1,48 @@
-//! The value of a flag, from its text. Clap adds the flag and the value to each error.
+//! Parsers for the values of flags. Each error says how to write the value; the caller adds the flag and the value.
 
+use std::fmt::Display;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use encoding_rs::Encoding;
-use strum::{EnumMessage, VariantArray};
+use strum::VariantArray;
 
 use crate::job::{Shard, split_port};
 use crate::policy::class::Class;
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
-/// Parses one of an enum's variants by name. Their doc comments are the help text.
-pub fn choice<T>() -> impl TypedValueParser<Value = T>
-where
-    T: Copy + Send + Sync + EnumMessage + VariantArray + FromStr<Err = strum::ParseError> + Into<&'static str>,
-{
-    let names = T::VARIANTS.iter().map(|&variant| {
-        let value = PossibleValue::new(Into::<&str>::into(variant));
-        variant.get_documentation().into_iter().fold(value, PossibleValue::help)
-    });
-    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
+pub fn switch(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| "write true or false".into())
+}
+
+pub fn text(text: &str) -> Result<String, String> {
+    Ok(text.into())
+}
+
+pub fn path(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() { Err("the path is empty".into()) } else { Ok(text.into()) }
+}
+
+/// Parses one of an enum's variants by name.
+pub fn choice<T: VariantArray + FromStr + Display>(text: &str) -> Result<T, String> {
+    let names: Vec<String> = T::VARIANTS.iter().map(T::to_string).collect();
+    text.parse().map_err(|_| format!("write one of {}", names.join(", ")))
+}
+
+pub fn count(text: &str) -> Result<u32, String> {
+    text.parse().map_err(|_| format!("write a whole number from 0 to {}", u32::MAX))
+}
+
+pub fn redirects(text: &str) -> Result<u16, String> {
+    text.parse().map_err(|_| format!("write a whole number from 0 to {}", u16::MAX))
+}
+
+pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    text.parse().map_err(|_| "write an IP address and a port, such as 127.0.0.1:9100".into())
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -7,10 +7,10 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::SUCCESS;
-use crate::cli::settings::Settings;
 use crate::input::Feed;
 use crate::input::intake::{Candidate, Intake};
 use crate::policy::rules::Rules;
+use crate::settings::Settings;
 use crate::text::{count, duration, plural, printable};
 
 const SHOWN: usize = 10;

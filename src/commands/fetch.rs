@@ -7,9 +7,8 @@ use serde::Deserialize;
 
 use super::dry_run;
 use super::session::{NextSteps, Session, Setup, USUAL_DLQ, USUAL_OUTPUT, replay_advice};
-use crate::cli::flags::OutputFlags;
-use crate::cli::inherit::{self, Heritage};
-use crate::cli::layer::{Layer, Layers};
+use crate::cli::flags::output::OutputFlags;
+use crate::cli::{Config, Layer, SavedConfig, suggest};
 use crate::files;
 use crate::input::arguments::{Arguments, STDIN, is_url};
 use crate::input::intake::{Intake, candidate};
@@ -18,23 +17,20 @@ use crate::store::format::Kind;
 use crate::store::{self, LetterFile, Mode, Prior};
 use crate::text::{count, moment, shell_word};
 
-const REPLAY_FLAGS: [&str; 4] = ["only-class", "only-domain", "only-output", "no-inherit"];
-
-pub fn run(typed_inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u8> {
-    if let Some(name) = REPLAY_FLAGS.iter().find(|name| typed.has(name)) {
-        bail!("--{name} is for a replay; add --from-dlq {USUAL_DLQ}, or drop it");
+pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
+    if let Some(flag) = typed.flags().find(|flag| flag.replay_only) {
+        bail!("--{} is for a replay; add --from-dlq {USUAL_DLQ}, or drop it", flag.name);
     }
     let inputs = if typed_inputs.is_empty() { &[STDIN.into()] } else { typed_inputs };
     let usual_output = if inputs.iter().all(|input| is_url(input)) { "-" } else { USUAL_OUTPUT };
-    let setup = Setup::new(typed, layers, layers.top.path("output").unwrap_or(usual_output.into()))?;
-    let flags = &setup.settings.flags;
+    let setup = Setup::new(typed, config.clone(), config.output.output.clone().unwrap_or(usual_output.into()))?;
     let needs_meta_keys = setup.kind() == Kind::Csv;
-    let arguments = Arguments::open(inputs, flags.list.options(), needs_meta_keys)?;
-    if flags.input.dry_run {
-        let intake = Intake { group_by: flags.list.group_by, shard: flags.input.shard, ..Intake::default() };
+    let arguments = Arguments::open(inputs, config.list.options(), needs_meta_keys)?;
+    if config.input.dry_run {
+        let intake = Intake { group_by: config.list.group_by, shard: config.input.shard, ..Intake::default() };
         return dry_run::run(&setup.settings, intake, arguments.rows().map(candidate));
     }
-    let dlq = flags.output.dlq.clone().unwrap_or(USUAL_DLQ.into());
+    let dlq = config.output.dlq.clone().unwrap_or(USUAL_DLQ.into());
     if inputs.iter().any(|input| files::is_same(input, &dlq)) && store::holds_records(&dlq) {
         let name = shell_word(&dlq.to_string_lossy());
         bail!("{name} is both --dlq and an input; to fetch its URLs again, run scrape --from-dlq {name}");
@@ -42,19 +38,19 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u
     setup.check_files(Some(&dlq), inputs)?;
 
     let mut session = Session::start(&setup)?;
-    let mode = mode(&flags.output);
+    let mode = mode(&config.output);
     let letters = LetterFile::new(&dlq, store::output_name(&setup.output, &dlq));
     let (store, prior) = setup.open(mode, arguments.meta_keys.clone(), Some(letters))?;
     announce(&session, &setup, mode, &prior);
     if mode == Mode::Resume {
-        warn_of_lost_flags(&session, &prior, &typed.over(&layers.top));
+        warn_of_lost_flags(&session, &prior, &config.given().top);
     }
     let candidates = unless_empty(arguments.rows().map(candidate), mode, &prior);
     let feed = session.intake(&setup, &store, prior).start(Vec::new(), candidates);
     let end = session.run(&setup, store, Source { feed, on_synced: None, on_change: None });
 
     let has_run_file = !files::is_stream(&setup.output);
-    let replay_flags = if has_run_file { inherit::secrets_for_replay(typed) } else { inherit::all_for_replay(typed) };
+    let replay_flags = if has_run_file { suggest::secrets_for_replay(typed) } else { suggest::all_for_replay(typed) };
     let resume = resume_advice(&setup, typed_inputs, typed);
     session.finish(end, &NextSteps { resume, replay: replay_advice(&dlq, &replay_flags) })
 }
@@ -72,7 +68,7 @@ fn mode(flags: &OutputFlags) -> Mode {
 /// Says what the user may not expect: where the records go, and what is skipped.
 fn announce(session: &Session, setup: &Setup, mode: Mode, prior: &Prior) {
     let name = setup.output.display();
-    let is_usual_file = setup.settings.flags.output.output.is_none() && !files::is_stdout(&setup.output);
+    let is_usual_file = setup.config.output.output.is_none() && !files::is_stdout(&setup.output);
     if is_usual_file && crate::system::stdout_is_a_pipe() {
         session.note(&format!("records go to {name}; add -o - to send them down the pipe"));
     }
@@ -87,7 +83,7 @@ fn announce(session: &Session, setup: &Setup, mode: Mode, prior: &Prior) {
 
 /// A resume takes only its own flags, and half a run without its login would be hard to notice.
 fn warn_of_lost_flags(session: &Session, prior: &Prior, flags: &Layer) {
-    let Ok(earlier) = Heritage::deserialize(&prior.settings) else { return };
+    let Ok(earlier) = SavedConfig::deserialize(&prior.settings) else { return };
     let missing = earlier.missing(flags);
     if !missing.is_empty() {
         session.warn(&format!("the run began with {}, and goes on without", missing.join(", ")));

@@ -12,10 +12,9 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{ArgMatches, CommandFactory, FromArgMatches};
+use clap::{CommandFactory, FromArgMatches};
 
-use crate::cli::layer::{Layer, Layers};
-use crate::cli::{Cli, Command};
+use crate::cli::{Cli, Command, Config, Layer};
 use crate::report;
 use crate::watch::console::Console;
 
@@ -41,10 +40,10 @@ pub fn main() -> u8 {
 
 fn dispatch() -> Result<u8> {
     let matches = Cli::command().get_matches();
-    let cli = Cli::from_arg_matches(&matches)?;
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut Cli::command()).exit());
     match cli.command {
         Some(Command::Demo { dir }) => demo::run(dir)?,
-        Some(Command::Report(flags)) => report::run(&flags, &mut io::stdout().lock())?,
+        Some(Command::Report(flags)) => report::run(&flags.into(), &mut io::stdout().lock())?,
         Some(Command::Queue(command)) => return queue::run(command, &matches),
         Some(Command::Completions { shell }) => {
             // The generator panics on a closed pipe, so it writes to memory.
@@ -53,21 +52,20 @@ fn dispatch() -> Result<u8> {
             io::stdout().write_all(&script)?;
         }
         Some(Command::Man) => man::print(&mut io::stdout().lock())?,
-        None => return fetch_or_replay(&cli.inputs, &matches),
+        None => return fetch_or_replay(&cli.inputs, &cli.flags),
     }
     Ok(SUCCESS)
 }
 
-fn fetch_or_replay(inputs: &[PathBuf], matches: &ArgMatches) -> Result<u8> {
-    let typed = Layer::typed(matches)?;
-    let layers = Layers::load(&typed)?;
-    if layers.top.has("from-dlq") {
-        return replay::run(inputs, &typed, &layers);
+fn fetch_or_replay(inputs: &[PathBuf], typed: &Layer) -> Result<u8> {
+    let config = Config::load(typed)?;
+    if config.replay.from_dlq.is_some() {
+        return replay::run(inputs, typed, &config);
     }
     if inputs.is_empty() && io::stdin().is_terminal() {
         let _ = writeln!(io::stderr(), "{}", Cli::command().render_help());
         Console::default().warn("name a list or a URL, or pipe a list in");
         return Ok(BAD_USAGE);
     }
-    fetch::run(inputs, &typed, &layers)
+    fetch::run(inputs, typed, &config)
 }

@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::SUCCESS;
 use super::session::USUAL_OUTPUT;
-use crate::cli::flags::ListFlags;
-use crate::cli::{QueueCommand, ServerFlags};
+use crate::cli::flags::input::ListFlags;
+use crate::cli::{Config, QueueCommand, ServerFlags};
 use crate::fleet::push;
 use crate::fleet::replay::{self, Replayed};
 use crate::fleet::server::Server;
@@ -23,10 +23,10 @@ use crate::text::{count, plural, safe_excerpt};
 
 pub fn run(command: QueueCommand, matches: &ArgMatches) -> Result<u8> {
     match command {
-        QueueCommand::Push { server, inputs, list } => push(&server, inputs, &list)?,
-        QueueCommand::Work { queue, follow, .. } => {
+        QueueCommand::Push { server, inputs, list } => push(&server, inputs, &Config::of(list.0)?.list)?,
+        QueueCommand::Work { queue, follow, flags } => {
             let matches = matches.subcommand_matches("queue").and_then(|queue| queue.subcommand_matches("work"));
-            return work::run(&queue, follow, matches.context("no worker's flags")?);
+            return work::run(&queue, follow, &flags, matches.context("no worker's flags")?);
         }
         QueueCommand::Status { server, json: true } => status_as_json(&mut connect(&server)?)?,
         QueueCommand::Status { server, json: false } => status(&mut connect(&server)?)?,

@@ -13,8 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use self::survey::Survey;
 use super::dry_run;
 use super::session::{NextSteps, Session, Setup, USUAL_OUTPUT, replay_advice};
-use crate::cli::inherit::{self, Heritage};
-use crate::cli::layer::{Layer, Layers};
+use crate::cli::{Config, Layer, SavedConfig, suggest};
 use crate::files;
 use crate::input::Feed;
 use crate::input::intake::Intake;
@@ -24,26 +23,23 @@ use crate::store::run_file::RunFile;
 use crate::store::{self, LetterFile, Mode, letter};
 use crate::text::safe_excerpt;
 
-const NOT_FOR_REPLAY: [&str; 5] = ["overwrite", "input-format", "url-column", "encoding", "shard"];
-
-pub fn run(inputs: &[PathBuf], typed: &Layer, layers: &Layers) -> Result<u8> {
-    let flags = layers.top.parse()?;
-    let source = flags.replay.from_dlq.as_ref().context("--from-dlq needs a file")?;
+pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
+    let source = config.replay.from_dlq.as_ref().context("--from-dlq needs a file")?;
     ensure!(inputs.is_empty(), "--from-dlq is the input of a replay; drop the list, or run it on its own");
-    if let Some(name) = NOT_FOR_REPLAY.iter().find(|name| typed.has(name)) {
-        bail!("a replay adds dead letters' pages to their output, and cannot take --{name}; drop it");
+    if let Some(flag) = typed.flags().find(|flag| flag.not_for_replays) {
+        bail!("a replay adds dead letters' pages to their output, and cannot take --{}; drop it", flag.name);
     }
-    let survey = Survey::of(source, &flags.replay)?;
-    let dlq = flags.output.dlq.as_ref().filter(|dlq| !files::is_same(dlq, source)).unwrap_or(source);
-    let parts = survey.outputs.keys().map(|name| Part::new(name, source, dlq, typed, layers));
+    let survey = Survey::of(source, &config.replay)?;
+    let dlq = config.output.dlq.as_ref().filter(|dlq| !files::is_same(dlq, source)).unwrap_or(source);
+    let parts = survey.outputs.keys().map(|name| Part::new(name, source, dlq, typed, config));
     let parts: Vec<Part> = parts.collect::<Result<_>>()?;
     let first = match parts.first() {
         Some(part) => &part.setup,
         // With nothing to send there is still a summary to give.
-        None => &Setup::new(typed, layers, letter::STDOUT.into())?,
+        None => &Setup::new(typed, config.clone(), letter::STDOUT.into())?,
     };
-    if flags.input.dry_run {
-        let intake = Intake { group_by: first.settings.flags.list.group_by, ..Intake::default() };
+    if config.input.dry_run {
+        let intake = Intake { group_by: first.settings.group_by, ..Intake::default() };
         return dry_run::run(&first.settings, intake, survey.candidates(survey.outputs.keys().cloned().collect())?);
     }
     let only_read = if dlq == source { &[] } else { std::slice::from_ref(source) };
@@ -100,9 +96,10 @@ fn run_parts(session: &mut Session, parts: &[Part], survey: &Survey, dlq: &Path)
 }
 
 fn next_steps(dlq: &Path, typed: &Layer) -> NextSteps {
-    let again = typed.only(|name| name == "output" || name == "no-inherit").over(&inherit::all_for_replay(typed));
+    let again =
+        typed.only(|flag| flag.name == "output" || flag.name == "no-inherit").over(&suggest::all_for_replay(typed));
     NextSteps {
-        resume: format!("To go on:\n  {}", inherit::command("scrape", &[], typed)),
+        resume: format!("To go on:\n  {}", suggest::command("scrape", &[], typed)),
         replay: replay_advice(dlq, &again),
     }
 }
@@ -117,33 +114,33 @@ struct Part {
 }
 
 impl Part {
-    fn new(name: &str, source: &Path, dlq: &Path, typed: &Layer, layers: &Layers) -> Result<Self> {
+    fn new(name: &str, source: &Path, dlq: &Path, typed: &Layer, config: &Config) -> Result<Self> {
         let original = if name == letter::STDOUT || Path::new(name).is_absolute() {
             PathBuf::from(name)
         } else {
             files::relative(&files::folder_of(source).join(name), Path::new("."))
         };
-        let output = match layers.top.path("output") {
+        let output = match config.output.output.clone() {
             Some(elsewhere) => elsewhere,
             None if files::is_stream(&original) || original.is_file() => original.clone(),
             None => USUAL_OUTPUT.into(),
         };
-        let layers = with_inherited(layers, &original, &output)?;
+        let config = with_inherited(config, &original, &output)?;
         let name_in_dlq = if dlq == source { name.into() } else { store::output_name(&original, dlq) };
-        Ok(Self { name: name.into(), name_in_dlq, setup: Setup::new(typed, &layers, output)? })
+        Ok(Self { name: name.into(), name_in_dlq, setup: Setup::new(typed, config, output)? })
     }
 }
 
 /// `own` over the settings of the run that wrote `original`, if it kept any.
-fn with_inherited(own: &Layers, original: &Path, output: &Path) -> Result<Layers> {
+fn with_inherited(own: &Config, original: &Path, output: &Path) -> Result<Config> {
     let run = if files::is_stream(original) { None } else { RunFile::read(original)? };
     let Some(run) = run else { return Ok(own.clone()) };
     let cannot = || format!("cannot replay into {}", output.display());
-    let heritage: Heritage =
+    let saved: SavedConfig =
         serde_json::from_value(run.settings).context("its .run file is damaged").with_context(cannot)?;
     // Another output's own extension says more than the run's format.
     let keeps_format = files::is_same(output, original) || store::kind_of(output).is_none();
-    heritage.under(own, files::folder_of(original), keeps_format.then_some(run.format)).with_context(cannot)
+    saved.for_replay(own, files::folder_of(original), keeps_format.then_some(run.format)).with_context(cannot)
 }
 
 /// What each domain has told the runs so far, and when. It holds for the next output's run too.

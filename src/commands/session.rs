@@ -12,9 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 
 pub use self::setup::Setup;
 use super::{BAD_USAGE, DEAD_LETTERS, STDOUT_CLOSED, STOPPED, SUCCESS};
-use crate::cli::inherit;
-use crate::cli::layer::Layer;
-use crate::cli::settings::Settings;
+use crate::cli::{Config, Layer, suggest};
 use crate::files;
 use crate::fleet::status::Counts;
 use crate::input::SkipCounts;
@@ -41,7 +39,7 @@ pub fn replay_advice(dlq: &Path, flags: &Layer) -> String {
     if files::is_stream(dlq) {
         return format!("Their dead letters went to {file}; a replay needs a file for --dlq.");
     }
-    let replay = inherit::command(&format!("scrape --from-dlq {file}"), &[], flags);
+    let replay = suggest::command(&format!("scrape --from-dlq {file}"), &[], flags);
     format!("To see why: scrape report {file}\nTo try them again:\n  {replay}")
 }
 
@@ -52,26 +50,27 @@ pub struct Session {
     /// A shared job's dead letters and successes, which decide the exit status in place of this worker's own.
     pub shared_counts: Option<Counts>,
     /// Those of the first run, whose flags for watching and for the exit status are the whole command's.
-    settings: Arc<Settings>,
+    config: Config,
 }
 
 impl Session {
     pub fn start(setup: &Setup) -> Result<Self> {
-        let settings = setup.settings.clone();
+        let config = setup.config.clone();
         // On one core, threads would only take turns, at a cost.
         let is_single = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
         let mut builder = if is_single { Builder::new_current_thread() } else { Builder::new_multi_thread() };
         // Replies taken a few at a time are still in the processor's cache when they become records.
         let runtime = builder.enable_all().max_io_events_per_tick(16).build()?;
         let records_on_terminal = files::is_stdout(&setup.output) && io::stdout().is_terminal();
-        let watch = runtime.block_on(async { Watch::new(&settings, records_on_terminal) })?;
-        let deadline = settings.flags.load.deadline.map(|span| tokio::time::Instant::now() + span);
+        let (options, tls) = (config.watch.options()?, &setup.settings.network.tls);
+        let watch = runtime.block_on(async { Watch::new(&options, tls, records_on_terminal) })?;
+        let deadline = config.load.deadline.map(|span| tokio::time::Instant::now() + span);
         Ok(Self {
             runtime,
             tally: Arc::default(),
             shared_counts: None,
             around: Surroundings { watch, signals: Signals::listen()?, deadline },
-            settings,
+            config,
         })
     }
 
@@ -88,10 +87,9 @@ impl Session {
             let damaged = plural(prior.damaged, "unreadable record");
             self.warn(&format!("{} has {damaged}; they stay, and count as not done", setup.output.display()));
         }
-        let flags = &setup.settings.flags;
         Intake {
-            group_by: flags.list.group_by,
-            shard: flags.input.shard,
+            group_by: setup.settings.group_by,
+            shard: setup.config.input.shard,
             prior: Some((prior, store.format.clone())),
             tally: self.tally.clone(),
             ..Intake::default()
@@ -117,20 +115,20 @@ impl Session {
         self.runtime.shutdown_background();
         let Watch { console, summary, .. } = &self.around.watch;
         let tally = &self.tally;
-        let flags = &self.settings.flags;
+        let config = &self.config;
         let (failed, succeeded) = match self.shared_counts {
             Some(job) => (job.failed, job.succeeded),
             None => (summary.failed + tally.failed_earlier.get(), summary.succeeded + tally.succeeded_earlier.get()),
         };
         let status = match &end {
-            End::Finished if flags.output.max_failed.allows(failed, failed + succeeded) => SUCCESS,
+            End::Finished if config.output.max_failed.allows(failed, failed + succeeded) => SUCCESS,
             End::Finished => DEAD_LETTERS,
             End::BadInput(_) => BAD_USAGE,
             End::Stopped(_) => STOPPED,
             End::Signal(status) => *status,
             End::StdoutClosed => STDOUT_CLOSED,
         };
-        if let Some(path) = &flags.watch.summary
+        if let Some(path) = &config.watch.summary
             && let Err(error) = write_summary(path, &summary.json(tally, status))
         {
             console.warn(&format!("cannot write {}: {error}", path.display()));
@@ -138,13 +136,13 @@ impl Session {
         if let End::StdoutClosed = end {
             return Ok(status);
         }
-        console.note(&summary.lines(tally, self.settings.limits.concurrency).join("\n"));
+        console.note(&summary.lines(tally, config.load.concurrency).join("\n"));
         match end {
             End::Finished if failed == 0 => {}
-            End::Finished if failed == summary.failed_as(Class::InvalidUrl) && !flags.watch.quiet => {
+            End::Finished if failed == summary.failed_as(Class::InvalidUrl) && !config.watch.quiet => {
                 console.note("A replay cannot help lines that are no URLs: mend them in the list, then add --append.")
             }
-            End::Finished if flags.watch.quiet && status == DEAD_LETTERS => {
+            End::Finished if config.watch.quiet && status == DEAD_LETTERS => {
                 console.warn(&format!("{} failed. {}", count(failed), next.replay))
             }
             End::Finished => console.note(&next.replay),

@@ -34,32 +34,26 @@ use log::Log;
 use source::{Source, is_dash, name_of, overwrites};
 use summary::Summary;
 
-#[derive(clap::Args, Debug)]
-pub struct Flags {
-    /// The dead-letter file, or - for stdin
-    #[arg(default_value = "failed.jsonl")]
-    file: PathBuf,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
-    /// Also write one self-contained page with charts; - prints only the page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
-    /// The run's attempt log: its successes test each finding, and the page gains a timeline for each domain
-    #[arg(long, value_name = "FILE")]
-    attempt_log: Option<PathBuf>,
+pub struct Options {
+    /// The dead-letter file, or `-` for stdin.
+    pub file: PathBuf,
+    pub json: bool,
+    /// Where to write the HTML page, or `-` for stdout.
+    pub html: Option<PathBuf>,
+    pub attempt_log: Option<PathBuf>,
 }
 
-pub fn run(flags: &Flags, out: &mut dyn Write) -> anyhow::Result<()> {
-    check(flags)?;
-    let log_source = flags.attempt_log.as_deref().map(|path| Source::open(path, "a run writes it with --attempt-log"));
+pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
+    check(options)?;
+    let log_source =
+        options.attempt_log.as_deref().map(|path| Source::open(path, "a run writes it with --attempt-log"));
     let log_source = log_source.transpose()?;
-    let ledger = Ledger::read(Source::open(&flags.file, "a run creates it at its first failure, where --dlq says")?)?;
+    let ledger = Ledger::read(Source::open(&options.file, "a run creates it at its first failure, where --dlq says")?)?;
     let mut suspects = patterns::suspects(&ledger);
     let log = log_source.map(|source| Log::read(source, &mut suspects)).transpose()?;
     let summary = Summary::new(&ledger, log.as_ref(), suspects)?;
 
-    if let Some(path) = &flags.html {
+    if let Some(path) = &options.html {
         let page = html::page(&summary, &ledger, log.as_ref())?;
         if is_dash(path) {
             out.write_all(page.as_bytes())?;
@@ -67,27 +61,27 @@ pub fn run(flags: &Flags, out: &mut dyn Write) -> anyhow::Result<()> {
         }
         fs::write(path, page).with_context(|| format!("cannot write the page to {}", name_of(path)))?;
     }
-    if flags.json {
+    if options.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&summary)?)?;
     } else {
         terminal::print(&summary, out)?;
-        if let Some(path) = &flags.html {
+        if let Some(path) = &options.html {
             writeln!(out, "\nWrote {}", name_of(path))?;
         }
     }
     Ok(out.flush()?)
 }
 
-fn check(flags: &Flags) -> anyhow::Result<()> {
-    let log = flags.attempt_log.as_deref();
+fn check(options: &Options) -> anyhow::Result<()> {
+    let log = options.attempt_log.as_deref();
     ensure!(
-        !(is_dash(&flags.file) && log.is_some_and(is_dash)),
+        !(is_dash(&options.file) && log.is_some_and(is_dash)),
         "the dead letters and --attempt-log cannot both be stdin; name a file for one of them"
     );
-    let Some(page) = &flags.html else { return Ok(()) };
-    ensure!(!(flags.json && is_dash(page)), "--json and --html - cannot share stdout; give --html a file name");
+    let Some(page) = &options.html else { return Ok(()) };
+    ensure!(!(options.json && is_dash(page)), "--json and --html - cannot share stdout; give --html a file name");
     ensure!(
-        !overwrites(page, &flags.file) && !log.is_some_and(|log| overwrites(page, log)),
+        !overwrites(page, &options.file) && !log.is_some_and(|log| overwrites(page, log)),
         "--html {} would overwrite an input of this report; choose another name, such as report.html",
         name_of(page)
     );

@@ -7,7 +7,6 @@ use reqwest::header::{HeaderName, SET_COOKIE};
 use serde_json::Value;
 
 use super::order::{Order, Purpose, Yield};
-use crate::cli::settings::Settings;
 use crate::fetch::robots::Robots;
 use crate::fetch::target::Target;
 use crate::fetch::{FetchError, Page};
@@ -15,6 +14,7 @@ use crate::job::Meta;
 use crate::page::extract::is_blank;
 use crate::page::text;
 use crate::policy::class::Class;
+use crate::settings::Settings;
 use crate::store::format::{Format, Record};
 use crate::store::spares::Spares;
 use crate::store::{self, bodies};
@@ -65,7 +65,7 @@ impl Digester {
             let fault = refuse(Class::Content, format!("the required field {field} is empty"));
             return Err(FetchError { field: Some(field.into()), ..fault });
         }
-        let output = &self.settings.flags.output;
+        let output = &self.settings;
         let saved = output.body_dir.as_deref().map(|folder| bodies::save(folder, *key, content_type, &page.body));
         let body_path = match saved.transpose() {
             Ok(path) => path,

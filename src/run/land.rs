@@ -42,7 +42,7 @@ impl Run<'_> {
         match got {
             Yield::Record { .. } | Yield::Robots(..) | Yield::Alive(_) => Outcome::Page,
             Yield::Redirect(_, to) => {
-                let name = self.shared.settings.flags.list.group_by.domain(&to.url);
+                let name = self.shared.settings.group_by.domain(&to.url);
                 Outcome::Redirect(self.domain_id(now, &name, || Some(to.url.clone())))
             }
             Yield::Failed(fault) => Outcome::Failed(fault.failure),

@@ -38,12 +38,12 @@ pub use self::stop::End;
 use self::stop::Stopping;
 use self::trail::Trail;
 use self::worker::Shared;
-use crate::cli::settings::Settings;
 use crate::fetch::clients::Clients;
 use crate::input::Feed;
 use crate::input::spool::Spool;
 use crate::policy::Time;
 use crate::scheduler::{Action, DomainSnapshot, JobId, Scheduler};
+use crate::settings::Settings;
 use crate::store::Store;
 use crate::store::spares::Spares;
 use crate::store::writer::{OnSynced, Writer};
@@ -121,7 +121,7 @@ pub async fn run(
         domains: Domains::default(),
         spool: Spool::new(spool),
         clients: Clients::new(),
-        robots: settings.flags.request.robots.then(RobotsCache::default),
+        robots: settings.robots.then(RobotsCache::default),
         shared: Arc::new(Shared::new(settings, digester, reports)),
         writer: Writer::start(store, spares, on_synced),
         output,

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Error;
 use reqwest::Client;
 
-use crate::cli::settings::Profile;
 use crate::fetch::FetchError;
 use crate::fetch::robots::Robots;
 use crate::fetch::target::Target;
@@ -14,6 +13,7 @@ use crate::job::{Job, JobKey};
 use crate::policy::DomainId;
 use crate::policy::class::Class;
 use crate::policy::retry_after::Announced;
+use crate::settings::Profile;
 
 pub struct Order {
     /// Where the loop keeps the request's flight.

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 
-use crate::cli::settings::{Profile, Settings};
 use crate::fetch::FetchError;
 use crate::fetch::target::Target;
 use crate::input::{Item, Past};
@@ -14,6 +13,7 @@ use crate::job::{Job, JobKey, parse_url, parse_url_beside};
 use crate::policy::DomainId;
 use crate::policy::class::Class;
 use crate::secrets::Secrets;
+use crate::settings::{Profile, Settings};
 use crate::store::letter::{self, Attempt, DeadLetter};
 use crate::text::shorten;
 

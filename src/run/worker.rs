@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::digest::{Digester, ROBOTS_BYTES};
 use super::order::{Order, Purpose, Report, Yield};
-use crate::cli::settings::Settings;
 use crate::fetch::{FetchError, Page, Reply, Request};
 use crate::policy::class::Class;
 use crate::policy::retry_after::Announced;
+use crate::settings::Settings;
 
 /// Larger bodies are handled off the threads that serve the sockets.
 const LIGHT_BODY: usize = 256 << 10;
@@ -28,13 +28,13 @@ impl Shared {
     pub fn new(settings: Arc<Settings>, digester: Digester, reports: mpsc::UnboundedSender<Report>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // Storing a body mostly waits for the disk.
-        let at_once = if settings.flags.output.body_dir.is_some() { cores * 8 } else { cores + 1 };
+        let at_once = if settings.body_dir.is_some() { cores * 8 } else { cores + 1 };
         Self { settings, digester, reports, heavy_work: Semaphore::new(at_once) }
     }
 
     fn is_heavy(&self, order: &Order, page: &Page) -> bool {
         let extracts = matches!(&order.purpose, Purpose::Page { extraction, .. } if !extraction.extractor.is_empty());
-        extracts || page.body.len() > LIGHT_BODY || self.settings.flags.output.body_dir.is_some()
+        extracts || page.body.len() > LIGHT_BODY || self.settings.body_dir.is_some()
     }
 }
 

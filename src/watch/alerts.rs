@@ -13,14 +13,22 @@ use url::Url;
 
 use super::console::Console;
 use super::event::{Event, Listener};
-use crate::cli::flags::WatchFlags;
 use crate::policy::class::Class;
 use crate::text::{duration, plural};
 
 const HOOK_TIME: Duration = Duration::from_secs(30);
 /// How long the end of a run waits for hooks. A command that takes longer is left to finish.
 const LAST_HOOK_TIME: Duration = Duration::from_secs(2);
-const MOST_COUNTED: f64 = 1e6;
+
+pub struct AlertOptions {
+    /// An alert fires when this many URLs fail within `period`.
+    pub count: usize,
+    pub period: Duration,
+    pub webhook: Option<String>,
+    pub command: Option<String>,
+    /// Whether the first alert stops the run.
+    pub abort: bool,
+}
 
 /// Says when an episode begins. One ends after a whole period below the rate.
 struct Episodes<T> {
@@ -85,25 +93,16 @@ pub struct Alerts {
 }
 
 impl Alerts {
-    pub fn new(flags: &WatchFlags, tls: &rustls::ClientConfig, console: Console) -> Result<Option<Self>> {
-        let Some(rate) = flags.alert_rate else {
-            let has_hook = flags.alert_webhook.is_some() || flags.alert_command.is_some() || flags.abort_on_alert;
-            ensure!(
-                !has_hook,
-                "--alert-webhook, --alert-command and --abort-on-alert need a rate, such as --alert-rate 50/1m"
-            );
-            return Ok(None);
-        };
-        ensure!(rate.count <= MOST_COUNTED, "--alert-rate counts up to 1000000 dead letters; give a shorter period");
-        Ok(Some(Self {
-            episodes: Episodes::new(rate.count.ceil() as usize, rate.period),
-            webhook: flags.alert_webhook.as_ref().map(|url| Webhook::new(url, tls)).transpose()?,
-            command: flags.alert_command.clone(),
-            aborts: flags.abort_on_alert,
+    pub fn new(options: &AlertOptions, tls: &rustls::ClientConfig, console: Console) -> Result<Self> {
+        Ok(Self {
+            episodes: Episodes::new(options.count, options.period),
+            webhook: options.webhook.as_ref().map(|url| Webhook::new(url, tls)).transpose()?,
+            command: options.command.clone(),
+            aborts: options.abort,
             failed: 0,
             hooks: JoinSet::new(),
             console,
-        }))
+        })
     }
 
     pub fn wants_abort(&self) -> bool {

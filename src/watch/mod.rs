@@ -8,8 +8,12 @@ mod metrics;
 mod progress;
 mod summary;
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
 use anyhow::Result;
 
+pub use self::alerts::AlertOptions;
 use self::alerts::Alerts;
 use self::attempt_log::AttemptLog;
 use self::console::Console;
@@ -17,7 +21,14 @@ use self::event::{Event, Listener};
 use self::metrics::Metrics;
 use self::progress::Progress;
 use self::summary::Summary;
-use crate::cli::settings::Settings;
+
+pub struct Options {
+    pub quiet: bool,
+    pub verbose: bool,
+    pub attempt_log: Option<PathBuf>,
+    pub metrics_addr: Option<SocketAddr>,
+    pub alerts: Option<AlertOptions>,
+}
 
 pub struct Watch {
     pub console: Console,
@@ -28,20 +39,19 @@ pub struct Watch {
 
 impl Watch {
     /// Must be called within the runtime. A bar is not drawn among records that go to the same terminal.
-    pub fn new(settings: &Settings, records_on_terminal: bool) -> Result<Self> {
-        let flags = &settings.flags.watch;
+    pub fn new(options: &Options, tls: &rustls::ClientConfig, records_on_terminal: bool) -> Result<Self> {
         let may_draw = !records_on_terminal;
-        let console = Console::new(flags.quiet, may_draw);
-        let alerts = Alerts::new(flags, &settings.network.tls, console.clone())?;
+        let console = Console::new(options.quiet, may_draw);
+        let alerts = options.alerts.as_ref().map(|alerts| Alerts::new(alerts, tls, console.clone())).transpose()?;
         let mut listeners: Vec<Box<dyn Listener>> = Vec::new();
-        if let Some(address) = flags.metrics_addr {
+        if let Some(address) = options.metrics_addr {
             listeners.push(Box::new(Metrics::serve(address)?));
         }
-        if let Some(path) = &flags.attempt_log {
+        if let Some(path) = &options.attempt_log {
             listeners.push(Box::new(AttemptLog::new(path, console.clone())));
         }
-        if !flags.quiet {
-            listeners.push(Box::new(Progress::new(console.clone(), flags.verbose)));
+        if !options.quiet {
+            listeners.push(Box::new(Progress::new(console.clone(), options.verbose)));
         }
         Ok(Self { console, summary: Summary::new(), alerts, listeners })
     }

@@ -1,18 +1,14 @@
 //! `scrape queue work`: the ordinary run, with the queue as its source.
 
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
-use serde_json::json;
 
-use crate::cli::layer::{Layer, Layers};
-use crate::cli::{NOT_FOR_WORKERS, QueueFlags, inherit};
+use crate::cli::{Config, Layer, QueueFlags, suggest};
 use crate::commands::session::{NextSteps, Session, Setup, USUAL_OUTPUT};
-use crate::files;
 use crate::fleet::keeper;
 use crate::fleet::reader::Reader;
 use crate::fleet::server::Server;
@@ -24,16 +20,19 @@ use crate::text::{count, plural, shell_word, without_logins};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
-pub fn run(queue: &QueueFlags, follow: bool, matches: &ArgMatches) -> Result<u8> {
-    let typed = Layer::typed(matches)?;
-    let layers = Layers::load(&typed)?;
-    check_flags(&layers)?;
-    let output = layers.top.path("output").unwrap_or(USUAL_OUTPUT.into());
-    let setup = Setup::new(&typed, &layers, output)?;
+pub fn run(queue: &QueueFlags, follow: bool, typed: &Layer, matches: &ArgMatches) -> Result<u8> {
+    let config = Config::load(typed)?;
+    for flag in config.given().top.flags() {
+        if let Some(advice) = flag.not_for_workers {
+            bail!("a worker cannot take --{}; {advice}", flag.name);
+        }
+    }
+    let output = config.output.output.clone().unwrap_or(USUAL_OUTPUT.into());
+    let mut setup = Setup::new(typed, config, output)?;
     setup.check_files(None, &[])?;
-    let request = &setup.settings.flags.request;
+    let request = &setup.config.request;
     let mut server = Server::connect(&queue.queue, &queue.job, request.cacert.as_deref(), request.insecure)?;
-    let next = next_steps(queue, follow, matches, &typed, &setup)?;
+    let next = next_steps(queue, follow, matches, typed, &setup)?;
 
     let mut session = Session::start(&setup)?;
     server.console = session.around.watch.console.clone();
@@ -41,18 +40,9 @@ pub fn run(queue: &QueueFlags, follow: bool, matches: &ArgMatches) -> Result<u8>
         Continue(description) => description,
         Break(end) => return session.finish(end, &next),
     };
-    let setup = grouped_as(&description, setup, &typed, &layers)?;
+    adopt_grouping(&mut setup, &description)?;
     let end = fetch_share(&mut session, &setup, server, description.columns, follow)?;
     session.finish(end, &next)
-}
-
-fn check_flags(layers: &Layers) -> Result<()> {
-    for (names, instead) in NOT_FOR_WORKERS {
-        if let Some(name) = names.iter().find(|name| layers.top.has(name)) {
-            bail!("a worker cannot take --{name}; {instead}");
-        }
-    }
-    Ok(())
 }
 
 /// Opens the output, joins the fleet, and runs until the job is done or the worker is stopped.
@@ -63,7 +53,7 @@ fn fetch_share(
     columns: Vec<String>,
     follow: bool,
 ) -> Result<End> {
-    let mode = if setup.settings.flags.output.overwrite { Mode::Overwrite } else { Mode::Append };
+    let mode = if setup.config.output.overwrite { Mode::Overwrite } else { Mode::Append };
     // A later push may bring other keys.
     let (store, prior) = setup.open(mode, MetaKeys { known: columns, open: true }, None)?;
     let name = setup.output.display();
@@ -117,19 +107,14 @@ fn wait_for_push(server: &mut Server, session: &Session) -> Result<ControlFlow<E
 }
 
 /// The push decided what a domain is, and every worker must agree with it.
-fn grouped_as(description: &Description, setup: Setup, typed: &Layer, layers: &Layers) -> Result<Setup> {
-    if description.grouping()? == setup.settings.flags.list.group_by {
-        return Ok(setup);
+fn adopt_grouping(setup: &mut Setup, description: &Description) -> Result<()> {
+    let group_by = description.grouping()?;
+    if group_by != setup.settings.group_by {
+        let has_own = setup.config.given().top.has("group-by");
+        ensure!(!has_own, "the job was pushed with --group-by {}; drop the worker's own", description.group_by);
+        setup.set_group_by(group_by);
     }
-    let unit = &description.group_by;
-    ensure!(!layers.top.has("group-by"), "the job was pushed with --group-by {unit}; drop the worker's own");
-    let headers = layers.top.values("header").iter().filter_map(|header| header.strip_prefix('@'));
-    let others = ["cookies", "proxy-file", "cacert"].iter().flat_map(|name| layers.top.values(name));
-    if let Some(pipe) = headers.chain(others.map(String::as_str)).find(|path| files::is_stream(Path::new(path))) {
-        bail!("{pipe} cannot be read again under the job's own settings; add --group-by {unit}");
-    }
-    let flag: Layer = serde_json::from_value(json!({"group-by": [unit]}))?;
-    Setup::new(&flag.over(typed), &Layers { top: flag.over(&layers.top), ..layers.clone() }, setup.output)
+    Ok(())
 }
 
 fn next_steps(
@@ -146,8 +131,8 @@ fn next_steps(
     place += &format!(" --job={}", shell_word(&queue.job));
     let work = format!("scrape queue work{place}{}", if follow { " --follow" } else { "" });
     let work = setup.command_to_go_on(&work, &[], typed);
-    let trust = typed.only(|name| ["cacert", "insecure"].contains(&name));
-    let command = |name: &str| inherit::command(&format!("scrape queue {name}{place}"), &[], &trust);
+    let trust = typed.only(|flag| flag.name == "cacert" || flag.name == "insecure");
+    let command = |name: &str| suggest::command(&format!("scrape queue {name}{place}"), &[], &trust);
     let (dlq, replay) = (command("dlq"), command("replay"));
     Ok(NextSteps {
         resume: format!("Its jobs stay in the queue. To join again:\n  {work}"),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use crate::cli::flags::ReplayFlags;
+use crate::cli::flags::replay::ReplayFlags;
 use crate::files;
 use crate::input::intake::Candidate;
 use crate::job::MetaKeys;

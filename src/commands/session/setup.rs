@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::cli::flags::Flags;
-use crate::cli::inherit::{self, Heritage};
-use crate::cli::layer::{Layer, Layers};
-use crate::cli::settings::Settings;
+use crate::cli::{Config, Layer, SavedConfig, resolve, suggest};
 use crate::files;
 use crate::input::arguments::STDIN;
-use crate::job::MetaKeys;
+use crate::job::{GroupBy, MetaKeys};
+use crate::settings::Settings;
 use crate::store::format::Kind;
 use crate::store::run_file::RunFile;
 use crate::store::{self, LetterFile, Mode, Plan, Prior, Store, bodies};
@@ -20,33 +18,41 @@ use crate::store::{self, LetterFile, Mode, Plan, Prior, Store, bodies};
 pub struct Setup {
     pub settings: Arc<Settings>,
     pub output: PathBuf,
-    heritage: Heritage,
+    pub config: Config,
+    saved: SavedConfig,
 }
 
 impl Setup {
-    pub fn new(typed: &Layer, layers: &Layers, output: PathBuf) -> Result<Self> {
-        if !layers.top.has("format") {
+    /// `typed` is the command line's part of `config`.
+    pub fn new(typed: &Layer, config: Config, output: PathBuf) -> Result<Self> {
+        if config.output.format.is_none() {
             check_extension(&output)?;
         }
-        let heritage = Heritage::of(typed, layers, files::folder_of(&output));
-        Ok(Self { settings: Arc::new(Settings::new(layers)?), output, heritage })
+        let saved = SavedConfig::new(typed, &config, files::folder_of(&output))?;
+        Ok(Self { settings: Arc::new(resolve::settings(&config)?), output, config, saved })
+    }
+
+    /// Changes what counts as one domain. It must be called before the run starts.
+    pub fn set_group_by(&mut self, group_by: GroupBy) {
+        Arc::get_mut(&mut self.settings).expect("no run shares the settings yet").group_by = group_by;
+        self.saved.add("group-by", &group_by.to_string());
     }
 
     /// The command that was typed, changed so that it keeps what has been written.
     pub fn command_to_go_on(&self, start: &str, inputs: &[PathBuf], typed: &Layer) -> String {
-        let command = inherit::command(start, inputs, &typed.only(|name| name != "overwrite"));
+        let command = suggest::command(start, inputs, &typed.only(|flag| flag.name != "overwrite"));
         // The `overwrite` may be in the config file, where only this flag puts it aside.
-        if self.settings.flags.output.overwrite && typed.has("config") { command + " --append" } else { command }
+        if self.config.output.overwrite && typed.has("config") { command + " --append" } else { command }
     }
 
     pub fn kind(&self) -> Kind {
-        self.settings.flags.output.format.or_else(|| store::kind_of(&self.output)).unwrap_or_default()
+        self.config.output.format.or_else(|| store::kind_of(&self.output)).unwrap_or_default()
     }
 
     pub fn open(&self, mode: Mode, meta: MetaKeys, letters: Option<LetterFile>) -> Result<(Store, Prior)> {
         let shape = self.settings.shape(meta);
-        let settings = serde_json::to_value(&self.heritage)?;
-        if let Some(folder) = &self.settings.flags.output.body_dir {
+        let settings = serde_json::to_value(&self.saved)?;
+        if let Some(folder) = &self.config.output.body_dir {
             bodies::prepare(folder)?;
         }
         Store::open(Plan { output: self.output.clone(), kind: self.kind(), shape, mode, settings }, letters)
@@ -54,7 +60,7 @@ impl Setup {
 
     /// Refuses to write one file for two purposes, or over one that is read.
     pub fn check_files(&self, dlq: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
-        let watch = &self.settings.flags.watch;
+        let watch = &self.config.watch;
         let run_file = RunFile::path(&self.output);
         let has_run_file = !files::is_stream(&self.output);
         let written = [
@@ -92,11 +98,8 @@ impl Setup {
     }
 
     fn files_read<'a>(&'a self, inputs: &'a [PathBuf]) -> impl Iterator<Item = &'a Path> {
-        let Flags { input, request, .. } = &self.settings.flags;
         let lists = inputs.iter().map(|input| if input == Path::new(STDIN) { Path::new("/dev/stdin") } else { input });
-        let settings = [&input.config, &request.cookies, &request.cacert, &request.proxy_file];
-        let headers = request.header.iter().filter_map(|header| header.strip_prefix('@').map(Path::new));
-        lists.chain(settings.into_iter().filter_map(Option::as_deref)).chain(headers)
+        lists.chain(self.config.given().top.input_files())
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::time::timestamp;
-use super::{Flags, run};
+use super::{Options, run};
 
 /// Seconds after 02:00 on 15 January 2026.
 fn at(second: i64) -> String {
@@ -63,7 +63,7 @@ fn log_of(letters: &[Value], others: impl IntoIterator<Item = Value>) -> Vec<Val
 
 struct Files {
     folder: TempDir,
-    flags: Flags,
+    options: Options,
 }
 
 impl Files {
@@ -75,24 +75,24 @@ impl Files {
             path
         };
         let (file, attempt_log) = (write("failed.jsonl", letters), log.map(|log| write("attempts.jsonl", log)));
-        Self { folder, flags: Flags { file, json: false, html: None, attempt_log } }
+        Self { folder, options: Options { file, json: false, html: None, attempt_log } }
     }
 
     /// What is printed, less the folder's name.
     fn text(&self) -> String {
         let mut out = Vec::new();
-        run(&self.flags, &mut out).unwrap();
+        run(&self.options, &mut out).unwrap();
         String::from_utf8(out).unwrap().replace(&format!("{}/", self.folder.path().display()), "")
     }
 
     fn json(mut self) -> Value {
-        self.flags.json = true;
+        self.options.json = true;
         serde_json::from_str(&self.text()).unwrap()
     }
 
     fn html(&mut self) -> String {
         let path = self.folder.path().join("report.html");
-        self.flags.html = Some(path.clone());
+        self.options.html = Some(path.clone());
         self.text();
         fs::read_to_string(path).unwrap()
     }

@@ -9,7 +9,7 @@ fn event(kind: &str, second: i64, details: Value) -> Value {
 }
 
 fn error(files: &Files) -> String {
-    format!("{:#}", run(&files.flags, &mut io::sink()).unwrap_err())
+    format!("{:#}", run(&files.options, &mut io::sink()).unwrap_err())
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_log_that_cannot_be_used_is_never_passed_over() {
     assert!(note(&letters).contains("is not an attempt log"));
     assert!(note(&[page("a.test/", 9000)]).contains("from another time"));
     let mut files = Files::new(&letters, None);
-    files.flags.attempt_log = Some(files.folder.path().join("absent.jsonl"));
+    files.options.attempt_log = Some(files.folder.path().join("absent.jsonl"));
     assert!(error(&files).contains("absent.jsonl: it does not exist; a run writes it"));
 }
 
@@ -85,7 +85,7 @@ fn the_page_never_replaces_an_input_under_any_name() {
         let (input, alias) = (files.folder.path().join(name), files.folder.path().join(alias));
         let before = fs::read(&input).unwrap();
         fs::hard_link(&input, &alias).unwrap();
-        files.flags.html = Some(alias);
+        files.options.html = Some(alias);
         assert!(error(&files).contains("would overwrite an input"));
         assert_eq!(fs::read(&input).unwrap(), before);
     }
@@ -133,8 +133,8 @@ fn a_closed_stdout_can_be_told_from_other_errors() {
     let mut files = Files::new(&[], None);
     for json in [false, true] {
         let (_, mut closed) = io::pipe().unwrap();
-        files.flags.json = json;
-        let error = run(&files.flags, &mut closed).unwrap_err();
+        files.options.json = json;
+        let error = run(&files.options, &mut closed).unwrap_err();
         assert_eq!(error.downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::BrokenPipe);
     }
 }

@@ -1,115 +1,65 @@
-//! Flags, checked and turned into what the parts of a run work with. Every file that a flag names is read here.
+//! Turns a `Config` into the `Settings` of a run. Flags are checked against each other, and their files are read.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use regex::bytes::{Regex, RegexSet};
-use url::Url;
 
-use super::flags::Flags;
+use super::config::Config;
 use super::layer::{Layer, Layers};
 use super::values::Cooldown;
 use crate::fetch::headers::Headers;
 use crate::fetch::proxy::ProxyList;
 use crate::fetch::{self, Network, cookies, tls};
-use crate::job::{GroupBy, MetaKeys, domain_matches, split_port};
+use crate::job::{domain_matches, split_port};
 use crate::page::extract::Extractor;
 use crate::policy::backoff::Backoff;
 use crate::policy::breaker::BreakerRules;
 use crate::policy::rules::{Limits, Rules};
 use crate::secrets::Secrets;
-use crate::store::format::Shape;
+use crate::settings::{Profile, Settings};
 
-/// The settings that may differ by domain.
-pub struct Profile {
-    pub rules: Arc<Rules>,
-    pub request: fetch::RequestConfig,
-    pub extractor: Extractor,
-    pub block_patterns: RegexSet,
-    pub page_encoding: Option<&'static encoding_rs::Encoding>,
+pub fn settings(config: &Config) -> Result<Settings> {
+    let layers = config.given();
+    let request = &config.request;
+    let mut secrets = Secrets::default();
+    let headers = Headers::read(&request.header, &mut secrets)?;
+    let proxies = ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut secrets)?;
+    ensure!(!request.rotating_proxy || !proxies.is_empty(), "--rotating-proxy needs the gateway's address in --proxy");
+    let cookies = request.cookies.as_deref().map(|path| cookies::read(path, &mut secrets)).transpose()?;
+    let tables = tables(layers, &headers, &proxies, &mut secrets)?;
+    let limits = Limits {
+        concurrency: config.load.concurrency,
+        retry_budget: config.retry.retry_budget,
+        retry_floor: config.retry.retry_floor.per_second(),
+        max_offline: config.breaker.max_offline,
+        proxies: proxies.len(),
+        rotating_proxy: request.rotating_proxy,
+    };
+    let usual = profile(config, &headers, Headers::default(), &proxies)?;
+    let network = Network {
+        tls: tls::config(request.cacert.as_deref(), request.insecure)?,
+        idle_sockets: fetch::clients::idle_socket_budget(limits.concurrency)?,
+        proxies,
+        cookies,
+    };
+    Ok(Settings {
+        group_by: config.list.group_by,
+        robots: request.robots,
+        body_dir: config.output.body_dir.clone(),
+        include_headers: config.output.include_headers,
+        keep_body: config.output.keep_body,
+        no_body: config.output.no_body,
+        limits,
+        network,
+        secrets,
+        usual,
+        tables,
+    })
 }
 
-pub struct Settings {
-    pub flags: Flags,
-    pub limits: Limits,
-    pub network: Network,
-    pub secrets: Secrets,
-    pub usual: Arc<Profile>,
-    /// The config file's tables, the most specific first.
-    pub tables: Vec<(String, Arc<Profile>)>,
-}
-
-impl Settings {
-    pub fn new(layers: &Layers) -> Result<Self> {
-        let flags = layers.top.parse()?;
-        let request = &flags.request;
-        let mut secrets = Secrets::default();
-        let headers = Headers::read(&request.header, &mut secrets)?;
-        let proxies = ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut secrets)?;
-        ensure!(
-            !request.rotating_proxy || !proxies.is_empty(),
-            "--rotating-proxy needs the gateway's address in --proxy"
-        );
-        let cookies = request.cookies.as_deref().map(|path| cookies::read(path, &mut secrets)).transpose()?;
-        let tables = tables(layers, &headers, &proxies, &mut secrets)?;
-        let limits = Limits {
-            concurrency: flags.load.concurrency,
-            retry_budget: flags.retry.retry_budget,
-            retry_floor: flags.retry.retry_floor.per_second(),
-            max_offline: flags.breaker.max_offline,
-            proxies: proxies.len(),
-            rotating_proxy: request.rotating_proxy,
-        };
-        let usual = profile(&flags, &headers, Headers::default(), &proxies)?;
-        let network = Network {
-            tls: tls::config(request.cacert.as_deref(), request.insecure)?,
-            idle_sockets: fetch::clients::idle_socket_budget(limits.concurrency)?,
-            proxies,
-            cookies,
-        };
-        Ok(Self { usual, flags, limits, network, secrets, tables })
-    }
-
-    /// The table for a URL's host, if there is one.
-    pub fn table_for(&self, url: &Url) -> Option<&Arc<Profile>> {
-        if self.tables.is_empty() {
-            return None;
-        }
-        let host = GroupBy::Host.domain(url);
-        self.first_table(|pattern| domain_matches(pattern, &host))
-    }
-
-    /// A site's hosts share one set of limits, so a table for any of them sets those of the site.
-    pub fn rules_for(&self, domain: &str) -> Arc<Rules> {
-        let mut table = self.first_table(|pattern| domain_matches(pattern, domain));
-        if table.is_none() && self.flags.list.group_by == GroupBy::Site {
-            table = self.first_table(|pattern| domain_matches(&format!("*.{domain}"), pattern));
-        }
-        table.unwrap_or(&self.usual).rules.clone()
-    }
-
-    fn first_table(&self, fits: impl Fn(&str) -> bool) -> Option<&Arc<Profile>> {
-        self.tables.iter().find(|(pattern, _)| fits(pattern)).map(|(_, profile)| profile)
-    }
-
-    pub fn shape(&self, meta: MetaKeys) -> Shape {
-        let mut fields = MetaKeys::default();
-        fields.add(self.usual.extractor.names());
-        fields.add(self.tables.iter().flat_map(|(_, profile)| profile.extractor.names()));
-        let output = &self.flags.output;
-        let body = output.keep_body || (fields.known.is_empty() && !output.no_body && output.body_dir.is_none());
-        Shape {
-            meta,
-            fields: fields.known,
-            headers: output.include_headers,
-            body_path: output.body_dir.is_some(),
-            body,
-        }
-    }
-}
-
-/// A profile for each of the config file's tables, the most specific first. A table lies over those that cover it.
+/// A profile for each of the config file's tables, the most specific first. A table inherits from wider ones.
 fn tables(
     layers: &Layers,
     shared_headers: &Headers,
@@ -125,13 +75,14 @@ fn tables(
         let own = covering.fold(Layer::default(), |under, table| table.over(&under));
         let in_table = || format!("in [domain.\"{pattern}\"]");
         let own_headers = Headers::read(own.values("header"), secrets).with_context(in_table)?;
-        let flags = own.over(&layers.top).parse().with_context(in_table)?;
-        tables.push((pattern.clone(), profile(&flags, shared_headers, own_headers, proxies).with_context(in_table)?));
+        let config = Config::of(own.over(&layers.top)).with_context(in_table)?;
+        tables.push((pattern.clone(), profile(&config, shared_headers, own_headers, proxies).with_context(in_table)?));
     }
     Ok(tables)
 }
 
-/// The patterns that need a profile. A table for one port covers a table for all ports only there, so that port is one.
+/// The patterns that need a profile. Tables for `*.a.test:81` and `b.a.test` overlap only at `b.a.test:81`, so each
+/// such overlap is a pattern too.
 fn widest_first(layers: &Layers) -> Vec<String> {
     let mut patterns: Vec<String> = layers.domains.keys().cloned().collect();
     for wider in layers.domains.keys().filter(|wider| wider.starts_with('*')) {
@@ -146,8 +97,13 @@ fn widest_first(layers: &Layers) -> Vec<String> {
     patterns
 }
 
-fn profile(flags: &Flags, shared_headers: &Headers, own_headers: Headers, proxies: &ProxyList) -> Result<Arc<Profile>> {
-    let Flags { load, retry, extract, .. } = flags;
+fn profile(
+    config: &Config,
+    shared_headers: &Headers,
+    own_headers: Headers,
+    proxies: &ProxyList,
+) -> Result<Arc<Profile>> {
+    let Config { load, retry, extract, .. } = config;
     if let Some((status, _)) = retry.retry_status.iter().find(|(status, _)| retry.accept_status.contains(status)) {
         bail!("{status} is in both --accept-status and --retry-status; keep it in one");
     }
@@ -160,7 +116,7 @@ fn profile(flags: &Flags, shared_headers: &Headers, own_headers: Headers, proxie
         );
     }
     let request = fetch::RequestConfig {
-        headers: shared_headers.for_domain(own_headers, &flags.request.user_agent)?,
+        headers: shared_headers.for_domain(own_headers, &config.request.user_agent)?,
         connect_timeout: load.connect_timeout,
         timeout: load.timeout,
         max_time: load.max_time,
@@ -172,7 +128,7 @@ fn profile(flags: &Flags, shared_headers: &Headers, own_headers: Headers, proxie
         rechecks_tunnels: proxies.may_hide_refused_login(),
     };
     Ok(Arc::new(Profile {
-        rules: Arc::new(rules(flags, request.headers.agents.len() as u32)),
+        rules: Arc::new(rules(config, request.headers.agents.len() as u32)),
         request,
         extractor: Extractor::new(&extract.select, &extract.select_all, &extract.select_json, &extract.require)?,
         block_patterns: RegexSet::new(&extract.block_pattern)?,
@@ -180,8 +136,8 @@ fn profile(flags: &Flags, shared_headers: &Headers, own_headers: Headers, proxie
     }))
 }
 
-fn rules(flags: &Flags, agents: u32) -> Rules {
-    let Flags { load, retry, breaker, .. } = flags;
+fn rules(config: &Config, agents: u32) -> Rules {
+    let Config { load, retry, breaker, .. } = config;
     let Cooldown { first: first_pause, longest: longest_pause } = breaker.breaker_cooldown;
     let or_all = |own: Option<u32>, usual: u32| own.or(retry.max_retries).unwrap_or(usual);
     Rules {

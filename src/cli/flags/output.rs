@@ -1,0 +1,58 @@
+//! Flags about where results go and what records hold.
+
+use std::path::PathBuf;
+
+use crate::cli::flag::{choices, flags};
+use crate::cli::values::{self, MaxFailed};
+use crate::store::format;
+
+flags! {
+    pub struct OutputFlags under "Output" {
+        /// Where pages go: .jsonl, .csv, or - for stdout
+        ///
+        /// Add .gz or .zst to compress. The default is results.jsonl, or stdout when every argument is a URL.
+        #[flag(short = 'o', value = "FILE", common, path, not_inherited)]
+        output: Option<PathBuf> = values::path,
+
+        /// The output's format, if its extension does not say
+        #[flag(value = "FORMAT", choices = choices::<format::Kind>(), shapes_records)]
+        format: Option<format::Kind> = values::choice::<format::Kind>,
+
+        /// Where final failures go. The default is failed.jsonl, or in a replay the file replayed
+        #[flag(
+            value = "FILE",
+            path,
+            not_inherited,
+            not_for_workers = "the server keeps the dead letters, and scrape queue dlq prints them",
+        )]
+        dlq: Option<PathBuf> = values::path,
+
+        /// Start afresh, dropping the output's records and dead letters
+        #[flag(not_inherited, conflicts_with = ["append"], not_for_replays)]
+        overwrite: bool = values::switch,
+
+        /// Add to the output: skip what it has, and retry the list's dead letters
+        #[flag(not_inherited)]
+        append: bool = values::switch,
+
+        /// Leave the body out of the records
+        #[flag(shapes_records, conflicts_with = ["keep-body", "body-dir"])]
+        no_body: bool = values::switch,
+
+        /// Keep the body in records that have fields or a body file
+        #[flag(shapes_records)]
+        keep_body: bool = values::switch,
+
+        /// Store each body's exact bytes in a file in this folder, named by body_path
+        #[flag(value = "DIR", path, shapes_records)]
+        body_dir: Option<PathBuf> = values::path,
+
+        /// Add the reply's headers to each record
+        #[flag(shapes_records)]
+        include_headers: bool = values::switch,
+
+        /// Exit with status 0 if no more than this many fail, such as 10 or 1%
+        #[flag(value = "N", default = "0", not_inherited)]
+        max_failed: MaxFailed = values::max_failed,
+    }
+}

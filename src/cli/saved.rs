@@ -1,0 +1,137 @@
+//! The settings that a run saves in its `.run` file, so that a replay can start from them. Secrets are never saved.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::config::{Config, find_flag};
+use super::flag::Merge;
+use super::layer::Layer;
+use crate::files;
+use crate::store::format::Kind;
+use crate::text::shell_word;
+
+/// Relative paths in it count from the folder of the `.run` file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedConfig {
+    /// The command line's flags, without secrets. A config file is saved as its path, and read again by a replay.
+    flags: Layer,
+    /// The name of each flag that had a secret, and a placeholder for the secret.
+    secrets: BTreeSet<(String, String)>,
+    /// The flags that decide what the records hold, wherever they were set.
+    shape: Config,
+    /// `--body-dir` as it is written in the run's records.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_dir: Option<PathBuf>,
+}
+
+impl SavedConfig {
+    /// `typed` is the command line's part of `config`, and `folder` is where the `.run` file will be.
+    pub fn new(typed: &Layer, config: &Config, folder: &Path) -> Result<Self> {
+        let rebase = |layer: Layer| layer.with_paths(|path| files::relative(path, folder));
+        let inherited = typed.only(|flag| !flag.not_inherited);
+        let secrets =
+            inherited.entries().filter_map(|(flag, value)| Some((flag.name.clone(), flag.placeholder(value)?)));
+        Ok(Self {
+            flags: rebase(inherited.only_values(|flag, value| flag.placeholder(value).is_none())),
+            secrets: secrets.collect(),
+            shape: config.given().map(|layer| rebase(layer.only(|flag| flag.shapes_records))).try_into()?,
+            body_dir: config.output.body_dir.clone(),
+        })
+    }
+
+    /// Saves a flag as if it had been typed.
+    pub fn add(&mut self, name: &str, value: &str) {
+        self.flags.set(name, vec![value.into()]);
+    }
+
+    /// The config of a replay: its own flags over the saved ones. `folder` is where the `.run` file is.
+    pub fn for_replay(&self, own: &Config, folder: &Path, format: Option<Kind>) -> Result<Config> {
+        let rebase =
+            |layer: &Layer| layer.clone().with_paths(|path| files::relative(&folder.join(path), Path::new(".")));
+        let mut inherited = self.shape.given().map(rebase);
+        if !own.replay.no_inherit {
+            self.require_secrets(&own.given().top)?;
+            let flags = rebase(&self.flags).only(|flag| flag.name != "config" || own.input.config.is_none());
+            let earlier = Config::load(&flags).context("cannot load the run's settings (--no-inherit skips them)")?;
+            inherited = earlier.given().map(|layer| layer.only(|flag| !flag.not_inherited)).over(inherited);
+        }
+        if let [folder] = inherited.top.values("body-dir") {
+            let folder = self.body_dir_for_records(Path::new(folder));
+            inherited.top.set("body-dir", vec![folder.display().to_string()]);
+        }
+        inherited.top = inherited.top.only(|flag| flag.name != "format");
+        if let Some(kind) = format {
+            inherited.top.set("format", vec![kind.to_string()]);
+        }
+        own.given().over(inherited).try_into()
+    }
+
+    /// The flags that the run had and `given` lacks.
+    pub fn missing(&self, given: &Layer) -> Vec<String> {
+        let missing = self.flags.flags().filter(|flag| !given.has(&flag.name));
+        missing.map(|flag| format!("--{}", flag.name)).chain(self.missing_secrets(given)).collect()
+    }
+
+    fn missing_secrets(&self, given: &Layer) -> Vec<String> {
+        let missing = self.secrets.iter().filter(|(name, placeholder)| !gives_secret(given, name, placeholder));
+        missing.map(|(name, placeholder)| format!("--{name} {}", shell_word(placeholder))).collect()
+    }
+
+    fn require_secrets(&self, given: &Layer) -> Result<()> {
+        let missing = self.missing_secrets(given);
+        ensure!(
+            missing.is_empty(),
+            "the run had secrets on its command line, which are not stored: add {}, or --no-inherit",
+            missing.join(" ")
+        );
+        Ok(())
+    }
+
+    /// A replay may be started from another folder. Its `body_path` values must still work from where the run's do,
+    /// so it uses the run's relative path only if that leads to the same place.
+    fn body_dir_for_records(&self, folder: &Path) -> PathBuf {
+        let absolute = files::located(folder);
+        match &self.body_dir {
+            Some(as_written) if files::located(as_written) == absolute => as_written.clone(),
+            _ => absolute,
+        }
+    }
+}
+
+/// Whether `given` supplies the secret that the flag `name` had, for which `placeholder` stands.
+fn gives_secret(given: &Layer, name: &str, placeholder: &str) -> bool {
+    let Some(flag) = find_flag(name) else { return false };
+    let header_name = |line: &str| line.split_once(':').map(|(name, _)| name.trim().to_ascii_lowercase());
+    match (flag.merge, header_name(placeholder)) {
+        // A file of headers may hold any header.
+        (Merge::Headers, wanted @ Some(_)) => {
+            given.values(name).iter().any(|value| value.starts_with('@') || header_name(value) == wanted)
+        }
+        _ => given.flags().any(|own| own.name == name || own.cancels(flag)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::layer::tests::typed;
+    use super::*;
+
+    const RUN: &str = "--rate 5/s --select t=h1 --deadline 1h -H 'X-Key: hush' -H 'Accept: a/b' --proxy h:1:me:hush";
+
+    fn replay(words: &str) -> Result<Layer> {
+        let saved = SavedConfig::new(&typed(RUN), &Config::load(&typed(RUN))?, Path::new("."))?;
+        assert!(!serde_json::to_string(&saved)?.contains("hush"));
+        Ok(saved.for_replay(&Config::load(&typed(words))?, Path::new("."), None)?.given().top.clone())
+    }
+
+    #[test]
+    fn a_replay_inherits_all_but_secrets_and_the_deadline() {
+        let want = typed("--rate 5/s --select t=h1 -H 'Accept: a/b' -H 'X-Key: new' --proxy h:2");
+        assert_eq!(replay("-H 'X-Key: new' --proxy h:2").unwrap(), want);
+        assert_eq!(replay("--no-inherit").unwrap(), typed("--no-inherit --select t=h1"));
+        assert!(replay("").unwrap_err().to_string().contains("--header 'X-Key: <SECRET>' --proxy '<PROXY>'"));
+    }
+}
