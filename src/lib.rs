@@ -17,6 +17,8 @@ mod secrets;
 mod settings;
 mod store;
 mod system;
+#[allow(dead_code)]
+mod template;
 mod text;
 mod watch;
 

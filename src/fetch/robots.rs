@@ -104,6 +104,13 @@ impl Robots {
     }
 }
 
+/// The values of the `Sitemap:` lines, which belong to no group. They should be absolute URLs, but some are relative.
+#[allow(dead_code)]
+pub fn sitemaps(body: &[u8]) -> Vec<String> {
+    let lines = records(body).filter(|(key, value)| key.eq_ignore_ascii_case(b"sitemap") && !value.is_empty());
+    lines.map(|(_, url)| String::from_utf8_lossy(url).into_owned()).collect()
+}
+
 /// The `key: value` lines, less comments.
 fn records(body: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let ends_line = |byte: &u8| matches!(byte, b'\r' | b'\n');
@@ -223,6 +230,13 @@ mod tests {
         assert_eq!(open_to("friend"), "/a /b /c /d");
         assert_eq!(open_to("scrap"), "/a /c /d");
         assert_eq!(open_to(""), "/a /c /d");
+    }
+
+    #[test]
+    fn sitemap_lines_count_wherever_they_stand() {
+        let file =
+            b"SITEMAP:https://a.test/1.xml # main\rUser-agent: other\nSitemap:\n# Sitemap: /old\nsitemap : /2.xml";
+        assert_eq!(sitemaps(file), ["https://a.test/1.xml", "/2.xml"]);
     }
 
     #[test]

@@ -9,6 +9,10 @@ mod detect;
 mod jsonl;
 mod lines;
 mod records;
+// Temporary, until input/mod.rs declares it.
+#[allow(dead_code)]
+#[path = "sitemap.rs"]
+pub mod sitemap;
 mod table;
 #[cfg(test)]
 mod tests;

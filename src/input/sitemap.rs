@@ -1,0 +1,295 @@
+//! Streams the URLs out of a sitemap, a sitemap index, a text sitemap, or an RSS or Atom feed, gzipped or not.
+
+#[cfg(test)]
+#[path = "sitemap/tests.rs"]
+mod tests;
+
+use std::io::{self, BufRead, BufReader, Cursor, Read, Take};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+use quick_xml::escape::resolve_xml_entity;
+use quick_xml::events::{BytesRef, BytesStart, Event};
+use quick_xml::{Reader, XmlVersion};
+
+use crate::job::MAX_LINE;
+use crate::text::safe_excerpt;
+
+/// Twice the protocol's 50 MiB, since real sitemaps overshoot it. This is what stops a gzip bomb.
+const MAX_UNPACKED_BYTES: u64 = 100 << 20;
+/// The longest tag, text or line. The parser holds one at a time, so this bounds the memory.
+const MAX_PIECE_BYTES: u64 = 16 << 20;
+const MAX_DEPTH: usize = 256;
+/// Enough for a byte-order mark, blank lines and an XML declaration.
+const HEAD_BYTES: u64 = 1024;
+
+type Bytes<'a> = Box<dyn BufRead + Send + 'a>;
+
+/// A URL as the document gives it. It may be relative, or invalid.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    Page(String),
+    /// Another sitemap, listed by an index.
+    Sitemap(String),
+}
+
+pub type Entries<'a> = Box<dyn Iterator<Item = Result<Entry>> + Send + 'a>;
+
+/// Reads a reply's body, whatever its content type. The error says that it is no sitemap. An error from the iterator
+/// says that the rest is cut short, damaged or too large, and is its last item.
+pub fn entries<'a>(body: impl BufRead + Send + 'a) -> Result<Entries<'a>> {
+    let (head, mut body) = peek(Box::new(body))?;
+    if head.starts_with(b"\x1f\x8b") {
+        body = Box::new(BufReader::new(MultiGzDecoder::new(body)));
+    }
+    let (head, text) = peek(decode(Box::new(BufReader::new(SizeLimit(body.take(MAX_UNPACKED_BYTES + 1)))))?)?;
+    if head.trim_ascii_start().starts_with(b"<") {
+        return Ok(Box::new(XmlSitemap::from_utf8(text)?));
+    }
+    let mut lines =
+        text_lines(text).filter(|line| !matches!(line, Ok(line) if line.is_empty() || line.starts_with('#')));
+    let first = lines.next().context("it is no sitemap: it is empty")??;
+    ensure!(is_absolute(&first), "it is no sitemap: it is neither XML nor a list of URLs");
+    let urls = std::iter::once(Ok(first)).chain(lines).filter(|line| line.as_ref().map_or(true, |it| is_absolute(it)));
+    Ok(Box::new(urls.map(|url| url.map(Entry::Page))))
+}
+
+fn is_absolute(url: &str) -> bool {
+    let starts_with = |start: &str| url.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
+    starts_with("http://") || starts_with("https://")
+}
+
+/// The first bytes, and a reader that still has them.
+fn peek(mut bytes: Bytes<'_>) -> Result<(Vec<u8>, Bytes<'_>)> {
+    let mut head = Vec::new();
+    bytes.by_ref().take(HEAD_BYTES).read_to_end(&mut head).context("cannot read the sitemap")?;
+    Ok((head.clone(), Box::new(Cursor::new(head).chain(bytes))))
+}
+
+/// Converts to UTF-8 from the encoding that a byte-order mark or the XML declaration names.
+fn decode(bytes: Bytes<'_>) -> Result<Bytes<'_>> {
+    let (head, bytes) = peek(bytes)?;
+    let declared = match Reader::from_str(String::from_utf8_lossy(&head).trim_start()).read_event() {
+        // A declaration that can be read as ASCII is wrong if it says UTF-16.
+        Ok(Event::Decl(declaration)) => declaration.encoder().map(Encoding::output_encoding),
+        _ => None,
+    };
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.encoding(declared.or(Some(UTF_8))).bom_override(true).strip_bom(true);
+    Ok(Box::new(BufReader::new(decoder.build(bytes))))
+}
+
+/// Fails where `Take` would silently end.
+struct SizeLimit<R>(Take<R>);
+
+impl<R: Read> Read for SizeLimit<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        if self.0.limit() == 0 {
+            return Err(io::Error::other("it unpacks to more than 100 MiB, and the sitemap protocol allows 50"));
+        }
+        Ok(count)
+    }
+}
+
+/// Trimmed lines, which end after an error.
+fn text_lines(text: Bytes<'_>) -> impl Iterator<Item = Result<String>> + Send {
+    let mut text = Some(text);
+    std::iter::from_fn(move || {
+        let mut line = String::new();
+        let failure = match text.as_mut()?.take(MAX_PIECE_BYTES).read_line(&mut line) {
+            Ok(0) => return None,
+            Ok(length) if length as u64 == MAX_PIECE_BYTES => anyhow!("it has a line of more than 16 MiB"),
+            Ok(_) => return Some(Ok(line.trim().to_owned())),
+            Err(cause) => cause.into(),
+        };
+        text = None;
+        Some(Err(failure.context("cannot read the sitemap")))
+    })
+}
+
+/// Where one kind of document keeps its URLs.
+#[derive(Clone, Copy)]
+struct Layout {
+    /// The element that stands for one URL, and how many elements enclose it.
+    item: &'static str,
+    item_depth: usize,
+    /// The item's child that holds the URL.
+    link: &'static str,
+    entry: fn(String) -> Entry,
+}
+
+impl Layout {
+    fn of_root(name: &str) -> Option<Self> {
+        let pages = |item, item_depth, link| Self { item, item_depth, link, entry: Entry::Page };
+        match name.to_ascii_lowercase().as_str() {
+            "urlset" => Some(pages("url", 1, "loc")),
+            "sitemapindex" => Some(Self { entry: Entry::Sitemap, ..pages("sitemap", 1, "loc") }),
+            "rss" => Some(pages("item", 2, "link")),
+            "rdf" => Some(pages("item", 1, "link")),
+            "feed" => Some(pages("entry", 1, "link")),
+            _ => None,
+        }
+    }
+}
+
+/// The entries of an XML sitemap or feed.
+pub struct XmlSitemap<'a> {
+    parser: Parser<'a>,
+    layout: Layout,
+    failed: bool,
+}
+
+impl<'a> XmlSitemap<'a> {
+    /// Reads an unpacked document of any size, as a local file may be.
+    pub fn new(bytes: impl BufRead + Send + 'a) -> Result<Self> {
+        Self::from_utf8(decode(Box::new(bytes))?)
+    }
+
+    fn from_utf8(text: Bytes<'a>) -> Result<Self> {
+        let mut parser = Parser::new(text);
+        let root = loop {
+            match parser.next().context("it is no sitemap")? {
+                Event::Start(root) => break root.local_name().as_ref().to_owned(),
+                Event::Eof => bail!("it is no sitemap: it has no XML element"),
+                _ => {}
+            }
+        };
+        let layout = Layout::of_root(&root).with_context(|| {
+            format!(
+                "it is no sitemap: it starts with <{}>, not <urlset>, <sitemapindex>, <rss> or <feed>",
+                safe_excerpt(&root)
+            )
+        })?;
+        Ok(Self { parser, layout, failed: false })
+    }
+
+    /// The line on which the last entry ended.
+    pub fn line(&self) -> u64 {
+        self.parser.line
+    }
+
+    fn next_entry(&mut self) -> Result<Option<Entry>> {
+        // Whatever follows the root element is ignored, since caches and hosts append comments and scripts there.
+        while self.parser.depth > 0 {
+            let is_item_level = self.parser.depth == self.layout.item_depth;
+            if let Event::Start(tag) = self.parser.next()?
+                && is_item_level
+                && tag.local_name().as_ref().eq_ignore_ascii_case(self.layout.item)
+            {
+                let prefix = prefix(&tag).to_owned();
+                if let Some(url) = self.read_item(&prefix)? {
+                    return Ok(Some((self.layout.entry)(url)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads to the end of an item. Children with another prefix, such as `image:loc`, belong to extensions.
+    fn read_item(&mut self, item_prefix: &str) -> Result<Option<String>> {
+        let inside_item = self.parser.depth;
+        let (mut link, mut permalink) = (None, None);
+        while self.parser.depth >= inside_item {
+            let is_child = self.parser.depth == inside_item;
+            let Event::Start(tag) = self.parser.next()? else { continue };
+            if !is_child || link.is_some() || prefix(&tag) != item_prefix {
+                continue;
+            }
+            let is_named = |name| tag.local_name().as_ref().eq_ignore_ascii_case(name);
+            if is_named(self.layout.link) && attribute(&tag, "rel").is_none_or(|rel| rel == "alternate") {
+                let url = attribute(&tag, "href").map_or_else(|| self.parser.read_text(), Ok)?;
+                link = Some(url).filter(|url| !url.is_empty());
+            } else if is_named("guid") && attribute(&tag, "isPermaLink").is_none_or(|value| value != "false") {
+                // In RSS, an item without a link may have its URL as its identifier.
+                permalink = Some(self.parser.read_text()?).filter(|url| is_absolute(url));
+            }
+        }
+        Ok(link.or(permalink))
+    }
+}
+
+impl Iterator for XmlSitemap<'_> {
+    type Item = Result<Entry>;
+
+    fn next(&mut self) -> Option<Result<Entry>> {
+        if self.failed {
+            return None;
+        }
+        let entry = self.next_entry().with_context(|| format!("cannot read the sitemap past line {}", self.line()));
+        self.failed = entry.is_err();
+        entry.transpose()
+    }
+}
+
+fn prefix<'t>(tag: &'t BytesStart) -> &'t str {
+    tag.name().0.split_once(':').map_or("", |(prefix, _)| prefix)
+}
+
+fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
+    let attribute = tag.try_get_attribute(name).ok()??;
+    // Unescaping fails on a bare `&`, which is then meant as itself.
+    let value = attribute.normalized_value(XmlVersion::Implicit1_0).unwrap_or(attribute.value);
+    Some(value.trim().to_owned())
+}
+
+/// XML events, with bounds on their size and nesting.
+struct Parser<'a> {
+    reader: Reader<Take<Bytes<'a>>>,
+    buffer: Vec<u8>,
+    /// How many elements are open.
+    depth: usize,
+    line: u64,
+}
+
+impl<'a> Parser<'a> {
+    fn new(text: Bytes<'a>) -> Self {
+        let mut reader = Reader::from_reader(text.take(0));
+        reader.config_mut().expand_empty_elements = true;
+        // Many sitemaps leave the `&` of a query unescaped.
+        reader.config_mut().allow_dangling_amp = true;
+        Self { reader, buffer: Vec::new(), depth: 0, line: 1 }
+    }
+
+    fn next(&mut self) -> Result<Event<'_>> {
+        self.line += memchr::memchr_iter(b'\n', &self.buffer).count() as u64;
+        self.buffer.clear();
+        self.reader.get_mut().set_limit(MAX_PIECE_BYTES);
+        let event = self.reader.read_event_into(&mut self.buffer);
+        ensure!(self.reader.get_ref().limit() > 0, "it has a tag or a text of more than 16 MiB");
+        let event = event.map_err(|cause| anyhow!(safe_excerpt(&cause.to_string())))?;
+        match event {
+            Event::Start(_) => self.depth += 1,
+            Event::End(_) => self.depth -= 1,
+            Event::Eof if self.depth > 0 => bail!("it is cut short"),
+            _ => {}
+        }
+        ensure!(self.depth <= MAX_DEPTH, "its elements are nested more than {MAX_DEPTH} deep");
+        Ok(event)
+    }
+
+    /// The trimmed text up to the end of the element that has just started.
+    fn read_text(&mut self) -> Result<String> {
+        let (inside, mut text) = (self.depth, String::new());
+        while self.depth >= inside {
+            match self.next()? {
+                Event::Text(piece) => text += &piece,
+                Event::CData(piece) => text += &piece,
+                Event::GeneralRef(reference) => text += &resolve(&reference),
+                _ => {}
+            }
+            ensure!(text.len() <= MAX_LINE, "it has a URL of more than 64 KiB");
+        }
+        Ok(text.trim().to_owned())
+    }
+}
+
+/// What `&name;` stands for. An unknown name, as in `?a=1&b=2;c`, stands for itself.
+fn resolve(reference: &BytesRef) -> String {
+    let character = reference.resolve_char_ref().ok().flatten().map(String::from);
+    character
+        .or_else(|| resolve_xml_entity(reference).map(String::from))
+        .unwrap_or_else(|| format!("&{};", &**reference))
+}
