@@ -33,7 +33,7 @@ pub struct FetchError {
 
 impl FetchError {
     pub fn new(class: Class, status: Option<u16>, error: impl Into<String>) -> Self {
-        let failure = Failure { class, status, retryable: true, announced: None, blame: Blame::Site };
+        let failure = Failure::new(class, status);
         Self { failure, error: error.into(), excerpt: None, field: None }
     }
 

@@ -59,6 +59,12 @@ pub struct Pause {
     pub give_up_at: Time,
 }
 
+impl Pause {
+    pub fn shifted(self, shift: impl Fn(Time) -> Time) -> Self {
+        Self { probe_at: shift(self.probe_at), give_up_at: shift(self.give_up_at), ..self }
+    }
+}
+
 #[derive(Default)]
 pub struct Breaker {
     pub circuit: Circuit,

@@ -88,7 +88,8 @@ impl Class {
     pub fn of_status(status: u16) -> (Self, bool) {
         match status {
             300..=399 => (Self::Redirect, false),
-            403 => (Self::Forbidden, true),
+            // LinkedIn blocks with 999, and Shopify with 430.
+            403 | 430 | 999 => (Self::Forbidden, true),
             404 => (Self::NotFound, true),
             408 => (Self::Timeout, true),
             410 => (Self::NotFound, false),
@@ -117,7 +118,7 @@ mod tests {
     fn only_statuses_that_can_change_are_retried() {
         let retried: Vec<u16> =
             (300..500).chain([500, 501, 503, 505, 999]).filter(|&s| Class::of_status(s).1).collect();
-        assert_eq!(retried, [403, 404, 408, 429, 500, 503]);
+        assert_eq!(retried, [403, 404, 408, 429, 430, 500, 503, 999]);
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Whose fault a failure was: the site's, a proxy's, this machine's or nobody's.
 
+use super::notice::Notice;
 use super::permit::Entry;
-use super::{Action, Blame, Failure, Halt, Notice, Permit, Reason, Scheduler};
+use super::{Action, Blame, Failure, Halt, Permit, Reason, Scheduler};
 use crate::policy::Time;
 use crate::policy::class::Class;
 

@@ -88,6 +88,7 @@ pub struct Domain {
     pub barred: bool,
     pub quota_left: u32,
     pub crawl_delay: Duration,
+    pub paused_since: Option<Time>,
     pub probing: bool,
     pub probe_with_served_page: bool,
     pub recovery: Option<Recovery>,
@@ -125,6 +126,7 @@ impl Domain {
             barred: false,
             quota_left: u32::MAX,
             crawl_delay: Duration::ZERO,
+            paused_since: None,
             probing: false,
             probe_with_served_page: false,
             recovery: None,
@@ -183,7 +185,7 @@ impl Domain {
 
     /// The gates that every request passes, whatever it is for. `None` if they are all open.
     pub fn limits(&self, now: Time, proxies: &Proxies) -> Option<Gate> {
-        if self.in_flight >= self.most_in_flight() {
+        if self.in_flight >= self.most_in_flight() || self.paused_since.is_some() {
             return Some(Gate::Blocked);
         }
         let (gap, spaced_by) = self.gap();
@@ -197,7 +199,7 @@ impl Domain {
     }
 
     pub fn gate(&self, now: Time, proxies: &Proxies) -> Gate {
-        if self.queue.len() == 0 || self.probing {
+        if self.queue.len() == 0 || self.probing || self.paused_since.is_some() {
             return Gate::Blocked;
         }
         if self.barred && now < self.held_until {

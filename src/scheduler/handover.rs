@@ -41,7 +41,7 @@ impl Scheduler {
     }
 
     /// Drops the waiting jobs and errands that `leaves` picks, wherever redirects have taken them. An untried job
-    /// is asked about only on `homes`, the domains that are being handed over.
+    /// is dropped on `homes`, the domains that are being handed over, whatever `leaves` says when it is called with it.
     pub fn evict(&mut self, now: Time, homes: &[DomainId], mut leaves: impl FnMut(JobId) -> bool) {
         let reprieved = self.reprieved.len();
         self.reprieved.retain(|Reprieve { entry, .. }| entry.is_errand() || !leaves(entry.job));
@@ -52,7 +52,9 @@ impl Scheduler {
             queue.free.retain(|job| !leaves(job));
             queue.budgeted.retain(|job| !leaves(job));
             if homes.binary_search(&id).is_ok() {
-                queue.untried = Default::default();
+                while let Some(job) = queue.untried.pop() {
+                    leaves(job);
+                }
             }
             if queue.len() < before {
                 self.unfinished -= before - queue.len();
@@ -63,19 +65,5 @@ impl Scheduler {
                 self.review(now, id);
             }
         }
-    }
-}
-
-impl DomainSnapshot {
-    /// The same, as it reads `span` later.
-    pub fn aged(self, span: Time) -> Self {
-        let circuit = self.circuit.map(|(pause, class)| (pause.shifted(|at| at.saturating_sub(span)), class));
-        Self { hold: self.hold.saturating_sub(span), circuit, ..self }
-    }
-}
-
-impl Pause {
-    fn shifted(self, shift: impl Fn(Time) -> Time) -> Self {
-        Self { probe_at: shift(self.probe_at), give_up_at: shift(self.give_up_at), ..self }
     }
 }

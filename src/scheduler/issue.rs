@@ -55,6 +55,8 @@ impl Scheduler {
             role,
             entry,
             spacing_before: domain.spacing,
+            body_at: None,
+            repeatable: true,
         };
         // The first request after a hold finds a limiter that has saved up.
         if std::mem::take(&mut domain.was_held) {

@@ -3,10 +3,12 @@
 use rand::rngs::SmallRng;
 
 use super::domain::{Domain, Errors, Recovery};
+use super::notice::Notice;
 use super::permit::Role;
-use super::{Failure, Notice, Permit, Scheduler};
+use super::{Failure, Permit, Scheduler};
 use crate::policy::breaker::{Breaker, BreakerRules, Circuit, STREAK, Sign};
 use crate::policy::class::Class;
+use crate::policy::snapshot::LearnedLimit;
 use crate::policy::{DomainId, Time};
 
 impl Scheduler {
@@ -66,7 +68,7 @@ impl Scheduler {
         };
         if moved {
             domain.told_pace = rate;
-            self.notices.push_back(Notice::Pace { domain: id, rate });
+            self.notices.push_back(Notice::Limit { domain: id, limit: LearnedLimit { rate, concurrency: None } });
         }
     }
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::notice::Notice;
 use super::permit::{Entry, Role};
 use super::queue::Line;
-use super::{Action, Halt, Notice, Reason, Scheduler};
+use super::{Action, Halt, Reason, Scheduler};
 use crate::policy::outage::Network;
 use crate::policy::{DomainId, Time};
 

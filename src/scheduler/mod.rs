@@ -2,13 +2,17 @@
 //!
 //! Call [`Scheduler::poll`] until it gives nothing, then sleep until [`Scheduler::next_wake`] or the next outcome.
 
+#![allow(dead_code)]
+
 mod blame;
 mod domain;
 mod handover;
 mod issue;
 mod learn;
+mod legacy;
 mod limiter;
 mod local;
+pub mod notice;
 mod permit;
 mod queue;
 mod settle;
@@ -27,16 +31,16 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use self::domain::{Domain, Gate};
+pub use self::legacy::Notice;
 use self::local::{Reprieve, Shortage};
-pub use self::permit::{
-    Action, Blame, Delay, DomainSnapshot, Failure, Halt, JobId, Notice, Outcome, Permit, Reason, Settled,
-};
+pub use self::permit::{Action, Blame, Delay, Failure, Halt, JobId, Outcome, Permit, Reason, Settled};
 use self::queue::Line;
 use self::turns::Turns;
 use crate::policy::budget::Budget;
 use crate::policy::outage::{Network, Outage};
 use crate::policy::proxies::{Choice, Proxies};
 use crate::policy::rules::{Limits, Rules};
+pub use crate::policy::snapshot::DomainSnapshot;
 use crate::policy::{DomainId, Time};
 
 /// How often a run whose network is in doubt looks for a domain that it may ask.
@@ -63,7 +67,7 @@ pub struct Scheduler {
     /// The usual latency of all domains.
     latency: Duration,
     decided: VecDeque<Action>,
-    notices: VecDeque<Notice>,
+    notices: VecDeque<notice::Notice>,
     unfinished: u64,
     open_circuits: u32,
 }
@@ -110,7 +114,22 @@ impl Scheduler {
 
     pub fn set_crawl_delay(&mut self, now: Time, id: DomainId, delay: Duration) {
         let domain = &mut self.domains[id.index()];
-        domain.crawl_delay = domain.crawl_delay.max(delay);
+        if delay > domain.crawl_delay {
+            domain.crawl_delay = delay;
+            self.notices.push_back(notice::Notice::CrawlDelay { domain: id, delay });
+        }
+        self.review(now, id);
+    }
+
+    /// Nothing is sent to a paused domain, and the pause does not count toward `--max-wait`.
+    pub fn set_paused(&mut self, now: Time, id: DomainId, paused: bool) {
+        let domain = &mut self.domains[id.index()];
+        if paused {
+            domain.paused_since.get_or_insert(now);
+        } else if let Some(since) = domain.paused_since.take() {
+            domain.breaker.excuse(now - since);
+            domain.refusals.since += now - since;
+        }
         self.review(now, id);
     }
 
@@ -141,7 +160,7 @@ impl Scheduler {
         self.turns.is_far_back(&self.domains[id.index()].seat)
     }
 
-    pub fn next_notice(&mut self) -> Option<Notice> {
+    pub fn pop_notice(&mut self) -> Option<notice::Notice> {
         self.notices.pop_front()
     }
 

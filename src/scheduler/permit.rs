@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use crate::policy::breaker::{Circuit, Pause};
 use crate::policy::class::{Allowance, Class};
+pub use crate::policy::failure::{Blame, Failure};
 use crate::policy::outage::Outage;
 use crate::policy::spacing::Spacing;
 use crate::policy::{DomainId, Time};
@@ -103,11 +101,26 @@ pub struct Permit {
     /// `None` asks for a page that the domain has already served, to be fetched and not recorded.
     pub(super) entry: Option<Entry>,
     pub(super) spacing_before: Spacing,
+    /// When its body had arrived, if that was reported before the outcome.
+    pub(super) body_at: Option<Time>,
+    pub(super) repeatable: bool,
 }
 
 impl Permit {
     pub fn job(&self) -> Option<JobId> {
         self.entry.as_ref().map(|entry| entry.job)
+    }
+
+    /// Renames the job. Its retries, its redirects and [`Action::GiveUp`] then carry the new id.
+    pub fn set_job(&mut self, job: JobId) {
+        if let Some(entry) = &mut self.entry {
+            entry.job = job;
+        }
+    }
+
+    /// Says that this request must not be repeated as a probe if it succeeds, as a POST or a download must not.
+    pub fn forbid_repeat(&mut self) {
+        self.repeatable = false;
     }
 
     pub fn is_probe(&self) -> bool {
@@ -131,31 +144,6 @@ pub enum Outcome {
     Failed(Failure),
     /// It was called back while nothing was arriving, to free its worker.
     Cancelled,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Failure {
-    pub class: Class,
-    /// `None` if nothing came back.
-    pub status: Option<u16>,
-    pub retryable: bool,
-    pub announced: Option<Duration>,
-    pub blame: Blame,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Blame {
-    Site,
-    /// The connection was dropped before any reply byte, as a stale keep-alive is.
-    Dropped,
-    /// The server said that it did not process the request, as a graceful GOAWAY does.
-    Unprocessed,
-    Proxy,
-    ProxyLogin,
-    /// A 407 without the challenge that a proxy must send, so perhaps the site's own.
-    Bare407,
-    /// This machine ran out of descriptors, ports or resolvers.
-    Local,
 }
 
 /// What became of a settled attempt.
@@ -198,16 +186,6 @@ pub enum Halt {
     ProxyLogin,
 }
 
-/// A change that is worth telling.
-#[derive(Clone, Copy, Debug)]
-pub enum Notice {
-    Hold { domain: DomainId, until: Time },
-    Pace { domain: DomainId, rate: Option<f64> },
-    Circuit { domain: DomainId, circuit: Circuit },
-    Network { up: bool },
-    ProxyPaused { proxy: u32, length: Duration },
-}
-
 /// Why nothing is being sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delay {
@@ -223,12 +201,4 @@ pub enum Delay {
     Budget,
     Proxies,
     Offline,
-}
-
-/// What a domain's next keeper must know to be as polite as the last. Times count from the handover.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct DomainSnapshot {
-    pub hold: Duration,
-    pub pace: Option<f64>,
-    pub circuit: Option<(Pause, Class)>,
 }

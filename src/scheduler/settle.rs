@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::notice::Notice;
 use super::permit::{Entry, Errand, Role};
 use super::queue::Line;
-use super::{Failure, JobId, Notice, Outcome, Permit, Scheduler, Settled};
+use super::{Failure, JobId, Outcome, Permit, Scheduler, Settled};
 use crate::policy::retry_after::Announced;
 use crate::policy::{DomainId, Time};
 
@@ -14,7 +15,7 @@ impl Scheduler {
         let domain = &mut self.domains[id.index()];
         domain.breaker.replied = true;
         domain.quota_left = announced.remaining.unwrap_or(u32::MAX);
-        if let Some(wait) = announced.wait {
+        if let Some(wait) = announced.wait.filter(|_| !announced.only_this_url) {
             self.hold(now, id, wait);
         }
         self.review(now, id);
@@ -34,6 +35,23 @@ impl Scheduler {
         self.notices.push_back(Notice::Hold { domain: id, until: domain.held_until });
     }
 
+    /// Reports that the body has arrived. This frees the request's slots, and parsing does not count as latency.
+    pub fn on_body(&mut self, now: Time, permit: &mut Permit) {
+        self.free_slots(permit);
+        permit.body_at.get_or_insert(now);
+        self.review(now, permit.domain);
+    }
+
+    /// Returns the job to its queue at no charge. The request says nothing about the domain.
+    pub fn requeue(&mut self, now: Time, mut permit: Permit) {
+        self.release(&permit);
+        self.put_back(now, &mut permit);
+        if permit.role == Role::Witness {
+            self.witness_ended(now);
+        }
+        self.review(now, permit.domain);
+    }
+
     /// Ends a request, and frees its worker, its place in the domain, and its probe and proxy slots.
     pub fn settle(&mut self, now: Time, mut permit: Permit, outcome: Outcome) -> Settled {
         let id = permit.domain;
@@ -44,7 +62,7 @@ impl Scheduler {
                 self.put_back(now, &mut permit);
                 Settled::default()
             }
-            Outcome::Failed(failure) if self.excuse(now, &mut permit, failure) => {
+            Outcome::Failed(failure) if failure.made_progress || self.excuse(now, &mut permit, failure) => {
                 self.put_back(now, &mut permit);
                 Settled::default()
             }
@@ -89,11 +107,18 @@ impl Scheduler {
     }
 
     fn release(&mut self, permit: &Permit) {
+        if permit.role == Role::Probe {
+            self.domains[permit.domain.index()].probing = false;
+        }
+        self.free_slots(permit);
+    }
+
+    fn free_slots(&mut self, permit: &Permit) {
+        if permit.body_at.is_some() {
+            return;
+        }
         let domain = &mut self.domains[permit.domain.index()];
         domain.in_flight -= 1;
-        if permit.role == Role::Probe {
-            domain.probing = false;
-        }
         if domain.in_flight == 0 {
             domain.quiet_since = None;
         }
@@ -133,7 +158,7 @@ impl Scheduler {
         domain.breaker.replied = true;
         domain.breaker.proven |= !matches!(status, 401 | 403);
         domain.quiet_since = (domain.in_flight > 0).then_some(now);
-        let took = now - permit.sent_at;
+        let took = permit.body_at.unwrap_or(now) - permit.sent_at;
         for latency in [&mut domain.latency, &mut self.latency] {
             *latency = if latency.is_zero() { took } else { (*latency * 7 + took) / 8 };
         }
@@ -150,8 +175,10 @@ impl Scheduler {
         // A robots.txt is often served from a cache while the site is down.
         if !entry.is_errand() {
             domain.served += 1;
-            domain.has_page_to_probe = true;
-            self.outage.served(permit.domain);
+            if permit.repeatable {
+                domain.has_page_to_probe = true;
+                self.outage.served(permit.domain);
+            }
         }
         if let Some(proxy) = permit.proxy {
             self.proxies.welcomed(proxy, permit.domain);

@@ -81,12 +81,12 @@ impl Reply {
 
     pub fn status(status: u16) -> Self {
         let (class, retryable) = Class::of_status(status);
-        let failure = Failure { class, status: Some(status), retryable, announced: None, blame: Blame::Site };
+        let failure = Failure { retryable, ..Failure::new(class, Some(status)) };
         Self::of(if status == 200 { Outcome::Page } else { Outcome::Failed(failure) })
     }
 
     pub fn silence(class: Class, blame: Blame) -> Self {
-        Self::of(Outcome::Failed(Failure { class, status: None, retryable: true, announced: None, blame }))
+        Self::of(Outcome::Failed(Failure { blame, ..Failure::new(class, None) }))
     }
 
     pub fn hang() -> Self {
