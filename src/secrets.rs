@@ -1,7 +1,7 @@
-//! The user's secrets, so that they can be struck from what servers echo back.
+//! The user's secrets, so that they can be redacted from text that a server echoes back.
 
-/// Shorter values would strike ordinary words and numbers.
-const SHORTEST: usize = 4;
+/// Shorter values would match ordinary words and numbers.
+const MIN_LENGTH: usize = 4;
 
 #[derive(Clone, Default)]
 pub struct Secrets(Vec<String>);
@@ -10,10 +10,10 @@ impl Secrets {
     /// Adds a value and the parts of it that may come back alone, such as the token in `Bearer TOKEN`.
     pub fn add(&mut self, value: &str) {
         let parts = value.split(';').filter_map(|part| part.trim().split_once(['=', ' '])).map(|(_, part)| part);
-        for part in parts.chain([value]).map(str::trim).filter(|part| part.len() >= SHORTEST) {
-            let in_a_query: String = url::form_urlencoded::byte_serialize(part.as_bytes()).collect();
-            if in_a_query != part {
-                self.0.push(in_a_query);
+        for part in parts.chain([value]).map(str::trim).filter(|part| part.len() >= MIN_LENGTH) {
+            let url_encoded: String = url::form_urlencoded::byte_serialize(part.as_bytes()).collect();
+            if url_encoded != part {
+                self.0.push(url_encoded);
             }
             self.0.push(part.into());
         }
@@ -32,7 +32,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn whole_values_and_their_tokens_are_struck() {
+    fn whole_values_and_their_tokens_are_redacted() {
         let mut secrets = Secrets::default();
         for value in ["Bearer hush-1", "id=hush-2; n=1", "1"] {
             secrets.add(value);

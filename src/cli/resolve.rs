@@ -19,16 +19,22 @@ use crate::policy::breaker::BreakerRules;
 use crate::policy::rules::{Limits, Rules};
 use crate::secrets::Secrets;
 use crate::settings::{Profile, Settings};
+use crate::watch::console::Console;
+
+const MAX_WARNINGS: usize = 10;
 
 pub fn settings(config: &Config) -> Result<Settings> {
     let layers = config.given();
     let request = &config.request;
     let mut secrets = Secrets::default();
-    let headers = Headers::read(&request.header, &mut secrets)?;
-    let proxies = ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut secrets)?;
+    let mut warnings = Vec::new();
+    let headers = Headers::read(&request.header, &mut secrets, &mut warnings)?;
+    let proxies = ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut secrets, &mut warnings)?;
     ensure!(!request.rotating_proxy || !proxies.is_empty(), "--rotating-proxy needs the gateway's address in --proxy");
-    let cookies = request.cookies.as_deref().map(|path| cookies::read(path, &mut secrets)).transpose()?;
-    let tables = tables(layers, &headers, &proxies, &mut secrets)?;
+    let cookies =
+        request.cookies.as_deref().map(|path| cookies::read(path, &mut secrets, &mut warnings)).transpose()?;
+    let tables = tables(layers, &headers, &proxies, &mut secrets, &mut warnings)?;
+    show(warnings);
     let limits = Limits {
         concurrency: config.load.concurrency,
         retry_budget: config.retry.retry_budget,
@@ -59,12 +65,23 @@ pub fn settings(config: &Config) -> Result<Settings> {
     })
 }
 
+/// Prints the first few warnings about the files that were read. A file may have thousands of bad lines.
+fn show(mut warnings: Vec<String>) {
+    warnings.dedup();
+    if warnings.len() > MAX_WARNINGS {
+        let more = warnings.split_off(MAX_WARNINGS - 1).len();
+        warnings.push(format!("and {more} more warnings like these"));
+    }
+    warnings.iter().for_each(|warning| Console::default().warn(warning));
+}
+
 /// A profile for each of the config file's tables, the most specific first. A table inherits from wider ones.
 fn tables(
     layers: &Layers,
     shared_headers: &Headers,
     proxies: &ProxyList,
     secrets: &mut Secrets,
+    warnings: &mut Vec<String>,
 ) -> Result<Vec<(String, Arc<Profile>)>> {
     let widest_first = widest_first(layers);
     let mut tables = Vec::new();
@@ -74,7 +91,7 @@ fn tables(
         let covering = widest_first[..=place].iter().filter(covers).filter_map(|name| layers.domains.get(name));
         let own = covering.fold(Layer::default(), |under, table| table.over(&under));
         let in_table = || format!("in [domain.\"{pattern}\"]");
-        let own_headers = Headers::read(own.values("header"), secrets).with_context(in_table)?;
+        let own_headers = Headers::read(own.values("header"), secrets, warnings).with_context(in_table)?;
         let config = Config::of(own.over(&layers.top)).with_context(in_table)?;
         tables.push((pattern.clone(), profile(&config, shared_headers, own_headers, proxies).with_context(in_table)?));
     }

@@ -1,4 +1,4 @@
-//! One resolver for the whole run: the system's, cached, and asked a bounded number of names at a time.
+//! One resolver for the whole run: the system's, with a cache and a limit on concurrent lookups.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -10,6 +10,8 @@ use moka::future::Cache;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tokio::sync::Semaphore;
 
+/// Stands for a proxy whose address cannot be read. It is never looked up, so requests routed to it fail at once.
+pub const UNUSABLE_PROXY: &str = "unusable-proxy.invalid";
 pub const LOOKUPS_AT_ONCE: usize = 64;
 const CACHED_NAMES: u64 = 20_000;
 const CACHED_FOR: Duration = Duration::from_secs(120);
@@ -20,6 +22,8 @@ pub enum Unresolved {
     Temporary,
     /// Our own lookups are backed up, which says nothing about the name.
     Overloaded,
+    /// The name is [`UNUSABLE_PROXY`].
+    UnusableProxy,
 }
 
 impl fmt::Display for Unresolved {
@@ -28,6 +32,9 @@ impl fmt::Display for Unresolved {
             Self::NotFound => "name not found",
             Self::Temporary => "the resolver failed for now",
             Self::Overloaded => "too many names are being looked up",
+            Self::UnusableProxy => {
+                "the proxy variable in the environment is unusable; correct it, or list this host in no_proxy"
+            }
         })
     }
 }
@@ -41,23 +48,30 @@ pub struct Resolver {
     lookup: Lookup,
     cache: Cache<String, Arc<[IpAddr]>>,
     slots: Arc<Semaphore>,
-    /// How long a name may wait for a slot. It is less than the time to connect, which would blame the site.
-    patience: Duration,
+    /// How long a name may wait for a slot. It is under the connect timeout, since that would blame the site.
+    max_queue_time: Duration,
 }
 
 impl Resolver {
     pub fn new(lookup: Lookup, at_once: usize) -> Self {
         let cache = Cache::builder().max_capacity(CACHED_NAMES).time_to_live(CACHED_FOR).build();
-        Self { lookup, cache, slots: Arc::new(Semaphore::new(at_once)), patience: Duration::MAX }
+        Self { lookup, cache, slots: Arc::new(Semaphore::new(at_once)), max_queue_time: Duration::MAX }
     }
 
     /// The same cache and slots, for connections that must be made within `timeout`.
     pub fn within(&self, timeout: Duration) -> Self {
-        Self { patience: timeout / 3, ..self.clone() }
+        Self { max_queue_time: timeout / 3, ..self.clone() }
     }
 
     async fn look_up(&self, name: String) -> Result<Arc<[IpAddr]>, Unresolved> {
-        let slot = tokio::time::timeout(self.patience, self.slots.clone().acquire_owned()).await;
+        if name == UNUSABLE_PROXY {
+            return Err(Unresolved::UnusableProxy);
+        }
+        // For a `socks5://` proxy, the client asks even for an IPv6 address, with its brackets.
+        if let Ok(address) = name.trim_matches(['[', ']']).parse::<IpAddr>() {
+            return Ok([address].into());
+        }
+        let slot = tokio::time::timeout(self.max_queue_time, self.slots.clone().acquire_owned()).await;
         let (slot, lookup) = (slot.map_err(|_| Unresolved::Overloaded)?, self.lookup);
         // A lookup cannot be cancelled, so it holds its slot even when its request has gone.
         let addresses = tokio::task::spawn_blocking(move || (lookup(&name), drop(slot)).0).await;
@@ -106,6 +120,12 @@ mod tests {
         assert_eq!(failure(Resolver::new(|_| Err(Unresolved::Temporary), 1)).await, (Class::Network, Blame::Site));
         let backed_up = Resolver::new(|_| unreachable!(), 0).within(Duration::ZERO);
         assert_eq!(failure(backed_up).await, (Class::Network, Blame::Local));
+    }
+
+    #[tokio::test]
+    async fn an_address_needs_no_lookup() {
+        let addresses = Resolver::new(|_| Err(Unresolved::NotFound), 1).resolve("[::1]".parse().unwrap()).await;
+        assert_eq!(addresses.unwrap().next().unwrap().to_string(), "[::1]:0");
     }
 
     #[tokio::test]

@@ -1,7 +1,8 @@
-//! Why an attempt failed: its class and whose fault it was for the scheduler, and a line for people.
+//! Why an attempt failed: a class and a culprit for the scheduler, and a message for people.
 
 use std::error::Error;
 use std::io;
+use std::net::{Ipv6Addr, SocketAddrV6, UdpSocket};
 
 use url::Url;
 
@@ -10,7 +11,7 @@ use crate::policy::class::Class;
 use crate::scheduler::{Blame, Failure};
 use crate::system;
 
-/// What HTTP and SOCKS tunnels say of a refused login.
+/// The texts of HTTP and SOCKS tunnel errors that mean a refused login.
 const REFUSED_LOGIN: [&str; 4] = [
     "proxy authorization required",
     "credentials not accepted",
@@ -18,9 +19,19 @@ const REFUSED_LOGIN: [&str; 4] = [
     "authentication incorrectly",
 ];
 
-/// What they say when the proxy hangs up without a word.
+/// The texts that mean that the proxy closed the connection without answering.
 const DROPPED_TUNNEL: [&str; 3] =
     ["tunnel error: unexpected end of file", "io error establishing tunnel", "io error during SOCKS handshake"];
+
+/// The HTTP parser's texts for a reply that it refuses, and what each means.
+const PARSE_ERRORS: [(&str, &str); 6] = [
+    ("content-length", "its Content-Length is not a number, or it has several that differ"),
+    ("transfer-encoding", "it has a Transfer-Encoding header, which its HTTP version does not allow"),
+    ("HTTP version", "it does not start with a status line such as HTTP/1.1 200 OK"),
+    ("status-code", "its status line has no three-digit status code"),
+    ("head is too large", "its headers are over 2,000 lines or 400 KiB"),
+    ("HTTP header", "it has a malformed header line"),
+];
 
 #[derive(Clone, Debug)]
 pub struct FetchError {
@@ -52,7 +63,16 @@ impl FetchError {
     }
 
     pub(super) fn of_body(error: reqwest::Error, status: u16) -> Self {
-        Self::new(Class::Network, Some(status), format!("the body was cut short: {}", root_cause(&error.without_url())))
+        let error = error.without_url();
+        let cause = root_cause(&error);
+        let is_invalid =
+            |error: &io::Error| matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData);
+        let what = if find(&error).is_some_and(is_invalid) && (cause.contains("chunk") || cause.contains("trailer")) {
+            "the body's chunked Transfer-Encoding is malformed"
+        } else {
+            "the body was cut short"
+        };
+        Self::new(Class::Network, Some(status), format!("{what}: {cause}"))
     }
 
     /// A request that got no reply.
@@ -61,49 +81,91 @@ impl FetchError {
         let (class, blame) = match classify(&error, proxied) {
             // On the way to an `http` site, the only TLS is the proxy's.
             (Class::Tls, _) if to.scheme() == "http" => (Class::Proxy, Blame::Proxy),
-            verdict => verdict,
+            other => other,
         };
-        let what = match (class, blame) {
-            (Class::Proxy, _) => "the proxy failed",
-            (Class::Tls, _) => "TLS failed",
+        let what = match class {
+            Class::Proxy => "the proxy failed",
+            Class::Tls => "TLS failed",
             _ if error.is_dns() => "cannot resolve the name",
             _ if error.is_connect() => "cannot connect",
             _ => "no usable reply",
         };
-        let mut fault = Self::new(class, None, format!("{what}: {}", root_cause(&error)));
-        fault.failure.blame = blame;
-        fault
+        let mut result = Self::new(class, None, format!("{what}: {}", explain(&error)));
+        result.failure.blame = blame;
+        result.failure.retryable = find(&error) != Some(&Unresolved::UnusableProxy);
+        result
     }
+}
+
+/// The root cause, in plain words where the library's own would mislead.
+fn explain(error: &reqwest::Error) -> String {
+    use rustls::AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
+    use rustls::Error::{AlertReceived, InvalidMessage, PeerIncompatible};
+    let cause = root_cause(error);
+    let meaning = match find::<rustls::Error>(error) {
+        Some(AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion) | PeerIncompatible(_)) => Some(
+            "the server has no cipher or TLS version in common with scrape, which needs TLS 1.3, or TLS 1.2 with \
+             ECDHE and AES-GCM or ChaCha20",
+        ),
+        Some(InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
+            Some("the server answered with something other than TLS, such as plain HTTP")
+        }
+        _ if is_out_of_ports(error) => {
+            Some("this machine has run out of local ports; lower --concurrency, or widen the system's range of ports")
+        }
+        _ if find(error).is_some_and(hyper::Error::is_parse) => {
+            PARSE_ERRORS.iter().find(|(text, _)| cause.contains(text)).map(|(_, meaning)| *meaning)
+        }
+        _ => None,
+    };
+    meaning.map(|meaning| format!("{meaning} ({cause})")).unwrap_or(cause)
+}
+
+/// Linux and macOS report `EADDRNOTAVAIL` both when no local port is free and when the machine has no IPv6 address.
+fn is_out_of_ports(error: &reqwest::Error) -> bool {
+    // The address that was tried shows only in the error's debug text.
+    let ipv6_peer = || format!("{error:?}").split(", ").find_map(|part| part.parse::<SocketAddrV6>().ok());
+    // Connecting a UDP socket sends nothing, and needs a source address but no TCP port.
+    let has_source = |peer| UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).and_then(|socket| socket.connect(peer)).is_ok();
+    find::<io::Error>(error).is_some_and(|cause| match cause.kind() {
+        io::ErrorKind::AddrInUse => true,
+        io::ErrorKind::AddrNotAvailable => ipv6_peer().is_none_or(has_source),
+        _ => false,
+    })
 }
 
 fn classify(error: &reqwest::Error, proxied: bool) -> (Class, Blame) {
     // The errors of tunnels have no public type, only their text.
-    let says = |words: &str| causes(error).any(|cause| cause.to_string().contains(words));
-    let through_proxy = || says("tunnel error") || says("SOCKS error") || says("resolving for socks");
+    let mentions = |words: &str| causes(error).any(|cause| cause.to_string().contains(words));
+    let through_proxy = || mentions("tunnel error") || mentions("SOCKS error") || mentions("resolving for socks");
     if error.is_builder() {
         return (Class::InvalidUrl, Blame::Site);
     }
-    if find::<io::Error>(error).is_some_and(system::is_shortage) || find(error) == Some(&Unresolved::Overloaded) {
+    if find(error) == Some(&Unresolved::UnusableProxy) {
+        return (Class::Proxy, Blame::Site);
+    }
+    let is_shortage = is_out_of_ports(error) || find::<io::Error>(error).is_some_and(system::is_shortage);
+    if is_shortage || find(error) == Some(&Unresolved::Overloaded) {
         return (Class::Network, Blame::Local);
     }
     if proxied && error.is_connect() {
-        if REFUSED_LOGIN.into_iter().any(says) {
+        if REFUSED_LOGIN.into_iter().any(mentions) {
             return (Class::Proxy, Blame::ProxyLogin);
         }
         // Without a tunnel, the only TCP connection and the only name are the proxy's.
-        if says("failed to create underlying connection")
-            || !through_proxy() && (error.is_dns() || says("tcp connect error"))
+        if mentions("failed to create underlying connection")
+            || !through_proxy() && (error.is_dns() || mentions("tcp connect error"))
         {
             return (Class::Proxy, Blame::Proxy);
         }
-        if DROPPED_TUNNEL.into_iter().any(says) {
+        if DROPPED_TUNNEL.into_iter().any(mentions) {
             return (Class::Network, Blame::Dropped);
         }
     }
     if find(error) == Some(&Unresolved::NotFound) {
         return (Class::Dns, Blame::Site);
     }
-    if error.is_connect() && find::<rustls::Error>(error).is_some_and(|error| !is_passing(error)) {
+    if error.is_connect() && find::<rustls::Error>(error).is_some_and(|error| !is_transient(error)) {
         return (Class::Tls, Blame::Site);
     }
     if error.is_timeout() {
@@ -128,8 +190,8 @@ pub(super) fn is_refused_tunnel(error: &reqwest::Error) -> bool {
     causes(error).any(|cause| cause.to_string().contains("tunnel error: unsuccessful"))
 }
 
-/// An overloaded server's alert, where a bad certificate would be the same the next time.
-fn is_passing(error: &rustls::Error) -> bool {
+/// Whether a TLS error may go away on a retry, as an overloaded server's alert does and a bad certificate does not.
+fn is_transient(error: &rustls::Error) -> bool {
     use rustls::AlertDescription::{CloseNotify, InternalError, UserCanceled};
     matches!(
         error,
@@ -137,7 +199,7 @@ fn is_passing(error: &rustls::Error) -> bool {
     )
 }
 
-/// The peer closed the TCP connection without ending TLS first, which browsers forgive.
+/// The peer closed the TCP connection without ending TLS first, which browsers accept.
 pub(super) fn lacks_close_notify(error: &reqwest::Error) -> bool {
     find::<io::Error>(error).is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof)
 }

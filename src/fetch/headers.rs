@@ -1,10 +1,15 @@
 //! The headers of a request, and which of them may follow a redirect.
 
+mod file;
+
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use cookie_store::CookieStore;
-use reqwest::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, COOKIE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
+use reqwest::header::{
+    ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, HeaderMap, HeaderName, HeaderValue, ORIGIN,
+    REFERER, USER_AGENT,
+};
 
 use super::target::Target;
 use crate::files;
@@ -16,55 +21,100 @@ use crate::text::safe_excerpt;
 pub const PLACEHOLDER: &str = "<SECRET>";
 const OUR_AGENT: &str = concat!("scrape/", env!("CARGO_PKG_VERSION"));
 
-/// Any header but `Accept…` may hold a secret, for all that we know.
-pub fn is_secret(name: &str) -> bool {
-    !name.trim().to_ascii_lowercase().starts_with("accept")
+/// Standard headers that hold no credentials. A name that ends in `-` stands for every name that starts with it.
+const PUBLIC_HEADERS: [&str; 22] = [
+    "accept",
+    "accept-",
+    "cache-control",
+    "connection",
+    "content-language",
+    "content-length",
+    "content-type",
+    "dnt",
+    "host",
+    "if-",
+    "origin",
+    "pragma",
+    "prefer",
+    "priority",
+    "range",
+    "sec-ch-",
+    "sec-fetch-",
+    "sec-gpc",
+    "te",
+    "upgrade-insecure-requests",
+    "user-agent",
+    "x-requested-with",
+];
+
+/// Whether a header may hold a secret, which is then redacted, never saved, and sent only to the list's origins.
+/// Sites invent names for their keys, so every unknown header may.
+pub fn is_secret(name: &str, value: &str) -> bool {
+    let name = name.trim().to_ascii_lowercase();
+    if name == REFERER.as_str() {
+        return value.contains(['?', '#', '@', ';']);
+    }
+    !PUBLIC_HEADERS.iter().any(|public| name == *public || public.ends_with('-') && name.starts_with(public))
 }
 
 #[derive(Default)]
 pub struct Headers {
     /// For the origin that the list named.
-    at_home: HeaderMap,
-    /// For an origin that a redirect led to.
-    away: HeaderMap,
+    same_origin: HeaderMap,
+    /// For another origin, which a redirect or a link led to.
+    cross_origin: HeaderMap,
     pub agents: Vec<HeaderValue>,
 }
 
 impl Headers {
     /// Reads the values of `--header`. A later header replaces an earlier one of its name.
-    pub fn read(values: &[String], secrets: &mut Secrets) -> Result<Self> {
+    pub fn read(values: &[String], secrets: &mut Secrets, warnings: &mut Vec<String>) -> Result<Self> {
         let mut headers = Self::default();
         for value in values {
-            let Some(path) = value.strip_prefix('@') else {
-                headers.add(value, secrets).context("bad --header")?;
-                continue;
-            };
-            let text =
-                files::read_text(Path::new(path)).with_context(|| format!("cannot read the headers in {path}"))?;
-            for (number, line) in files::entries(&text) {
-                headers.add(line, secrets).with_context(|| format!("{path}:{number}"))?;
+            match value.strip_prefix('@') {
+                Some(path) => headers.add_file(path, secrets, warnings)?,
+                None if file::is_pseudo_header(value) => {}
+                None => headers.add(value, secrets).context("bad --header")?,
             }
         }
         Ok(headers)
     }
 
+    /// A bad line is skipped with a warning, but a file with nothing else is the wrong file.
+    fn add_file(&mut self, path: &str, secrets: &mut Secrets, warnings: &mut Vec<String>) -> Result<()> {
+        let text = files::read_text(Path::new(path)).with_context(|| format!("cannot read the headers in {path}"))?;
+        let lines = file::header_lines(&text);
+        let mut problems = Vec::new();
+        for (number, line) in &lines {
+            problems.extend(self.add(line, secrets).err().map(|cause| format!("{path}:{number}: {cause}")));
+        }
+        if !problems.is_empty() && problems.len() == lines.len() {
+            bail!(problems.swap_remove(0));
+        }
+        warnings.extend(problems.into_iter().map(|problem| format!("skipped {problem}")));
+        Ok(())
+    }
+
     /// Its errors never show the value, nor a line in which the name cannot be told from it.
     fn add(&mut self, line: &str, secrets: &mut Secrets) -> Result<()> {
-        let (name, value) = line.split_once(':').context("it has no colon; write 'Name: value'")?;
+        let (name, text) = line.split_once(':').context("it has no colon; write 'Name: value'")?;
         let first_word = || safe_excerpt(name.split_whitespace().next().unwrap_or_default());
         let name = HeaderName::try_from(name.trim()).map_err(|_| {
             anyhow!("the name that starts with '{}' must be one word of letters, digits and -", first_word())
         })?;
-        anyhow::ensure!(value.trim() != PLACEHOLDER, "put the value of {name} in place of {PLACEHOLDER}");
-        if is_secret(name.as_str()) {
-            secrets.add(value);
-        }
-        let value = HeaderValue::from_bytes(value.trim().as_bytes())
+        ensure!(text.trim() != PLACEHOLDER, "put the value of {name} in place of {PLACEHOLDER}");
+        let value = HeaderValue::from_bytes(text.trim().as_bytes())
             .map_err(|_| anyhow!("the value of {name} has a line break or a control character; remove it"))?;
-        if !is_secret(name.as_str()) || name == USER_AGENT {
-            self.away.insert(&name, value.clone());
+        if name == CONTENT_LENGTH && value != "0" {
+            // The client counts each body itself. With a copied length, the server would wait for missing bytes.
+            return Ok(());
         }
-        self.at_home.insert(name, value);
+        if is_secret(name.as_str(), text) {
+            secrets.add(text);
+        } else if ![HOST, ORIGIN, REFERER, CONTENT_LENGTH].contains(&name) {
+            self.cross_origin.insert(&name, value.clone());
+        }
+        self.same_origin.insert(name, value);
         Ok(())
     }
 
@@ -76,18 +126,18 @@ impl Headers {
             let mut map: HeaderMap =
                 usual.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
             map.extend(shared.clone());
-            map.extend(own.at_home.clone());
+            map.extend(own.same_origin.clone());
             map
         };
-        let (at_home, away) = (with(&self.at_home), with(&self.away));
+        let (same_origin, cross_origin) = (with(&self.same_origin), with(&self.cross_origin));
         let agent = |text: &String| {
             HeaderValue::from_str(text).with_context(|| format!("bad --user-agent {}", safe_excerpt(text)))
         };
         let mut agents: Vec<HeaderValue> = agents.iter().map(agent).collect::<Result<_>>()?;
-        if agents.is_empty() || own.at_home.contains_key(USER_AGENT) {
-            agents = vec![at_home[USER_AGENT].clone()];
+        if agents.is_empty() || own.same_origin.contains_key(USER_AGENT) {
+            agents = vec![same_origin[USER_AGENT].clone()];
         }
-        Ok(Self { at_home, away, agents })
+        Ok(Self { same_origin, cross_origin, agents })
     }
 
     fn agent(&self, number: u32) -> &HeaderValue {
@@ -95,7 +145,7 @@ impl Headers {
     }
 
     pub(super) fn for_request(&self, target: &Target, jar: Option<&CookieStore>, agent: u32) -> HeaderMap {
-        let mut headers = if target.is_home() { &self.at_home } else { &self.away }.clone();
+        let mut headers = if target.is_home() { &self.same_origin } else { &self.cross_origin }.clone();
         headers.insert(USER_AGENT, self.agent(agent).clone());
         if let Some(login) = target.login() {
             headers.entry(AUTHORIZATION).or_insert_with(|| login.clone());
@@ -130,9 +180,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_headers_that_may_hold_credentials_are_secret() {
+        let secret = |line: &str| line.split_once(':').is_some_and(|(name, value)| is_secret(name, value));
+        for line in ["Content-Type: a/b", "Accept-Language: fr", "Sec-Fetch-Mode: cors", "Referer: https://a.test/"] {
+            assert!(!secret(line), "{line}");
+        }
+        for line in ["Cookie: a", "X-Key: a", "Acceptance-Token: a", "Referer: https://a.test/?token=a"] {
+            assert!(secret(line), "{line}");
+        }
+    }
+
+    #[test]
     fn a_bad_header_is_named_without_its_value() {
         for line in ["Bearer hush", "X-Key hush:1", "X-Key: hush\r\nHost: b"] {
-            let error = Headers::read(&[line.into()], &mut Secrets::default()).err().unwrap();
+            let error = Headers::read(&[line.into()], &mut Secrets::default(), &mut Vec::new()).err().unwrap();
             assert!(!format!("{error:#}").contains("hush"), "{error:#}");
         }
     }

@@ -1,5 +1,5 @@
-//! The run's proxies, from flags, a file or the environment. Each is checked here, since the client would go direct
-//! past one that it cannot read.
+//! The run's proxies, from flags, a file or the environment. Each is checked here, because the client would silently
+//! connect directly in place of a proxy whose address it cannot read.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -10,6 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use reqwest::{ClientBuilder, NoProxy, Proxy};
 use url::Url;
 
+use super::dns::UNUSABLE_PROXY;
 use crate::files;
 use crate::policy::proxies::Choice;
 use crate::secrets::Secrets;
@@ -23,16 +24,37 @@ pub struct ProxyList {
     environment: Option<Environment>,
 }
 
-/// Proxies from the environment are no pool: each serves a scheme, and `NO_PROXY` exempts hosts.
+/// Proxies from the environment are not a pool: each serves one scheme, and `no_proxy` exempts hosts.
 struct Environment {
-    http: Option<u32>,
-    https: Option<u32>,
+    http: Route,
+    https: Route,
     exemptions: String,
+    /// Intercepts the URLs that are not exempt.
     matcher: Matcher,
 }
 
+/// How the requests of one scheme travel, unless their host is exempt.
+#[derive(Clone, Copy)]
+enum Route {
+    Direct,
+    Proxy(u32),
+    /// The variable cannot be read, so the requests fail.
+    Unusable,
+}
+
+impl Route {
+    fn proxy(self) -> Option<u32> {
+        if let Self::Proxy(proxy) = self { Some(proxy) } else { None }
+    }
+}
+
 impl ProxyList {
-    pub fn read(given: &[String], file: Option<&Path>, secrets: &mut Secrets) -> Result<Self> {
+    pub fn read(
+        given: &[String],
+        file: Option<&Path>,
+        secrets: &mut Secrets,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
         let mut list = Self::default();
         for text in given {
             list.urls.push(parse(text).context("bad --proxy")?);
@@ -52,7 +74,7 @@ impl ProxyList {
         let mut seen = HashSet::new();
         list.urls.retain(|url| seen.insert(url.clone()));
         if list.is_empty() {
-            list.read_environment()?;
+            list.read_environment(warnings)?;
         }
         for url in &list.urls {
             let password = url.password().unwrap_or_default();
@@ -62,20 +84,34 @@ impl ProxyList {
         Ok(list)
     }
 
-    fn read_environment(&mut self) -> Result<()> {
+    /// As in curl, an unusable variable stops only the requests that need it. If no host is exempt, all of them do.
+    fn read_environment(&mut self, warnings: &mut Vec<String>) -> Result<()> {
         let variable = |name: &str| {
             let mut names = [name.to_owned(), name.to_uppercase()].into_iter();
             names.find_map(|name| Some((std::env::var(&name).ok().filter(|value| !value.trim().is_empty())?, name)))
         };
-        let mut add = |name: &str| -> Result<Option<u32>> {
-            let Some((text, name)) = variable(name).or_else(|| variable("all_proxy")) else { return Ok(None) };
-            self.urls.push(parse(&text).with_context(|| format!("bad {name} in the environment"))?);
-            Ok(Some(self.urls.len() as u32 - 1))
-        };
-        let (http, https) = (add("http_proxy")?, add("https_proxy")?);
         let exemptions = variable("no_proxy").unwrap_or_default().0;
-        if let Some(any) = self.urls.first() {
-            let matcher = Matcher::builder().all(any.to_string()).no(exemptions.clone()).build();
+        // The client's own `*` covers names but not IP addresses.
+        if exemptions.split(',').any(|host| host.trim() == "*") {
+            return Ok(());
+        }
+        let mut route = |name: &str| {
+            let Some((text, name)) = variable(name).or_else(|| variable("all_proxy")) else { return Ok(Route::Direct) };
+            match parse(&text).with_context(|| format!("bad {name} in the environment")) {
+                Ok(url) => {
+                    self.urls.push(url);
+                    Ok(Route::Proxy(self.urls.len() as u32 - 1))
+                }
+                Err(error) if exemptions.is_empty() => Err(error),
+                Err(error) => {
+                    warnings.push(format!("{error:#}. URLs that need this proxy will fail; those in no_proxy do not"));
+                    Ok(Route::Unusable)
+                }
+            }
+        };
+        let (http, https) = (route("http_proxy")?, route("https_proxy")?);
+        if !matches!((http, https), (Route::Direct, Route::Direct)) {
+            let matcher = Matcher::builder().all("http://any.invalid").no(exemptions.clone()).build();
             self.environment = Some(Environment { http, https, exemptions, matcher });
         }
         Ok(())
@@ -92,7 +128,7 @@ impl ProxyList {
     /// Whether a refused tunnel is worth asking for again, to learn why: there is a login that could be wrong, and the
     /// question, which has an `http` URL, reaches the proxy that refused.
     pub fn may_hide_refused_login(&self) -> bool {
-        let url = |proxy: Option<u32>| proxy.map(|proxy| &self.urls[proxy as usize]);
+        let url = |route: Route| route.proxy().map(|proxy| &self.urls[proxy as usize]);
         self.urls.iter().any(|url| !url.username().is_empty())
             && self.environment.as_ref().is_none_or(|environment| url(environment.http) == url(environment.https))
     }
@@ -102,9 +138,9 @@ impl ProxyList {
         let address = |url: &Url| (url.host_str().map(String::from), url.port_or_known_default().unwrap_or(1080));
         let url = &self.urls[proxy as usize];
         let (host, port) = address(url);
-        let beside =
+        let neighbours =
             [proxy.checked_sub(1), Some(proxy + 1)].into_iter().filter_map(|near| self.urls.get(near? as usize));
-        let shared = self.environment.is_none() && beside.map(address).any(|near| near == (host.clone(), port));
+        let shared = self.environment.is_none() && neighbours.map(address).any(|near| near == (host.clone(), port));
         let place = if shared { format!("#{}", proxy + 1) } else { String::new() };
         format!("{}://{}:{port}{place}", url.scheme(), host.unwrap_or_default())
     }
@@ -114,7 +150,7 @@ impl ProxyList {
         let Some(environment) = &self.environment else { return 0..self.len() as u32 };
         let proxy = url().and_then(|url| {
             environment.matcher.intercept(&url.origin().ascii_serialization().parse().ok()?)?;
-            if url.scheme() == "https" { environment.https } else { environment.http }
+            if url.scheme() == "https" { environment.https } else { environment.http }.proxy()
         });
         proxy.map_or(0..0, |proxy| proxy..proxy + 1)
     }
@@ -123,9 +159,14 @@ impl ProxyList {
         let url = |proxy: u32| self.urls[proxy as usize].as_str();
         let mut routes = Vec::new();
         match &self.environment {
-            // Every client gets the whole arrangement, since a domain's URLs may differ in scheme.
+            // Every client gets both routes, since a domain's URLs may differ in scheme.
             Some(Environment { http, https, exemptions, .. }) => {
-                for route in [http.map(|proxy| Proxy::http(url(proxy))), https.map(|proxy| Proxy::https(url(proxy)))] {
+                let address = |route: &Route| match route {
+                    Route::Direct => None,
+                    Route::Proxy(proxy) => Some(url(*proxy).to_owned()),
+                    Route::Unusable => Some(format!("http://{UNUSABLE_PROXY}")),
+                };
+                for route in [address(http).map(Proxy::http), address(https).map(Proxy::https)] {
                     routes.extend(route.transpose()?.map(|route| route.no_proxy(NoProxy::from_string(exemptions))));
                 }
             }
@@ -141,7 +182,7 @@ fn parse(text: &str) -> Result<Url> {
     let named = text.split_once("://").filter(|(scheme, _)| !scheme.contains(':'));
     let (scheme, rest) = named.map_or(("http".into(), text), |(scheme, rest)| (scheme.to_ascii_lowercase(), rest));
     if !["http", "https", "socks5", "socks5h"].contains(&scheme.as_str()) {
-        bail!("{} is no proxy scheme; use http, https, socks5 or socks5h", safe_excerpt(&scheme));
+        bail!("{} is not a proxy scheme; use http, https, socks5 or socks5h", safe_excerpt(&scheme));
     }
     let escape = |part: &str| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string();
     let (address, login) = match (rest.splitn(4, ':').collect::<Vec<_>>().as_slice(), rest.rsplit_once('@')) {

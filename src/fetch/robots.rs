@@ -8,7 +8,7 @@ use percent_encoding::{percent_decode, percent_encode_byte};
 use url::{Position, Url};
 
 const MAX_BYTES: usize = 500 << 10;
-/// A year: as good as never, yet safe to add to an instant.
+/// A year, which is longer than any run and still safe to add to an instant.
 const MAX_DELAY_SECONDS: f64 = 365.0 * 86_400.0;
 
 /// The default allows everything.
@@ -19,16 +19,16 @@ pub struct Robots {
     crawl_delay: Option<Duration>,
 }
 
-/// Whom a run of `User-agent` lines addresses.
+/// Which crawlers the current group of `User-agent` lines applies to.
 #[derive(Default)]
-struct Audience {
+struct Group {
     us: bool,
     everyone: bool,
-    /// The next `User-agent` line starts another run.
+    /// The next `User-agent` line starts another group.
     complete: bool,
 }
 
-impl Audience {
+impl Group {
     fn add(&mut self, us: bool, everyone: bool) {
         if self.complete {
             *self = Self::default();
@@ -37,10 +37,10 @@ impl Audience {
         self.everyone |= everyone;
     }
 
-    /// Ends the run, and picks where the line that ended it belongs.
-    fn pick<'a>(&mut self, ours: &'a mut Robots, everyones: &'a mut Robots) -> Option<&'a mut Robots> {
+    /// Ends the `User-agent` lines, and returns the rule set that the group's lines go into, if any.
+    fn target<'a>(&mut self, ours: &'a mut Robots, general: &'a mut Robots) -> Option<&'a mut Robots> {
         self.complete = true;
-        self.us.then_some(ours).or(self.everyone.then_some(everyones))
+        self.us.then_some(ours).or(self.everyone.then_some(general))
     }
 }
 
@@ -61,33 +61,33 @@ impl Robots {
         // In `Mozilla/5.0 (compatible; ExampleBot/1.0)` the crawler is ExampleBot.
         let product = user_agent.split_once("compatible;").map_or(user_agent, |(_, crawler)| crawler);
         let product = product_token(product.trim().as_bytes());
-        let (mut ours, mut everyones, mut named) = (Self::default(), Self::default(), false);
+        let (mut ours, mut general, mut named) = (Self::default(), Self::default(), false);
         // The RFC lets no other record end a group, but a delay is meant only for the agents just above it.
-        let (mut of_rules, mut of_delay) = (Audience::default(), Audience::default());
+        let (mut rule_group, mut delay_group) = (Group::default(), Group::default());
         for (key, value) in records(body) {
             match &key.to_ascii_lowercase()[..] {
                 b"user-agent" => {
                     let us = !product.is_empty() && product_token(value).eq_ignore_ascii_case(product);
                     let everyone = value.split(u8::is_ascii_whitespace).next() == Some(b"*");
                     named |= us;
-                    of_rules.add(us, everyone);
-                    of_delay.add(us, everyone);
+                    rule_group.add(us, everyone);
+                    delay_group.add(us, everyone);
                 }
                 key @ (b"allow" | b"disallow") => {
-                    of_delay.complete = true;
-                    if let Some(robots) = of_rules.pick(&mut ours, &mut everyones) {
+                    delay_group.complete = true;
+                    if let Some(robots) = rule_group.target(&mut ours, &mut general) {
                         robots.rules.extend(Rule::new(value, key == b"allow"));
                     }
                 }
                 b"crawl-delay" => {
-                    if let Some(robots) = of_delay.pick(&mut ours, &mut everyones) {
+                    if let Some(robots) = delay_group.target(&mut ours, &mut general) {
                         robots.crawl_delay = robots.crawl_delay.max(seconds(value));
                     }
                 }
                 _ => {}
             }
         }
-        let mut robots = if named { ours } else { everyones };
+        let mut robots = if named { ours } else { general };
         robots.rules.sort_by_key(|rule| Reverse((rule.pattern.len() + usize::from(rule.anchored), rule.allow)));
         robots
     }
@@ -170,14 +170,14 @@ impl Rule {
     }
 }
 
-/// One spelling for each byte, except that an escaped delimiter is not that delimiter.
+/// Makes percent-encoding uniform, so that equal paths compare equal. An escaped delimiter stays escaped.
 fn normalise(text: &[u8]) -> Vec<u8> {
-    respell(text, b"/?&=")
+    normalise_escapes(text, b"/?&=")
 }
 
 /// The RFC has `?to=https://a` match `?to=https%3A%2F%2Fa`: in a query, `/` delimits nothing.
 fn normalise_query(query: &[u8]) -> Vec<u8> {
-    respell(query, b"&=")
+    normalise_escapes(query, b"&=")
 }
 
 fn normalise_with_query(text: &[u8]) -> Vec<u8> {
@@ -185,20 +185,20 @@ fn normalise_with_query(text: &[u8]) -> Vec<u8> {
     [normalise(path), normalise_query(query)].concat()
 }
 
-fn respell(text: &[u8], delimiters: &[u8]) -> Vec<u8> {
-    let mut spelling = Vec::with_capacity(text.len());
+fn normalise_escapes(text: &[u8], delimiters: &[u8]) -> Vec<u8> {
+    let mut normalised = Vec::with_capacity(text.len());
     for part in text.split_inclusive(|byte| delimiters.contains(byte)) {
         let (data, delimiter) = part.split_at(part.len() - usize::from(delimiters.contains(&part[part.len() - 1])));
         for byte in percent_decode(data) {
             if byte.is_ascii_graphic() && byte != b'%' && !delimiters.contains(&byte) {
-                spelling.push(byte);
+                normalised.push(byte);
             } else {
-                spelling.extend(percent_encode_byte(byte).bytes());
+                normalised.extend(percent_encode_byte(byte).bytes());
             }
         }
-        spelling.extend(delimiter);
+        normalised.extend(delimiter);
     }
-    spelling
+    normalised
 }
 
 #[cfg(test)]
@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn patterns_match_across_wildcards_and_spellings() {
-        for (pattern, covered, spared) in [
+        for (pattern, matching, other) in [
             ("/*.pdf$", "/a.pdf/b.pdf#top", "/a.pdf?x"),
             ("/a*ab$", "/aab", "/ab"),
             ("*/x*y", "/a/x/y/z", "/y/x"),
@@ -269,7 +269,7 @@ mod tests {
             ("/*%2F", "/go?to=%2F", "/go/"),
         ] {
             let robots = for_everyone(&format!("Disallow: {pattern}"));
-            assert_eq!(allowed(&robots, &format!("{covered} {spared}")), spared, "{pattern}");
+            assert_eq!(allowed(&robots, &format!("{matching} {other}")), other, "{pattern}");
         }
     }
 
@@ -304,7 +304,7 @@ mod tests {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
-        fn no_bytes_hide_the_file_itself(key in "(Disallow: /?|Crawl-delay:)?", noise: Vec<u8>, agent: String) {
+        fn robots_txt_itself_is_always_allowed(key in "(Disallow: /?|Crawl-delay:)?", noise: Vec<u8>, agent: String) {
             let robots = Robots::parse(&[b"User-agent: *\n", key.as_bytes(), &noise].concat(), &agent);
             robots.allows(&url(&format!("/{agent}")));
             prop_assert!(robots.allows(&url("/robots.txt")));

@@ -10,22 +10,25 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-const REMEMBERED_SESSIONS: usize = 8192;
+const CACHED_SESSIONS: usize = 8192;
 
 pub fn config(cacert: Option<&Path>, insecure: bool) -> Result<ClientConfig> {
-    let own = cacert.map(|path| read(path).with_context(|| format!("cannot use --cacert {}", path.display())));
-    let own = own.transpose()?.unwrap_or_default();
+    let user_certificates =
+        cacert.map(|path| read(path).with_context(|| format!("cannot use --cacert {}", path.display())));
+    let user_certificates = user_certificates.transpose()?.unwrap_or_default();
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere that has a C compiler")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    // Mozilla's roots come along, so that a machine with no store of its own works too.
+    // Mozilla's roots are built in, so that a machine with no store of its own works too.
     let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs.into_iter().chain(own.clone()));
-    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
+    roots.add_parsable_certificates(
+        rustls_native_certs::load_native_certs().certs.into_iter().chain(user_certificates.clone()),
+    );
+    let standard = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let verifier = Arc::new(Verifier { usual, own, insecure });
+    let verifier = Arc::new(Verifier { standard, user_certificates, insecure });
     let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    config.resumption = Resumption::in_memory_sessions(REMEMBERED_SESSIONS);
+    config.resumption = Resumption::in_memory_sessions(CACHED_SESSIONS);
     Ok(config)
 }
 
@@ -38,9 +41,9 @@ fn read(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 
 #[derive(Debug)]
 struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
+    standard: Arc<WebPkiServerVerifier>,
     /// The certificates in `--cacert`.
-    own: Vec<CertificateDer<'static>>,
+    user_certificates: Vec<CertificateDer<'static>>,
     insecure: bool,
 }
 
@@ -56,14 +59,16 @@ impl ServerCertVerifier for Verifier {
         if self.insecure {
             return Ok(ServerCertVerified::assertion());
         }
-        match self.usual.verify_server_cert(certificate, intermediates, name, ocsp, now) {
-            // `openssl req -x509` marks its certificate as a CA, which may not serve. If it is the very one that the
+        match self.standard.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+            // `openssl req -x509` marks its certificate as a CA, which a server may not present. If it is the very one that the
             // user gave, it is trusted for its names. An expired one fails with another error, before this.
-            Err(Error::InvalidCertificate(rustls::CertificateError::Other(_))) if self.own.contains(certificate) => {
+            Err(Error::InvalidCertificate(rustls::CertificateError::Other(_)))
+                if self.user_certificates.contains(certificate) =>
+            {
                 rustls::client::verify_server_name(&certificate.try_into()?, name)?;
                 Ok(ServerCertVerified::assertion())
             }
-            verdict => verdict,
+            result => result,
         }
     }
 
@@ -73,7 +78,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.forgive(self.usual.verify_tls12_signature(message, certificate, signature))
+        self.unless_insecure(self.standard.verify_tls12_signature(message, certificate, signature))
     }
 
     fn verify_tls13_signature(
@@ -82,17 +87,20 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.forgive(self.usual.verify_tls13_signature(message, certificate, signature))
+        self.unless_insecure(self.standard.verify_tls13_signature(message, certificate, signature))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }
 
 impl Verifier {
     /// `--insecure` also covers certificates too old or odd to check a signature with.
-    fn forgive(&self, verdict: Result<HandshakeSignatureValid, Error>) -> Result<HandshakeSignatureValid, Error> {
-        if self.insecure { Ok(HandshakeSignatureValid::assertion()) } else { verdict }
+    fn unless_insecure(
+        &self,
+        result: Result<HandshakeSignatureValid, Error>,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        if self.insecure { Ok(HandshakeSignatureValid::assertion()) } else { result }
     }
 }

@@ -12,6 +12,7 @@ mod release_files;
 mod replay;
 mod replies;
 mod report;
+mod requests;
 mod resume;
 mod retries;
 mod robots;

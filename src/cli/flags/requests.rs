@@ -60,7 +60,7 @@ fn header_placeholder(value: &str) -> Option<String> {
         return if Path::new(path).is_file() { None } else { Some("@<FILE>".into()) };
     }
     match value.split_once(':') {
-        Some((name, _)) if headers::is_secret(name) => Some(format!("{name}: {}", headers::PLACEHOLDER)),
+        Some((name, text)) if headers::is_secret(name, text) => Some(format!("{name}: {}", headers::PLACEHOLDER)),
         Some(_) => None,
         None => Some("<HEADER>".into()),
     }

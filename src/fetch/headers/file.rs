@@ -1,0 +1,70 @@
+//! The file of `-H @FILE`: one header a line, or a request as a browser's developer tools copy it.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::files;
+
+/// These describe the one request that was copied. Sent with others, they would name the wrong site or get a 304.
+const OF_THE_COPIED_REQUEST: [&str; 3] = ["host", "if-none-match", "if-modified-since"];
+
+/// The file's headers as `Name: value`, with their line numbers. A line that is no header is returned as it is.
+pub fn header_lines(text: &str) -> Vec<(usize, String)> {
+    static REQUEST_LINE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^[A-Z]+ \S+ (HTTP/[\d.]+|undefined)$").expect("a valid pattern"));
+    let (request_lines, lines): (Vec<_>, Vec<_>) =
+        files::entries(text).partition(|(_, line)| REQUEST_LINE.is_match(line));
+    let mut lines = join_names_and_values(&lines)
+        .unwrap_or_else(|| lines.iter().map(|&(number, line)| (number, line.to_owned())).collect());
+    if !request_lines.is_empty() || lines.iter().any(|(_, line)| is_pseudo_header(line)) {
+        let name = |line: &str| line.split(':').next().unwrap_or_default().trim().to_ascii_lowercase();
+        lines.retain(|(_, line)| !is_pseudo_header(line) && !OF_THE_COPIED_REQUEST.contains(&name(line).as_str()));
+    }
+    lines
+}
+
+/// HTTP/2 carries the request line as headers such as `:authority`. The client writes its own.
+pub fn is_pseudo_header(line: &str) -> bool {
+    line.strip_prefix(':').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_lowercase()))
+}
+
+/// Text selected in Chrome's header table has each name on one line and its value on the next. `None` for other text.
+fn join_names_and_values(lines: &[(usize, &str)]) -> Option<Vec<(usize, String)>> {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^:?[A-Za-z][\w-]*:?$").expect("a valid pattern"));
+    let (pairs, odd_line) = lines.as_chunks::<2>();
+    let is_pair = |[(_, name), (_, value)]: &[(usize, &str); 2]| NAME.is_match(name) && !value.ends_with(':');
+    // Two lines could as well be a header with an empty value, and another header.
+    (pairs.len() > 1 && odd_line.is_empty() && pairs.iter().all(is_pair)).then(|| {
+        let join = |[(number, name), (_, value)]: &[(usize, &str); 2]| {
+            (*number, format!("{}: {value}", name.trim_end_matches(':')))
+        };
+        pairs.iter().map(join).collect()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines(text: &str) -> Vec<String> {
+        header_lines(text).into_iter().map(|(_, line)| line).collect()
+    }
+
+    #[test]
+    fn every_browsers_copy_gives_the_same_headers() {
+        for text in [
+            "GET /a?b=c:d HTTP/2\r\nHost: a.test\r\nreferer: https://a.test/\r\nIf-None-Match: \"1\"\r\ndnt: 1\r\n",
+            ":authority: a.test\n:method: GET\n:path: /\nreferer: https://a.test/\ndnt: 1",
+            ":authority:\na.test\n:method:\nGET\nreferer:\nhttps://a.test/\ndnt:\n1\n",
+            ":authority\na.test\nreferer\nhttps://a.test/\ndnt\n1\n",
+        ] {
+            assert_eq!(lines(text), ["referer: https://a.test/", "dnt: 1"], "{text}");
+        }
+    }
+
+    #[test]
+    fn a_handwritten_file_is_kept_whole() {
+        assert_eq!(lines("# staging\nX-Empty:\nHost: a.test\n"), ["X-Empty:", "Host: a.test"]);
+    }
+}
