@@ -1,6 +1,7 @@
-//! Content-Encoding: what a browser would unpack, but never a cut stream and never past the cap.
+//! Undoes a Content-Encoding. A stream that is cut short, or that expands past the size cap, is an error.
 
-use std::io::{self, Read};
+use std::fmt;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 
 use brotli_decompressor::{BrotliDecoderParameter, Decompressor};
 use flate2::bufread::{DeflateDecoder, GzDecoder, ZlibDecoder};
@@ -9,79 +10,163 @@ use flate2::bufread::{DeflateDecoder, GzDecoder, ZlibDecoder};
 pub const ACCEPTED: &str = "gzip, deflate, br, zstd";
 
 const MAX_LAYERS: usize = 4;
+const BUFFER_BYTES: usize = 32 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// 128 MiB, which the highest level asks for. Only as much of it is touched as the cap lets out.
+/// A window of 128 MiB, which the highest compression level needs. Only as much of it is used as the cap allows.
 const ZSTD_WINDOW_LOG: u32 = 27;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
+pub enum Error {
+    TooLarge,
+    /// The message names the encoding and the cause.
+    Corrupt(String),
+    Write(io::Error),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::TooLarge => formatter.write_str("the body is too large"),
+            Self::Corrupt(message) => formatter.write_str(message),
+            Self::Write(error) => error.fmt(formatter),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+type Input<'a> = Box<dyn BufRead + 'a>;
+type NewDecoder = for<'a> fn(Input<'a>) -> io::Result<Box<dyn Read + 'a>>;
+
+const DECODERS: [(&str, NewDecoder); 5] =
+    [("gzip", gzip), ("x-gzip", gzip), ("deflate", deflate), ("br", brotli), ("zstd", zstd)];
+
 pub enum Fault {
     TooLarge,
     Undecodable(String),
 }
 
-/// Appends at most `limit` unpacked bytes to the vector.
-type Unpack = fn(&[u8], u64, &mut Vec<u8>) -> io::Result<usize>;
+pub fn decompress(body: Vec<u8>, content_encoding: &str, cap: u64) -> Result<Vec<u8>, Fault> {
+    decompress_to_vec(&body, content_encoding, cap).map_err(|error| match error {
+        Error::TooLarge => Fault::TooLarge,
+        other => Fault::Undecodable(other.to_string()),
+    })
+}
 
-const CODINGS: [(&str, Unpack); 5] =
-    [("gzip", gzip), ("x-gzip", gzip), ("deflate", deflate), ("br", brotli), ("zstd", zstd)];
+pub fn decompress_to_vec(body: &[u8], content_encoding: &str, cap: u64) -> Result<Vec<u8>, Error> {
+    let mut plain = Vec::new();
+    decompress_into(body, content_encoding, cap, &mut plain).map(|_| plain)
+}
 
-/// Undoes the listed codings, last first. Labels that name no compression, such as `none`, are passed over.
-pub fn decompress(raw: Vec<u8>, content_encoding: &str, cap: u64) -> Result<Vec<u8>, Fault> {
-    let layers = content_encoding
-        .rsplit(',')
-        .filter_map(|label| CODINGS.iter().find(|(name, _)| label.trim().eq_ignore_ascii_case(name)));
-    let within_cap = |body: Vec<u8>| if body.len() as u64 > cap { Err(Fault::TooLarge) } else { Ok(body) };
-    let mut body = raw;
-    for (undone, (name, unpack)) in layers.enumerate() {
-        if body.is_empty() {
+/// Decompresses a body that is itself a gzip file, such as `feed.xml.gz`. Returns `None` for any other body.
+pub fn gunzip_file(body: &[u8], cap: u64) -> Result<Option<Vec<u8>>, Error> {
+    body.starts_with(&GZIP_MAGIC).then(|| decompress_to_vec(body, "gzip", cap)).transpose()
+}
+
+/// Undoes the listed encodings, last first, and returns the number of bytes written. Labels that name no compression,
+/// such as `none`, are ignored. `input` must be the body of a complete HTTP message.
+pub fn decompress_into(
+    input: impl BufRead,
+    content_encoding: &str,
+    cap: u64,
+    out: &mut impl Write,
+) -> Result<u64, Error> {
+    let labels = content_encoding.rsplit(',').map(str::trim);
+    let layers = labels.filter_map(|label| DECODERS.iter().find(|(name, _)| label.eq_ignore_ascii_case(name)));
+    let mut input: Input = Box::new(input);
+    for (index, &(name, new_decoder)) in layers.enumerate() {
+        if input.fill_buf().map_err(|error| read_error(name, error))?.is_empty() {
             break;
+        } else if index == MAX_LAYERS {
+            return Err(Error::Corrupt(format!("the body is compressed more than {MAX_LAYERS} times")));
         }
-        if undone == MAX_LAYERS {
-            return Err(Fault::Undecodable(format!("the body is compressed more than {MAX_LAYERS} times over")));
-        }
-        let mut unpacked = Vec::new();
-        unpack(&body, cap.saturating_add(1), &mut unpacked)
-            .map_err(|error| Fault::Undecodable(format!("the {name} body is cut short or corrupt: {error}")))?;
-        body = within_cap(unpacked)?;
+        let decoder = new_decoder(input).map_err(|error| read_error(name, error))?;
+        input = Box::new(BufReader::with_capacity(BUFFER_BYTES, Layer { name, decoder, bytes_left: cap }));
     }
-    within_cap(body)
-}
-
-/// Reads member after member, and ignores what follows the last, such as a script's stray newline.
-fn gzip(packed: &[u8], limit: u64, out: &mut Vec<u8>) -> io::Result<usize> {
-    let mut decoder = GzDecoder::new(packed).take(limit);
+    let mut written = 0;
     loop {
-        decoder.read_to_end(out)?;
-        let rest = *decoder.get_ref().get_ref();
-        let another_member = rest.starts_with(&GZIP_MAGIC) || rest == &GZIP_MAGIC[..1];
-        if decoder.limit() == 0 || !another_member {
-            return Ok(out.len());
+        let chunk = input.fill_buf().map_err(|error| read_error("stored", error))?;
+        let length = chunk.len();
+        written += length as u64;
+        if written > cap {
+            return Err(Error::TooLarge);
+        } else if length == 0 {
+            return Ok(written);
         }
-        decoder.get_mut().reset(rest);
+        out.write_all(chunk).map_err(Error::Write)?;
+        input.consume(length);
     }
 }
 
-/// The standard asks for a zlib wrapper, which many servers leave off.
-fn deflate(packed: &[u8], limit: u64, out: &mut Vec<u8>) -> io::Result<usize> {
-    match *packed {
-        [method, flags, ..] if method & 0x8f == 8 && u16::from_be_bytes([method, flags]).is_multiple_of(31) => {
-            ZlibDecoder::new(packed).take(limit).read_to_end(out)
-        }
-        _ => DeflateDecoder::new(packed).take(limit).read_to_end(out),
+/// Returns the [`Error`] that an inner layer put into `error`, or else blames the encoding `name`.
+fn read_error(name: &str, error: io::Error) -> Error {
+    error.downcast().unwrap_or_else(|error| Error::Corrupt(format!("the {name} body is cut short or corrupt: {error}")))
+}
+
+/// One decoder. The cap applies to each, because an inner layer can be huge although the final result is small.
+struct Layer<'a> {
+    name: &'static str,
+    decoder: Box<dyn Read + 'a>,
+    bytes_left: u64,
+}
+
+impl Read for Layer<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.decoder.read(buffer).map_err(|error| io::Error::other(read_error(self.name, error)))?;
+        self.bytes_left =
+            self.bytes_left.checked_sub(length as u64).ok_or_else(|| io::Error::other(Error::TooLarge))?;
+        Ok(length)
     }
 }
 
-fn brotli(packed: &[u8], limit: u64, out: &mut Vec<u8>) -> io::Result<usize> {
-    let mut decoder = Decompressor::new(packed, 8 << 10);
-    // That extension is no part of `br`, and would let a few bytes claim a window of 1 GiB.
+fn gzip(input: Input<'_>) -> io::Result<Box<dyn Read + '_>> {
+    Ok(Box::new(GzipMembers(Some(GzDecoder::new(input)))))
+}
+
+/// Reads gzip members one after another, and ignores what follows the last, such as a script's stray newline.
+struct GzipMembers<'a>(Option<GzDecoder<Input<'a>>>);
+
+impl Read for GzipMembers<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            match member.read(buffer) {
+                Ok(0) if !buffer.is_empty() => {}
+                // Only the trailer is missing, which browsers accept. If the compressed data is cut short, flate2's
+                // error has a message.
+                Err(error)
+                    if error.kind() == ErrorKind::UnexpectedEof
+                        && error.get_ref().is_none()
+                        && member.header().is_some() => {}
+                result => return result,
+            }
+            let rest = member.get_mut().fill_buf()?;
+            let has_another = rest.starts_with(&GZIP_MAGIC) || rest == &GZIP_MAGIC[..1];
+            self.0 = self.0.take().filter(|_| has_another).map(|member| GzDecoder::new(member.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+/// The standard asks for a zlib header, which many servers leave out.
+fn deflate(mut input: Input<'_>) -> io::Result<Box<dyn Read + '_>> {
+    let mut header = [0; 2];
+    input.read_exact(&mut header)?;
+    let is_zlib = header[0] & 0x8f == 8 && u16::from_be_bytes(header).is_multiple_of(31);
+    let input = io::Cursor::new(header).chain(input);
+    Ok(if is_zlib { Box::new(ZlibDecoder::new(input)) } else { Box::new(DeflateDecoder::new(input)) })
+}
+
+fn brotli(input: Input<'_>) -> io::Result<Box<dyn Read + '_>> {
+    let mut decoder = Decompressor::new(input, 8 << 10);
+    // The large-window extension is not part of `br`, and would let a few bytes allocate 1 GiB.
     decoder.set_parameter(BrotliDecoderParameter::BROTLI_DECODER_PARAM_LARGE_WINDOW, 0);
-    decoder.take(limit).read_to_end(out)
+    Ok(Box::new(decoder))
 }
 
-fn zstd(packed: &[u8], limit: u64, out: &mut Vec<u8>) -> io::Result<usize> {
-    let mut decoder = zstd::Decoder::with_buffer(packed)?;
+fn zstd(input: Input<'_>) -> io::Result<Box<dyn Read + '_>> {
+    let mut decoder = zstd::Decoder::with_buffer(input)?;
     decoder.window_log_max(ZSTD_WINDOW_LOG)?;
-    decoder.take(limit).read_to_end(out)
+    Ok(Box::new(decoder))
 }
 
 #[cfg(test)]
@@ -91,6 +176,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn is_too_large(result: Result<Vec<u8>, Error>) -> bool {
+        matches!(result, Err(Error::TooLarge))
+    }
 
     const PAGE: &[u8] = b"<h1>Tea and cake</h1><p>Tea and cake, and then more tea.</p>";
 
@@ -119,53 +208,74 @@ mod tests {
     fn every_coding_unpacks_up_to_the_cap_and_no_further() {
         let plain = PAGE.repeat(2000);
         for (label, packed) in in_every_coding(&plain).into_iter().chain([("identity", plain.clone())]) {
-            assert_eq!(decompress(packed.clone(), label, plain.len() as u64).unwrap(), plain, "{label}");
-            assert_eq!(decompress(packed, label, plain.len() as u64 - 1), Err(Fault::TooLarge), "{label}");
+            assert_eq!(decompress_to_vec(&packed, label, plain.len() as u64).unwrap(), plain, "{label}");
+            assert!(is_too_large(decompress_to_vec(&packed, label, plain.len() as u64 - 1)), "{label}");
         }
     }
 
     #[test]
-    fn a_stream_cut_at_any_byte_is_no_success() {
+    fn a_stream_cut_at_any_byte_is_an_error() {
         for (label, packed) in in_every_coding(PAGE) {
-            for cut in 1..packed.len() {
-                let outcome = decompress(packed[..cut].to_vec(), label, 1000);
-                assert!(matches!(outcome, Err(Fault::Undecodable(_))), "{label} cut at {cut}: {outcome:?}");
+            let trailer = if label.to_lowercase().ends_with("gzip") { 8 } else { 0 };
+            for cut in 1..packed.len() - trailer {
+                let outcome = decompress_to_vec(&packed[..cut], label, 1000);
+                assert!(matches!(outcome, Err(Error::Corrupt(_))), "{label} cut at {cut}: {outcome:?}");
             }
         }
     }
 
     #[test]
-    fn gzip_members_are_joined_and_junk_after_them_is_forgiven() {
-        let (first, second) = (gzipped(&PAGE[..9]), gzipped(&PAGE[9..]));
-        let whole = [&first[..], &second, b"\r\n<!-- cached -->"].concat();
-        assert_eq!(decompress(whole.clone(), "gzip", u64::MAX).unwrap(), PAGE);
-        assert_eq!(decompress(whole.clone(), "gzip", 20), Err(Fault::TooLarge));
-        for cut in 1..second.len() {
-            assert!(decompress(whole[..first.len() + cut].to_vec(), "gzip", 1000).is_err(), "cut at {cut}");
+    fn gzip_may_lack_its_trailer_but_not_have_a_wrong_one() {
+        let mut packed = gzipped(PAGE);
+        for missing in 1..=8 {
+            assert_eq!(decompress_to_vec(&packed[..packed.len() - missing], "gzip", 1000).unwrap(), PAGE);
+        }
+        *packed.last_mut().unwrap() ^= 1;
+        assert!(matches!(decompress_to_vec(&packed, "gzip", 1000), Err(Error::Corrupt(_))));
+    }
+
+    #[test]
+    fn input_can_arrive_a_byte_at_a_time_and_write_errors_are_kept_apart() {
+        for (label, packed) in in_every_coding(PAGE) {
+            let mut out = Vec::new();
+            let length = decompress_into(BufReader::with_capacity(1, &packed[..]), label, 1000, &mut out).unwrap();
+            assert_eq!((length, &out[..]), (PAGE.len() as u64, PAGE), "{label}");
+            assert!(matches!(decompress_into(&packed[..], label, 1000, &mut &mut [0; 5][..]), Err(Error::Write(_))));
         }
     }
 
     #[test]
-    fn stacked_codings_are_undone_last_first_but_not_without_end() {
+    fn gzip_members_are_joined_and_junk_after_them_is_ignored() {
+        let (first, second) = (gzipped(&PAGE[..9]), gzipped(&PAGE[9..]));
+        let whole = [&first[..], &second, b"\r\n<!-- cached -->"].concat();
+        assert_eq!(decompress_to_vec(&whole, "gzip", u64::MAX).unwrap(), PAGE);
+        assert!(is_too_large(decompress_to_vec(&whole, "gzip", 20)));
+        for cut in 1..second.len() - 8 {
+            assert!(decompress_to_vec(&whole[..first.len() + cut], "gzip", 1000).is_err(), "cut at {cut}");
+        }
+    }
+
+    #[test]
+    fn stacked_codings_are_undone_last_first_up_to_a_limit() {
         let packed = zstd::encode_all(&gzipped(PAGE)[..], 1).unwrap();
-        assert_eq!(decompress(packed, "gzip, identity,zstd", 1000).unwrap(), PAGE);
-        let onion = (0..5).fold(PAGE.to_vec(), |body, _| gzipped(&body));
-        assert!(matches!(decompress(onion, &"gzip,".repeat(5), 1000), Err(Fault::Undecodable(_))));
+        assert_eq!(decompress_to_vec(&packed, "gzip, identity,zstd", 1000).unwrap(), PAGE);
+        let five_layers = (0..5).fold(PAGE.to_vec(), |body, _| gzipped(&body));
+        assert!(matches!(decompress_to_vec(&five_layers, &"gzip,".repeat(5), 1000), Err(Error::Corrupt(_))));
     }
 
     #[test]
     fn odd_labels_and_empty_bodies_pass_through() {
         for label in ["", "none", "UTF-8"] {
-            assert_eq!(decompress(PAGE.to_vec(), label, 1000).unwrap(), PAGE);
+            assert_eq!(decompress_to_vec(PAGE, label, 1000).unwrap(), PAGE);
         }
-        assert_eq!(decompress(Vec::new(), ACCEPTED, 0), Ok(Vec::new()));
+        assert_eq!(decompress_to_vec(&[], ACCEPTED, 0).unwrap(), b"");
     }
 
     #[test]
     fn a_brotli_window_beyond_the_standard_is_refused() {
         let params = brotli::enc::BrotliEncoderParams { large_window: true, lgwin: 25, quality: 3, ..<_>::default() };
         let packed = drain(brotli::CompressorReader::with_params(PAGE, 4096, &params));
-        assert!(matches!(decompress(packed, "br", 1000), Err(Fault::Undecodable(_))));
+        assert!(matches!(decompress_to_vec(&packed, "br", 1000), Err(Error::Corrupt(_))));
     }
 
     #[test]
@@ -173,7 +283,7 @@ mod tests {
         let samples = in_every_coding(PAGE);
         proptest!(crate::seeded_cases(), |(noise: Vec<u8>, kept in 0..30usize)| {
             for (label, packed) in &samples {
-                let body = decompress([&packed[..kept], &noise].concat(), label, 50);
+                let body = decompress_to_vec(&[&packed[..kept], &noise].concat(), label, 50);
                 prop_assert!(body.unwrap_or_default().len() <= 50);
             }
         });

@@ -1,157 +1,214 @@
-//! Parses HTML as a browser does, in bounded time and memory.
-//!
-//! Parsing stops when the [`Meter`] reaches a limit. What was read by then is still a correct start of the page.
+//! One response's text, parsed as HTML, XML or JSON when a query first needs that.
 
-use std::collections::HashSet;
+use std::cell::{OnceCell, RefCell};
+use std::sync::LazyLock;
 
-use ego_tree::{NodeId, NodeRef};
-use html5ever::TokenizerResult;
-use html5ever::tokenizer::{BufferQueue, Tokenizer, TokenizerOpts};
-use scraper::{ElementRef, Html, Node};
+use regex::Regex;
+use serde_json::Value;
+use url::Url;
 
-use super::budget::TooComplex;
-use super::crowded_tag::PendingTags;
-use super::meter::{Limits, Meter};
-use crate::text::count;
+use super::budget::{QueryBudget, TooComplex};
+use super::css::{CssQuery, LinkQuery, Reader};
+use super::html::{StreamingParser, Tag, parse_standard};
+use super::json::{self, JsonQuery};
+use super::text::Media;
+use super::tree::{NodeId, ROOT, Tree};
+use super::xml;
 
-const CHUNK_BYTES: usize = 4096;
-const LIMITS: Limits = Limits { steps: 120_000_000, size: 2_000_000, attributes_per_tag: 5000, names: 100_000 };
+/// Positions in the text are stored in 32 bits.
+const MAX_MARKUP_BYTES: usize = 1 << 30;
+/// How much to parse before trying a query for the first time. Each further try has four times as much.
+const FIRST_READ_BYTES: usize = 4096;
 
-pub struct Document {
-    html: Html,
-    /// Why parsing stopped before the end, if it did.
-    cut_short: Option<String>,
-    /// The elements that were open at that point.
-    unfinished: HashSet<NodeId>,
+/// What a query needs from the parser.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Parse {
+    /// Only as much of the page as it takes to answer the query.
+    UntilAnswered,
+    WholePage,
+    /// The whole page, from the standard parser.
+    Standard,
 }
 
-impl Document {
-    pub fn parse(markup: &str) -> Self {
-        Self::parse_within(markup, LIMITS)
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Syntax {
+    Html,
+    Xml,
+    Json,
+}
 
-    fn parse_within(markup: &str, limits: Limits) -> Self {
-        // The tokenizer would look for a BOM at the start of every chunk.
-        let options = TokenizerOpts { discard_bom: false, ..Default::default() };
-        let tokenizer = Tokenizer::new(Meter::new(limits), options);
-        let cut_short = feed(&tokenizer, markup, limits).err();
-        let meter = tokenizer.sink;
-        let unfinished = if cut_short.is_some() { meter.held().into_iter().collect() } else { HashSet::new() };
-        Self { html: meter.finish(), cut_short, unfinished }
-    }
+/// All queries on one page should share one `Document`, so that the page is parsed once.
+pub struct Document<'a> {
+    text: &'a str,
+    url: &'a Url,
+    syntax: Syntax,
+    /// This holds `None` once the page has turned out to need the standard parser.
+    streaming_parser: OnceCell<RefCell<Option<StreamingParser<'a>>>>,
+    complete_tree: OnceCell<Tree<'static>>,
+    base_url: OnceCell<Url>,
+    response_json: OnceCell<Result<Option<Value>, TooComplex>>,
+    linked_data: OnceCell<Result<Value, TooComplex>>,
+    budget: QueryBudget,
+}
 
-    pub fn check_whole(&self) -> Result<(), TooComplex> {
-        match &self.cut_short {
-            Some(cause) => Err(TooComplex(cause.clone())),
-            None => Ok(()),
+impl<'a> Document<'a> {
+    /// `text` is `None` for a body that is not text. `url` is the final URL, after redirects.
+    pub fn new(text: Option<&'a str>, content_type: Option<&str>, url: &'a Url) -> Self {
+        let text = text.unwrap_or_default();
+        Self {
+            text,
+            url,
+            syntax: detect_syntax(text.trim_start(), Media::of(content_type)),
+            streaming_parser: OnceCell::new(),
+            complete_tree: OnceCell::new(),
+            base_url: OnceCell::new(),
+            response_json: OnceCell::new(),
+            linked_data: OnceCell::new(),
+            budget: QueryBudget::default(),
         }
     }
 
-    /// In document order, less the inert contents of `<template>`.
-    pub fn elements(&self) -> impl Iterator<Item = ElementRef<'_>> {
-        std::iter::successors(Some(self.html.tree.root()), next_node).filter_map(ElementRef::wrap)
+    /// The first match that links to an HTTP or HTTPS URL, as an absolute URL.
+    pub fn first_link(&self, query: &LinkQuery) -> Result<Option<Url>, TooComplex> {
+        self.read(Parse::UntilAnswered, |reader| Ok(reader.links(query, ROOT, 1)?.pop()))
     }
 
-    pub fn holds_all_of(&self, element: ElementRef) -> bool {
-        !self.unfinished.contains(&element.id())
+    /// The HTTP and HTTPS URLs that the matches link to, as absolute URLs in page order, including repeats.
+    pub fn links(&self, query: &LinkQuery) -> Result<Vec<Url>, TooComplex> {
+        self.read(Parse::WholePage, |reader| reader.links(query, ROOT, usize::MAX))
     }
-}
 
-fn next_node<'a>(node: &NodeRef<'a, Node>) -> Option<NodeRef<'a, Node>> {
-    // A template's contents are the children of a fragment.
-    if node.has_children() && !node.value().is_fragment() {
-        return node.first_child();
+    /// Whether a robots `<meta>` tag asks crawlers not to follow the page's links.
+    pub fn is_nofollow(&self) -> bool {
+        static ROBOTS_TAGS: LazyLock<CssQuery> = LazyLock::new(|| {
+            CssQuery::parse("meta[name=robots i], meta[name=scrape i] @content").expect("a valid selector")
+        });
+        let tags = self.read(Parse::WholePage, |reader| reader.values(&ROBOTS_TAGS, ROOT, usize::MAX));
+        let forbids = |rule: &str| rule.eq_ignore_ascii_case("nofollow") || rule.eq_ignore_ascii_case("none");
+        tags.unwrap_or_default().iter().any(|tag| tag.split([',', ';', ' ']).any(forbids))
     }
-    std::iter::successors(Some(*node), NodeRef::parent).find_map(|outer| outer.next_sibling())
-}
 
-/// Feeds the page a chunk at a time, and says why it stopped if it did not reach the end.
-fn feed(tokenizer: &Tokenizer<Meter>, markup: &str, limits: Limits) -> Result<(), String> {
-    let meter = &tokenizer.sink;
-    let input = BufferQueue::default();
-    let mut pending = PendingTags::default();
-    let (mut fed, mut inspected) = (0, 0);
-    while fed < markup.len() {
-        let end = markup.ceil_char_boundary(fed + CHUNK_BYTES);
-        let tokens_before = meter.tokens();
-        input.push_back(markup[fed..end].into());
-        while !matches!(tokenizer.feed(&input), TokenizerResult::Done) {}
-        meter.check()?;
-        if meter.tokens() > tokens_before {
-            pending = PendingTags::default();
-            inspected = fed;
-        } else {
-            // A whole chunk went into one token, which began in the last chunk that gave any.
-            pending.read(&markup[inspected..end]);
-            inspected = end;
-            if pending.most_attributes() > limits.attributes_per_tag {
-                return Err(format!("a tag has more than {} attributes", count(limits.attributes_per_tag as u64)));
+    /// The first match in a JSON response or in a page's JSON-LD, or null.
+    pub fn json_value(&self, query: &JsonQuery) -> Result<Value, TooComplex> {
+        query.first(self.json()?, &self.budget)
+    }
+
+    pub(super) fn source(&self) -> &'a str {
+        self.text
+    }
+
+    pub(super) fn url(&self) -> &'a Url {
+        self.url
+    }
+
+    pub(super) fn budget(&self) -> &QueryBudget {
+        &self.budget
+    }
+
+    /// The response's value, if it is JSON. Servers often label JSON as HTML or plain text.
+    pub(super) fn response_json(&self) -> Result<Option<&Value>, TooComplex> {
+        let may_be_json = self.syntax == Syntax::Json || self.text.trim_start().starts_with(['{', '[']);
+        let parsed = self.response_json.get_or_init(|| if may_be_json { json::parse(self.text) } else { Ok(None) });
+        parsed.as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+
+    /// The response's value if it is JSON, or else the page's JSON-LD.
+    pub(super) fn json(&self) -> Result<&Value, TooComplex> {
+        if let Some(value) = self.response_json()? {
+            return Ok(value);
+        } else if !self.is_markup() {
+            return Ok(&Value::Null);
+        }
+        let read = || self.read(Parse::WholePage, |reader| linked_data(reader, ROOT));
+        self.linked_data.get_or_init(read).as_ref().map_err(Clone::clone)
+    }
+
+    fn is_markup(&self) -> bool {
+        self.syntax != Syntax::Json && !self.text.trim_start().is_empty()
+    }
+
+    /// Runs `query` against the page's tree. It may be run several times, on longer and longer parts of the page.
+    pub(super) fn read<T>(
+        &self,
+        parse: Parse,
+        query: impl Fn(&Reader) -> Result<T, TooComplex>,
+    ) -> Result<T, TooComplex> {
+        if self.text.len() > MAX_MARKUP_BYTES {
+            return Err(TooComplex("the page is larger than 1 GiB".into()));
+        }
+        if self.syntax == Syntax::Html
+            && self.is_markup()
+            && parse != Parse::Standard
+            && let Some(result) = self.read_streaming(parse, &query)
+        {
+            return result;
+        }
+        let tree = self.complete_tree.get_or_init(|| match self.syntax {
+            _ if !self.is_markup() => xml::parse(""),
+            Syntax::Html => parse_standard(self.text.trim_start()),
+            _ => xml::parse(self.text.trim_start()),
+        });
+        let reader = Reader::new(tree, &self.budget, self.url, &self.base_url);
+        let result = query(&reader);
+        match tree.limit_reached() {
+            Some(cause) if reader.needs_more() => Err(cause.clone()),
+            _ => self.budget.check().and(result),
+        }
+    }
+
+    /// Returns `None` if the page needs the standard parser.
+    fn read_streaming<T>(
+        &self,
+        parse: Parse,
+        query: &impl Fn(&Reader) -> Result<T, TooComplex>,
+    ) -> Option<Result<T, TooComplex>> {
+        let slot = self.streaming_parser.get_or_init(|| StreamingParser::new(self.text.trim_start()).ok().into());
+        let mut slot = slot.borrow_mut();
+        let mut target = if parse == Parse::WholePage { usize::MAX } else { FIRST_READ_BYTES };
+        let unspent = self.budget.clone();
+        while let Some(parser) = &mut *slot {
+            if parser.position() < target && parser.parse_to(target).is_err() {
+                break;
             }
+            let reader = Reader::new(parser.tree(), &self.budget, self.url, &self.base_url);
+            let result = query(&reader);
+            if parser.is_finished() || (result.is_ok() && !reader.needs_more()) {
+                return Some(self.budget.check().and(result));
+            }
+            self.budget.restore(&unspent);
+            target = parser.position().saturating_mul(4);
         }
-        fed = end;
+        *slot = None;
+        None
     }
-    tokenizer.end();
-    meter.check()
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use scraper::HtmlTreeSink;
+/// The JSON-LD blocks inside `scope`, as one array.
+pub(super) fn linked_data(reader: &Reader, scope: NodeId) -> Result<Value, TooComplex> {
+    static BLOCKS: LazyLock<CssQuery> = LazyLock::new(|| {
+        CssQuery::parse_json_source("script[type*='application/ld+json' i]").expect("a valid selector")
+    });
+    json::join_blocks(&reader.values(&BLOCKS, scope, usize::MAX)?)
+}
 
-    use super::*;
-
-    const SMALL: Limits = Limits { steps: 200_000, size: 5000, attributes_per_tag: 100, names: 100 };
-
-    const SOUP: &str =
-        "(</?(a|b|p|table|td|svg|script|pre|template|select)( x=é)?>|<!--|-->|&amp|\r\n|\u{feff}|é|<){0,30}";
-
-    fn numbered(times: usize, template: &str) -> String {
-        (0..times).map(|n| template.replace('#', &n.to_string())).collect()
+/// The Content-Type is not trusted alone: servers label HTML error pages as JSON or XML, and feeds as HTML.
+fn detect_syntax(text: &str, media: Media) -> Syntax {
+    static FIRST_ELEMENT: LazyLock<Regex> = LazyLock::new(|| {
+        let prolog = r"(?:\s|<\?[^>]*>|<!--(?:[^-]|-[^-])*-->)*";
+        Regex::new(&format!(r"\A{prolog}<(?:!(?i:doctype)\s+)?([0-9A-Za-z:_.-]+)").replace(r"\s", r"[ \t\r\n]"))
+            .expect("a valid pattern")
+    });
+    if !text.starts_with('<') {
+        return if media == Media::Json { Syntax::Json } else { Syntax::Html };
     }
-
-    #[test]
-    fn each_kind_of_excess_stops_the_parser_and_is_named() {
-        for (markup, cause) in [
-            ("<div>".repeat(1000), "nested"),
-            (numbered(300, "<b id=#>"), "nested"),
-            (numbered(1000, "<body a#>"), "nested"),
-            (format!("<a{}>", numbered(5000, " a#='>'")), "100 attributes"),
-            ("<br>".repeat(6000), "5,000 nodes"),
-            (format!("<p><b{}>{}", numbered(50, " a#"), "<p>x".repeat(200)), "5,000 nodes"),
-            (format!("<p class='{}'>", numbered(200, "long-name-# ")), "100 distinct"),
-        ] {
-            let document = Document::parse_within(&format!("<h1>Tea</h1>{markup}"), SMALL);
-            assert!(document.cut_short.as_ref().is_some_and(|why| why.contains(cause)), "{}", &markup[..30]);
-            let is_whole =
-                |name| document.holds_all_of(document.elements().find(|e| e.value().name() == name).unwrap());
-            assert!(is_whole("h1") && !is_whole("body"));
-        }
-    }
-
-    #[test]
-    fn long_values_comments_and_scripts_are_no_excess() {
-        let words = "a b ".repeat(5000);
-        let markup = format!("<path d='{words}'/><!-- {words} --><script>a<b {words}</script>{}", "<font>".repeat(300));
-        assert_eq!(Document::parse_within(&markup, SMALL).cut_short, None);
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded_cases())]
-
-        #[test]
-        fn metering_and_chunking_leave_the_tree_as_it_would_be(
-            padding in CHUNK_BYTES - 60..CHUNK_BYTES,
-            soup in SOUP,
-        ) {
-            let markup = "x".repeat(padding) + &soup;
-            let whole = html5ever::ParseOpts {
-                tokenizer: TokenizerOpts { discard_bom: false, ..Default::default() },
-                ..Default::default()
-            };
-            let parser = html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), whole);
-            let expected = html5ever::tendril::TendrilSink::one(parser, &*markup);
-            prop_assert_eq!(Document::parse(&markup).html.html(), expected.html());
-        }
-    }
+    let has_declaration = text.starts_with("<?xml");
+    let is_feed = |name: &str| ["rss", "feed", "rdf:RDF", "urlset", "sitemapindex"].contains(&name);
+    let is_xml = if media == Media::Xml || has_declaration {
+        let root = FIRST_ELEMENT.captures(text).map_or("", |found| found.extract::<1>().1[0]);
+        // XHTML is parsed as HTML, and so is a fragment of HTML that has an XML declaration.
+        !root.eq_ignore_ascii_case("html") && (media != Media::Html || Tag::of(root.as_bytes()) == Tag::Other)
+    } else {
+        text[1..].split([' ', '>', '\r', '\n', '\t']).next().is_some_and(is_feed)
+    };
+    if is_xml { Syntax::Xml } else { Syntax::Html }
 }

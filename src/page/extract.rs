@@ -1,59 +1,163 @@
-//! The fields that the user asked for, and their values on a page.
-
-use std::cell::OnceCell;
+//! The fields that the user asked for, and the rows that they give on a page.
 
 use anyhow::{anyhow, bail, ensure};
 use serde_json::{Map, Value};
 use url::Url;
 
 use super::budget::TooComplex;
-use super::css::{CssQuery, Reader};
-use super::json::{Json, JsonQuery};
-use super::text::Media;
-use crate::text::{shell_word, shorten};
+use super::css::{CssQuery, LinkQuery, Selector};
+use super::document::{Document, Parse};
+use super::field::{Query, Scope, Target};
+use super::json::{JsonQuery, copy_value};
+use super::links::{http_url, without_login};
+use crate::text::{count, shell_word, shorten};
+
+/// The most fields, over all of a page's items, that are held in memory.
+const MAX_CELLS: usize = 4_000_000;
+
+/// The values of the extraction flags, as they were typed.
+#[derive(Clone, Debug, Default)]
+pub struct ExtractOptions {
+    pub select: Vec<String>,
+    pub select_all: Vec<String>,
+    pub select_json: Vec<String>,
+    pub select_json_all: Vec<String>,
+    pub select_regex: Vec<String>,
+    pub select_page: Vec<String>,
+    pub require: Vec<String>,
+    pub each: Option<String>,
+    pub each_json: Option<String>,
+    pub json_from: Option<String>,
+    pub markdown: bool,
+    pub detail: Option<String>,
+}
+
+/// One row.
+#[derive(Debug, Default)]
+pub struct Item {
+    pub fields: Map<String, Value>,
+    /// The link that `--detail` found in the item.
+    pub detail_url: Option<Url>,
+}
 
 #[derive(Clone, Default)]
 pub struct Extractor {
-    fields: Vec<(String, Query)>,
+    fields: Vec<Field>,
     required: Vec<String>,
+    each: Option<Each>,
+    json_from: Option<CssQuery>,
+    detail: Option<DetailLink>,
 }
 
 #[derive(Clone)]
-enum Query {
-    First(CssQuery),
-    All(CssQuery),
+struct Field {
+    name: String,
+    query: Query,
+    /// The field is read once from the whole page, and repeated in each row.
+    is_page_level: bool,
+}
+
+#[derive(Clone)]
+enum Each {
+    Element(Selector),
     Json(JsonQuery),
 }
 
-type Parse = fn(&str) -> anyhow::Result<Query>;
+#[derive(Clone)]
+enum DetailLink {
+    Css(LinkQuery),
+    Json(JsonQuery),
+}
+
+/// A flag that defines a field: its name, an example value, and the parser for the part after `NAME=`.
+type FieldFlag = (&'static str, &'static str, fn(&str) -> anyhow::Result<Query>);
+
+const SELECT: FieldFlag = ("--select", "title=h1", |css| CssQuery::parse(css).map(Query::Css));
+const SELECT_ALL: FieldFlag = ("--select-all", "links=a@href", |css| CssQuery::parse(css).map(Query::CssAll));
+const SELECT_JSON: FieldFlag =
+    ("--select-json", "price='$..price'", |path| JsonQuery::parse(path.trim()).map(Query::Json));
+const SELECT_JSON_ALL: FieldFlag =
+    ("--select-json-all", "tags='$.tags[*]'", |path| JsonQuery::parse(path.trim()).map(Query::JsonAll));
+const SELECT_REGEX: FieldFlag = ("--select-regex", r"stock='(\d+) in stock'", Query::parse_regex);
+const SELECT_PAGE: FieldFlag = ("--select-page", "category=h1", |expression| {
+    if is_json_path(expression) { SELECT_JSON.2(expression) } else { SELECT.2(expression) }
+});
+
+fn is_json_path(expression: &str) -> bool {
+    expression.trim_start().starts_with('$')
+}
+
+/// Puts the flag and its value in front of an error.
+fn in_flag<T>(flag: &str, value: &str, result: anyhow::Result<T>) -> anyhow::Result<T> {
+    result.map_err(|cause| anyhow!("{flag} {}: {cause}", shell_word(&shorten(value, 200))))
+}
+
+fn parse_flag<T>(
+    flag: &str,
+    value: &Option<String>,
+    parse: impl Fn(&str) -> anyhow::Result<T>,
+) -> anyhow::Result<Option<T>> {
+    value.as_deref().map(|value| in_flag(flag, value, parse(value.trim()))).transpose()
+}
 
 impl Extractor {
-    /// Takes the values of the four flags as they were typed.
-    pub fn new(
-        select: &[String],
-        select_all: &[String],
-        select_json: &[String],
-        require: &[String],
-    ) -> anyhow::Result<Self> {
-        let mut extractor = Self::default();
-        let blame = |flag, value, cause| anyhow!("{flag} {}: {cause}", shell_word(&shorten(value, 200)));
-        let flags: [(_, _, _, Parse); 3] = [
-            ("--select", select, "title=h1", |css| CssQuery::parse(css).map(Query::First)),
-            ("--select-all", select_all, "links=a@href", |css| CssQuery::parse(css).map(Query::All)),
-            ("--select-json", select_json, "price='$..price'", |path| JsonQuery::parse(path).map(Query::Json)),
-        ];
-        for (flag, values, example, parse) in flags {
-            for value in values {
-                extractor.add(value, example, parse).map_err(|cause| blame(flag, value, cause))?;
+    pub fn from_options(options: &ExtractOptions) -> anyhow::Result<Self> {
+        ensure!(
+            options.each.is_none() || options.each_json.is_none(),
+            "--each and --each-json both define the rows; use only one of them"
+        );
+        let each_element = parse_flag("--each", &options.each, |css| {
+            ensure!(!is_json_path(css), "that is a JSONPath; use --each-json");
+            Selector::parse(css).map(Each::Element)
+        })?;
+        let each_json = parse_flag("--each-json", &options.each_json, |path| JsonQuery::parse(path).map(Each::Json))?;
+        let json_from = parse_flag("--json-from", &options.json_from, CssQuery::parse_json_source)?;
+        let detail = parse_flag("--detail", &options.detail, |link| {
+            if is_json_path(link) {
+                return JsonQuery::parse(link).map(DetailLink::Json);
             }
+            ensure!(each_json.is_none(), "the items of --each-json are JSON; give a JSONPath, such as '$.url'");
+            LinkQuery::parse(link).map(DetailLink::Css)
+        })?;
+        let mut extractor = Self { each: each_element.or(each_json), json_from, detail, ..Self::default() };
+
+        extractor.add_fields(SELECT, &options.select)?;
+        extractor.add_fields(SELECT_ALL, &options.select_all)?;
+        extractor.add_fields(SELECT_JSON, &options.select_json)?;
+        extractor.add_fields(SELECT_JSON_ALL, &options.select_json_all)?;
+        extractor.add_fields(SELECT_REGEX, &options.select_regex)?;
+        if options.each.is_some()
+            && options.detail.is_none()
+            && options.select_page.is_empty()
+            && extractor.fields.is_empty()
+        {
+            extractor.add_field(SELECT, "text=:scope")?;
         }
-        for name in require {
-            extractor.require(name.trim()).map_err(|cause| blame("--require", name, cause))?;
+        extractor.add_fields(SELECT_PAGE, &options.select_page)?;
+        if options.markdown {
+            let is_free = extractor.names().all(|name| name != "markdown");
+            ensure!(is_free, "--markdown adds a field named markdown, and another field has that name; rename it");
+            extractor.fields.push(Field { name: "markdown".into(), query: Query::MainContent, is_page_level: true });
+        }
+        for name in &options.require {
+            in_flag("--require", name, extractor.require(name.trim()))?;
         }
         Ok(extractor)
     }
 
-    fn add(&mut self, value: &str, example: &str, parse: Parse) -> anyhow::Result<()> {
+    /// The extractor for `--detail-select` and `--detail-select-json`.
+    pub fn for_detail_page(select: &[String], select_json: &[String]) -> anyhow::Result<Self> {
+        let mut extractor = Self::default();
+        extractor.add_fields(("--detail-select", SELECT.1, SELECT.2), select)?;
+        extractor.add_fields(("--detail-select-json", SELECT_JSON.1, SELECT_JSON.2), select_json)?;
+        Ok(extractor)
+    }
+
+    fn add_fields(&mut self, flag: FieldFlag, values: &[String]) -> anyhow::Result<()> {
+        values.iter().try_for_each(|value| in_flag(flag.0, value, self.add_field(flag, value)))
+    }
+
+    fn add_field(&mut self, (flag, example, parse): FieldFlag, value: &str) -> anyhow::Result<()> {
         let (name, expression) = value.split_once('=').unwrap_or_default();
         let name = name.trim();
         // In `a[rel=next]` the `=` belongs to the selector.
@@ -61,12 +165,18 @@ impl Extractor {
         ensure!(is_name, "the field has no name; put NAME= first, as in {example}");
         ensure!(!name.contains(char::is_control), "the name holds a control character; remove it");
         ensure!(self.names().all(|taken| taken != name), "another field has that name; rename one of them");
-        self.fields.push((name.into(), parse(expression.trim())?));
+        let (query, is_page_level) = (parse(expression)?, flag == SELECT_PAGE.0);
+        ensure!(
+            is_page_level || !query.is_css() || !matches!(self.each, Some(Each::Json(_))),
+            "the items of --each-json are JSON; use --select-json, or --select-page for a value from the page"
+        );
+        self.fields.push(Field { name: name.into(), query, is_page_level });
         Ok(())
     }
 
     fn require(&mut self, name: &str) -> anyhow::Result<()> {
         match self.names().min_by_key(|known| strsim::damerau_levenshtein(known, name)) {
+            _ if self.has_open_fields() => {}
             None => bail!("there are no fields; define it with --select, --select-all or --select-json"),
             Some(nearest) => ensure!(nearest == name, "no field has that name; did you mean {}?", shell_word(nearest)),
         }
@@ -74,176 +184,135 @@ impl Extractor {
         Ok(())
     }
 
+    /// The names of the fields that the flags define.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.fields.iter().map(|(name, _)| name.as_str())
+        self.fields.iter().map(|field| field.name.as_str())
     }
 
+    /// Whether there is nothing to extract.
     pub fn is_empty(&self) -> bool {
-        self.fields.is_empty()
+        self.fields.is_empty() && self.each.is_none() && self.detail.is_none()
     }
 
-    /// Every field, in the order of `names`. `text` is `None` for a body that is not text.
+    /// Whether a page gives one row for each match of `--each` or `--each-json`.
+    pub fn has_items(&self) -> bool {
+        self.each.is_some()
+    }
+
+    /// Whether the members of each JSON item become fields, so that their names are not known in advance.
+    pub fn has_open_fields(&self) -> bool {
+        matches!(self.each, Some(Each::Json(_))) && self.fields.iter().all(|field| field.is_page_level)
+    }
+
+    /// The page's rows. Without `--each` or `--each-json` there is exactly one.
+    pub fn items(&self, document: &Document) -> Result<Vec<Item>, TooComplex> {
+        let page = self.scope(document, Target::Page);
+        let Some(each) = &self.each else {
+            let fields = self.fields.iter().map(|field| Ok((field.name.clone(), field.value(&page)?)));
+            let fields = fields.collect::<Result<_, _>>()?;
+            return Ok(vec![Item { fields, detail_url: self.detail_url(document, &page)? }]);
+        };
+        let page_values = self.fields.iter().map(|field| field.is_page_level.then(|| field.value(&page)).transpose());
+        let page_values = page_values.collect::<Result<Vec<_>, _>>()?;
+        let rows = |targets: Vec<Target>| {
+            if targets.len() * (self.fields.len() + 3) > MAX_CELLS {
+                let items = count(targets.len() as u64);
+                return Err(TooComplex(format!("the page has {items} items, too many to hold; select fewer")));
+            }
+            targets.into_iter().map(|target| self.item(document, target, &page_values)).collect()
+        };
+        match each {
+            Each::Json(path) => rows(path.matches(page.json()?)?.into_iter().map(Target::Json).collect()),
+            Each::Element(selector) => {
+                let needs_standard = self.fields.iter().any(|field| field.query.parse_mode() == Parse::Standard);
+                document.read(if needs_standard { Parse::Standard } else { Parse::WholePage }, |reader| {
+                    rows(reader.elements(selector).into_iter().map(|id| Target::Element(reader, id)).collect())
+                })
+            }
+        }
+    }
+
+    /// Like [`Document::json_value`], but it reads the element of `--json-from` if that was given.
+    pub fn json_value(&self, document: &Document, query: &JsonQuery) -> Result<Value, TooComplex> {
+        query.first(self.scope(document, Target::Page).json()?, document.budget())
+    }
+
+    fn scope<'a, 'text>(&'a self, document: &'a Document<'text>, target: Target<'a>) -> Scope<'a, 'text> {
+        Scope::new(document, target, self.json_from.as_ref())
+    }
+
+    /// `page_values` has an entry for each field, which is `Some` for those that come from the whole page.
+    fn item(&self, document: &Document, target: Target, page_values: &[Option<Value>]) -> Result<Item, TooComplex> {
+        let scope = self.scope(document, target);
+        let mut fields = Map::with_capacity(self.fields.len());
+        if self.has_open_fields() {
+            fields = match copy_value(scope.json()?, document.budget())? {
+                Value::Object(members) => members,
+                other => Map::from_iter([("value".into(), other)]),
+            };
+        }
+        for (field, page_value) in self.fields.iter().zip(page_values) {
+            let value = match page_value {
+                Some(value) => copy_value(value, document.budget())?,
+                None => field.value(&scope)?,
+            };
+            fields.insert(field.name.clone(), value);
+        }
+        Ok(Item { fields, detail_url: self.detail_url(document, &scope)? })
+    }
+
+    fn detail_url(&self, document: &Document, scope: &Scope) -> Result<Option<Url>, TooComplex> {
+        match &self.detail {
+            None => Ok(None),
+            Some(DetailLink::Css(query)) => {
+                scope.read(Parse::UntilAnswered, |reader, id| Ok(reader.links(query, id, 1)?.pop()))
+            }
+            Some(DetailLink::Json(path)) => {
+                let link = path.first(scope.json()?, document.budget())?;
+                let url = link.as_str().and_then(|link| http_url(&without_login(document.url()), link));
+                document.budget().output.spend(url.as_ref().map_or(0, |url| url.as_str().len()));
+                Ok(url)
+            }
+        }
+    }
+
+    /// The first required field that is blank in every item. If there are no items, every field is missing.
+    pub fn missing_field(&self, items: &[Item]) -> Option<&str> {
+        let is_missing = |name: &&str| items.iter().all(|item| item.fields.get(*name).is_none_or(is_blank));
+        self.required.iter().map(String::as_str).find(is_missing)
+    }
+}
+
+impl Field {
+    fn value(&self, scope: &Scope) -> Result<Value, TooComplex> {
+        scope
+            .value(&self.query)
+            .map_err(|TooComplex(cause)| TooComplex(format!("cannot extract {}: {cause}", self.name)))
+    }
+}
+
+/// Null, `""` or `[]`. Zero and `false` are not blank.
+pub fn is_blank(value: &Value) -> bool {
+    value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty)
+}
+
+/// The interface for callers that expect one row for each page.
+impl Extractor {
+    pub fn new(select: &[String], all: &[String], json: &[String], require: &[String]) -> anyhow::Result<Self> {
+        let [select, select_all, select_json, require] = [select, all, json, require].map(<[_]>::to_vec);
+        Self::from_options(&ExtractOptions { select, select_all, select_json, require, ..Default::default() })
+    }
+
     pub fn extract(
         &self,
         text: Option<&str>,
         content_type: Option<&str>,
         url: &Url,
     ) -> Result<Map<String, Value>, TooComplex> {
-        let body = Body::new(text.unwrap_or_default(), content_type, url);
-        let fields = self.fields.iter().map(|(name, query)| match body.value_of(query) {
-            Ok(value) => Ok((name.clone(), value)),
-            Err(TooComplex(cause)) => Err(TooComplex(format!("cannot extract {name}: {cause}"))),
-        });
-        fields.collect()
+        Ok(self.items(&Document::new(text, content_type, url))?.pop().unwrap_or_default().fields)
     }
 
-    /// The first required field that is blank.
     pub fn first_missing(&self, fields: &Map<String, Value>) -> Option<&str> {
         self.required.iter().map(String::as_str).find(|&name| fields.get(name).is_none_or(is_blank))
-    }
-}
-
-/// A reply's text, parsed as HTML or as JSON when a field first needs that.
-struct Body<'a> {
-    text: &'a str,
-    url: &'a Url,
-    declared_json: bool,
-    page: OnceCell<Reader<'a>>,
-    json: OnceCell<Result<Option<Json>, TooComplex>>,
-}
-
-impl<'a> Body<'a> {
-    fn new(text: &'a str, content_type: Option<&str>, url: &'a Url) -> Self {
-        let text = text.trim_start();
-        // Servers label their HTML error pages as JSON.
-        let declared_json = Media::of(content_type) == Media::Json && !text.starts_with('<');
-        Self { text, url, declared_json, page: OnceCell::new(), json: OnceCell::new() }
-    }
-
-    fn value_of(&self, query: &Query) -> Result<Value, TooComplex> {
-        match query {
-            Query::First(css) => self.page().map_or(Ok(None), |page| page.first(css)).map(Value::from),
-            Query::All(css) => self.page().map_or(Ok(Vec::new()), |page| page.all(css)).map(Value::from),
-            Query::Json(path) => match self.json.get_or_init(|| self.read_json()) {
-                Ok(Some(json)) => path.first(json),
-                Ok(None) => Ok(Value::Null),
-                Err(refusal) => Err(refusal.clone()),
-            },
-        }
-    }
-
-    fn page(&self) -> Option<&Reader<'a>> {
-        if self.declared_json || self.text.is_empty() {
-            return None;
-        }
-        Some(self.page.get_or_init(|| Reader::new(self.text, self.url)))
-    }
-
-    /// The reply itself, or else the page's JSON-LD.
-    fn read_json(&self) -> Result<Option<Json>, TooComplex> {
-        // Servers label JSON as HTML too.
-        let may_be_json = self.declared_json || self.text.starts_with(['{', '[']);
-        if may_be_json && let Some(reply) = Json::of_reply(self.text)? {
-            return Ok(Some(reply));
-        }
-        self.page().map(|page| Json::linked_data(&page.document)).transpose()
-    }
-}
-
-/// Null, `""` or `[]`. Zero and `false` are values.
-pub fn is_blank(value: &Value) -> bool {
-    value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn extractor(flags: [&[&str]; 4]) -> anyhow::Result<Extractor> {
-        let [select, all, json, require] = flags.map(|values| values.iter().map(|&v| v.into()).collect::<Vec<_>>());
-        Extractor::new(&select, &all, &json, &require)
-    }
-
-    fn shop_fields(text: Option<&str>, content_type: &str) -> String {
-        let shop = extractor([&["title=h1"], &["tags=li"], &["price=$..offers.price"], &[]]).unwrap();
-        json!(shop.extract(text, Some(content_type), &"https://shop.test".parse().unwrap()).unwrap()).to_string()
-    }
-
-    #[test]
-    fn a_page_gives_its_fields_and_its_json_ld_less_broken_blocks() {
-        let page = r#"<h1>Tea</h1><h1>Cake</h1><li>a<li>b<script>{"offers":{"price":1}}</script>
-            <script type="application/ld+json">{"offers":{"price":2},}</script>
-            <script type="Application/LD+JSON; charset=utf-8">[{"offers":{"price":4.50}}]</script>"#;
-        for content_type in ["text/html", "application/json"] {
-            assert_eq!(shop_fields(Some(page), content_type), r#"{"title":"Tea","tags":["a","b"],"price":4.50}"#);
-        }
-    }
-
-    #[test]
-    fn a_json_reply_is_read_whatever_its_label() {
-        for content_type in ["application/json", "text/plain", "text/html"] {
-            let fields = shop_fields(Some(r#" {"offers":{"price":12345678901234567890123}}"#), content_type);
-            assert_eq!(fields, r#"{"title":null,"tags":[],"price":12345678901234567890123}"#);
-        }
-    }
-
-    #[test]
-    fn binary_and_broken_bodies_give_empty_fields() {
-        for (text, content_type) in [(None, "image/png"), (Some(r#"{"a":"<h1>b"#), "application/json")] {
-            assert_eq!(shop_fields(text, content_type), r#"{"title":null,"tags":[],"price":null}"#);
-        }
-    }
-
-    #[test]
-    fn a_sloppy_page_with_thousands_of_unclosed_tags_is_read_to_its_end() {
-        let page = format!("{}{}<h1>Tea</h1>", "<p>a<p>b".repeat(1000), "<div>c".repeat(2000));
-        assert!(shop_fields(Some(&page), "text/html").starts_with(r#"{"title":"Tea""#));
-    }
-
-    #[test]
-    fn zero_and_false_satisfy_require_but_blanks_do_not() {
-        let strict = extractor([&["a=p", "b=p"], &[], &[], &["b"]]).unwrap();
-        let missing = |b| strict.first_missing(json!({"a": null, "b": b}).as_object().unwrap());
-        assert_eq!([json!(null), json!(""), json!([])].map(missing), [Some("b"); 3]);
-        assert_eq!([json!(0), json!(false), json!("x")].map(missing), [None; 3]);
-    }
-
-    #[test]
-    fn a_bad_flag_is_named_with_its_value_and_a_fix() {
-        let deep_css = format!("a={}p", ":is(".repeat(100));
-        let deep_path = format!("a=${}", "[?@".repeat(100));
-        let long = format!("a={}p", "p>".repeat(2000));
-        let cases: [([&[&str]; 4], &str); 13] = [
-            ([&["t=h1[["], &[], &[], &[]], "--select 't=h1[[': not a CSS selector"),
-            ([&["h1"], &[], &[], &[]], "--select h1: the field has no name"),
-            ([&[], &["a[rel=next]"], &[], &[]], "as in links=a@href"),
-            ([&["t=h1::text"], &[], &[], &[]], "the text is taken by default"),
-            ([&["t=//h1"], &[], &[], &[]], "XPath"),
-            ([&["t=a@"], &[], &[], &[]], "as in a@href"),
-            ([&["t=h1"], &["t=h2"], &[], &[]], "--select-all t=h2: another field has that name"),
-            ([&[], &[], &["p=..price"], &[]], "--select-json p=..price: not a JSONPath"),
-            (
-                [&["title=h1", "price=b"], &[], &[], &["prise"]],
-                "--require prise: no field has that name; did you mean price?",
-            ),
-            ([&[], &[], &[], &["price"]], "define it with --select"),
-            ([&[&deep_css], &[], &[], &[]], "nest more than"),
-            ([&[], &[], &[&deep_path], &[]], "nest more than"),
-            ([&[&long], &[], &[], &[]], "longer than"),
-        ];
-        for (flags, expected) in cases {
-            let message = extractor(flags).err().expect(expected).to_string();
-            assert!(message.contains(expected), "{message}");
-        }
-    }
-
-    #[test]
-    fn workers_can_share_an_extractor() {
-        let shared = extractor([&["b=p"], &[], &["a=$"], &[]]).unwrap();
-        let names = std::thread::scope(|scope| scope.spawn(|| shared.names().collect::<Vec<_>>()).join().unwrap());
-        assert_eq!(names, ["b", "a"]);
-        assert!(!shared.is_empty() && Extractor::default().is_empty());
     }
 }

@@ -1,20 +1,20 @@
-//! What CSS selectors, JSONPaths and JSON have in common: brackets, quotes and backslashes.
+//! The syntax that CSS selectors, JSONPaths and JSON have in common: brackets, quotes and backslash escapes.
 
 use anyhow::ensure;
 
 const MAX_EXPRESSION_BYTES: usize = 2000;
-/// Both parsers recurse, and JSONPath's takes time exponential in the nesting.
+/// The CSS and JSONPath parsers both recurse, and the second takes time exponential in the nesting depth.
 const MAX_EXPRESSION_DEPTH: usize = 8;
 
 /// A byte that is neither quoted nor escaped.
-pub struct Mark {
+pub struct UnquotedByte {
     pub byte: u8,
     pub offset: usize,
     /// How many brackets are open after it.
     pub depth: usize,
 }
 
-pub fn marks(text: &str) -> impl Iterator<Item = Mark> {
+pub fn unquoted_bytes(text: &str) -> impl Iterator<Item = UnquotedByte> {
     let mut open_quote = None;
     let mut escaped = false;
     let mut depth = 0usize;
@@ -31,18 +31,18 @@ pub fn marks(text: &str) -> impl Iterator<Item = Mark> {
                     b')' | b']' | b'}' => depth = depth.saturating_sub(1),
                     _ => {}
                 }
-                return Some(Mark { byte, offset, depth });
+                return Some(UnquotedByte { byte, offset, depth });
             }
         }
         None
     })
 }
 
-/// Refuses a selector or path that is too much for its parser.
+/// Refuses a selector or path that is too long or too deeply nested to parse safely.
 pub fn check_size(expression: &str) -> anyhow::Result<()> {
     ensure!(expression.len() <= MAX_EXPRESSION_BYTES, "it is longer than {MAX_EXPRESSION_BYTES} bytes; shorten it");
     ensure!(
-        marks(expression).all(|mark| mark.depth <= MAX_EXPRESSION_DEPTH),
+        unquoted_bytes(expression).all(|found| found.depth <= MAX_EXPRESSION_DEPTH),
         "its brackets nest more than {MAX_EXPRESSION_DEPTH} deep; simplify it"
     );
     Ok(())

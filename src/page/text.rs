@@ -1,28 +1,28 @@
-//! Whether a body is text, and that text in the charset that the reply declares. Nothing is guessed.
+//! Decides whether a body is text, and decodes it in the charset that the response declares.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252, X_USER_DEFINED};
-use regex::bytes::Regex;
+use encoding_rs::{Encoding, UTF_8};
 
-/// How far a `<meta>` is looked for. The standard says 1024 bytes, but browsers honour a later one.
-const META_WINDOW: usize = 64 << 10;
+use super::charset;
+
+/// How much of a body of unknown type is searched for bytes that text never has.
 const SNIFF_WINDOW: usize = 1024;
 
 #[derive(Debug)]
 pub struct Decoded<'a> {
     /// `None` if the body is not text.
     pub text: Option<Cow<'a, str>>,
-    /// Some bytes were invalid in the charset, so the text alone does not keep the body.
+    /// Some bytes were invalid in the charset, and were replaced with U+FFFD.
     pub lossy: bool,
 }
 
-/// What a Content-Type says of the body.
+/// The kind of body that a Content-Type declares.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Media {
     Html,
     Json,
+    Xml,
     OtherText,
     Binary,
     Unknown,
@@ -39,7 +39,9 @@ impl Media {
             Self::Html
         } else if among(syntax, &["json"]) {
             Self::Json
-        } else if among(family, &["text"]) || among(syntax, &["xml", "javascript", "ecmascript", "ndjson", "yaml"]) {
+        } else if among(syntax, &["xml"]) {
+            Self::Xml
+        } else if among(family, &["text"]) || among(syntax, &["javascript", "ecmascript", "ndjson", "yaml"]) {
             Self::OtherText
         } else if among(family, &["image", "audio", "video", "font"]) || among(syntax, &["pdf", "protobuf", "zip"]) {
             Self::Binary
@@ -49,7 +51,7 @@ impl Media {
     }
 }
 
-/// `forced` is the user's charset, which beats any that the reply declares.
+/// `forced` is the user's charset, which overrides any that the response declares.
 pub fn decode<'a>(body: &'a [u8], content_type: Option<&str>, forced: Option<&'static Encoding>) -> Decoded<'a> {
     let media = Media::of(content_type);
     if media == Media::Binary || (media == Media::Unknown && looks_binary(body)) {
@@ -57,8 +59,8 @@ pub fn decode<'a>(body: &'a [u8], content_type: Option<&str>, forced: Option<&'s
     }
     let encoding = forced
         .or_else(|| Encoding::for_bom(body).map(|(encoding, _)| encoding))
-        .or_else(|| charset_parameter(content_type?.as_bytes()))
-        .or_else(|| declared_within(body, media))
+        .or_else(|| charset::from_content_type(content_type?.as_bytes()))
+        .or_else(|| charset::declared_in_body(body, matches!(media, Media::Html | Media::Unknown)))
         .unwrap_or(UTF_8);
     if encoding == UTF_8
         && let Ok(text) = simdutf8::basic::from_utf8(body)
@@ -75,59 +77,9 @@ fn looks_binary(body: &[u8]) -> bool {
         && (body.starts_with(b"%PDF-") || body.iter().take(SNIFF_WINDOW).any(never_in_text))
 }
 
-/// The `charset=` of a Content-Type, however it is spaced or quoted.
-fn charset_parameter(content_type: &[u8]) -> Option<&'static Encoding> {
-    let name = b"charset";
-    let at = content_type.windows(name.len()).position(|word| word.eq_ignore_ascii_case(name))?;
-    let value = content_type[at + name.len()..].trim_ascii_start().strip_prefix(b"=")?;
-    let label = value.split(|byte| b"\"'; \t,".contains(byte)).find(|part| !part.is_empty())?;
-    Encoding::for_label_no_replacement(label)
-}
-
-fn declared_within(body: &[u8], media: Media) -> Option<&'static Encoding> {
-    let start = &body[..body.len().min(META_WINDOW)];
-    let meta = if matches!(media, Media::Html | Media::Unknown) { meta_charset(start) } else { None };
-    let encoding = meta.or_else(|| xml_charset(start))?;
-    // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-    Some(if encoding == X_USER_DEFINED { WINDOWS_1252 } else { encoding.output_encoding() })
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(&format!("(?is-u){source}")).expect("a valid pattern")
-}
-
-fn meta_charset(html: &[u8]) -> Option<&'static Encoding> {
-    // Comments and scripts are matched only to step over them.
-    static PARTS: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r#"<!-(?:->|-.*?(?:-->|$))|<script\b.*?(?:</script|$)|<meta[\s/](?:=\s*"[^"]*"|=\s*'[^']*'|[^>])*>"#)
-    });
-    let parts = PARTS.find_iter(html).map(|part| part.as_bytes());
-    parts.filter(|part| part[..2].eq_ignore_ascii_case(b"<m")).find_map(charset_of_meta)
-}
-
-fn charset_of_meta(tag: &[u8]) -> Option<&'static Encoding> {
-    static ATTRIBUTE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"([^\s/=]+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>"']*[^\s>"'/]))"#));
-    let attribute = |wanted: &[u8]| {
-        let mut attributes = ATTRIBUTE.captures_iter(tag).map(|found| found.extract());
-        attributes.find(|(_, [name, _])| name.eq_ignore_ascii_case(wanted)).map(|(_, [_, value])| value)
-    };
-    if let Some(label) = attribute(b"charset") {
-        Encoding::for_label_no_replacement(label)
-    } else if attribute(b"http-equiv")?.eq_ignore_ascii_case(b"content-type") {
-        charset_parameter(attribute(b"content")?)
-    } else {
-        None
-    }
-}
-
-fn xml_charset(xml: &[u8]) -> Option<&'static Encoding> {
-    static DECLARATION: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^\s*<\?xml[^>]*\sencoding\s*=\s*["']([^"']*)"#));
-    Encoding::for_label_no_replacement(&DECLARATION.captures(xml)?[1])
-}
-
 #[cfg(test)]
 mod tests {
+    use encoding_rs::WINDOWS_1252;
     use proptest::prelude::*;
 
     use super::*;
@@ -145,7 +97,7 @@ mod tests {
     }
 
     #[test]
-    fn the_flag_beats_the_header_which_beats_meta_which_beats_the_xml_declaration() {
+    fn precedence_is_flag_then_header_then_meta_then_xml_declaration() {
         let (xml, meta) = ("<?xml version='1.0' encoding='cp1251'?>", "<meta charset=latin1>");
         assert_eq!(e9_after(xml, "application/rss+xml"), 'й');
         assert_eq!(e9_after(&format!("{xml}{meta}"), "text/html"), 'é');
@@ -164,6 +116,22 @@ mod tests {
             "<!-- <meta charset=latin1> --><!--><meta charset=what><meta charset=cp1251>",
             "<script>'<meta charset=latin1>'</script><meta name=a content='> charset=latin1'><meta charset=cp1251>",
             &late,
+        ] {
+            assert_eq!(e9_after(start, "text/html"), 'й', "{start}");
+        }
+    }
+
+    #[test]
+    fn meta_near_broken_quotes_is_found_as_the_standards_prescan_finds_it() {
+        for start in [
+            r#"<meta charset=latin1"><meta charset=cp1251>"#,
+            r#"<meta name=a" charset=cp1251>"#,
+            r#"<meta name="a"" charset="cp1251">"#,
+            r#"<meta http-equiv=Content-Type content="text/html; charset='latin1"><meta charset=cp1251>"#,
+            r#"<meta http-equiv=Content-Type content="charset charset = 'cp1251'">"#,
+            r#"<p title="<meta charset=latin1>"><meta charset=cp1251>"#,
+            r#"<meta name="a><meta charset=latin1><p id="b><meta charset=cp1251>"#,
+            r#"<script>document.write('<meta charset="cp1251">')</script>"#,
         ] {
             assert_eq!(e9_after(start, "text/html"), 'й', "{start}");
         }

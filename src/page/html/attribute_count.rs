@@ -1,7 +1,8 @@
-//! Spots a tag with too many attributes while the tokenizer is still inside it.
+//! Counts the attributes of a tag that html5ever's tokenizer has not finished reading.
 //!
-//! The tokenizer compares each attribute with all before it, and says nothing until the tag ends. Nor does it say
-//! where the tag began, so every `<` is followed as a possible start. Starts that reach the same state merge.
+//! That tokenizer compares each attribute with all the earlier ones, which is quadratic, and has no limit of its own.
+//! It does not report where the tag began, so every `<` is tracked as a possible start. Candidates that reach the same
+//! state are merged.
 
 /// The states of the HTML standard's tokenizer within a tag.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,7 +18,7 @@ enum State {
 }
 
 impl State {
-    /// `None` when the tag ends, or was none.
+    /// `None` when the tag ends, or the `<` did not start a tag.
     fn after(self, byte: u8) -> Option<Self> {
         let space = byte.is_ascii_whitespace();
         Some(match (self, byte) {

@@ -1,0 +1,59 @@
+//! Guesses why a page lacks a required field, for the error message.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::css::CssQuery;
+use super::document::{Document, Parse};
+use super::tree::ROOT;
+
+/// A page with less visible text than this has no content of its own.
+const EMPTY_PAGE_CHARS: usize = 200;
+/// A page with more visible text than this is a real page, even if it has a login form or asks for JavaScript.
+const SHORT_PAGE_CHARS: usize = 1500;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PageHint {
+    Login,
+    NeedsJavaScript,
+}
+
+impl PageHint {
+    pub fn of(document: &Document) -> Option<Self> {
+        static ASKS_FOR_JAVASCRIPT: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new("(?i)(enable|requires?|turn on|need|without).{0,20}javascript|javascript.{0,20}(required|abled)")
+                .expect("a valid pattern")
+        });
+        let values = |css: &str| {
+            let query = CssQuery::parse(css).expect("a valid selector");
+            document.read(Parse::WholePage, |reader| reader.values(&query, ROOT, 20)).unwrap_or_default()
+        };
+        let text = values("body").pop()?;
+        let length = text.chars().count();
+        if length > SHORT_PAGE_CHARS {
+            return None;
+        } else if !values("input[type=password]@type").is_empty() {
+            return Some(Self::Login);
+        }
+        let has_scripts = !values("script:not([type*=json])").is_empty();
+        let has_empty_mount_point = !values(":is(#root, #app, #__next, #__nuxt, app-root):empty").is_empty();
+        let asks = values("noscript").iter().chain([&text]).any(|text| ASKS_FOR_JAVASCRIPT.is_match(text));
+        let is_placeholder = text.is_empty() || text.to_lowercase().starts_with("loading");
+        let is_empty = length < EMPTY_PAGE_CHARS && (asks || is_placeholder);
+        (has_scripts && (has_empty_mount_point || is_empty)).then_some(Self::NeedsJavaScript)
+    }
+
+    /// The words that are added to a dead letter's error.
+    pub fn message(self) -> &'static str {
+        match self {
+            Self::Login => "the page looks like a login page",
+            Self::NeedsJavaScript => "the page seems to need JavaScript, which scrape does not run",
+        }
+    }
+
+    /// The hint that a dead letter's error contains.
+    pub fn in_error(error: &str) -> Option<Self> {
+        [Self::Login, Self::NeedsJavaScript].into_iter().find(|hint| error.contains(hint.message()))
+    }
+}

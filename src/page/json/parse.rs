@@ -1,0 +1,167 @@
+//! Parses JSON as servers and page templates really write it.
+
+use std::sync::LazyLock;
+
+use jsonc_parser::ParseOptions;
+use regex::{Captures, Regex};
+use serde_json::Value;
+
+use crate::page::budget::TooComplex;
+use crate::page::syntax::unquoted_bytes;
+use crate::text::count;
+
+/// The deepest nesting that serde_json reads.
+const MAX_DEPTH: usize = 127;
+/// A parsed value takes up to a hundred times as much memory as its text.
+const MAX_VALUES: usize = 2_000_000;
+
+/// Returns `None` if `text` is not JSON.
+pub fn parse(text: &str) -> Result<Option<Value>, TooComplex> {
+    // A short text cannot have too many values, so it need not be measured first.
+    let size = if text.len() > MAX_VALUES { Size::of(text).check() } else { Ok(()) };
+    if size.is_ok()
+        && let Ok(value) = serde_json::from_str(text)
+    {
+        return Ok(Some(value));
+    }
+    match size.and_then(|()| Size::of(text).check()) {
+        Ok(()) => parse_leniently(text),
+        // Skipping needs neither memory nor recursion, and tells excessive JSON from text that only starts like JSON.
+        Err(_) if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() => Ok(None),
+        Err(excess) => Err(excess),
+    }
+}
+
+/// Accepts comments, trailing commas, raw control characters, lone surrogates, and JavaScript's strings and keys.
+fn parse_leniently(text: &str) -> Result<Option<Value>, TooComplex> {
+    // A quote inside a comment can hide values from `Size`, so this count ignores quotes.
+    Size { values: text.bytes().filter(|byte| b",[{".contains(byte)).count(), depth: 0 }.check()?;
+    let options = ParseOptions { allow_missing_commas: false, ..Default::default() };
+    let text = replace_lone_surrogates(text);
+    let parsed = jsonc_parser::parse_to_ast(&text, &Default::default(), &options);
+    // Going through the syntax tree keeps all the digits of numbers.
+    let value = parsed.ok().and_then(|parsed| parsed.value).map(Value::from);
+    value.map(|value| Size::of(&value.to_string()).check().map(|()| value)).transpose()
+}
+
+/// Half of a surrogate pair is what remains when a server cuts a string inside an emoji. Rust strings cannot hold it.
+fn replace_lone_surrogates(text: &str) -> std::borrow::Cow<'_, str> {
+    // Escaped backslashes and whole pairs are matched only to step over them.
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\ud[89a-f][0-9a-f]{2}")
+            .expect("a valid pattern")
+    });
+    const LONE: &str = r"\ufffd";
+    ESCAPES.replace_all(text, |found: &Captures| if found[0].len() == LONE.len() { LONE } else { &found[0] }.to_owned())
+}
+
+/// Parses the content of a `<script>`. The JSON may be wrapped in an HTML comment or a CDATA section, be assigned to a
+/// variable, and end with a semicolon.
+pub fn parse_embedded(script: &str) -> Result<Option<Value>, TooComplex> {
+    static OPENING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?-u)\A(?:\s|(?://|/\*)?\s*(?:<!--|<!\[CDATA\[)(?:\s*\*/)?|\w[\w$. \[\]"']*=)*"#)
+            .expect("a valid pattern")
+    });
+    static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)(?:[\s;]|(?://|/\*)?\s*(?:-->|\]\]>)(?:\s*\*/)?)*\z").expect("a valid pattern")
+    });
+    let script = script.trim();
+    if script.starts_with(['{', '[']) && script.ends_with(['}', ']']) {
+        return parse(script);
+    }
+    let script = &script[OPENING.find(script).map_or(0, |opening| opening.end())..];
+    parse(&script[..CLOSING.find(script).map_or(script.len(), |closing| closing.start())])
+}
+
+/// Joins JSON-LD blocks into one array. A block that is an array adds its items, and an unreadable one is skipped.
+pub fn join_blocks(blocks: &[String]) -> Result<Value, TooComplex> {
+    if blocks.iter().map(String::len).sum::<usize>() > MAX_VALUES {
+        let values = blocks.iter().flat_map(|block| block.bytes()).filter(|byte| b",[]{}".contains(byte)).count();
+        Size { values, depth: 0 }.check()?;
+    }
+    let mut items = Vec::new();
+    for block in blocks {
+        match parse_embedded(block) {
+            Ok(Some(Value::Array(several))) => items.extend(several),
+            Ok(Some(one)) => items.push(one),
+            Ok(None) | Err(_) => {}
+        }
+    }
+    Ok(Value::Array(items))
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Size {
+    /// Arrays and objects count twice, because they take more memory.
+    values: usize,
+    depth: usize,
+}
+
+impl Size {
+    fn of(json: &str) -> Self {
+        let mut size = Self::default();
+        for found in unquoted_bytes(json).filter(|found| b",[]{}".contains(&found.byte)) {
+            size.values += 1;
+            size.depth = size.depth.max(found.depth);
+        }
+        size
+    }
+
+    fn check(&self) -> Result<(), TooComplex> {
+        if self.depth > MAX_DEPTH {
+            Err(TooComplex(format!("the JSON is nested more than {MAX_DEPTH} deep")))
+        } else if self.values > MAX_VALUES {
+            Err(TooComplex(format!("the JSON has more than {} values", count(MAX_VALUES as u64))))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn nested(depth: usize) -> String {
+        format!("{}7{}", "[".repeat(depth), "]".repeat(depth))
+    }
+
+    #[test]
+    fn json_is_read_up_to_the_depth_limit_and_refused_past_it() {
+        assert!(parse(&nested(MAX_DEPTH)).unwrap().is_some());
+        for text in [nested(MAX_DEPTH + 1), nested(50_000), format!("/* ' */{}", nested(200))] {
+            assert!(parse(&text).is_err_and(|error| error.0.contains("127 deep")));
+        }
+        assert!(parse(&"[".repeat(200)).unwrap().is_none());
+    }
+
+    #[test]
+    fn punctuation_in_strings_is_not_counted() {
+        assert_eq!(Size::of(r#"{"a": "[[,\"[", "it's": [1, 2]}"#), Size { values: 6, depth: 2 });
+    }
+
+    #[test]
+    fn wrappers_and_template_mistakes_are_accepted() {
+        for script in [
+            r#"<!-- {"price":4.50} -->"#,
+            "//<![CDATA[\n{\"price\":4.50};\n//]]>",
+            r#"/* <![CDATA[ */ {"price":4.50} /* ]]> */"#,
+            r#"<![CDATA[{"price":4.50}]]>"#,
+            "// it's generated\n{\"price\":4.50, /* net */}",
+            "window.__STATE__ = {price: 4.50};",
+        ] {
+            assert_eq!(parse_embedded(script).unwrap().expect(script).to_string(), r#"{"price":4.50}"#);
+        }
+        for script in ["", r#"{"a":"b "c" d"}"#, "go({})", "[1] is a footnote"] {
+            assert_eq!(parse_embedded(script).unwrap(), None, "{script}");
+        }
+    }
+
+    #[test]
+    fn control_characters_are_kept_and_lone_surrogates_are_replaced() {
+        let text = "[\"a\n\tb\", \"\\ud83d\", \"\\uDE00\\ud83d\\ude00\", \"\\\\ud83d\"]";
+        assert_eq!(parse(text).unwrap(), Some(json!(["a\n\tb", "\u{fffd}", "\u{fffd}😀", "\\ud83d"])));
+    }
+}

@@ -1,0 +1,98 @@
+//! Turns part of a tree back into a string: its visible text, or its markup.
+
+use super::budget::Budget;
+use super::tree::{Kind, NodeId, Tree, Visit};
+
+/// The text that a reader sees in `element`, on one line. Each run of white space becomes one space.
+pub fn visible_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
+    let mut text = String::new();
+    let mut walk = tree.walk(element);
+    while let Some(visit) = walk.next().filter(|_| steps.spend(1)) {
+        let (Visit::Enter(id) | Visit::Leave(id)) = visit;
+        let node = tree.node(id);
+        if matches!(node.kind, Kind::Text | Kind::RawText) {
+            let content = tree.content(id);
+            steps.spend(content.len() / 8);
+            push_words(&mut text, &content);
+            walk.skip_node();
+        } else if id != element && node.tag.is_invisible() {
+            walk.skip_node();
+        } else if node.tag.separates_words() {
+            push_space(&mut text);
+        }
+    }
+    text.truncate(text.trim_end().len());
+    text
+}
+
+/// Appends `content` with its white space collapsed.
+fn push_words(text: &mut String, content: &str) {
+    for (index, word) in content.split(char::is_whitespace).enumerate() {
+        if index > 0 {
+            push_space(text);
+        }
+        text.push_str(word);
+    }
+}
+
+fn push_space(text: &mut String) {
+    if !text.is_empty() && !text.ends_with(' ') {
+        text.push(' ');
+    }
+}
+
+/// All the text in `element`, with its white space as it was written.
+pub fn exact_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
+    let nodes = tree.descendants(element).take_while(|_| steps.spend(1));
+    nodes.filter(|&id| matches!(tree.node(id).kind, Kind::Text | Kind::RawText)).map(|id| tree.content(id)).collect()
+}
+
+/// The markup of `element`, including its own tags.
+pub fn markup(tree: &Tree, element: NodeId, steps: &Budget) -> String {
+    let mut markup = String::new();
+    for visit in tree.walk(element).take_while(|_| steps.spend(4)) {
+        match visit {
+            Visit::Enter(id) => match tree.node(id).kind {
+                Kind::Text => push_escaped(&mut markup, &tree.content(id), tree.is_xml()),
+                Kind::RawText => markup.push_str(&tree.content(id)),
+                Kind::Comment => markup.extend(["<!--", &tree.content(id), "-->"]),
+                Kind::Document => {}
+                Kind::HtmlElement | Kind::XmlElement => {
+                    markup.extend(["<", tree.name(id)]);
+                    tree.attributes(id).for_each(|(name, value)| push_attribute(&mut markup, name, &value));
+                    markup.push('>');
+                }
+            },
+            Visit::Leave(id) if has_end_tag(tree, id) => markup.extend(["</", tree.name(id), ">"]),
+            Visit::Leave(_) => {}
+        }
+    }
+    markup
+}
+
+pub fn has_end_tag(tree: &Tree, id: NodeId) -> bool {
+    let node = tree.node(id);
+    node.kind == Kind::XmlElement || (node.kind == Kind::HtmlElement && !node.tag.is_void())
+}
+
+pub fn push_attribute(markup: &mut String, name: &str, value: &str) {
+    markup.extend([" ", name, "=\""]);
+    for (index, part) in value.split('"').enumerate() {
+        markup.push_str(if index > 0 { "&quot;" } else { "" });
+        push_escaped(markup, part, true);
+    }
+    markup.push('"');
+}
+
+/// XML has no `&nbsp;`, so that is written only if `keep_nbsp` is false.
+pub fn push_escaped(markup: &mut String, text: &str, keep_nbsp: bool) {
+    for character in text.chars() {
+        match character {
+            '&' => markup.push_str("&amp;"),
+            '<' => markup.push_str("&lt;"),
+            '>' => markup.push_str("&gt;"),
+            '\u{a0}' if !keep_nbsp => markup.push_str("&nbsp;"),
+            _ => markup.push(character),
+        }
+    }
+}

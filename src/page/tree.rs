@@ -1,0 +1,321 @@
+//! A parsed HTML or XML page, stored as one flat list of nodes in document order.
+//!
+//! Nodes hold byte ranges instead of strings, so building the list allocates nothing per node. The descendants of a
+//! node are the nodes that directly follow it in the list.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::budget::TooComplex;
+use super::html::{Tag, decode_attribute, decode_text, normalize_newlines};
+
+/// An index into the list of nodes.
+pub type NodeId = u32;
+/// The document node, which is the parent of the outermost element.
+pub const ROOT: NodeId = 0;
+const NONE: NodeId = NodeId::MAX;
+
+/// A range of bytes in a page's source, or in the strings that a tree has stored.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Span {
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    pub fn new(start: usize, end: usize) -> Self {
+        Self { start: start as u32, end: end as u32 }
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Attribute {
+    pub name: Span,
+    pub value: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Document,
+    HtmlElement,
+    /// An SVG, MathML or XML element.
+    XmlElement,
+    Text,
+    /// The content of an element such as `<script>`, in which `&` and `<` have no special meaning.
+    RawText,
+    Comment,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub kind: Kind,
+    pub tag: Tag,
+    /// Parsing stopped inside this node, so the page may have more of its content.
+    pub is_unfinished: bool,
+    parent: NodeId,
+    previous_element: NodeId,
+    /// The first node that is not a descendant.
+    end: NodeId,
+    /// An element's name, which is empty if the parser implied the element, or another node's text.
+    text: Span,
+    attributes: Span,
+}
+
+impl Node {
+    pub fn is_element(&self) -> bool {
+        matches!(self.kind, Kind::HtmlElement | Kind::XmlElement)
+    }
+
+    /// The content of a `<template>` is not part of the page, so selectors do not see it.
+    pub fn is_template(&self) -> bool {
+        self.tag == Tag::Template && self.kind == Kind::HtmlElement
+    }
+}
+
+#[derive(Debug)]
+pub struct Tree<'a> {
+    /// If borrowed, this is the page's source, and character references are decoded when a value is read.
+    /// If owned, it holds the values that a parser has decoded and stored.
+    strings: Cow<'a, str>,
+    is_xml: bool,
+    nodes: Vec<Node>,
+    attributes: Vec<Attribute>,
+    /// The element that new nodes are added to, and its last child element.
+    current: NodeId,
+    last_child: NodeId,
+    limit_reached: Option<TooComplex>,
+}
+
+/// Building a tree.
+impl<'a> Tree<'a> {
+    /// A tree whose spans point into `source`.
+    pub fn borrowing(source: &'a str) -> Self {
+        Self::new(source.into(), false)
+    }
+
+    /// A tree whose spans come from [`Tree::store`].
+    pub fn owning(is_xml: bool) -> Self {
+        Self::new(String::new().into(), is_xml)
+    }
+
+    fn new(strings: Cow<'a, str>, is_xml: bool) -> Self {
+        let nodes = Vec::with_capacity((strings.len() / 32).min(1 << 15));
+        let attributes = Vec::with_capacity(nodes.capacity() / 2);
+        let mut tree =
+            Self { strings, is_xml, nodes, attributes, current: NONE, last_child: NONE, limit_reached: None };
+        tree.open(Kind::Document, Tag::Other, Span::default(), &[]);
+        tree
+    }
+
+    pub fn store(&mut self, text: &str) -> Span {
+        let start = self.strings.len();
+        self.strings.to_mut().push_str(text);
+        Span::new(start, self.strings.len())
+    }
+
+    /// Adds an element. Later nodes go inside it until it is closed.
+    #[inline]
+    pub fn open(&mut self, kind: Kind, tag: Tag, name: Span, attributes: &[Attribute]) {
+        let first_attribute = self.attributes.len();
+        self.attributes.extend(attributes.iter().copied());
+        let attributes = Span::new(first_attribute, self.attributes.len());
+        let (parent, previous_element) = (self.current, self.last_child);
+        (self.current, self.last_child) = (self.len(), NONE);
+        let node = Node { kind, tag, is_unfinished: true, parent, previous_element, end: NONE, text: name, attributes };
+        self.nodes.push(node);
+    }
+
+    /// Closes the innermost open element or, if there is none, the document.
+    #[inline]
+    pub fn close(&mut self) {
+        let end = self.len();
+        let node = &mut self.nodes[self.current as usize];
+        (node.end, node.is_unfinished) = (end, false);
+        (self.last_child, self.current) = (self.current, node.parent);
+    }
+
+    /// Closes the innermost open element, although the page may have more of its content.
+    pub fn close_unfinished(&mut self) {
+        self.close();
+        self.nodes[self.last_child as usize].is_unfinished = true;
+    }
+
+    /// Adds text or a comment.
+    #[inline]
+    pub fn add_leaf(&mut self, kind: Kind, text: Span) {
+        let (parent, end, attributes) = (self.current, self.len() + 1, Span::default());
+        let tag = Tag::Other;
+        self.nodes.push(Node {
+            kind,
+            tag,
+            is_unfinished: false,
+            parent,
+            previous_element: NONE,
+            end,
+            text,
+            attributes,
+        });
+    }
+
+    /// Records why the parser stopped before the end of the page.
+    pub fn set_limit_reached(&mut self, cause: TooComplex) {
+        self.limit_reached = Some(cause);
+    }
+}
+
+/// Reading a tree.
+impl Tree<'_> {
+    pub fn limit_reached(&self) -> Option<&TooComplex> {
+        self.limit_reached.as_ref()
+    }
+
+    pub fn is_xml(&self) -> bool {
+        self.is_xml
+    }
+
+    fn len(&self) -> NodeId {
+        self.nodes.len() as NodeId
+    }
+
+    /// The number of nodes and attributes.
+    pub fn size(&self) -> usize {
+        self.nodes.len() + self.attributes.len()
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id as usize]
+    }
+
+    pub fn parent(&self, id: NodeId) -> NodeId {
+        self.node(id).parent
+    }
+
+    pub fn previous_element(&self, id: NodeId) -> Option<NodeId> {
+        Some(self.node(id).previous_element).filter(|&previous| previous != NONE)
+    }
+
+    /// The first node after `id` that is not inside it.
+    pub fn end(&self, id: NodeId) -> NodeId {
+        self.node(id).end.min(self.len())
+    }
+
+    pub fn descendants(&self, id: NodeId) -> Range<NodeId> {
+        id + 1..self.end(id)
+    }
+
+    pub fn children(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        self.outermost(self.descendants(id))
+    }
+
+    pub fn next_siblings(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        self.outermost(self.end(id)..self.end(self.parent(id)))
+    }
+
+    fn outermost(&self, mut range: Range<NodeId>) -> impl Iterator<Item = NodeId> {
+        std::iter::from_fn(move || range.next().inspect(|&id| range.start = self.end(id)))
+    }
+
+    /// The elements in `range`, in document order, without the content of templates.
+    pub fn elements(&self, mut range: Range<NodeId>) -> impl Iterator<Item = NodeId> {
+        std::iter::from_fn(move || {
+            let id = range.find(|&id| self.node(id).is_element())?;
+            if self.node(id).is_template() {
+                range.start = self.end(id);
+            }
+            Some(id)
+        })
+    }
+
+    pub fn name(&self, id: NodeId) -> &str {
+        let node = self.node(id);
+        if node.text.range().is_empty() { node.tag.implied_name() } else { &self.strings[node.text.range()] }
+    }
+
+    /// Compares two names of elements or attributes. Case matters only in XML.
+    pub fn same_name(&self, a: &str, b: &str) -> bool {
+        if self.is_xml { a == b } else { a.eq_ignore_ascii_case(b) }
+    }
+
+    pub fn is_named(&self, id: NodeId, name: &str) -> bool {
+        self.same_name(self.name(id), name)
+    }
+
+    /// The content of a text or comment node.
+    pub fn content(&self, id: NodeId) -> Cow<'_, str> {
+        let node = self.node(id);
+        let text = &self.strings[node.text.range()];
+        match (&self.strings, node.kind) {
+            (Cow::Owned(_), _) => text.into(),
+            (_, Kind::Text) => decode_text(text),
+            _ => normalize_newlines(text),
+        }
+    }
+
+    fn raw_attributes(&self, id: NodeId) -> &[Attribute] {
+        &self.attributes[self.node(id).attributes.range()]
+    }
+
+    pub fn attribute_count(&self, id: NodeId) -> usize {
+        self.raw_attributes(id).len()
+    }
+
+    /// Names and values. A name can occur more than once, and the first occurrence is the one that counts.
+    pub fn attributes(&self, id: NodeId) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+        self.raw_attributes(id).iter().map(|attribute| (&self.strings[attribute.name.range()], self.value(attribute)))
+    }
+
+    pub fn attribute(&self, id: NodeId, name: &str) -> Option<Cow<'_, str>> {
+        let is_wanted = |attribute: &&Attribute| self.same_name(&self.strings[attribute.name.range()], name);
+        self.raw_attributes(id).iter().find(is_wanted).map(|attribute| self.value(attribute))
+    }
+
+    fn value(&self, attribute: &Attribute) -> Cow<'_, str> {
+        let value = &self.strings[attribute.value.range()];
+        if matches!(self.strings, Cow::Owned(_)) { value.into() } else { decode_attribute(value) }
+    }
+
+    /// Visits `id` and everything inside it, without recursion.
+    pub fn walk(&self, id: NodeId) -> Walk<'_> {
+        Walk { tree: self, remaining: id..self.end(id), current: self.parent(id), outside: self.parent(id) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Visit {
+    Enter(NodeId),
+    Leave(NodeId),
+}
+
+pub struct Walk<'a> {
+    tree: &'a Tree<'a>,
+    remaining: Range<NodeId>,
+    /// The innermost node that was entered and not yet left.
+    current: NodeId,
+    outside: NodeId,
+}
+
+impl Walk<'_> {
+    /// Skips the rest of the node that was just entered, including its `Leave`.
+    pub fn skip_node(&mut self) {
+        self.remaining.start = self.tree.end(self.current);
+        self.current = self.tree.parent(self.current);
+    }
+}
+
+impl Iterator for Walk<'_> {
+    type Item = Visit;
+
+    fn next(&mut self) -> Option<Visit> {
+        if self.current != self.outside && self.tree.end(self.current) <= self.remaining.start {
+            let left = self.current;
+            self.current = self.tree.parent(left);
+            return Some(Visit::Leave(left));
+        }
+        self.current = self.remaining.next()?;
+        Some(Visit::Enter(self.current))
+    }
+}
