@@ -1,4 +1,4 @@
-//! The connection to one job on a server. Everything that is asked of it is a script, so each step is atomic.
+//! The connection to one job on a Redis or Valkey server. Every call runs a Lua script, so each step is atomic.
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,8 +18,8 @@ use crate::watch::console::Console;
 const TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const BACKOFF: Backoff =
     Backoff { base: Duration::from_millis(100), max: Duration::from_secs(2), jitter: Jitter::Equal };
-/// The answers of a server that is starting, busy, failing over or short of disk.
-const PASSING: [&str; 6] = ["LOADING", "BUSY", "MASTERDOWN", "READONLY", "MISCONF", "NOREPLICAS"];
+/// The error codes of a server that is starting, busy, failing over or out of disk space.
+const TEMPORARY_ERRORS: [&str; 6] = ["LOADING", "BUSY", "MASTERDOWN", "READONLY", "MISCONF", "NOREPLICAS"];
 const URL_FORM: &str = "write it as redis://[user:password@]host[:port][/db] or rediss://…, \
     with any / ? # or % in the password percent-encoded";
 
@@ -71,23 +71,23 @@ impl std::error::Error for Away {}
 
 pub struct Server {
     pub job: String,
-    /// Its URL, less the login.
+    /// Its URL, without the login.
     pub address: String,
-    /// Where an outage is told of.
+    /// Where outages are reported.
     pub console: Console,
     client: Client,
     connection: Option<Connection>,
     secrets: Secrets,
-    /// Calls in a row that found it away.
-    misses: u32,
+    /// The number of consecutive calls that found the server unavailable.
+    failed_calls: u32,
 }
 
 impl Server {
-    /// A server that cannot be reached now is an error, since its address is as likely to be wrong.
+    /// A server that cannot be reached now is an error, since the address may well be wrong.
     pub fn connect(url: &str, job: &str, cacert: Option<&Path>, insecure: bool) -> Result<Self> {
         ensure!(
             (1..=200).contains(&job.len()) && !job.contains(|c: char| c.is_control() || "{}".contains(c)),
-            "--job '{}' is no name; give 1 to 200 bytes, with no braces or control characters",
+            "--job '{}' is not a valid name; give 1 to 200 bytes, with no braces or control characters",
             safe_excerpt(job)
         );
         let url = parse(url)?;
@@ -104,10 +104,10 @@ impl Server {
             client,
             connection: None,
             secrets,
-            misses: 0,
+            failed_calls: 0,
         };
         match server.connection().and_then(|connection| redis::cmd("PING").exec(connection)) {
-            Err(error) if !is_passing(&error) => Err(server.explain(&error)),
+            Err(error) if !is_temporary(&error) => Err(server.explain(&error)),
             _ => Ok(server),
         }
     }
@@ -125,38 +125,38 @@ impl Server {
         Ok(self.connection.insert(connection))
     }
 
-    /// One try, whose error is [`Away`] if another may work. The crate loads a script that the server lacks.
-    pub(super) fn try_call<T: DeserializeOwned>(&mut self, script: Script, ask: &Value) -> Result<T> {
+    /// Makes one attempt. The error is [`Away`] if a later attempt may work. The crate loads a script that the server lacks.
+    pub(super) fn try_call<T: DeserializeOwned>(&mut self, script: Script, request: &Value) -> Result<T> {
         let key = format!("scrape:{{{}}}", self.job);
         let invoke =
-            |connection: &mut Connection| script.load().key(key).arg(ask.to_string()).invoke::<Vec<u8>>(connection);
+            |connection: &mut Connection| script.load().key(key).arg(request.to_string()).invoke::<Vec<u8>>(connection);
         match self.connection().and_then(invoke) {
             Ok(answer) => {
-                if self.misses > 0 {
-                    self.misses = 0;
+                if self.failed_calls > 0 {
+                    self.failed_calls = 0;
                     self.console.note("the queue server is back");
                 }
                 serde_json::from_str(&String::from_utf8_lossy(&answer))
                     .with_context(|| format!("job {} is damaged; push it under another --job", self.job))
             }
-            Err(error) if error.is_io_error() || error.kind() == ErrorKind::Parse || is_passing(&error) => {
-                if self.misses == 0 {
+            Err(error) if error.is_io_error() || error.kind() == ErrorKind::Parse || is_temporary(&error) => {
+                if self.failed_calls == 0 {
                     let cause = self.cause(&error);
                     self.console.warn(&format!("waiting for the queue server at {}: {cause}", self.address));
                 }
-                let retry_in = BACKOFF.wait(self.misses, None, &mut rand::rng());
+                let retry_in = BACKOFF.wait(self.failed_calls, None, &mut rand::rng());
                 self.connection = None;
-                self.misses = self.misses.saturating_add(1);
+                self.failed_calls = self.failed_calls.saturating_add(1);
                 Err(Away { retry_in }.into())
             }
             Err(error) => Err(self.explain(&error)),
         }
     }
 
-    /// Waits for a server that is away, for as long as it takes.
-    pub(super) fn call<T: DeserializeOwned>(&mut self, script: Script, ask: &Value) -> Result<T> {
+    /// Retries until the server is available, however long that takes.
+    pub(super) fn call<T: DeserializeOwned>(&mut self, script: Script, request: &Value) -> Result<T> {
         loop {
-            match self.try_call(script, ask) {
+            match self.try_call(script, request) {
                 Err(error) => Away::wait_out(error)?,
                 answer => return answer,
             }
@@ -169,7 +169,7 @@ impl Server {
 
     fn explain(&self, error: &RedisError) -> anyhow::Error {
         let (address, cause) = (&self.address, self.cause(error));
-        match error.code() {
+        match error_code(error) {
             Some("REFUSED") => anyhow!("job {}: {}", self.job, safe_excerpt(error.detail().unwrap_or_default())),
             Some("NOAUTH") => anyhow!("{address} needs a login; give --queue as redis://[user]:password@host"),
             Some("OOM") => anyhow!("{address} is out of memory; raise its maxmemory, and run this again"),
@@ -190,11 +190,20 @@ impl Server {
     }
 }
 
-fn is_passing(error: &RedisError) -> bool {
-    error.code().is_some_and(|code| PASSING.contains(&code))
+fn is_temporary(error: &RedisError) -> bool {
+    error_code(error).is_some_and(|code| TEMPORARY_ERRORS.contains(&code))
 }
 
-/// The error never repeats the text, since there is no telling which part of a bad URL is the password.
+/// The server's error code. Redis 6.2 wraps the error of a command that a script calls, as in
+/// `ERR Error running script (call to f_…): @user_script:4: @user_script: 4: -READONLY You can't write…`.
+fn error_code(error: &RedisError) -> Option<&str> {
+    let wrapped = error.detail().and_then(|detail| detail.strip_prefix("Error running script"));
+    let is_code = |word: &&str| word.len() > 2 && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    let inner = wrapped.and_then(|text| text.split(' ').map(|word| word.trim_start_matches('-')).find(is_code));
+    inner.or(error.code())
+}
+
+/// The error never repeats the text, since any part of a malformed URL could be the password.
 fn parse(text: &str) -> Result<Url> {
     match Url::parse(text) {
         Ok(url) if !["redis", "rediss", "valkey", "valkeys"].contains(&url.scheme()) => {
@@ -213,15 +222,15 @@ fn client(mut url: Url, cacert: Option<&Path>, insecure: bool) -> Result<Client>
     let client = Client::open(url.as_str()).map_err(|error| anyhow!("cannot use --queue: {error}; {URL_FORM}"))?;
     match cacert {
         Some(path) if is_tls => {
-            trusting(&client, path).with_context(|| format!("cannot use --cacert {}", path.display()))
+            with_extra_roots(&client, path).with_context(|| format!("cannot use --cacert {}", path.display()))
         }
         _ => Ok(client),
     }
 }
 
-fn trusting(client: &Client, cacert: &Path) -> Result<Client> {
+fn with_extra_roots(client: &Client, cacert: &Path) -> Result<Client> {
     let mut roots = crate::files::read_text(cacert)?;
-    // The crate trusts these instead of the system's, and `--cacert` means beside them.
+    // The crate would trust only these roots, but `--cacert` adds to the system's.
     for root in rustls_native_certs::load_native_certs().certs {
         if rustls::RootCertStore::empty().add(root.clone()).is_ok() {
             let text = BASE64_STANDARD.encode(root);
@@ -235,6 +244,24 @@ fn trusting(client: &Client, cacert: &Path) -> Result<Client> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_error_inside_a_script_has_the_same_code_on_every_version() {
+        let parse = |reply: String| redis::parse_redis_value(reply.as_bytes()).unwrap().extract_error().unwrap_err();
+        let wrapper = "-ERR Error running script (call to f_10af): @user_script:4:";
+        for code in TEMPORARY_ERRORS.into_iter().chain(["OOM", "WRONGTYPE"]) {
+            for reply in [
+                format!("{wrapper} @user_script: 4: -{code} Some text about RDB.\r\n"),
+                format!("{wrapper} {code} Some text.\r\n"),
+                format!("-{code} Some text. script: 10af, on @user_script:4.\r\n"),
+            ] {
+                let error = parse(reply);
+                assert_eq!(error_code(&error), Some(code));
+                assert_eq!(is_temporary(&error), TEMPORARY_ERRORS.contains(&code));
+            }
+        }
+        assert_eq!(error_code(&parse(format!("{wrapper} attempt to index a nil value\r\n"))), Some("ERR"));
+    }
 
     #[test]
     fn a_url_that_would_be_misread_is_refused_without_its_password() {

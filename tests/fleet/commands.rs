@@ -1,4 +1,4 @@
-//! Each command, on a good day and with bad input.
+//! Each queue command, in normal use and with bad input.
 
 use std::io::Write;
 
@@ -16,7 +16,7 @@ fn a_server_that_is_down_is_bad_usage_and_the_password_is_not_shown() {
 }
 
 #[test]
-fn a_worker_refuses_the_flags_that_mean_nothing_to_it() {
+fn a_worker_refuses_the_flags_that_do_not_apply_to_it() {
     let fleet = Fleet::without_server();
     for flag in ["--from-dlq f", "--only-class dns", "--dlq f", "--shard 1/2", "--dry-run", "--url-column u"] {
         let name = flag.split(' ').next().unwrap();

@@ -8,27 +8,27 @@ use std::time::{Duration, Instant};
 use crate::harness::{Fleet, Process, sorted, until};
 use crate::sites::{Hit, Reply, Sites, reply};
 
-/// The kinds of site, three of each. `--per-domain` is the brake on a slow one, and `--rate` on a fast one.
+/// The kinds of site, three of each. `--per-domain` limits a slow one, and `--rate` a fast one.
 const SLOW: usize = 0;
 const FAST: usize = 1;
 const ASKS_FOR_A_WAIT: usize = 2;
 const DOWN: usize = 3;
-/// The Retry-After and the circuit's pause. It outlasts a lease, so a successor has to know of it.
+/// The Retry-After and the circuit's pause. It is longer than a lease, so the next worker must be told of it.
 const WAIT: u64 = 22;
 
-/// A job that the first worker began alone, and that a second has joined since its sick sites were paused.
-struct Scene {
+/// A job that one worker began alone. A second worker joined after the failing sites were paused.
+struct Scenario {
     fleet: Fleet,
     sites: Sites,
     urls: Vec<String>,
     paused_at: Instant,
 }
 
-impl Scene {
+impl Scenario {
     fn start() -> (Self, Process, Process) {
-        let is_well = Arc::new(AtomicBool::new(false));
-        let recovery = is_well.clone();
-        let sites = Sites::start(12, move |hit| match (hit.site % 4, is_well.load(SeqCst)) {
+        let is_healthy = Arc::new(AtomicBool::new(false));
+        let recovery = is_healthy.clone();
+        let sites = Sites::start(12, move |hit| match (hit.site % 4, is_healthy.load(SeqCst)) {
             (SLOW, _) => reply(200, 400),
             (FAST, _) if hit.path.ends_with('7') => reply(400, 0),
             (ASKS_FOR_A_WAIT, false) => Reply { status: 429, retry_after: Some(WAIT), ..Reply::default() },
@@ -84,43 +84,43 @@ impl Scene {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_late_worker_takes_its_share_and_nothing_is_recorded_twice() {
-    let (scene, first, second) = Scene::start();
+    let (scenario, first, second) = Scenario::start();
     first.ends(0);
     second.ends(0);
-    assert_eq!(scene.check(), 0);
-    assert!(!scene.fleet.recorded(&["b.jsonl"]).is_empty());
+    assert_eq!(scenario.check(), 0);
+    assert!(!scenario.fleet.recorded(&["b.jsonl"]).is_empty());
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn a_killed_workers_jobs_are_taken_over() {
-    let (scene, first, second) = Scene::start();
+    let (scenario, first, second) = Scenario::start();
     drop(first);
     second.ends(0);
-    assert!(scene.check() < 100);
+    assert!(scenario.check() < 100);
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn a_worker_that_wakes_after_its_lease_sends_nothing_that_it_lost() {
-    let (scene, first, second) = Scene::start();
+    let (scenario, first, second) = Scenario::start();
     first.signal("STOP");
-    until("its lease ends", || scene.fleet.status()["workers"].as_array().unwrap().len() == 1);
+    until("its lease ends", || scenario.fleet.status()["workers"].as_array().unwrap().len() == 1);
     std::thread::sleep(Duration::from_secs(1));
     first.signal("CONT");
     assert!(first.ends(0).contains("silent for too long"));
     second.ends(0);
-    assert!(scene.check() < 100);
+    assert!(scenario.check() < 100);
 }
 
 fn restart_the_server_after(outage: Duration) {
-    let (mut scene, first, second) = Scene::start();
-    scene.fleet.kill_server();
+    let (mut scenario, first, second) = Scenario::start();
+    scenario.fleet.kill_server();
     std::thread::sleep(outage);
-    scene.fleet.start_server("--appendonly yes");
+    scenario.fleet.start_server("--appendonly yes");
     assert!(first.ends(0).contains("the queue server is back"));
     second.ends(0);
-    assert_eq!(scene.check(), 0);
+    assert_eq!(scenario.check(), 0);
 }
 
 #[test]
@@ -155,9 +155,27 @@ fn acks_that_the_server_forgets_are_made_again_and_a_forgotten_job_stops_the_wor
     assert!(worker.ends(3).contains("push it again"));
 }
 
+/// Redis 6.2 reports READONLY differently inside a script, so run this against it too.
 #[test]
 #[ignore = "needs redis-server"]
-fn a_worker_that_is_told_to_stop_hands_over_at_once_and_the_rates_gap_holds() {
+fn a_worker_waits_while_the_server_is_a_read_only_replica() {
+    let (fleet, sites) = (Fleet::start(), Sites::start(1, |_| reply(200, 50)));
+    let urls = sites.urls(|_| 20);
+    fleet.push(&urls);
+    let worker = fleet.spawn("queue work --per-domain 1");
+    until("it has started", || !sites.hits().is_empty());
+    // The server's new primary is a port of ours that never answers.
+    let primary = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    fleet.ask::<()>(&["REPLICAOF", "127.0.0.1", &primary.local_addr().unwrap().port().to_string()]);
+    until("it waits", || worker.said().contains("waiting for the queue server"));
+    fleet.ask::<()>(&["REPLICAOF", "NO", "ONE"]);
+    worker.ends(0);
+    assert_eq!(fleet.recorded(&["results.jsonl"]), sorted(urls));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_worker_that_is_told_to_stop_hands_over_at_once_and_the_rate_limit_holds() {
     let (fleet, sites) = (Fleet::start(), Sites::start(1, |_| reply(200, 0)));
     fleet.push(&sites.urls(|_| 2));
     let first = fleet.spawn("queue work --rate 20/m -o a.jsonl");
@@ -216,7 +234,7 @@ fn a_push_says_so_when_the_server_has_lost_its_start() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn a_site_whose_robots_txt_is_down_is_asked_by_its_new_owner_alone() {
+fn a_site_whose_robots_txt_is_down_is_requested_only_by_its_new_owner() {
     let sites = Sites::start(6, |_| reply(500, 0));
     let fleet = Fleet::start();
     fleet.push(&sites.urls(|_| 1));

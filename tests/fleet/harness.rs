@@ -10,9 +10,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 #[track_caller]
-pub fn until(what: &str, mut is_so: impl FnMut() -> bool) {
+pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
-    while !is_so() {
+    while !condition() {
         assert!(began.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(25));
     }
@@ -149,7 +149,7 @@ impl Fleet {
         self.stdout("queue dlq").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// The URLs in these outputs, sorted. A killed worker's last line may be torn.
+    /// The URLs in these outputs, sorted. A killed worker's last line may be incomplete.
     pub fn recorded(&self, outputs: &[&str]) -> Vec<String> {
         let text: String = outputs.iter().map(|name| self.read(name) + "\n").collect();
         let records = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());

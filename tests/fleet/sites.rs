@@ -1,4 +1,4 @@
-//! Sites on loopback that note every request.
+//! Sites on loopback that record every request.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
