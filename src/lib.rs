@@ -1,5 +1,6 @@
 //! The `scrape` command. Its flags and file formats are the public interface; `docs/architecture.md` maps the code.
 
+mod advice;
 mod cli;
 mod commands;
 mod fetch;

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::busiest::heaviest;
-use super::ledger::Ledger;
+use super::index::LetterIndex;
 use super::time::{MINUTE, Millis, Span};
+use super::top::top_by;
 
 const LONGEST_MINUTES: i64 = 30;
 /// Each burst costs a pass over the rows.
 const BURSTS: usize = 10;
-/// A file that spans no more than this has no quiet time to compare with.
+/// A file that spans no more than this has no normal period to compare with.
 const SHORT_FILE_MINUTES: i64 = 5;
 
 /// A minute in which some domains had outages.
@@ -20,11 +20,11 @@ struct Minute {
 }
 
 /// The largest bursts, largest first.
-pub fn windows(ledger: &Ledger) -> Vec<Span> {
-    let Some(whole) = ledger.span() else { return Vec::new() };
+pub fn windows(index: &LetterIndex) -> Vec<Span> {
+    let Some(whole) = index.span() else { return Vec::new() };
     let minutes = whole.length() / MINUTE + 1;
     let is_short = minutes <= SHORT_FILE_MINUTES;
-    let failing = failing_minutes(ledger, whole.from);
+    let failing = failing_minutes(index, whole.from);
     let total = size(&failing);
     let usual = if is_short { 0 } else { median(&failing, minutes) };
     let busy: Vec<Minute> = failing.into_iter().filter(|minute| minute.domains >= 2.max(3 * usual)).collect();
@@ -39,7 +39,7 @@ pub fn windows(ledger: &Ledger) -> Vec<Span> {
         let from = whole.from + run[0].number * MINUTE;
         Span { from, to: from + run.len() as i64 * MINUTE - 1 }
     };
-    heaviest(runs, BURSTS, |run| size(run)).into_iter().map(window).collect()
+    top_by(runs, BURSTS, |run| size(run)).into_iter().map(window).collect()
 }
 
 fn size(run: &[Minute]) -> i64 {
@@ -47,9 +47,9 @@ fn size(run: &[Minute]) -> i64 {
 }
 
 /// In order of time.
-fn failing_minutes(ledger: &Ledger, start: Millis) -> Vec<Minute> {
+fn failing_minutes(index: &LetterIndex, start: Millis) -> Vec<Minute> {
     let mut failing = BTreeMap::new();
-    for domain in ledger.domains() {
+    for domain in index.domains() {
         let outages = domain.iter().filter(|row| row.is_outage());
         let mut numbers: Vec<i64> = outages.map(|row| (row.span.to - start) / MINUTE).collect();
         numbers.sort_unstable();

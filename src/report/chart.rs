@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::ledger::Row;
+use super::index::Row;
 use super::time::{self, DAY, MINUTE, Millis, Span};
 use crate::policy::class::Class;
 use crate::text::count;

@@ -1,4 +1,4 @@
-//! Gives every dead letter to exactly one finding: the first pattern that fits it, or else its class.
+//! Assigns every dead letter to exactly one finding: the first pattern that it fits, or else its general problem.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -6,17 +6,18 @@ use std::mem::discriminant;
 
 use serde::Serialize;
 
-use super::advice::{self, Action, Advice, Kind};
-use super::ledger::{Classes, Clue, Ledger, Row, hash, span_of};
-use super::patterns::Suspect;
-use super::proxies::{Proxies, Trouble};
+use super::index::{Classes, Detail, LetterIndex, Row, hash, span_of};
+use super::patterns::Candidate;
+use super::proxies::{Proxies, ProxyFault};
 use super::replay::replay;
 use super::time::Span;
+use super::wording::{self, Kind, Wording};
+use crate::advice::{Action, Problem, RaisedLimits};
 use crate::policy::class::Class;
 use crate::store::letter::DeadLetter;
 use crate::text::safe_excerpt;
 
-/// The letters of any further findings of a kind go to their class.
+/// The most findings of one kind. The dead letters of any more get the general advice for their problem.
 const PER_KIND: usize = 5;
 
 #[derive(Serialize)]
@@ -56,86 +57,103 @@ impl From<DeadLetter> for Sample {
     }
 }
 
-/// Largest first.
-pub fn findings(ledger: &Ledger, suspects: Vec<Suspect>, proxies: &Proxies) -> anyhow::Result<Vec<Finding>> {
-    let mut found = of_suspects(ledger, suspects)?;
-    found.extend(of_proxies(ledger, proxies, Trouble::Banned)?);
-    found.extend(of_proxies(ledger, proxies, Trouble::Dead)?);
-    found.extend(of_the_rest(ledger)?);
+/// All findings, the largest first.
+pub fn findings(index: &LetterIndex, candidates: Vec<Candidate>, proxies: &Proxies) -> anyhow::Result<Vec<Finding>> {
+    let mut found = of_candidates(index, candidates)?;
+    found.extend(of_proxies(index, proxies, ProxyFault::Banned)?);
+    found.extend(of_proxies(index, proxies, ProxyFault::Dead)?);
+    found.extend(of_remaining_problems(index)?);
     found.sort_by_key(|finding| Reverse(finding.count));
     Ok(found)
 }
 
-fn of_suspects(ledger: &Ledger, suspects: Vec<Suspect>) -> anyhow::Result<Vec<Finding>> {
+fn of_candidates(index: &LetterIndex, candidates: Vec<Candidate>) -> anyhow::Result<Vec<Finding>> {
     let mut found = Vec::new();
     let mut of_kind = HashMap::new();
-    for mut suspect in suspects {
-        suspect.rows.retain(|row| !row.explained.get());
-        let so_far = of_kind.entry(discriminant(&suspect.pattern)).or_insert(0);
+    for mut candidate in candidates {
+        candidate.rows.retain(|row| !row.explained.get());
+        let so_far = of_kind.entry(discriminant(&candidate.pattern)).or_insert(0);
         if *so_far < PER_KIND
-            && suspect.stands()
-            && let Some(sample) = sample(ledger, &suspect.rows)?
+            && candidate.is_confirmed()
+            && let Some(sample) = sample(index, &candidate.rows)?
         {
             *so_far += 1;
-            let advice = advice::on_suspect(&suspect, &sample, ledger.shared);
-            found.push(claim(ledger, &suspect.rows, advice, Some(sample))?);
+            let wording = wording::for_candidate(&candidate, &sample, index.shared);
+            found.push(finding(index, &candidate.rows, wording, Some(sample))?);
         }
     }
     Ok(found)
 }
 
-fn of_proxies(ledger: &Ledger, proxies: &Proxies, trouble: Trouble) -> anyhow::Result<Vec<Finding>> {
+fn of_proxies(index: &LetterIndex, proxies: &Proxies, fault: ProxyFault) -> anyhow::Result<Vec<Finding>> {
     let mut found = Vec::new();
-    for outlier in proxies.outliers(trouble, PER_KIND) {
-        let clue = Clue::Proxy(hash(outlier.name));
+    for outlier in proxies.outliers(fault, PER_KIND) {
+        let detail = Detail::Proxy(hash(outlier.name));
         let rows: Vec<&Row> =
-            unexplained(ledger).filter(|row| row.clue == clue && row.reason() == trouble.class()).collect();
-        let advice = advice::on_proxy(trouble, &outlier, &rows);
-        found.push(claim(ledger, &rows, advice, sample(ledger, &rows)?)?);
+            unexplained(index).filter(|row| row.detail == detail && row.reason() == fault.class()).collect();
+        let wording = wording::for_proxy(fault, &outlier, &rows);
+        found.push(finding(index, &rows, wording, sample(index, &rows)?)?);
     }
     Ok(found)
 }
 
-fn of_the_rest(ledger: &Ledger) -> anyhow::Result<Vec<Finding>> {
-    let mut classes: BTreeMap<Class, Vec<&Row>> = BTreeMap::new();
-    for row in unexplained(ledger) {
-        classes.entry(row.reason()).or_default().push(row);
+fn of_remaining_problems(index: &LetterIndex) -> anyhow::Result<Vec<Finding>> {
+    let mut groups: BTreeMap<(Class, Problem), Vec<&Row>> = BTreeMap::new();
+    for row in unexplained(index) {
+        groups.entry((row.reason(), row.problem)).or_default().push(row);
     }
     let mut found = Vec::new();
-    for (class, rows) in classes {
-        if let Some(sample) = sample(ledger, &rows)? {
-            found.push(claim(ledger, &rows, advice::on_class(class, &rows, &sample), Some(sample))?);
+    for rows in groups.into_values() {
+        if let Some(sample) = sample(index, &rows)? {
+            found.push(finding(index, &rows, wording::for_problem(&rows, &sample), Some(sample))?);
         }
     }
     Ok(found)
 }
 
-fn unexplained(ledger: &Ledger) -> impl Iterator<Item = &Row> {
-    ledger.rows.iter().filter(|row| !row.explained.get())
+fn unexplained(index: &LetterIndex) -> impl Iterator<Item = &Row> {
+    index.rows.iter().filter(|row| !row.explained.get())
 }
 
-/// The earliest letter; one that was sent, if any was, since it has the site's own answer.
-fn sample(ledger: &Ledger, rows: &[&Row]) -> anyhow::Result<Option<DeadLetter>> {
+fn raised_limits(rows: &[&Row]) -> RaisedLimits {
+    let mut limits = RaisedLimits::default();
+    for row in rows {
+        if let Detail::Limit(limit) = row.detail {
+            limits.add(limit);
+        }
+    }
+    limits
+}
+
+/// The earliest dead letter. One whose URL was requested is preferred, since it has the site's own answer.
+fn sample(index: &LetterIndex, rows: &[&Row]) -> anyhow::Result<Option<DeadLetter>> {
     let row = rows.iter().min_by_key(|row| (row.class == Class::CircuitOpen, row.span.from));
-    row.map(|row| ledger.letter(row)).transpose()
+    row.map(|row| index.letter(row)).transpose()
 }
 
-fn claim(ledger: &Ledger, rows: &[&Row], advice: Advice, sample: Option<DeadLetter>) -> anyhow::Result<Finding> {
+/// Marks `rows` as explained, so that no later finding counts them.
+fn finding(
+    index: &LetterIndex,
+    rows: &[&Row],
+    wording: Wording,
+    sample: Option<DeadLetter>,
+) -> anyhow::Result<Finding> {
     for row in rows {
         row.explained.set(true);
     }
-    let (replay, no_replay) = match advice.action {
-        Action::Replay(flags) => (Some(replay(ledger, rows, &flags)?), None),
-        Action::Leave(reason) => (None, Some(reason)),
+    let (replay, no_replay) = match wording.action {
+        Action::Replay => (Some(replay(index, rows, &raised_limits(rows).flags())?), None),
+        Action::ReplayWith(flags) => (Some(replay(index, rows, &flags)?), None),
+        Action::Skip(reason) => (None, Some(reason)),
     };
     Ok(Finding {
-        kind: advice.kind,
-        subject: advice.subject,
+        kind: wording.kind,
+        subject: wording.subject,
         count: rows.len() as u64,
         by_class: Classes::of(rows.iter().copied()),
         span: span_of(rows),
-        title: advice.title,
-        detail: advice.detail,
+        title: wording.title,
+        detail: wording.detail,
         sample: sample.map(Sample::from),
         also_selects: replay.as_ref().map_or(0, |replay| replay.also_selects),
         command: replay.map(|replay| replay.command),

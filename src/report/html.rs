@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use askama::Template;
 
 use super::chart::{Axis, Histogram, Percent};
-use super::ledger::Ledger;
+use super::index::LetterIndex;
 use super::log::Log;
 use super::summary::Summary;
 use super::time::Span;
@@ -20,7 +20,7 @@ struct Page<'a> {
     timeline: Option<Timeline>,
 }
 
-pub fn page(summary: &Summary, ledger: &Ledger, log: Option<&Log>) -> anyhow::Result<String> {
+pub fn page(summary: &Summary, index: &LetterIndex, log: Option<&Log>) -> anyhow::Result<String> {
     let logged = log.and_then(|log| log.span);
     let axis = |own: Span| match (summary.span, logged) {
         // The two charts of one run share an axis.
@@ -29,7 +29,7 @@ pub fn page(summary: &Summary, ledger: &Ledger, log: Option<&Log>) -> anyhow::Re
         }
         _ => Axis::over(own),
     };
-    let histogram = summary.span.map(|span| Histogram::new(&ledger.rows, axis(span)));
+    let histogram = summary.span.map(|span| Histogram::new(&index.rows, axis(span)));
     let timeline = log.zip(logged).map(|(log, span)| Timeline::read(log, axis(span))).transpose()?;
     Ok(Page { summary, histogram, timeline }.render()?)
 }
@@ -44,7 +44,7 @@ impl Page<'_> {
         text::plural(*number.borrow(), noun)
     }
 
-    /// A bar's width beside the worst domain's.
+    /// A bar's width, relative to that of the domain with the most failures.
     fn against_worst(&self, letters: impl Borrow<u64>) -> Percent {
         Percent::of(*letters.borrow(), self.summary.worst_domains.first().map_or(0, |worst| worst.count))
     }

@@ -1,16 +1,16 @@
-//! The attempt log, which knows what dead letters cannot: what succeeded.
+//! Reads the attempt log. Unlike the dead letters, it also shows which requests succeeded.
 
 use std::collections::{HashMap, HashSet};
 use std::io::BufRead;
 
 use serde::Serialize;
 
-use super::busiest::{Busiest, SkipCounts};
-use super::ledger::{Site, folder_hashes};
-use super::patterns::{Pages, Subject, Suspect};
+use super::index::{DomainId, folder_hashes};
+use super::patterns::{Candidate, Pages, Scope};
 use super::proxies::Proxies;
 use super::source::Source;
 use super::time::{MINUTE, Millis, Span};
+use super::top::{TopCounts, Weighted};
 use crate::job::parse_url;
 use crate::store::letter::read_piece;
 use crate::store::log_entry::{Entry, Kind};
@@ -20,10 +20,10 @@ pub struct Activity {
     pub requests: u64,
     pub pages: u64,
     pub failures: u64,
-    /// Waits that held a whole domain.
+    /// Waits that applied to a whole domain.
     pub waits: u64,
     pub pace_changes: u64,
-    /// Each opening, and each failed probe.
+    /// How often a circuit opened, or stayed open after a failed probe.
     pub circuit_pauses: u64,
 }
 
@@ -43,8 +43,8 @@ impl Activity {
     }
 }
 
-impl SkipCounts for Activity {
-    /// How eventful a domain was: mere traffic does little more than break ties.
+impl Weighted for Activity {
+    /// Ranks domains for the timeline. Failures and waits count far more than successful requests.
     fn weight(&self) -> u64 {
         self.requests + 1000 * (self.failures + 10 * (self.waits + self.pace_changes + self.circuit_pauses))
     }
@@ -59,32 +59,32 @@ pub struct Log {
     pub span: Option<Span>,
     pub unreadable: u64,
     pub all: Activity,
-    pub domains: Busiest<Activity>,
+    pub domains: TopCounts<Activity>,
     pub proxies: Proxies,
 }
 
 impl Log {
-    /// Totals the log, and gives each suspect that it covers its `pages`.
-    pub fn read(source: Source, suspects: &mut [Suspect]) -> anyhow::Result<Self> {
+    /// Totals the log, and fills in `pages` for each candidate whose time it covers.
+    pub fn read(source: Source, candidates: &mut [Candidate]) -> anyhow::Result<Self> {
         let mut span: Option<Span> = None;
         let mut all = Activity::default();
         let mut proxies = Proxies::default();
-        let mut domains = Busiest::<Activity>::default();
-        let mut witness = Witness::new(suspects);
+        let mut domains = TopCounts::<Activity>::default();
+        let mut counter = PageCounter::new(candidates);
         let unreadable = each_entry(&source, |entry, at| {
             span = Some(span.map_or(Span::at(at), |span| span.join(Span::at(at))));
             all.add(entry);
             let Some(domain) = &entry.domain else { return };
-            domains.tally(domain).add(entry);
+            domains.entry(domain).add(entry);
             if entry.event == Kind::Attempt {
-                witness.on_event(entry, Site::of(domain), at);
+                counter.on_event(entry, DomainId::of(domain), at);
                 if let Some(proxy) = &entry.proxy {
                     proxies.record(proxy, entry.class);
                 }
             }
         })?;
-        for (suspect, case) in suspects.iter_mut().zip(witness.cases) {
-            suspect.pages = case.covered.then_some(case.pages);
+        for (candidate, count) in candidates.iter_mut().zip(counter.counts) {
+            candidate.pages = count.covered.then_some(count.pages);
         }
         Ok(Self { source, span, unreadable, all, domains, proxies })
     }
@@ -95,7 +95,7 @@ impl Log {
     }
 }
 
-/// Hands each entry and its time to `visit`, and returns the number of unreadable lines.
+/// Passes each entry and its time to `visit`, and returns the number of unreadable lines.
 pub fn each_entry(source: &Source, mut visit: impl FnMut(&Entry, Millis)) -> anyhow::Result<u64> {
     source.read_from(0, |reader| {
         let (mut line, mut unreadable) = (Vec::new(), 0);
@@ -112,44 +112,44 @@ pub fn each_entry(source: &Source, mut visit: impl FnMut(&Entry, Millis)) -> any
     })
 }
 
-/// Counts, for each suspect, the pages fetched from its subject.
+/// Counts, for each candidate, the pages fetched from its scope.
 #[derive(Default)]
-struct Witness {
-    cases: Vec<Case>,
-    by_subject: HashMap<Subject, Vec<usize>>,
+struct PageCounter {
+    counts: Vec<Count>,
+    by_scope: HashMap<Scope, Vec<usize>>,
     /// Only these domains' URLs are worth parsing.
-    with_folders: HashSet<Site>,
+    with_folders: HashSet<DomainId>,
 }
 
-struct Case {
+struct Count {
     span: Span,
     pages: Pages,
-    /// A log that missed the failures would miss the successes too.
+    /// Whether the log has requests from the time of the failures. If not, its lack of successes proves nothing.
     covered: bool,
 }
 
-impl Witness {
-    fn new(suspects: &[Suspect]) -> Self {
-        let mut witness = Self::default();
-        for (index, suspect) in suspects.iter().enumerate() {
-            witness.cases.push(Case { span: suspect.span, pages: Pages::default(), covered: false });
-            witness.by_subject.entry(suspect.subject).or_default().push(index);
-            if let Subject::Folder(site, _) = suspect.subject {
-                witness.with_folders.insert(site);
+impl PageCounter {
+    fn new(candidates: &[Candidate]) -> Self {
+        let mut counter = Self::default();
+        for (index, candidate) in candidates.iter().enumerate() {
+            counter.counts.push(Count { span: candidate.span, pages: Pages::default(), covered: false });
+            counter.by_scope.entry(candidate.scope).or_default().push(index);
+            if let Scope::Folder(domain_id, _) = candidate.scope {
+                counter.with_folders.insert(domain_id);
             }
         }
-        witness
+        counter
     }
 
-    fn on_event(&mut self, attempt: &Entry, site: Site, at: Millis) {
+    fn on_event(&mut self, attempt: &Entry, domain_id: DomainId, at: Millis) {
         let folders = match &attempt.url {
-            Some(url) if self.with_folders.contains(&site) => parse_url(url).ok().map(|url| folder_hashes(&url)),
+            Some(url) if self.with_folders.contains(&domain_id) => parse_url(url).ok().map(|url| folder_hashes(&url)),
             _ => None,
         };
-        let folders = folders.into_iter().flatten().map(|folder| Subject::Folder(site, folder));
-        let subjects = folders.chain([Subject::Domain(site), Subject::Everything]);
-        for &index in subjects.filter_map(|subject| self.by_subject.get(&subject)).flatten() {
-            let Case { span, pages, covered } = &mut self.cases[index];
+        let folders = folders.into_iter().flatten().map(|folder| Scope::Folder(domain_id, folder));
+        let scopes = folders.chain([Scope::Domain(domain_id), Scope::Everything]);
+        for &index in scopes.filter_map(|scope| self.by_scope.get(&scope)).flatten() {
+            let Count { span, pages, covered } = &mut self.counts[index];
             *covered |= span.widened(MINUTE).contains(at);
             let count = if at < span.from {
                 &mut pages.before

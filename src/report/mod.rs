@@ -1,15 +1,14 @@
-//! `scrape report`: what went wrong, and what to type now.
+//! `scrape report`: explains a dead-letter file, and suggests what to run next.
 //!
-//! `ledger` reduces each dead letter to a small row, `patterns` groups rows into suspects, the attempt `log` speaks
-//! for or against each, and `findings` keeps those that stand. `terminal`, `html` and JSON show the one `summary`.
+//! `index` reduces each dead letter to a small row, and `patterns` groups the rows into candidate findings. The attempt
+//! `log` confirms or contradicts each candidate, and `findings` keeps those that are confirmed. The result is one
+//! `summary`, which is printed as text, HTML or JSON.
 
-mod advice;
 mod bursts;
-mod busiest;
 mod chart;
 mod findings;
 mod html;
-mod ledger;
+mod index;
 mod log;
 mod patterns;
 mod proxies;
@@ -21,6 +20,8 @@ mod terminal;
 mod tests;
 mod time;
 mod timeline;
+mod top;
+mod wording;
 
 use std::fs;
 use std::io::Write;
@@ -29,7 +30,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 
 use crate::files;
-use ledger::Ledger;
+use index::LetterIndex;
 use log::Log;
 use source::{Source, is_dash, name_of, overwrites};
 use summary::Summary;
@@ -48,13 +49,14 @@ pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
     let log_source =
         options.attempt_log.as_deref().map(|path| Source::open(path, "a run writes it with --attempt-log"));
     let log_source = log_source.transpose()?;
-    let ledger = Ledger::read(Source::open(&options.file, "a run creates it at its first failure, where --dlq says")?)?;
-    let mut suspects = patterns::suspects(&ledger);
-    let log = log_source.map(|source| Log::read(source, &mut suspects)).transpose()?;
-    let summary = Summary::new(&ledger, log.as_ref(), suspects)?;
+    let index =
+        LetterIndex::read(Source::open(&options.file, "a run creates it at its first failure, where --dlq says")?)?;
+    let mut candidates = patterns::candidates(&index);
+    let log = log_source.map(|source| Log::read(source, &mut candidates)).transpose()?;
+    let summary = Summary::new(&index, log.as_ref(), candidates)?;
 
     if let Some(path) = &options.html {
-        let page = html::page(&summary, &ledger, log.as_ref())?;
+        let page = html::page(&summary, &index, log.as_ref())?;
         if is_dash(path) {
             out.write_all(page.as_bytes())?;
             return Ok(out.flush()?);
@@ -89,7 +91,7 @@ fn check(options: &Options) -> anyhow::Result<()> {
     let has_content = !files::is_stream(page) && page.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
     ensure!(
         is_named_as_page || !has_content,
-        "--html {} would overwrite a file that is no page; choose another name, such as report.html",
+        "--html {} would overwrite a file that is not an HTML page; choose another name, such as report.html",
         name_of(page)
     );
     Ok(())

@@ -1,8 +1,8 @@
-//! How each proxy fared, and which fared much worse than the rest.
+//! Counts each proxy's failures, and finds the proxies that failed much more often than the rest.
 
 use serde::Serialize;
 
-use super::busiest::{Busiest, SkipCounts, heaviest};
+use super::top::{TopCounts, Weighted, top_by};
 use crate::policy::class::Class;
 
 /// Fewer attempts than this say nothing about a proxy.
@@ -19,12 +19,12 @@ pub struct Usage {
 
 /// What can be wrong with a proxy.
 #[derive(Clone, Copy)]
-pub enum Trouble {
+pub enum ProxyFault {
     Banned,
     Dead,
 }
 
-impl Trouble {
+impl ProxyFault {
     /// The class of the attempts that show it.
     pub fn class(self) -> Class {
         match self {
@@ -35,10 +35,10 @@ impl Trouble {
 }
 
 impl Usage {
-    fn share(&self, trouble: Trouble) -> Share {
-        let bad = match trouble {
-            Trouble::Banned => self.forbidden,
-            Trouble::Dead => self.failed,
+    fn share(&self, fault: ProxyFault) -> Share {
+        let bad = match fault {
+            ProxyFault::Banned => self.forbidden,
+            ProxyFault::Dead => self.failed,
         };
         Share { bad, attempts: self.attempts }
     }
@@ -50,7 +50,7 @@ impl Usage {
     }
 }
 
-impl SkipCounts for Usage {
+impl Weighted for Usage {
     fn weight(&self) -> u64 {
         self.attempts + 100 * (self.forbidden + self.failed)
     }
@@ -58,11 +58,11 @@ impl SkipCounts for Usage {
 
 #[derive(Default)]
 pub struct Proxies {
-    pub each: Busiest<Usage>,
+    pub each: TopCounts<Usage>,
     pub all: Usage,
 }
 
-/// So many attempts went wrong, out of so many.
+/// How many attempts failed, and how many there were.
 #[derive(Clone, Copy)]
 pub struct Share {
     pub bad: u64,
@@ -83,15 +83,15 @@ pub struct Outlier<'a> {
 
 impl Proxies {
     pub fn record(&mut self, proxy: &str, class: Option<Class>) {
-        self.each.tally(proxy).add(class);
+        self.each.entry(proxy).add(class);
         self.all.add(class);
     }
 
-    /// The proxies with far more than their share of `trouble`. A site that refuses all alike blames none.
-    pub fn outliers(&self, trouble: Trouble, limit: usize) -> Vec<Outlier<'_>> {
-        let all = self.all.share(trouble);
+    /// The proxies with far more than their share of `fault`. If a site refuses all of them equally, there are none.
+    pub fn outliers(&self, fault: ProxyFault, limit: usize) -> Vec<Outlier<'_>> {
+        let all = self.all.share(fault);
         let compared = self.each.iter().map(|(name, usage)| {
-            let own = usage.share(trouble);
+            let own = usage.share(fault);
             Outlier { name, own, others: Share { bad: all.bad - own.bad, attempts: all.attempts - own.attempts } }
         });
         let stands_out = |Outlier { own, others, .. }: &Outlier| {
@@ -99,6 +99,6 @@ impl Proxies {
                 && own.bad * 3 >= own.attempts
                 && (others.attempts < MIN_ATTEMPTS || own.fraction() >= 4.0 * others.fraction())
         };
-        heaviest(compared.filter(stands_out), limit, |outlier| outlier.own.bad)
+        top_by(compared.filter(stands_out), limit, |outlier| outlier.own.bad)
     }
 }

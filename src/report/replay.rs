@@ -2,29 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use super::ledger::{Ledger, Row, one_per_domain};
+use super::index::{LetterIndex, Row, one_per_domain};
 use crate::job::split_port;
 use crate::policy::class::Class;
 use crate::text::shell_word;
 
-/// A command names at most this many domains; beyond that it chooses by class alone.
+/// A command names at most this many domains; beyond that it selects by class alone.
 const DOMAINS: usize = 3;
 
 pub struct Replay {
     pub command: String,
-    /// How many other letters the command's filters choose too.
+    /// How many other dead letters the command's filters also select.
     pub also_selects: u64,
 }
 
 /// `extra` holds run flags, already quoted.
-pub fn replay(ledger: &Ledger, rows: &[&Row], extra: &str) -> anyhow::Result<Replay> {
+pub fn replay(index: &LetterIndex, rows: &[&Row], extra: &str) -> anyhow::Result<Replay> {
     let classes: BTreeSet<Class> = rows.iter().map(|row| row.reason()).collect();
     let class_names: Vec<String> = classes.iter().map(Class::to_string).collect();
-    let file = if ledger.source.lasting { &ledger.source.name } else { "FILE" };
+    let file = if index.source.is_file { &index.source.name } else { "FILE" };
     let mut words = vec!["scrape".into(), flag("from-dlq", file), flag("only-class", &class_names.join(","))];
 
     let domains: Vec<&Row> = one_per_domain(rows).take(DOMAINS + 1).collect();
-    let patterns = domain_patterns(ledger, &domains)?;
+    let patterns = domain_patterns(index, &domains)?;
     if !patterns.is_empty() {
         words.push(flag("only-domain", &patterns.join(",")));
     }
@@ -32,21 +32,21 @@ pub fn replay(ledger: &Ledger, rows: &[&Row], extra: &str) -> anyhow::Result<Rep
         words.push(extra.into());
     }
 
-    let selected = ledger.rows.iter().filter(|row| {
+    let selected = index.rows.iter().filter(|row| {
         (classes.contains(&row.class) || row.cause.is_some_and(|cause| classes.contains(&cause)))
-            && (patterns.is_empty() || domains.iter().any(|named| named.site == row.site))
+            && (patterns.is_empty() || domains.iter().any(|named| named.domain_id == row.domain_id))
     });
     Ok(Replay { command: words.join(" "), also_selects: (selected.count() - rows.len()) as u64 })
 }
 
 /// Empty if the domains are too many to name, or if one cannot be named.
-fn domain_patterns(ledger: &Ledger, domains: &[&Row]) -> anyhow::Result<Vec<String>> {
+fn domain_patterns(index: &LetterIndex, domains: &[&Row]) -> anyhow::Result<Vec<String>> {
     if domains.len() > DOMAINS {
         return Ok(Vec::new());
     }
     let mut patterns = Vec::new();
     for row in domains {
-        let Some(pattern) = domain_pattern(ledger, row)? else { return Ok(Vec::new()) };
+        let Some(pattern) = domain_pattern(index, row)? else { return Ok(Vec::new()) };
         patterns.push(pattern);
     }
     patterns.sort();
@@ -54,13 +54,13 @@ fn domain_patterns(ledger: &Ledger, domains: &[&Row]) -> anyhow::Result<Vec<Stri
 }
 
 /// What `--only-domain` needs to choose the row's domain and no other; `None` for a name that it would misread.
-fn domain_pattern(ledger: &Ledger, row: &Row) -> anyhow::Result<Option<String>> {
-    let name = ledger.letter(row)?.domain;
+fn domain_pattern(index: &LetterIndex, row: &Row) -> anyhow::Result<Option<String>> {
+    let name = index.letter(row)?.domain;
     if !(1..300).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_graphic() && !",*@".contains(c)) {
         return Ok(None);
     }
     let covers_other_ports = split_port(&name).1.is_none()
-        && ledger.rows.iter().any(|other| other.site != row.site && other.site.same_host(row.site));
+        && index.rows.iter().any(|other| other.domain_id != row.domain_id && other.domain_id.same_host(row.domain_id));
     Ok(Some(if covers_other_ports { format!("{name}:443") } else { name }))
 }
 

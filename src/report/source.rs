@@ -13,11 +13,11 @@ pub struct Source {
     file: File,
     pub name: String,
     /// False for stdin and pipes, which no later command can read again.
-    pub lasting: bool,
+    pub is_file: bool,
 }
 
 impl Source {
-    /// `origin` tells someone who lacks the file where it comes from.
+    /// `origin` says how the file is created. It is shown if the file does not exist.
     pub fn open(path: &Path, origin: &str) -> anyhow::Result<Self> {
         if is_dash(path) {
             return Self::spool(io::stdin(), "stdin".into());
@@ -26,7 +26,7 @@ impl Source {
         let file = crate::files::open(path, origin).with_context(|| format!("cannot read {name}"))?;
         match file.metadata()?.file_type() {
             kind if kind.is_dir() => bail!("{name} is a folder; name a file in it"),
-            kind if kind.is_file() => Ok(Self { file, name, lasting: true }),
+            kind if kind.is_file() => Ok(Self { file, name, is_file: true }),
             _ => Self::spool(file, name),
         }
     }
@@ -34,7 +34,7 @@ impl Source {
     fn spool(mut pipe: impl Read, name: String) -> anyhow::Result<Self> {
         let copied = tempfile::tempfile().and_then(|mut file| io::copy(&mut pipe, &mut file).map(|_| file));
         let file = copied.with_context(|| format!("cannot copy {name} to a temporary file (TMPDIR says where)"))?;
-        Ok(Self { file, name, lasting: false })
+        Ok(Self { file, name, is_file: false })
     }
 
     pub fn read_from<T>(

@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 
-use super::busiest::heaviest;
 use super::findings::{Finding, findings};
-use super::ledger::{Classes, Ledger};
+use super::index::{Classes, LetterIndex};
 use super::log::{Activity, Log};
-use super::patterns::Suspect;
+use super::patterns::Candidate;
 use super::proxies::Usage;
 use super::time::Span;
+use super::top::top_by;
 use crate::text::{plural, safe_excerpt};
 
 /// How many domains, and how many proxies, are listed.
@@ -53,25 +53,25 @@ pub struct LogTotals {
 }
 
 impl Summary {
-    pub fn new(ledger: &Ledger, log: Option<&Log>, suspects: Vec<Suspect>) -> anyhow::Result<Self> {
-        let span = ledger.span();
-        // The log also has the attempts of URLs that another proxy saved.
-        let witness = log.filter(|log| log.proxies.all.attempts > 0 && span.is_none_or(|span| log.covers(span)));
-        let proxies = witness.map_or(&ledger.proxies, |log| &log.proxies);
-        let worst_domains = heaviest(ledger.domains(), WORST, |rows| rows.len()).into_iter().map(|rows| {
-            let domain = safe_excerpt(&ledger.letter(&rows[0])?.domain);
+    pub fn new(index: &LetterIndex, log: Option<&Log>, candidates: Vec<Candidate>) -> anyhow::Result<Self> {
+        let span = index.span();
+        // The log is the better source: it also has the failed attempts of URLs that succeeded through another proxy.
+        let usable_log = log.filter(|log| log.proxies.all.attempts > 0 && span.is_none_or(|span| log.covers(span)));
+        let proxies = usable_log.map_or(&index.proxies, |log| &log.proxies);
+        let worst_domains = top_by(index.domains(), WORST, |rows| rows.len()).into_iter().map(|rows| {
+            let domain = safe_excerpt(&index.letter(&rows[0])?.domain);
             Ok(Domain { domain, count: rows.len() as u64, by_class: Classes::of(rows) })
         });
         let worst_proxies = proxies.each.top(WORST).into_iter();
-        let mut notes = notes_on_letters(ledger);
+        let mut notes = notes_on_letters(index);
         notes.extend(log.and_then(|log| note_on_log(log, span)));
         Ok(Self {
-            file: ledger.source.name.clone(),
-            total: ledger.rows.len() as u64,
-            unreadable: ledger.unreadable,
+            file: index.source.name.clone(),
+            total: index.rows.len() as u64,
+            unreadable: index.unreadable,
             span,
-            by_class: Classes::of(&ledger.rows),
-            domains: ledger.domains().count() as u64,
+            by_class: Classes::of(&index.rows),
+            domains: index.domains().count() as u64,
             worst_domains: worst_domains.collect::<anyhow::Result<_>>()?,
             worst_proxies: worst_proxies.map(|(name, &usage)| Proxy { proxy: safe_excerpt(name), usage }).collect(),
             attempt_log: log.map(|log| LogTotals {
@@ -81,31 +81,31 @@ impl Summary {
                 activity: log.all,
             }),
             notes,
-            findings: findings(ledger, suspects, proxies)?,
+            findings: findings(index, candidates, proxies)?,
         })
     }
 
     pub fn headline(&self) -> String {
         match (self.total, self.domains) {
-            (0, _) => "No dead letters".into(),
-            (total, 0) => plural(total, "dead letter"),
-            (total, domains) => format!("{} on {}", plural(total, "dead letter"), plural(domains, "domain")),
+            (0, _) => "No failed URLs".into(),
+            (total, 0) => plural(total, "failed URL"),
+            (total, domains) => format!("{} on {}", plural(total, "failed URL"), plural(domains, "domain")),
         }
     }
 }
 
-fn notes_on_letters(ledger: &Ledger) -> Vec<String> {
-    let (name, lines) = (&ledger.source.name, plural(ledger.unreadable, "unreadable line"));
+fn notes_on_letters(index: &LetterIndex) -> Vec<String> {
+    let (name, lines) = (&index.source.name, plural(index.unreadable, "unreadable line"));
     let mut notes = Vec::new();
-    if ledger.unreadable > 0 && ledger.rows.is_empty() {
+    if index.unreadable > 0 && index.rows.is_empty() {
         notes.push(format!(
             "{name} is not a dead-letter file that this version can read: it has {lines} and nothing else. \
              Name the file that the run's --dlq wrote, failed.jsonl by default."
         ));
-    } else if ledger.unreadable > 0 {
+    } else if index.unreadable > 0 {
         notes.push(format!("Skipped {lines} in {name}."));
     }
-    if !ledger.source.lasting && !ledger.rows.is_empty() {
+    if !index.source.is_file && !index.rows.is_empty() {
         notes.push("A replay needs a file: put its name in place of FILE.".into());
     }
     notes

@@ -21,12 +21,8 @@ pub fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     }
     if let Some(log) = summary.attempt_log.as_ref().filter(|log| log.span.is_some()) {
         let all = log.activity;
-        let figures = [
-            (all.requests, "request"),
-            (all.pages, "page"),
-            (all.waits, "wait"),
-            (all.circuit_pauses, "circuit pause"),
-        ];
+        let figures =
+            [(all.requests, "request"), (all.pages, "page"), (all.waits, "wait"), (all.circuit_pauses, "pause")];
         paragraph(out, "", &format!("Attempt log: {}", figures.map(|(n, noun)| plural(n, noun)).join(", ")))?;
     }
     for note in &summary.notes {
@@ -42,7 +38,7 @@ fn classes_and_domains(summary: &Summary, out: &mut dyn Write) -> io::Result<()>
     if classes.is_empty() {
         return Ok(());
     }
-    writeln!(out, "\n{:<14}{:>10}     {:<41}{:>10}", "CLASS", "LETTERS", "WORST DOMAINS", "LETTERS")?;
+    writeln!(out, "\n{:<14}{:>10}     {:<41}{:>10}", "CLASS", "URLS", "TOP DOMAINS", "URLS")?;
     for index in 0..classes.len().max(summary.worst_domains.len().min(DOMAINS)) {
         let class = classes.get(index).map(|&(class, letters)| format!("{class:<14}{:>10}", count(letters)));
         let domain = summary.worst_domains.get(index);
@@ -71,7 +67,7 @@ fn findings(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
         if index <= IN_FULL {
             writeln!(out)?;
         }
-        let title = format!("{}: {}", plural(finding.count, "letter"), finding.title);
+        let title = format!("{}: {}", plural(finding.count, "URL"), finding.title);
         wrap(out, "", INDENT, &title)?;
         if index < IN_FULL {
             explain(finding, out)?;
@@ -84,7 +80,7 @@ fn findings(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
         }
     }
     if !rest.is_empty() {
-        let letters = plural(rest.iter().map(|finding| finding.count).sum(), "letter");
+        let letters = plural(rest.iter().map(|finding| finding.count).sum(), "URL");
         writeln!(out, "\n--html and --json show {} ({letters}).", plural(rest.len() as u64, "more finding"))?;
     }
     Ok(())
@@ -105,7 +101,7 @@ fn explain(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
     }
     let also = match finding.also_selects {
         0 => String::new(),
-        others => format!(" The command also takes {}.", plural(others, "other letter")),
+        others => format!(" The command also selects {}.", plural(others, "other URL")),
     };
     paragraph(out, INDENT, &format!("{}{also}", finding.detail))
 }

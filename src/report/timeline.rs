@@ -1,4 +1,5 @@
-//! Each eventful domain's requests, pace, waits and open circuits over time, in memory that no log can grow.
+//! The requests, learned rate, waits and open circuits over time, for the domains with the most trouble. Memory does
+//! not depend on the length of the log.
 
 use std::ops::Range;
 
@@ -29,7 +30,7 @@ pub struct Lane {
     pub pace: Option<Pace>,
 }
 
-/// A stretch of time in which something held.
+/// A period during which a domain was in some state, such as waiting.
 pub struct Band {
     pub style: &'static str,
     pub x: Percent,
@@ -42,7 +43,7 @@ pub struct Pace {
     pub range: String,
 }
 
-/// A value that holds from when it is set until it is changed.
+/// A value that lasts from when it is set until it is changed.
 struct Track<T> {
     cells: Vec<Option<T>>,
     /// The cell in which the present value was set, and the value.
@@ -65,33 +66,34 @@ impl<T: Copy + PartialEq> Track<T> {
         self.current = value.map(|value| (cell, value));
     }
 
-    /// Each stretch of cells that holds one value.
-    fn stretches(&self) -> Vec<(Range<usize>, T)> {
-        let mut stretches = Vec::new();
+    /// Each run of cells with the same value.
+    fn segments(&self) -> Vec<(Range<usize>, T)> {
+        let mut segments = Vec::new();
         let mut start = 0;
         for run in self.cells.chunk_by(|a, b| a == b) {
             if let Some(value) = run[0] {
-                stretches.push((start..start + run.len(), value));
+                segments.push((start..start + run.len(), value));
             }
             start += run.len();
         }
-        stretches
+        segments
     }
 }
 
-/// A state that either holds or does not.
+/// A state that is either on or off.
 impl Track<()> {
-    fn switch(&mut self, cell: usize, holds: bool) {
-        self.set(cell, holds.then_some(()));
+    fn switch(&mut self, cell: usize, is_on: bool) {
+        self.set(cell, is_on.then_some(()));
     }
 
     fn bands(&self, style: &'static str) -> Vec<Band> {
-        let band = |(cells, ()): (Range<usize>, ())| Band { style, x: across(cells.start), width: across(cells.len()) };
-        self.stretches().into_iter().map(band).collect()
+        let band =
+            |(cells, ()): (Range<usize>, ())| Band { style, x: width_of(cells.start), width: width_of(cells.len()) };
+        self.segments().into_iter().map(band).collect()
     }
 }
 
-fn across(cells: usize) -> Percent {
+fn width_of(cells: usize) -> Percent {
     Percent::of(cells as u64, CELLS as u64)
 }
 
@@ -101,11 +103,11 @@ impl Track<f64> {
         let (low, high) = (rates().reduce(f64::min)?, rates().reduce(f64::max)?);
         let mut line = String::new();
         let mut last_end = None;
-        for (cells, rate) in self.stretches() {
-            // The pen is lifted over a time with no pace.
+        for (cells, rate) in self.segments() {
+            // The line has a gap wherever no rate was set.
             let pen = if last_end == Some(cells.start) { 'L' } else { 'M' };
             let y = Percent(100.0 - 88.0 * (rate / high));
-            line += &format!("{pen}{} {y}H{}", across(cells.start), across(cells.end));
+            line += &format!("{pen}{} {y}H{}", width_of(cells.start), width_of(cells.end));
             last_end = Some(cells.end);
         }
         let [low, high] = [low, high].map(|rate| format!("{rate:.*}", if rate < 1.0 { 2 } else { 1 }));

@@ -3,6 +3,7 @@
 use strum::VariantArray;
 
 use super::*;
+use crate::page::PageHint;
 use crate::policy::class::Class;
 
 /// The findings, which must count every letter once and say what to do.
@@ -69,7 +70,7 @@ fn a_domain_that_served_pages_meanwhile_was_not_down() {
 }
 
 #[test]
-fn a_proxy_that_fares_worse_than_the_rest_is_named() {
+fn a_proxy_that_fails_more_than_the_rest_is_named() {
     let others = through("http://good.test:1", "client_error", 6);
     for (class, expected) in [("forbidden", "proxy_banned"), ("proxy", "proxy_dead")] {
         let letters = [through("http://bad.test:1", class, 7), others.clone()].concat();
@@ -79,7 +80,7 @@ fn a_proxy_that_fares_worse_than_the_rest_is_named() {
 }
 
 #[test]
-fn proxies_that_all_fare_alike_are_not_blamed() {
+fn proxies_that_all_fail_equally_are_not_blamed() {
     for class in ["forbidden", "proxy"] {
         assert_no_pattern(&[through("http://p.test:1", class, 9), through("http://p.test:2", class, 6)].concat(), None);
         assert_no_pattern(&through("http://p.test:1", class, 4), None);
@@ -163,6 +164,33 @@ fn a_login_is_sent_only_to_the_port_that_asked_for_it() {
     let letters = [answered("a.test/", 401), answered("a.test:81/", 400)];
     assert_eq!(patterns(&letters, None), ["login_needed a.test 1"]);
     assert_eq!(filters(&letters), "--only-class client_error --only-domain a.test:443 --header @HEADER_FILE");
+}
+
+#[test]
+fn a_replay_is_suggested_only_where_it_can_help() {
+    let advice = |class, changes| {
+        let found = &findings(&all_with(series("a.test/", class, 6), changes), None)[0];
+        let command = found["command"].as_str().map(|command| command.split_once("a.test").unwrap().1.trim());
+        (command.map(String::from), format!("{} {}", found["title"], found["detail"]))
+    };
+    let error = |text: &str| json!({"error": text, "field": "price"});
+    for (class, changes, flags) in [
+        ("tls", error("TLS failed: invalid peer certificate: UnknownIssuer"), Some("--cacert CA_FILE")),
+        ("tls", error("TLS failed: invalid peer certificate: certificate expired"), None),
+        ("too_large", error("the body is 476.8 MiB, over --max-body-size (32.0 MiB)"), Some("--max-body-size 512MiB")),
+        ("too_large", error("the body is 9.0 GiB, over --max-body-size (32.0 MiB)"), None),
+        ("too_large", error("cannot extract price: the page is nested too deeply"), None),
+        ("timeout", error("no reply within --timeout (2m)"), Some("--timeout 8m")),
+        ("redirect", error("still redirected after --max-redirects (2)"), Some("--max-redirects 10")),
+        ("content", error(PageHint::Login.message()), Some("--cookies COOKIE_FILE")),
+        ("content", error(PageHint::NeedsJavaScript.message()), None),
+        ("server_error", json!({"status": 501}), None),
+        ("server_error", json!({"status": 500}), Some("")),
+    ] {
+        assert_eq!(advice(class, changes.clone()).0.as_deref(), flags, "{changes}");
+    }
+    let (command, text) = advice("tls", error("TLS failed: received fatal alert: HandshakeFailure"));
+    assert!(command.is_none() && text.contains("cipher") && !text.contains("--insecure"), "{text}");
 }
 
 #[test]

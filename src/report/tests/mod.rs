@@ -1,4 +1,4 @@
-//! Whole reports, made from files of planted letters.
+//! Tests of whole reports, made from generated dead-letter files.
 
 mod findings;
 mod output;
@@ -78,7 +78,7 @@ impl Files {
         Self { folder, options: Options { file, json: false, html: None, attempt_log } }
     }
 
-    /// What is printed, less the folder's name.
+    /// What is printed, without the folder's name.
     fn text(&self) -> String {
         let mut out = Vec::new();
         run(&self.options, &mut out).unwrap();

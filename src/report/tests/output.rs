@@ -23,7 +23,7 @@ fn totals_are_by_class_and_by_domain() {
 }
 
 #[test]
-fn strangers_text_stays_text_and_logins_stay_hidden() {
+fn text_from_servers_is_escaped_and_logins_are_hidden() {
     let nasty = "<script>alert(1)</script>\"'\x1b[2J\u{9b}\u{202e}$(x)";
     let attempt = json!({"at": at(0), "class": "forbidden", "proxy": format!("http://me:hush@p.test/{nasty}")});
     let changes = json!({
@@ -60,14 +60,14 @@ fn only_commands_run_past_eighty_columns() {
 #[test]
 fn an_empty_file_and_a_file_of_something_else_are_told_apart() {
     let mut empty = Files::new(&[], None);
-    assert_eq!(empty.text(), "No dead letters in failed.jsonl\n");
-    assert!(empty.html().contains("<h1>No dead letters</h1>"));
+    assert_eq!(empty.text(), "No failed URLs in failed.jsonl\n");
+    assert!(empty.html().contains("<h1>No failed URLs</h1>"));
     let other = Files::new(&[json!({"url": "https://a.test/", "status": 200})], None).json();
     assert!(other["notes"][0].as_str().unwrap().starts_with("failed.jsonl is not a dead-letter file"));
 }
 
 #[test]
-fn a_log_that_cannot_be_used_is_never_passed_over() {
+fn a_log_that_cannot_be_used_is_always_mentioned() {
     let letters = series("a.test/", "tls", 1);
     let note = |log: &[Value]| Files::new(&letters, Some(log)).json()["notes"][0].to_string();
     assert!(note(&[]).contains("is empty"));
@@ -92,7 +92,7 @@ fn the_page_never_replaces_an_input_under_any_name() {
 }
 
 #[test]
-fn the_timeline_draws_waits_circuits_and_pace_of_the_dozen_most_eventful_domains() {
+fn the_timeline_draws_waits_circuits_and_pace_of_the_twelve_domains_with_most_trouble() {
     let events = [
         event("wait", 0, json!({"wait_ms": 10_000})),
         event("circuit", 20, json!({"state": "open", "wait_ms": 1000})),
@@ -119,7 +119,7 @@ fn a_circuit_left_open_by_an_interrupted_run_ends_at_the_first_page_after_its_pa
 }
 
 #[test]
-fn the_ends_of_time_break_no_chart() {
+fn extreme_timestamps_break_no_chart() {
     let (first, last) = (jiff::Timestamp::MIN.to_string(), jiff::Timestamp::MAX.to_string());
     let letters = [&first, &last]
         .map(|at| with(letter("a.test/", "network", 0), json!({"failed_at": at, "not_before": at, "cause": "tls"})));

@@ -1,4 +1,5 @@
-//! Each dead letter as a small row of numbers. The few whose text is shown are read again from the file.
+//! An index of a dead-letter file, with one small fixed-size row for each dead letter, so that a million fit in
+//! memory. The few whose text is shown are read again from the file.
 
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -13,18 +14,19 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::proxies::Proxies;
 use super::source::Source;
 use super::time::{Millis, Span};
+use crate::advice::{Problem, RaisedLimit};
 use crate::job::{parse_url, split_port};
 use crate::policy::class::Class;
 use crate::store::letter::{DeadLetter, letters};
 
 /// How many folders deep a path prefix can be.
-pub const DEPTH: usize = 3;
+pub const MAX_FOLDER_DEPTH: usize = 3;
 
 /// A domain: 48 bits of its host's hash, then its port, so that the ports of one host sort together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Site(u64);
+pub struct DomainId(u64);
 
-impl Site {
+impl DomainId {
     pub fn of(domain: &str) -> Self {
         let (host, port) = split_port(domain);
         Self(xxh3_64(host.as_bytes()) << 16 | u64::from(port.unwrap_or(443)))
@@ -35,29 +37,31 @@ impl Site {
     }
 }
 
-/// What, beside its class and domain, could tie a letter to others. Text is held as its [`hash`].
+/// The detail by which dead letters with the same problem are grouped further. Text is stored as its [`hash`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Clue {
+pub enum Detail {
     None,
     /// The folders that hold a missing page, outermost first; 0 where the path has no more.
-    Folders([u32; DEPTH]),
+    Folders([u32; MAX_FOLDER_DEPTH]),
     Field {
         name: u32,
         output: u32,
     },
     Proxy(u32),
     NotBefore(Millis),
-    Unauthorized,
+    /// The higher limit that a replay should use.
+    Limit(RaisedLimit),
 }
 
 pub struct Row {
     offset: u64,
-    pub site: Site,
+    pub domain_id: DomainId,
     /// From the first attempt until the job was given up.
     pub span: Span,
     pub class: Class,
     pub cause: Option<Class>,
-    pub clue: Clue,
+    pub problem: Problem,
+    pub detail: Detail,
     /// Whether a finding has counted it.
     pub explained: Cell<bool>,
 }
@@ -66,20 +70,20 @@ impl Row {
     fn new(letter: &DeadLetter, offset: u64) -> Self {
         let to = letter.failed_at.as_millisecond();
         let from = letter.first_attempt_at.map_or(to, |first| first.as_millisecond().min(to));
-        let mut row = Self {
+        let problem = Problem::of(letter);
+        Self {
             offset,
-            site: Site::of(&letter.domain),
+            domain_id: DomainId::of(&letter.domain),
             span: Span { from, to },
             class: letter.class,
             cause: letter.cause,
-            clue: Clue::None,
+            problem,
+            detail: detail(letter, problem).unwrap_or(Detail::None),
             explained: Cell::new(false),
-        };
-        row.clue = clue(letter, row.reason()).unwrap_or(Clue::None);
-        row
+        }
     }
 
-    /// What went wrong: for a job that an open circuit stopped, what opened it.
+    /// The class of the failure. For a job that an open circuit stopped, it is the class that opened the circuit.
     pub fn reason(&self) -> Class {
         match self.cause {
             Some(cause) if self.class == Class::CircuitOpen => cause,
@@ -88,23 +92,21 @@ impl Row {
     }
 
     pub fn is_outage(&self) -> bool {
-        self.reason().traits().outage || self.reason() == Class::CircuitOpen
+        matches!(self.problem, Problem::Usual(class) if class.traits().outage || class == Class::CircuitOpen)
     }
 }
 
-fn clue(letter: &DeadLetter, reason: Class) -> Option<Clue> {
-    if let Some(until) = letter.not_before {
-        return Some(Clue::NotBefore(until.as_millisecond()));
-    }
-    match reason {
-        Class::NotFound => Some(Clue::Folders(folder_hashes(&parse_url(&letter.url).ok()?))),
-        Class::Content => Some(Clue::Field { name: hash(letter.field.as_ref()?), output: hash(&letter.output) }),
-        Class::Forbidden | Class::Proxy => Some(Clue::Proxy(hash(letter.history.last()?.proxy.as_ref()?))),
-        // Of all client errors, only 401 opens a circuit.
-        Class::ClientError if letter.status == Some(401) || letter.class == Class::CircuitOpen => {
-            Some(Clue::Unauthorized)
+fn detail(letter: &DeadLetter, problem: Problem) -> Option<Detail> {
+    match problem {
+        Problem::AnnouncedWait => Some(Detail::NotBefore(letter.not_before?.as_millisecond())),
+        Problem::Usual(Class::NotFound) => Some(Detail::Folders(folder_hashes(&parse_url(&letter.url).ok()?))),
+        Problem::Usual(Class::Content) => {
+            Some(Detail::Field { name: hash(letter.field.as_ref()?), output: hash(&letter.output) })
         }
-        _ => None,
+        Problem::Usual(Class::Forbidden | Class::Proxy) => {
+            Some(Detail::Proxy(hash(letter.history.last()?.proxy.as_ref()?)))
+        }
+        _ => RaisedLimit::for_error(&letter.error).map(Detail::Limit),
     }
 }
 
@@ -118,7 +120,7 @@ pub fn folders(url: &Url) -> impl Iterator<Item = &str> {
     address.match_indices('/').map(|(slash, _)| &address[..=slash])
 }
 
-pub fn folder_hashes(url: &Url) -> [u32; DEPTH] {
+pub fn folder_hashes(url: &Url) -> [u32; MAX_FOLDER_DEPTH] {
     let mut below_root = folders(url).skip(1);
     std::array::from_fn(|_| below_root.next().map_or(0, hash))
 }
@@ -129,10 +131,10 @@ pub fn span_of(rows: &[&Row]) -> Option<Span> {
 
 /// One row for each domain among `rows`.
 pub fn one_per_domain<'a>(rows: &[&'a Row]) -> impl Iterator<Item = &'a Row> {
-    rows.chunk_by(|a, b| a.site == b.site).map(|rows| rows[0])
+    rows.chunk_by(|a, b| a.domain_id == b.domain_id).map(|rows| rows[0])
 }
 
-/// Letters by class, commonest first.
+/// The number of dead letters in each class, the most common first.
 pub struct Classes(pub Vec<(Class, u64)>);
 
 impl Classes {
@@ -153,9 +155,9 @@ impl Serialize for Classes {
     }
 }
 
-pub struct Ledger {
+pub struct LetterIndex {
     pub source: Source,
-    /// Sorted by domain, then by time. Every selection of rows keeps a domain's together.
+    /// Sorted by domain, then by time. Code that filters them relies on a domain's rows being adjacent.
     pub rows: Vec<Row>,
     pub unreadable: u64,
     pub proxies: Proxies,
@@ -163,7 +165,7 @@ pub struct Ledger {
     pub shared: bool,
 }
 
-impl Ledger {
+impl LetterIndex {
     pub fn read(source: Source) -> anyhow::Result<Self> {
         let mut rows = Vec::new();
         let mut unreadable = 0;
@@ -190,7 +192,7 @@ impl Ledger {
                 }
             }
         })?;
-        rows.sort_unstable_by_key(|row| (row.site, row.span.from, row.offset));
+        rows.sort_unstable_by_key(|row| (row.domain_id, row.span.from, row.offset));
         Ok(Self { source, rows, unreadable, proxies, shared })
     }
 
@@ -199,10 +201,10 @@ impl Ledger {
         letter.flatten().with_context(|| format!("{} changed while it was read; run this again", self.source.name))
     }
 
-    /// The rows of each domain. A line that was no URL has none.
+    /// The rows of each domain. Invalid URLs have no domain, and are left out.
     pub fn domains(&self) -> impl Iterator<Item = &[Row]> {
-        let nowhere = Site::of("");
-        self.rows.chunk_by(|a, b| a.site == b.site).filter(move |rows| rows[0].site != nowhere)
+        let no_domain = DomainId::of("");
+        self.rows.chunk_by(|a, b| a.domain_id == b.domain_id).filter(move |rows| rows[0].domain_id != no_domain)
     }
 
     /// From the first failure to the last.

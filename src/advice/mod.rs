@@ -1,0 +1,10 @@
+//! What to do about failed URLs. The closing summary and `scrape report` both take their advice from here, so that
+//! they agree, and neither suggests a replay that cannot help.
+
+mod limit;
+mod problem;
+mod remedy;
+
+pub use self::limit::{RaisedLimit, RaisedLimits};
+pub use self::problem::Problem;
+pub use self::remedy::{Action, Remedy};

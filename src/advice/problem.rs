@@ -1,0 +1,60 @@
+//! Why a URL failed, in enough detail to choose a remedy. One class of failure may need different remedies.
+
+use super::limit::{MAX_BODY_SIZE, body_size};
+use crate::page::PageHint;
+use crate::policy::class::Class;
+use crate::store::letter::DeadLetter;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Problem {
+    /// The usual failure of its class.
+    Usual(Class),
+    /// The site announced a wait that was too long for the run.
+    AnnouncedWait,
+    /// A 401.
+    Unauthorized,
+    /// A 5xx that says that the server cannot handle this kind of request at all.
+    Unsupported,
+    /// A 304 to a conditional header that the user sent.
+    NotModified,
+    LoginPage,
+    NeedsJavaScript,
+    /// The certificate's issuer is unknown.
+    UntrustedCertificate,
+    /// The certificate has expired, or is for another name.
+    InvalidCertificate,
+    /// A host that was listed without a scheme does not speak TLS.
+    HttpOnly,
+    /// A chain of redirects was longer than `--max-redirects`.
+    TooManyRedirects,
+    /// The body is larger than `--max-body-size` can be.
+    HugeBody,
+    /// The page exceeded the limits of extraction, which no flag sets.
+    TooComplex,
+}
+
+impl Problem {
+    pub fn of(letter: &DeadLetter) -> Self {
+        let says = |words: &str| letter.error.contains(words);
+        let hint = PageHint::in_error(&letter.error);
+        let never_sent = letter.class == Class::CircuitOpen;
+        let class = letter.cause.filter(|_| never_sent).unwrap_or(letter.class);
+        match (class, letter.status) {
+            _ if letter.not_before.is_some() => Self::AnnouncedWait,
+            _ if says("--default-scheme") => Self::HttpOnly,
+            // A 401 is the only client error that opens a circuit.
+            (Class::ClientError, status) if status == Some(401) || never_sent => Self::Unauthorized,
+            (Class::ServerError, Some(501 | 505)) => Self::Unsupported,
+            (_, Some(304)) => Self::NotModified,
+            (Class::Content, _) if hint == Some(PageHint::Login) => Self::LoginPage,
+            (Class::Content, _) if hint == Some(PageHint::NeedsJavaScript) => Self::NeedsJavaScript,
+            // The second is the error for a self-signed certificate that is marked as a CA.
+            (Class::Tls, _) if says("UnknownIssuer") || says("CaUsedAsEndEntity") => Self::UntrustedCertificate,
+            (Class::Tls, _) if says("invalid peer certificate") => Self::InvalidCertificate,
+            (Class::Redirect, _) if says("--max-redirects") => Self::TooManyRedirects,
+            (Class::TooLarge, _) if !says("--max-body-size") => Self::TooComplex,
+            (Class::TooLarge, _) if body_size(&letter.error).is_some_and(|size| size > MAX_BODY_SIZE) => Self::HugeBody,
+            _ => Self::Usual(class),
+        }
+    }
+}
