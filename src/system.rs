@@ -6,13 +6,13 @@ use reqwest::ClientBuilder;
 
 const INTERRUPTED: u8 = 130;
 
-/// Returns a function that waits for the next signal to stop, and gives its exit status.
+/// Returns a function that waits for the next SIGINT or SIGTERM, and returns the exit status for that signal.
 #[cfg(unix)]
 pub fn signal_listener() -> io::Result<impl AsyncFnMut() -> u8> {
     use tokio::signal::unix::{SignalKind, signal};
     const TERMINATED: u8 = 143;
     const SIGXFSZ: i32 = 25;
-    // With this handled, a file at `ulimit -f` is a write error like a full disk, and not the end of the process.
+    // With a handler for this signal, reaching `ulimit -f` is an ordinary write error and does not kill the process.
     let _ = signal(SignalKind::from_raw(SIGXFSZ))?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move || {
@@ -31,7 +31,7 @@ pub fn signal_listener() -> io::Result<impl AsyncFnMut() -> u8> {
     })
 }
 
-/// Out of descriptors, ports or memory.
+/// Whether this machine has run out of file descriptors, ports or memory.
 pub fn is_shortage(error: &io::Error) -> bool {
     // These two have no `ErrorKind`.
     const ENFILE: i32 = 23;

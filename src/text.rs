@@ -1,4 +1,4 @@
-//! Text for people: counts, times, shell words, and strangers' text made safe for a terminal.
+//! Text for people: counts, times, shell words, and untrusted text made safe for a terminal.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -7,13 +7,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use regex::Regex;
 
-/// Escapes control characters, and those that reorder text, so that `text` cannot steer a terminal.
+/// Escapes control characters, and those that reorder text, so that `text` cannot control a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(steers) {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_unsafe) {
         return text.into();
     }
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// At most `limit` characters, the last an ellipsis if some were cut.
@@ -31,7 +31,7 @@ pub fn without_logins(text: &str) -> Cow<'_, str> {
     LOGIN.replace_all(text, "$1$2***@")
 }
 
-/// A list's or a server's text as a message may show it: no login, no control character, of bounded length.
+/// Text from a list or a server, made safe for a message: logins hidden, control characters escaped, length limited.
 pub fn safe_excerpt(text: &str) -> String {
     printable(&shorten(&without_logins(text), 200)).into_owned()
 }
@@ -68,7 +68,7 @@ pub fn moment(at: Timestamp) -> String {
     at.strftime("%F %T UTC").to_string()
 }
 
-/// `word` as it must be typed for a shell to pass it on unchanged.
+/// Quotes `word` so that a shell passes it on unchanged.
 pub fn shell_word(word: &str) -> String {
     let word = printable(word);
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,@%+".contains(c)) {
@@ -82,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn strangers_text_stays_text() {
+    fn untrusted_text_is_escaped() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
         assert_eq!(shell_word("a b;$(c)"), "'a b;$(c)'");
         assert_eq!(shlex::split(&shell_word("it's\0")).unwrap(), ["it's\\u{0}"]);
@@ -98,7 +98,7 @@ mod tests {
     }
 
     #[test]
-    fn figures_read_well() {
+    fn numbers_and_durations_are_formatted() {
         assert_eq!(
             [plural(1, "retry"), plural(2, "retry"), plural(1200, "key")],
             ["1 retry", "2 retries", "1,200 keys"]

@@ -101,7 +101,7 @@ mod tests {
         let flags = Config::of(layers.top).unwrap();
         assert_eq!(
             (flags.load.concurrency, flags.request.robots, flags.retry.accept_status),
-            (3, true, vec![404, 410])
+            (3, true, vec![404..=404, 410..=410])
         );
         assert_eq!(layers.domains["a.test"].values("select"), ["t=h1"]);
     }

@@ -10,11 +10,13 @@ pub mod flags;
 mod layer;
 pub mod resolve;
 mod saved;
+mod statuses;
 pub mod suggest;
 mod values;
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgMatches, Args, FromArgMatches, Parser, Subcommand};
 
 pub use self::config::Config;
@@ -128,7 +130,8 @@ pub enum QueueCommand {
         server: ServerFlags,
         /// Only dead letters with one of these as class or cause
         #[arg(long, value_name = "CLASS", value_delimiter = ',')]
-        #[arg(value_parser = values::choice::<Class>)]
+        #[arg(value_parser = class_parser())]
+        #[arg(ignore_case = true)]
         only_class: Vec<Class>,
         /// Only these domains; *.example.com works too
         #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = values::domain_pattern)]
@@ -163,6 +166,10 @@ pub struct ServerFlags {
     /// For rediss://, accept any certificate
     #[arg(long, hide_short_help = true)]
     pub insecure: bool,
+}
+
+fn class_parser() -> impl TypedValueParser<Value = Class> {
+    PossibleValuesParser::new(flag::choices::<Class>()).try_map(|name| name.parse::<Class>())
 }
 
 fn hide_if_not_for_workers(arg: clap::Arg) -> clap::Arg {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use regex::bytes::{Regex, RegexSet};
 
 use super::config::Config;
 use super::layer::{Layer, Layers};
+use super::statuses;
 use super::values::Cooldown;
 use crate::fetch::headers::Headers;
 use crate::fetch::proxy::ProxyList;
@@ -121,9 +122,7 @@ fn profile(
     proxies: &ProxyList,
 ) -> Result<Arc<Profile>> {
     let Config { load, retry, extract, .. } = config;
-    if let Some((status, _)) = retry.retry_status.iter().find(|(status, _)| retry.accept_status.contains(status)) {
-        bail!("{status} is in both --accept-status and --retry-status; keep it in one");
-    }
+    let statuses = statuses::expand(&retry.accept_status, &retry.retry_status)?;
     for pattern in &extract.block_pattern {
         let regex =
             Regex::new(pattern).with_context(|| format!("--block-pattern {pattern} is no regular expression"))?;
@@ -140,8 +139,8 @@ fn profile(
         max_body_size: load.max_body_size,
         max_redirects: load.max_redirects,
         per_domain: load.per_domain,
-        accept_status: retry.accept_status.clone(),
-        retry_status: retry.retry_status.clone(),
+        accept_status: statuses.accepted,
+        retry_status: statuses.retried,
         rechecks_tunnels: proxies.may_hide_refused_login(),
     };
     Ok(Arc::new(Profile {

@@ -11,7 +11,6 @@ use encoding_rs::Encoding;
 use strum::VariantArray;
 
 use crate::job::{Shard, split_port};
-use crate::policy::class::Class;
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
@@ -131,20 +130,6 @@ pub fn cooldown(text: &str) -> Result<Cooldown, String> {
     Ok(Cooldown { first, longest })
 }
 
-pub fn status(text: &str) -> Result<u16, String> {
-    number_in(text.trim(), 200..=999).ok_or("write an HTTP status, such as 404".into())
-}
-
-pub fn retry_status(text: &str) -> Result<(u16, Class), String> {
-    let (code, name) = text.split_once('=').unwrap_or((text, "server_error"));
-    let retried = || Class::VARIANTS.iter().copied().filter(|class| class.traits().allowance.is_some());
-    let Some(class) = retried().find(|class| class.to_string() == name.trim()) else {
-        let names: Vec<String> = retried().map(|class| class.to_string()).collect();
-        return Err(format!("the class must be one of {}", names.join(", ")));
-    };
-    Ok((status(code)?, class))
-}
-
 pub fn encoding(text: &str) -> Result<&'static Encoding, String> {
     Encoding::for_label_no_replacement(text.as_bytes())
         .ok_or("name an encoding such as utf-8, windows-1252 or shift_jis".into())
@@ -219,7 +204,7 @@ mod tests {
         assert!(["-1", "NaN", "inf", "1e300", "9999y", "soon", ""].iter().all(|text| duration(text).is_err()));
         assert!(["0/s", "5/0s", "-1/s", "1e-300/s", "inf/s", "NaN", "5/"].iter().all(|text| rate(text).is_err()));
         assert!(share("30").is_err() && cooldown("1m..1s").is_err() && shard("0/3").is_err() && shard("4/3").is_err());
-        assert!(retry_status("409=tls").is_err() && domain_pattern("https://a.test/").is_err());
+        assert!(domain_pattern("https://a.test/").is_err());
     }
 
     #[test]

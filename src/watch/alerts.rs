@@ -1,37 +1,39 @@
-//! Alerts when dead letters arrive too fast. Hooks run beside the run, which never waits for them.
+//! Alerts when URLs fail too fast. The webhook and the command run in the background, and never hold up the run.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use url::Url;
 
 use super::console::Console;
 use super::event::{Event, Listener};
+use super::webhook::{AlertFormat, Webhook};
 use crate::policy::class::Class;
-use crate::text::{duration, plural};
+use crate::text::{duration, plural, safe_excerpt};
 
-const HOOK_TIME: Duration = Duration::from_secs(30);
+const HOOK_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the end of a run waits for hooks. A command that takes longer is left to finish.
-const LAST_HOOK_TIME: Duration = Duration::from_secs(2);
+const WAIT_AT_END: Duration = Duration::from_secs(2);
 
 pub struct AlertOptions {
     /// An alert fires when this many URLs fail within `period`.
     pub count: usize,
     pub period: Duration,
     pub webhook: Option<String>,
+    pub format: Option<AlertFormat>,
     pub command: Option<String>,
     /// Whether the first alert stops the run.
     pub abort: bool,
 }
 
-/// Says when an episode begins. One ends after a whole period below the rate.
-struct Episodes<T> {
+/// Detects when failures reach `count` in `period`. After that it stays quiet until a whole period has passed below
+/// that rate, so that one incident gives one alert.
+struct RateTrigger<T> {
     count: usize,
     period: Duration,
     recent: VecDeque<(Instant, T)>,
@@ -39,12 +41,12 @@ struct Episodes<T> {
     last_over: Option<Instant>,
 }
 
-impl<T> Episodes<T> {
+impl<T> RateTrigger<T> {
     fn new(count: usize, period: Duration) -> Self {
         Self { count, period, recent: VecDeque::new(), last_over: None }
     }
 
-    /// Returns whether an episode begins with it.
+    /// Records a failure, and returns whether an alert should fire.
     fn add(&mut self, now: Instant, what: T) -> bool {
         self.recent.push_back((now, what));
         if self.recent.len() > self.count {
@@ -60,30 +62,8 @@ impl<T> Episodes<T> {
     }
 }
 
-#[derive(Clone)]
-struct Webhook {
-    client: reqwest::Client,
-    url: Url,
-}
-
-impl Webhook {
-    fn new(url: &str, tls: &rustls::ClientConfig) -> Result<Self> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.context("--alert-webhook must be a whole URL, starting with https:// or http://")?;
-        let client = reqwest::Client::builder().tls_backend_preconfigured(tls.clone()).timeout(HOOK_TIME).build()?;
-        Ok(Self { client, url })
-    }
-
-    async fn post(self, json: String) -> Result<()> {
-        let reply = self.client.post(self.url).header("content-type", "application/json").body(json).send().await;
-        // A webhook's URL is its password.
-        reply.and_then(|reply| reply.error_for_status()).map_err(reqwest::Error::without_url)?;
-        Ok(())
-    }
-}
-
 pub struct Alerts {
-    episodes: Episodes<(Class, String)>,
+    trigger: RateTrigger<(Class, String)>,
     webhook: Option<Webhook>,
     command: Option<String>,
     aborts: bool,
@@ -95,8 +75,12 @@ pub struct Alerts {
 impl Alerts {
     pub fn new(options: &AlertOptions, tls: &rustls::ClientConfig, console: Console) -> Result<Self> {
         Ok(Self {
-            episodes: Episodes::new(options.count, options.period),
-            webhook: options.webhook.as_ref().map(|url| Webhook::new(url, tls)).transpose()?,
+            trigger: RateTrigger::new(options.count, options.period),
+            webhook: options
+                .webhook
+                .as_ref()
+                .map(|url| Webhook::new(url, options.format, tls, HOOK_TIMEOUT))
+                .transpose()?,
             command: options.command.clone(),
             aborts: options.abort,
             failed: 0,
@@ -106,27 +90,27 @@ impl Alerts {
     }
 
     pub fn wants_abort(&self) -> bool {
-        self.aborts && self.episodes.last_over.is_some()
+        self.aborts && self.trigger.last_over.is_some()
     }
 
     pub async fn finish(mut self) {
-        let _ = timeout(LAST_HOOK_TIME, async { while self.hooks.join_next().await.is_some() {} }).await;
+        let _ = timeout(WAIT_AT_END, async { while self.hooks.join_next().await.is_some() {} }).await;
     }
 
-    /// Nothing that a server sent is in it, but for the name of a domain that a redirect led to.
+    /// The alert as JSON. The only text from a server in it is the name of a domain that a redirect may have led to.
     fn describe(&self, output: &str) -> Value {
         let (mut classes, mut domains) = (BTreeMap::<Class, u64>::new(), BTreeMap::<&str, u64>::new());
-        for (_, (class, domain)) in &self.episodes.recent {
+        for (_, (class, domain)) in &self.trigger.recent {
             *classes.entry(*class).or_default() += 1;
             *domains.entry(domain).or_default() += 1;
         }
-        let class = commonest(&classes).map(Class::to_string).unwrap_or_default();
-        let domain = commonest(&domains).filter(|name| !name.is_empty());
-        let place = domain.map(|domain| format!(" on {domain}")).unwrap_or_default();
-        let (count, period) = (self.episodes.count as u64, self.episodes.period);
-        let letters = plural(count, "dead letter");
+        let class = most_common(&classes).map(Class::to_string).unwrap_or_default();
+        let domain = most_common(&domains).filter(|name| !name.is_empty());
+        let place = domain.map(|domain| format!(" on {}", safe_excerpt(domain))).unwrap_or_default();
+        let (count, period) = (self.trigger.count as u64, self.trigger.period);
+        let urls = plural(count, "failed URL");
         json!({
-            "text": format!("scrape: alert: {letters} within {}, mostly {class}{place}", duration(period)),
+            "text": format!("scrape: alert: {urls} within {}, mostly {class}{place}", duration(period)),
             "at": crate::store::now(),
             "count": count,
             "window_ms": period.as_millis() as u64,
@@ -151,7 +135,7 @@ impl Alerts {
         // The set keeps each hook that has ended until it is joined.
         while self.hooks.try_join_next().is_some() {}
         if let Some(webhook) = self.webhook.clone() {
-            self.start_hook("--alert-webhook", webhook.post(alert.to_string()));
+            self.start_hook("--alert-webhook", webhook.post(alert.clone()));
         }
         if let Some(command) = self.command.clone() {
             self.start_hook("--alert-command", run(command, format!("{alert}\n")));
@@ -163,14 +147,14 @@ impl Listener for Alerts {
     fn on_event(&mut self, event: &Event<'_>) {
         let Event::Failed(letter) = event else { return };
         self.failed += 1;
-        let begins = self.episodes.add(Instant::now(), (letter.class, letter.domain.clone()));
-        if begins {
+        let fires = self.trigger.add(Instant::now(), (letter.class, letter.domain.clone()));
+        if fires {
             self.fire(&self.describe(&letter.output));
         }
     }
 }
 
-fn commonest<K>(counts: &BTreeMap<K, u64>) -> Option<&K> {
+fn most_common<K>(counts: &BTreeMap<K, u64>) -> Option<&K> {
     counts.iter().max_by_key(|&(_, count)| count).map(|(key, _)| key)
 }
 
@@ -181,12 +165,12 @@ async fn run(command: String, input: String) -> Result<()> {
     let mut child =
         shell.args([flag, &command]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     if let Some(mut stdin) = child.stdin.take() {
-        // A command need not read it.
+        // The command need not read its input, so a broken pipe is no error.
         let _ = stdin.write_all(input.as_bytes()).await;
     }
-    let Ok(status) = timeout(HOOK_TIME, child.wait()).await else {
+    let Ok(status) = timeout(HOOK_TIMEOUT, child.wait()).await else {
         child.kill().await?;
-        bail!("it was stopped after {}", duration(HOOK_TIME));
+        bail!("it was stopped after {}", duration(HOOK_TIMEOUT));
     };
     let status = status?;
     ensure!(status.success(), "{status}");
@@ -198,12 +182,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_episode_fires_once_and_the_next_fires_again() {
-        let mut episodes = Episodes::new(3, Duration::from_secs(10));
+    fn each_burst_of_failures_fires_once() {
+        let mut trigger = RateTrigger::new(3, Duration::from_secs(10));
         let start = Instant::now();
         let times = [0, 6, 12, 13, 14, 20, 23, 29, 100, 101, 102];
         let fired: Vec<u64> =
-            times.into_iter().filter(|&at| episodes.add(start + Duration::from_secs(at), ())).collect();
+            times.into_iter().filter(|&at| trigger.add(start + Duration::from_secs(at), ())).collect();
         assert_eq!(fired, [13, 102]);
     }
 }

@@ -1,4 +1,4 @@
-//! `--attempt-log`: a JSON line for each attempt, wait, pace change and circuit change.
+//! `--attempt-log`: a JSON line for each attempt, wait, rate change and circuit change.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
@@ -10,12 +10,12 @@ use super::event::{Event, Listener};
 use crate::policy::breaker::Circuit;
 use crate::store::log_entry::{Entry, Kind};
 
-const BATCH: usize = 64 << 10;
+const BATCH_BYTES: usize = 64 << 10;
 
 pub struct AttemptLog {
     path: PathBuf,
     file: Option<File>,
-    /// Only whole lines are written, so that runs which share a log do not cut into each other's.
+    /// Only whole lines are written, so that the lines of runs that share a log are not mixed up.
     lines: Vec<u8>,
     broken: bool,
     console: Console,
@@ -30,7 +30,7 @@ impl AttemptLog {
         if !self.broken
             && let Err(error) = self.write()
         {
-            self.console.warn(&format!("cannot write {}: {error}; the run goes on without it", self.path.display()));
+            self.console.warn(&format!("cannot write {}: {error}; the run continues without it", self.path.display()));
             self.broken = true;
         }
         self.lines.clear();
@@ -59,7 +59,7 @@ impl Listener for AttemptLog {
             serde_json::to_writer(&mut self.lines, &entry).expect("written to memory");
             self.lines.push(b'\n');
         }
-        if matches!(event, Event::Tick(_)) || self.lines.len() >= BATCH {
+        if matches!(event, Event::Tick(_)) || self.lines.len() >= BATCH_BYTES {
             self.flush();
         }
     }

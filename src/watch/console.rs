@@ -1,4 +1,4 @@
-//! Stderr. Lines go above the progress bar, and a stderr that is closed is no reason to stop.
+//! Writes messages to stderr, above the progress bar. Write errors are ignored, so a closed stderr stops no run.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -22,18 +22,18 @@ impl Console {
         Self { quiet, bar: if bar.is_hidden() { None } else { Some(bar) } }
     }
 
-    /// A line that `-q` drops.
+    /// Prints a line unless `-q` was given.
     pub fn note(&self, text: &str) {
         if !self.quiet {
-            self.say(text);
+            self.print(text);
         }
     }
 
     pub fn warn(&self, text: &str) {
-        self.say(&format!("scrape: {text}"));
+        self.print(&format!("scrape: {text}"));
     }
 
-    fn say(&self, text: &str) {
+    fn print(&self, text: &str) {
         let lines: String = text.split('\n').map(|line| format!("{}\n", printable(line))).collect();
         let write = || drop(io::stderr().write_all(lines.as_bytes()));
         match &self.bar {

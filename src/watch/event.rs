@@ -25,11 +25,12 @@ pub enum Event<'a> {
     Failed(&'a DeadLetter),
     /// This many of the successes never reached the output.
     Unwritten(u64),
-    /// The whole domain is held.
+    /// The site asked for a wait, which applies to the whole domain.
     Hold {
         domain: &'a str,
         wait: Duration,
     },
+    /// The learned rate changed. `None` means that the domain is no longer slowed down.
     Pace {
         domain: &'a str,
         rate: Option<f64>,
@@ -47,7 +48,7 @@ pub enum Event<'a> {
         length: Duration,
     },
     Note(&'a str),
-    /// A few times a second.
+    /// The state of the run, sent a few times a second.
     Tick(&'a Snapshot<'a>),
 }
 
@@ -74,11 +75,11 @@ pub struct Snapshot<'a> {
     pub in_flight: u64,
     pub open_circuits: u32,
     pub input_ended: bool,
-    /// Only the size of the pool is holding requests back.
+    /// Whether `--concurrency` is the only thing that holds requests back.
     pub wants_workers: bool,
     pub writer_is_behind: bool,
     pub now: Time,
-    /// Answers when all that is left is waiting. It looks at every domain, so it is asked seldom.
+    /// Says why no request can be sent now, if that is so. It looks at every domain, so call it rarely.
     pub delay: &'a dyn Fn() -> Option<Waiting<'a>>,
 }
 

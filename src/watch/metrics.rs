@@ -13,7 +13,7 @@ use strum::VariantArray;
 use super::event::{Event, Listener};
 use crate::policy::class::Class;
 
-const SECONDS: [f64; 10] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
+const BUCKET_SECONDS: [f64; 10] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
 
 pub struct Metrics {
     requests: Counter,
@@ -31,7 +31,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn serve(address: SocketAddr) -> Result<Self> {
-        let built = PrometheusBuilder::new().with_http_listener(address).set_buckets(&SECONDS)?.build();
+        let built = PrometheusBuilder::new().with_http_listener(address).set_buckets(&BUCKET_SECONDS)?.build();
         let (recorder, server) =
             built.with_context(|| format!("cannot serve --metrics-addr {address}; choose another port"))?;
         tokio::spawn(server);
@@ -41,22 +41,22 @@ impl Metrics {
     fn register() -> Self {
         describe_histogram!("scrape_request_duration_seconds", "How long requests took.");
         Self {
-            requests: total("scrape_requests_total", "Requests that have ended, probes and redirects included."),
-            retries: total("scrape_retries_total", "Requests that followed a failure."),
-            pages: total("scrape_pages_total", "Jobs that succeeded."),
-            bytes: total("scrape_body_bytes_total", "Bytes of pages, after decompression."),
-            request_failures: by_class("scrape_request_failures_total", "Requests that brought no page, by class."),
-            dead_letters: by_class("scrape_dead_letters_total", "Jobs that were given up, by class."),
-            waiting: level("scrape_waiting_jobs", "Jobs that have been read and are not in flight."),
-            in_flight: level("scrape_requests_in_flight", "Requests under way."),
-            open_circuits: level("scrape_open_circuits", "Domains whose circuit is open."),
-            network_down: level("scrape_network_down", "1 while the run is paused for a local outage."),
+            requests: counter("scrape_requests_total", "Requests that have ended, probes and redirects included."),
+            retries: counter("scrape_retries_total", "Requests that followed a failure."),
+            pages: counter("scrape_pages_total", "Jobs that succeeded."),
+            bytes: counter("scrape_body_bytes_total", "Bytes of pages, after decompression."),
+            request_failures: by_class("scrape_request_failures_total", "Requests that failed, by class."),
+            dead_letters: by_class("scrape_dead_letters_total", "Jobs that failed for good, by class."),
+            waiting: gauge("scrape_waiting_jobs", "Jobs that have been read and are not in flight."),
+            in_flight: gauge("scrape_requests_in_flight", "Requests in flight."),
+            open_circuits: gauge("scrape_open_circuits", "Domains paused after repeated errors (circuit open)."),
+            network_down: gauge("scrape_network_down", "1 while the run is paused for a local outage."),
             seconds: histogram!("scrape_request_duration_seconds"),
         }
     }
 }
 
-fn total(name: &'static str, help: &'static str) -> Counter {
+fn counter(name: &'static str, help: &'static str) -> Counter {
     describe_counter!(name, help);
     counter!(name)
 }
@@ -66,7 +66,7 @@ fn by_class(name: &'static str, help: &'static str) -> BTreeMap<Class, Counter> 
     Class::VARIANTS.iter().map(|&class| (class, counter!(name, "class" => class.to_string()))).collect()
 }
 
-fn level(name: &'static str, help: &'static str) -> Gauge {
+fn gauge(name: &'static str, help: &'static str) -> Gauge {
     describe_gauge!(name, help);
     gauge!(name)
 }

@@ -7,6 +7,7 @@ pub mod event;
 mod metrics;
 mod progress;
 mod summary;
+mod webhook;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use self::event::{Event, Listener};
 use self::metrics::Metrics;
 use self::progress::Progress;
 use self::summary::Summary;
+pub use self::webhook::AlertFormat;
 
 pub struct Options {
     pub quiet: bool,
@@ -38,7 +40,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Must be called within the runtime. A bar is not drawn among records that go to the same terminal.
+    /// Must be called inside the Tokio runtime. There is no progress bar if the records go to the same terminal.
     pub fn new(options: &Options, tls: &rustls::ClientConfig, records_on_terminal: bool) -> Result<Self> {
         let may_draw = !records_on_terminal;
         let console = Console::new(options.quiet, may_draw);
@@ -70,7 +72,7 @@ impl Watch {
         self.alerts.as_ref().is_some_and(Alerts::wants_abort)
     }
 
-    /// Flushes the log, takes the bar down, and gives the hooks of a late alert a moment.
+    /// Flushes the attempt log, clears the progress bar, and waits briefly for alerts that are still being sent.
     pub async fn finish(&mut self) {
         self.listeners.clear();
         self.console.clear_bar();

@@ -1,4 +1,4 @@
-//! What a person sees while a run goes: the bar or a plain line, why it is waiting, and with `-v` each retry.
+//! Progress on stderr: a bar or a periodic line, the reason for any long wait, and with `-v` each retry.
 
 use std::collections::VecDeque;
 use std::mem::{Discriminant, discriminant};
@@ -9,13 +9,14 @@ use super::event::{Event, Listener, Snapshot, Waiting};
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::scheduler::Delay;
-use crate::text::{count, duration, safe_excerpt};
+use crate::text::{count, duration, plural, safe_excerpt};
 
-const PLAIN_EVERY: Duration = Duration::from_secs(10);
-/// The rate is taken over this long.
-const RATE_OVER: Duration = Duration::from_secs(10);
-/// A shorter wait needs no explaining.
-const WORTH_EXPLAINING: Duration = Duration::from_millis(1500);
+/// How often progress is printed when stderr is not a terminal.
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// The rate is averaged over this long.
+const RATE_WINDOW: Duration = Duration::from_secs(10);
+/// Shorter waits are not explained.
+const MIN_EXPLAINED_WAIT: Duration = Duration::from_millis(1500);
 /// A wait like the last one is not explained again sooner than this.
 const EXPLAIN_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
@@ -26,9 +27,9 @@ pub struct Progress {
     failed: u64,
     /// Recent times, and how many jobs had ended by each.
     recent: VecDeque<(Instant, u64)>,
-    last_plain: Instant,
-    /// When to ask next why nothing is in flight.
-    next_look: Instant,
+    last_line: Instant,
+    /// When to check next why no request is in flight.
+    next_wait_check: Instant,
     explained: Option<Explained>,
 }
 
@@ -48,8 +49,8 @@ impl Progress {
             done: 0,
             failed: 0,
             recent: VecDeque::new(),
-            last_plain: now,
-            next_look: now,
+            last_line: now,
+            next_wait_check: now,
             explained: None,
         }
     }
@@ -58,7 +59,7 @@ impl Progress {
         self.done + self.failed
     }
 
-    /// The recent rate says nothing about such a wait.
+    /// During a long wait, the recent rate cannot predict the time left.
     fn is_waiting_long(&self) -> bool {
         self.explained.as_ref().is_some_and(|last| last.at.elapsed() < last.wait)
     }
@@ -66,41 +67,41 @@ impl Progress {
     fn tick(&mut self, state: &Snapshot<'_>) {
         let now = Instant::now();
         let rate = self.measure_rate(now);
-        let figures = self.figures(state, rate);
+        let status_line = self.status_line(state, rate);
         if let Some(bar) = &self.console.bar {
             bar.update(|bar| {
                 bar.set_len((self.ended() + state.unfinished).max(1));
                 bar.set_pos(self.ended());
             });
-            bar.set_message(figures);
-        } else if now - self.last_plain >= PLAIN_EVERY {
-            self.last_plain = now;
-            self.console.note(&figures);
+            bar.set_message(status_line);
+        } else if now - self.last_line >= LINE_INTERVAL {
+            self.last_line = now;
+            self.console.note(&status_line);
         }
-        if state.in_flight == 0 && state.unfinished > 0 && now >= self.next_look {
-            self.next_look = now + Duration::from_secs(1);
+        if state.in_flight == 0 && state.unfinished > 0 && now >= self.next_wait_check {
+            self.next_wait_check = now + Duration::from_secs(1);
             if let Some(waiting) = (state.delay)() {
                 self.explain(now, state, waiting);
             }
         }
     }
 
-    /// Jobs ended a second, of late.
+    /// The number of jobs finished per second, over the last [`RATE_WINDOW`].
     fn measure_rate(&mut self, now: Instant) -> f64 {
         self.recent.push_back((now, self.ended()));
-        self.recent.retain(|&(then, _)| now - then <= RATE_OVER);
+        self.recent.retain(|&(then, _)| now - then <= RATE_WINDOW);
         let (then, ended_then) = self.recent[0];
         (self.ended() - ended_then) as f64 / (now - then).as_secs_f64().max(0.25)
     }
 
-    fn figures(&self, state: &Snapshot<'_>, rate: f64) -> String {
+    fn status_line(&self, state: &Snapshot<'_>, rate: f64) -> String {
         let mut parts = vec![
             format!("{} done", count(self.done)),
             format!("{} failed", count(self.failed)),
             format!("{} waiting", count(state.waiting())),
         ];
         if state.open_circuits > 0 {
-            parts.push(format!("{} open", count(state.open_circuits.into())));
+            parts.push(format!("{} paused", plural(state.open_circuits.into(), "domain")));
         }
         parts.push(if rate < 10.0 { format!("{rate:.1}/s") } else { format!("{}/s", count(rate as u64)) });
         if state.writer_is_behind {
@@ -119,11 +120,11 @@ impl Progress {
         let kind = discriminant(&delay);
         let is_repeat =
             |last: &Explained| last.kind == kind && wait < last.wait * 2 && now - last.at < EXPLAIN_AGAIN_AFTER;
-        if wait < WORTH_EXPLAINING || self.explained.as_ref().is_some_and(is_repeat) {
+        if wait < MIN_EXPLAINED_WAIT || self.explained.as_ref().is_some_and(is_repeat) {
             return;
         }
         self.explained = Some(Explained { kind, wait, at: now });
-        self.next_look = now + wait.min(PLAIN_EVERY);
+        self.next_wait_check = now + wait.min(LINE_INTERVAL);
         let domain = domain.unwrap_or("the network");
         let until = crate::store::now().checked_add(wait).unwrap_or_default().strftime("%H:%M:%S");
         let why = reason(delay, state.now);
@@ -140,7 +141,7 @@ impl Listener for Progress {
             Event::Note(note) => self.console.note(note),
             Event::Network { up: true } => self.console.note("the network is back"),
             Event::Network { up: false } => {
-                self.console.note("nothing answers, so the fault seems to be ours: pausing, and blaming no site");
+                self.console.note("no site answers, so the local network seems to be down: paused until it is back");
             }
             _ => {}
         }
@@ -162,16 +163,21 @@ fn verbose_line(event: &Event<'_>) -> Option<String> {
             format!("retry    {} in {}: {class}{status}", safe_excerpt(attempt.url.as_str()), duration(wait))
         }
         Event::Hold { domain, wait } => format!("wait     {domain} asked for {}", duration(wait)),
-        Event::Pace { domain, rate: Some(rate) } => format!("pace     {domain} at {rate:.2}/s"),
-        Event::Pace { domain, rate: None } => format!("pace     {domain} dropped"),
+        Event::Pace { domain, rate: Some(rate) } => {
+            format!("rate     {domain} allows about {rate:.2} requests a second")
+        }
+        Event::Pace { domain, rate: None } => format!("rate     {domain} is no longer slowed down"),
         Event::Circuit { domain, circuit, now } => match circuit {
-            Circuit::Closed => format!("circuit  {domain} closed"),
+            Circuit::Closed => format!("resumed  {domain} works again (circuit closed)"),
             Circuit::Open(pause) => {
-                format!("circuit  {domain} open, probe in {}", duration(pause.probe_at.saturating_sub(now)))
+                format!(
+                    "paused   {domain} after repeated errors (circuit open); next try in {}",
+                    duration(pause.probe_at.saturating_sub(now))
+                )
             }
-            Circuit::GivenUp { .. } => format!("circuit  {domain} given up"),
+            Circuit::GivenUp { .. } => format!("gave up  {domain} did not recover (--max-wait)"),
         },
-        Event::ProxyPaused { proxy, length } => format!("proxy    {proxy} benched for {}", duration(length)),
+        Event::ProxyPaused { proxy, length } => format!("proxy    {proxy} paused for {}", duration(length)),
         _ => return None,
     })
 }
@@ -179,18 +185,18 @@ fn verbose_line(event: &Event<'_>) -> Option<String> {
 /// Why the run waits, with the flag that shortens it.
 fn reason(delay: Delay, now: Time) -> String {
     match delay {
-        Delay::Announced => "it asked us to (a lower --max-retry-after gives up instead)".into(),
+        Delay::Announced => "the site asked for this wait (a lower --max-retry-after gives up instead)".into(),
         Delay::Circuit { give_up_at } => format!(
-            "its circuit is open (--breaker-cooldown); it is given up in {} (--max-wait)",
+            "paused after repeated errors (circuit open, --breaker-cooldown); giving up in {} (--max-wait)",
             duration(give_up_at.saturating_sub(now))
         ),
-        Delay::Rate => "that is its --rate".into(),
-        Delay::Robots => "that is its Crawl-delay (--robots)".into(),
-        Delay::Pace => "it refuses a faster pace (--no-adaptive turns pacing off)".into(),
-        Delay::Backoff => "a retry is backing off (--base-delay, --max-delay)".into(),
-        Delay::Budget => "the retry budget is spent (--retry-floor)".into(),
+        Delay::Rate => "limited by --rate".into(),
+        Delay::Robots => "limited by the Crawl-delay in its robots.txt (--robots)".into(),
+        Delay::Pace => "the site refuses a higher rate (--no-adaptive turns this off)".into(),
+        Delay::Backoff => "waiting to retry (--base-delay, --max-delay)".into(),
+        Delay::Budget => "the retry budget is used up (--retry-floor)".into(),
         Delay::Proxies => "every proxy is failing (--max-offline)".into(),
-        Delay::Offline => "nothing answers, and the run stops then (--max-offline)".into(),
+        Delay::Offline => "no site answers, and the run will stop at that time (--max-offline)".into(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The figures of a run, for the closing lines and for `--summary`.
+//! The totals of a run, for the closing lines and for `--summary`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
@@ -16,8 +16,8 @@ const NULL_LINES: usize = 5;
 /// Empty fields are counted for this many domains, and the rest together.
 const NULL_DOMAINS: usize = 10_000;
 const OTHER_DOMAINS: &str = "other domains";
-/// With replies faster than this, the machine is the limit and more workers would not help.
-const WAITS_ON_SITES: Duration = Duration::from_millis(50);
+/// If responses come faster than this, this machine is the bottleneck, and a higher concurrency would not help.
+const SLOW_RESPONSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 struct Nulls {
@@ -37,11 +37,11 @@ pub struct Summary {
     /// The first failure of each class.
     samples: Vec<String>,
     nulls: HashMap<String, Nulls>,
-    /// Whether to count each domain's pages, to set the empty fields against.
+    /// Whether fields are extracted. If so, each domain's pages are counted, to compare with its empty fields.
     pub has_fields: bool,
     ticks: u64,
-    /// The ticks at which the size of the pool was the brake.
-    ticks_short_of_workers: u64,
+    /// The ticks at which `--concurrency` was the bottleneck.
+    ticks_at_concurrency_limit: u64,
 }
 
 impl Summary {
@@ -59,7 +59,7 @@ impl Summary {
             nulls: HashMap::new(),
             has_fields: false,
             ticks: 0,
-            ticks_short_of_workers: 0,
+            ticks_at_concurrency_limit: 0,
         }
     }
 
@@ -67,16 +67,16 @@ impl Summary {
         self.by_class.get(&class).copied().unwrap_or_default()
     }
 
-    pub fn json(&self, tally: &SkipCounts, status: u8) -> Value {
+    pub fn json(&self, skipped: &SkipCounts, status: u8) -> Value {
         let with_nulls = self.nulls.iter().filter(|(_, nulls)| !nulls.fields.is_empty());
         let nulls: BTreeMap<_, _> = with_nulls.map(|(domain, nulls)| (domain, &nulls.fields)).collect();
         json!({
             "succeeded": self.succeeded,
             "failed": self.failed,
-            "skipped": tally.succeeded_earlier.get() + tally.failed_earlier.get(),
-            "skipped_failed": tally.failed_earlier.get(),
-            "duplicates": tally.duplicates.get(),
-            "other_shards": tally.other_shards.get(),
+            "skipped": skipped.succeeded_earlier.get() + skipped.failed_earlier.get(),
+            "skipped_failed": skipped.failed_earlier.get(),
+            "duplicates": skipped.duplicates.get(),
+            "other_shards": skipped.other_shards.get(),
             "requests": self.requests,
             "retries": self.retries,
             "bytes": self.bytes,
@@ -87,25 +87,25 @@ impl Summary {
         })
     }
 
-    pub fn lines(&self, tally: &SkipCounts, concurrency: u32) -> Vec<String> {
+    pub fn lines(&self, skipped: &SkipCounts, concurrency: u32) -> Vec<String> {
         let (succeeded, failed, elapsed) = (count(self.succeeded), count(self.failed), duration(self.began.elapsed()));
         let (requests, retries) = (plural(self.requests, "request"), plural(self.retries, "retry"));
         let mut lines = vec![format!("{succeeded} succeeded, {failed} failed in {elapsed} ({requests}, {retries})")];
         lines.extend(counts_line(
             "skipped",
             [
-                ("duplicates", tally.duplicates.get()),
-                ("already in the output", tally.succeeded_earlier.get()),
-                ("left as dead letters", tally.failed_earlier.get()),
-                ("of other shards", tally.other_shards.get()),
+                ("duplicates", skipped.duplicates.get()),
+                ("already in the output", skipped.succeeded_earlier.get()),
+                ("failed earlier", skipped.failed_earlier.get()),
+                ("in other shards", skipped.other_shards.get()),
             ],
         ));
         lines.extend(counts_line("failed", self.by_class.iter().map(|(class, &failed)| (class, failed))));
         lines.extend(self.samples.iter().map(|sample| format!("    {sample}")));
         lines.extend(self.null_lines());
-        if self.needed_more_workers() {
+        if self.needed_more_concurrency() {
             lines.push(format!(
-                "  all {concurrency} workers were busy most of the time: a higher -c would have been faster"
+                "  the limit of {concurrency} requests at once was reached most of the time: a higher -c would be faster"
             ));
         }
         lines
@@ -119,13 +119,13 @@ impl Summary {
         }
         rows.sort();
         rows.into_iter().rev().take(NULL_LINES).map(|(empty, field, domain, pages)| {
-            format!("  {field} is null on {} of {} of {domain}", count(empty), plural(pages, "page"))
+            format!("  {field} is null on {} of {} on {domain}", count(empty), plural(pages, "page"))
         })
     }
 
-    fn needed_more_workers(&self) -> bool {
-        let waits_on_sites = self.time_in_requests.as_secs_f64() > WAITS_ON_SITES.as_secs_f64() * self.requests as f64;
-        waits_on_sites && self.ticks_short_of_workers >= 4 && self.ticks_short_of_workers * 2 > self.ticks
+    fn needed_more_concurrency(&self) -> bool {
+        let waits_on_sites = self.time_in_requests.as_secs_f64() > SLOW_RESPONSE.as_secs_f64() * self.requests as f64;
+        waits_on_sites && self.ticks_at_concurrency_limit >= 4 && self.ticks_at_concurrency_limit * 2 > self.ticks
     }
 
     fn count_nulls(&mut self, domain: &str, null_fields: &[String]) {
@@ -173,7 +173,7 @@ impl Listener for Summary {
             Event::Unwritten(count) => self.succeeded -= count,
             Event::Tick(state) => {
                 self.ticks += 1;
-                self.ticks_short_of_workers += u64::from(state.wants_workers);
+                self.ticks_at_concurrency_limit += u64::from(state.wants_workers);
             }
             _ => {}
         }

@@ -1,4 +1,4 @@
-"""Sites that throttle, fail and hang. The sites keep the score, so any client can be set beside scrape."""
+"""Sites that throttle, fail and hang. The sites count the requests, so any client can be compared with scrape."""
 
 from __future__ import annotations
 
@@ -17,58 +17,58 @@ TIME_LIMIT: float = 45
 UNDER_WAY: float = 0.1
 
 # Given the site and the seconds since the first request, gives a status and a Retry-After, or None to hang.
-Mood = Callable[[int, float], tuple[int, int] | None]
+Behaviour = Callable[[int, float], tuple[int, int] | None]
 
 
 @dataclass
-class Day:
+class Scenario:
     name: str
     pages: list[int]
-    mood: Callable[[], Mood]
+    behaviour: Callable[[], Behaviour]
     hanging: int = 0  # how many of the first sites never answer
 
 
-def bucket(rate: float, burst: float, status: int, announces: bool) -> Mood:
+def bucket(rate: float, burst: float, status: int, announces: bool) -> Behaviour:
     full_at = 0.0
 
-    def mood(_: int, now: float) -> tuple[int, int]:
+    def behaviour(_: int, now: float) -> tuple[int, int]:
         nonlocal full_at
         if full_at - now > (burst - 1) / rate:
             return status, int(announces)
         full_at = max(full_at, now) + 1 / rate
         return 200, 0
 
-    return mood
+    return behaviour
 
 
-def window(pages: int, seconds: float) -> Mood:
+def window(pages: int, seconds: float) -> Behaviour:
     used: dict[float, int] = {}
 
-    def mood(_: int, now: float) -> tuple[int, int]:
+    def behaviour(_: int, now: float) -> tuple[int, int]:
         used[now // seconds] = used.get(now // seconds, 0) + 1
         return (200, 0) if used[now // seconds] <= pages else (429, math.ceil(seconds - now % seconds))
 
-    return mood
+    return behaviour
 
 
-def flaky(share: float) -> Mood:
+def flaky(share: float) -> Behaviour:
     chance = random.Random(1)
     return lambda _site, _now: (503 if chance.random() < share else 200, 0)
 
 
-DAYS: list[Day] = [
-    Day("50 a second, 429 with Retry-After", [780], lambda: bucket(50, 30, 429, True)),
-    Day("50 a second, bare 429", [780], lambda: bucket(50, 30, 429, False)),
-    Day("50 a second, bare 503", [780], lambda: bucket(50, 30, 503, False)),
-    Day("150 in each 3 s, 429 with Retry-After", [900], lambda: window(150, 3)),
-    Day("down for 8 s", [1200], lambda: lambda _, now: (503 if 0.2 < now < 8.2 else 200, 0)),
-    Day("15% random 503 on 8 sites", [250] * 8, lambda: flaky(0.15)),
-    Day("the first of 9 sites hangs", [3000] + [200] * 8, lambda: lambda site, _: (200, 0) if site else None, 1),
+SCENARIOS: list[Scenario] = [
+    Scenario("50 a second, 429 with Retry-After", [780], lambda: bucket(50, 30, 429, True)),
+    Scenario("50 a second, bare 429", [780], lambda: bucket(50, 30, 429, False)),
+    Scenario("50 a second, bare 503", [780], lambda: bucket(50, 30, 503, False)),
+    Scenario("150 in each 3 s, 429 with Retry-After", [900], lambda: window(150, 3)),
+    Scenario("down for 8 s", [1200], lambda: lambda _, now: (503 if 0.2 < now < 8.2 else 200, 0)),
+    Scenario("15% random 503 on 8 sites", [250] * 8, lambda: flaky(0.15)),
+    Scenario("the first of 9 sites hangs", [3000] + [200] * 8, lambda: lambda site, _: (200, 0) if site else None, 1),
 ]
 
 
-def play(day: Day, command: list[str]) -> str:
-    mood, had, holds = day.mood(), set(), []
+def run_scenario(scenario: Scenario, command: list[str]) -> str:
+    behaviour, fetched, waits = scenario.behaviour(), set(), []
     began, last, requests, early = None, 0.0, 0, 0
 
     async def answer(site: int, path: str) -> tuple[int, str]:
@@ -76,30 +76,32 @@ def play(day: Day, command: list[str]) -> str:
         began = began or time.monotonic()
         now = time.monotonic() - began
         requests += 1
-        early += any(since + UNDER_WAY < now < until for since, until in holds)
-        status, wait = mood(site, now) or await asyncio.Future()
+        early += any(since + UNDER_WAY < now < until for since, until in waits)
+        status, wait = behaviour(site, now) or await asyncio.Future()
         await asyncio.sleep(LATENCY)
         if wait:
-            holds.append((now + LATENCY, now + LATENCY + wait))
+            waits.append((now + LATENCY, now + LATENCY + wait))
         if status == 200:
-            had.add((site, path))
+            fetched.add((site, path))
             last = now + LATENCY
         return status, f"Retry-After: {wait}\r\n" if wait else ""
 
-    wanted = sum(day.pages[day.hanging :])
-    with sites(len(day.pages), answer) as origins:
-        urls = [f"{origin}/{page}" for origin, pages in zip(origins, day.pages) for page in range(pages)]
+    wanted = sum(scenario.pages[scenario.hanging :])
+    with sites(len(scenario.pages), answer) as origins:
+        urls = [f"{origin}/{page}" for origin, pages in zip(origins, scenario.pages) for page in range(pages)]
         write_lines("urls.txt", urls)
         write_lines("curl.txt", (f"url={url}" for url in urls))
         client = start(*command)
-        wait_for(lambda: client.poll() is not None or len(had) == wanted, TIME_LIMIT)
+        wait_for(lambda: client.poll() is not None or len(fetched) == wanted, TIME_LIMIT)
         client.kill()
         client.wait()
-    return f"{len(had) / wanted:.0%}, {requests - len(had):,}, {early:,}, " + (f"{last:.1f} s" if had else "never")
+    finished = f"{last:.1f} s" if fetched else "never"
+    return f"{len(fetched) / wanted:.0%}, {requests - len(fetched):,}, {early:,}, {finished}"
 
 
 def run() -> None:
     curl = [CURL, *"-q -sf -Z --parallel-immediate --parallel-max 64 --retry 6 -m 15 -K curl.txt".split()]
-    print("| Day | scrape | curl |\n|---|---|---|")
-    for day in DAYS:
-        print(f"| {day.name} | {play(day, [SCRAPE, 'urls.txt', '--overwrite'])} | {play(day, curl)} |", flush=True)
+    print("| Scenario | scrape | curl |\n|---|---|---|")
+    for scenario in SCENARIOS:
+        ours = run_scenario(scenario, [SCRAPE, "urls.txt", "--overwrite"])
+        print(f"| {scenario.name} | {ours} | {run_scenario(scenario, curl)} |", flush=True)

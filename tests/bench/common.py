@@ -41,9 +41,9 @@ def measure(*command: str, core: int | None = None) -> Usage:
     return Usage(time.monotonic() - began, usage.ru_utime + usage.ru_stime, os.waitstatus_to_exitcode(status))
 
 
-def wait_for(holds: Callable[[], object], seconds: float) -> bool:
+def wait_for(condition: Callable[[], object], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while not holds():
+    while not condition():
         if time.monotonic() > deadline:
             return False
         time.sleep(0.02)

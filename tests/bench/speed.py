@@ -48,7 +48,7 @@ def nginx() -> Iterator[dict[str, int]]:
         yield ports
 
 
-def listed(scheme: str, port: int, pages: int, domains: int) -> None:
+def write_list(scheme: str, port: int, pages: int, domains: int) -> None:
     urls = [f"{scheme}://{address(n % domains)}:{port}/page.html?{n}" for n in range(pages)]
     write_lines("urls.txt", urls)
     write_lines("curl.txt", (f"url={url}" for url in urls))
@@ -70,7 +70,7 @@ def pages_a_second() -> None:
         select = ["--select", "title=h1", "--select-all", "prices=.price"]
         loads = [("HTTP", 40_000, []), ("HTTPS", 20_000, []), ("HTTP/2", 20_000, []), ("HTTP", 3000, select)]
         for name, pages, flags in loads:
-            listed("http" if name == "HTTP" else "https", ports[name], pages, 50)
+            write_list("http" if name == "HTTP" else "https", ports[name], pages, 50)
             curl = [CURL, *"-q -sfk --no-progress-meter -Z --parallel-max 64 -K curl.txt".split()]
             rounds = [(scrape("-o", "-", *flags).seconds, timed(*curl).seconds) for _ in range(ROUNDS)]
             ours, theirs = (pages / statistics.median(side) for side in zip(*rounds))
@@ -83,7 +83,7 @@ def cpu_a_url() -> None:
     """Each list is run between two runs of its baseline, since the machine's speed drifts."""
 
     def microseconds(port: int, pages: int, domains: int) -> float:
-        listed("http", port, pages, domains)
+        write_list("http", port, pages, domains)
         return scrape("-o", "-").cpu / pages * 1e6
 
     print("| URLs | Domains | Connections | CPU a URL | 100,000 on 50 | Ratio |\n|---|---|---|---|---|---|")
@@ -102,7 +102,7 @@ def resume() -> None:
     print("| Records | Size | Resume | `wc -l` | Ratio |\n|---|---|---|---|---|")
     for records, flags in [("whole pages", []), ("`--no-body`", ["--no-body"])]:
         with nginx() as ports:
-            listed("http", ports["HTTP"], 1_000_000, 50)
+            write_list("http", ports["HTTP"], 1_000_000, 50)
             scrape("--overwrite", *flags)
         rounds = [(timed("wc", "-l", "results.jsonl").seconds, scrape("--append", *flags).seconds) for _ in range(3)]
         count, ours = (statistics.median(side) for side in zip(*rounds))

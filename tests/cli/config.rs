@@ -1,4 +1,4 @@
-//! `--config`.
+//! The config file, and the values of flags.
 
 use crate::support::*;
 
@@ -51,13 +51,23 @@ fn a_replay_can_be_given_the_runs_own_config() {
 }
 
 #[test]
-fn the_command_to_resume_puts_aside_an_overwrite_in_the_file() {
+fn the_command_to_resume_cancels_an_overwrite_in_the_file() {
     for words in ["urls.txt", "urls.txt --overwrite", "< urls.txt"] {
         let folder = Folder::listing(&Site::usual().urls("/a*3"));
         folder.write("job.toml", "overwrite = true\n");
         let outcome = folder.scrape(&format!("{words} --config job.toml --rate 1/h --deadline 200ms")).exits(3);
         assert!(outcome.suggestion().ends_with(" --append"), "{}", outcome.stderr);
     }
+}
+
+#[test]
+fn statuses_can_be_given_as_ranges() {
+    let site = Site::usual();
+    let folder = Folder::listing(&site.urls("/400 /404 /409 /500 /522"));
+    let flags = "--accept-status 4xx,500-504 --retry-status 409 --max-retries 1 --no-breaker";
+    folder.scrape(&format!("urls.txt {FAST} {flags}")).exits(1);
+    assert_eq!(column(&folder.results(), "status"), ["400", "404", "500"]);
+    assert_eq!([site.count("/409"), site.count("/522"), site.count("/500")], [2, 2, 1]);
 }
 
 #[test]

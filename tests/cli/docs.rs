@@ -1,4 +1,4 @@
-//! Holds the recipes, the flag reference and the schemas to what the binary does.
+//! Checks that the recipes, the flag reference and the schemas match what the binary does.
 
 use std::fs;
 use std::time::Duration;

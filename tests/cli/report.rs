@@ -1,4 +1,4 @@
-//! Each kind of finding, planted in a real run and absent from one that is much like it.
+//! Each kind of finding, present in the report of one real run and absent from that of a similar run.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -23,10 +23,10 @@ fn finding(kind: &str, urls: &[String], flags: &str) -> Value {
 
 #[test]
 fn domain_down() {
-    let (sick, healthy) = (Site::usual(), Site::usual());
-    let found = finding("domain_down", &[sick.urls("/503/*30"), healthy.urls("/a*5")].concat(), "--max-wait 0");
-    assert_has(&found, json!({"subject": sick.address.to_string(), "count": 30}));
-    assert!(finding("domain_down", &sick.urls("/503/*4 /a*5"), ONCE).is_null());
+    let (failing, healthy) = (Site::usual(), Site::usual());
+    let found = finding("domain_down", &[failing.urls("/503/*30"), healthy.urls("/a*5")].concat(), "--max-wait 0");
+    assert_has(&found, json!({"subject": failing.address.to_string(), "count": 30}));
+    assert!(finding("domain_down", &failing.urls("/503/*4 /a*5"), ONCE).is_null());
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn prefix_not_found() {
     assert!(finding("prefix_not_found", &site.urls("/old/missing*8 /old/*8"), ONCE).is_null());
 }
 
-/// One page on each of many domains, since a proxy that is refused is benched for that domain only.
+/// One page on each of many domains, since a proxy that is refused is paused for that domain only.
 fn many_domains() -> Vec<String> {
     (0..60).map(|n| format!("http://site{n}.test/a")).collect()
 }
@@ -81,7 +81,7 @@ fn proxy_banned() {
 
 #[test]
 fn proxy_dead() {
-    // It fails only once it has five requests, since its first failure benches it.
+    // It fails only once it has five requests, since its first failure pauses it.
     let arrived = AtomicUsize::new(0);
     let dead = Site::new(move |_| {
         arrived.fetch_add(1, SeqCst);

@@ -31,11 +31,14 @@ fn each_class_has_its_own_number_of_attempts() {
 
 #[test]
 fn history_keeps_the_last_twenty_attempts() {
-    let (closed, folder) = (Port::new(), Folder::new());
-    folder.scrape(&format!("{} {FAST} --max-delay 1ms --max-retries 24 --no-breaker", closed.url("/"))).exits(1);
+    // Each attempt gets its own status, so the history shows which attempts it has kept.
+    let (site, folder) = (Site::new(|hit| Reply::status(550 + hit.earlier as u16)), Folder::new());
+    let flags = "--max-delay 1ms --max-retries 24 --no-breaker --no-adaptive";
+    folder.scrape(&format!("{} {FAST} {flags}", site.url("/"))).exits(1);
     let letter = &folder.letters()[0];
-    assert_has(letter, json!({"class": "network", "attempts": 25, "status": null, "output": "-"}));
-    assert_eq!(letter["history"].as_array().unwrap().len(), 20);
+    assert_has(letter, json!({"class": "server_error", "attempts": 25, "status": 574, "output": "-"}));
+    let statuses = letter["history"].as_array().unwrap().iter().map(|attempt| attempt["status"].as_u64().unwrap());
+    assert_eq!(statuses.collect::<Vec<_>>(), Vec::from_iter(555..=574));
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn a_run_that_only_waits_says_for_what() {
 }
 
 #[test]
-fn an_episode_fires_one_alert_to_every_hook() {
+fn a_burst_of_failures_fires_one_alert_to_every_hook() {
     let (site, hook, folder) = (Site::usual(), Site::usual(), Folder::new());
     let hooks = format!("--alert-webhook {} --alert-command 'cat >> alerts'", hook.url("/hook"));
     let mut running = folder.start(&format!("--alert-rate 5/1h {hooks}"));
@@ -51,7 +51,29 @@ fn an_episode_fires_one_alert_to_every_hook() {
     assert_eq!(running.wait().exits(1).stderr.matches("alert:").count(), 1);
     let posted: Vec<Value> = hook.hits("").iter().map(|hit| serde_json::from_str(&hit.body).unwrap()).collect();
     assert_eq!(posted, folder.records("alerts"));
-    assert!(posted.len() == 1 && posted[0]["text"].as_str().unwrap().contains("5 dead letters"));
+    assert!(posted.len() == 1 && posted[0]["text"].as_str().unwrap().contains("5 failed URLs"));
+}
+
+#[test]
+fn each_chat_service_gets_the_body_that_it_accepts() {
+    let (site, hook) = (Site::usual(), Site::usual());
+    let posted = |format: &str| {
+        let folder = Folder::new();
+        let webhook = hook.url(&format!("/{format}"));
+        let mut running = folder.start(&format!("--alert-rate 1/h --alert-webhook {webhook} --alert-format {format}"));
+        running.send_line(&site.url("/gone"));
+        hook.wait_for(&format!("/{format}"), 1);
+        serde_json::from_str::<Value>(&hook.hits(&format!("/{format}"))[0].body).unwrap()
+    };
+    let text = format!("scrape: alert: 1 failed URL within 1h, mostly not_found on {}", site.address);
+    assert_eq!(posted("slack"), json!({"text": text}));
+    assert_eq!(posted("discord"), json!({"content": text, "allowed_mentions": {"parse": []}}));
+    let teams = posted("teams");
+    let card = &teams["attachments"][0];
+    assert_eq!([&teams["type"], &card["contentType"]], ["message", "application/vnd.microsoft.card.adaptive"]);
+    assert_eq!(card["content"]["type"], "AdaptiveCard");
+    assert_eq!(card["content"]["body"][0]["inlines"][0]["text"], text);
+    Folder::new().assert_refuses(&format!("{} --alert-format teams", site.url("/a")), "needs --alert-webhook");
 }
 
 #[test]

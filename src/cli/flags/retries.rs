@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::cli::flag::{choices, flags};
+use crate::cli::statuses::{self, RetryRange, StatusRange};
 use crate::cli::values::{self, Rate};
 use crate::policy::backoff::Jitter;
-use crate::policy::class::Class;
 
 flags! {
     pub struct RetryFlags under "Retries (N retries are N + 1 attempts)" {
@@ -72,13 +72,15 @@ flags! {
         #[flag(value = "RATE", default = "10/s")]
         retry_floor: Rate = values::rate,
 
-        /// Record these statuses as pages, such as 404,410
+        /// Record these statuses as pages, such as 404,410 or 4xx,5xx
         #[flag(value = "STATUS", comma_separated, per_domain)]
-        accept_status: Vec<u16> = values::status,
+        accept_status: Vec<StatusRange> = statuses::range,
 
-        /// Retry these statuses, as server_error or as the class named, such as 409,430=rate_limited
+        /// Retry these statuses, as server_error or as the class named, such as 409,52x,430=rate_limited
+        ///
+        /// Where this and --accept-status overlap, the narrower range wins.
         #[flag(value = "STATUS", comma_separated, per_domain)]
-        retry_status: Vec<(u16, Class)> = values::retry_status,
+        retry_status: Vec<RetryRange> = statuses::retry_range,
 
         /// Do not learn a domain's pace from its refusals
         #[flag(per_domain)]

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::cli::flag::{Placeholder, flags};
+use crate::cli::flag::{Placeholder, choices, flags};
 use crate::cli::values::{self, Rate};
-use crate::watch::{self, AlertOptions};
+use crate::watch::{self, AlertFormat, AlertOptions};
 
 flags! {
     pub struct WatchFlags under "Watching" {
@@ -15,7 +15,7 @@ flags! {
         #[flag(short = 'q', not_inherited, conflicts_with = ["verbose"])]
         quiet: bool = values::switch,
 
-        /// Log each retry and circuit change
+        /// Log each retry, wait and pause
         #[flag(short = 'v', not_inherited)]
         verbose: bool = values::switch,
 
@@ -23,17 +23,21 @@ flags! {
         #[flag(value = "FILE", path, not_inherited)]
         summary: Option<PathBuf> = values::path,
 
-        /// Append a JSON line for each attempt, wait, pace change and circuit change
+        /// Append a JSON line for each attempt, wait, rate change and pause
         #[flag(value = "FILE", path, not_inherited)]
         attempt_log: Option<PathBuf> = values::path,
 
-        /// Alert when dead letters arrive this fast, such as 50/1m
+        /// Alert when URLs fail this fast, such as 50/1m
         #[flag(value = "RATE", not_inherited)]
         alert_rate: Option<Rate> = values::rate,
 
         /// POST each alert to this URL, as JSON
         #[flag(value = "URL", not_inherited, secret = url_placeholder as Placeholder)]
         alert_webhook: Option<String> = values::text,
+
+        /// The webhook's message format [default: discord or teams for their own hosts, else json]
+        #[flag(value = "FORMAT", choices = choices::<AlertFormat>(), not_inherited)]
+        alert_format: Option<AlertFormat> = values::choice::<AlertFormat>,
 
         /// Run this shell command for each alert, with the JSON on its stdin
         #[flag(value = "COMMAND", not_inherited, secret = command_placeholder as Placeholder)]
@@ -61,6 +65,10 @@ impl WatchFlags {
     }
 
     fn alert_options(&self) -> Result<Option<AlertOptions>> {
+        ensure!(
+            self.alert_format.is_none() || self.alert_webhook.is_some(),
+            "--alert-format needs --alert-webhook URL"
+        );
         let Some(rate) = self.alert_rate else {
             ensure!(
                 self.alert_webhook.is_none() && self.alert_command.is_none() && !self.abort_on_alert,
@@ -73,6 +81,7 @@ impl WatchFlags {
             count: rate.count.ceil() as usize,
             period: rate.period,
             webhook: self.alert_webhook.clone(),
+            format: self.alert_format,
             command: self.alert_command.clone(),
             abort: self.abort_on_alert,
         }))

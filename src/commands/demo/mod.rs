@@ -13,7 +13,7 @@ use super::DEAD_LETTERS;
 use crate::text::shell_word;
 use crate::watch::console::Console;
 
-const USUAL_FOLDER: &str = "scrape-demo";
+const DEFAULT_FOLDER: &str = "scrape-demo";
 
 pub fn run(folder: Option<PathBuf>) -> Result<()> {
     let folder = folder.unwrap_or_else(unused_folder);
@@ -28,8 +28,8 @@ pub fn run(folder: Option<PathBuf>) -> Result<()> {
     console.note(&format!("\n$ cd {}", shell_word(&folder.to_string_lossy())));
     scrape(&folder, "urls.txt --max-retries-5xx 4 --base-delay 200ms --attempt-log log.jsonl")?;
     scrape(&folder, "report failed.jsonl --attempt-log log.jsonl")?;
-    sites.mend();
-    console.note("\nThe broken pages have now been mended. The missing ones will stay missing.");
+    sites.fix_broken_pages();
+    console.note("\nThe broken pages have now been fixed. The missing ones will stay missing.");
     scrape(&folder, "--from-dlq failed.jsonl --only-class server_error --attempt-log log.jsonl")?;
     scrape(&folder, "report failed.jsonl --attempt-log log.jsonl --html report.html")?;
     console.note(&format!("See results.jsonl, failed.jsonl and report.html in {name}."));
@@ -37,11 +37,11 @@ pub fn run(folder: Option<PathBuf>) -> Result<()> {
 }
 
 fn unused_folder() -> PathBuf {
-    let mut folder = PathBuf::from(USUAL_FOLDER);
+    let mut folder = PathBuf::from(DEFAULT_FOLDER);
     let mut number = 1;
     while folder.exists() {
         number += 1;
-        folder = format!("{USUAL_FOLDER}-{number}").into();
+        folder = format!("{DEFAULT_FOLDER}-{number}").into();
     }
     folder
 }

@@ -15,7 +15,7 @@ pub struct Folder(TempDir);
 
 impl Folder {
     pub fn new() -> Self {
-        // Every run syncs its files, which a disk is slow at.
+        // Every run syncs its files, which is slow on a real disk.
         Self(tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap())
     }
 
@@ -75,7 +75,7 @@ impl Folder {
         self.records("failed.jsonl")
     }
 
-    /// The first promise: each URL is in `output` or among its dead letters, once.
+    /// Asserts the main guarantee: each URL is either in `output` or among its dead letters, exactly once.
     #[track_caller]
     pub fn assert_accounts_for(&self, output: &str, urls: &[String]) {
         let letters = self.letters().into_iter().filter(|letter| letter["output"] == output);
@@ -83,7 +83,7 @@ impl Folder {
         assert_eq!(column(&all, "url"), sorted(urls.into()), "{output}");
     }
 
-    /// The name and the bytes of each file at the top.
+    /// The name and the bytes of each file directly in the folder.
     pub fn files(&self) -> Vec<(String, Vec<u8>)> {
         let names = self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
         sorted(names.collect()).into_iter().map(|name| (name.clone(), self.bytes(&name))).collect()
@@ -180,7 +180,7 @@ impl Drop for Running {
 }
 
 pub struct Outcome {
-    /// Minus the signal's number, if one killed it.
+    /// The exit status, or the negated number of the signal that killed it.
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
@@ -209,7 +209,7 @@ impl Outcome {
         json_lines(&self.stdout)
     }
 
-    /// The command that stderr ends with.
+    /// The suggested command, which is the last line of stderr.
     pub fn suggestion(&self) -> &str {
         self.stderr.lines().last().unwrap().trim()
     }

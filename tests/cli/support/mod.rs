@@ -10,16 +10,16 @@ pub use self::folder::{Folder, Running};
 pub use self::site::{Hit, Port, Reply, Site, usual};
 pub use serde_json::{Value, json};
 
-/// Retries without the waiting.
+/// Flags that make retries almost immediate.
 pub const FAST: &str = "--base-delay 1ms --retry-floor 1000/s";
-/// One attempt for each URL.
+/// Flags that allow one attempt for each URL.
 pub const ONCE: &str = "--max-retries 0 --max-retries-404 0 --no-breaker";
 
-/// The limit only keeps a broken build from hanging the suite.
+/// Polls until the condition is true. The time limit only keeps a broken build from hanging the suite.
 #[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
-    while !holds() {
+    while !condition() {
         assert!(began.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(1));
     }

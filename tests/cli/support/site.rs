@@ -1,4 +1,4 @@
-//! An HTTP/1.1 site that answers as a function says, byte for byte if need be, and logs its hits.
+//! An HTTP/1.1 site whose responses come from a function, and which records each request (a "hit").
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener};
@@ -10,7 +10,7 @@ use super::{tls, wait_until};
 
 #[derive(Clone, Debug)]
 pub struct Hit {
-    /// As the request line has it: a whole URL when the site is used as a proxy.
+    /// The target in the request line. It is a whole URL when the site is used as a proxy.
     pub path: String,
     pub headers: Vec<(String, String)>,
     pub body: String,
@@ -35,9 +35,9 @@ pub enum Reply {
         headers: String,
         body: Vec<u8>,
     },
-    /// These bytes, and the connection is closed.
+    /// Sends these bytes, then closes the connection.
     Raw(Vec<u8>),
-    /// These bytes, and silence.
+    /// Sends these bytes, then nothing more, and keeps the connection open.
     Stall(Vec<u8>),
     /// A body that never ends, in pieces of this size with this pause between them.
     Endless(usize, Duration),
@@ -99,8 +99,8 @@ impl Reply {
     }
 }
 
-/// What most tests need. `/503/…` has that status and `/hang/…` is silent, until the site is mended; `/gone/…` is
-/// 410 for good; any other path is a page with the path as its heading.
+/// The site that most tests use. Until [`Site::mend`] is called, `/503/…` returns that status and `/hang/…` never
+/// answers. `/gone/…` is always 410. Any other path is a page with the path as its heading.
 pub fn usual(hit: &Hit) -> Reply {
     let path = hit.path.strip_prefix("http://").map_or(&*hit.path, |url| &url[url.find('/').unwrap()..]);
     let folder = path.split('/').nth(1).unwrap_or_default();
@@ -171,6 +171,7 @@ impl Site {
         paths.split(' ').flat_map(expand).collect()
     }
 
+    /// Makes the failing pages of [`usual`] work from now on.
     pub fn mend(&self) {
         self.log.lock().unwrap().mended = true;
     }
@@ -211,7 +212,7 @@ fn serve(stream: impl Read + Write, log: &Mutex<Log>, script: &dyn Fn(&Hit) -> R
     None
 }
 
-/// A port that is ours and refuses connections, until a server that we start listens on it.
+/// A reserved port. It refuses connections until a server that the test starts listens on it.
 pub struct Port {
     pub address: SocketAddr,
     _held: tokio::net::TcpSocket,
