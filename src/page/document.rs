@@ -152,8 +152,13 @@ impl<'a> Document<'a> {
         let result = query(&reader);
         match tree.limit_reached() {
             Some(cause) if reader.needs_more() => Err(cause.clone()),
-            _ => self.budget.check().and(result),
+            _ => self.within_budget(result),
         }
+    }
+
+    /// A result is meaningless if the budget ran out while it was computed.
+    fn within_budget<T>(&self, result: Result<T, TooComplex>) -> Result<T, TooComplex> {
+        result.and_then(|value| self.budget.check().map(|()| value))
     }
 
     /// Returns `None` if the page needs the standard parser.
@@ -173,7 +178,7 @@ impl<'a> Document<'a> {
             let reader = Reader::new(parser.tree(), &self.budget, self.url, &self.base_url);
             let result = query(&reader);
             if parser.is_finished() || (result.is_ok() && !reader.needs_more()) {
-                return Some(self.budget.check().and(result));
+                return Some(self.within_budget(result));
             }
             self.budget.restore(&unspent);
             target = parser.position().saturating_mul(4);

@@ -38,7 +38,7 @@ fn try_items(flags: &str, content_type: &str, page: &str) -> Result<Vec<Item>, T
     extractor(flags).unwrap().items(&Document::new(Some(page), Some(content_type), &url()))
 }
 
-fn rows_as(flags: &str, content_type: &str, page: &str) -> Value {
+pub(super) fn rows_as(flags: &str, content_type: &str, page: &str) -> Value {
     try_items(flags, content_type, page).unwrap().into_iter().map(|item| Value::Object(item.fields)).collect()
 }
 

@@ -118,7 +118,7 @@ impl<'a> Tree<'a> {
     }
 
     /// Adds an element. Later nodes go inside it until it is closed.
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, kind: Kind, tag: Tag, name: Span, attributes: &[Attribute]) {
         let first_attribute = self.attributes.len();
         self.attributes.extend(attributes.iter().copied());
@@ -129,8 +129,17 @@ impl<'a> Tree<'a> {
         self.nodes.push(node);
     }
 
+    /// Adds attributes to the open element that is `levels_up` from the innermost one.
+    pub fn add_attributes(&mut self, levels_up: usize, attributes: &[Attribute]) {
+        let id = (0..levels_up).fold(self.current, |id, _| self.parent(id));
+        let start = self.attributes.len();
+        self.attributes.extend_from_within(self.node(id).attributes.range());
+        self.attributes.extend_from_slice(attributes);
+        self.nodes[id as usize].attributes = Span::new(start, self.attributes.len());
+    }
+
     /// Closes the innermost open element or, if there is none, the document.
-    #[inline]
+    #[inline(always)]
     pub fn close(&mut self) {
         let end = self.len();
         let node = &mut self.nodes[self.current as usize];
@@ -145,7 +154,7 @@ impl<'a> Tree<'a> {
     }
 
     /// Adds text or a comment.
-    #[inline]
+    #[inline(always)]
     pub fn add_leaf(&mut self, kind: Kind, text: Span) {
         let (parent, end, attributes) = (self.current, self.len() + 1, Span::default());
         let tag = Tag::Other;
@@ -220,13 +229,29 @@ impl Tree<'_> {
     }
 
     /// The elements in `range`, in document order, without the content of templates.
-    pub fn elements(&self, mut range: Range<NodeId>) -> impl Iterator<Item = NodeId> {
+    pub fn elements(&self, range: Range<NodeId>) -> impl Iterator<Item = NodeId> {
+        self.elements_where(range, |_| true)
+    }
+
+    /// Like [`Tree::elements`], but faster than filtering its result.
+    pub fn elements_where(
+        &self,
+        mut range: Range<NodeId>,
+        is_wanted: impl Fn(Tag) -> bool,
+    ) -> impl Iterator<Item = NodeId> {
         std::iter::from_fn(move || {
-            let id = range.find(|&id| self.node(id).is_element())?;
-            if self.node(id).is_template() {
-                range.start = self.end(id);
+            loop {
+                // Text and elements alternate unpredictably, so one branch on both tests is faster than two.
+                let is_of_interest =
+                    |node: &Node| node.is_element() & (is_wanted(node.tag) | (node.tag == Tag::Template));
+                let id = range.find(|&id| is_of_interest(self.node(id)))?;
+                if self.node(id).is_template() {
+                    range.start = self.end(id);
+                }
+                if is_wanted(self.node(id).tag) {
+                    return Some(id);
+                }
             }
-            Some(id)
         })
     }
 

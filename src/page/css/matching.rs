@@ -22,6 +22,7 @@ use crate::page::tree::{Kind, NodeId, ROOT, Tree};
 
 /// How far below an element `:has()` may look.
 const MAX_DESCENT: u32 = 1000;
+const NODES_SKIPPED_PER_STEP: usize = 4;
 /// Moving along a long row of siblings misses the processor's cache more often than moving up to an ancestor.
 const SIBLING_STEPS: usize = 2;
 /// `:has()` also caches an answer for each element that it visits.
@@ -71,12 +72,17 @@ impl<'a> Matcher<'a> {
             outermost = ROOT;
             searched = if selector.sibling_reach > 0 { self.tree.parent(scope) } else { scope };
         }
-        for id in self.tree.elements(candidates).take_while(|_| self.steps.spend(1)) {
+        let (mut previous, is_xml) = (candidates.start, self.tree.is_xml());
+        for id in self.tree.elements_where(candidates.clone(), |tag| is_xml | selector.may_match(tag)) {
+            if !self.steps.spend(1 + (id - std::mem::replace(&mut previous, id)) as usize / NODES_SKIPPED_PER_STEP) {
+                return;
+            }
             let element = Candidate { matcher: self, id, outermost, descent: 0 };
             if matches_selector_list(&selector.list, &element, &mut context) && !visit(id) {
                 return;
             }
         }
+        self.steps.spend((candidates.end - previous) as usize / NODES_SKIPPED_PER_STEP);
         self.depend_on(searched);
     }
 }

@@ -14,6 +14,9 @@ use crate::page::links::{http_url, without_login};
 use crate::page::tree::{NodeId, ROOT, Tree};
 use crate::page::{markdown, render};
 
+/// A longer `<base href>` is ignored, because it would be copied for every link.
+const MAX_BASE_URL_BYTES: usize = 8192;
+
 /// The `scope` of each method is the item of `--each`, or [`ROOT`] for the whole page.
 pub struct Reader<'a> {
     tree: &'a Tree<'a>,
@@ -130,10 +133,12 @@ impl<'a> Reader<'a> {
     fn base_url(&self) -> &Url {
         self.base_url.get_or_init(|| {
             let page = without_login(self.page_url);
-            let is_base = |&id: &NodeId| self.tree.node(id).tag == Tag::Metadata && self.tree.is_named(id, "base");
-            let mut bases = self.tree.elements(self.tree.descendants(ROOT)).filter(is_base);
+            let metadata = self.tree.elements_where(self.tree.descendants(ROOT), |tag| tag == Tag::Metadata);
+            let mut bases = metadata.filter(|&id| self.tree.is_named(id, "base"));
             let declared = bases.find_map(|id| self.tree.attribute(id, "href")).and_then(|href| page.join(&href).ok());
-            declared.filter(|base| !base.cannot_be_a_base()).unwrap_or(page)
+            declared
+                .filter(|base| !base.cannot_be_a_base() && base.as_str().len() <= MAX_BASE_URL_BYTES)
+                .unwrap_or(page)
         })
     }
 }

@@ -8,6 +8,7 @@ use precomputed_hash::PrecomputedHash;
 use selectors::parser::{self, Combinator, Component, ParseRelative, SelectorParseErrorKind};
 use selectors::{SelectorImpl, SelectorList};
 
+use crate::page::html::Tag;
 use crate::page::syntax::{check_size, unquoted_bytes};
 
 #[derive(Clone)]
@@ -17,6 +18,8 @@ pub struct Selector {
     pub(super) uses_scope: bool,
     /// How many of the item's following siblings it can reach, as `:scope + dd` does.
     pub(super) sibling_reach: usize,
+    /// A bit for each [`Tag`] that a match can have.
+    possible_tags: u64,
 }
 
 impl Selector {
@@ -38,8 +41,19 @@ impl Selector {
         let uses_scope =
             unquoted_bytes(&canonical).any(|at| at.byte == b':' && canonical[at.offset..].starts_with(":scope"));
         let sibling_reach = list.slice().iter().map(sibling_reach).max().unwrap_or(0);
-        Ok(Self { list, uses_scope, sibling_reach })
+        let possible_tags = list.slice().iter().map(possible_tags).fold(0, |all, tags| all | tags);
+        Ok(Self { list, uses_scope, sibling_reach, possible_tags })
     }
+
+    /// A quick test that rules out most HTML elements.
+    pub(super) fn may_match(&self, tag: Tag) -> bool {
+        self.possible_tags & (1 << tag as u8) != 0
+    }
+}
+
+fn possible_tags(selector: &parser::Selector<Dialect>) -> u64 {
+    let name = selector.iter().find_map(|part| if let Component::LocalName(name) = part { Some(name) } else { None });
+    name.map_or(u64::MAX, |name| 1 << Tag::of(name.lower_name.0.as_bytes()) as u8)
 }
 
 /// Counts the sibling combinators that directly follow the leftmost `:scope`.

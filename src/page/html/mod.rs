@@ -4,7 +4,9 @@
 //! use. When it meets anything else it gives up, and [`parse_standard`] runs the HTML standard's full algorithm.
 
 mod attribute_count;
+mod closing;
 mod entities;
+mod lookahead;
 mod meter;
 mod open_elements;
 mod standard;

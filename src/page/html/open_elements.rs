@@ -23,9 +23,9 @@ pub struct OpenElement<'a> {
 }
 
 impl OpenElement<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn is_named(&self, name: &[u8]) -> bool {
-        self.name.eq_ignore_ascii_case(name)
+        self.name.len() == name.len() && self.name.iter().zip(name).all(|(a, b)| a == b || a.eq_ignore_ascii_case(b))
     }
 }
 
@@ -53,18 +53,18 @@ impl<'a> OpenElements<'a> {
     }
 
     /// The innermost open element.
-    #[inline]
+    #[inline(always)]
     pub fn current(&self) -> OpenElement<'a> {
         self.stack.last().copied().unwrap_or(OpenElement { tag: Tag::Other, name: b"", is_foreign: false })
     }
 
     /// Leaves pages that are too large or too slow to the standard parser, which reports the limit.
-    #[inline]
+    #[inline(always)]
     pub fn check_limits(&self) -> Outcome {
         require(self.tree.size() <= MAX_TREE_SIZE && self.steps <= 4 * self.source.len() + 10_000)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, tag: Tag, name: Span, attributes: &[Attribute]) {
         self.tree.open(Kind::HtmlElement, tag, name, attributes);
         self.stack.push(OpenElement { tag, name: &self.source[name.range()], is_foreign: false });
@@ -82,17 +82,28 @@ impl<'a> OpenElements<'a> {
         self.stack.last_mut().expect("an element was just pushed").name = tag.implied_name().as_bytes();
     }
 
-    #[inline]
+    /// Adds attributes to the open element at `index`.
+    pub fn add_attributes(&mut self, index: usize, attributes: &[Attribute]) {
+        self.tree.add_attributes(self.stack.len() - 1 - index, attributes);
+    }
+
+    #[inline(always)]
     pub fn add_text(&mut self, kind: Kind, text: Span) {
         if !text.range().is_empty() {
             self.tree.add_leaf(kind, text);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) {
         self.paragraphs -= usize::from(self.stack.pop().is_some_and(|element| element.tag == Tag::P));
         self.tree.close();
+    }
+
+    pub fn pop_if(&mut self, tag: Tag) {
+        if self.current().tag == tag {
+            self.pop();
+        }
     }
 
     /// Closes elements until `depth` of them are left.
@@ -122,7 +133,7 @@ impl<'a> OpenElements<'a> {
     }
 
     /// The index of the innermost element that `is_wanted`, looking no further out than the first `is_boundary`.
-    #[inline]
+    #[inline(always)]
     pub fn find(
         &mut self,
         is_wanted: impl Fn(&OpenElement) -> bool,
@@ -142,7 +153,7 @@ impl<'a> OpenElements<'a> {
     }
 
     /// The `<p>` that a block tag would close.
-    #[inline]
+    #[inline(always)]
     pub fn find_paragraph(&mut self) -> Option<usize> {
         if self.paragraphs == 0 {
             return None;
@@ -151,12 +162,12 @@ impl<'a> OpenElements<'a> {
     }
 
     /// Closes the element at `index`, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn close_if_found(&mut self, index: Option<usize>) -> Outcome {
         index.map_or(Ok(()), |index| self.close(index))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn close_paragraph(&mut self) -> Outcome {
         let paragraph = self.find_paragraph();
         self.close_if_found(paragraph)

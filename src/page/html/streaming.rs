@@ -4,11 +4,10 @@
 //! such as an unclosed `<li>` or a missing `<tbody>`. Rules that move or copy nodes, such as those for misnested
 //! formatting and for stray content in a table, make it fail with [`Unsupported`]. It leaves out comments.
 
-use std::sync::LazyLock;
-
 use html5ever::tree_builder::QuirksMode;
-use regex::bytes::Regex;
 
+use super::closing::{close_for_end_tag, close_foreign, close_previous_link, prepare_table_for};
+use super::lookahead::find_page_wide_tag;
 use super::open_elements::{OpenElements, Outcome, Unsupported, require};
 use super::{Tag, Token, Tokenizer};
 use crate::page::tree::{Kind, Span, Tree};
@@ -86,15 +85,12 @@ impl<'a> StreamingParser<'a> {
 
     /// Returns `None` if nothing in the rest of the page can change the tree so far, or else how far to read on.
     fn next_possible_pause(&mut self) -> Option<usize> {
-        // These tags add attributes to an earlier element, replace the body, or change what links resolve against.
-        static AFFECTS_EARLIER_NODES: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new("(?i-u)<(?:html|body|base|frameset)").expect("a valid pattern"));
         // Later tags can move the content of an open formatting element, and insert nodes before an open table.
         let can_move = |tag| matches!(tag, Tag::A | Tag::Formatting | Tag::Table);
         if self.phase != Phase::InBody || self.open.any(can_move) {
             return Some(self.position() + PAUSE_INTERVAL);
         }
-        AFFECTS_EARLIER_NODES.find_at(self.source.as_bytes(), self.position()).map(|tag| tag.end())
+        find_page_wide_tag(&self.source.as_bytes()[self.position()..]).map(|offset| self.position() + offset)
     }
 
     /// Returns whether the tokenizer reached its end before it passed `target`.
@@ -182,6 +178,7 @@ impl<'a> StreamingParser<'a> {
         }
         match tag {
             Tag::Other
+            | Tag::Template
             | Tag::Inline
             | Tag::Legend
             | Tag::Object
@@ -190,12 +187,12 @@ impl<'a> StreamingParser<'a> {
             | Tag::Void
             | Tag::Br => {}
             Tag::Formatting => require(!name_bytes.eq_ignore_ascii_case(b"nobr") || !self.open.any(|t| t == tag))?,
-            Tag::A => self.close_previous_link()?,
+            Tag::A => close_previous_link(&mut self.open)?,
             Tag::P | Tag::Div | Tag::Block | Tag::PlainBlock | Tag::List | Tag::Hr => self.open.close_paragraph()?,
             Tag::Pre => return self.start_pre(name),
             Tag::Heading => {
                 self.open.close_paragraph()?;
-                self.pop_if(Tag::Heading);
+                self.open.pop_if(Tag::Heading);
             }
             Tag::ListItem | Tag::Definition => {
                 let is_boundary = |open: Tag| open.is_special() && !matches!(open, Tag::Div | Tag::P);
@@ -211,25 +208,27 @@ impl<'a> StreamingParser<'a> {
                 self.open.close_paragraph()?;
             }
             Tag::Button => require(self.open.find(|element| element.tag == tag, Tag::limits_scope).is_none())?,
-            Tag::Option => self.pop_if(Tag::Option),
+            Tag::Option => self.open.pop_if(Tag::Option),
             Tag::Optgroup => {
-                self.pop_if(Tag::Option);
-                self.pop_if(Tag::Optgroup);
+                self.open.pop_if(Tag::Option);
+                self.open.pop_if(Tag::Optgroup);
                 require(self.open.current().tag == Tag::Select)?;
             }
             Tag::RubyText => require(current.is_named(b"ruby"))?,
-            Tag::Template => require(self.tokenizer.attribute("shadowrootmode").is_none())?,
             Tag::Table => self.close_paragraph_before_table()?,
             Tag::Caption | Tag::Colgroup | Tag::Col | Tag::TableSection | Tag::Row | Tag::Cell => {
-                self.prepare_table_for(tag)?;
+                prepare_table_for(&mut self.open, tag)?;
             }
             Tag::Title | Tag::Textarea | Tag::Script | Tag::Style | Tag::Frame | Tag::Noscript => {
                 return self.raw_text_element(tag, name);
             }
             Tag::ForeignRoot => return self.foreign_start_tag(tag, name, self_closing),
             // A repeated tag is ignored, except that its attributes are added to the first one.
-            Tag::Html | Tag::Body => return require(self.tokenizer.attributes().is_empty()),
-            Tag::Head => return Ok(()),
+            Tag::Html | Tag::Body if !self.in_fragment() => {
+                self.open.add_attributes(usize::from(tag == Tag::Body), self.tokenizer.attributes());
+                return Ok(());
+            }
+            Tag::Html | Tag::Body | Tag::Head => return Ok(()),
             Tag::Image | Tag::Rare => return Err(Unsupported),
         }
         self.push(tag, name);
@@ -263,20 +262,8 @@ impl<'a> StreamingParser<'a> {
         Ok(true)
     }
 
-    fn pop_if(&mut self, tag: Tag) {
-        if self.open.current().tag == tag {
-            self.open.pop();
-        }
-    }
-
     fn in_fragment(&mut self) -> bool {
         self.open.any(|tag| matches!(tag, Tag::Template | Tag::Noscript))
-    }
-
-    /// Links do not nest.
-    fn close_previous_link(&mut self) -> Outcome {
-        self.pop_if(Tag::A);
-        require(self.open.find(|element| element.tag == Tag::A, Tag::isolates_formatting).is_none())
     }
 
     fn start_pre(&mut self, name: Span) -> Outcome {
@@ -304,25 +291,6 @@ impl<'a> StreamingParser<'a> {
         let doctype = &self.source[self.doctype.unwrap_or_default().range()];
         let is_quirks_mode = || dom_query::Document::from(doctype).quirks_mode.get() == QuirksMode::Quirks;
         if *self.is_quirks_mode.get_or_insert_with(is_quirks_mode) { Ok(()) } else { self.open.close(paragraph) }
-    }
-
-    /// Closes and implies elements until the current one is the right parent for `part`.
-    fn prepare_table_for(&mut self, part: Tag) -> Outcome {
-        loop {
-            let is_context = |tag: Tag| tag == Tag::Table || tag.is_table_part();
-            let is_boundary = |tag| matches!(tag, Tag::Template | Tag::Noscript);
-            let index = self.open.find(|element| is_context(element.tag), is_boundary).ok_or(Unsupported)?;
-            match (self.open.at(index).tag, part) {
-                (Tag::Table, Tag::Caption | Tag::Colgroup | Tag::TableSection)
-                | (Tag::Colgroup, Tag::Col)
-                | (Tag::TableSection, Tag::Row)
-                | (Tag::Row, Tag::Cell) => return Ok(()),
-                (Tag::Table, Tag::Col) => self.open.push_implied(Tag::Colgroup),
-                (Tag::Table, _) => self.open.push_implied(Tag::TableSection),
-                (Tag::TableSection, Tag::Cell) => self.open.push_implied(Tag::Row),
-                _ => self.open.close(index)?,
-            }
-        }
     }
 
     fn raw_text_element(&mut self, tag: Tag, name: Span) -> Outcome {
@@ -374,7 +342,7 @@ impl<'a> StreamingParser<'a> {
 
     /// Handles an end tag that does more, or less, than close the current element.
     fn unexpected_end_tag(&mut self, name: &[u8]) -> Outcome {
-        let (tag, current) = (Tag::of(name), self.open.current());
+        let tag = Tag::of(name);
         require(tag != Tag::Br)?;
         if !self.in_content() {
             self.advance_to(match tag {
@@ -383,48 +351,20 @@ impl<'a> StreamingParser<'a> {
                 _ => Phase::Start,
             });
             return Ok(());
-        } else if current.is_foreign {
-            let index = self.open.find(|element| !element.is_foreign || element.is_named(name), |_| false);
-            let index = index.filter(|&index| self.open.at(index).is_foreign).ok_or(Unsupported)?;
-            self.open.truncate(index);
-            return Ok(());
+        }
+        let current = self.open.current();
+        if current.is_foreign {
+            return close_foreign(&mut self.open, name);
         }
         let is_table_tag = tag == Tag::Table || tag.is_table_part();
         require(current.tag != Tag::Template && (is_table_tag || !current.tag.is_table_structure()))?;
-        let open = &mut self.open;
-        let mut find_named = |is_boundary: fn(Tag) -> bool| open.find(|element| element.is_named(name), is_boundary);
-        let to_close = match tag {
-            // Whatever follows these still goes into the body.
-            Tag::Html | Tag::Head | Tag::Body => None,
-            _ if is_table_tag => {
-                let index = find_named(|tag| matches!(tag, Tag::Table | Tag::Template | Tag::Noscript));
-                require(index.is_some() || current.tag != Tag::Colgroup)?;
-                index
-            }
-            Tag::Template => find_named(|tag| tag == Tag::Noscript),
-            Tag::ListItem => find_named(|tag| tag.limits_scope() || tag == Tag::List),
-            Tag::Div | Tag::Block | Tag::PlainBlock | Tag::List | Tag::Definition => find_named(Tag::limits_scope),
-            Tag::Pre | Tag::Button | Tag::Select | Tag::Object => find_named(Tag::limits_scope),
-            Tag::A | Tag::Formatting => {
-                let index = find_named(Tag::isolates_formatting);
-                require(index.is_none() || (tag == Tag::A && index == find_named(Tag::is_special)))?;
-                index
-            }
-            Tag::Heading => open.find(|element| element.tag == tag, Tag::limits_scope),
-            Tag::P => open.find_paragraph().or_else(|| {
-                open.push_implied(Tag::P);
-                Some(open.depth() - 1)
-            }),
-            Tag::Form => return self.end_form(),
-            _ => find_named(Tag::is_special),
-        };
-        self.open.close_if_found(to_close)
+        if tag == Tag::Form { self.end_form() } else { close_for_end_tag(&mut self.open, tag, name) }
     }
 
     fn end_form(&mut self) -> Outcome {
         require(!self.in_fragment())?;
         if std::mem::take(&mut self.in_form) && self.open.any(|tag| tag == Tag::Form) {
-            self.pop_if(Tag::P);
+            self.open.pop_if(Tag::P);
             require(self.open.current().tag == Tag::Form)?;
             self.open.pop();
         }

@@ -62,7 +62,7 @@ pub enum Tag {
 const LONGEST_NAME: usize = 15;
 
 impl Tag {
-    #[inline]
+    #[inline(always)]
     pub fn of(name: &[u8]) -> Self {
         match Self::of_lowercase(name) {
             Self::Other if name.len() <= LONGEST_NAME && name.iter().any(u8::is_ascii_uppercase) => {
@@ -72,6 +72,7 @@ impl Tag {
         }
     }
 
+    #[inline]
     #[rustfmt::skip]
     fn of_lowercase(name: &[u8]) -> Self {
         match name {

@@ -61,8 +61,19 @@ const ALL_NAMES: &str = "html head body meta base title script style noscript te
     input br hr P address section dialog search ol LI dt h3 pre listing form button select option optgroup a I font \
     nobr span ruby rt legend object table caption colgroup col tbody thead tr th svg math g desc mi foreignObject image \
     frameset xmp x-y";
-const ATTRIBUTES: [&str; 10] =
-    ["", "", "", "", "/", " id=a ID=b", " a='&amp;>'b=\"\r\n\"/", " href=?a&copy=1&lt/", " = a = \"b", " é/x"];
+const ATTRIBUTES: [&str; 11] = [
+    "",
+    "",
+    "",
+    "",
+    "/",
+    " id=a ID=b",
+    " a='&amp;>'b=\"\r\n\"/",
+    " href=?a&copy=1&lt/",
+    " = a = \"b",
+    " é/x",
+    " shadowrootmode=open",
+];
 #[rustfmt::skip]
 const TEXTS: [&str; 30] = [
     "x", "tea ", " ", " ", "\n", "\n", "\r\n", "\r", "é", "&amp;", "&notit", "&#10;", "&#x80;&#0;&#99999999999", "&#",

@@ -77,7 +77,7 @@ impl<'a> Tokenizer<'a> {
     }
 
     /// Returns `None` at the end of the source. A tag that the source ends inside is dropped.
-    #[inline]
+    #[inline(always)]
     pub fn next_token(&mut self) -> Option<Token> {
         let start = self.position;
         let rest = &self.source[start..];
@@ -96,7 +96,7 @@ impl<'a> Tokenizer<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn tag(&mut self, name_start: usize) -> Option<Token> {
         self.position = self.source.len();
         self.attributes.clear();
@@ -116,7 +116,7 @@ impl<'a> Tokenizer<'a> {
     }
 
     /// Returns the position after the attribute.
-    #[inline]
+    #[inline(always)]
     fn read_attribute(&mut self, start: usize) -> Option<usize> {
         let name_end = self.find_class(start + 1, ENDS_NAME | EQUALS)?;
         let mut end = self.skip_spaces(name_end)?;
@@ -135,16 +135,17 @@ impl<'a> Tokenizer<'a> {
         Some(end)
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_class(&self, from: usize, classes: u8) -> Option<usize> {
         Some(from + self.source[from..].iter().position(|&byte| CLASSES[byte as usize] & classes != 0)?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip_spaces(&self, from: usize) -> Option<usize> {
         Some(from + self.source[from..].iter().position(|&byte| CLASSES[byte as usize] != SPACE)?)
     }
 
+    #[cold]
     fn comment_or_declaration(&mut self) -> Token {
         let start = self.position;
         let rest = &self.source[start..];
@@ -194,7 +195,7 @@ impl<'a> Tokenizer<'a> {
 
 /// Most texts and attribute values are short, and for those a call to `memchr` costs more than the search. So the
 /// first 16 bytes are tested at once with integer arithmetic.
-#[inline]
+#[inline(always)]
 fn find_byte(wanted: u8, bytes: &[u8]) -> Option<usize> {
     const ONES: u128 = u128::MAX / 255;
     let Some((first, rest)) = bytes.split_first_chunk::<16>() else { return memchr(wanted, bytes) };
