@@ -156,7 +156,7 @@ impl Template {
         for (Placeholder { name, place }, literal) in self.placeholders.iter().zip(&self.literals[1..]) {
             let value = lookup(name).ok_or_else(|| TemplateError::Missing(name.clone()))?;
             if *place == Place::PathSegment {
-                in_path.push((name, text.len()));
+                in_path.push((name, text.len(), value.is_null()));
             }
             place.write(value, &mut text).map_err(|reason| TemplateError::Unusable { name: name.clone(), reason })?;
             if *place == Place::BaseUrl && literal.starts_with('/') && text.ends_with('/') {
@@ -164,14 +164,16 @@ impl Template {
             }
             text += literal;
         }
-        // URL parsers resolve `..` even when it is percent-encoded, so such a value can only be refused.
-        match in_path.into_iter().find(|(_, at)| is_in_dot_segment(&text, *at)) {
-            Some((name, _)) => Err(TemplateError::Unusable {
-                name: name.clone(),
-                reason: "makes the path segment . or .., which would lead to another folder",
-            }),
-            None => Ok(text),
+        for (name, position, is_null) in in_path {
+            let reason = match &*path_segment_at(&text, position) {
+                // URL parsers resolve these even when they are percent-encoded, so such a value can only be refused.
+                "." | ".." => "makes the path segment . or .., which would lead to another folder",
+                "" if !is_null => "is empty, so the URL would lack a path segment",
+                _ => continue,
+            };
+            return Err(TemplateError::Unusable { name: name.clone(), reason });
         }
+        Ok(text)
     }
 }
 
@@ -238,9 +240,9 @@ fn place_in_url(before: &str, after: &str) -> Place {
     }
 }
 
-/// Whether the path segment around the byte at `position` means "this folder" or "the folder above".
-fn is_in_dot_segment(url: &str, position: usize) -> bool {
+/// The path segment around the byte at `position`, decoded.
+fn path_segment_at(url: &str, position: usize) -> Cow<'_, str> {
     let start = url[..position].rfind(['/', '\\']).map_or(0, |slash| slash + 1);
     let segment = url[start..].split(['/', '\\', '?', '#']).next().unwrap_or_default();
-    matches!(&*percent_encoding::percent_decode_str(segment).decode_utf8_lossy(), "." | "..")
+    percent_encoding::percent_decode_str(segment).decode_utf8_lossy()
 }

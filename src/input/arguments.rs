@@ -3,25 +3,27 @@
 use std::path::{Path, PathBuf};
 use std::{io, iter};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::list::{List, Options, Row};
+use super::list::{Columns, Entry, List, Options, Row, Rows};
 use crate::files;
-use crate::job::{self, Job, MetaKeys};
+use crate::job::{self, MetaKeys};
 use crate::text::safe_excerpt;
+use crate::watch::console::Console;
 
 pub const STDIN: &str = "-";
 
 enum Argument {
-    Url(Job),
-    /// Opened when its turn comes, so that a thousand lists do not hold a thousand descriptors.
-    Later(PathBuf),
+    Url(Entry),
+    /// A list that is opened when its turn comes, so that a thousand lists do not hold a thousand descriptors.
+    Unopened(PathBuf),
     Open(List),
 }
 
 pub struct Arguments {
     arguments: Vec<Argument>,
     options: Options,
+    console: Console,
     pub meta_keys: MetaKeys,
 }
 
@@ -32,48 +34,71 @@ pub fn is_url(argument: &Path) -> bool {
 }
 
 impl Arguments {
-    /// Looks into each file, so that a bad one is found before anything is written. A pipe has to be waited for, so
-    /// it is looked into only if `meta_keys` must be known.
+    /// Reads the start of each file, so that a bad one is found before anything is written. Reading a pipe means
+    /// waiting for it, so that is done only if the caller needs `meta_keys` or a flag must be checked against it.
     pub fn open(inputs: &[PathBuf], options: Options, needs_keys: bool) -> Result<Self> {
-        let mut arguments = Vec::new();
-        let mut meta_keys = MetaKeys::default();
+        let names_columns = options.url_column.is_some() || !options.required_columns.is_empty();
+        let opens_pipes = needs_keys || names_columns || options.url_template.is_some() || options.sheet.is_some();
+        let (mut arguments, mut meta_keys) = (Vec::new(), MetaKeys::default());
+        let mut add_keys = |columns: &Columns| {
+            let keys = columns.meta_keys();
+            meta_keys.add(keys.known);
+            meta_keys.open |= keys.open;
+        };
+        let (mut lists, mut lists_of_bare_urls, mut workbooks) = (0, 0, 0);
         for (input, number) in inputs.iter().zip(1..) {
-            let text = input.to_string_lossy();
             let is_pipe = input == Path::new(STDIN) || files::is_stream(input);
-            if is_url(input) {
-                let job = Job { url: text.into_owned(), source: format!("argument:{number}"), ..Job::default() };
-                arguments.push(Argument::Url(job));
-            } else if is_pipe && !needs_keys {
-                arguments.push(Argument::Later(input.clone()));
-            } else if !is_pipe && !input.exists() && job::parse_url(&text).is_ok() {
-                bail!(
-                    "there is no file {}; check the name, or put https:// in front if it is a URL",
-                    safe_excerpt(&text)
-                );
-            } else if !is_pipe && !input.exists() {
-                bail!("there is no file {}; name a list, or see scrape -h for the commands", safe_excerpt(&text));
+            arguments.push(if is_url(input) {
+                let columns = Columns::of_bare_urls(&options);
+                columns.check_placeholders(&options).context("cannot use a URL as the argument")?;
+                add_keys(&columns);
+                Argument::Url(Entry::argument(input.to_string_lossy().into_owned(), number))
+            } else if is_pipe && !opens_pipes {
+                Argument::Unopened(input.clone())
             } else {
                 let list = open(input, &options)?;
-                let keys = list.meta_keys();
-                meta_keys.add(keys.known);
-                meta_keys.open |= keys.open;
-                arguments.push(if is_pipe { Argument::Open(list) } else { Argument::Later(input.clone()) });
-            }
+                add_keys(&list.columns);
+                lists += 1;
+                lists_of_bare_urls += usize::from(list.columns.only_urls);
+                workbooks += usize::from(list.is_workbook);
+                // A workbook is read whole when it is opened, so the usual single one is not read twice.
+                let stays_open = is_pipe || list.is_workbook && workbooks == 1;
+                if stays_open { Argument::Open(list) } else { Argument::Unopened(input.clone()) }
+            });
         }
-        Ok(Self { arguments, options, meta_keys })
+        if let Some(name) = options.url_column.as_ref().filter(|_| lists > 0 && lists == lists_of_bare_urls) {
+            bail!(
+                "--url-column {} cannot apply, since the list has only URLs and no header; drop it",
+                safe_excerpt(name)
+            );
+        }
+        ensure!(
+            options.sheet.is_none() || workbooks > 0,
+            "--sheet is for an .xlsx or .ods workbook; name one, or drop it"
+        );
+        Ok(Self { arguments, options, console: Console::default(), meta_keys })
+    }
+
+    /// Prints the warnings about rows on this console, which keeps them above its progress bar.
+    #[allow(dead_code)]
+    pub fn warn_on(self, console: Console) -> Self {
+        Self { console, ..self }
     }
 
     pub fn rows(self) -> impl Iterator<Item = Result<Row>> + Send {
-        self.arguments.into_iter().flat_map(move |argument| argument.rows(&self.options))
+        let Self { arguments, options, console, .. } = self;
+        let for_later_lists = options.clone();
+        let entries = arguments.into_iter().flat_map(move |argument| argument.entries(&for_later_lists));
+        Rows::new(entries.take(options.limit.unwrap_or(usize::MAX)), &options, move |text| console.warn(text))
     }
 }
 
 impl Argument {
-    fn rows(self, options: &Options) -> Box<dyn Iterator<Item = Result<Row>> + Send> {
+    fn entries(self, options: &Options) -> Box<dyn Iterator<Item = Result<Entry>> + Send> {
         match self {
-            Self::Url(job) => Box::new(iter::once(Ok(Row { job, fault: None }))),
+            Self::Url(entry) => Box::new(iter::once(Ok(entry))),
             Self::Open(list) => Box::new(list),
-            Self::Later(path) => match open(&path, options) {
+            Self::Unopened(path) => match open(&path, options) {
                 Ok(list) => Box::new(list),
                 Err(error) => Box::new(iter::once(Err(error))),
             },
@@ -83,8 +108,15 @@ impl Argument {
 
 fn open(input: &Path, options: &Options) -> Result<List> {
     if input == Path::new(STDIN) {
-        List::from_reader("stdin", Box::new(io::stdin()), options)
-    } else {
-        List::open(input, options)
+        return List::from_reader("stdin", Box::new(io::stdin()), options);
     }
+    if !input.exists() && !files::is_stream(input) {
+        let name = input.to_string_lossy();
+        let advice = match job::parse_url(&name) {
+            Ok(_) => "check the name, or put https:// in front if it is a URL",
+            Err(_) => "name a list, or see scrape -h for the commands",
+        };
+        bail!("there is no file {}; {advice}", safe_excerpt(&name));
+    }
+    List::open(input, options)
 }

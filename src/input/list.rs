@@ -1,14 +1,18 @@
-//! Reads a list of URLs as people save it: text, a table or JSONL, from a file or a pipe.
+//! Reads one list, from a file or a pipe: text, a table, JSON, a workbook or a sitemap.
 //!
-//! `bytes` unpacks and decodes, `lines` cuts, `detect` judges the first lines, and `text`, `table` or `jsonl` makes
-//! the rows.
+//! `bytes` unpacks the input and recognises workbooks and XML. Anything else is cut into `lines`, `detect` chooses a
+//! format from the first of them, and `text`, `table` or `json` makes each [`Entry`]. `rows` turns entries into jobs.
 
 mod bytes;
-mod columns;
 mod detect;
-mod jsonl;
+mod grid;
+mod json;
+mod json_splitter;
 mod lines;
+mod options;
 mod records;
+mod rows;
+mod sample;
 // Temporary, until input/mod.rs declares it.
 #[allow(dead_code)]
 #[path = "sitemap.rs"]
@@ -18,80 +22,100 @@ mod table;
 mod tests;
 mod text;
 mod value;
+mod workbook;
+mod xml;
 
 use std::fmt::Write;
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
-use crate::job::{Job, Meta, MetaKeys, parse_url};
+use self::bytes::{Bytes, Content};
+use self::detect::Reader;
+use self::lines::Lines;
+pub use self::options::{DefaultScheme, Format, Options};
+use self::records::Records;
+pub use self::rows::{Row, Rows};
+use self::sample::{Origin, Sample};
+use self::sitemap::XmlSitemap;
+use crate::job::{Meta, MetaKeys};
 use crate::text::printable;
-use detect::{Origin, Sample, Shape};
-use lines::Lines;
-use records::Records;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    serde::Serialize,
-    serde::Deserialize,
-    strum::Display,
-    strum::EnumMessage,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Format {
-    /// One URL a line
-    Text,
-    /// A table whose separator is a comma, a semicolon, a tab or a bar
-    Csv,
-    /// A table whose separator is a tab
-    Tsv,
-    /// One JSON object a line
-    Jsonl,
+/// One row of a list, as its format gives it.
+#[derive(Default)]
+pub struct Entry {
+    /// A URL or a list of URLs. With `--url`, it is `Null` unless the format has nothing but URLs.
+    url: Value,
+    /// The other columns.
+    meta: Meta,
+    /// Why the row cannot be read. `url` then holds its text.
+    fault: Option<String>,
+    /// Such as `urls.txt:12`.
+    source: String,
 }
 
-#[derive(Clone, Default)]
-pub struct Options {
-    pub format: Option<Format>,
-    pub encoding: Option<&'static encoding_rs::Encoding>,
-    /// The column of a table, or the key of a JSON object, that holds the URL.
-    pub url_column: Option<String>,
-}
-
-pub struct Row {
-    pub job: Job,
-    /// Why the row cannot be a job. Its URL is then one that `parse_url` rejects, so no replay fetches it.
-    pub fault: Option<String>,
-}
-
-impl Row {
-    fn new(url: String, meta: Meta) -> Self {
-        Self { job: Job { url, meta, source: String::new() }, fault: None }
+impl Entry {
+    /// A URL that was given on the command line.
+    pub fn argument(url: String, number: usize) -> Self {
+        Self { source: format!("argument:{number}"), ..Self::new(url, Meta::new()) }
     }
 
-    fn faulty(text: String, fault: impl Into<String>) -> Self {
-        let url = if parse_url(&text).is_ok() { format!("(unreadable) {text}") } else { text };
-        Self { fault: Some(fault.into()), ..Self::new(url, Meta::new()) }
+    fn new(url: impl Into<Value>, meta: Meta) -> Self {
+        Self { url: url.into(), meta, fault: None, source: String::new() }
     }
 
-    fn overlong(stand_in: String) -> Self {
-        Self::faulty(stand_in, "the line is longer than 64 KiB")
+    fn unreadable(text: impl Into<String>, fault: impl Into<String>) -> Self {
+        Self { fault: Some(fault.into()), ..Self::new(text.into(), Meta::new()) }
+    }
+
+    fn too_long(excerpt: String) -> Self {
+        Self::unreadable(excerpt, "the line is longer than 64 KiB")
     }
 }
 
-/// The rows of one list. An error is fatal, and comes after every row before it.
+/// What the start of a list shows about its columns.
+#[derive(Default)]
+pub struct Columns {
+    /// The first row's columns, less the URL's. `None` if the list has no row.
+    first_row: Option<Meta>,
+    /// Later rows may bring other columns.
+    open: bool,
+    /// The list has nothing but URLs, with no heading for `--url-column` to name.
+    pub only_urls: bool,
+}
+
+impl Columns {
+    pub fn of_bare_urls(options: &Options) -> Self {
+        let value = options.url_template.as_ref().map(|_| (rows::VALUE_COLUMN.to_owned(), Value::Null));
+        Self { first_row: Some(Meta::from_iter(value)), open: false, only_urls: true }
+    }
+
+    pub fn meta_keys(&self) -> MetaKeys {
+        MetaKeys { known: self.first_row.iter().flat_map(Meta::keys).cloned().collect(), open: self.open }
+    }
+
+    /// Refuses a template that names a column which the first row lacks, since that is most likely a typing mistake.
+    pub fn check_placeholders(&self, options: &Options) -> Result<()> {
+        let Some(row) = &self.first_row else { return Ok(()) };
+        match options.placeholders().find(|name| crate::template::column(row, name).is_none()) {
+            Some(name) => Err(rows::unknown_placeholder(name, row.keys())),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Each entry after the number of its line.
+type NumberedEntries = Box<dyn Iterator<Item = Result<(u64, Entry)>> + Send>;
+
+/// The entries of one list. An error is fatal, and comes after every entry before it.
 pub struct List {
     name: String,
-    records: Records<Lines>,
-    shape: Shape,
+    entries: NumberedEntries,
+    pub columns: Columns,
+    pub is_workbook: bool,
 }
 
 impl List {
@@ -109,50 +133,66 @@ impl List {
         Self::start(name, bytes, Origin::Pipe, options)
     }
 
-    fn start(name: &str, bytes: Box<dyn Read + Send>, origin: Origin, options: &Options) -> Result<Self> {
+    fn start(name: &str, bytes: Bytes, origin: Origin, options: &Options) -> Result<Self> {
         let start = || {
-            let mut lines = Lines::new(bytes::decode(bytes, options.encoding)?);
-            let mut sample = Sample::new(name, options);
-            let shape = sample.detect(&mut lines, origin)?;
-            let unread = sample.into_lines_after(shape.header_end());
-            anyhow::Ok(Self { name: name.to_owned(), records: Records::new(unread, lines), shape })
+            let content = bytes::identify(bytes, options)?;
+            let is_workbook = matches!(content, Content::Zip(_));
+            let (columns, entries) = match content {
+                Content::Text(text) => read_lines(name, Lines::new(text, options.max_line()), origin, options)?,
+                Content::Zip(bytes) => workbook::read(bytes, options)?,
+                Content::Markup(bytes) => (Columns::of_bare_urls(options), read_sitemap(bytes)?),
+            };
+            columns.check_placeholders(options)?;
+            anyhow::Ok(Self { name: name.to_owned(), entries, columns, is_workbook })
         };
         start().with_context(|| cannot_read(name))
-    }
-
-    pub fn meta_keys(&self) -> MetaKeys {
-        match &self.shape {
-            Shape::Text(_) => MetaKeys::default(),
-            Shape::Table(table) => table.meta_keys(),
-            Shape::Jsonl(jsonl) => jsonl.meta_keys(),
-        }
-    }
-
-    fn next_row(&mut self) -> Result<Option<Row>> {
-        while let Some(line) = self.records.next_line()? {
-            let number = line.number;
-            let row = match &self.shape {
-                _ if line.is_overlong() => Some(Row::overlong(line.text)),
-                Shape::Text(text) => text.row(line.text),
-                Shape::Table(table) => table.row(self.records.starting_with(line, table.separator)?),
-                Shape::Jsonl(jsonl) => jsonl.row(line.text),
-            };
-            if let Some(mut row) = row {
-                row.job.source.reserve(self.name.len() + 10);
-                write!(row.job.source, "{}:{number}", self.name)?;
-                return Ok(Some(row));
-            }
-        }
-        Ok(None)
     }
 }
 
 impl Iterator for List {
-    type Item = Result<Row>;
+    type Item = Result<Entry>;
 
-    fn next(&mut self) -> Option<Result<Row>> {
-        self.next_row().with_context(|| cannot_read(&self.name)).transpose()
+    fn next(&mut self) -> Option<Result<Entry>> {
+        let next = self.entries.next()?.with_context(|| cannot_read(&self.name));
+        Some(next.and_then(|(line, mut entry)| {
+            entry.source.reserve(self.name.len() + 10);
+            write!(entry.source, "{}:{line}", self.name)?;
+            Ok(entry)
+        }))
     }
+}
+
+fn read_lines(name: &str, mut lines: Lines, origin: Origin, options: &Options) -> Result<(Columns, NumberedEntries)> {
+    let mut sample = Sample::new(name, options);
+    let (reader, columns) = sample.read_until_detected(&mut lines, origin)?;
+    let mut records = Records::new(sample.into_lines_after(reader.header_end()), lines, options.max_line());
+    let mut next_entry = move || {
+        while let Some(line) = records.next_line()? {
+            let number = line.number;
+            let entry = match &reader {
+                _ if line.is_too_long => Some(Entry::too_long(line.text)),
+                Reader::Text(text) => text.entry(line.text),
+                Reader::Table(table, separator) => table.entry(records.starting_with(line, *separator)?),
+                Reader::Json(json) => json.entry(&line.text),
+            };
+            if let Some(entry) = entry {
+                return Ok(Some((number, entry)));
+            }
+        }
+        Ok(None)
+    };
+    Ok((columns, Box::new(std::iter::from_fn(move || next_entry().transpose()))))
+}
+
+fn read_sitemap(bytes: Bytes) -> Result<NumberedEntries> {
+    let mut sitemap = XmlSitemap::new(BufReader::new(bytes))
+        .context("of HTML and XML files only sitemaps and feeds are lists; save its URLs as plain text, one a line")?;
+    Ok(Box::new(std::iter::from_fn(move || {
+        let entry = sitemap.next()?;
+        Some(entry.map(|(sitemap::Entry::Page(url) | sitemap::Entry::Sitemap(url))| {
+            (sitemap.line(), Entry::new(url, Meta::new()))
+        }))
+    })))
 }
 
 fn cannot_read(name: &str) -> String {

@@ -10,18 +10,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
-use quick_xml::escape::resolve_xml_entity;
-use quick_xml::events::{BytesRef, BytesStart, Event};
-use quick_xml::{Reader, XmlVersion};
+use quick_xml::Reader;
+use quick_xml::events::{BytesStart, Event};
 
+use super::xml::{MAX_PIECE_BYTES, Parser, append_text, attribute};
 use crate::job::MAX_LINE;
 use crate::text::safe_excerpt;
 
 /// Twice the protocol's 50 MiB, since real sitemaps overshoot it. This is what stops a gzip bomb.
 const MAX_UNPACKED_BYTES: u64 = 100 << 20;
-/// The longest tag, text or line. The parser holds one at a time, so this bounds the memory.
-const MAX_PIECE_BYTES: u64 = 16 << 20;
-const MAX_DEPTH: usize = 256;
 /// Enough for a byte-order mark, blank lines and an XML declaration.
 const HEAD_BYTES: u64 = 1024;
 
@@ -40,11 +37,15 @@ pub type Entries<'a> = Box<dyn Iterator<Item = Result<Entry>> + Send + 'a>;
 /// Reads a reply's body, whatever its content type. The error says that it is no sitemap. An error from the iterator
 /// says that the rest is cut short, damaged or too large, and is its last item.
 pub fn entries<'a>(body: impl BufRead + Send + 'a) -> Result<Entries<'a>> {
+    entries_within(body, MAX_UNPACKED_BYTES)
+}
+
+fn entries_within<'a>(body: impl BufRead + Send + 'a, max_bytes: u64) -> Result<Entries<'a>> {
     let (head, mut body) = peek(Box::new(body))?;
     if head.starts_with(b"\x1f\x8b") {
         body = Box::new(BufReader::new(MultiGzDecoder::new(body)));
     }
-    let (head, text) = peek(decode(Box::new(BufReader::new(SizeLimit(body.take(MAX_UNPACKED_BYTES + 1)))))?)?;
+    let (head, text) = peek(decode(Box::new(BufReader::new(SizeLimit(body.take(max_bytes + 1)))))?)?;
     if head.trim_ascii_start().starts_with(b"<") {
         return Ok(Box::new(XmlSitemap::from_utf8(text)?));
     }
@@ -137,7 +138,7 @@ impl Layout {
 
 /// The entries of an XML sitemap or feed.
 pub struct XmlSitemap<'a> {
-    parser: Parser<'a>,
+    parser: Parser<Bytes<'a>>,
     layout: Layout,
     failed: bool,
 }
@@ -168,13 +169,13 @@ impl<'a> XmlSitemap<'a> {
 
     /// The line on which the last entry ended.
     pub fn line(&self) -> u64 {
-        self.parser.line
+        self.parser.line()
     }
 
     fn next_entry(&mut self) -> Result<Option<Entry>> {
         // Whatever follows the root element is ignored, since caches and hosts append comments and scripts there.
-        while self.parser.depth > 0 {
-            let is_item_level = self.parser.depth == self.layout.item_depth;
+        while self.parser.depth() > 0 {
+            let is_item_level = self.parser.depth() == self.layout.item_depth;
             if let Event::Start(tag) = self.parser.next()?
                 && is_item_level
                 && tag.local_name().as_ref().eq_ignore_ascii_case(self.layout.item)
@@ -190,21 +191,21 @@ impl<'a> XmlSitemap<'a> {
 
     /// Reads to the end of an item. Children with another prefix, such as `image:loc`, belong to extensions.
     fn read_item(&mut self, item_prefix: &str) -> Result<Option<String>> {
-        let inside_item = self.parser.depth;
+        let inside_item = self.parser.depth();
         let (mut link, mut permalink) = (None, None);
-        while self.parser.depth >= inside_item {
-            let is_child = self.parser.depth == inside_item;
+        while self.parser.depth() >= inside_item {
+            let is_child = self.parser.depth() == inside_item;
             let Event::Start(tag) = self.parser.next()? else { continue };
             if !is_child || link.is_some() || prefix(&tag) != item_prefix {
                 continue;
             }
             let is_named = |name| tag.local_name().as_ref().eq_ignore_ascii_case(name);
             if is_named(self.layout.link) && attribute(&tag, "rel").is_none_or(|rel| rel == "alternate") {
-                let url = attribute(&tag, "href").map_or_else(|| self.parser.read_text(), Ok)?;
+                let url = attribute(&tag, "href").map_or_else(|| read_text(&mut self.parser), Ok)?;
                 link = Some(url).filter(|url| !url.is_empty());
             } else if is_named("guid") && attribute(&tag, "isPermaLink").is_none_or(|value| value != "false") {
                 // In RSS, an item without a link may have its URL as its identifier.
-                permalink = Some(self.parser.read_text()?).filter(|url| is_absolute(url));
+                permalink = Some(read_text(&mut self.parser)?).filter(|url| is_absolute(url));
             }
         }
         Ok(link.or(permalink))
@@ -228,68 +229,12 @@ fn prefix<'t>(tag: &'t BytesStart) -> &'t str {
     tag.name().0.split_once(':').map_or("", |(prefix, _)| prefix)
 }
 
-fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
-    let attribute = tag.try_get_attribute(name).ok()??;
-    // Unescaping fails on a bare `&`, which is then meant as itself.
-    let value = attribute.normalized_value(XmlVersion::Implicit1_0).unwrap_or(attribute.value);
-    Some(value.trim().to_owned())
-}
-
-/// XML events, with bounds on their size and nesting.
-struct Parser<'a> {
-    reader: Reader<Take<Bytes<'a>>>,
-    buffer: Vec<u8>,
-    /// How many elements are open.
-    depth: usize,
-    line: u64,
-}
-
-impl<'a> Parser<'a> {
-    fn new(text: Bytes<'a>) -> Self {
-        let mut reader = Reader::from_reader(text.take(0));
-        reader.config_mut().expand_empty_elements = true;
-        // Many sitemaps leave the `&` of a query unescaped.
-        reader.config_mut().allow_dangling_amp = true;
-        Self { reader, buffer: Vec::new(), depth: 0, line: 1 }
+/// The trimmed text up to the end of the element that has just started.
+fn read_text(parser: &mut Parser<Bytes>) -> Result<String> {
+    let (inside, mut text) = (parser.depth(), String::new());
+    while parser.depth() >= inside {
+        append_text(&parser.next()?, &mut text);
+        ensure!(text.len() <= MAX_LINE, "it has a URL of more than 64 KiB");
     }
-
-    fn next(&mut self) -> Result<Event<'_>> {
-        self.line += memchr::memchr_iter(b'\n', &self.buffer).count() as u64;
-        self.buffer.clear();
-        self.reader.get_mut().set_limit(MAX_PIECE_BYTES);
-        let event = self.reader.read_event_into(&mut self.buffer);
-        ensure!(self.reader.get_ref().limit() > 0, "it has a tag or a text of more than 16 MiB");
-        let event = event.map_err(|cause| anyhow!(safe_excerpt(&cause.to_string())))?;
-        match event {
-            Event::Start(_) => self.depth += 1,
-            Event::End(_) => self.depth -= 1,
-            Event::Eof if self.depth > 0 => bail!("it is cut short"),
-            _ => {}
-        }
-        ensure!(self.depth <= MAX_DEPTH, "its elements are nested more than {MAX_DEPTH} deep");
-        Ok(event)
-    }
-
-    /// The trimmed text up to the end of the element that has just started.
-    fn read_text(&mut self) -> Result<String> {
-        let (inside, mut text) = (self.depth, String::new());
-        while self.depth >= inside {
-            match self.next()? {
-                Event::Text(piece) => text += &piece,
-                Event::CData(piece) => text += &piece,
-                Event::GeneralRef(reference) => text += &resolve(&reference),
-                _ => {}
-            }
-            ensure!(text.len() <= MAX_LINE, "it has a URL of more than 64 KiB");
-        }
-        Ok(text.trim().to_owned())
-    }
-}
-
-/// What `&name;` stands for. An unknown name, as in `?a=1&b=2;c`, stands for itself.
-fn resolve(reference: &BytesRef) -> String {
-    let character = reference.resolve_char_ref().ok().flatten().map(String::from);
-    character
-        .or_else(|| resolve_xml_entity(reference).map(String::from))
-        .unwrap_or_else(|| format!("&{};", &**reference))
+    Ok(text.trim().to_owned())
 }

@@ -42,6 +42,7 @@ fn a_value_that_would_lead_elsewhere_is_refused() {
         ("https://{{v}}.a.test/", "b.test/"),
         ("https://{{v}}/x", "me@b.test"),
         ("https://{{v}}/x", ""),
+        ("https://a.test/item/{{v}}", ""),
         ("https://a.test{{v}}", ".b.test"),
         ("{{v}}/x", "http://a.test/?q="),
     ] {
@@ -110,7 +111,7 @@ proptest! {
                 prop_assert_eq!(url.path_segments().unwrap().map(decode).collect::<Vec<_>>(), ["x", &value, "y"]);
                 prop_assert_eq!(url.query_pairs().collect::<Vec<_>>(), [("q".into(), value.as_str().into())]);
             }
-            Err(_) => prop_assert!(value == "." || value == ".."),
+            Err(_) => prop_assert!(["", ".", ".."].contains(&value.as_str())),
         }
     }
 

@@ -26,6 +26,40 @@ fn rows_that_differ_in_meta_each_get_a_record() {
 }
 
 #[test]
+fn a_template_builds_the_urls_and_the_limit_needs_no_end_of_input() {
+    let (site, folder) = (Site::usual(), Folder::new());
+    let mut running = folder.start(&format!("--limit 3 --url '{}'", site.url("/a{{value}}")));
+    running.send_line("1\n2\n3");
+    wait_until("it ends with the pipe still open", || running.has_ended());
+    running.wait().exits(0);
+    assert_eq!(column(&folder.results(), "url"), site.urls("/a1 /a2 /a3"));
+    assert_eq!(of(&folder.results(), "/a2")["meta"], json!({"value": "2"}));
+    let folder = Folder::new();
+    folder.shell(&format!("seq 3 | scrape --url '{}'", site.url("/{{id}}"))).exits(2).says("{{id}}");
+    assert!(folder.files().is_empty());
+}
+
+#[test]
+fn one_runs_output_is_the_next_runs_list() {
+    let links = "<h1>Tea</h1><a href=/a></a><a href=/b></a>";
+    let site = Site::new(move |hit| if hit.path == "/list" { Reply::html(links) } else { usual(hit) });
+    for output in ["links.jsonl.zst", "links.csv"] {
+        let folder = Folder::listing(&site.urls("/list"));
+        folder.scrape(&format!("urls.txt --select shop=h1 --select-all links=a@href -o {output}")).exits(0);
+        folder.scrape(&format!("{output} --url-column fields.links --limit 1")).exits(0);
+        assert_eq!(column(&folder.results(), "url"), site.urls("/a /b"));
+        assert_eq!(column(&folder.results(), "meta"), [r#"{"shop":"Tea"}"#; 2]);
+    }
+}
+
+#[test]
+fn a_warning_names_the_line_and_the_run_goes_on() {
+    let site = Site::usual();
+    let folder = Folder::listing(&site.urls("/a /b?x=1&amp;y=2"));
+    folder.scrape("urls.txt").exits(0).says("urls.txt:2: the URL holds &amp;");
+}
+
+#[test]
 fn url_arguments_go_to_stdout_and_leave_no_file() {
     let (site, folder) = (Site::usual(), Folder::new());
     let records = folder.scrape(&site.urls("/a /b").join(" ")).exits(0).records();
@@ -69,6 +103,10 @@ fn a_mistake_is_refused_before_anything_is_sent_or_written() {
         ("missing.txt", "missing.txt"),
         ("two.csv", "--url-column"),
         ("book.xlsx", "CSV"),
+        ("urls.txt --url-column link", "only URLs"),
+        ("urls.txt --sheet May", "workbook"),
+        ("urls.txt --url 'http://a.test/{{id}'", "{{name}}"),
+        ("two.csv --url '{{page}}' --url-column page", "--url-column"),
         ("urls.txt --rate fast", "5/s"),
         ("urls.txt -c 0", "--concurrency"),
         ("urls.txt --shard 9/8", "9/8"),

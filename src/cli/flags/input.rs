@@ -7,7 +7,8 @@ use encoding_rs::Encoding;
 use crate::cli::flag::{choices, flags};
 use crate::cli::values;
 use crate::input::list;
-use crate::job::{GroupBy, Shard};
+use crate::job::{self, GroupBy, Shard};
+use crate::template::Template;
 
 const GIVE_TO_PUSH: &str = "give it to scrape queue push";
 
@@ -24,13 +25,42 @@ flags! {
         )]
         input_format: Option<list::Format> = values::choice::<list::Format>,
 
-        /// The column or key that holds the URLs
+        /// The column or key that holds the URLs; fields.NAME reads an earlier run's output
         #[flag(value = "NAME", not_inherited, not_for_replays, not_for_workers = GIVE_TO_PUSH)]
         url_column: Option<String> = values::text,
 
         /// The lists' encoding, if it is not UTF-8 and they have no BOM, such as windows-1252
         #[flag(value = "NAME", not_inherited, not_for_replays, not_for_workers = GIVE_TO_PUSH)]
         encoding: Option<&'static Encoding> = values::encoding,
+
+        /// The sheet of an .xlsx or .ods workbook, by name or number [default: the first]
+        #[flag(value = "NAME", not_inherited, not_for_replays, not_for_workers = GIVE_TO_PUSH)]
+        sheet: Option<String> = values::text,
+
+        /// Build each row's URL, as in 'https://shop.example/item/{{sku}}'; a plain line is {{value}}
+        #[flag(
+            value = "TEMPLATE",
+            conflicts_with = ["url-column"],
+            not_inherited,
+            not_for_replays,
+            not_for_workers = GIVE_TO_PUSH,
+        )]
+        url: Option<Template> = url_template,
+
+        /// Take only the first N rows of the list
+        #[flag(value = "N", not_inherited, not_for_replays, not_for_workers = GIVE_TO_PUSH)]
+        limit: Option<u32> = values::count,
+
+        /// The scheme for URLs that are listed without one
+        #[flag(
+            value = "SCHEME",
+            default = "https",
+            choices = choices::<list::DefaultScheme>(),
+            not_inherited,
+            not_for_replays,
+            not_for_workers = GIVE_TO_PUSH,
+        )]
+        default_scheme: list::DefaultScheme = values::choice::<list::DefaultScheme>,
 
         /// What counts as one domain
         #[flag(value = "UNIT", default = "host", choices = choices::<GroupBy>())]
@@ -40,8 +70,25 @@ flags! {
 
 impl ListFlags {
     pub fn options(&self) -> list::Options {
-        list::Options { format: self.input_format, encoding: self.encoding, url_column: self.url_column.clone() }
+        list::Options {
+            format: self.input_format,
+            encoding: self.encoding,
+            url_column: self.url_column.clone(),
+            sheet: self.sheet.clone(),
+            url_template: self.url.clone(),
+            limit: self.limit.map(|rows| rows as usize),
+            default_scheme: self.default_scheme,
+            ..list::Options::default()
+        }
     }
+}
+
+fn url_template(text: &str) -> Result<Template, String> {
+    let is_bare_word = !text.contains(['.', ':', '{']);
+    if is_bare_word || job::scheme(text).is_some_and(|name| !["http", "https"].contains(&&*name.to_lowercase())) {
+        return Err("write an http or https URL, as in 'https://shop.example/item/{{sku}}'".into());
+    }
+    Template::url(text).map_err(|error| error.to_string())
 }
 
 flags! {

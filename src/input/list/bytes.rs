@@ -1,4 +1,4 @@
-//! From a list's bytes to UTF-8: unpacks gzip, refuses what is not text, and decodes.
+//! Unpacks a list, and tells text from workbooks, XML and binary files by their first bytes.
 
 use std::io::{self, Cursor, Read};
 
@@ -7,22 +7,32 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-type Bytes = Box<dyn Read + Send>;
+use super::{Format, Options};
 
-const WORKBOOK: &str = "it is a workbook or a zip archive: save the sheet as CSV UTF-8, or unpack the archive";
-const PACKED: &str = "of compressed files only gzip is read: unpack it first";
+pub type Bytes = Box<dyn Read + Send>;
+
+const OLD_WORKBOOK: &str = "it is an .xls workbook, or has a password: save it as .xlsx or CSV UTF-8, without one";
+const ARCHIVE: &str = "of compressed files only gzip and zstd are read: unpack it first";
 const DOCUMENT: &str = "it is a document, not a list: save its URLs as plain text, one a line";
 const UTF_32: &str = "it is in UTF-32: save it as UTF-8";
-const SIGNATURES: [(&[u8], &str); 8] = [
-    (b"PK\x03\x04", WORKBOOK),
-    (b"\xd0\xcf\x11\xe0", WORKBOOK),
-    (b"\x28\xb5\x2f\xfd", PACKED),
-    (b"\xfd7zX", PACKED),
-    (b"BZh9", PACKED),
+/// The first bytes of files that cannot be read, and the advice for each.
+const REFUSED: [(&[u8], &str); 6] = [
+    (b"\xd0\xcf\x11\xe0", OLD_WORKBOOK),
+    (b"\xfd7zX", ARCHIVE),
+    (b"BZh9", ARCHIVE),
     (b"%PDF", DOCUMENT),
     (b"{\\rt", DOCUMENT),
     (b"\xff\xfe\0\0", UTF_32),
 ];
+/// A list may start with `<https://…>`, so `<` alone does not mean markup.
+const MARKUP: [&str; 8] = ["<?xml", "<!", "<html", "<urlset", "<sitemapindex", "<rss", "<feed ", "<feed>"];
+
+pub enum Content {
+    Text(Decoded),
+    Zip(Bytes),
+    /// HTML or XML, not yet decoded.
+    Markup(Bytes),
+}
 
 pub struct Decoded {
     /// A list in UTF-8 passes unchecked. In any other encoding, invalid bytes have become U+FFFD.
@@ -30,19 +40,28 @@ pub struct Decoded {
     pub from: &'static Encoding,
 }
 
-pub fn decode(bytes: Bytes, named: Option<&'static Encoding>) -> Result<Decoded> {
+pub fn identify(bytes: Bytes, options: &Options) -> Result<Content> {
     let (mut head, mut bytes) = peek(bytes)?;
     if head.starts_with(b"\x1f\x8b") {
         (head, bytes) = peek(Box::new(MultiGzDecoder::new(bytes))).context("its gzip data is cut short or damaged")?;
+    } else if head.starts_with(b"\x28\xb5\x2f\xfd") {
+        (head, bytes) = peek(Box::new(zstd::Decoder::new(bytes)?)).context("its zstd data is cut short or damaged")?;
     }
-    let from = Encoding::for_bom(&head).map(|(marked, _)| marked).or(named).unwrap_or(UTF_8);
+    if head.starts_with(b"PK\x03\x04") {
+        return Ok(Content::Zip(bytes));
+    }
+    let from = Encoding::for_bom(&head).map(|(marked, _)| marked).or(options.encoding).unwrap_or(UTF_8);
     refuse_binary(&head, from)?;
+    let start = from.decode_with_bom_removal(&head[..head.len().min(256)]).0.trim_start().to_lowercase();
+    if MARKUP.iter().any(|tag| start.starts_with(tag)) && options.format != Some(Format::Text) {
+        return Ok(Content::Markup(bytes));
+    }
     let other = if from == UTF_8 { None } else { Some(from) };
     let utf8 = DecodeReaderBytesBuilder::new().encoding(other).utf8_passthru(true).strip_bom(true).build(bytes);
-    Ok(Decoded { utf8: Box::new(utf8), from })
+    Ok(Content::Text(Decoded { utf8: Box::new(utf8), from }))
 }
 
-/// The first bytes, and a reader that still has them. It waits for four, which no line with a URL is short of.
+/// The first bytes, and a reader that still has them. It waits for four, the length of the longest signature.
 fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     let mut head = vec![0; 64 * 1024];
     let mut filled = 0;
@@ -59,7 +78,7 @@ fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
 }
 
 fn refuse_binary(head: &[u8], encoding: &'static Encoding) -> Result<()> {
-    if let Some((_, advice)) = SIGNATURES.iter().find(|(signature, _)| head.starts_with(signature)) {
+    if let Some((_, advice)) = REFUSED.iter().find(|(signature, _)| head.starts_with(signature)) {
         bail!(*advice);
     }
     // One stray NUL, or some further down a text, is at most a bad line.

@@ -1,235 +1,212 @@
-//! Tells text, tables and JSONL apart by a list's first lines, and stops where they can be read in two ways.
+//! Chooses between text, a table and JSON from a list's first lines. Lines that can be read in two ways are an error.
 
 use std::collections::VecDeque;
 
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::columns::{Grid, is_comment};
-use super::jsonl::{self, Jsonl};
-use super::lines::{Line, Lines};
-use super::records::{Record, declared_separator};
+use super::grid::{Grid, SEPARATORS, is_comment};
+use super::json::{Json, starts_object};
+use super::lines::Line;
+use super::records::{Record, Records};
+use super::rows::VALUE_COLUMN;
 use super::table::Table;
-use super::text::{Text, without_comment};
+use super::text::{Text, url_in_line, without_comment};
 use super::value::{Likeness, is_link_word, is_url, likeness, names_links, same_name, trim, unwrapped};
-use super::{Format, Options};
+use super::{Columns, Format, Options};
 use crate::text::safe_excerpt;
 
-const SAMPLE_LINES: usize = 200;
-const SAMPLE_BYTES: usize = 256 * 1024;
-/// The rarest in URLs and prose first.
-const SEPARATORS: [char; 4] = ['\t', ';', ',', '|'];
-
-pub enum Shape {
+pub enum Reader {
     Text(Text),
-    Table(Table),
-    Jsonl(Jsonl),
+    /// With its separator.
+    Table(Table, char),
+    Json(Json),
 }
 
-impl Shape {
+impl Default for Reader {
+    fn default() -> Self {
+        Self::Text(Text::default())
+    }
+}
+
+impl Reader {
+    /// The last line of the header, or 0 if there is none.
     pub fn header_end(&self) -> u64 {
         match self {
             Self::Text(text) => text.header_end,
-            Self::Table(table) => table.header_end,
-            Self::Jsonl(_) => 0,
+            Self::Table(table, _) => table.header_end(),
+            Self::Json(_) => 0,
         }
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
-    File,
-    Pipe,
-}
+/// `None` means that the lines so far are not enough to tell.
+type Detected = Option<(Reader, Columns)>;
 
-pub struct Sample<'a> {
-    options: &'a Options,
-    /// The file's name or `--input-format` says that it is a table.
-    called_a_table: bool,
-    /// From a `sep=` line or `--input-format tsv`.
-    separator: Option<char>,
-    lines: Vec<Line>,
+pub struct Detector<'a> {
+    pub options: &'a Options,
+    pub lines: &'a [Line],
+    /// The format, if it is known already.
+    pub format: Option<Format>,
+    /// The format that the file's name suggests.
+    pub by_name: Option<Format>,
+    /// A table's separator, if it is known already.
+    pub separator: Option<char>,
     /// No more lines will be added.
-    complete: bool,
-    /// The error that ended the reading, which comes after the lines.
-    failure: Option<Error>,
+    pub is_complete: bool,
 }
 
-impl<'a> Sample<'a> {
-    pub fn new(name: &str, options: &'a Options) -> Self {
-        let name = name.to_lowercase();
-        let called_a_table = [".csv", ".tsv"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending))
-            || matches!(options.format, Some(Format::Csv | Format::Tsv));
-        let separator = (options.format == Some(Format::Tsv)).then_some('\t');
-        Self { options, called_a_table, separator, lines: Vec::new(), complete: false, failure: None }
-    }
-
-    /// Reads a full sample of a file. Of a pipe it takes what has arrived, and waits only while that says nothing.
-    pub fn detect(&mut self, source: &mut Lines, origin: Origin) -> Result<Shape> {
-        // Blank lines and comments are not counted, and are kept only after a line that is.
-        let mut count = 0;
-        let mut count_when_judged = 0;
-        let mut bytes = 0;
-        while count < SAMPLE_LINES && bytes < SAMPLE_BYTES {
-            if origin == Origin::Pipe && count > count_when_judged && !source.has_arrived() {
-                count_when_judged = count;
-                if let Some(shape) = self.judge()? {
-                    return Ok(shape);
-                }
-            }
-            let line = match source.next() {
-                None => break,
-                Some(Ok(line)) => line,
-                Some(Err(failure)) if self.lines.len() < 2 && self.judge()?.is_none() => return Err(failure),
-                Some(Err(failure)) => {
-                    self.failure = Some(failure);
-                    break;
-                }
-            };
-            let says_nothing = !line.is_overlong() && (trim(&line.text).is_empty() || is_comment(&line.text));
-            if count == 0
-                && let Some(separator) = declared_separator(&line.text)
-            {
-                self.separator = Some(separator);
-            } else if count > 0 || !says_nothing {
-                count += usize::from(!says_nothing);
-                bytes += line.text.len() + 1;
-                self.lines.push(line);
-            }
+impl Detector<'_> {
+    pub fn detect(&self) -> Result<Detected> {
+        if self.options.url_template.is_some() {
+            return self.detect_for_template();
         }
-        self.complete = true;
-        match self.judge() {
-            Ok(shape) => Ok(shape.unwrap_or(Shape::Text(Text::default()))),
-            // A sample that a failure cut short may look wrong for that reason alone.
-            Err(doubt) => Err(self.failure.take().unwrap_or(doubt)),
-        }
-    }
-
-    pub fn into_lines_after(self, header_end: u64) -> VecDeque<Result<Line>> {
-        self.lines.into_iter().filter(|line| line.number > header_end).map(Ok).chain(self.failure.map(Err)).collect()
-    }
-
-    /// `None` if no line tells yet.
-    fn judge(&self) -> Result<Option<Shape>> {
         let Some(first) = self.lines.first() else { return Ok(None) };
-        let format = self.options.format;
-        if matches!(format, None | Some(Format::Jsonl)) {
-            jsonl::refuse_document(&first.text)?;
-            refuse_markup(&first.text)?;
-        }
-        match format {
-            Some(Format::Text) if !self.complete && self.first_url().is_none() => Ok(None),
-            Some(Format::Text) => self.text().map(Some),
-            Some(Format::Jsonl) => self.jsonl().map(Some),
-            None if jsonl::starts_object(&first.text) => self.jsonl().map(Some),
-            None | Some(Format::Csv | Format::Tsv) => self.judge_by_cells(self.best_grid()?),
+        match self.format {
+            Some(Format::Text) if !self.is_complete && self.first_url().is_none() => Ok(None),
+            Some(Format::Text) => self.text(),
+            Some(Format::Json | Format::Jsonl) => self.json(),
+            None if starts_object(&first.text) => self.json(),
+            None | Some(Format::Csv | Format::Tsv) => self.detect_by_cells(),
         }
     }
 
-    fn judge_by_cells(&self, grid: Grid) -> Result<Option<Shape>> {
-        if grid.named {
-            let must_wait = !self.complete && grid.body().is_empty();
-            return if must_wait { Ok(None) } else { self.table(grid).map(Some) };
+    /// A list for `--url` has no URLs to go by, so its name and the flags decide.
+    fn detect_for_template(&self) -> Result<Detected> {
+        if self.is_named_table() {
+            let header_width = |records: &[Record]| Table::find_header(records, self.options).map(Record::filled);
+            // The separator that gives the widest header wins. Without a header, it only shapes the error message.
+            let fit = |records: &[Record]| header_width(records).map_or((0, widest(records)), |width| (width, 0));
+            let best = self.splits()?.into_iter().rev().max_by_key(|(_, records)| fit(records));
+            let Some((separator, records)) = best.filter(|(_, records)| !records.is_empty()) else { return Ok(None) };
+            if !self.is_complete && header_width(&records).is_none() {
+                return Ok(None);
+            }
+            let table = Grid::for_template(records, Some(separator), self.options).into_table(self.options)?;
+            return Ok(table_reader(table, separator));
         }
-        let has_object = || self.above_urls().iter().any(|line| jsonl::starts_object(&line.text));
-        if self.options.format.is_none() && grid.header().is_none() && has_object() {
-            return self.jsonl().map(Some);
-        }
-        if self.is_table(&grid)? {
-            let must_wait = !self.complete && grid.has_unseen_column();
-            return if must_wait { Ok(None) } else { self.table(grid).map(Some) };
-        }
-        let under_url_header = self.lines.len() > 1 && same_name(&self.lines[0].text, self.wanted_heading());
-        if self.first_url().is_some() || under_url_header {
-            self.text().map(Some)
-        } else if self.complete {
-            self.judge_without_urls(&grid).map(Some)
-        } else {
-            Ok(None)
-        }
+        let needs_objects = self.options.placeholders().any(|name| name != VALUE_COLUMN);
+        let json = match self.format.or(self.by_name) {
+            Some(Format::Text) => Json::Lines { may_be_objects: self.format.is_none() },
+            None if !needs_objects => Json::Lines { may_be_objects: true },
+            _ => Json::Values,
+        };
+        let columns = json.columns(self.lines);
+        Ok((self.is_complete || columns.first_row.is_some()).then_some((Reader::Json(json), columns)))
     }
 
-    /// An export that found nothing, a table whose URLs cannot be found, or lines that will all be dead-lettered.
-    fn judge_without_urls(&self, grid: &Grid) -> Result<Shape> {
-        if let Some(header) = grid.lone_header()
-            && !self.lines.iter().any(Line::is_overlong)
-        {
-            return Ok(Shape::Text(Text { header: None, header_end: header.last_line }));
+    fn detect_by_cells(&self) -> Result<Detected> {
+        let (separator, grid) = self.best_grid()?;
+        // A title or a comment may stand above JSON lines.
+        let has_object = || self.above_urls().iter().any(|line| starts_object(&line.text));
+        if self.format.is_none() && grid.header().is_none() && has_object() {
+            return self.json();
         }
-        if self.called_a_table && self.text_header().is_none() {
-            grid.refuse_without_urls(self.url_column())?;
+        if grid.has_url_heading() || self.is_table(&grid, separator)? {
+            // Without the heading, a column that is empty so far could turn out to hold URLs too.
+            let must_wait = if grid.has_url_heading() { grid.body().is_empty() } else { grid.has_unseen_column() };
+            let table = (self.is_complete || !must_wait).then(|| grid.into_table(self.options)).transpose()?;
+            return Ok(table.and_then(|table| table_reader(table, separator)));
+        }
+        let is_under_url_heading = self.lines.len() > 1 && self.is_url_heading(&self.lines[0].text);
+        if self.first_url().is_some() || is_under_url_heading {
+            return self.text();
+        }
+        if !self.is_complete {
+            return Ok(None);
+        }
+        // There is no URL. This is an export that found nothing, the wrong table, or lines that will be dead letters.
+        if let Some(header) = grid.lone_header().filter(|_| !self.lines.iter().any(|line| line.is_too_long)) {
+            return Ok(Some((Reader::Text(Text { header: None, header_end: header.last_line }), Columns::default())));
+        }
+        if self.is_named_table() && self.text_heading().is_none() {
+            grid.refuse_without_urls(self.options)?;
         }
         self.text()
     }
 
-    /// Of separators that fit equally well, the first wins.
-    fn best_grid(&self) -> Result<Grid> {
-        let grid = |separator| Grid::new(&self.lines, separator, self.wanted_heading());
-        if let Some(separator) = self.separator {
-            return grid(separator);
-        }
-        let mut best = grid(SEPARATORS[0])?;
-        for &separator in &SEPARATORS[1..] {
-            if self.lines.iter().any(|line| line.text.contains(separator)) {
-                let rival = grid(separator)?;
-                if Fit::of(&rival) > Fit::of(&best) {
-                    best = rival;
+    /// The lines as records, for each separator that is possible. Empty rows are left out.
+    fn splits(&self) -> Result<Vec<(char, Vec<Record>)>> {
+        let occurs = |&separator: &char| separator == '\t' || self.lines.iter().any(|it| it.text.contains(separator));
+        let separators = self.separator.map_or_else(|| SEPARATORS.into_iter().filter(occurs).collect(), |it| vec![it]);
+        // If a table has nothing but comments, they are rows that begin with `#`.
+        let all_are_comments = self.lines.iter().all(|line| is_comment(&line.text) || trim(&line.text).is_empty());
+        let split = |separator: char| {
+            let keeps_comments =
+                self.options.url_template.is_some() || all_are_comments && (separator == '\t' || self.is_named_table());
+            let lines = self.lines.iter().cloned().map(Ok);
+            let mut reader = Records::new(VecDeque::new(), lines, self.options.max_line());
+            let mut records = Vec::new();
+            while let Some(line) = reader.next_line()? {
+                if !line.is_too_long && (keeps_comments || !is_comment(&line.text)) {
+                    records.push(reader.starting_with(line, separator)?);
                 }
             }
-        }
-        Ok(best)
+            records.retain(|record| record.filled() > 0 || record.unclosed_quote);
+            Ok((separator, records))
+        };
+        separators.into_iter().map(split).collect()
     }
 
-    /// Whether the separators in the lines divide cells, or are parts of URLs.
-    fn is_table(&self, grid: &Grid) -> Result<bool> {
+    /// The separator that fits the lines best. Of those that fit equally well, the first wins.
+    fn best_grid(&self) -> Result<(char, Grid)> {
+        let grids = self.splits()?.into_iter().map(|(it, records)| (it, Grid::new(records, Some(it), self.options)));
+        let best = grids.rev().max_by_key(|(separator, grid)| {
+            let split = grid.rows_with_urls().filter(|row| row.cells.len() > 1).count();
+            let surely_split = grid.rows_with_urls().filter(|row| cannot_be_one_url(row, *separator)).count();
+            let splits_other_rows = split == 0 && widest(grid.body()) > 1;
+            (grid.has_url_heading(), split > 0 && grid.header().is_some(), surely_split, split, splits_other_rows)
+        });
+        Ok(best.expect("there is always one separator"))
+    }
+
+    /// Whether the separators in the lines divide cells, or are parts of URLs, as in `https://a.example/?size=1,2`.
+    fn is_table(&self, grid: &Grid, separator: char) -> Result<bool> {
         let rows: Vec<_> = grid.rows_with_urls().collect();
         let count = |test: &dyn Fn(&Record) -> bool| rows.iter().filter(|row| test(row)).count();
-        let firm = count(&|row| is_surely_cells(row, grid.separator));
-        let split = count(&|row| row.cells.len() > 1);
-        if firm * 2 > rows.len() {
+        let surely_split = count(&|row| cannot_be_one_url(row, separator));
+        if surely_split * 2 > rows.len() {
             return Ok(true);
         }
-        // From here on, most lines could also be one URL each.
-        if split == 0 || self.text_header().is_some_and(|line| line.number > grid.header_end()) {
+        let Some(first_split) = rows.iter().find(|row| row.cells.len() > 1) else { return Ok(false) };
+        if self.text_heading().is_some_and(|line| line.number > grid.header_end()) {
             return Ok(false);
         }
-        let declared = self.options.format.is_some() || self.options.url_column.is_some() || self.separator.is_some();
-        let headed_by_comment = grid.header().is_some_and(|header| header.cell(0).starts_with('#'));
-        if headed_by_comment && !declared && !self.called_a_table {
-            return Ok(false);
-        }
-        if declared || grid.header().is_some_and(|header| names_links(header.cell(0))) {
+
+        // Most lines could be either, so the flags, the header and the file's name decide.
+        let header = grid.header().filter(|header| !header.cell(0).starts_with('#'));
+        let is_declared = self.format.is_some() || self.separator.is_some() || self.options.url_column.is_some();
+        if is_declared || header.is_some_and(|header| names_links(header.cell(0))) {
             return Ok(true);
         }
+        let is_expected = self.is_named_table() || header.is_some();
         let width = grid.header().unwrap_or(rows[0]).cells.len();
-        let even = count(&|row| row.cells.len() == width) == rows.len();
-        let expected = self.called_a_table || grid.header().is_some();
-        if expected && even && count(&|row| row.cell(0).contains('?')) < rows.len() {
+        let is_rectangular = count(&|row| row.cells.len() == width) == rows.len();
+        if is_expected && is_rectangular && count(&|row| !row.cell(0).contains('?')) > 0 {
             return Ok(true);
         }
-        let has_prose = count(&|row| row.cells[1..].iter().any(|cell| cell.contains(' '))) > 0;
-        let suspect = (expected && split * 2 > rows.len()) || (even && rows.len() > 1 && (firm > 0 || has_prose));
-        match rows.iter().find(|row| row.cells.len() > 1) {
-            Some(row) if suspect => bail!(
-                "line {} ({}) is either one URL or cells divided by {:?}: \
+        let has_words = count(&|row| row.cells[1..].iter().any(|cell| cell.contains(' '))) > 0;
+        let looks_like_cells = is_rectangular && rows.len() > 1 && (surely_split > 0 || has_words);
+        if looks_like_cells || is_expected && count(&|row| row.cells.len() > 1) * 2 > rows.len() {
+            bail!(
+                "line {} ({}) is either one URL or cells divided by {separator:?}: \
                  pass --input-format text or --input-format csv",
-                row.first_line,
-                safe_excerpt(&row.text),
-                grid.separator
-            ),
-            _ => Ok(false),
+                first_split.first_line,
+                safe_excerpt(&first_split.text),
+            );
         }
+        Ok(false)
     }
 
-    fn url_column(&self) -> Option<&str> {
-        self.options.url_column.as_deref()
+    fn is_named_table(&self) -> bool {
+        matches!(self.format.or(self.by_name), Some(Format::Csv | Format::Tsv))
     }
 
-    fn wanted_heading(&self) -> &str {
-        self.url_column().unwrap_or("url")
+    fn is_url_heading(&self, text: &str) -> bool {
+        self.options.url_column_names().iter().any(|name| same_name(text, name))
     }
 
     fn first_url(&self) -> Option<usize> {
-        self.lines.iter().position(|line| is_url(without_comment(&line.text)))
+        self.lines.iter().position(|line| is_url(url_in_line(&line.text)))
     }
 
     fn above_urls(&self) -> &[Line] {
@@ -237,68 +214,55 @@ impl<'a> Sample<'a> {
     }
 
     /// The heading of a single column. Any other line above the URLs may be a bad URL, and must not vanish.
-    fn text_header(&self) -> Option<&Line> {
-        let is_heading = |text: &str| match self.url_column() {
-            Some(name) => same_name(text, name),
-            None if self.called_a_table => names_links(unwrapped(text)),
+    fn text_heading(&self) -> Option<&Line> {
+        let is_heading = |text: &str| match self.options.url_column {
+            Some(_) => self.is_url_heading(text),
+            None if self.is_named_table() => names_links(unwrapped(text)),
             None => is_link_word(unwrapped(text)),
         };
-        self.above_urls().iter().rfind(|line| !trim(&line.text).starts_with('#') && is_heading(&line.text))
+        self.above_urls().iter().rfind(|line| !is_comment(&line.text) && is_heading(&line.text))
     }
 
-    fn text(&self) -> Result<Shape> {
-        if let Some(line) = self.text_header() {
-            return Ok(Shape::Text(Text { header: Some(unwrapped(&line.text).to_owned()), header_end: line.number }));
-        }
-        if let Some(name) = self.url_column()
-            && self.options.format.is_none()
-        {
-            // A bare list of URLs may be given beside a table that needs the flag.
+    fn text(&self) -> Result<Detected> {
+        let heading = self.text_heading();
+        let first = self.lines.iter().find(|line| !is_comment(&line.text));
+        if let (Some(name), Some(first), None, None) = (&self.options.url_column, first, heading, self.format) {
+            // A list of bare URLs may be given beside a table that needs the flag.
             ensure!(
-                self.first_url() == Some(0),
+                is_url(url_in_line(&first.text)),
                 "--url-column {} is not one of its columns: it starts with \"{}\"",
                 safe_excerpt(name),
-                safe_excerpt(&self.lines[0].text)
+                safe_excerpt(&first.text)
             );
         }
-        Ok(Shape::Text(Text::default()))
+        let text = Text {
+            header: heading.map(|line| unwrapped(&line.text).to_owned()),
+            header_end: heading.map_or(0, |line| line.number),
+        };
+        Ok(Some((Reader::Text(text), Columns { only_urls: heading.is_none(), ..Columns::of_bare_urls(self.options) })))
     }
 
-    fn table(&self, grid: Grid) -> Result<Shape> {
-        grid.into_table(self.url_column()).map(Shape::Table)
-    }
-
-    fn jsonl(&self) -> Result<Shape> {
-        Jsonl::new(&self.lines, self.url_column(), self.complete).map(Shape::Jsonl)
-    }
-}
-
-/// How well a separator fits the sample. The fields are compared in this order.
-#[derive(PartialEq, PartialOrd)]
-struct Fit {
-    has_wanted_heading: bool,
-    has_header_over_cells: bool,
-    /// Of the rows with URLs, those that cannot be one URL, and those that it divides at all.
-    firm_rows: usize,
-    split_rows: usize,
-    splits_only_other_rows: bool,
-}
-
-impl Fit {
-    fn of(grid: &Grid) -> Self {
-        let split_rows = grid.rows_with_urls().filter(|row| row.cells.len() > 1).count();
-        Self {
-            has_wanted_heading: grid.named,
-            has_header_over_cells: split_rows > 0 && grid.header().is_some(),
-            firm_rows: grid.rows_with_urls().filter(|row| is_surely_cells(row, grid.separator)).count(),
-            split_rows,
-            splits_only_other_rows: split_rows == 0 && grid.body().first().is_some_and(|row| row.cells.len() > 1),
+    fn json(&self) -> Result<Detected> {
+        let json = Json::with_urls(self.options);
+        if self.is_complete && self.options.url_column.is_some() {
+            json.check_url_key(self.lines)?;
         }
+        let columns = json.columns(self.lines);
+        Ok(Some((Reader::Json(json), columns)))
     }
 }
 
-/// Whether a row that holds a URL cannot be one URL as a whole.
-fn is_surely_cells(row: &Record, separator: char) -> bool {
+fn table_reader(table: Table, separator: char) -> Detected {
+    let columns = table.columns();
+    Some((Reader::Table(table, separator), columns))
+}
+
+fn widest(records: &[Record]) -> usize {
+    records.iter().map(Record::filled).max().unwrap_or(0)
+}
+
+/// Whether a row that holds a URL must be several cells, because the whole line is not a plausible URL.
+fn cannot_be_one_url(row: &Record, separator: char) -> bool {
     let line = unwrapped(without_comment(trim(&row.text)));
     if row.cells.len() < 2 {
         return false;
@@ -312,13 +276,4 @@ fn is_surely_cells(row: &Record, separator: char) -> bool {
     let has_second_url =
         || !row.cell(0).contains('?') && row.cells[1..].iter().any(|cell| likeness(cell) == Likeness::Scheme);
     !is_url(line) || host.is_some_and(|host| host.contains(separator)) || has_quoted_cell || has_second_url()
-}
-
-fn refuse_markup(line: &str) -> Result<()> {
-    let line = trim(line).to_lowercase();
-    ensure!(
-        !["<?xml", "<!doctype", "<html", "<urlset"].iter().any(|start| line.starts_with(start)),
-        "it is HTML or XML, not a list: save its URLs as plain text, one a line, or the sheet as CSV UTF-8"
-    );
-    Ok(())
 }

@@ -8,16 +8,20 @@ use std::collections::VecDeque;
 use anyhow::Result;
 
 use super::lines::Line;
-use super::value::{is_padding, trim};
+use super::value::{is_padding, trim, unwrapped};
+use crate::job::scheme;
 
-/// How far a closing quote is looked for.
-const QUOTE_REACH: usize = 1024 * 1024;
+/// How far a closing quote is looked for, unless rows may be longer than this.
+const QUOTE_SEARCH_BYTES: usize = 1024 * 1024;
 
+#[derive(Clone, Default)]
 pub struct Record {
     pub first_line: u64,
     pub last_line: u64,
     pub text: String,
     pub cells: Vec<String>,
+    /// The hyperlinks of a workbook's cells, each after its column.
+    pub links: Vec<(usize, String)>,
     pub unclosed_quote: bool,
 }
 
@@ -26,6 +30,20 @@ impl Record {
         self.cells.get(column).map_or("", |cell| trim(cell))
     }
 
+    /// The cell's text if that is a full URL, and otherwise its hyperlink, if it has one.
+    pub fn url(&self, column: usize) -> &str {
+        let text = self.cell(column);
+        let is_full_url = || {
+            scheme(unwrapped(text)).is_some() && text.contains("://") && !text.ends_with('…') && !text.ends_with("...")
+        };
+        self.links.iter().find(|(linked, _)| *linked == column && !is_full_url()).map_or(text, |(_, link)| link)
+    }
+
+    pub fn with_links_as_text(&self) -> Self {
+        Self { cells: (0..self.cells.len()).map(|column| self.url(column).to_owned()).collect(), ..self.clone() }
+    }
+
+    /// How many cells hold something.
     pub fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !trim(cell).is_empty()).count()
     }
@@ -36,11 +54,12 @@ pub struct Records<L> {
     lines: L,
     /// Lines before this one were searched for a closing quote in vain. Searching again could take quadratic time.
     searched_to: u64,
+    search_bytes: usize,
 }
 
 impl<L: Iterator<Item = Result<Line>>> Records<L> {
-    pub fn new(unread: VecDeque<Result<Line>>, lines: L) -> Self {
-        Self { unread, lines, searched_to: 0 }
+    pub fn new(unread: VecDeque<Result<Line>>, lines: L, max_row: usize) -> Self {
+        Self { unread, lines, searched_to: 0, search_bytes: max_row.max(QUOTE_SEARCH_BYTES) }
     }
 
     pub fn next_line(&mut self) -> Result<Option<Line>> {
@@ -52,24 +71,27 @@ impl<L: Iterator<Item = Result<Line>>> Records<L> {
         let mut end = split(&first.text, separator, Start::NewCell, &mut cells);
         let mut more = Vec::new();
         let mut searched = 0;
-        while end == End::InQuotes && first.number >= self.searched_to && searched < QUOTE_REACH {
+        while end == End::InQuotes && first.number >= self.searched_to && searched < self.search_bytes {
             let Some(line) = self.next_line()? else { break };
-            end =
-                if line.is_overlong() { End::Stray } else { split(&line.text, separator, Start::InQuotes, &mut cells) };
+            end = if line.is_too_long {
+                End::StrayQuote
+            } else {
+                split(&line.text, separator, Start::InQuotes, &mut cells)
+            };
             searched += line.text.len() + 1;
             more.push(line);
         }
-        let Line { number, mut text } = first;
+        let Line { number, mut text, .. } = first;
         let last_line = more.last().map_or(number, |line| line.number);
         if end == End::Closed {
             text.extend(more.iter().flat_map(|line| ["\n", &line.text]));
-            return Ok(Record { first_line: number, last_line, text, cells, unclosed_quote: false });
+            return Ok(Record { first_line: number, last_line, text, cells, ..Record::default() });
         }
         self.searched_to = self.searched_to.max(last_line);
         for line in more.into_iter().rev() {
             self.unread.push_front(Ok(line));
         }
-        Ok(Record { first_line: number, last_line: number, text, cells: Vec::new(), unclosed_quote: true })
+        Ok(Record { first_line: number, last_line: number, text, unclosed_quote: true, ..Record::default() })
     }
 }
 
@@ -85,7 +107,7 @@ enum End {
     Closed,
     InQuotes,
     /// The quote that would close an earlier line's cell is in the middle of a cell.
-    Stray,
+    StrayQuote,
 }
 
 /// Adds the cells of `line` to `cells`.
@@ -108,7 +130,7 @@ fn split(mut line: &str, separator: char, mut start: Start, cells: &mut Vec<Stri
         if trim(tail).is_empty() {
             cells.push(cell);
         } else if start == Start::InQuotes {
-            return End::Stray;
+            return End::StrayQuote;
         } else {
             // A cell without quotes, or one such as `"Best" shop`, whose quotes are part of the text.
             cells.push(trim(&line[..line.len() - rest.len() + tail.len()]).to_owned());

@@ -1,94 +1,152 @@
-//! Makes rows of a table's records.
+//! Makes entries of the records of a table or a sheet.
 
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Row;
-use super::lines::stand_in;
+use super::lines::excerpt;
 use super::records::{Record, declared_separator};
-use super::text::holds_several;
-use super::value::{is_url, same_name, trim, unwrapped};
-use crate::job::{MAX_LINE, Meta, MetaKeys};
+use super::value::{is_markdown_decoration, is_url, same_name, trim, unwrapped, url_or_urls};
+use super::{Columns, Entry, Options};
+use crate::job::Meta;
+
+/// The columns that a CSV output has about the request itself. They are not passed on to the next run.
+const RECORD_COLUMNS: [&str; 17] = [
+    "url",
+    "final_url",
+    "status",
+    "attempts",
+    "elapsed_ms",
+    "fetched_at",
+    "content_type",
+    "bytes",
+    "item",
+    "found_on",
+    "depth",
+    "change",
+    "redirects",
+    "headers",
+    "body_path",
+    "body",
+    "body_base64",
+];
+/// What spreadsheets show for a formula that failed. Such a cell is data, although it starts like a comment.
+const FORMULA_ERRORS: [&str; 8] = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"];
 
 pub struct Column {
     /// Unique in the table.
     pub name: String,
-    /// As the header has it. Without one, only cells that hold something go into `meta`.
+    /// The name as the header has it. Without one, only cells that hold something go into `meta`.
     pub heading: String,
     /// Whether it has a heading, or a value in the first rows.
     pub in_use: bool,
 }
 
-pub struct Table {
-    pub separator: char,
+/// Where things are in a table.
+pub struct Layout {
+    /// `None` for a workbook.
+    pub separator: Option<char>,
     pub columns: Vec<Column>,
-    pub url_column: usize,
+    /// `None` with `--url`.
+    pub url_column: Option<usize>,
     /// The header's last line, or 0.
     pub header_end: u64,
     /// How many cells a row has. It exceeds the columns if every row ends in a separator that the header lacks.
     pub width: usize,
 }
 
+pub struct Table {
+    layout: Layout,
+    /// The columns that travel as `meta`, and whether a template uses each.
+    meta_columns: Vec<(usize, bool)>,
+    max_length: usize,
+}
+
 impl Table {
-    pub fn meta_keys(&self) -> MetaKeys {
-        let known = self.others().filter(|(_, column)| column.in_use).map(|(_, column)| column.name.clone());
-        // A column with no heading may show its first value further down.
-        MetaKeys { known: known.collect(), open: self.others().any(|(_, column)| !column.in_use) }
+    pub fn new(layout: Layout, options: &Options) -> Self {
+        let has_column = |name: &str| layout.columns.iter().any(|column| column.name == name);
+        let is_output = options.record_field().is_some()
+            && has_column("final_url")
+            && !options.url_column.as_deref().is_some_and(has_column);
+        let meta_columns = (layout.columns.iter().enumerate())
+            .filter(|(index, _)| Some(*index) != layout.url_column)
+            .filter(|(_, column)| !(is_output && RECORD_COLUMNS.contains(&column.name.as_str())))
+            .map(|(index, column)| (index, options.placeholders().any(|name| name == column.name)));
+        Self { meta_columns: meta_columns.collect(), layout, max_length: options.max_line() }
     }
 
-    pub fn row(&self, record: Record) -> Option<Row> {
-        if record.text.len() > MAX_LINE {
+    /// With `--url`, the header is the first row that has every placeholder's name. Rows above it are titles.
+    pub fn find_header<'r>(records: &'r [Record], options: &Options) -> Option<&'r Record> {
+        let has = |record: &Record, name: &str| (0..record.cells.len()).any(|index| record.cell(index) == name);
+        records.iter().find(|record| options.placeholders().all(|name| has(record, name)))
+    }
+
+    pub fn header_end(&self) -> u64 {
+        self.layout.header_end
+    }
+
+    pub fn columns(&self) -> Columns {
+        let columns = || self.meta_columns.iter().map(|&(index, _)| &self.layout.columns[index]);
+        let in_use = columns().filter(|column| column.in_use).map(|column| (column.name.clone(), Value::Null));
+        // A column with no heading may show its first value further down.
+        Columns { first_row: Some(in_use.collect()), open: columns().any(|column| !column.in_use), only_urls: false }
+    }
+
+    pub fn entry(&self, record: Record) -> Option<Entry> {
+        if record.text.len() > self.max_length {
             let bytes = record.text.as_bytes();
-            return Some(Row::overlong(stand_in(bytes, bytes.len() as u64, xxh3_64(bytes))));
+            return Some(Entry::too_long(excerpt(bytes, bytes.len() as u64, xxh3_64(bytes))));
         }
         if record.unclosed_quote {
-            return Some(Row::faulty(record.text, "a quote opens in this row and never closes: close or remove it"));
+            let fault = "a quote opens in this row and never closes: close or remove it";
+            return Some(Entry::unreadable(record.text, fault));
         }
-        if self.is_no_data(&record) {
+        if record.filled() == 0 || self.is_comment(&record) || self.repeats_header(&record) {
             return None;
         }
-        if self.overflows(&record) {
-            let (cells, columns, separator) = (record.cells.len(), self.columns.len(), self.separator);
+        if let Some(separator) = self.layout.separator.filter(|&separator| self.overflows(&record, separator)) {
+            let (cells, columns) = (record.cells.len(), self.layout.columns.len());
             let fault =
                 format!("the row has {cells} cells, not {columns}: put quotes around a cell that holds {separator:?}");
-            return Some(Row::faulty(record.text, fault));
+            return Some(Entry::unreadable(record.text, fault));
         }
-        let url = unwrapped(record.cell(self.url_column)).to_owned();
-        let mut row = match url.as_str() {
-            "" => Row::faulty(url, "the row's URL cell is empty"),
-            text if holds_several(text) => {
-                Row::faulty(url, "the cell holds more than one value: give each URL its own row")
-            }
-            _ => Row::new(url, Meta::new()),
-        };
-        let mut cells = record.cells;
-        for (index, column) in self.others() {
-            let cell = cells.get_mut(index).map(std::mem::take).unwrap_or_default();
-            if !cell.is_empty() || !column.heading.is_empty() {
-                row.job.meta.insert(column.name.clone(), cell.into());
+        let url = self.layout.url_column.map(|column| url_or_urls(unwrapped(record.url(column)).to_owned()));
+        let (mut cells, mut meta) = (record.cells, Meta::new());
+        for &(index, is_required) in &self.meta_columns {
+            let column = &self.layout.columns[index];
+            // The cells that a short row lacks count as empty, except where a template would send them.
+            let cell = cells.get_mut(index).map(std::mem::take).or((!is_required).then(String::new));
+            if let Some(cell) = cell.filter(|cell| !cell.is_empty() || !column.heading.is_empty()) {
+                meta.insert(column.name.clone(), cell.into());
             }
         }
-        Some(row)
+        Some(Entry::new(url, meta))
     }
 
-    fn others(&self) -> impl Iterator<Item = (usize, &Column)> {
-        self.columns.iter().enumerate().filter(|(index, _)| *index != self.url_column)
+    /// A row that begins with `#` is data if it has a URL, or as many cells as the others.
+    fn is_comment(&self, record: &Record) -> bool {
+        let (text, Layout { url_column, width, .. }) = (trim(&record.text), &self.layout);
+        if !text.starts_with('#') {
+            return is_markdown_decoration(text) && (url_column.is_some() || *width > 1);
+        }
+        let has_url = url_column.is_some_and(|column| is_url(record.url(column)));
+        // Where the URL comes first, a `#` before it comments the row out.
+        let is_whole_row = *url_column != Some(0) && record.cells.len() >= *width;
+        !has_url && !is_whole_row && !FORMULA_ERRORS.contains(&record.cell(0))
     }
 
-    /// Empty rows, comments, and what joined files repeat. `#1001,https://…` is data.
-    fn is_no_data(&self, record: &Record) -> bool {
-        let is_comment = || {
-            let shaped_like_a_row = self.url_column > 0 && record.cells.len() == self.width;
-            trim(&record.text).starts_with('#') && !shaped_like_a_row && !is_url(record.cell(self.url_column))
-        };
-        let is_header =
-            || self.columns.iter().enumerate().all(|(at, column)| same_name(record.cell(at), &column.heading));
-        record.filled() == 0 || is_comment() || is_header() || declared_separator(&record.text).is_some()
+    /// Files that were joined repeat their header and their `sep=` line.
+    fn repeats_header(&self, record: &Record) -> bool {
+        let Layout { columns, url_column, .. } = &self.layout;
+        let is_header = || columns.iter().enumerate().all(|(at, column)| same_name(record.cell(at), &column.heading));
+        // In a single column of search terms, the heading's word may be one of the terms.
+        (url_column.is_some() || columns.len() > 1) && is_header() || declared_separator(&record.text).is_some()
     }
 
-    /// Whether a separator inside a cell may have cut the URL. The surplus can be empty, if the row's last cell was.
-    fn overflows(&self, record: &Record) -> bool {
-        let may_be_cut = self.separator != '\t' && !record.cell(self.url_column + 1).is_empty();
-        (self.columns.len()..record.cells.len()).any(|index| !record.cell(index).is_empty())
-            || (record.cells.len() > self.width && may_be_cut)
+    /// Whether an unquoted separator may have cut a cell. The extra cells can be empty, if the row's last cell was.
+    fn overflows(&self, record: &Record, separator: char) -> bool {
+        let Layout { columns, url_column, width, .. } = &self.layout;
+        let url_may_be_cut = separator != '\t' && url_column.is_some_and(|url| !record.cell(url + 1).is_empty());
+        (columns.len()..record.cells.len()).any(|index| !record.cell(index).is_empty())
+            || (record.cells.len() > *width && url_may_be_cut)
     }
 }

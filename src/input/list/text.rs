@@ -1,48 +1,66 @@
 //! One URL a line. This is the hot path: a plain line is neither parsed nor copied.
 
-use memchr::memchr2;
+use std::sync::LazyLock;
 
-use super::Row;
-use super::value::{trim, unwrapped};
+use memchr::memchr2;
+use regex::Regex;
+
+use super::Entry;
+use super::value::{is_markdown_decoration, markdown_links, trim, unwrapped, url_or_urls};
 use crate::job::Meta;
 
 #[derive(Default)]
 pub struct Text {
     /// A line such as `url` at the top. Joined files repeat it.
     pub header: Option<String>,
+    /// The number of that line, or 0.
     pub header_end: u64,
 }
 
 impl Text {
-    pub fn row(&self, line: String) -> Option<Row> {
-        let mut url = trim(&line);
-        if url.starts_with('#') {
-            return None;
-        }
-        let spaced = memchr2(b' ', b'\t', url.as_bytes()).is_some();
-        if spaced {
-            url = without_comment(url);
-        }
-        url = unwrapped(url);
+    pub fn entry(&self, line: String) -> Option<Entry> {
+        let url = url_in_line(&line);
         if url.is_empty() || self.header.as_ref().is_some_and(|header| header.eq_ignore_ascii_case(url)) {
             return None;
         }
-        if spaced && holds_several(url) {
-            return Some(Row::faulty(url.to_owned(), "the line holds more than one value: give each URL its own line"));
-        }
         let url = if url.len() == line.len() { line } else { url.to_owned() };
-        Some(Row::new(url, Meta::new()))
+        Some(Entry::new(url_or_urls(url), Meta::new()))
     }
 }
 
-/// Less a remark such as ` # slow`, which would leave a space at the end of the URL's path.
+/// The line without what surrounds its URL. It is empty for a blank line or a comment.
+pub fn url_in_line(line: &str) -> &str {
+    let line = trim(line);
+    if line.starts_with('#') || line.starts_with("// ") || is_markdown_decoration(line) {
+        return "";
+    }
+    if memchr2(b' ', b'\t', line.as_bytes()).is_none() {
+        return unwrapped(line);
+    }
+    url_in_markdown(line).unwrap_or_else(|| unwrapped(without_comment(line)))
+}
+
+/// The URL in an item of a Markdown list, or in a line that starts with a link. Words may stand around it.
+fn url_in_markdown(line: &str) -> Option<&str> {
+    static MARKER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(([-*+>•◦▪–]|\d{1,9}[.)]|\[[ xX]\]|\[[^\]]+\]:)\s+)+").expect("a valid pattern")
+    });
+    let item = match MARKER.find(line) {
+        Some(marker) => &line[marker.end()..],
+        None if line.starts_with('[') => line,
+        None => return None,
+    };
+    let mut urls: Vec<&str> = markdown_links(item).collect();
+    if urls.is_empty() {
+        let has_scheme = |word: &&str| word.starts_with("http://") || word.starts_with("https://");
+        urls = without_comment(item).split_whitespace().map(unwrapped).filter(has_scheme).collect();
+    }
+    // With several URLs the item stays whole, and becomes a dead letter.
+    Some(if let [url] = urls[..] { url } else { unwrapped(without_comment(item)) })
+}
+
+/// The line without a remark such as ` # slow`, which would leave a space at the end of the URL's path.
 pub fn without_comment(line: &str) -> &str {
     let comment = line.match_indices('#').find(|(at, _)| line[..*at].ends_with([' ', '\t']));
     comment.map_or(line, |(at, _)| &line[..at])
-}
-
-/// A URL parser drops tabs and line ends and escapes spaces, so it would join such values into one wrong URL.
-pub fn holds_several(value: &str) -> bool {
-    let second_url = |(_, rest): (&str, &str)| rest.contains(" http://") || rest.contains(" https://");
-    value.contains(['\t', '\n']) || value.split_once('/').is_some_and(second_url)
 }

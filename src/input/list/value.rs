@@ -1,12 +1,18 @@
-//! Judges one line or cell: what surrounds it, and whether it is a URL or a column's name.
+//! Tests on one line or cell: what surrounds it, and whether it is a URL or a column's name.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
 
 use crate::job::{parse_url, scheme};
+use crate::text::safe_excerpt;
 
 const OPENING_QUOTES: [char; 10] = ['"', '\'', '`', '“', '”', '„', '‘', '’', '«', '<'];
 const CLOSING_QUOTES: [char; 9] = ['"', '\'', '`', '“', '”', '‘', '’', '»', '>'];
 const LINK_WORDS: [&str; 10] = ["url", "uri", "link", "href", "website", "site", "page", "domain", "host", "address"];
 /// What people type where a URL is missing.
-const GAP_WORDS: [&str; 13] =
+const MISSING_VALUE_WORDS: [&str; 13] =
     ["no", "not", "none", "null", "na", "nan", "tbd", "todo", "bad", "broken", "invalid", "missing", "unknown"];
 /// Top-level domains that in a table more often end a file's name.
 const FILE_ENDINGS: [&str; 7] = ["zip", "mov", "md", "py", "sh", "rs", "java"];
@@ -22,14 +28,59 @@ pub fn trim(text: &str) -> &str {
     text.trim_matches(is_padding)
 }
 
-/// Less padding and quotes. A final quote goes only with an opening one, since a URL may end in it.
+/// The value without padding, quotes or Markdown. A final quote goes only with an opening one, since a URL may end in it.
 pub fn unwrapped(text: &str) -> &str {
     let text = trim(text);
+    let text = text.strip_prefix("**").and_then(|rest| rest.strip_suffix("**")).unwrap_or(text);
+    if text.starts_with('[')
+        && let Some(link) = MARKDOWN_LINK.captures(text).filter(|link| link[0].len() == text.len())
+    {
+        return link_target(&link);
+    }
     match text.strip_prefix(OPENING_QUOTES) {
         // A list pasted from a program has a comma after the quote.
         Some(rest) => trim(rest.trim_end_matches([',', ';']).strip_suffix(CLOSING_QUOTES).unwrap_or(rest)),
         None => text,
     }
+}
+
+/// `[text](url)` or `[text](<url> "title")`. The text may hold brackets, and the URL parentheses.
+static MARKDOWN_LINK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"\[(?:[^\[\]]|\[[^\[\]]*\])*\]\( *(<[^<>]+>|(?:[^\s()]|\([^\s()]*\))+)(?: +"[^"]*")? *\)"#)
+        .expect("a valid pattern")
+});
+
+fn link_target<'t>(link: &regex::Captures<'t>) -> &'t str {
+    link.get(1).map_or("", |url| url.as_str().trim_matches(['<', '>']))
+}
+
+/// The URLs of the Markdown links in `text`.
+pub fn markdown_links(text: &str) -> impl Iterator<Item = &str> {
+    MARKDOWN_LINK.captures_iter(text).map(|link| link_target(&link))
+}
+
+/// Whether a trimmed line is a code fence, a rule, or the `|---|---|` under a table's header.
+pub fn is_markdown_decoration(line: &str) -> bool {
+    let is_fence = |fence| {
+        line.strip_prefix(fence)
+            .is_some_and(|rest: &str| rest.chars().all(|c| c.is_alphanumeric() || "`~ ".contains(c)))
+    };
+    is_fence("```")
+        || is_fence("~~~")
+        || line.len() >= 3 && line.bytes().all(|byte| b"-=*|:+ ".contains(&byte)) && line.contains(['-', '=', '*'])
+}
+
+/// A cell's URL, or its URLs if it is a JSON list, as a CSV output writes them.
+pub fn url_or_urls(cell: String) -> Value {
+    let list = cell.starts_with('[').then(|| serde_json::from_str::<Vec<String>>(&cell).ok()).flatten();
+    list.map_or(cell.into(), Value::from)
+}
+
+/// `"a", "b", "c"`, for a message.
+pub fn quoted_list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut names = names.into_iter().map(|name| format!("\"{}\"", safe_excerpt(unwrapped(name.as_ref()))));
+    let first: Vec<_> = names.by_ref().take(30).collect();
+    first.join(", ") + if names.next().is_some() { ", …" } else { "" }
 }
 
 /// How surely a value is meant as a URL.
@@ -38,7 +89,9 @@ pub enum Likeness {
     No,
     /// It could be fetched, but so could `photo.jpg` and `J.Smith`.
     Dotted,
+    /// A host name with a known ending, an address or a port.
     Host,
+    /// It starts with `http://` or `https://`.
     Scheme,
 }
 
@@ -48,12 +101,12 @@ pub fn likeness(text: &str) -> Likeness {
     if scheme(text).is_some() {
         return Likeness::Scheme;
     }
-    let real = |name: &str| {
+    let has_known_ending = |name: &str| {
         let ending = name.rsplit('.').next().unwrap_or(name);
         let known = psl::suffix(name.as_bytes()).is_some_and(|suffix| suffix.is_known());
         PRIVATE_ENDINGS.contains(&ending) || (known && (url.path() != "/" || !FILE_ENDINGS.contains(&ending)))
     };
-    if url.port().is_some() || url.domain().is_none_or(real) { Likeness::Host } else { Likeness::Dotted }
+    if url.port().is_some() || url.domain().is_none_or(has_known_ending) { Likeness::Host } else { Likeness::Dotted }
 }
 
 pub fn is_url(text: &str) -> bool {
@@ -73,7 +126,7 @@ pub fn could_be_name(text: &str) -> bool {
     text.contains(char::is_alphabetic)
         && !text.contains(['/', '.', '@'])
         && scheme(text).is_none_or(|name| name.len() + 1 == text.len())
-        && !words(text).iter().any(|word| GAP_WORDS.contains(&word.as_str()))
+        && !words(text).iter().any(|word| MISSING_VALUE_WORDS.contains(&word.as_str()))
 }
 
 /// Whether `text` names a column of URLs in at most three words, as `Link` and `product_url` do.
@@ -84,7 +137,7 @@ pub fn names_links(text: &str) -> bool {
     words.len() <= 3 && words.iter().any(about_links) && (could_be_name(text) || text.ends_with(".url"))
 }
 
-/// Whether `text` does so in one word.
+/// Whether `text` names a column of URLs in one word.
 pub fn is_link_word(text: &str) -> bool {
     words(text).len() == 1 && names_links(text)
 }

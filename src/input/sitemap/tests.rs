@@ -83,15 +83,20 @@ fn a_cut_sitemap_gives_no_cut_url() {
 }
 
 #[test]
-fn a_gzip_bomb_is_refused() {
-    let bomb = |start: &str, filler: &str| {
-        [gzip(start.as_bytes()), gzip(filler.repeat((1 << 20) / filler.len() + 1).as_bytes()).repeat(101)].concat()
-    };
-    let comment = format!("<!--{}-->", " ".repeat(60_000));
-    assert!(read(bomb("<urlset>", &comment))[0].contains("more than 100 MiB"));
-    assert!(read(bomb("<urlset>", " "))[0].contains("more than 16 MiB"));
-    assert!(read(bomb("<urlset>", "<a>"))[0].contains("nested"));
-    assert!(read(bomb("http://a.test/", "a"))[0].contains("more than 16 MiB"));
+fn reading_stops_at_the_limit_on_unpacked_bytes() {
+    let bomb = [gzip(b"<urlset>"), gzip(&b"<url><loc>/a</loc></url>".repeat(1000)).repeat(10_000)].concat();
+    let found: Vec<_> = entries_within(&bomb[..], 50_000).unwrap().collect();
+    assert!(found.len() < 2100);
+    assert!(format!("{:#}", found.last().unwrap().as_ref().unwrap_err()).contains("unpacks to more than"));
+}
+
+#[test]
+fn endless_text_and_nesting_are_refused() {
+    let endless = || -> Bytes { Box::new(BufReader::new(io::repeat(b'a'))) };
+    let mut xml = XmlSitemap::from_utf8(Box::new(b"<urlset>".chain(endless()))).unwrap();
+    assert!(format!("{:#}", xml.next().unwrap().unwrap_err()).contains("more than 16 MiB"));
+    assert!(format!("{:#}", text_lines(endless()).last().unwrap().unwrap_err()).contains("more than 16 MiB"));
+    assert!(read("<urlset>".repeat(300))[0].contains("nested"));
 }
 
 proptest! {

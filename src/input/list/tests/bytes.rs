@@ -22,7 +22,7 @@ fn encoded(encoding: &'static encoding_rs::Encoding) -> Options {
 }
 
 /// The rows before the error that ends `list`, and that error.
-fn until_failure(list: List) -> (Vec<String>, String) {
+fn until_failure(list: Rows<List>) -> (Vec<String>, String) {
     let mut rows: Vec<_> = list.collect();
     let failure = rows.pop().unwrap().err().expect("a failure");
     (rows.into_iter().map(brief).collect(), format!("{failure:#}"))
@@ -56,6 +56,7 @@ fn invalid_bytes_stop_the_list_after_the_rows_before_them() {
 #[test]
 fn gzip_members_join_and_a_cut_one_yields_no_cut_url() {
     assert_eq!(rows("l", [gzip("a.test\nb.t"), gzip("est\n")].concat()), ["1 a.test", "2 b.test"]);
+    assert_eq!(rows("l", zstd::encode_all(&b"a.test"[..], 1).unwrap()), ["1 a.test"]);
     let packed = gzip("a.test\nb.test/x");
     let (rows, failure) = until_failure(open("l", &packed[..packed.len() - 3]));
     assert_eq!(rows, ["1 a.test"]);
@@ -66,6 +67,7 @@ fn gzip_members_join_and_a_cut_one_yields_no_cut_url() {
 fn what_is_not_text_is_refused_with_advice() {
     let advice = |bytes: &[u8]| refusal("l", bytes, &Options::default());
     assert!(advice(b"PK\x03\x04\x14\0").contains("save the sheet as CSV"));
+    assert!(advice(b"\xd0\xcf\x11\xe0").contains("save it as .xlsx"));
     assert!(advice(b"\x89PNG\r\n\x1a\n\0\0").contains("binary"));
     assert!(advice(&utf16("\r\na.test\r\n")).contains("--encoding utf-16le"));
     assert!(advice(b"<?xml version=\"1.0\"?>\n").contains("XML"));
@@ -86,7 +88,7 @@ fn overlong_lines_stay_distinct_and_unfetchable() {
 }
 
 fn arbitrary_list() -> impl Strategy<Value = Vec<u8>> {
-    let pieces = "\n~\n~\r~,~,~;~\t~\"~ ~#~url~Link~sep=~a.test~http://a.test/?x~{\"url\":~}~[~é~\u{feff}~1";
+    let pieces = "\n~\n~\r~,~,~;~\t~\"~ ~#~url~Link~sep=~a.test~http://a.test/?x~{\"url\":~}~[~]~](~- ~/~*~\\~\x1b[~é~\u{feff}~1";
     let piece = proptest::sample::select(pieces.split('~').collect::<Vec<_>>());
     prop_oneof![
         1 => prop::collection::vec(any::<u8>(), 0..80),
@@ -98,14 +100,14 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 1500, ..crate::seeded_cases() })]
 
     #[test]
-    fn any_bytes_give_ordered_rows_or_an_error(bytes in arbitrary_list(), choice in 0..8usize, is_file: bool) {
+    fn any_bytes_give_ordered_rows_or_an_error(bytes in arbitrary_list(), choice in 0..9usize, is_file: bool) {
         let flags =
-            [format(Format::Text), format(Format::Csv), format(Format::Jsonl), column("link"), encoded(UTF_16LE)];
+            [format(Format::Text), format(Format::Csv), format(Format::Jsonl), column("link"), encoded(UTF_16LE), template("http://a.test/{{url}}")];
         let options = flags.get(choice).cloned().unwrap_or_default();
         let origin = if is_file { Origin::File } else { Origin::Pipe };
         let list = List::start("l.csv", Box::new(Cursor::new(bytes)), origin, &options);
-        let rows = list.into_iter().flatten().filter(Result::is_ok).map(brief);
+        let rows = Rows::new(list.into_iter().flatten(), &options, |_| {}).filter(Result::is_ok).map(brief);
         let lines: Vec<u64> = rows.map(|row| row.split(' ').next().unwrap().parse().unwrap()).collect();
-        prop_assert!(lines.is_sorted_by(|one, next| one < next));
+        prop_assert!(lines.is_sorted());
     }
 }

@@ -1,18 +1,40 @@
 mod bytes;
+mod json;
 mod tables;
+mod templates;
+mod workbooks;
 
 use std::io::{self, Cursor};
 
-use serde_json::Value;
+use std::sync::mpsc;
 
 use super::*;
+use crate::job::parse_url;
 
-fn open_with(name: &str, bytes: impl AsRef<[u8]>, options: &Options) -> Result<List> {
+fn list(name: &str, bytes: impl AsRef<[u8]>, options: &Options) -> Result<List> {
     List::start(name, Box::new(Cursor::new(bytes.as_ref().to_vec())), Origin::File, options)
 }
 
-fn open(name: &str, bytes: impl AsRef<[u8]>) -> List {
+fn open_with(name: &str, bytes: impl AsRef<[u8]>, options: &Options) -> Result<Rows<List>> {
+    Ok(Rows::new(list(name, bytes, options)?, options, |_| {}))
+}
+
+fn open(name: &str, bytes: impl AsRef<[u8]>) -> Rows<List> {
     open_with(name, bytes, &Options::default()).unwrap()
+}
+
+fn meta_keys(text: &str, options: &Options) -> MetaKeys {
+    list("l", text, options).unwrap().columns.meta_keys()
+}
+
+fn all_rows(list: Result<List>) -> impl Iterator<Item = String> {
+    Rows::new(list.unwrap(), &Options::default(), |_| {}).map(brief)
+}
+
+fn warnings(text: &str, options: &Options) -> Vec<String> {
+    let (sender, warnings) = mpsc::channel();
+    Rows::new(list("l", text, options).unwrap(), options, move |text| sender.send(text.to_owned()).unwrap()).count();
+    warnings.iter().collect()
 }
 
 /// `LINE URL META`, with `!` for a row that will be dead-lettered.
@@ -44,6 +66,10 @@ fn column(name: &str) -> Options {
     Options { url_column: Some(name.into()), ..Options::default() }
 }
 
+fn template(text: &str) -> Options {
+    Options { url_template: Some(crate::template::Template::url(text).unwrap()), ..Options::default() }
+}
+
 fn format(format: Format) -> Options {
     Options { format: Some(format), ..Options::default() }
 }
@@ -51,7 +77,7 @@ fn format(format: Format) -> Options {
 #[test]
 fn the_sample_lists_give_their_values() {
     let read = |name: &str| -> Vec<String> {
-        List::open(&Path::new("fixtures/lists").join(name), &Options::default()).unwrap().map(brief).collect()
+        all_rows(List::open(&Path::new("fixtures/lists").join(name), &Options::default())).collect()
     };
     assert_eq!(read("plain.txt"), ["2 https://a.test/tea?size=1,2", "4 https://b.test/mug", "5 c.test/pot"]);
     let excel = [
@@ -121,35 +147,51 @@ fn a_heading_is_skipped_but_junk_is_kept() {
 }
 
 #[test]
-fn a_broken_json_line_costs_only_itself() {
-    let nested = |depth| format!(r#"{{"url":"a.test","a":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
-    let lines = [
-        r#"{"URL":"a.test","id":1}"#,
-        "{\"url\":",
-        r#"{"id":2}"#,
-        r#"{"url":3}"#,
-        "b.test",
-        &nested(64),
-        &nested(9000),
+fn a_list_pasted_from_markdown_or_a_terminal_is_read() {
+    let text = "```text\n## Shops\n- http://a.test/1\n  * [Tea, green](http://a.test/2_(b) \"Tea\") - the best\n\
+                3. **Cups**: <http://a.test/3> (cheap)\n[x](http://a.test/4)\n> - [ ] `a.test/5`\n---\n\
+                \x1b[1;32mhttp://a.test/\x1b[0m\x1b[K6\n[1]: http://a.test/7\n- http://a.test/8 or http://b.test\n```";
+    let want = [
+        "3 http://a.test/1",
+        "4 http://a.test/2_(b)",
+        "5 http://a.test/3",
+        "6 http://a.test/4",
+        "7 a.test/5",
+        "9 http://a.test/6",
+        "10 http://a.test/7",
+        "11 !",
     ];
-    assert_eq!(rows("l", lines.join("\n")), ["1 a.test {id:1}", "2 !", "3 !", "4 !", "5 !", "6 !", "7 !"]);
-    assert!(rows("l", nested(63))[0].starts_with("1 a.test"));
-    assert_eq!(open("l", lines[0]).meta_keys(), MetaKeys { known: vec!["id".into()], open: true });
+    assert_eq!(rows("l", text), want);
+    let table = "| Name | Link |\n|:--|---|\n| Tea | [see](http://a.test/1) |\n| Cup | http://a.test/2 |\n";
+    assert_eq!(rows("l.md", table), ["3 http://a.test/1 {Name:Tea}", "4 http://a.test/2 {Name:Cup}"]);
+    assert_eq!(rows("l", "  [Tea](http://a.test/1)\n[::1]:81"), ["1 http://a.test/1", "2 [::1]:81"]);
 }
 
 #[test]
-fn url_column_names_a_json_key() {
-    let line = r#"{"link":"a.test","id":1}"#;
-    assert_eq!(rows_with(line, &column("link")), ["1 a.test {id:1}"]);
-    assert!(refusal("l", line, &column("href")).ends_with(r#"keys, which are "link", "id""#));
+fn likely_mistakes_get_a_warning_that_names_the_line() {
+    let text = "url\tMethod\na.test/?a&amp;b\tPOST\nhttp://a.test/,http://b.test/\tGET\n\
+                http://a.test/ http://b.test/\tGET\nhttp://a.test/web/http://b.test/?x=1,2\tGET\n";
+    let found = warnings(text, &Options::default());
+    let want = [("l:2: ", "&amp;"), ("l:2: ", "\"Method\""), ("l:3: ", "fetched as one"), ("l:4: ", "not fetched")];
+    assert_eq!(found.len(), want.len(), "{found:?}");
+    assert!(found.iter().zip(want).all(|(text, (line, cause))| text.starts_with(line) && text.contains(cause)));
+    assert_eq!(warnings(&"a.test/?a&amp;b\n".repeat(100), &Options::default()).len(), 5);
+    let body_is_used = Options { required_columns: vec!["body".into()], ..Options::default() };
+    assert!(warnings("url,body\na.test,x\n", &body_is_used).is_empty());
 }
 
 #[test]
-fn a_json_document_is_refused_with_a_command() {
-    for text in ["[\n {\"url\": \"a.test\"}\n]", "[\"a.test\"]", "{\n\"url\": \"a.test\"\n}"] {
-        assert!(refusal("l", text, &Options::default()).contains("jq -"));
-    }
-    assert_eq!(rows("l", "[::1]:81"), ["1 [::1]:81"]);
+fn the_default_scheme_goes_only_before_urls_that_have_none() {
+    let options = Options { default_scheme: DefaultScheme::Http, ..Options::default() };
+    let want = ["1 http://a.test:81/x", "2 http://b.test", "3 https://c.test", "4 !"];
+    assert_eq!(rows_with("a.test:81/x\n//b.test\nhttps://c.test\nword", &options), want);
+}
+
+#[test]
+fn a_sitemap_is_a_list() {
+    let xml = "<?xml version='1.0'?>\n<urlset>\n<url><loc>http://a.test/?a&amp;b</loc></url>\n</urlset>";
+    assert_eq!(rows("l", xml), ["3 http://a.test/?a&b"]);
+    assert!(refusal("l", "<!DOCTYPE html><html>", &Options::default()).contains("only sitemaps and feeds"));
 }
 
 /// A pipe whose writer sends a byte at a time, and then nothing more.
@@ -170,11 +212,12 @@ fn a_piped_row_comes_without_waiting_for_the_next() {
         ("not a url\na.test\n", &["1 !", "2 a.test"]),
         ("{\"url\":\"a.test\"}\n", &["1 a.test"]),
         ("id,url,note\r\n1,a.test,\r\n", &["2 a.test {id:1,note:}"]),
+        ("[\n{\"url\":\"a.test\"}", &["2 a.test"]),
         ("id,url\n1,\n", &["2 !"]),
         ("url\nnothing\n", &["2 !"]),
         ("May\nid;link\n1;a.test\n", &["3 a.test {id:1}"]),
     ] {
-        let list = List::from_reader("stdin", Box::new(OpenPipe(Cursor::new(text))), &Options::default()).unwrap();
-        assert_eq!(list.take(want.len()).map(brief).collect::<Vec<_>>(), want);
+        let list = List::from_reader("stdin", Box::new(OpenPipe(Cursor::new(text))), &Options::default());
+        assert_eq!(all_rows(list).take(want.len()).collect::<Vec<_>>(), want);
     }
 }

@@ -62,7 +62,7 @@ fn odd_headings_become_distinct_keys() {
     let text = ",a,a,url,,\n0,x,y,a.test,,\n";
     assert_eq!(rows("l", text), ["2 a.test {column_1:0,a:x,a_2:y}"]);
     assert_eq!(
-        open("l", text).meta_keys(),
+        meta_keys(text, &Options::default()),
         MetaKeys { known: ["column_1", "a", "a_2"].map(String::from).into(), open: true }
     );
     assert_eq!(rows("l", "#,url\n#1,a.test\n# a note\n"), ["2 a.test {#:#1}"]);
@@ -104,6 +104,26 @@ fn a_title_may_name_its_source() {
 fn only_columns_in_use_count_toward_the_limit() {
     assert!(refusal("l", format!("url{}\n", ",a".repeat(1000)), &Options::default()).contains("1,000 columns"));
     assert_eq!(rows("l", format!("url{0}\na.test{0}\n", ",".repeat(2000))), ["2 a.test"]);
+}
+
+#[test]
+fn a_row_that_begins_with_a_hash_is_data() {
+    let want = ["2 a.test {column_1:# 1 in tea}", "3 b.test {column_1:Second}"];
+    assert_eq!(rows("l", "# a note\n# 1 in tea\ta.test\nSecond\tb.test\n"), want);
+    assert_eq!(rows("l.csv", "# 1,a.test\n# 2,b.test\n"), ["1 a.test {column_1:# 1}", "2 b.test {column_1:# 2}"]);
+    assert_eq!(rows("l", "url,name\n#N/A,Ann\n#a.test,Bob\n"), ["2 !"]);
+    assert_eq!(rows("l", "# from, http://x.test\nid,Link\n1,a.test\n"), ["3 a.test {id:1}"]);
+    assert_eq!(rows("l", "# from, http://x.test\na.test\n"), ["2 a.test"]);
+    assert!(rows("l.txt", "# Tea, http://x.test\n").is_empty());
+}
+
+#[test]
+fn a_csv_output_is_a_list_for_the_next_run() {
+    let text = format!(
+        "url,final_url,status,sku,field_url,body\nx.test,x.test,200,7,\"[\"\"a.test\"\",\"\"b.test\"\"]\",\"{}\"\n",
+        "long\n".repeat(300_000)
+    );
+    assert_eq!(rows_with(&text, &column("fields.url")), ["2 a.test {sku:7}", "2 b.test {sku:7}"]);
 }
 
 #[test]

@@ -1,56 +1,76 @@
-//! The first lines of a list, read as a table with one separator: where its header is, and which column holds URLs.
+//! Finds the header and the URL column in the first rows of a table.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::lines::Line;
-use super::records::{Record, Records};
-use super::table::{Column, Table};
-use super::value::{Likeness, could_be_name, is_url, likeness, names_links, same_name, trim, unwrapped};
+use super::Options;
+use super::records::Record;
+use super::table::{Column, Layout, Table};
+use super::value::{
+    Likeness, could_be_name, is_markdown_decoration, is_url, likeness, names_links, quoted_list, same_name, trim,
+};
 use crate::text::{safe_excerpt, shell_word};
 
-/// Every row gets a key for each column, however short it is.
-const MAX_COLUMNS: usize = 1000;
+/// The rarest in URLs and prose first.
+pub const SEPARATORS: [char; 4] = ['\t', ';', ',', '|'];
+/// Every row gets a key for each column, however short the row is.
+pub const MAX_COLUMNS: usize = 1000;
+pub const TOO_MANY_COLUMNS: &str = "it has more than 1,000 columns: remove those that need not travel with the URLs";
 
 pub struct Grid {
-    pub separator: char,
-    /// Without empty rows and comments.
+    /// `None` for a workbook.
+    separator: Option<char>,
+    /// The first rows, without empty ones and comments.
     records: Vec<Record>,
+    /// The header's index in `records`.
     header: Option<usize>,
-    /// The header has the wanted name, so the cells need not show which column is meant.
-    pub named: bool,
+    /// The header has `url`, or the name from `--url-column`, so the cells need not show which column is meant.
+    has_url_heading: bool,
     /// The columns that may hold the URLs.
     candidates: Vec<usize>,
 }
 
-/// Whether a line is surely a comment. `#,url` and `#1001,https://…` may be a table's.
+/// Whether a line says nothing about a list's format. `#,url` and `#1001,https://…` may belong to a table.
 pub fn is_comment(line: &str) -> bool {
-    trim(line).strip_prefix('#').is_some_and(|rest| {
-        rest.starts_with([' ', '#']) || !rest.contains([',', ';', '\t', '|']) || likeness(rest) >= Likeness::Host
-    })
+    let line = trim(line);
+    let is_remark =
+        |rest: &str| rest.starts_with([' ', '#']) || !rest.contains(SEPARATORS) || likeness(rest) >= Likeness::Host;
+    line.strip_prefix('#').is_some_and(is_remark) || line.starts_with("// ") || is_markdown_decoration(line)
 }
 
 impl Grid {
-    pub fn new(sample: &[Line], separator: char, wanted: &str) -> Result<Self> {
-        let mut reader = Records::new(VecDeque::new(), sample.iter().cloned().map(Ok));
-        let mut records = Vec::new();
-        while let Some(line) = reader.next_line()? {
-            if !line.is_overlong() && !is_comment(&line.text) {
-                records.push(reader.starting_with(line, separator)?);
-            }
-        }
-        records.retain(|record| record.filled() > 0 || record.unclosed_quote);
-        let mut grid = Self { separator, records, header: None, named: false, candidates: Vec::new() };
-        if let Some((header, columns)) = grid.header_with(wanted) {
-            grid.header = Some(header);
-            grid.named = true;
-            grid.candidates = columns;
+    pub fn new(records: Vec<Record>, separator: Option<char>, options: &Options) -> Self {
+        let mut grid = Self { separator, records, header: None, has_url_heading: false, candidates: Vec::new() };
+        if let Some((header, columns)) = options.url_column_names().iter().find_map(|name| grid.header_with(name)) {
+            (grid.header, grid.candidates, grid.has_url_heading) = (Some(header), columns, true);
         } else {
             grid.candidates = grid.url_columns();
             grid.header = grid.candidates.first().and_then(|&column| grid.header_over(column));
         }
-        Ok(grid)
+        grid
+    }
+
+    /// A table for `--url`, which has no URL column. `records` is not empty.
+    pub fn for_template(records: Vec<Record>, separator: Option<char>, options: &Options) -> Self {
+        // If a placeholder is mistyped, the error lists the columns of the first row that is not a title.
+        let widest = records.iter().rev().max_by_key(|record| record.filled());
+        let line = Table::find_header(&records, options).or(widest).map(|header| header.first_line);
+        let header = records.iter().position(|record| Some(record.first_line) == line);
+        Self { separator, records, header, has_url_heading: false, candidates: Vec::new() }
+    }
+
+    pub fn has_url_heading(&self) -> bool {
+        self.has_url_heading
+    }
+
+    pub fn has_url_column(&self) -> bool {
+        !self.candidates.is_empty()
+    }
+
+    /// Whether a row may be a header. In a text file, a row that the separator does not divide says nothing about it.
+    fn is_divided(&self, record: &Record) -> bool {
+        self.separator.is_none() || record.cells.len() > 1
     }
 
     pub fn header(&self) -> Option<&Record> {
@@ -84,14 +104,14 @@ impl Grid {
         let (index, columns) = self.records.iter().enumerate().find_map(|(index, record)| {
             let columns: Vec<_> = (0..record.cells.len()).filter(|&at| same_name(record.cell(at), wanted)).collect();
             let is_header =
-                || record.cells.len() > 1 && record.cells.iter().all(|cell| likeness(cell) < Likeness::Scheme);
+                || self.is_divided(record) && record.cells.iter().all(|cell| likeness(cell) < Likeness::Scheme);
             (!columns.is_empty() && is_header()).then_some((index, columns))
         })?;
         // One row such as `Source,https://…` is a title.
         let above = &self.records[..index];
         let with_urls = above.iter().filter(|row| row.cells.iter().any(|cell| likeness(cell) >= Likeness::Host));
-        let titles = with_urls.count() < 2 && above.iter().all(|row| likeness(row.cell(0)) < Likeness::Scheme);
-        titles.then_some((index, columns))
+        let are_titles = with_urls.count() < 2 && above.iter().all(|row| likeness(row.cell(0)) < Likeness::Scheme);
+        are_titles.then_some((index, columns))
     }
 
     /// Columns with a full URL or mostly hosts. Failing that, those with anything that could be fetched.
@@ -124,11 +144,11 @@ impl Grid {
             let cell = record.cell(column);
             let has_number =
                 record.cells.iter().any(|cell| cell.contains(char::is_numeric) && !cell.contains(char::is_alphabetic));
-            let fills_the_width = record.cells.len() > 1 && record.filled() * 2 > width;
+            let fills_the_width = self.is_divided(record) && record.filled() * 2 > width;
             let has_url = record.cells.iter().any(|cell| likeness(cell) == Likeness::Scheme);
             fills_the_width && !has_url && (names_links(cell) || (could_be_name(cell) && !has_number))
         });
-        // Of equals the first wins: a header taken for data is dead-lettered, but data taken for a header is lost.
+        // A tie goes to the first row: a header taken for data is a dead letter, but data taken for a header is lost.
         let best = above.rev().max_by_key(|&(index, record)| {
             let touches_next_row = self.records[index + 1].first_line == record.last_line + 1;
             (names_links(record.cell(column)), record.filled(), touches_next_row)
@@ -137,7 +157,7 @@ impl Grid {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let width = self.header().map_or_else(|| self.usual_width(), |header| header.cells.len());
+        let width = self.header().map_or_else(|| self.median_width(), |header| header.cells.len());
         let mut uses = HashMap::new();
         let mut columns = Vec::new();
         for at in 0..width {
@@ -154,7 +174,7 @@ impl Grid {
     }
 
     /// The median number of cells in a row with a URL.
-    fn usual_width(&self) -> usize {
+    fn median_width(&self) -> usize {
         let mut widths: Vec<_> = self.rows_with_urls().map(|record| record.cells.len()).collect();
         widths.sort_unstable();
         let median = widths.get(widths.len().saturating_sub(1) / 2).copied().unwrap_or(0);
@@ -168,33 +188,35 @@ impl Grid {
     }
 
     /// The error for a table in which no column was found, if it has several.
-    pub fn refuse_without_urls(&self, named: Option<&str>) -> Result<()> {
+    pub fn refuse_without_urls(&self, options: &Options) -> Result<()> {
         let widest = self.records.iter().rev().max_by_key(|record| record.filled());
-        match (widest, named) {
+        match (widest, &options.url_column) {
             (Some(row), Some(name)) => bail!(no_such_column(name, &row.cells)),
             (Some(row), None) if row.filled() > 1 => bail!(
                 "no column is called url, and none holds URLs in the first rows: name one of {} with --url-column",
-                listed(&row.cells)
+                quoted_list(&row.cells)
             ),
             _ => Ok(()),
         }
     }
 
-    pub fn into_table(self, named: Option<&str>) -> Result<Table> {
+    pub fn into_table(self, options: &Options) -> Result<Table> {
         let mut columns = self.columns();
         let shortest = self.rows_with_urls().map(|record| record.cells.len()).min().unwrap_or(0);
         let width = shortest.max(columns.len());
-        ensure!(
-            columns.iter().skip(MAX_COLUMNS).all(|column| !column.in_use),
-            "it has more than 1,000 columns: remove those that need not travel with the URLs"
-        );
+        ensure!(columns.iter().skip(MAX_COLUMNS).all(|column| !column.in_use), TOO_MANY_COLUMNS);
         columns.truncate(MAX_COLUMNS);
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
-        let url_column = match named {
-            Some(name) => column_called(name, &names)?,
-            None => self.only_candidate(&names)?,
+        let url_column = match &options.url_column {
+            _ if options.url_template.is_some() => None,
+            Some(name) => {
+                let found = options.url_column_names().iter().find_map(|name| column_called(name, &names));
+                Some(found.with_context(|| no_such_column(name, &names))?)
+            }
+            None => Some(self.only_candidate(&names)?),
         };
-        Ok(Table { separator: self.separator, url_column, header_end: self.header_end(), width, columns })
+        let layout = Layout { separator: self.separator, url_column, header_end: self.header_end(), width, columns };
+        Ok(Table::new(layout, options))
     }
 
     fn only_candidate(&self, names: &[&str]) -> Result<usize> {
@@ -204,7 +226,7 @@ impl Grid {
             [_] => Ok(self.candidates[0]),
             [first, ..] => bail!(
                 "the columns {} could each hold the URLs: choose one, as in --url-column {}",
-                listed(&candidates),
+                quoted_list(&candidates),
                 shell_word(&safe_excerpt(first))
             ),
         }
@@ -212,19 +234,11 @@ impl Grid {
 }
 
 /// The exact spelling wins.
-fn column_called(name: &str, names: &[&str]) -> Result<usize> {
+fn column_called(name: &str, names: &[&str]) -> Option<usize> {
     let exact = names.iter().position(|&known| known == name);
-    let found = exact.or_else(|| names.iter().position(|known| same_name(known, name)));
-    found.with_context(|| no_such_column(name, names))
+    exact.or_else(|| names.iter().position(|known| same_name(known, name)))
 }
 
 fn no_such_column(name: &str, columns: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    format!("--url-column {} is not one of its columns, which are {}", safe_excerpt(name), listed(columns))
-}
-
-/// `"a", "b", "c"`, for a message.
-pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut names = names.into_iter().map(|name| format!("\"{}\"", safe_excerpt(unwrapped(name.as_ref()))));
-    let first: Vec<_> = names.by_ref().take(30).collect();
-    first.join(", ") + if names.next().is_some() { ", …" } else { "" }
+    format!("--url-column {} is not one of its columns, which are {}", safe_excerpt(name), quoted_list(columns))
 }

@@ -1,0 +1,176 @@
+//! Makes entries of JSON lines or array elements, and of the plain lines that `--url` takes as values.
+
+use anyhow::{Result, bail};
+use jsonc_parser::{CollectOptions, ParseOptions};
+use serde_json::Value;
+
+use super::lines::Line;
+use super::rows::VALUE_COLUMN;
+use super::value::{is_markdown_decoration, quoted_list, same_name, trim, unwrapped};
+use super::{Columns, Entry, Options};
+use crate::job::Meta;
+use crate::text::safe_excerpt;
+
+/// Half of what serde_json reads, so that records, which embed `meta`, always parse again.
+const MAX_DEPTH: usize = 64;
+const TOO_DEEP: &str = "the JSON is nested more than 64 levels deep";
+
+/// Whether `line` starts a JSON object, which `{placeholder}` does not.
+pub fn starts_object(line: &str) -> bool {
+    trim(line).strip_prefix('{').is_some_and(|rest| rest.is_empty() || trim(rest).starts_with(['"', '\'', '}']))
+}
+
+/// Whether a list's first line starts an array, or an object that is spread over lines. `[title](url)` does not.
+pub fn starts_document(line: &[u8], is_named_json: bool) -> bool {
+    match line.trim_ascii().split_first() {
+        Some((b'[', rest)) => is_named_json || rest.trim_ascii().first().is_none_or(|next| b"{[\"']/".contains(next)),
+        Some((b'{', rest)) => rest.is_empty(),
+        _ => false,
+    }
+}
+
+pub enum Json {
+    /// Each object holds its URL under one of these names.
+    WithUrls { names: Vec<String>, are_records: bool },
+    /// For `--url`: an object gives columns, and another JSON value or line is the column `value`.
+    Values,
+    /// The same, in a list that is not known to be JSON. No line is a comment, and `007` stays text.
+    Lines { may_be_objects: bool },
+}
+
+impl Json {
+    pub fn with_urls(options: &Options) -> Self {
+        Self::WithUrls { names: options.url_column_names(), are_records: options.record_field().is_some() }
+    }
+
+    /// The columns of the sample's first readable row.
+    pub fn columns(&self, sample: &[Line]) -> Columns {
+        let first = sample.iter().filter_map(|line| self.entry(&line.text)).find(|entry| entry.fault.is_none());
+        let has_object = sample.iter().any(|line| starts_object(&line.text));
+        let open = has_object || !matches!(self, Self::Lines { .. });
+        Columns { only_urls: first.is_some() && !has_object, first_row: first.map(|entry| entry.meta), open }
+    }
+
+    /// Refuses a `--url-column` that none of the sample's objects has.
+    pub fn check_url_key(&self, sample: &[Line]) -> Result<()> {
+        let Self::WithUrls { names, are_records } = self else { return Ok(()) };
+        let objects = || {
+            let values = sample.iter().filter_map(|line| parse(trim(&line.text)).ok()?);
+            values.filter_map(|value| if let Value::Object(object) = value { Some(object) } else { None })
+        };
+        if let Some(first) = objects().next()
+            && !objects().any(|mut object| take_url(&mut object, names, *are_records).is_some())
+        {
+            let paths = first.iter().flat_map(|(key, value)| match value.as_object() {
+                Some(inner) => inner.keys().map(|inner| format!("{key}.{inner}")).collect(),
+                None => vec![key.clone()],
+            });
+            bail!("--url-column {} is not one of its keys, which are {}", safe_excerpt(&names[0]), quoted_list(paths));
+        }
+        Ok(())
+    }
+
+    pub fn entry(&self, line: &str) -> Option<Entry> {
+        let line = trim(line);
+        let as_value = |value| Entry::new(Value::Null, Meta::from_iter([(VALUE_COLUMN.to_owned(), value)]));
+        let is_comment = line.starts_with('#') || is_markdown_decoration(line);
+        if line.is_empty() || is_comment && !matches!(self, Self::Lines { .. }) {
+            return None;
+        }
+        Some(match self {
+            Self::Lines { may_be_objects } => match (*may_be_objects && starts_object(line)).then(|| parse(line)) {
+                Some(Ok(Some(Value::Object(columns)))) => Entry::new(Value::Null, columns),
+                Some(Err(fault)) => Entry::unreadable(line, fault),
+                _ => as_value(line.into()),
+            },
+            Self::Values => match parse(line).transpose()? {
+                Ok(Value::Object(columns)) => Entry::new(Value::Null, columns),
+                Ok(value) => as_value(value),
+                Err(fault) if line.starts_with(['{', '"']) => Entry::unreadable(line, fault),
+                Err(_) => as_value(line.into()),
+            },
+            Self::WithUrls { names, are_records } => {
+                let entry = parse(line).transpose()?.and_then(|value| entry_with_url(value, names, *are_records));
+                entry.unwrap_or_else(|fault| Entry::unreadable(crate::text::shorten(line, crate::job::MAX_LINE), fault))
+            }
+        })
+    }
+}
+
+fn entry_with_url(value: Value, names: &[String], are_records: bool) -> Result<Entry, String> {
+    let (url, meta) = match value {
+        Value::String(_) => (value, Meta::new()),
+        Value::Object(mut object) => match take_url(&mut object, names, are_records) {
+            Some(url) => (url, object),
+            None => {
+                let key = safe_excerpt(&names[0]);
+                return Err(format!("the object has no key \"{key}\": name the URL's key with --url-column"));
+            }
+        },
+        _ => return Err("it is JSON, but neither an object nor a URL".into()),
+    };
+    Ok(Entry::new(url.as_str().map(|text| unwrapped(text).into()).unwrap_or(url), meta))
+}
+
+/// Removes the URL, and leaves what travels as `meta`. A literal key wins over a nested one.
+fn take_url(object: &mut Meta, names: &[String], are_records: bool) -> Option<Value> {
+    if let Some(url) = take_key(object, &names[0]) {
+        return Some(url);
+    }
+    let Some(url) = take_nested(object, &names[0]) else {
+        // `--columns` writes flat records.
+        let is_flat = !object.contains_key("final_url");
+        return names[1..].iter().filter(|_| is_flat).find_map(|name| take_key(object, name));
+    };
+    if are_records {
+        let mut section = |name| if let Some(Value::Object(inner)) = object.remove(name) { inner } else { Meta::new() };
+        *object = section("meta").into_iter().chain(section("fields")).collect();
+    }
+    Some(url)
+}
+
+/// The exact spelling wins.
+fn take_key(object: &mut Meta, name: &str) -> Option<Value> {
+    object.shift_remove(name).or_else(|| {
+        let key = object.keys().find(|key| same_name(key, name))?.clone();
+        object.shift_remove(&key)
+    })
+}
+
+fn take_nested(object: &mut Meta, path: &str) -> Option<Value> {
+    path.match_indices('.').find_map(|(dot, _)| {
+        let (inner, rest) = (object.get_mut(&path[..dot])?.as_object_mut()?, &path[dot + 1..]);
+        take_key(inner, rest).or_else(|| take_nested(inner, rest))
+    })
+}
+
+/// `None` for a line that holds only a comment.
+fn parse(text: &str) -> Result<Option<Value>, String> {
+    let value = match serde_json::from_str(text) {
+        Ok(value) => Some(value),
+        // serde_json gives its own nesting limit no error kind.
+        Err(cause) if cause.to_string().starts_with("recursion limit") => return Err(TOO_DEEP.into()),
+        Err(cause) => parse_leniently(text).ok_or_else(|| match cause.line() {
+            1 => format!("the line is not valid JSON, from column {}", cause.column()),
+            line => format!("the element is not valid JSON, from its line {line}"),
+        })?,
+    };
+    if value.as_ref().is_some_and(|value| depth(value) > MAX_DEPTH) { Err(TOO_DEEP.into()) } else { Ok(value) }
+}
+
+/// Accepts comments, trailing commas and single quotes. The brackets around the text make a comma after it legal.
+fn parse_leniently(text: &str) -> Option<Option<Value>> {
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    let in_brackets = format!("[{text}\n]");
+    let parsed = jsonc_parser::parse_to_ast(&in_brackets, &CollectOptions::default(), &options).ok()?;
+    let Value::Array(mut values) = parsed.value?.into() else { return None };
+    (values.len() <= 1).then(|| values.pop())
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
