@@ -46,7 +46,7 @@ pub(super) fn rows_as(flags: &str, content_type: &str, page: &str) -> Value {
 pub(super) fn rows(flags: &str, page: &str) -> Value {
     let rows = rows_as(flags, "text/html", page);
     // Only the standard parser accepts a NUL, and it ignores this one.
-    assert_eq!(rows_as(flags, "text/html", &format!("{page}<!--\0-->")), rows);
+    assert_eq!(rows_as(flags, "text/html", &format!("<!--\0-->{page}")), rows);
     rows
 }
 

@@ -9,12 +9,14 @@ from collections.abc import Callable
 sys.dont_write_bytecode = True
 
 import bad_days
+import extraction
 import scale
 import speed
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "bad-days": bad_days.run,
     "speed": speed.pages_a_second,
+    "extraction": extraction.run,
     "cpu": speed.cpu_a_url,
     "resume": speed.resume,
     "memory": scale.waiting_urls,

@@ -13,7 +13,7 @@ mod standard;
 mod streaming;
 mod tag;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod tokenizer;
 
 pub use entities::{decode_attribute, decode_text, normalize_newlines};

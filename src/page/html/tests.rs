@@ -88,7 +88,7 @@ fn tags(names: &'static str) -> impl Strategy<Value = String> {
 }
 
 /// Random tags and text, drawn from `names`.
-fn sloppy_html(names: &'static str) -> impl Strategy<Value = String> {
+pub fn sloppy_html(names: &'static str) -> impl Strategy<Value = String> {
     let piece = prop_oneof![5 => tags(names), 1 => tags(ALL_NAMES), 2 => select(&TEXTS[..]).prop_map(String::from)];
     let start = select(&["", "<!doctype html>", "<!DOCTYPE html PUBLIC \"-//IETF//DTD HTML//\">", "<body>"][..]);
     (start, prop::collection::vec(piece, 0..18)).prop_map(|(start, pieces)| start.to_owned() + &pieces.concat())

@@ -12,6 +12,7 @@ mod tests;
 use dom_smoothie::{Config, Readability};
 use url::Url;
 
+use self::documentation::{Landmark, is_navigation};
 use self::simplify::simplify;
 use super::budget::{QueryBudget, TooComplex};
 use super::html::parse_standard;
@@ -34,19 +35,18 @@ pub fn element(tree: &Tree, id: NodeId, base: &Url, budget: &QueryBudget) -> Res
 
 /// The page without its navigation, adverts and footers.
 pub fn main_content(tree: &Tree, base: &Url, budget: &QueryBudget) -> Result<String, TooComplex> {
-    let landmark = documentation::main_landmark(tree);
-    let from_landmark =
-        |id| convert(&simplify(tree, id, base, budget, |part| documentation::is_clutter(tree, part, id))?, budget);
-    if let Some(id) = landmark.filter(|&id| documentation::is_documentation(tree, id)) {
-        return from_landmark(id);
+    let landmark = Landmark::find(tree);
+    let from_landmark = || convert(&simplify(tree, landmark.id(), base, budget, |id| landmark.is_clutter(id))?, budget);
+    if landmark.is_documentation() {
+        return from_landmark();
     }
-    let page = simplify(tree, ROOT, base, budget, |id| documentation::is_navigation(tree, id))?;
+    let page = simplify(tree, ROOT, base, budget, |id| is_navigation(tree, id))?;
     // If it finds less text than this, Readability tries again and keeps more clutter.
     let char_threshold = (visible_text(tree, ROOT, &budget.steps).len() / 4).min(Config::default().char_threshold);
     let config = Config { char_threshold, ..Default::default() };
     match Readability::new(page, None, Some(config)).and_then(|mut readability| readability.parse()) {
         Ok(article) => convert(&article.content, budget),
-        Err(_) => from_landmark(landmark.unwrap_or(ROOT)),
+        Err(_) => from_landmark(),
     }
 }
 

@@ -77,13 +77,17 @@ fn has_class(tree: &Tree, id: NodeId, names: &[&str]) -> bool {
         .is_some_and(|classes| classes.split_ascii_whitespace().any(|class| names.contains(&class)))
 }
 
+fn links_within_page(tree: &Tree, id: NodeId) -> bool {
+    tree.attribute(id, "href").is_some_and(|href| href.starts_with('#'))
+}
+
 fn is_never_shown(tree: &Tree, id: NodeId, budget: &QueryBudget) -> bool {
     let tag = tree.node(id).tag;
     // A permalink is a symbol such as ¶ beside a heading.
     let is_permalink = || {
         let is_symbol = |c: char| c.is_whitespace() || "¶#§🔗⚓\u{200b}\u{f0c1}".contains(c);
         tag == Tag::A
-            && tree.attribute(id, "href").is_some_and(|href| href.starts_with('#'))
+            && links_within_page(tree, id)
             && tree.elements(tree.descendants(id)).take(4).all(|inner| !tree.is_named(inner, "img"))
             && exact_text(tree, id, &budget.steps).chars().all(is_symbol)
     };
@@ -101,6 +105,8 @@ fn simple_name(tree: &Tree, id: NodeId, is_root: bool) -> &'static str {
     match KEPT_ELEMENTS.iter().find(|name| tree.is_named(id, name)) {
         // A row or a list item on its own is not a table or a list.
         _ if is_root && (tag.is_table_part() || tag == Tag::ListItem) => "div",
+        // Some generators make each heading a link to itself.
+        _ if tag == Tag::A && tree.node(tree.parent(id)).tag == Tag::Heading && links_within_page(tree, id) => "span",
         Some(name) => name,
         None if tag == Tag::TableSection => "tbody",
         None if tag == Tag::Colgroup => "colgroup",
@@ -148,7 +154,7 @@ fn push_code_block(html: &mut String, tree: &Tree, pre: NodeId, budget: &QueryBu
         }
     }
     html.push_str("<pre");
-    if let Some(language) = code_language(tree, pre) {
+    if let Some(language) = code_language(tree, pre, budget) {
         push_attribute(html, "data-lang", &language);
     }
     html.push_str("><code>");
@@ -157,9 +163,11 @@ fn push_code_block(html: &mut String, tree: &Tree, pre: NodeId, budget: &QueryBu
 }
 
 /// Highlighters name the language in a class of the `<code>`, the `<pre>` or a wrapper.
-fn code_language(tree: &Tree, pre: NodeId) -> Option<String> {
+fn code_language(tree: &Tree, pre: NodeId, budget: &QueryBudget) -> Option<String> {
     let wrappers = std::iter::successors(Some(pre), |&id| tree.node(id).is_element().then(|| tree.parent(id)));
     tree.elements(tree.descendants(pre)).take(2).chain(wrappers.take(3)).find_map(|id| {
+        // Many blocks can share one wrapper, so its attributes are read many times.
+        budget.steps.spend(tree.attributes(id).map(|(_, value)| 1 + value.len() / 8).sum());
         let declared = ["data-lang", "data-language"].iter().find_map(|name| tree.attribute(id, name));
         declared.map(String::from).or_else(|| {
             let classes = tree.attribute(id, "class")?;

@@ -1,3 +1,6 @@
+use proptest::prelude::*;
+
+use crate::page::html::tests::sloppy_html;
 use crate::page::tests::{rows, rows_as};
 
 fn element(html: &str) -> String {
@@ -10,7 +13,7 @@ fn main_content(html: &str) -> String {
 
 #[test]
 fn headings_lists_and_absolute_links() {
-    let html = "<h2>Tea<a href=#tea>¶</a></h2><ul><li><a href=cups>Cups</a><li><img alt=Pot src=data:, data-src=/p.png></ul>\
+    let html = "<h2><a href=#tea>Tea</a><a href=#tea>¶</a></h2><ul><li><a href=cups>Cups</a><li><img alt=Pot src=data:, data-src=/p.png></ul>\
         <dl><dt>Term<dd><a href=javascript:go()>Meaning</a></dl><script>no</script><p hidden>no";
     let expected =
         "## Tea\n\n- [Cups](https://shop.test/tea/cups)\n- ![Pot](https://shop.test/p.png)\n\nTerm\n\nMeaning";
@@ -66,5 +69,18 @@ fn deep_nesting_keeps_its_text_and_does_not_overflow_the_stack() {
     for tags in ["<blockquote>", "<ul><li>", "<table><td>", "<em>", "<div>"] {
         let page = format!("{}Tea", tags.repeat(1000));
         assert!(element(&page).contains("Tea") && main_content(&page).contains("Tea"), "{tags}");
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded_cases())]
+
+    /// `rows` compares the results of the two parsers.
+    #[test]
+    fn sloppy_html_converts_the_same_from_both_parsers(
+        html in sloppy_html("main article div p a img b em code pre blockquote ul ol li table caption tr td th h1 br"),
+    ) {
+        let html = html.replace("tea ", "Tea, é`* and enough other words to be a paragraph. ");
+        rows("--markdown --select-all parts=body *@markdown", &html);
     }
 }
