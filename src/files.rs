@@ -1,4 +1,4 @@
-//! Small things about files and paths that several parts need.
+//! Helpers for files and paths.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -46,12 +46,12 @@ pub fn located(path: &Path) -> PathBuf {
     in_folder().or_else(|| std::path::absolute(path).ok()).unwrap_or_else(|| path.to_owned())
 }
 
-/// The way to `path` from `folder`.
+/// `path`, relative to `folder`.
 pub fn relative(path: &Path, folder: &Path) -> PathBuf {
     let path = located(path);
     match fs::canonicalize(folder).ok().and_then(|folder| pathdiff::diff_paths(&path, folder)) {
-        Some(way) if way.as_os_str().is_empty() => ".".into(),
-        Some(way) => way,
+        Some(relative) if relative.as_os_str().is_empty() => ".".into(),
+        Some(relative) => relative,
         None => path,
     }
 }
@@ -72,7 +72,7 @@ pub fn output_label(path: &Path) -> std::path::Display<'_> {
     if is_stdout(path) { Path::new("stdout").display() } else { path.display() }
 }
 
-/// A name for something that the process has open. Even if that is a file, it is not ours to lock or replace.
+/// Whether the path names an open file descriptor. Even if that is a regular file, it must not be locked or replaced.
 fn is_descriptor(path: &Path) -> bool {
     is_stdout(path) || ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|name| path.starts_with(name))
 }
@@ -105,6 +105,13 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>)
     Ok(())
 }
 
+/// Shortens a file durably. It opens the file again, because Windows cannot do this through a handle that appends.
+pub fn truncate(path: &Path, len: u64) -> io::Result<()> {
+    let file = File::options().write(true).open(path)?;
+    file.set_len(len)?;
+    file.sync_all()
+}
+
 /// Makes a file's name durable. Not every system can sync a folder, and those that cannot do not need it.
 pub fn sync_folder(of: &Path) {
     let _ = File::open(folder_of(of)).and_then(|folder| folder.sync_all());
@@ -112,7 +119,7 @@ pub fn sync_folder(of: &Path) {
 
 #[cfg(test)]
 thread_local! {
-    /// How many more steps this thread's test lets through.
+    /// How many more crash points the current test passes before one fails.
     pub static STEPS_LEFT: std::cell::Cell<u32> = const { std::cell::Cell::new(u32::MAX) };
 }
 

@@ -1,13 +1,16 @@
-//! A compact collection of job keys: about nine bytes each.
+//! A set of job keys that takes about nine bytes for each.
 
 use crate::job::JobKey;
 
-/// Sixteen bits of a key choose its bucket and 64 more are kept, sorted. With 80 bits, the chance that any two of a
-/// hundred million jobs are taken for one is under 1 in 200 million.
+/// How many low bytes of a key the set distinguishes. With 80 bits, the chance of any collision among a hundred
+/// million jobs is under 1 in 200 million.
+pub const KEY_BYTES: usize = 10;
+
+/// Sixteen bits of a key choose its bucket, and the bucket stores the other 64 in sorted order.
 #[derive(Default)]
 pub struct KeySet {
-    /// 256 shelves of 256 buckets, each made when it is first needed, so that a few keys cost little.
-    shelves: Vec<Vec<Vec<u64>>>,
+    /// 256 groups of 256 buckets. A group is allocated when it is first needed, so that a small set costs little.
+    groups: Vec<Vec<Vec<u64>>>,
     len: u64,
 }
 
@@ -26,45 +29,55 @@ impl KeySet {
 
     /// Adds the key unless it is there, and says whether it was new.
     pub fn insert(&mut self, key: JobKey) -> bool {
-        self.find(key).map_err(|place| self.put(key, place)).is_err()
+        self.find(key).map_err(|index| self.put(key, index)).is_err()
     }
 
     /// Adds the key even if it is there.
     pub fn add(&mut self, key: JobKey) {
-        self.put(key, self.find(key).unwrap_or_else(|place| place));
+        self.put(key, self.find(key).unwrap_or_else(|index| index));
     }
 
     /// Removes the key once, and says whether it was there.
     pub fn take(&mut self, key: JobKey) -> bool {
-        let Ok(place) = self.find(key) else { return false };
-        self.bucket(key).remove(place);
+        let Ok(index) = self.find(key) else { return false };
+        self.bucket(key).remove(index);
         self.len -= 1;
         true
     }
 
+    /// The keys, with only their low [`KEY_BYTES`] set.
+    pub fn iter(&self) -> impl Iterator<Item = JobKey> {
+        self.groups.iter().zip(0u128..).flat_map(|(buckets, group)| {
+            buckets
+                .iter()
+                .zip(group << 8..)
+                .flat_map(|(bucket, prefix)| bucket.iter().map(move |&rest| JobKey(prefix << 64 | u128::from(rest))))
+        })
+    }
+
     fn find(&self, key: JobKey) -> Result<usize, usize> {
-        let (shelf, bucket, rest) = split(key);
-        let bucket = self.shelves.get(shelf).and_then(|shelf| shelf.get(bucket)).ok_or(0usize)?;
-        // Hashes are spread evenly, so the key's own value says nearly where it is: one cache miss, not several.
-        let mut place = ((u128::from(rest) * bucket.len() as u128) >> 64) as usize;
-        place -= bucket[..place].iter().rev().take_while(|&&other| other >= rest).count();
-        place += bucket[place..].iter().take_while(|&&other| other < rest).count();
-        if bucket.get(place) == Some(&rest) { Ok(place) } else { Err(place) }
+        let (group, bucket, rest) = split(key);
+        let bucket = self.groups.get(group).and_then(|group| group.get(bucket)).ok_or(0usize)?;
+        // Hashes are spread evenly, so interpolation finds the index with fewer cache misses than a binary search.
+        let mut index = ((u128::from(rest) * bucket.len() as u128) >> 64) as usize;
+        index -= bucket[..index].iter().rev().take_while(|&&other| other >= rest).count();
+        index += bucket[index..].iter().take_while(|&&other| other < rest).count();
+        if bucket.get(index) == Some(&rest) { Ok(index) } else { Err(index) }
     }
 
     fn bucket(&mut self, key: JobKey) -> &mut Vec<u64> {
-        let (shelf, bucket, _) = split(key);
-        self.shelves.resize_with(256, Vec::new);
-        self.shelves[shelf].resize_with(256, Vec::new);
-        &mut self.shelves[shelf][bucket]
+        let (group, bucket, _) = split(key);
+        self.groups.resize_with(256, Vec::new);
+        self.groups[group].resize_with(256, Vec::new);
+        &mut self.groups[group][bucket]
     }
 
-    fn put(&mut self, key: JobKey, place: usize) {
+    fn put(&mut self, key: JobKey, index: usize) {
         let bucket = self.bucket(key);
         if bucket.len() == bucket.capacity() {
             bucket.reserve_exact((bucket.len() / 8).max(2));
         }
-        bucket.insert(place, split(key).2);
+        bucket.insert(index, split(key).2);
         self.len += 1;
     }
 }
@@ -89,6 +102,7 @@ mod tests {
             }
         }
         assert_eq!(keys.len(), plain.len() as u64);
+        assert_eq!(keys.iter().collect::<std::collections::HashSet<_>>(), plain);
     }
 
     #[test]

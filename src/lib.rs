@@ -3,6 +3,7 @@
 mod advice;
 mod cli;
 mod commands;
+mod discover;
 mod fetch;
 mod files;
 mod fleet;
@@ -16,6 +17,7 @@ mod run;
 mod scheduler;
 mod secrets;
 mod settings;
+mod source;
 mod store;
 mod system;
 #[allow(dead_code)]

@@ -6,25 +6,51 @@ use std::sync::Arc;
 use regex::bytes::RegexSet;
 use url::Url;
 
+use crate::discover::Discovery;
 use crate::fetch::{self, Network};
 use crate::job::{GroupBy, MetaKeys, domain_matches};
-use crate::page::extract::Extractor;
+use crate::page::Extractor;
 use crate::policy::rules::{Limits, Rules};
 use crate::secrets::Secrets;
-use crate::store::format::Shape;
+use crate::store::format::{JobField, Layout};
 
 /// The settings that may differ by domain.
 pub struct Profile {
     pub rules: Arc<Rules>,
     pub request: fetch::RequestConfig,
     pub extractor: Extractor,
+    pub discovery: Discovery,
+    pub follows_refresh: bool,
     pub block_patterns: RegexSet,
     pub page_encoding: Option<&'static encoding_rs::Encoding>,
+}
+
+impl Profile {
+    /// Whether pages are parsed, for their fields or their links.
+    pub fn parses_pages(&self) -> bool {
+        self.extracts() || self.discovery.reads_pages()
+    }
+
+    /// Whether a page's text decides if it counts as a success.
+    pub fn checks_text(&self) -> bool {
+        !self.block_patterns.is_empty()
+    }
+
+    pub fn is_block_page(&self, text: &str) -> bool {
+        !self.block_patterns.is_empty() && self.block_patterns.is_match(text.as_bytes())
+    }
+
+    fn extracts(&self) -> bool {
+        !self.extractor.is_empty() || self.extractor.has_items()
+    }
 }
 
 pub struct Settings {
     pub group_by: GroupBy,
     pub robots: bool,
+    /// How many pages one start URL may lead to, apart from itself.
+    pub max_discovered_pages: Option<u64>,
+    pub columns: Vec<String>,
     pub body_dir: Option<PathBuf>,
     pub include_headers: bool,
     pub keep_body: bool,
@@ -48,6 +74,19 @@ impl Settings {
         self.first_table(|pattern| domain_matches(pattern, &host))
     }
 
+    pub fn profile_for(&self, url: &Url) -> &Profile {
+        self.table_for(url).unwrap_or(&self.usual)
+    }
+
+    /// Whether a page on any domain can lead to other jobs.
+    pub fn discovers(&self) -> bool {
+        self.profiles().any(|profile| profile.discovery.is_active())
+    }
+
+    fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        [&self.usual].into_iter().chain(self.tables.iter().map(|(_, profile)| profile)).map(|profile| &**profile)
+    }
+
     /// With `--group-by site`, a site's hosts share one set of limits, so a table for any of them applies to the site.
     pub fn rules_for(&self, domain: &str) -> Arc<Rules> {
         let mut table = self.first_table(|pattern| domain_matches(pattern, domain));
@@ -62,11 +101,34 @@ impl Settings {
     }
 
     /// What the records hold, given the list's `meta` keys.
-    pub fn shape(&self, meta: MetaKeys) -> Shape {
+    pub fn layout(&self, meta: MetaKeys) -> Layout {
         let mut fields = MetaKeys::default();
-        fields.add(self.usual.extractor.names());
-        fields.add(self.tables.iter().flat_map(|(_, profile)| profile.extractor.names()));
-        let body = self.keep_body || (fields.known.is_empty() && !self.no_body && self.body_dir.is_none());
-        Shape { meta, fields: fields.known, headers: self.include_headers, body_path: self.body_dir.is_some(), body }
+        fields
+            .add(self.profiles().flat_map(|profile| profile.extractor.names().chain(profile.discovery.detail_names())));
+        let job_fields = [
+            (JobField::Item, self.profiles().any(|profile| profile.extractor.has_items())),
+            (JobField::FoundOn, self.discovers()),
+            (JobField::Depth, self.usual.discovery.crawl.is_some()),
+        ];
+        let has_fields = !fields.known.is_empty() || self.profiles().any(Profile::extracts);
+        // With `--columns`, a long value is only kept if a column asks for it.
+        let wants = |name: &str, is_usual: bool| match self.columns.as_slice() {
+            [] => is_usual,
+            columns => {
+                [&fields.known, &meta.known].iter().all(|names| !names.iter().any(|it| it == name))
+                    && columns.iter().any(|it| it == name)
+            }
+        };
+        let usually_has_body = self.keep_body || !(has_fields || self.no_body || self.body_dir.is_some());
+        Layout {
+            headers: wants("headers", self.include_headers),
+            body: wants("body", usually_has_body) || wants("body_base64", false),
+            body_path: self.body_dir.is_some(),
+            has_open_fields: self.profiles().any(|profile| profile.extractor.has_open_fields()),
+            job_fields: job_fields.into_iter().filter_map(|(field, is_used)| is_used.then_some(field)).collect(),
+            columns: self.columns.clone(),
+            fields: fields.known,
+            meta,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use super::limit::{MAX_BODY_SIZE, body_size};
 use crate::page::PageHint;
 use crate::policy::class::Class;
-use crate::store::letter::DeadLetter;
+use crate::store::dead_letter::DeadLetter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Problem {

@@ -46,7 +46,10 @@ groups! {
     retry: retries::RetryFlags,
     breaker: breaker::BreakerFlags,
     request: requests::RequestFlags,
+    body: body::BodyFlags,
     extract: extraction::ExtractFlags,
+    pagination: discovery::PaginationFlags,
+    crawl: discovery::CrawlFlags,
     watch: watching::WatchFlags,
 }
 

@@ -49,7 +49,7 @@ macro_rules! flags {
             }
 
             pub(in crate::cli) fn read(layer: &$crate::cli::layer::Layer) -> anyhow::Result<Self> {
-                Ok(Self { $($field: layer.read(&stringify!($field).replace('_', "-"), $parse)?,)* })
+                Ok(Self { $($field: layer.read(&$crate::cli::flag::name_of(stringify!($field)), $parse)?,)* })
             }
         }
     };
@@ -65,6 +65,11 @@ macro_rules! property {
     };
 }
 pub(super) use {flags, property};
+
+/// The name of the flag that a field holds. A field named by a keyword is written as `r#while`.
+pub fn name_of(field: &str) -> String {
+    field.trim_start_matches("r#").replace('_', "-")
+}
 
 /// Parses one value. The error says how to write it; the caller adds the flag's name and the value.
 pub type Parse<T> = fn(&str) -> Result<T, String>;
@@ -139,7 +144,7 @@ pub enum Merge {
 impl Flag {
     /// The parser is passed only so that the compiler can tell the type of one value.
     pub fn new<F: Field<T>, T>(field: &str, heading: &'static str, help: &'static [&'static str], _: Parse<T>) -> Self {
-        Self { name: field.replace('_', "-"), heading, help, repeatable: F::REPEATABLE, ..Self::default() }
+        Self { name: name_of(field), heading, help, repeatable: F::REPEATABLE, ..Self::default() }
     }
 
     pub fn is_switch(&self) -> bool {

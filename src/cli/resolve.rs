@@ -1,6 +1,6 @@
 //! Turns a `Config` into the `Settings` of a run. Flags are checked against each other, and their files are read.
 
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,11 +10,12 @@ use super::config::Config;
 use super::layer::{Layer, Layers};
 use super::statuses;
 use super::values::Cooldown;
+use crate::discover::{Discovery, RequestTemplate};
 use crate::fetch::headers::Headers;
 use crate::fetch::proxy::ProxyList;
 use crate::fetch::{self, Network, cookies, tls};
 use crate::job::{domain_matches, split_port};
-use crate::page::extract::Extractor;
+use crate::page::Extractor;
 use crate::policy::backoff::Backoff;
 use crate::policy::breaker::BreakerRules;
 use crate::policy::rules::{Limits, Rules};
@@ -34,26 +35,31 @@ pub fn settings(config: &Config) -> Result<Settings> {
     ensure!(!request.rotating_proxy || !proxies.is_empty(), "--rotating-proxy needs the gateway's address in --proxy");
     let cookies =
         request.cookies.as_deref().map(|path| cookies::read(path, &mut secrets, &mut warnings)).transpose()?;
-    let tables = tables(layers, &headers, &proxies, &mut secrets, &mut warnings)?;
+    let shared = Shared { headers, proxies, request: config.body.template()? };
+    let tables = tables(layers, &shared, &mut secrets, &mut warnings)?;
     show(warnings);
     let limits = Limits {
         concurrency: config.load.concurrency,
         retry_budget: config.retry.retry_budget,
         retry_floor: config.retry.retry_floor.per_second(),
         max_offline: config.breaker.max_offline,
-        proxies: proxies.len(),
+        proxies: shared.proxies.len(),
         rotating_proxy: request.rotating_proxy,
     };
-    let usual = profile(config, &headers, Headers::default(), &proxies)?;
+    let usual = profile(config, &shared, Headers::default())?;
     let network = Network {
         tls: tls::config(request.cacert.as_deref(), request.insecure)?,
         idle_sockets: fetch::clients::idle_socket_budget(limits.concurrency)?,
-        proxies,
-        cookies,
+        proxies: shared.proxies,
+        cookies: cookies.map(RwLock::new),
     };
-    Ok(Settings {
+    // The start URL is one of the pages that the limit counts, unless it is a sitemap.
+    let max_discovered_pages = config.pagination.max_pages.map(|max| u64::from(max) - u64::from(!config.crawl.sitemap));
+    let settings = Settings {
         group_by: config.list.group_by,
-        robots: request.robots,
+        robots: request.robots || (config.crawl.crawl && !config.crawl.no_robots),
+        max_discovered_pages,
+        columns: columns(&config.output.columns)?,
         body_dir: config.output.body_dir.clone(),
         include_headers: config.output.include_headers,
         keep_body: config.output.keep_body,
@@ -63,7 +69,33 @@ pub fn settings(config: &Config) -> Result<Settings> {
         secrets,
         usual,
         tables,
-    })
+    };
+    for (flag, is_given) in
+        [("--max-pages", max_discovered_pages.is_some()), ("--exclude", !config.crawl.exclude.is_empty())]
+    {
+        ensure!(
+            !is_given || settings.discovers(),
+            "{flag} limits discovered pages; add --crawl, --sitemap or --next, or drop it"
+        );
+    }
+    Ok(settings)
+}
+
+/// What every domain's profile is built from. Its files are read only once.
+struct Shared {
+    headers: Headers,
+    proxies: ProxyList,
+    request: RequestTemplate,
+}
+
+fn columns(names: &[String]) -> Result<Vec<String>> {
+    let mut columns: Vec<String> = Vec::new();
+    for name in names.iter().map(|name| name.trim()) {
+        ensure!(!name.is_empty(), "--columns has an empty name; write it as --columns name,price");
+        ensure!(columns.iter().all(|other| other != name), "--columns names {name} twice; drop one");
+        columns.push(name.into());
+    }
+    Ok(columns)
 }
 
 /// Prints the first few warnings about the files that were read. A file may have thousands of bad lines.
@@ -79,8 +111,7 @@ fn show(mut warnings: Vec<String>) {
 /// A profile for each of the config file's tables, the most specific first. A table inherits from wider ones.
 fn tables(
     layers: &Layers,
-    shared_headers: &Headers,
-    proxies: &ProxyList,
+    shared: &Shared,
     secrets: &mut Secrets,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<(String, Arc<Profile>)>> {
@@ -94,7 +125,7 @@ fn tables(
         let in_table = || format!("in [domain.\"{pattern}\"]");
         let own_headers = Headers::read(own.values("header"), secrets, warnings).with_context(in_table)?;
         let config = Config::of(own.over(&layers.top)).with_context(in_table)?;
-        tables.push((pattern.clone(), profile(&config, shared_headers, own_headers, proxies).with_context(in_table)?));
+        tables.push((pattern.clone(), profile(&config, shared, own_headers).with_context(in_table)?));
     }
     Ok(tables)
 }
@@ -115,12 +146,7 @@ fn widest_first(layers: &Layers) -> Vec<String> {
     patterns
 }
 
-fn profile(
-    config: &Config,
-    shared_headers: &Headers,
-    own_headers: Headers,
-    proxies: &ProxyList,
-) -> Result<Arc<Profile>> {
+fn profile(config: &Config, shared: &Shared, own_headers: Headers) -> Result<Arc<Profile>> {
     let Config { load, retry, extract, .. } = config;
     let statuses = statuses::expand(&retry.accept_status, &retry.retry_status)?;
     for pattern in &extract.block_pattern {
@@ -132,7 +158,7 @@ fn profile(
         );
     }
     let request = fetch::RequestConfig {
-        headers: shared_headers.for_domain(own_headers, &config.request.user_agent)?,
+        headers: shared.headers.for_domain(own_headers, &config.request.user_agent)?,
         connect_timeout: load.connect_timeout,
         timeout: load.timeout,
         max_time: load.max_time,
@@ -141,15 +167,31 @@ fn profile(
         per_domain: load.per_domain,
         accept_status: statuses.accepted,
         retry_status: statuses.retried,
-        rechecks_tunnels: proxies.may_hide_refused_login(),
+        rechecks_tunnels: shared.proxies.may_hide_refused_login(),
     };
+    let (extractor, discovery) = extraction(config, &shared.request)?;
     Ok(Arc::new(Profile {
         rules: Arc::new(rules(config, request.headers.agents.len() as u32)),
         request,
-        extractor: Extractor::new(&extract.select, &extract.select_all, &extract.select_json, &extract.require)?,
+        extractor,
+        discovery,
+        follows_refresh: !config.request.no_refresh,
         block_patterns: RegexSet::new(&extract.block_pattern)?,
         page_encoding: extract.page_encoding,
     }))
+}
+
+fn extraction(config: &Config, request: &RequestTemplate) -> Result<(Extractor, Discovery)> {
+    let mut options = config.extract.options();
+    options.detail.clone_from(&config.pagination.detail);
+    let detail = config.pagination.detail()?;
+    let is_detail_field = |name: &mut String| detail.iter().flat_map(Extractor::names).any(|it| it == name.trim());
+    let required_details = options.require.extract_if(.., is_detail_field).map(|name| name.trim().into()).collect();
+    let page_fields =
+        options.select_page.iter().filter_map(|field| Some(field.split_once('=')?.0.trim().into())).collect();
+    let extractor = Extractor::from_options(&options)?;
+    let discovery = config.pagination.discovery(&config.crawl, &extractor)?;
+    Ok((extractor, Discovery { request: request.clone(), required_details, page_fields, ..discovery }))
 }
 
 fn rules(config: &Config, agents: u32) -> Rules {

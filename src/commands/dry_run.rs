@@ -7,34 +7,51 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::SUCCESS;
-use crate::input::Feed;
-use crate::input::intake::{Candidate, Intake};
+use crate::fetch::headers;
+use crate::job::{Job, parse_url};
 use crate::policy::rules::Rules;
+use crate::run;
 use crate::settings::Settings;
-use crate::text::{count, duration, plural, printable};
+use crate::source::SourceEvent;
+use crate::source::filter::{JobFilter, Skip};
+use crate::source::local::{self, Candidates, LocalOptions};
+use crate::text::{count, duration, plural, printable, shorten};
 
+/// How many domains and invalid lines are listed, and how many requests are shown.
 const SHOWN: usize = 10;
+const SHOWN_REQUESTS: usize = 3;
+const SHOWN_BODY_CHARS: usize = 2000;
 
-pub fn run(settings: &Settings, intake: Intake, candidates: impl Iterator<Item = Result<Candidate>>) -> Result<u8> {
-    let lines = [describe_list(intake, candidates)?, vec![String::new()], describe_policy(settings)].concat();
-    let text: String = lines.iter().map(|line| format!("{}\n", printable(line))).collect();
+pub fn run(settings: &Settings, candidates: Candidates, options: LocalOptions) -> Result<u8> {
+    let mut first_jobs = Vec::new();
+    let mut sections = vec![describe_list(candidates, options, &mut first_jobs)?];
+    for job in first_jobs {
+        sections.push(describe_request(job, settings)?);
+    }
+    sections.push(describe_policy(settings));
+    let text: String = sections.join(&String::new()).iter().map(|line| format!("{}\n", printable(line))).collect();
     io::stdout().write_all(text.as_bytes())?;
     Ok(SUCCESS)
 }
 
-fn describe_list(mut intake: Intake, candidates: impl Iterator<Item = Result<Candidate>>) -> Result<Vec<String>> {
+fn describe_list(candidates: Candidates, options: LocalOptions, first_jobs: &mut Vec<Job>) -> Result<Vec<String>> {
+    let (filter, is_sharded) = (JobFilter::default(), options.shard.is_some());
     let mut urls_by_domain = HashMap::<String, u64>::new();
     let mut invalid = 0;
     let mut first_invalid = Vec::new();
-    for candidate in candidates {
-        match intake.admit(candidate?) {
-            Some(Feed::Job { domain, .. }) => *urls_by_domain.entry(domain).or_default() += 1,
-            Some(Feed::Invalid { item, why }) => {
+    for event in local::events(candidates, filter.clone(), options) {
+        match event {
+            SourceEvent::Job { job: queued, domain } => {
+                *urls_by_domain.entry(domain).or_default() += 1;
+                first_jobs.extend((first_jobs.len() < SHOWN_REQUESTS).then_some(queued.job));
+            }
+            SourceEvent::Invalid { job: queued, reason } => {
                 invalid += 1;
                 if first_invalid.len() < SHOWN {
-                    first_invalid.push(format!("  {}: {why}", item.job.source));
+                    first_invalid.push(format!("  {}: {reason}", queued.job.source));
                 }
             }
+            SourceEvent::End(result) => result?,
             _ => {}
         }
     }
@@ -43,12 +60,30 @@ fn describe_list(mut intake: Intake, candidates: impl Iterator<Item = Result<Can
     let urls = plural(urls_by_domain.values().sum(), "URL");
     let mut lines = vec![format!("{urls} on {}", plural(domains.len() as u64, "domain"))];
     lines.extend(domains.into_iter().take(SHOWN).map(|(domain, &urls)| format!("  {:>11}  {domain}", count(urls))));
-    lines.push(plural(intake.tally.duplicates.get(), "duplicate"));
-    if intake.shard.is_some() {
-        lines.push(format!("{} of other shards", count(intake.tally.other_shards.get())));
+    lines.push(plural(filter.counts().get(Skip::Duplicate), "duplicate"));
+    if is_sharded {
+        lines.push(format!("{} of other shards", count(filter.counts().get(Skip::OtherShard))));
     }
     lines.push(plural(invalid, "invalid line"));
     lines.extend(first_invalid);
+    Ok(lines)
+}
+
+/// A job's first request as it would be sent, with its secrets hidden.
+fn describe_request(mut job: Job, settings: &Settings) -> Result<Vec<String>> {
+    let url = parse_url(&job.url).map_err(anyhow::Error::msg)?;
+    let target = run::first_target(&mut job, url, settings);
+    let profile = settings.profile_for(&target.url);
+    let payload = profile.discovery.payload(&job)?;
+    let hide = |text: &str| target.login_secrets().redact(&settings.secrets.redact(text));
+    let mut lines = vec![format!("{} {}", payload.method, hide(target.url.as_str()))];
+    for (name, value) in &profile.request.headers_for(&target, &payload, settings.network.cookies.as_ref(), 0) {
+        let value = String::from_utf8_lossy(value.as_bytes());
+        let is_secret = headers::is_secret(name.as_str(), &value) && name != "user-agent";
+        lines.push(format!("  {name}: {}", if is_secret { "***" } else { &value }));
+    }
+    let body = payload.body.map(|(_, body)| shorten(&hide(&body), SHOWN_BODY_CHARS).into_owned());
+    lines.extend(body.iter().flat_map(|body| body.lines()).map(|line| format!("  > {line}")));
     Ok(lines)
 }
 

@@ -9,12 +9,14 @@ use super::dry_run;
 use super::session::{NextSteps, Session, Setup, USUAL_DLQ, USUAL_OUTPUT, replay_advice};
 use crate::cli::flags::output::OutputFlags;
 use crate::cli::{Config, Layer, SavedConfig, suggest};
+use crate::discover::pagination::Pagination;
 use crate::files;
 use crate::input::arguments::{Arguments, STDIN, is_url};
-use crate::input::intake::{Intake, candidate};
-use crate::run::Source;
+use crate::input::list;
+use crate::source::QueuedJob;
+use crate::source::local::{Candidate, Candidates, LocalOptions, LocalSource};
 use crate::store::format::Kind;
-use crate::store::{self, LetterFile, Mode, Prior};
+use crate::store::{self, DeadLetterFile, EarlierWork, Mode};
 use crate::text::{count, moment, shell_word};
 
 pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
@@ -24,11 +26,17 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let inputs = if typed_inputs.is_empty() { &[STDIN.into()] } else { typed_inputs };
     let usual_output = if inputs.iter().all(|input| is_url(input)) { "-" } else { USUAL_OUTPUT };
     let setup = Setup::new(typed, config.clone(), config.output.output.clone().unwrap_or(usual_output.into()))?;
-    let needs_meta_keys = setup.kind() == Kind::Csv;
-    let arguments = Arguments::open(inputs, config.list.options(), needs_meta_keys)?;
+    let needs_meta_keys = setup.kind() == Kind::Csv || !config.output.columns.is_empty();
+    let arguments = Arguments::open(inputs, list_options(&setup), needs_meta_keys)?;
+    setup.check_columns(&arguments.meta_keys)?;
+    let options = LocalOptions {
+        group_by: config.list.group_by,
+        shard: config.input.shard,
+        is_pipe: inputs.iter().any(|input| files::is_stream(input)),
+        counts_discovered: setup.settings.discovers(),
+    };
     if config.input.dry_run {
-        let intake = Intake { group_by: config.list.group_by, shard: config.input.shard, ..Intake::default() };
-        return dry_run::run(&setup.settings, intake, arguments.rows().map(candidate));
+        return dry_run::run(&setup.settings, Box::new(arguments.rows().map(|row| row.map(Candidate::from))), options);
     }
     let dlq = config.output.dlq.clone().unwrap_or(USUAL_DLQ.into());
     if inputs.iter().any(|input| files::is_same(input, &dlq)) && store::holds_records(&dlq) {
@@ -39,20 +47,38 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
 
     let mut session = Session::start(&setup)?;
     let mode = mode(&config.output);
-    let letters = LetterFile::new(&dlq, store::output_name(&setup.output, &dlq));
-    let (store, prior) = setup.open(mode, arguments.meta_keys.clone(), Some(letters))?;
-    announce(&session, &setup, mode, &prior);
+    let output_name = store::output_name(&setup.output, &dlq);
+    let mut store =
+        setup.open(mode, arguments.meta_keys.clone(), Some(DeadLetterFile::new(&dlq, output_name.clone())))?;
+    announce(&session, &setup, mode, &store.earlier);
     if mode == Mode::Resume {
-        warn_of_lost_flags(&session, &prior, &config.given().top);
+        warn_of_lost_flags(&session, &store.earlier, &config.given().top);
     }
-    let candidates = unless_empty(arguments.rows().map(candidate), mode, &prior);
-    let feed = session.intake(&setup, &store, prior).start(Vec::new(), candidates);
-    let end = session.run(&setup, store, Source { feed, on_synced: None, on_change: None });
+    let rows = unless_empty(
+        arguments.warn_on(session.context.watch.console.clone()).rows().map(|row| row.map(Candidate::from)),
+        mode,
+        &store.earlier,
+    );
+    let candidates = Box::new(unfinished_discoveries(&mut store.earlier).chain(rows));
+    let filter = session.filter_for(&mut store);
+    let end =
+        session.run(&setup, output_name, store, filter.clone(), &mut LocalSource::new(candidates, filter, options));
 
     let has_run_file = !files::is_stream(&setup.output);
     let replay_flags = if has_run_file { suggest::secrets_for_replay(typed) } else { suggest::all_for_replay(typed) };
     let resume = resume_advice(&setup, typed_inputs, typed);
     session.finish(end, &NextSteps { resume, replay: replay_advice(&dlq, &replay_flags) })
+}
+
+/// The list must have a column for each placeholder in the request's body, apart from the one that pagination fills.
+fn list_options(setup: &Setup) -> list::Options {
+    let discovery = &setup.settings.usual.discovery;
+    let cursor = discovery.pagination.as_ref().and_then(Pagination::first_placeholder);
+    list::Options {
+        required_columns: discovery.request.names().map(String::from).collect(),
+        cursor_name: cursor.map(|(name, _)| name.into()),
+        ..setup.config.list.options()
+    }
 }
 
 fn mode(flags: &OutputFlags) -> Mode {
@@ -65,38 +91,51 @@ fn mode(flags: &OutputFlags) -> Mode {
     }
 }
 
+/// The jobs that earlier runs discovered and did not finish. Those that failed have used their place under `--max-pages`.
+fn unfinished_discoveries(earlier: &mut EarlierWork) -> Candidates {
+    let failed = std::mem::take(&mut earlier.ever_failed);
+    Box::new(
+        earlier
+            .unfinished
+            .take()
+            .into_iter()
+            .flatten()
+            .map(move |job| job.map(|job| QueuedJob { is_counted: failed.contains(job.key()), ..job.into() }.into())),
+    )
+}
+
 /// Says what the user may not expect: where the records go, and what is skipped.
-fn announce(session: &Session, setup: &Setup, mode: Mode, prior: &Prior) {
+fn announce(session: &Session, setup: &Setup, mode: Mode, earlier: &EarlierWork) {
     let name = setup.output.display();
     let is_usual_file = setup.config.output.output.is_none() && !files::is_stdout(&setup.output);
     if is_usual_file && crate::system::stdout_is_a_pipe() {
         session.note(&format!("records go to {name}; add -o - to send them down the pipe"));
     }
-    if let Some(since) = prior.since.map(moment) {
+    if let Some(since) = earlier.run.as_ref().map(|run| moment(run.started_at)) {
         let doing = if mode == Mode::Append { "adding to" } else { "resuming" };
-        let (succeeded, failed) = (count(prior.succeeded.len()), count(prior.failed.len()));
+        let (succeeded, failed) = (count(earlier.succeeded()), count(earlier.failed.len()));
         session.note(&format!(
             "{doing} {name}, begun {since}: skipping {succeeded} that succeeded and {failed} that failed"
         ));
     }
 }
 
-/// A resume takes only its own flags, and half a run without its login would be hard to notice.
-fn warn_of_lost_flags(session: &Session, prior: &Prior, flags: &Layer) {
-    let Ok(earlier) = SavedConfig::deserialize(&prior.settings) else { return };
-    let missing = earlier.missing(flags);
+/// A resume takes its flags from its own command line. A missing one, such as a login header, would be hard to notice.
+fn warn_of_lost_flags(session: &Session, earlier: &EarlierWork, flags: &Layer) {
+    let Some(Ok(saved)) = earlier.run.as_ref().map(|run| SavedConfig::deserialize(&run.settings)) else { return };
+    let missing = saved.missing(flags);
     if !missing.is_empty() {
         session.warn(&format!("the run began with {}, and goes on without", missing.join(", ")));
     }
 }
 
-/// The rows, or an error if there are none for a run that is half done. A script that died before its first line must
+/// The rows, or an error if a half-done run is given none. A script that died before its first line must
 /// not make an unfinished run look finished.
-fn unless_empty<T, I>(mut rows: I, mode: Mode, prior: &Prior) -> impl Iterator<Item = Result<T>> + use<T, I>
+fn unless_empty<T, I>(mut rows: I, mode: Mode, earlier: &EarlierWork) -> impl Iterator<Item = Result<T>> + use<T, I>
 where
     I: Iterator<Item = Result<T>>,
 {
-    let mut needs_a_row = mode == Mode::Resume && !(prior.succeeded.is_empty() && prior.failed.is_empty());
+    let mut needs_a_row = mode == Mode::Resume && !(earlier.succeeded() == 0 && earlier.failed.is_empty());
     std::iter::from_fn(move || {
         let row = match rows.next() {
             None if needs_a_row => Some(Err(anyhow!("the input is empty, so there is nothing to resume with"))),

@@ -18,7 +18,7 @@ use crate::fleet::replay::{self, Replayed};
 use crate::fleet::server::Server;
 use crate::fleet::status::Status;
 use crate::input::arguments::{Arguments, STDIN};
-use crate::store::letter::Filter;
+use crate::store::dead_letter::Filter;
 use crate::text::{count, plural, safe_excerpt};
 
 pub fn run(command: QueueCommand, matches: &ArgMatches) -> Result<u8> {
@@ -48,13 +48,13 @@ fn push(flags: &ServerFlags, inputs: Vec<PathBuf>, list: &ListFlags) -> Result<(
     let options = list.options();
     let mut server = connect(flags)?;
     let pushed = push::push(&mut server, move || Arguments::open(&inputs, options, true), list.group_by, USUAL_OUTPUT)?;
-    let known = pushed.offered.saturating_sub(pushed.added + pushed.buried);
+    let known = pushed.offered.saturating_sub(pushed.added + pushed.rejected);
     let mut parts = vec![format!("added {} to job {}", plural(pushed.added, "URL"), server.job)];
     if known > 0 {
         parts.push(format!("it had {} already", count(known)));
     }
-    if pushed.buried > 0 {
-        parts.push(format!("dead-lettered {}", plural(pushed.buried, "invalid line")));
+    if pushed.rejected > 0 {
+        parts.push(format!("dead-lettered {}", plural(pushed.rejected, "invalid line")));
     }
     server.console.note(&parts.join("; "));
     Ok(())

@@ -1,12 +1,9 @@
-//! `--from-dlq`: fetch dead letters again. Each output that they name gets a run of its own, on its own settings.
+//! `--from-dlq`: fetch dead letters again. Each output that they name gets a separate run, with its own settings.
 
 mod survey;
 
-use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -15,12 +12,13 @@ use super::dry_run;
 use super::session::{NextSteps, Session, Setup, USUAL_OUTPUT, replay_advice};
 use crate::cli::{Config, Layer, SavedConfig, suggest};
 use crate::files;
-use crate::input::Feed;
-use crate::input::intake::Intake;
-use crate::run::{End, OnChange, Source};
-use crate::scheduler::DomainSnapshot;
+use crate::run::End;
+use crate::source::QueuedJob;
+use crate::source::filter::Skip;
+use crate::source::local::LocalSource;
+use crate::store::journal::JournalState;
 use crate::store::run_file::RunFile;
-use crate::store::{self, LetterFile, Mode, letter};
+use crate::store::{self, DeadLetterFile, Mode, dead_letter};
 use crate::text::safe_excerpt;
 
 pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
@@ -36,11 +34,11 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     let first = match parts.first() {
         Some(part) => &part.setup,
         // With nothing to send there is still a summary to give.
-        None => &Setup::new(typed, config.clone(), letter::STDOUT.into())?,
+        None => &Setup::new(typed, config.clone(), dead_letter::STDOUT.into())?,
     };
     if config.input.dry_run {
-        let intake = Intake { group_by: first.settings.group_by, ..Intake::default() };
-        return dry_run::run(&first.settings, intake, survey.candidates(survey.outputs.keys().cloned().collect())?);
+        let candidates = survey.candidates(survey.outputs.keys().cloned().collect())?;
+        return dry_run::run(&first.settings, Box::new(candidates), first.local_options());
     }
     let only_read = if dlq == source { &[] } else { std::slice::from_ref(source) };
     for part in &parts {
@@ -50,7 +48,7 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     check_shared_outputs(&parts)?;
 
     let mut session = Session::start(first)?;
-    session.tally.failed_earlier.add(survey.staying.total());
+    session.skipped.add(Skip::Failed, survey.kept.total());
     for note in survey.notes(source) {
         session.note(&note);
     }
@@ -61,7 +59,7 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
 /// The letters of several runs may go to one file, if their records are alike.
 fn check_shared_outputs(parts: &[Part]) -> Result<()> {
     let look =
-        |part: &Part| (part.setup.kind(), BTreeSet::from_iter(part.setup.settings.shape(Default::default()).fields));
+        |part: &Part| (part.setup.kind(), BTreeSet::from_iter(part.setup.settings.layout(Default::default()).fields));
     let mut first_for: HashMap<&Path, &Part> = HashMap::new();
     for part in parts.iter().filter(|part| !files::is_stream(&part.setup.output)) {
         let first = first_for.entry(&part.setup.output).or_insert(part);
@@ -77,22 +75,40 @@ fn check_shared_outputs(parts: &[Part]) -> Result<()> {
 
 /// Runs one after the other, until one stops early.
 fn run_parts(session: &mut Session, parts: &[Part], survey: &Survey, dlq: &Path) -> Result<End> {
-    let lessons = Lessons::default();
-    for Part { name, name_in_dlq, setup } in parts {
-        let letters = LetterFile::new(dlq, name_in_dlq.clone());
-        let (store, prior) = setup.open(Mode::Replay, survey.outputs[name].clone(), Some(letters))?;
-        session.note(&format!("replaying into {}", files::output_label(&setup.output)));
-        if name == letter::STDOUT {
-            session.note("a run to stdout keeps no settings, so only this command's own headers and fields apply");
-        }
-        let intake = session.intake(setup, &store, prior);
-        let feed = intake.start(lessons.handovers(), survey.candidates(vec![name.clone()])?);
-        match session.run(setup, store, Source { feed, on_synced: None, on_change: Some(lessons.listener()) }) {
+    for part in parts {
+        match run_part(session, part, survey, dlq)? {
             End::Finished => {}
             early => return Ok(early),
         }
     }
     Ok(End::Finished)
+}
+
+fn run_part(session: &mut Session, part: &Part, survey: &Survey, dlq: &Path) -> Result<End> {
+    let Part { name, name_in_dlq, original, setup } = part;
+    let letters = DeadLetterFile::new(dlq, name_in_dlq.clone());
+    let mut store = setup.open(Mode::Replay, survey.outputs[name].clone(), Some(letters))?;
+    session.note(&format!("replaying into {}", files::output_label(&setup.output)));
+    if name == dead_letter::STDOUT {
+        session.note("a run to stdout keeps no settings, so only this command's own headers and fields apply");
+    }
+    let filter = session.filter_for(&mut store);
+    // A replayed page may link to pages that failed, or that the original output has. Neither is fetched again.
+    let failed = std::mem::take(&mut store.earlier.ever_failed);
+    filter.reserve(&failed);
+    let has_other_journal =
+        setup.settings.discovers() && original.is_file() && !files::is_same(original, &setup.output);
+    if has_other_journal && let Some(journal) = JournalState::read(original)? {
+        filter.reserve(&journal.done);
+        filter.reserve(&journal.failed);
+    }
+    // An interrupted replay may have left discoveries unfinished.
+    let unfinished = store.earlier.unfinished.take().into_iter().flatten();
+    let unfinished = unfinished.filter(move |job| !job.as_ref().is_ok_and(|job| failed.contains(job.key())));
+    let unfinished = unfinished.map(|job| job.map(|job| QueuedJob::from(job).into()));
+    let candidates = Box::new(survey.candidates(vec![name.clone()])?.chain(unfinished));
+    let mut source = LocalSource::new(candidates, filter.clone(), setup.local_options());
+    Ok(session.run(setup, name_in_dlq.clone(), store, filter, &mut source))
 }
 
 fn next_steps(dlq: &Path, typed: &Layer) -> NextSteps {
@@ -110,12 +126,14 @@ struct Part {
     name: String,
     /// What new letters call it. It differs if they go to a file in another folder.
     name_in_dlq: String,
+    /// The output that they name. The pages go elsewhere if it is gone, or if `-o` is given.
+    original: PathBuf,
     setup: Setup,
 }
 
 impl Part {
     fn new(name: &str, source: &Path, dlq: &Path, typed: &Layer, config: &Config) -> Result<Self> {
-        let original = if name == letter::STDOUT || Path::new(name).is_absolute() {
+        let original = if name == dead_letter::STDOUT || Path::new(name).is_absolute() {
             PathBuf::from(name)
         } else {
             files::relative(&files::folder_of(source).join(name), Path::new("."))
@@ -127,7 +145,7 @@ impl Part {
         };
         let config = with_inherited(config, &original, &output)?;
         let name_in_dlq = if dlq == source { name.into() } else { store::output_name(&original, dlq) };
-        Ok(Self { name: name.into(), name_in_dlq, setup: Setup::new(typed, config, output)? })
+        Ok(Self { name: name.into(), name_in_dlq, original, setup: Setup::new(typed, config, output)? })
     }
 }
 
@@ -141,22 +159,4 @@ fn with_inherited(own: &Config, original: &Path, output: &Path) -> Result<Config
     // Another output's own extension says more than the run's format.
     let keeps_format = files::is_same(output, original) || store::kind_of(output).is_none();
     saved.for_replay(own, files::folder_of(original), keeps_format.then_some(run.format)).with_context(cannot)
-}
-
-/// What each domain has told the runs so far, and when. It holds for the next output's run too.
-#[derive(Default)]
-struct Lessons(Rc<RefCell<HashMap<String, (Instant, DomainSnapshot)>>>);
-
-impl Lessons {
-    fn listener(&self) -> OnChange {
-        let lessons = self.0.clone();
-        Box::new(move |domain, state| {
-            lessons.borrow_mut().insert(domain.into(), (Instant::now(), state));
-        })
-    }
-
-    fn handovers(&self) -> Vec<Feed> {
-        let lessons = self.0.borrow();
-        lessons.iter().map(|(domain, (at, state))| Feed::TakeOver(domain.clone(), state.aged(at.elapsed()))).collect()
-    }
 }

@@ -1,4 +1,4 @@
-//! What every command that fetches has around its runs: the runtime, signals, the watchers and the closing words.
+//! What every command that fetches needs around its runs: the runtime, signals, the watchers and the closing summary.
 
 mod setup;
 
@@ -15,14 +15,14 @@ use super::{BAD_USAGE, DEAD_LETTERS, STDOUT_CLOSED, STOPPED, SUCCESS};
 use crate::cli::{Config, Layer, suggest};
 use crate::files;
 use crate::fleet::status::Counts;
-use crate::input::SkipCounts;
-use crate::input::intake::Intake;
 use crate::job::MetaKeys;
 use crate::policy::class::Class;
 use crate::run::signals::Signals;
-use crate::run::{self, End, Source, Surroundings};
-use crate::store::{Prior, Store};
-use crate::text::{count, plural, shell_word};
+use crate::run::{End, Run, RunContext};
+use crate::source::Source;
+use crate::source::filter::{JobFilter, Skip, SkipCounts};
+use crate::store::Store;
+use crate::text::{count, shell_word};
 use crate::watch::Watch;
 
 pub const USUAL_OUTPUT: &str = "results.jsonl";
@@ -45,8 +45,8 @@ pub fn replay_advice(dlq: &Path, flags: &Layer) -> String {
 
 pub struct Session {
     runtime: Runtime,
-    pub tally: Arc<SkipCounts>,
-    pub around: Surroundings,
+    pub skipped: Arc<SkipCounts>,
+    pub context: RunContext,
     /// A shared job's dead letters and successes, which decide the exit status in place of this worker's own.
     pub shared_counts: Option<Counts>,
     /// Those of the first run, whose flags for watching and for the exit status are the whole command's.
@@ -56,10 +56,10 @@ pub struct Session {
 impl Session {
     pub fn start(setup: &Setup) -> Result<Self> {
         let config = setup.config.clone();
-        // On one core, threads would only take turns, at a cost.
+        // On one core, more threads would only add context switches.
         let is_single = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
         let mut builder = if is_single { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-        // Replies taken a few at a time are still in the processor's cache when they become records.
+        // Responses that are read a few at a time are still in the processor's cache when they become records.
         let runtime = builder.enable_all().max_io_events_per_tick(16).build()?;
         let records_on_terminal = files::is_stdout(&setup.output) && io::stdout().is_terminal();
         let (options, tls) = (config.watch.options()?, &setup.settings.network.tls);
@@ -67,58 +67,56 @@ impl Session {
         let deadline = config.load.deadline.map(|span| tokio::time::Instant::now() + span);
         Ok(Self {
             runtime,
-            tally: Arc::default(),
+            skipped: Arc::default(),
             shared_counts: None,
-            around: Surroundings { watch, signals: Signals::listen()?, deadline },
+            context: RunContext { watch, signals: Signals::listen()?, deadline, domains: Vec::new() },
             config,
         })
     }
 
     pub fn note(&self, text: &str) {
-        self.around.watch.console.note(text);
+        self.context.watch.console.note(text);
     }
 
     pub fn warn(&self, text: &str) {
-        self.around.watch.console.warn(text);
+        self.context.watch.console.warn(text);
     }
 
-    pub fn intake(&self, setup: &Setup, store: &Store, prior: Prior) -> Intake {
-        if prior.damaged > 0 {
-            let damaged = plural(prior.damaged, "unreadable record");
-            self.warn(&format!("{} has {damaged}; they stay, and count as not done", setup.output.display()));
-        }
-        Intake {
-            group_by: setup.settings.group_by,
-            shard: setup.config.input.shard,
-            prior: Some((prior, store.format.clone())),
-            tally: self.tally.clone(),
-            ..Intake::default()
-        }
+    /// Shows the warnings about an output that was just opened, and returns the filter for its jobs.
+    pub fn filter_for(&self, store: &mut Store) -> JobFilter {
+        store.earlier.warnings.iter().for_each(|warning| self.warn(warning));
+        JobFilter::new(&mut store.earlier, store.format.clone(), self.skipped.clone())
     }
 
-    pub fn run(&mut self, setup: &Setup, store: Store, source: Source) -> End {
-        let is_stream = files::is_stream(&setup.output);
-        // The usual temporary folder is often held in memory, so the spool goes beside the output.
-        let spool = if is_stream { std::env::temp_dir() } else { files::folder_of(&setup.output).to_owned() };
-        let name = match &store.letters {
-            Some(letters) => letters.output.clone(),
-            None => setup.output.to_string_lossy().into_owned(),
-        };
-        self.around.watch.summary.has_fields |= !setup.settings.shape(MetaKeys::default()).fields.is_empty();
-        self.runtime.block_on(run::run(setup.settings.clone(), store, source, name, spool, &mut self.around))
+    /// `output_name` is the name that dead letters give the output.
+    pub fn run(
+        &mut self,
+        setup: &Setup,
+        output_name: String,
+        store: Store,
+        filter: JobFilter,
+        source: &mut dyn Source,
+    ) -> End {
+        // The system's temporary folder is often held in memory, so temporary files go beside the output if they can.
+        let temporary_folder =
+            if files::is_stream(&setup.output) { std::env::temp_dir() } else { files::folder_of(&setup.output).into() };
+        let layout = setup.settings.layout(MetaKeys::default());
+        self.context.watch.summary.has_fields |= !layout.fields.is_empty() || layout.has_open_fields;
+        let run = Run { settings: setup.settings.clone(), store, filter, output_name, temporary_folder };
+        self.runtime.block_on(run.run(source, &mut self.context))
     }
 
     /// Says how it went and what to type next, and returns the exit status.
     pub fn finish(mut self, end: End, next: &NextSteps) -> Result<u8> {
-        self.runtime.block_on(self.around.watch.finish());
+        self.runtime.block_on(self.context.watch.finish());
         // Requests that were left in flight, and lookups that cannot be cancelled, are not waited for.
         self.runtime.shutdown_background();
-        let Watch { console, summary, .. } = &self.around.watch;
-        let tally = &self.tally;
+        let Watch { console, summary, .. } = &self.context.watch;
+        let skipped = &self.skipped;
         let config = &self.config;
         let (failed, succeeded) = match self.shared_counts {
             Some(job) => (job.failed, job.succeeded),
-            None => (summary.failed + tally.failed_earlier.get(), summary.succeeded + tally.succeeded_earlier.get()),
+            None => (summary.failed + skipped.get(Skip::Failed), summary.succeeded + skipped.get(Skip::Succeeded)),
         };
         let status = match &end {
             End::Finished if config.output.max_failed.allows(failed, failed + succeeded) => SUCCESS,
@@ -129,14 +127,14 @@ impl Session {
             End::StdoutClosed => STDOUT_CLOSED,
         };
         if let Some(path) = &config.watch.summary
-            && let Err(error) = write_summary(path, &summary.json(tally, status))
+            && let Err(error) = write_summary(path, &summary.json(skipped, status))
         {
             console.warn(&format!("cannot write {}: {error}", path.display()));
         }
         if let End::StdoutClosed = end {
             return Ok(status);
         }
-        console.note(&summary.lines(tally, config.load.concurrency).join("\n"));
+        console.note(&summary.lines(skipped, config.load.concurrency).join("\n"));
         match end {
             End::Finished if failed == 0 => {}
             End::Finished if failed == summary.failed_as(Class::InvalidUrl) && !config.watch.quiet => {

@@ -1,144 +1,218 @@
-//! Reading a reply's body within its limits of size and time, and undoing its encoding.
+//! Holding a body between its arrival and its processing.
+//!
+//! Small bodies stay in memory. A large one, or any that finds the shared memory budget used up, goes to a temporary
+//! file. So a transfer never waits for memory, and memory does not depend on how many large bodies are in flight.
 
 use std::borrow::Cow;
-use std::pin::pin;
-use std::time::Duration;
+use std::io::{self, BufRead, BufReader, Seek, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
-use reqwest::{Response, Version};
-use tokio::time::{Instant, sleep_until};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::config::RequestConfig;
-use super::error::{self, FetchError};
+use super::transfer::BodySink;
 use crate::page::{self, compression};
-use crate::policy::class::Class;
-use crate::text;
 
-/// A declared length is trusted this far when memory is set aside.
-const MOST_RESERVED: u64 = 1 << 20;
-/// How much of a failed reply's text is kept. It is cut again, shorter, once secrets are struck from it.
-const QUOTED: usize = 2000;
-/// A body is not flowing, and may be called back, after this silence or below this many bytes a second.
-const STALL: Duration = Duration::from_secs(1);
-const TRICKLE: u64 = 1 << 10;
+/// A body of up to this size is always kept in memory, without asking the budget.
+pub const SMALL_BODY: usize = 64 << 10;
+const MAX_IN_MEMORY: usize = 4 << 20;
+const MEMORY_BUDGET: usize = 32 << 20;
+const FILE_BUFFER: usize = 128 << 10;
+/// How many characters of a failed response's text are kept until secrets have been redacted from it.
+const EXCERPT_CHARS: usize = 2000;
 
-/// A body as it arrives. One that comes in a single piece, as most do, is never copied.
-#[derive(Default)]
-pub(super) struct Body {
-    only: Bytes,
+/// What all bodies of a run share.
+pub struct BodyStorage {
+    budget: Arc<Semaphore>,
+    /// Where the temporary files go.
+    folder: PathBuf,
+}
+
+impl BodyStorage {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { budget: Arc::new(Semaphore::new(MEMORY_BUDGET)), folder }
+    }
+
+    pub fn temporary_file(&self) -> io::Result<std::fs::File> {
+        tempfile::tempfile_in(&self.folder)
+    }
+}
+
+/// Collects a body as it arrives.
+pub struct BodyBuffer<'a> {
+    storage: &'a BodyStorage,
+    /// If false, only the length of a large body matters, and its bytes are dropped.
+    keeps_large: bool,
+    len: u64,
+    /// Most bodies arrive as one chunk, which is then never copied.
+    first: Bytes,
     joined: Vec<u8>,
+    reserved: Option<OwnedSemaphorePermit>,
+    file: Option<Box<tokio::fs::File>>,
 }
 
-#[derive(PartialEq)]
-pub(super) enum Read {
-    Whole,
-    TooLong,
-    Cancelled,
-}
+impl<'a> BodyBuffer<'a> {
+    pub fn new(storage: &'a BodyStorage, keeps_large: bool) -> Self {
+        Self { storage, keeps_large, len: 0, first: Bytes::new(), joined: Vec::new(), reserved: None, file: None }
+    }
 
-impl Body {
-    /// Reads until the body ends, passes `most` bytes, or is `withdrawn` at a moment when it is not flowing.
-    pub async fn read(
-        &mut self,
-        response: &mut Response,
-        config: &RequestConfig,
-        most: u64,
-        deadline: Instant,
-        withdrawn: impl Future<Output = ()>,
-    ) -> Result<Read, FetchError> {
-        let (status, length) = (response.status().as_u16(), response.content_length());
-        let ends_by_closing = length.is_none()
-            && response.version() <= Version::HTTP_11
-            && !response.headers().contains_key(TRANSFER_ENCODING);
-        let expected = length.unwrap_or_default().min(most).min(MOST_RESERVED) as usize;
-        let late = |what: &str, limit: Duration| {
-            FetchError::new(Class::Timeout, Some(status), format!("{what} {}", text::duration(limit)))
-        };
-        let (mut withdrawn, mut was_spared) = (pin!(withdrawn), false);
-        let began = Instant::now();
-        let mut last_bytes = began;
-        while self.len() as u64 <= most {
-            let next_bytes = last_bytes + config.timeout;
-            let piece = tokio::select! {
-                biased;
-                piece = response.chunk() => piece,
-                // In a block, the timer is made only if there is something to wait for.
-                () = async { sleep_until(next_bytes.min(deadline)).await } => {
-                    return Err(match next_bytes < deadline {
-                        true => late("the body stalled for", config.timeout),
-                        false => late("the body was not whole after", config.max_time),
-                    });
-                }
-                () = &mut withdrawn, if !was_spared => {
-                    if last_bytes.elapsed() >= STALL || (self.len() as u64) < TRICKLE * began.elapsed().as_secs() {
-                        return Ok(Read::Cancelled);
-                    }
-                    was_spared = true;
-                    continue;
-                }
-            };
-            match piece {
-                Ok(Some(chunk)) => self.push(chunk, expected),
-                Ok(None) => return Ok(Read::Whole),
-                Err(error) if ends_by_closing && error::lacks_close_notify(&error) => return Ok(Read::Whole),
-                Err(error) => return Err(FetchError::of_body(error, status)),
+    fn is_dropping(&self) -> bool {
+        !self.keeps_large && self.len > SMALL_BODY as u64
+    }
+
+    /// Makes sure that the budget covers the body so far, and says whether it does.
+    fn reserve(&mut self) -> bool {
+        let (len, reserved) = (self.len as usize, self.reserved.as_ref().map_or(0, OwnedSemaphorePermit::num_permits));
+        if len <= reserved.max(SMALL_BODY) {
+            return true;
+        }
+        // The buffer doubles as it grows, so the reservation does too.
+        let more = (len.next_power_of_two() - reserved) as u32;
+        let permit = (len <= MAX_IN_MEMORY).then(|| self.storage.budget.clone().try_acquire_many_owned(more).ok());
+        match (permit.flatten(), &mut self.reserved) {
+            (Some(permit), Some(reserved)) => reserved.merge(permit),
+            (Some(permit), none) => *none = Some(permit),
+            (None, _) => return false,
+        }
+        true
+    }
+
+    fn take_memory(&mut self) -> Bytes {
+        if self.joined.is_empty() { std::mem::take(&mut self.first) } else { std::mem::take(&mut self.joined).into() }
+    }
+
+    async fn write_to_file(&mut self, chunk: Bytes) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => {
+                let mut file = Box::new(tokio::fs::File::from_std(self.storage.temporary_file()?));
+                file.set_max_buf_size(FILE_BUFFER);
+                file.write_all(&self.take_memory()).await?;
+                self.reserved = None;
+                self.file.insert(file)
             }
-            last_bytes = Instant::now();
-        }
-        Ok(Read::TooLong)
+        };
+        file.write_all(&chunk).await
     }
 
-    fn push(&mut self, piece: Bytes, expected: usize) {
-        if self.len() == 0 {
-            self.only = piece;
-            return;
-        }
-        self.joined.reserve(expected.saturating_sub(self.joined.len()));
-        self.joined.extend_from_slice(&std::mem::take(&mut self.only));
-        self.joined.extend_from_slice(&piece);
-    }
-
-    fn len(&self) -> usize {
-        self.only.len() + self.joined.len()
-    }
-
-    pub fn into_page(self, response: &mut Response) -> Page {
-        let body = if self.joined.is_empty() { self.only } else { self.joined.into() };
-        Page { status: response.status().as_u16(), headers: std::mem::take(response.headers_mut()), body }
+    pub async fn finish(mut self) -> io::Result<Body> {
+        let content = match self.file.take() {
+            Some(mut file) => {
+                file.flush().await?;
+                Content::File(Box::pin(file.into_std()).await)
+            }
+            None if self.is_dropping() => Content::Dropped,
+            None => Content::Memory(self.take_memory()),
+        };
+        Ok(Body { len: self.len, content, _reserved: self.reserved })
     }
 }
 
-pub struct Page {
+impl BodySink for BodyBuffer<'_> {
+    async fn push(&mut self, chunk: Bytes) -> io::Result<()> {
+        self.len += chunk.len() as u64;
+        if self.is_dropping() {
+            self.take_memory();
+        } else if self.file.is_some() || !self.reserve() {
+            // Boxing keeps this rare case from enlarging the future of every request.
+            Box::pin(self.write_to_file(chunk)).await?;
+        } else if self.len == chunk.len() as u64 {
+            self.first = chunk;
+        } else {
+            self.joined.reserve_exact((self.len as usize).next_power_of_two() - self.joined.len());
+            self.joined.extend_from_slice(&std::mem::take(&mut self.first));
+            self.joined.extend_from_slice(&chunk);
+        }
+        Ok(())
+    }
+}
+
+/// A body as it was sent, before decompression.
+pub struct Body {
+    len: u64,
+    content: Content,
+    _reserved: Option<OwnedSemaphorePermit>,
+}
+
+enum Content {
+    Memory(Bytes),
+    File(std::fs::File),
+    Dropped,
+}
+
+/// A response that has arrived.
+pub struct Response {
     pub status: u16,
     pub headers: HeaderMap,
-    /// As it was sent, until [`Page::unpack`].
-    pub body: Bytes,
+    pub body: Body,
 }
 
-impl Page {
+impl Response {
     pub fn content_type(&self) -> Option<Cow<'_, str>> {
         self.headers.get_all(CONTENT_TYPE).iter().next_back().map(|value| String::from_utf8_lossy(value.as_bytes()))
     }
 
-    /// Undoes the `Content-Encoding`.
-    pub fn unpack(&mut self, most: u64) -> Result<(), FetchError> {
-        let codings: Vec<&str> =
-            self.headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok()).collect();
-        if !codings.is_empty() {
-            let body = compression::decompress(std::mem::take(&mut self.body).into(), &codings.join(","), most);
-            self.body = body.map(Bytes::from).map_err(|fault| match fault {
-                compression::Fault::TooLarge => FetchError::too_large(self.status, most),
-                compression::Fault::Undecodable(why) => FetchError::new(Class::Network, Some(self.status), why),
-            })?;
-        }
-        Ok(())
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
     }
 
-    /// The start of its text, on one line.
-    pub fn excerpt(&self) -> Option<String> {
-        let text = page::text::decode(&self.body, self.content_type().as_deref(), None).text?;
-        let start: String = text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(QUOTED).collect();
-        (!start.is_empty()).then(|| start.trim_end().to_owned())
+    /// The body's size as it was sent.
+    pub fn wire_len(&self) -> u64 {
+        self.body.len
     }
+
+    pub fn is_on_disk(&self) -> bool {
+        matches!(self.body.content, Content::File(_))
+    }
+
+    /// Writes the decompressed body to `out`, and returns its length. A body that was dropped only has a length.
+    pub fn copy_to(&self, out: &mut impl Write, max_len: u64) -> Result<u64, compression::Error> {
+        let mut copy =
+            |input: &mut dyn BufRead| compression::decompress_into(input, &encodings(&self.headers), max_len, out);
+        match &self.body.content {
+            Content::Memory(bytes) => copy(&mut &bytes[..]),
+            Content::File(file) => {
+                let mut input = BufReader::with_capacity(FILE_BUFFER, file);
+                input.rewind().map_err(compression::Error::Write)?;
+                copy(&mut input)
+            }
+            Content::Dropped => Ok(self.body.len),
+        }
+    }
+
+    /// The decompressed body. One that was dropped counts as too large.
+    pub fn load(&self, max_len: u64) -> Result<Bytes, compression::Error> {
+        let is_plain = !is_compressed(&self.headers);
+        match &self.body.content {
+            _ if is_plain && self.body.len > max_len => Err(compression::Error::TooLarge),
+            Content::Dropped => Err(compression::Error::TooLarge),
+            Content::Memory(bytes) if is_plain => Ok(bytes.clone()),
+            _ => {
+                let mut bytes = Vec::with_capacity(self.body.len as usize);
+                self.copy_to(&mut bytes, max_len).map(|_| bytes.into())
+            }
+        }
+    }
+}
+
+/// Whether the body's length on the wire may differ from its real length.
+pub fn is_compressed(headers: &HeaderMap) -> bool {
+    headers.contains_key(CONTENT_ENCODING) || headers.get_all(TRANSFER_ENCODING).iter().any(|value| value != "chunked")
+}
+
+/// The body's encodings in the order in which they were applied. The client only undoes `chunked`.
+pub fn encodings(headers: &HeaderMap) -> String {
+    let values = headers.get_all(CONTENT_ENCODING).iter().chain(headers.get_all(TRANSFER_ENCODING));
+    values.filter_map(|value| value.to_str().ok()).collect::<Vec<_>>().join(",")
+}
+
+/// The start of a body's text, on one line.
+pub fn excerpt(body: &[u8], content_type: Option<&str>) -> Option<String> {
+    let text = page::text::decode(&body[..body.len().min(SMALL_BODY)], content_type, None).text?;
+    let words = text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+    let start: String = words.take(EXCERPT_CHARS).collect();
+    (!start.is_empty()).then(|| start.trim_end().to_owned())
 }

@@ -1,22 +1,27 @@
 //! The settings that requests are made with.
 
+use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
 use cookie_store::CookieStore;
+use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 
+use super::Payload;
 use super::headers::Headers;
 use super::proxy::ProxyList;
+use super::target::Target;
 use crate::policy::class::Class;
 
 /// What all requests of a run share.
 pub struct Network {
     pub tls: rustls::ClientConfig,
     pub proxies: ProxyList,
-    pub cookies: Option<CookieStore>,
+    /// With `--cookies`, the one jar that every request reads and every response updates.
+    pub cookies: Option<RwLock<CookieStore>>,
     pub idle_sockets: usize,
 }
 
-/// How one domain is asked.
+/// The request settings that may differ by domain.
 pub struct RequestConfig {
     pub headers: Headers,
     pub connect_timeout: Duration,
@@ -29,4 +34,29 @@ pub struct RequestConfig {
     pub retry_status: Vec<(u16, Class)>,
     /// See [`ProxyList::may_hide_refused_login`].
     pub rechecks_tunnels: bool,
+}
+
+impl RequestConfig {
+    /// The headers of one request. `jar` is the run's cookie jar, and `agent` chooses the User-Agent.
+    pub fn headers_for(
+        &self,
+        target: &Target,
+        payload: &Payload,
+        jar: Option<&RwLock<CookieStore>>,
+        agent: u32,
+    ) -> HeaderMap {
+        let (shared_jar, own_jar) =
+            (jar.map(|jar| jar.read().unwrap_or_else(PoisonError::into_inner)), target.cookies());
+        let mut headers = self.headers.for_request(target, shared_jar.as_deref().or(own_jar.as_ref()), agent);
+        // These are the headers that curl sets for a body, unless the user has given them.
+        if let Some(content_type) =
+            payload.body.as_ref().map(|(content_type, _)| HeaderValue::from_static(content_type))
+        {
+            if content_type == "application/json" && headers.get(ACCEPT).is_some_and(|accept| accept == "*/*") {
+                headers.insert(ACCEPT, content_type.clone());
+            }
+            headers.entry(CONTENT_TYPE).or_insert(content_type);
+        }
+        headers
+    }
 }

@@ -48,12 +48,11 @@ impl FetchError {
         Self { failure, error: error.into(), excerpt: None, field: None }
     }
 
-    pub(super) fn too_large(status: u16, most: u64) -> Self {
-        Self::new(
-            Class::TooLarge,
-            Some(status),
-            format!("the body is over --max-body-size ({})", bytesize::ByteSize(most)),
-        )
+    /// `len` is the body's declared length, if it has one.
+    pub fn too_large(status: u16, len: Option<u64>, max_len: u64) -> Self {
+        let size = len.map(|len| format!("{}, ", bytesize::ByteSize(len))).unwrap_or_default();
+        let message = format!("the body is {size}over --max-body-size ({})", bytesize::ByteSize(max_len));
+        Self::new(Class::TooLarge, Some(status), message)
     }
 
     pub(super) fn of_proxy_login(mut self) -> Self {

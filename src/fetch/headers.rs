@@ -148,10 +148,10 @@ impl Headers {
         let mut headers = if target.is_home() { &self.same_origin } else { &self.cross_origin }.clone();
         headers.insert(USER_AGENT, self.agent(agent).clone());
         if let Some(login) = target.login() {
-            headers.entry(AUTHORIZATION).or_insert_with(|| login.clone());
+            headers.entry(AUTHORIZATION).or_insert(login);
         }
         let mut cookies = Vec::new();
-        for store in target.cookies().into_iter().chain(jar) {
+        if let Some(store) = jar {
             let mut matching = store.matches(&target.url);
             // Servers take the first of a name, so the most specific goes first (RFC 6265, section 5.4).
             matching.sort_by_key(|cookie| std::cmp::Reverse(cookie.path.len()));

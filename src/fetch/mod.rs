@@ -1,7 +1,7 @@
-//! One request and its reply. Redirects, retries and decompression are switched off in the client and left to us, so
-//! that every request passes the scheduler and is counted.
+//! Sends one request and classifies its response. The client's own redirects, retries and decompression are turned off,
+//! so that every request passes through the scheduler and is counted.
 
-mod body;
+pub mod body;
 pub mod clients;
 mod config;
 pub mod cookies;
@@ -13,114 +13,157 @@ pub mod proxy;
 pub mod robots;
 pub mod target;
 pub mod tls;
+pub mod transfer;
 
-use std::pin::pin;
-use std::sync::Arc;
+use std::pin::{Pin, pin};
+use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
 use cookie_store::CookieStore;
-use reqwest::header::LOCATION;
-use reqwest::{Client, Method, Response};
+use http::Method;
+use http::header::{HeaderMap, HeaderValue, LOCATION, RANGE, SET_COOKIE};
+use reqwest::Client;
 use tokio::time::{Instant, timeout_at};
 
-pub use self::body::Page;
-use self::body::{Body, Read};
+use self::body::{BodyBuffer, BodyStorage, Response, SMALL_BODY};
 pub use self::config::{Network, RequestConfig};
 pub use self::error::FetchError;
 use self::head::Head;
 use self::target::Target;
+use self::transfer::{TimeLimits, Transfer};
+use crate::policy::announced::{Announced, mentions_rate_limit};
 use crate::policy::class::Class;
-use crate::policy::retry_after::Announced;
-use crate::scheduler::Blame;
+use crate::policy::failure::Blame;
 use crate::text;
 
-/// Of a reply that is no page, this much is read, for this long: enough for an excerpt and to keep the connection.
-const OTHER_BODY_BYTES: u64 = 64 << 10;
-const OTHER_BODY_TIME: Duration = Duration::from_millis(500);
-/// A proxy refuses a login at once. One that takes longer is trying the site.
+/// The body of a redirect or an error is read for this long: enough for an excerpt, and to keep the connection.
+const ERROR_BODY_TIME: Duration = Duration::from_millis(500);
+/// A proxy refuses a login at once. One that takes longer than this is trying to reach the site.
 const LOGIN_CHECK: Duration = Duration::from_secs(2);
-/// RFC 9309, section 2.3.1.2.
-const ROBOTS_REDIRECTS: u16 = 5;
-const USUAL_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The method and body of a request.
+#[derive(Clone, Default)]
+pub struct Payload {
+    pub method: Method,
+    /// The body's Content-Type, and the body.
+    pub body: Option<(&'static str, String)>,
+}
 
 pub struct Request<'a> {
     pub client: &'a Client,
     pub target: &'a Target,
+    pub payload: Payload,
     pub config: &'a RequestConfig,
-    pub cookies: Option<&'a CookieStore>,
+    /// Headers that replace the usual ones, such as `Range`.
+    pub extra_headers: HeaderMap,
+    /// Statuses that this request counts as a success, apart from 2xx.
+    pub expected: &'a [u16],
+    pub cookie_jar: Option<&'a RwLock<CookieStore>>,
+    pub storage: &'a BodyStorage,
+    /// Which of the User-Agents to send.
     pub agent: u32,
-    pub proxied: bool,
-    /// What the attempt's earlier hops took of `--max-time`.
-    pub spent: Duration,
-    /// For robots.txt: the statuses keep their usual meaning, and only the start of the body is wanted.
-    pub first_bytes: Option<u64>,
+    pub is_proxied: bool,
+    /// How much of `--max-time` the attempt's earlier redirects have used.
+    pub elapsed: Duration,
+    /// It is for robots.txt, to which `--accept-status` and `--retry-status` do not apply.
+    pub is_for_robots: bool,
 }
 
 pub enum Reply {
-    Page(Page),
-    Redirect(u16, Arc<Target>),
+    Success(Transfer),
+    /// The status and the value of `Location`.
+    Redirect(u16, HeaderValue),
     Failed(FetchError),
     Cancelled,
 }
 
 impl Request<'_> {
-    /// `heard` is called with the headers, before the body is read. `withdrawn` ends it unless a page is flowing.
-    pub async fn send(&self, withdrawn: impl Future<Output = ()>, heard: impl FnOnce(Announced)) -> Reply {
-        let (began, mut withdrawn) = (Instant::now(), pin!(withdrawn));
-        let deadline = began + self.config.max_time.saturating_sub(self.spent);
+    /// Calls `on_headers` as soon as they arrive. Also returns the `Set-Cookie` values that the job itself must keep.
+    pub async fn send(
+        mut self,
+        cancel: Pin<&mut impl Future<Output = ()>>,
+        on_headers: impl FnOnce(Announced),
+    ) -> (Reply, Vec<String>) {
+        let (began, config) = (Instant::now(), self.config);
+        let deadline = began + config.max_time.saturating_sub(self.elapsed);
+        let request = self.build();
+        // The user's own `Range` header asks for a 206.
+        let expected =
+            if self.expected.is_empty() && request.headers().contains_key(RANGE) { &[206] } else { self.expected };
         let response = tokio::select! {
             biased;
-            response = self.ask(began, deadline) => response,
-            () = &mut withdrawn => return Reply::Cancelled,
+            response = self.execute(request, began, deadline) => response,
+            () = cancel => return (Reply::Cancelled, Vec::new()),
         };
-        let mut response = match response {
-            Ok(response) => response,
-            Err(fault) => return Reply::Failed(fault),
+        let transfer = match response {
+            Ok(response) => {
+                Transfer::new(response, TimeLimits { silence: config.timeout, max_time: config.max_time, deadline })
+            }
+            Err(error) => return (Reply::Failed(error), Vec::new()),
         };
-        let config = self.first_bytes.is_none().then_some(self.config);
-        let head = Head { status: response.status().as_u16(), headers: response.headers(), config };
+        let config = (!self.is_for_robots).then_some(config);
+        let head = Head { status: transfer.status, headers: &transfer.headers, config, expected };
         let announced = head.announced();
-        heard(announced);
-        let Some(mut fault) = head.fault(announced) else {
-            return self.read_page(&mut response, deadline, withdrawn).await;
-        };
-        // Only a plain request is answered by the proxy itself.
-        if self.proxied && self.target.url.scheme() == "http" {
+        on_headers(announced);
+        let cookies = self.take_cookies(&transfer.headers);
+        let Some(mut error) = head.error(announced) else { return (Reply::Success(transfer), cookies) };
+        // Inside a tunnel the proxy cannot answer, so only a plain HTTP response may be the proxy's own.
+        if self.is_proxied && self.target.url.scheme() == "http" {
             if head.wants_proxy_login() {
-                fault = fault.of_proxy_login();
+                error = error.of_proxy_login();
             } else if head.status == 407 {
-                fault.failure.blame = Blame::Bare407;
+                error.failure.blame = Blame::Bare407;
             }
         }
-        let is_redirect = matches!(head.status, 300..=303 | 307 | 308) && head.moved_to().is_none();
-        self.read_other(&mut response, fault, is_redirect, deadline).await
+        let is_redirect = head.is_redirect();
+        (Box::pin(self.finish_unsuccessful(transfer, error, is_redirect)).await, cookies)
+    }
+
+    fn build(&mut self) -> reqwest::Request {
+        let mut headers = self.config.headers_for(self.target, &self.payload, self.cookie_jar, self.agent);
+        let Payload { method, body } = std::mem::take(&mut self.payload);
+        let mut request = reqwest::Request::new(method, self.target.url.clone());
+        *request.body_mut() = body.map(|(_, body)| body.into());
+        if !self.extra_headers.is_empty() {
+            headers.extend(std::mem::take(&mut self.extra_headers));
+        }
+        *request.headers_mut() = headers;
+        request
     }
 
     /// Sends the request and waits for the headers.
-    async fn ask(&self, began: Instant, deadline: Instant) -> Result<Response, FetchError> {
+    async fn execute(
+        &self,
+        request: reqwest::Request,
+        began: Instant,
+        deadline: Instant,
+    ) -> Result<reqwest::Response, FetchError> {
         let config = self.config;
-        let mut request = reqwest::Request::new(Method::GET, self.target.url.clone());
-        *request.headers_mut() = config.headers.for_request(self.target, self.cookies, self.agent);
         // The wait for the headers includes connecting, so it must not cut a longer `--connect-timeout` short.
-        let slow_connect = config.connect_timeout.saturating_sub(USUAL_CONNECT_TIMEOUT);
-        let patience = config.timeout + slow_connect;
-        let error = match timeout_at(deadline.min(began + patience), self.client.execute(request)).await {
+        let timeout = config.timeout + config.connect_timeout.saturating_sub(DEFAULT_CONNECT_TIMEOUT);
+        let error = match timeout_at(deadline.min(began + timeout), self.client.execute(request)).await {
             Ok(Ok(response)) => return Ok(response),
             Ok(Err(error)) => error,
             Err(_) => {
-                let limit = if began + patience < deadline { patience } else { config.max_time };
-                return Err(FetchError::new(Class::Timeout, None, format!("no reply in {}", text::duration(limit))));
+                let (flag, limit) = if began + timeout < deadline {
+                    ("--timeout", config.timeout)
+                } else {
+                    ("--max-time", config.max_time)
+                };
+                let message = format!("no reply within {flag} ({})", text::duration(limit));
+                return Err(FetchError::new(Class::Timeout, None, message));
             }
         };
-        // Boxed, so that every worker's future is not the larger for it.
+        // Boxing keeps this rare case from enlarging the future of every request.
         if error::is_refused_tunnel(&error) && Box::pin(self.proxy_refuses_login()).await {
             return Err(FetchError::new(Class::Proxy, None, "the proxy failed: it refuses the login").of_proxy_login());
         }
-        Err(FetchError::of_request(error, self.proxied, &self.target.url))
+        Err(FetchError::of_request(error, self.is_proxied, &self.target.url))
     }
 
     /// The client hides the status of a refused tunnel unless it is 407, and tinyproxy answers a wrong password with
-    /// 401. So the same CONNECT is sent as an ordinary request, whose status shows.
+    /// 401. So the same CONNECT is sent again as an ordinary request, whose status is visible.
     async fn proxy_refuses_login(&self) -> bool {
         if !self.config.rechecks_tunnels {
             return false;
@@ -130,48 +173,33 @@ impl Request<'_> {
         request.send().await.is_ok_and(|reply| reply.status() == 401)
     }
 
-    async fn read_page(
-        &self,
-        response: &mut Response,
-        deadline: Instant,
-        withdrawn: impl Future<Output = ()>,
-    ) -> Reply {
-        let (most, needs_all) = (self.first_bytes.unwrap_or(self.config.max_body_size), self.first_bytes.is_none());
-        let status = response.status().as_u16();
-        if needs_all && response.content_length().is_some_and(|length| length > most) {
-            return Reply::Failed(FetchError::too_large(status, most));
+    /// Puts a response's cookies into the shared jar, or returns them if there is none.
+    fn take_cookies(&self, headers: &HeaderMap) -> Vec<String> {
+        let values = headers.get_all(SET_COOKIE).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let Some(jar) = self.cookie_jar else { return values.map(String::from).collect() };
+        for value in values {
+            // A cookie that the store refuses is one that a browser would drop too.
+            let _ = jar.write().unwrap_or_else(PoisonError::into_inner).parse(&value, &self.target.url);
         }
-        let mut body = Body::default();
-        match body.read(response, self.config, most, deadline, withdrawn).await {
-            Ok(Read::TooLong) if needs_all => Reply::Failed(FetchError::too_large(status, most)),
-            Ok(Read::Whole | Read::TooLong) => Reply::Page(body.into_page(response)),
-            Ok(Read::Cancelled) => Reply::Cancelled,
-            Err(fault) => Reply::Failed(fault),
-        }
+        Vec::new()
     }
 
-    /// A reply that is no page is a redirect, or else `fault`, with the start of its text.
-    async fn read_other(
-        &self,
-        response: &mut Response,
-        mut fault: FetchError,
-        is_redirect: bool,
-        deadline: Instant,
-    ) -> Reply {
-        let mut body = Body::default();
-        let deadline = deadline.min(Instant::now() + OTHER_BODY_TIME);
-        let _ = body.read(response, self.config, OTHER_BODY_BYTES, deadline, std::future::pending()).await;
-        let mut page = body.into_page(response);
-        if let Some(location) = page.headers.get(LOCATION).filter(|_| is_redirect) {
-            let least_hops = if self.first_bytes.is_some() { ROBOTS_REDIRECTS } else { 0 };
-            match self.target.follow(location, &page.headers, self.config.max_redirects.max(least_hops)) {
-                Ok(target) => return Reply::Redirect(page.status, Arc::new(target)),
-                Err(why) => fault.error = why,
-            }
+    /// Reads the start of the body, and returns the redirect, or else `error` with an excerpt of that body.
+    async fn finish_unsuccessful(&self, mut transfer: Transfer, mut error: FetchError, is_redirect: bool) -> Reply {
+        transfer.limits.deadline = transfer.limits.deadline.min(Instant::now() + ERROR_BODY_TIME);
+        let mut buffer = BodyBuffer::new(self.storage, true);
+        let _ = transfer.read_into(&mut buffer, SMALL_BODY as u64, pin!(std::future::pending())).await;
+        let Transfer { status, mut headers, .. } = transfer;
+        if let Some(location) = headers.remove(LOCATION).filter(|_| is_redirect) {
+            return Reply::Redirect(status, location);
         }
-        if page.unpack(OTHER_BODY_BYTES * 16).is_ok() {
-            fault.excerpt = page.excerpt();
+        let Ok(body) = buffer.finish().await else { return Reply::Failed(error) };
+        let response = Response { status, headers, body };
+        let body = response.load(16 * SMALL_BODY as u64).unwrap_or_default();
+        if status == 403 && error.failure.class == Class::Forbidden && mentions_rate_limit(&body) {
+            error.failure.class = Class::RateLimited;
         }
-        Reply::Failed(fault)
+        error.excerpt = body::excerpt(&body, response.content_type().as_deref());
+        Reply::Failed(error)
     }
 }

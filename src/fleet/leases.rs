@@ -1,4 +1,4 @@
-//! Which streams a worker holds, and which it is letting go of. It does no I/O.
+//! Which streams a worker holds, and which it is giving up. It does no I/O.
 //!
 //! A stream goes from held, to leaving while the run loop drops its jobs, to given back. Only then can it be held
 //! again, and it is then read from its start, so no job is ever in the loop twice.
@@ -22,13 +22,13 @@ pub struct Leases {
     /// Held streams with entries still to read. They take turns, so that every domain starts early.
     unread: VecDeque<Stream>,
     pub leaving: HashSet<Stream>,
-    /// The loop is done with these, and the server has yet to hear it.
-    pub to_give_back: Vec<Stream>,
+    /// The run loop has no jobs of these left, and the server has not been told yet.
+    pub to_return: Vec<Stream>,
 }
 
 impl Leases {
-    /// Follows the server's word on what is ours. Returns whether any stream began to leave.
-    pub fn follow(&mut self, mut ours: Tails, quota: usize) -> bool {
+    /// Adopts the server's list of this worker's streams. Returns whether any stream began to leave.
+    pub fn update(&mut self, mut ours: Tails, quota: usize) -> bool {
         ours.retain(|stream, _| !self.leaving.contains(stream));
         let mut going: Vec<Stream> = self.held.keys().copied().filter(|stream| !ours.contains_key(stream)).collect();
         let busy: Vec<Stream> = ours.iter().filter(|(_, tail)| tail.is_some()).map(|(&stream, _)| stream).collect();
@@ -43,15 +43,15 @@ impl Leases {
             }
             lease.tail = tail;
         }
-        self.let_go(going)
+        self.release(going)
     }
 
-    /// Returns whether there was any.
-    pub fn let_all_go(&mut self) -> bool {
-        self.let_go(self.held.keys().copied().collect())
+    /// Returns whether any stream was held.
+    pub fn release_all(&mut self) -> bool {
+        self.release(self.held.keys().copied().collect())
     }
 
-    fn let_go(&mut self, streams: Vec<Stream>) -> bool {
+    fn release(&mut self, streams: Vec<Stream>) -> bool {
         for stream in &streams {
             self.held.remove(stream);
         }
@@ -62,7 +62,7 @@ impl Leases {
 
     /// The loop has dropped the leaving streams' jobs, and only `busy` still have requests in flight.
     pub fn released(&mut self, busy: &HashSet<Stream>) {
-        self.to_give_back.extend(self.leaving.extract_if(|stream| !busy.contains(stream)));
+        self.to_return.extend(self.leaving.extract_if(|stream| !busy.contains(stream)));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -79,7 +79,7 @@ impl Leases {
     }
 
     /// Moves the cursor to `last`, if anything was read, and ends the stream's turn.
-    pub fn was_read(&mut self, stream: Stream, last: Option<&str>, has_more: bool) {
+    pub fn mark_read(&mut self, stream: Stream, last: Option<&str>, has_more: bool) {
         self.unread.retain(|&other| other != stream);
         let (Some(lease), Some(last)) = (self.held.get_mut(&stream), last) else { return };
         lease.cursor = last.into();
@@ -100,35 +100,35 @@ mod tests {
     #[test]
     fn a_stream_is_read_again_only_when_it_grows() {
         let mut leases = Leases::default();
-        leases.follow(tails(1..2, "5-0"), 1);
-        leases.was_read(1, Some("5-0"), false);
-        leases.follow(tails(1..2, "5-0"), 1);
+        leases.update(tails(1..2, "5-0"), 1);
+        leases.mark_read(1, Some("5-0"), false);
+        leases.update(tails(1..2, "5-0"), 1);
         assert!(!leases.has_unread());
-        leases.follow(tails(1..2, "6-0"), 1);
+        leases.update(tails(1..2, "6-0"), 1);
         assert_eq!(leases.next_to_read(9), [(1, "5-0".into())].into());
     }
 
     #[test]
-    fn only_a_real_excess_is_shed_and_a_slow_stream_holds_back_no_other() {
+    fn only_a_real_excess_is_given_up_and_a_slow_stream_holds_back_no_other() {
         let mut leases = Leases::default();
-        assert!(!leases.follow(tails(0..22, "1-0"), 20));
-        assert!(leases.follow(tails(0..22, "1-0"), 11));
-        assert!(!leases.follow(tails(0..22, "1-0"), 11));
+        assert!(!leases.update(tails(0..22, "1-0"), 20));
+        assert!(leases.update(tails(0..22, "1-0"), 11));
+        assert!(!leases.update(tails(0..22, "1-0"), 11));
         let slow = leases.leaving.iter().copied().take(1).collect();
         leases.released(&slow);
-        assert_eq!((leases.held.len(), leases.to_give_back.len(), leases.leaving), (11, 10, slow));
+        assert_eq!((leases.held.len(), leases.to_return.len(), leases.leaving), (11, 10, slow));
     }
 
     #[test]
     fn a_stream_that_is_lost_and_won_again_is_read_afresh_once_its_jobs_are_dropped() {
         let mut leases = Leases::default();
-        leases.follow(tails(1..2, "5-0"), 1);
-        leases.was_read(1, Some("5-0"), false);
-        assert!(leases.follow(Tails::new(), 1));
-        leases.follow(tails(1..2, "5-0"), 1);
+        leases.update(tails(1..2, "5-0"), 1);
+        leases.mark_read(1, Some("5-0"), false);
+        assert!(leases.update(Tails::new(), 1));
+        leases.update(tails(1..2, "5-0"), 1);
         assert!(!leases.has_unread());
         leases.released(&HashSet::new());
-        leases.follow(tails(1..2, "5-0"), 1);
+        leases.update(tails(1..2, "5-0"), 1);
         assert_eq!(leases.next_to_read(9), [(1, START.into())].into());
     }
 }

@@ -5,12 +5,13 @@
 
 mod acks;
 mod entry;
-pub mod keeper;
+mod lease_manager;
 mod leases;
 pub mod push;
-pub mod reader;
+mod reader;
 pub mod replay;
 pub mod server;
+pub mod source;
 pub mod status;
 
 use crate::job::Shard;

@@ -10,12 +10,12 @@ use serde_json::json;
 use super::server::{Script, Server};
 use super::status::Description;
 use super::{BATCH, Stream, entry, process_name, stream_of};
-use crate::input::Item;
 use crate::input::arguments::Arguments;
 use crate::input::list::Row;
 use crate::job::{Address, GroupBy, Job, JobKey};
 use crate::policy::class::Class;
-use crate::store::letter::DeadLetter;
+use crate::source::QueuedJob;
+use crate::store::dead_letter::DeadLetter;
 
 /// A push that is silent for this long is taken for dead. It outlasts a lease, so that a server's outage cannot end
 /// the mark without also making the workers wait for everyone to come back.
@@ -29,13 +29,13 @@ const BATCH_BYTES: usize = 1 << 20;
 #[derive(Serialize)]
 pub(super) struct Addition {
     origin: Origin,
-    place: Place,
+    destination: Destination,
     text: String,
 }
 
 impl Addition {
-    pub fn job(origin: Origin, item: Item, domain: String) -> Self {
-        Self { origin, place: Place::Stream(stream_of(&domain)), text: entry::encode(item, domain) }
+    pub fn job(origin: Origin, job: QueuedJob, domain: String) -> Self {
+        Self { origin, destination: Destination::Stream(stream_of(&domain)), text: entry::encode(job, domain) }
     }
 }
 
@@ -50,7 +50,7 @@ pub(super) enum Origin {
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Place {
+enum Destination {
     Stream(Stream),
     Dead,
 }
@@ -59,8 +59,8 @@ enum Place {
 #[derive(Default, Deserialize)]
 pub struct Pushed {
     pub added: u64,
-    /// Lines that are no URLs, and became dead letters.
-    pub buried: u64,
+    /// Lines that are not URLs, and so became dead letters.
+    pub rejected: u64,
     #[serde(skip)]
     pub offered: u64,
 }
@@ -87,11 +87,11 @@ impl Push {
         self.send(server, json!({"additions": additions}))
     }
 
-    fn send(&mut self, server: &mut Server, mut ask: serde_json::Value) -> Result<()> {
-        ask["pusher"] = json!(self.name);
-        ask["batch"] = json!(self.batches + 1);
-        ask["mark_ms"] = json!(MARK.as_millis());
-        self.pushed = Pushed { offered: self.pushed.offered, ..server.call(Script::Push, &ask)? };
+    fn send(&mut self, server: &mut Server, mut request: serde_json::Value) -> Result<()> {
+        request["pusher"] = json!(self.name);
+        request["batch"] = json!(self.batches + 1);
+        request["mark_ms"] = json!(MARK.as_millis());
+        self.pushed = Pushed { offered: self.pushed.offered, ..server.call(Script::Push, &request)? };
         self.batches += 1;
         Ok(())
     }
@@ -154,11 +154,11 @@ fn addition(Row { job, fault }: Row, group_by: GroupBy, output: &str) -> Additio
         Some(why) => Err(why),
         None => Address::of(&job.url),
     };
-    let JobKey(key) = JobKey::of_url(address.as_ref().map_or(&job.url, Address::as_str)).with_meta(&job.meta);
-    let origin = Origin::Key(format!("{key:032x}"));
+    let key = JobKey::of_url(address.as_ref().map_or(&job.url, Address::as_str)).with_meta(&job.meta);
+    let origin = Origin::Key(entry::key_text(key));
     match address.map(|address| group_by.name(address.host_and_port())) {
         Ok(domain) => Addition::job(origin, job.into(), domain),
-        Err(why) => Addition { origin, place: Place::Dead, text: invalid_letter(job, &why, output) },
+        Err(why) => Addition { origin, destination: Destination::Dead, text: invalid_letter(job, &why, output) },
     }
 }
 

@@ -8,7 +8,7 @@ use super::server::Server;
 use super::status::Status;
 use crate::job::{Address, GroupBy};
 use crate::policy::class::Class;
-use crate::store::letter::{DeadLetter, Filter};
+use crate::store::dead_letter::{DeadLetter, Filter};
 
 /// What a replay did, and why the other dead letters stay.
 #[derive(Default)]
@@ -35,12 +35,12 @@ pub fn replay(server: &mut Server, filter: &Filter) -> Result<Replayed> {
                     continue;
                 };
                 match letter.not_before {
-                    _ if !filter.takes(&letter) => replayed.unchosen += 1,
+                    _ if !filter.matches(&letter) => replayed.unchosen += 1,
                     Some(at) if at > Timestamp::now() => {
                         replayed.early += 1;
                         replayed.last_not_before = replayed.last_not_before.max(at);
                     }
-                    _ => chosen.push(Addition::job(Origin::Letter(id), letter.into(), domain)),
+                    _ => chosen.push(Addition::job(Origin::Letter(id), (&letter).into(), domain)),
                 }
             }
             push.add(server, &chosen)?;

@@ -3,6 +3,7 @@
 mod address;
 mod domain;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
@@ -15,17 +16,122 @@ pub const MAX_LINE: usize = 64 * 1024;
 /// The other columns or keys of a list's row.
 pub type Meta = Map<String, Value>;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// One request to make, and what to do with the response. Its method and body follow from the settings and `meta`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
-    /// As the list gave it, credentials included.
+    /// The URL as the list gave it, credentials included.
     pub url: String,
+    #[serde(default, skip_serializing_if = "Meta::is_empty")]
     pub meta: Meta,
-    /// Where it was listed, such as `urls.txt:12`.
+    /// Where the job, or the row that led to it, was listed, such as `urls.txt:12`.
     pub source: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
+    /// The page that led to a discovered job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found_on: Option<String>,
+    /// `None` for a job that comes from a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Box<Lineage>>,
+}
+
+/// What a job's response is used for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// It gives rows, and may lead to other jobs.
+    #[default]
+    Page,
+    /// It completes the rows of the items that link to it.
+    Detail,
+    /// It lists pages or other sitemaps, and gives no rows.
+    Sitemap,
+    /// It holds the robots.txt rules that other jobs wait for.
+    Robots,
+    /// It repeats an earlier request to see whether the site works, and is not recorded.
+    Probe,
+}
+
+/// What a discovered job carries over from the pages before it. It is enough to continue from the job in a replay.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lineage {
+    /// The URL of the list's row. Only its origin is sent the user's secrets.
+    pub start: String,
+    /// Where the start URL redirected to, which is then the base of a crawl's scope.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// How many links a crawl followed to get here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub depth: u32,
+    /// Pagination led here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_next_page: bool,
+    /// The job repeats the start row's method and body. Other discovered jobs are plain GET requests.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeats_start_request: bool,
+    /// The value for the `--cursor` or `--page-param` placeholder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Value>,
+    /// Tells apart jobs that have the same URL and `meta`, such as POST requests with different cursors.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub variant: String,
+    /// The rows that a detail page completes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rows: Vec<Row>,
+}
+
+/// The extracted fields of one record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    /// The item's position on its page, counted from 1. `None` without `--each` or `--each-json`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<u32>,
+    pub fields: Meta,
+}
+
+/// A URL that answered with a redirect.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Redirect {
+    pub url: String,
+    pub status: u16,
+}
+
+impl Job {
+    pub fn key(&self) -> JobKey {
+        self.key_with_url(JobKey::of(&self.url, &Meta::new()))
+    }
+
+    /// The job's key, given the key of its URL. Callers that have parsed the URL already save doing it again.
+    pub fn key_with_url(&self, url: JobKey) -> JobKey {
+        let key = url.with_meta(&self.meta);
+        match &self.lineage {
+            Some(lineage) if !lineage.variant.is_empty() => key.with(lineage.variant.as_bytes()),
+            _ => key,
+        }
+    }
+
+    pub fn depth(&self) -> u32 {
+        self.lineage.as_ref().map_or(0, |lineage| lineage.depth)
+    }
+
+    /// Identifies the list's row that a discovered page descends from. `None` for any other job.
+    pub fn start_id(&self) -> Option<StartId> {
+        let lineage = self.lineage.as_ref().filter(|_| self.purpose == Purpose::Page)?;
+        Some(JobKey::of_url(&lineage.start).with_meta(&self.meta).0 as u64)
+    }
+}
+
+/// A hash of a start URL and its `meta`.
+pub type StartId = u64;
+
+/// For `skip_serializing_if`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// The keys that a list's rows bring as `meta`. A CSV output needs them for its header.
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MetaKeys {
     pub known: Vec<String>,
     /// Later rows may bring other keys.
@@ -42,8 +148,8 @@ impl MetaKeys {
     }
 }
 
-/// A job's identity: its URL after parsing, less the fragment, and its `meta` in any key order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A job's identity: a hash of its normalised URL, without the fragment, and of its `meta` in any key order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JobKey(pub u128);
 
 impl JobKey {

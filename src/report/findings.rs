@@ -14,7 +14,7 @@ use super::time::Span;
 use super::wording::{self, Kind, Wording};
 use crate::advice::{Action, Problem, RaisedLimits};
 use crate::policy::class::Class;
-use crate::store::letter::DeadLetter;
+use crate::store::dead_letter::DeadLetter;
 use crate::text::safe_excerpt;
 
 /// The most findings of one kind. The dead letters of any more get the general advice for their problem.

@@ -17,7 +17,7 @@ use super::time::{Millis, Span};
 use crate::advice::{Problem, RaisedLimit};
 use crate::job::{parse_url, split_port};
 use crate::policy::class::Class;
-use crate::store::letter::{DeadLetter, letters};
+use crate::store::dead_letter::{DeadLetter, read_all};
 
 /// How many folders deep a path prefix can be.
 pub const MAX_FOLDER_DEPTH: usize = 3;
@@ -175,7 +175,7 @@ impl LetterIndex {
         source.read_from(0, |reader| {
             loop {
                 let offset = reader.stream_position()?;
-                let Some(line) = letters(&mut *reader).next() else { return Ok(()) };
+                let Some(line) = read_all(&mut *reader).next() else { return Ok(()) };
                 let Some(letter) = line? else {
                     unreadable += 1;
                     continue;
@@ -197,7 +197,7 @@ impl LetterIndex {
     }
 
     pub fn letter(&self, row: &Row) -> anyhow::Result<DeadLetter> {
-        let letter = self.source.read_from(row.offset, |reader| letters(reader).next().transpose())?;
+        let letter = self.source.read_from(row.offset, |reader| read_all(reader).next().transpose())?;
         letter.flatten().with_context(|| format!("{} changed while it was read; run this again", self.source.name))
     }
 

@@ -12,7 +12,7 @@ use super::source::Source;
 use super::time::{MINUTE, Millis, Span};
 use super::top::{TopCounts, Weighted};
 use crate::job::parse_url;
-use crate::store::letter::read_piece;
+use crate::store::dead_letter::read_bounded_line;
 use crate::store::log_entry::{Entry, Kind};
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -99,7 +99,7 @@ impl Log {
 pub fn each_entry(source: &Source, mut visit: impl FnMut(&Entry, Millis)) -> anyhow::Result<u64> {
     source.read_from(0, |reader| {
         let (mut line, mut unreadable) = (Vec::new(), 0);
-        while read_piece(reader, &mut line)? {
+        while read_bounded_line(reader, &mut line)? {
             if !line.ends_with(b"\n") {
                 reader.skip_until(b'\n')?;
             }

@@ -10,7 +10,7 @@ use super::time::date_and_time;
 use crate::advice::{Action, Problem, Remedy};
 use crate::job::parse_url;
 use crate::policy::class::Class;
-use crate::store::letter::DeadLetter;
+use crate::store::dead_letter::DeadLetter;
 use crate::text::{count, plural, safe_excerpt};
 
 /// The names are public: scripts read them in `--json`.

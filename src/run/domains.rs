@@ -1,47 +1,75 @@
-//! Domains by name, and what the loop remembers of each. The scheduler knows them only by number.
+//! The names of the domains, and what the run remembers about each. The scheduler knows them only by number.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::job_state::FailureReason;
 use crate::fetch::target::Target;
 use crate::policy::DomainId;
-
-pub struct Known {
-    name: Arc<str>,
-    /// The last page that it served, which a probe can ask for again.
-    pub served: Option<Arc<Target>>,
-    /// The status and the error of its last failure, for the dead letters of URLs that were never sent.
-    pub last_failure: Option<(Option<u16>, Box<str>)>,
-}
+use crate::policy::class::Class;
 
 #[derive(Default)]
 pub struct Domains {
     ids: HashMap<Arc<str>, DomainId>,
-    known: Vec<Known>,
+    domains: Vec<Domain>,
+}
+
+struct Domain {
+    name: Arc<str>,
+    /// The last request that succeeded and may be repeated as a probe.
+    probe_target: Option<Box<Target>>,
+    /// The message of its last failure, for the dead letters of URLs that were never sent.
+    last_error: Option<Box<str>>,
 }
 
 impl Domains {
-    /// `add` gives a new domain its place in the scheduler.
+    /// `add` creates a new domain in the scheduler, and returns its id.
     pub fn id(&mut self, name: &str, add: impl FnOnce() -> DomainId) -> DomainId {
         if let Some(id) = self.ids.get(name) {
             return *id;
         }
         let (id, name) = (add(), Arc::<str>::from(name));
         self.ids.insert(name.clone(), id);
-        self.known.push(Known { name, served: None, last_failure: None });
+        self.domains.push(Domain { name, probe_target: None, last_error: None });
         id
     }
 
     pub fn name(&self, id: DomainId) -> &str {
-        &self.known[id.index()].name
+        &self.domains[id.index()].name
     }
 
-    pub fn get(&mut self, id: DomainId) -> &mut Known {
-        &mut self.known[id.index()]
+    pub fn shared_name(&self, id: DomainId) -> Arc<str> {
+        self.domains[id.index()].name.clone()
     }
 
-    /// In rising order.
-    pub fn picked(&self, picks: impl Fn(&str) -> bool) -> Vec<DomainId> {
-        (0..self.known.len() as u32).map(DomainId).filter(|&id| picks(self.name(id))).collect()
+    /// Every id, in rising order.
+    pub fn ids(&self) -> impl Iterator<Item = DomainId> + use<> {
+        (0..self.domains.len() as u32).map(DomainId)
+    }
+
+    pub fn probe_target(&self, id: DomainId) -> Option<&Target> {
+        self.domains[id.index()].probe_target.as_deref()
+    }
+
+    pub fn set_probe_target(&mut self, id: DomainId, target: Target) {
+        match &mut self.domains[id.index()].probe_target {
+            Some(old) => **old = target,
+            none => *none = Some(Box::new(target)),
+        }
+    }
+
+    pub fn set_last_error(&mut self, id: DomainId, message: &str) {
+        self.domains[id.index()].last_error = Some(message.into());
+    }
+
+    /// Why a job is given up along with its domain: its `own` last failure if that has `class`, or else the domain's.
+    pub fn failure_behind(&self, id: DomainId, own: Option<Box<FailureReason>>, class: Class) -> FailureReason {
+        match own {
+            Some(own) if own.class == class => *own,
+            own => {
+                let message = self.domains[id.index()].last_error.as_deref().unwrap_or("it was not sent");
+                FailureReason::new(class, own.and_then(|own| own.status), message)
+            }
+        }
     }
 }

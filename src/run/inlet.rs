@@ -1,4 +1,4 @@
-//! Takes what the source says in batches, or the loop would be woken for every line of a list.
+//! Receives a source's events in batches. Otherwise the run loop would wake for every line of a list.
 
 use std::time::Duration;
 
@@ -6,29 +6,31 @@ use anyhow::anyhow;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use crate::input::{FEED_AHEAD, Feed};
+use crate::source::{CHANNEL_CAPACITY, Source, SourceEvent};
 
-/// After a batch the source is left alone this long, unless it has run as far ahead as it may.
-const REST: Duration = Duration::from_millis(1);
+/// The time between two batches, unless the channel is full.
+const INTERVAL: Duration = Duration::from_millis(1);
 
 pub struct Inlet {
-    feed: mpsc::Receiver<Feed>,
-    rests_until: Instant,
+    events: mpsc::Receiver<SourceEvent>,
+    next_batch_at: Instant,
 }
 
 impl Inlet {
-    pub fn new(feed: mpsc::Receiver<Feed>) -> Self {
-        Self { feed, rests_until: Instant::now() }
+    pub fn start(source: &mut dyn Source) -> Self {
+        let (sender, events) = mpsc::channel(CHANNEL_CAPACITY);
+        source.start(sender);
+        Self { events, next_batch_at: Instant::now() }
     }
 
-    /// Waits for the next batch. Nothing is lost if this is cancelled.
-    pub async fn take(&mut self, batch: &mut Vec<Feed>) {
-        if self.feed.capacity() > 0 && Instant::now() < self.rests_until {
-            sleep_until(self.rests_until).await;
+    /// Waits for the next batch. Cancelling this loses no event.
+    pub async fn receive(&mut self, batch: &mut Vec<SourceEvent>) {
+        if self.events.capacity() > 0 && Instant::now() < self.next_batch_at {
+            sleep_until(self.next_batch_at).await;
         }
-        if self.feed.recv_many(batch, FEED_AHEAD).await == 0 {
-            batch.push(Feed::End(Err(anyhow!("the input broke off"))));
+        if self.events.recv_many(batch, CHANNEL_CAPACITY).await == 0 {
+            batch.push(SourceEvent::End(Err(anyhow!("the input ended unexpectedly"))));
         }
-        self.rests_until = Instant::now() + REST;
+        self.next_batch_at = Instant::now() + INTERVAL;
     }
 }

@@ -1,56 +1,49 @@
-//! Hands domains over to another worker of a fleet.
+//! Giving domains up to another worker of a fleet.
 
+use anyhow::Result;
 use tokio::sync::oneshot;
 
-use super::Run;
+use super::pool::WorkerPool;
+use super::queue::JobQueue;
 use crate::policy::{DomainId, Time};
+use crate::store::writer::Writer;
 
-/// Domains that are leaving, and who is waiting for that.
+/// The domains that are being given up, and the source's request for them.
 pub struct Release {
-    /// Those that may still have jobs here, in rising order.
-    homes: Vec<DomainId>,
+    /// Those that may still have jobs in this run, in rising order.
+    domains: Vec<DomainId>,
     answer: Option<oneshot::Sender<Vec<String>>>,
     /// How many of their jobs were in flight when the waiting ones were last dropped.
     in_flight: Option<usize>,
 }
 
 impl Release {
-    pub fn new(homes: Vec<DomainId>, answer: oneshot::Sender<Vec<String>>) -> Self {
-        Self { homes, answer: Some(answer), in_flight: None }
+    pub fn new(queue: &JobQueue, selects: impl Fn(&str) -> bool, answer: oneshot::Sender<Vec<String>>) -> Self {
+        let domains = queue.domains.ids().filter(|&id| selects(queue.domains.name(id))).collect();
+        Self { domains, answer: Some(answer), in_flight: None }
     }
-}
 
-impl Run<'_> {
-    /// Drops the waiting jobs of domains that are leaving, again after each of their requests ends.
-    pub(super) fn advance_release(&mut self, now: Time) {
-        let Some(mut release) = self.release.take() else { return };
-        let leaves = |home: &DomainId| release.homes.binary_search(home).is_ok();
-        let mut busy: Vec<_> = self.flights.iter().map(|(_, flight)| flight.home()).filter(leaves).collect();
-        if release.in_flight != Some(busy.len()) {
-            release.in_flight = Some(busy.len());
-            self.scheduler.evict(now, &release.homes, |job| {
-                let is_leaving = self.trails.get(&job).is_some_and(|trail| leaves(&trail.home));
-                if is_leaving {
-                    self.trails.remove(&job);
-                }
-                is_leaving
-            });
+    pub fn is_done(&self) -> bool {
+        self.answer.is_none() && self.domains.is_empty()
+    }
+
+    /// Drops the domains' waiting jobs. A request that ends may put its job back, so this is repeated after each.
+    pub fn drop_waiting_jobs(&mut self, now: Time, queue: &mut JobQueue, pool: &WorkerPool) -> Result<()> {
+        let mut busy: Vec<_> = pool.homes().filter(|home| self.domains.binary_search(home).is_ok()).collect();
+        if self.in_flight.replace(busy.len()) != Some(busy.len()) {
+            queue.evict(now, &self.domains)?;
             busy.sort();
             busy.dedup();
-            release.homes = busy;
+            self.domains = busy;
         }
-        // The source must have every dead letter and every change before it gives a domain away.
-        if !self.scheduler.has_decided()
-            && let Some(answer) = release.answer.take()
-        {
-            self.pass_on_notices(now);
-            let busy = release.homes.iter().map(|&home| self.domains.name(home).to_owned()).collect();
-            let (barrier, synced) = oneshot::channel();
-            self.writer.when_synced(barrier);
-            tokio::spawn(async move { synced.await.map(|()| answer.send(busy)) });
-        }
-        if release.answer.is_some() || !release.homes.is_empty() {
-            self.release = Some(release);
-        }
+        Ok(())
+    }
+
+    /// Once everything so far is committed, tells the source which of the domains still have requests in flight.
+    pub fn answer(&mut self, queue: &JobQueue, writer: &Writer) {
+        let Some(answer) = self.answer.take() else { return };
+        let busy = self.domains.iter().map(|&id| queue.domains.name(id).to_owned()).collect();
+        let committed = writer.commit_now();
+        tokio::spawn(async move { committed.await.map(|()| answer.send(busy)) });
     }
 }

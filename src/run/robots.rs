@@ -1,72 +1,67 @@
-//! What each origin's robots.txt said. Fetching it is an errand that the scheduler runs before the origin's pages.
+//! What each origin's robots.txt says. The scheduler fetches the file before any of the origin's pages.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use url::Url;
+use url::{Position, Url};
 
-use super::trail::Farewell;
-use crate::fetch::FetchError;
+use super::job_state::FailureReason;
 use crate::fetch::robots::Robots;
 use crate::policy::Time;
 use crate::policy::class::Class;
-use crate::scheduler::JobId;
 
 /// RFC 9309, section 2.4.
-const RULES_LAST: Duration = Duration::from_secs(24 * 3600);
-/// An origin that never answered is asked again for URLs that arrive after this.
-const SILENCE_LASTS: Duration = Duration::from_secs(600);
-/// Errands' ids lie above any offset into the spool.
-const FIRST_ERRAND: u64 = 1 << 63;
+const RULES_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// If the file could not be read, it is requested again for URLs that come up after this long.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(600);
 
-pub enum Ruling {
+pub enum Verdict {
     Allowed,
-    Refused(Farewell),
-    /// Run this errand for this origin first.
-    Ask(JobId, String),
+    Disallowed,
+    /// The file could not be read, which disallows everything.
+    Unavailable(FailureReason),
+    /// The file of this origin must be fetched first.
+    Unknown(String),
 }
 
-/// An origin's rules for each agent that the run may send, or why they could not be read.
-type Answer = Result<Vec<Robots>, Box<FetchError>>;
+/// An origin's rules for each User-Agent that the run may send, or why they could not be read.
+type Rules = Result<Vec<Robots>, Box<FailureReason>>;
 
 #[derive(Default)]
 pub struct RobotsCache {
-    /// Each answer, and until when it stands.
-    origins: HashMap<String, (Answer, Time)>,
-    errands: u64,
+    /// Each origin's rules, and when they expire.
+    origins: HashMap<String, (Rules, Time)>,
 }
 
 impl RobotsCache {
-    pub fn rule(&mut self, now: Time, url: &Url) -> Ruling {
-        let origin = url.origin().ascii_serialization();
-        match self.origins.get(&origin).filter(|(_, until)| now < *until) {
-            Some((Ok(robots), _)) if robots.iter().all(|robots| robots.allows(url)) => Ruling::Allowed,
-            Some((Ok(_), _)) => {
-                Ruling::Refused(Farewell::of(FetchError::new(Class::Robots, None, "robots.txt disallows it")))
+    /// `url` must have no credentials.
+    pub fn check(&self, now: Time, url: &Url) -> Verdict {
+        let origin = &url[..Position::BeforePath];
+        match self.origins.get(origin).filter(|(_, expires)| now < *expires) {
+            Some((Ok(rules), _)) if rules.iter().all(|robots| robots.allows(url)) => Verdict::Allowed,
+            Some((Ok(_), _)) => Verdict::Disallowed,
+            Some((Err(reason), _)) => {
+                Verdict::Unavailable(reason.clone().leading_to(Class::Robots, "robots.txt could not be read"))
             }
-            Some((Err(fault), _)) => Ruling::Refused(Farewell::because(
-                Class::Robots,
-                "robots.txt could not be read",
-                FetchError::clone(fault),
-            )),
-            None => {
-                self.errands += 1;
-                Ruling::Ask(JobId(FIRST_ERRAND + self.errands), origin)
-            }
+            None => Verdict::Unknown(origin.into()),
         }
     }
 
-    pub fn answered(&mut self, now: Time, origin: String, robots: Vec<Robots>) {
-        self.origins.insert(origin, (Ok(robots), now + RULES_LAST));
+    pub fn insert(&mut self, now: Time, origin: String, rules: Vec<Robots>) {
+        self.origins.insert(origin, (Ok(rules), now + RULES_LIFETIME));
     }
 
-    /// A 4xx, a loop and the like mean that there are no rules. A 5xx, a 429 or silence disallows everything.
-    pub fn failed(&mut self, now: Time, origin: String, fault: FetchError) {
-        let traits = fault.failure.class.traits();
-        if traits.outage || traits.budgeted {
-            self.origins.insert(origin, (Err(Box::new(fault)), now + SILENCE_LASTS));
+    /// A 4xx or a redirect loop means that there are no rules. A 5xx, a 429 or no answer disallows everything.
+    pub fn insert_failure(&mut self, now: Time, origin: String, mut reason: FailureReason) {
+        if matches!(
+            reason.class,
+            Class::ServerError | Class::RateLimited | Class::Timeout | Class::Network | Class::Dns
+        ) {
+            // The pages that are refused because of this were never requested themselves.
+            reason.status = None;
+            self.origins.insert(origin, (Err(Box::new(reason)), now + FAILURE_LIFETIME));
         } else {
-            self.answered(now, origin, Vec::new());
+            self.insert(now, origin, Vec::new());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM. They are heard on a thread of their own, so that a second one works whatever the run is doing.
+//! SIGINT and SIGTERM. A separate thread receives them, so that a second signal works whatever the run is doing.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -7,8 +7,9 @@ use tokio::sync::watch;
 
 use crate::system;
 
-/// `timeout` signals its child and then the whole group. A repeat this soon is that, and no second signal.
-const ECHO: Duration = Duration::from_millis(30);
+/// The `timeout` command signals its child and then the whole process group. A repeat within this time counts as the
+/// same signal.
+const REPEAT_WINDOW: Duration = Duration::from_millis(30);
 
 /// Holds the exit status of the first signal.
 #[derive(Clone)]
@@ -21,12 +22,12 @@ impl Signals {
         let (first, signals) = watch::channel(None);
         std::thread::spawn(move || {
             let status = runtime.block_on(next());
-            let heard_at = Instant::now();
+            let received_at = Instant::now();
             first.send_replace(Some(status));
             loop {
                 let again = runtime.block_on(next());
-                if again != status || heard_at.elapsed() > ECHO {
-                    // The files are in order at every moment, so there is nothing to finish.
+                if again != status || received_at.elapsed() > REPEAT_WINDOW {
+                    // The files can be resumed after a stop at any moment, so nothing has to be finished first.
                     std::process::exit(again.into());
                 }
             }

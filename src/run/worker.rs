@@ -1,86 +1,280 @@
-//! A worker makes one request and never retries. It also digests the page, so that this work is parallel.
+//! A worker makes one request and never retries. It also processes the response, so that this work runs in parallel.
 
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Error;
+use http::HeaderMap;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::digest::{Digester, ROBOTS_BYTES};
-use super::order::{Order, Purpose, Report, Yield};
-use crate::fetch::{FetchError, Page, Reply, Request};
+use super::job_state::JobState;
+use super::processor::{Effort, PageResult, Processor};
+use crate::fetch::body::{self, BodyBuffer, BodyStorage, Response};
+use crate::fetch::clients::Client;
+use crate::fetch::robots::Robots;
+use crate::fetch::target::Target;
+use crate::fetch::transfer::{Interruption, Transfer};
+use crate::fetch::{FetchError, Payload, Reply, Request};
+use crate::job::Purpose;
+use crate::policy::DomainId;
+use crate::policy::announced::Announced;
 use crate::policy::class::Class;
-use crate::policy::retry_after::Announced;
 use crate::settings::Settings;
 
-/// Larger bodies are handled off the threads that serve the sockets.
-const LIGHT_BODY: usize = 256 << 10;
+/// The memory, in KiB, for all the bodies that are being processed or whose records are waiting to be written.
+const PROCESSING_BUDGET: u32 = 256 << 10;
+/// A body is held as bytes, as text and as a record, and sometimes as base64 too.
+const COPIES_OF_BODY: u64 = 4;
+/// The size of a compressed body is unknown until it is decompressed. It is first tried with room for this much.
+const FIRST_GUESS: u64 = 2 << 20;
+/// RFC 9309 asks a crawler to read at least 500 KiB of robots.txt, and to follow at least five redirects.
+const MAX_ROBOTS_BYTES: u64 = 512 << 10;
+const MIN_ROBOTS_REDIRECTS: u16 = 5;
 
-pub struct Shared {
-    pub settings: Arc<Settings>,
-    digester: Digester,
-    reports: mpsc::UnboundedSender<Report>,
-    /// Bounds how many pages are parsed or stored at once, and so their memory.
-    heavy_work: Semaphore,
+/// One request, as the run loop hands it to a worker.
+pub struct Task {
+    /// Identifies the request in the worker's events.
+    pub slot: usize,
+    pub domain: DomainId,
+    pub client: Arc<Client>,
+    pub state: Arc<JobState>,
+    pub agent: u32,
+    pub is_proxied: bool,
+    /// Report the headers even if they announce nothing.
+    pub wants_headers: bool,
 }
 
-impl Shared {
-    pub fn new(settings: Arc<Settings>, digester: Digester, reports: mpsc::UnboundedSender<Report>) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        // Storing a body mostly waits for the disk.
-        let at_once = if settings.body_dir.is_some() { cores * 8 } else { cores + 1 };
-        Self { settings, digester, reports, heavy_work: Semaphore::new(at_once) }
-    }
+pub enum WorkerEvent {
+    Headers(DomainId, Announced),
+    /// The body has arrived, and processing it may take a while.
+    Body(usize),
+    Done(usize, FetchResult),
+}
 
-    fn is_heavy(&self, order: &Order, page: &Page) -> bool {
-        let extracts = matches!(&order.purpose, Purpose::Page { extraction, .. } if !extraction.extractor.is_empty());
-        extracts || page.body.len() > LIGHT_BODY || self.settings.body_dir.is_some()
+/// How a request ended. Each `u16` is the HTTP status.
+pub enum FetchResult {
+    Page(u16, Box<PageResult>),
+    /// The rules for each of our User-Agents.
+    Robots(u16, Vec<Robots>),
+    ProbeSucceeded(u16),
+    Redirect(u16, Box<Target>),
+    /// With the cookies that the response set for the job's retry.
+    Failed(Box<FetchError>, Vec<String>),
+    Cancelled,
+    /// The disk failed, so the run must stop.
+    Fatal(Error),
+}
+
+impl From<FetchError> for FetchResult {
+    fn from(error: FetchError) -> Self {
+        Self::Failed(Box::new(error), Vec::new())
     }
 }
 
-/// Reports when it is dropped, so that a permit is settled even if a dependency panics on some reply.
+impl FetchResult {
+    pub fn class(&self) -> Option<Class> {
+        match self {
+            Self::Failed(error, _) => Some(error.failure.class),
+            Self::Cancelled | Self::Fatal(_) => Some(Class::Timeout),
+            Self::Page(..) | Self::Robots(..) | Self::ProbeSucceeded(_) | Self::Redirect(..) => None,
+        }
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Page(status, _)
+            | Self::Robots(status, _)
+            | Self::ProbeSucceeded(status)
+            | Self::Redirect(status, _) => Some(*status),
+            Self::Failed(error, _) => error.failure.status,
+            Self::Cancelled | Self::Fatal(_) => None,
+        }
+    }
+}
+
+/// What all workers of a run share.
+pub struct Workers {
+    settings: Arc<Settings>,
+    processor: Arc<Processor>,
+    storage: Arc<BodyStorage>,
+    events: mpsc::UnboundedSender<WorkerEvent>,
+    /// Bounds how many bodies are processed at once.
+    threads: Semaphore,
+    memory: Arc<Semaphore>,
+}
+
+/// Sends a task's result when it is dropped, so that its permit is settled even if a dependency panics.
 struct Reporter<'a> {
-    shared: &'a Shared,
+    events: &'a mpsc::UnboundedSender<WorkerEvent>,
     slot: usize,
-    got: Option<Yield>,
+    result: Option<FetchResult>,
 }
 
 impl Drop for Reporter<'_> {
     fn drop(&mut self) {
-        let unhandled = || Yield::Failed(FetchError::new(Class::Content, None, "the reply could not be handled"));
-        let got = self.got.take().unwrap_or_else(unhandled);
-        let _ = self.shared.reports.send(Report::Done { slot: self.slot, got });
+        let _ = self.events.send(WorkerEvent::Done(self.slot, self.result.take().unwrap_or_else(unprocessable)));
     }
 }
 
-/// Dropping the sender of `withdrawn` calls the request back, unless its page is flowing.
-pub async fn work(shared: Arc<Shared>, order: Order, withdrawn: oneshot::Receiver<()>) {
-    let mut reporter = Reporter { shared: &shared, slot: order.slot, got: None };
-    let request = Request {
-        client: &order.client,
-        target: &order.target,
-        config: &order.profile.request,
-        cookies: shared.settings.network.cookies.as_ref(),
-        agent: order.agent,
-        proxied: order.proxied,
-        spent: if let Purpose::Page { elapsed, .. } = order.purpose { elapsed } else { Duration::ZERO },
-        first_bytes: matches!(order.purpose, Purpose::Robots).then_some(ROBOTS_BYTES),
-    };
-    let heard = |announced: Announced| {
-        if order.wants_headers || announced != Announced::default() {
-            let _ = shared.reports.send(Report::Heard(order.domain, announced));
+fn unprocessable() -> FetchResult {
+    FetchError::new(Class::Content, None, "the response could not be processed").into()
+}
+
+impl Workers {
+    pub fn new(
+        settings: Arc<Settings>,
+        processor: Processor,
+        storage: Arc<BodyStorage>,
+        events: mpsc::UnboundedSender<WorkerEvent>,
+    ) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // Storing a body mostly waits for the disk, so more of them can run at once.
+        let threads = Semaphore::new(if settings.body_dir.is_some() { cores * 8 } else { cores + 1 });
+        let memory = Arc::new(Semaphore::new(PROCESSING_BUDGET as usize));
+        Self { settings, processor: Arc::new(processor), storage, events, threads, memory }
+    }
+
+    /// Dropping the sender of `cancelled` cancels the request, unless its body is arriving.
+    pub async fn run(self: Arc<Self>, task: Task, cancelled: oneshot::Receiver<()>) {
+        let mut reporter = Reporter { events: &self.events, slot: task.slot, result: None };
+        reporter.result = Some(self.fetch(&task, pin!(async { drop(cancelled.await) })).await);
+        // The run loop can then take the job's state without copying it.
+        drop(task);
+    }
+
+    async fn fetch(&self, task: &Task, mut cancel: Pin<&mut impl Future<Output = ()>>) -> FetchResult {
+        let (state, began) = (&*task.state, Instant::now());
+        let discovery = &state.profile(&self.settings).discovery;
+        let payload = match discovery.payload(state.job()) {
+            _ if state.target.is_get() => Payload::default(),
+            Ok(payload) => payload,
+            Err(error) => return FetchError::new(Class::InvalidUrl, None, error.to_string()).into(),
+        };
+        let (config, method) = (&self.settings.profile_for(&state.target.url).request, payload.method.clone());
+        let is_for_robots = state.job().purpose == Purpose::Robots;
+        let request = Request {
+            client: &task.client,
+            target: &state.target,
+            payload,
+            config,
+            extra_headers: HeaderMap::new(),
+            expected: &[],
+            cookie_jar: self.settings.network.cookies.as_ref(),
+            storage: &self.storage,
+            agent: task.agent,
+            is_proxied: task.is_proxied,
+            elapsed: state.elapsed,
+            is_for_robots,
+        };
+        let on_headers = |announced: Announced| {
+            if task.wants_headers || announced != Announced::default() {
+                let _ = self.events.send(WorkerEvent::Headers(task.domain, announced));
+            }
+        };
+        let (reply, cookies) = request.send(cancel.as_mut(), on_headers).await;
+        let (status, location) = match reply {
+            Reply::Success(transfer) => match self.receive(task, transfer, began, cancel).await {
+                Ok(Processed::Refresh(status, location)) => (status, location.into_bytes()),
+                Ok(Processed::Result(FetchResult::Failed(error, _))) | Err(FetchResult::Failed(error, _)) => {
+                    return FetchResult::Failed(error, cookies);
+                }
+                Ok(Processed::Result(result)) | Err(result) => return result,
+            },
+            Reply::Redirect(status, location) => (status, location.as_bytes().into()),
+            Reply::Failed(error) => {
+                return self
+                    .processor
+                    .process_failure(state, &error)
+                    .unwrap_or(FetchResult::Failed(Box::new(error), cookies));
+            }
+            Reply::Cancelled => return FetchResult::Cancelled,
+        };
+        let mut target = Box::new(state.target.clone());
+        target.add_cookies(cookies);
+        let max_redirects = config.max_redirects.max(if is_for_robots { MIN_ROBOTS_REDIRECTS } else { 0 });
+        match target.follow(status, &location, &method, max_redirects) {
+            Ok(()) => FetchResult::Redirect(status, target),
+            Err(message) => FetchError::new(Class::Redirect, Some(status), message).into(),
         }
-    };
-    let began = Instant::now();
-    reporter.got = match request.send(async { drop(withdrawn.await) }, heard).await {
-        Reply::Redirect(status, target) => Some(Yield::Redirect(status, target)),
-        Reply::Failed(fault) => Some(Yield::Failed(fault)),
-        Reply::Cancelled => Some(Yield::Cancelled),
-        Reply::Page(page) if shared.is_heavy(&order, &page) => {
-            let (took, theirs) = (began.elapsed(), shared.clone());
-            let _turn = shared.heavy_work.acquire().await;
-            tokio::task::spawn_blocking(move || theirs.digester.digest(&order, page, took)).await.ok()
+    }
+
+    /// Reads the body of a successful response, and processes it.
+    async fn receive(
+        &self,
+        task: &Task,
+        mut transfer: Transfer,
+        began: Instant,
+        cancel: Pin<&mut impl Future<Output = ()>>,
+    ) -> Result<Processed, FetchResult> {
+        let (state, status, length) = (&*task.state, transfer.status, transfer.content_length());
+        let is_for_robots = state.job().purpose == Purpose::Robots;
+        let max_len = if is_for_robots { MAX_ROBOTS_BYTES } else { self.processor.max_body_size(state) };
+        if !is_for_robots && length.is_some_and(|length| length > max_len) {
+            return Err(FetchError::too_large(status, length, max_len).into());
         }
-        Reply::Page(page) => Some(shared.digester.digest(&order, page, began.elapsed())),
-    };
+        let keeps_large = self.processor.uses_body(state) || body::is_compressed(&transfer.headers);
+        let mut buffer = BodyBuffer::new(&self.storage, keeps_large);
+        match transfer.read_into(&mut buffer, max_len, cancel).await {
+            Ok(()) => {}
+            Err(Interruption::TooLarge) if is_for_robots => {}
+            Err(Interruption::TooLarge) => return Err(FetchError::too_large(status, None, max_len).into()),
+            Err(Interruption::Cancelled) => return Err(FetchResult::Cancelled),
+            Err(Interruption::Failed(error)) => return Err(error.into()),
+            Err(Interruption::Storage(error)) => return Err(storage_failure(error)),
+        }
+        let body = buffer.finish().await.map_err(storage_failure)?;
+        let (response, took) = (Response { status, headers: transfer.headers, body }, began.elapsed());
+        if let Some(processed) = self.processor.process(state, &response, took, Effort::Quick) {
+            return Ok(processed);
+        }
+        let _ = self.events.send(WorkerEvent::Body(task.slot));
+        Box::pin(self.process_on_thread(task.state.clone(), Arc::new(response), took)).await.ok_or_else(unprocessable)
+    }
+
+    /// Processes a body away from the threads that serve the sockets, once there is memory for it.
+    async fn process_on_thread(
+        &self,
+        state: Arc<JobState>,
+        response: Arc<Response>,
+        took: Duration,
+    ) -> Option<Processed> {
+        let first_guess = match (self.processor.loads_body(&state), body::is_compressed(&response.headers)) {
+            (false, _) => 0,
+            (true, false) => response.wire_len(),
+            (true, true) => FIRST_GUESS.max(response.wire_len()),
+        };
+        for size in [first_guess, self.processor.max_body_size(&state)] {
+            let kibibytes = ((size * COPIES_OF_BODY) >> 10).min(PROCESSING_BUDGET.into());
+            let mut memory = self.memory.clone().acquire_many_owned(kibibytes as u32).await.ok()?;
+            let _thread = self.threads.acquire().await;
+            let (processor, state, response) = (self.processor.clone(), state.clone(), response.clone());
+            let process = move || processor.process(&state, &response, took, Effort::UpTo(size));
+            if let Some(mut processed) = tokio::task::spawn_blocking(process).await.ok()? {
+                if let Processed::Result(FetchResult::Page(_, page)) = &mut processed {
+                    page.rows.memory = memory.split((page.rows.bytes.capacity() >> 10).min(memory.num_permits()));
+                }
+                return Some(processed);
+            }
+        }
+        None
+    }
+}
+
+/// What processing a response came to.
+pub enum Processed {
+    Result(FetchResult),
+    /// The page only sends the browser on to this URL.
+    Refresh(u16, String),
+}
+
+/// Running out of file descriptors passes, and blames no site. Any other error stops the run.
+pub fn storage_failure(error: std::io::Error) -> FetchResult {
+    if crate::system::is_shortage(&error) {
+        let mut failure = FetchError::new(Class::Network, None, format!("cannot store the body: {error}"));
+        failure.failure.blame = crate::policy::failure::Blame::Local;
+        return failure.into();
+    }
+    FetchResult::Fatal(Error::from(error).context("cannot write a body to disk"))
 }

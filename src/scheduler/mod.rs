@@ -9,7 +9,6 @@ mod domain;
 mod handover;
 mod issue;
 mod learn;
-mod legacy;
 mod limiter;
 mod local;
 pub mod notice;
@@ -31,7 +30,6 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use self::domain::{Domain, Gate};
-pub use self::legacy::Notice;
 use self::local::{Reprieve, Shortage};
 pub use self::permit::{Action, Blame, Delay, Failure, Halt, JobId, Outcome, Permit, Reason, Settled};
 use self::queue::Line;

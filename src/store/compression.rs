@@ -1,5 +1,7 @@
-//! `.gz` and `.zst` outputs. Each batch of records is a member of its own, so a torn tail costs only the last batch.
+//! `.gz` and `.zst` outputs. Each batch of records is a separate gzip member or zstd frame, so an interrupted
+//! write damages only the last batch.
 
+use std::borrow::Cow;
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 
@@ -25,7 +27,8 @@ impl Compression {
         }
     }
 
-    pub fn member(self, records: &[Vec<u8>]) -> io::Result<Vec<u8>> {
+    /// Compresses the records as one member.
+    pub fn compress(self, records: &[Cow<'_, [u8]>]) -> io::Result<Vec<u8>> {
         let fill = |encoder: &mut dyn Write| records.iter().try_for_each(|record| encoder.write_all(record));
         match self {
             Self::Gzip => {

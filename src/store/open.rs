@@ -1,214 +1,309 @@
-//! The rules for an output that may exist already. Whatever is refused is refused before anything is changed, and the
-//! steps on disk are in an order that a crash may cut anywhere.
+//! The rules for an output that may already exist. Anything that is refused is refused before a file is changed, and
+//! the changes come in an order that a crash may interrupt at any point.
 
-use std::fs::{File, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 
-use super::compression::Compression;
-use super::run_file::{RunFile, State};
-use super::{LetterFile, Mode, Plan, Prior, Store, scan};
+use super::DeadLetterFile;
+use super::file_sink::FileSink;
+use super::format::{Format, Kind, Layout};
+use super::journal::{Checkpoint, Journal, JournalState, SavedDomain};
+use super::output::{Output, Packer};
+use super::recovery::{self, Recovery, Repair};
+use super::run_file::{DeadLetterLocation, RunFile, State};
+use super::sink::Sink;
+use super::stream_sink::StreamSink;
 use crate::files::{self, crash_point};
+use crate::job::{Job, JobKey, Meta, StartId};
+use crate::key_set::KeySet;
+use crate::text::shell_word;
 
-impl Store {
-    pub fn open(plan: Plan, letters: Option<LetterFile>) -> Result<(Self, Prior)> {
-        if let Some(letters) = &letters {
-            LetterFile::check(&letters.path, "--dlq")?;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    /// Start a run, or continue an unfinished one.
+    Resume,
+    Overwrite,
+    /// Like `Resume`, but also after a finished run, and failed jobs are tried again.
+    Append,
+    /// Add to the output, and leave the state of its run as it is.
+    Replay,
+}
+
+pub struct OutputPlan {
+    pub path: PathBuf,
+    pub kind: Kind,
+    pub layout: Layout,
+    pub mode: Mode,
+    /// For the `.run` file.
+    pub settings: serde_json::Value,
+}
+
+/// An output that is ready to be written.
+pub struct Store {
+    pub sink: Box<dyn Sink>,
+    pub format: Arc<dyn Format>,
+    pub earlier: EarlierWork,
+}
+
+/// What earlier runs did on this output.
+#[derive(Default)]
+pub struct EarlierWork {
+    /// The `.run` file of the run that is being continued.
+    pub run: Option<RunFile>,
+    pub done: KeySet,
+    /// More jobs that are done, by the keys of [`Format::key_of_job`].
+    pub recorded: KeySet,
+    /// The jobs whose dead letters stand. They are not tried again.
+    pub failed: KeySet,
+    /// Every job that has ever failed and not succeeded since, whether or not its letter is still there.
+    pub ever_failed: KeySet,
+    /// The discovered jobs that have not succeeded.
+    pub unfinished: Option<Box<dyn Iterator<Item = Result<Job>> + Send>>,
+    pub pages: HashMap<StartId, u64>,
+    pub domains: Vec<SavedDomain>,
+    pub warnings: Vec<String>,
+}
+
+impl EarlierWork {
+    /// How many jobs have succeeded.
+    pub fn succeeded(&self) -> u64 {
+        self.done.len() + self.recorded.len()
+    }
+}
+
+/// `letters` is `None` if the dead letters are kept elsewhere.
+pub fn open(plan: &OutputPlan, letters: Option<DeadLetterFile>) -> Result<Store> {
+    if let Some(letters) = &letters {
+        DeadLetterFile::check(letters.path(), "--dlq")?;
+    }
+    if files::is_stream(&plan.path) { open_stream(plan, letters) } else { open_file(plan, letters) }
+}
+
+fn open_stream(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<Store> {
+    let (output, format) = (Output::open_stream(&plan.path)?, plan.kind.format(&plan.layout));
+    if let Some(letters) = &mut letters {
+        // No job is skipped, but a job's new result replaces its old letter.
+        letters.load(|_| false)?;
+    }
+    let packer = Packer::new(format.clone(), &output);
+    let mut sink = StreamSink::new(output, packer, letters);
+    if !plan.layout.has_open_fields {
+        sink.write_header()?;
+    }
+    Ok(Store { sink: Box::new(sink), format, earlier: EarlierWork::default() })
+}
+
+fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<Store> {
+    let (path, is_replay) = (&plan.path, plan.mode == Mode::Replay);
+    ensure!(
+        files::folder_of(path).is_dir(),
+        "the folder of {} does not exist; create it, or name another with -o",
+        path.display()
+    );
+    let mut run = RunFile::new(plan.kind, &plan.layout, plan.settings.clone());
+    if !is_replay {
+        run.dead_letters = letters.as_ref().map(|letters| location_of(letters, path));
+    }
+    let (mut output, earlier_run) = lock_output(plan, &mut run)?;
+    let format = plan.kind.format(&plan.layout);
+    let recovery = match &earlier_run {
+        None if output.len() == 0 || plan.mode == Mode::Overwrite => {
+            clear(&mut output, &mut run, letters.as_mut().filter(|_| !is_replay))?;
+            Recovery { format, journal: JournalState::default(), repair: Repair::None, warnings: Vec::new() }
         }
-        if files::is_stream(&plan.output) {
-            return Ok((Self::open_stream(&plan, letters)?, Prior::default()));
-        }
-        ensure!(
-            files::folder_of(&plan.output).is_dir(),
-            "the folder of {} does not exist; create it, or name another with -o",
-            plan.output.display()
-        );
-        let (mut store, prior) = match plan.mode {
-            Mode::Replay => Self::open_for_replay(&plan, letters)?,
-            Mode::Resume | Mode::Overwrite | Mode::Append => Self::open_for_run(&plan, letters)?,
-        };
+        earlier_run => check_existing(plan, &output, format, earlier_run.as_ref(), &run, letters.as_ref())
+            .map_err(|cause| explain_refusal(plan, cause))?,
+    };
+    let Recovery { format, mut journal, repair, warnings } = recovery;
+    match repair {
+        Repair::None => {}
+        Repair::Truncate(len) => output.truncate(len)?,
+        Repair::AddLineBreak => output.append(&[format.line_break().into()])?,
+    }
+    output.sync()?;
+    crash_point()?;
+
+    let checkpoint = Checkpoint::at_end_of(&output, journal.checkpoint.rows, journal.checkpoint.last_row)?;
+    journal.checkpoint = checkpoint;
+    for (name, &until) in earlier_run.iter().flat_map(|run| &run.holds) {
+        journal.domains.insert(name.clone(), SavedDomain::held_until(name.clone(), until));
+    }
+    let journal_file = Journal::rewrite(path, &journal)?;
+    let mut earlier = EarlierWork {
+        run: earlier_run,
+        done: journal.done,
+        recorded: journal.recorded,
+        failed: KeySet::default(),
+        ever_failed: journal.failed,
+        unfinished: if run.needs_journal { Some(Box::new(journal_file.unfinished_jobs()?)) } else { None },
+        pages: journal.pages,
+        domains: journal.domains.into_values().collect(),
+        warnings,
+    };
+    if let Some(letters) = &mut letters {
+        load_letters(letters, plan.mode, &*format, &mut earlier)?;
+    }
+    crash_point()?;
+
+    run.started_at = earlier.run.as_ref().map_or(run.started_at, |earlier| earlier.started_at);
+    match &earlier.run {
+        Some(earlier) if is_replay => run.state = earlier.state,
+        None if is_replay => run.write(path, State::Finished)?,
+        _ => run.write(path, State::Running)?,
+    }
+    let packer = Packer::new(format.clone(), &output);
+    let mut sink = FileSink::new((output, packer), letters, (journal_file, checkpoint), run, is_replay);
+    if !plan.layout.has_open_fields {
+        sink.write_header()?;
+    }
+    Ok(Store { sink: Box::new(sink), format, earlier })
+}
+
+/// Locks the output. Also returns the `.run` file of the run to continue, or `None` if there is nothing to continue.
+fn lock_output(plan: &OutputPlan, run: &mut RunFile) -> Result<(Output, Option<RunFile>)> {
+    let path = &plan.path;
+    if !path.exists() && RunFile::path(path).exists() {
+        // If the old `.run` file outlived the creation of the new output, a crash could make the two look like one run.
+        run.write(path, State::Clearing)?;
         crash_point()?;
-        if is_empty(&store.file)? {
-            store.write_header()?;
-        }
-        Ok((store, prior))
+        return Ok((Output::open_locked(path)?, None));
     }
-
-    fn new(plan: &Plan, file: File, letters: Option<LetterFile>) -> Self {
-        let format = plan.kind.with(&plan.shape);
-        Self { format, letters, path: plan.output.clone(), file, compression: Compression::of(&plan.output), run: None }
-    }
-
-    fn open_stream(plan: &Plan, mut letters: Option<LetterFile>) -> Result<Self> {
-        let path = &plan.output;
-        let file = if files::is_stdout(path) {
-            // As a plain file: records are written in batches, so stdout's line buffer would only copy them.
-            same_file::Handle::stdout().and_then(|stdout| stdout.as_file().try_clone())
-        } else {
-            OpenOptions::new().append(true).open(path)
-        };
-        let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-        if let Some(letters) = &mut letters {
-            // Nothing is skipped, but a job's new ending replaces its old letter.
-            letters.load(|_| false)?;
-        }
-        let mut store = Self::new(plan, file, letters);
-        store.write_header()?;
-        Ok(store)
-    }
-
-    fn open_for_run(plan: &Plan, letters: Option<LetterFile>) -> Result<(Self, Prior)> {
-        let path = &plan.output;
-        // The output is created at once, so that its lock settles a race. Only an old `.run` file must go first.
-        let existing = if RunFile::path(path).exists() { lock_existing(path)? } else { Some(lock_or_create(path)?) };
-        let earlier = if plan.mode == Mode::Overwrite || existing.is_none() { None } else { RunFile::read(path)? };
-        let afresh = match (&existing, &earlier) {
-            (None, _) => true,
-            (Some(_), Some(earlier)) => earlier.state == State::Clearing,
-            (Some(file), None) => plan.mode == Mode::Overwrite || is_empty(file)?,
-        };
-        let mut run = plan.run_file();
-        if afresh {
-            run.write(path, State::Clearing)?;
-            crash_point()?;
-        }
-        let mut store = Self::new(plan, existing.map_or_else(|| lock_or_create(path), Ok)?, letters);
-        let prior = if afresh {
-            store.clear()?;
-            Prior::default()
-        } else {
-            let fix = "add --overwrite to replace it, or name another with -o";
-            store.take_up(plan, earlier.as_ref()).map_err(|cause| cannot_take_up(path, cause, fix))?
-        };
-        crash_point()?;
-        run.started_at = prior.since.unwrap_or(run.started_at);
-        run.holds = prior.holds.clone();
-        run.write(path, State::Running)?;
-        store.run = Some(run);
-        Ok((store, prior))
-    }
-
-    fn open_for_replay(plan: &Plan, letters: Option<LetterFile>) -> Result<(Self, Prior)> {
-        let path = &plan.output;
-        let existing = lock_existing(path)?;
-        let earlier = match RunFile::read(path) {
-            // An unusable `.run` file does not matter once its output has gone.
-            Err(_) if existing.is_none() => None,
-            read => read?,
-        };
+    let mut output = Output::open_locked(path)?;
+    let earlier = if plan.mode == Mode::Overwrite { None } else { RunFile::read(path)? };
+    if earlier.as_ref().is_some_and(|earlier| earlier.state == State::Clearing) {
         ensure!(
-            earlier.as_ref().is_none_or(|earlier| earlier.state != State::Clearing),
+            plan.mode != Mode::Replay || output.len() == 0,
             "{} was being overwritten when its run stopped; finish that run instead",
             path.display()
         );
-        let file = existing.map_or_else(|| lock_or_create(path), Ok)?;
-        let is_new = earlier.is_none() && is_empty(&file)?;
-        let mut store = Self::new(plan, file, letters);
-        let fix = "name another output with -o";
-        let prior = store.take_up(plan, earlier.as_ref()).map_err(|cause| cannot_take_up(path, cause, fix))?;
-        crash_point()?;
-        if is_new {
-            plan.run_file().write(path, State::Finished)?;
-        }
-        Ok((store, prior))
+        output.truncate(0)?;
+        return Ok((output, None));
     }
+    Ok((output, earlier))
+}
 
-    fn clear(&mut self) -> Result<()> {
-        self.file.set_len(0).and_then(|()| self.file.sync_all()).with_context(|| self.cannot_write())?;
-        crash_point()?;
-        if let Some(letters) = &mut self.letters {
-            letters.repair()?;
-            letters.clear()?;
-        }
-        Ok(())
+/// Removes the output's old records and dead letters.
+fn clear(output: &mut Output, run: &mut RunFile, letters: Option<&mut DeadLetterFile>) -> Result<()> {
+    let path = output.path().to_owned();
+    let old_location = RunFile::read(&path).ok().flatten().and_then(|old| old.dead_letters);
+    run.write(&path, State::Clearing)?;
+    crash_point()?;
+    output.truncate(0)?;
+    crash_point()?;
+    let Some(letters) = letters else { return Ok(()) };
+    if let Some(mut old) = old_location.and_then(|old| other_letter_file(&old, letters, &path)) {
+        old.clear()?;
     }
+    letters.clear()
+}
 
-    /// Reads what the files already hold, and repairs their ends.
-    fn take_up(&mut self, plan: &Plan, earlier: Option<&RunFile>) -> Result<Prior> {
-        const FINISHED: &str = "it is of a finished run; add --append to keep its records and fetch what it lacks";
-        let resumes = plan.mode == Mode::Resume;
-        let len = self.file.metadata()?.len();
-        if let Some(earlier) = earlier {
-            ensure!(!(resumes && earlier.state == State::Finished), FINISHED);
-            if len > 0 {
-                check_same_records(earlier, plan)?;
-            }
+fn check_existing(
+    plan: &OutputPlan,
+    output: &Output,
+    format: Arc<dyn Format>,
+    earlier: Option<&RunFile>,
+    run: &RunFile,
+    letters: Option<&DeadLetterFile>,
+) -> Result<Recovery> {
+    let resumes = plan.mode == Mode::Resume;
+    if let Some(earlier) = earlier {
+        ensure!(!(resumes && earlier.state == State::Finished), AlreadyFinished);
+        if output.len() > 0 {
+            earlier.check_same_records(run)?;
         }
-        let is_ours = earlier.is_some() || len == 0;
-        let contents = scan::scan(&self.file, self.compression, self.format.clone(), is_ours)?;
-        // Records that have lost their `.run` file may be old. The scan goes first, to name a foreign file as such.
-        ensure!(!(resumes && earlier.is_none()), FINISHED);
-        self.format = contents.format;
-        if contents.whole < len {
-            self.file.set_len(contents.whole)?;
-        }
-        let mut prior = Prior { succeeded: contents.done, damaged: contents.damaged, ..Prior::default() };
-        if let Some(earlier) = earlier {
-            prior.since = Some(earlier.started_at);
-            prior.holds = earlier.holds.clone();
-            prior.settings = earlier.settings.clone();
-        }
-        if let Some(letters) = &mut self.letters {
-            if plan.mode != Mode::Replay {
-                letters.repair()?;
-            }
-            let failed = letters.load(|letter| prior.has(&*self.format, letter))?;
-            if resumes {
-                prior.failed = failed;
-            }
-        }
-        Ok(prior)
+    }
+    if let (Some(location), Some(letters)) = (earlier.and_then(|earlier| earlier.dead_letters.as_ref()), letters)
+        && plan.mode != Mode::Replay
+        && let Some(mut old) = other_letter_file(location, letters, &plan.path)
+    {
+        let name = shell_word(&old.path().to_string_lossy());
+        ensure!(old.load(|_| false)? == 0, "its failed URLs are in {name}; add --dlq {name}");
+    }
+    let recovery = recovery::recover(output, format, earlier, run.needs_journal)?;
+    // This comes after the recovery, so that a file which scrape did not write is named as such.
+    ensure!(
+        !(resumes && earlier.is_none()),
+        "it has records but no .run file, so they may be old; if it was renamed, rename its .run and .journal files \
+         too, or add --append to keep its records and fetch what it lacks"
+    );
+    Ok(recovery)
+}
+
+#[derive(Debug)]
+struct AlreadyFinished;
+
+impl std::fmt::Display for AlreadyFinished {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("already holds a finished run. Use --overwrite to start again, or --append to add to it")
     }
 }
 
-impl Plan {
-    fn run_file(&self) -> RunFile {
-        RunFile::new(self.kind, self.shape.fields.clone(), self.settings.clone())
+/// Adds advice to a refusal. An I/O error keeps its type, which decides the exit status.
+fn explain_refusal(plan: &OutputPlan, cause: anyhow::Error) -> anyhow::Error {
+    let name = plan.path.display();
+    if cause.is::<io::Error>() {
+        cause.context(format!("cannot continue {name}"))
+    } else if cause.is::<AlreadyFinished>() {
+        anyhow!("{name} {cause}")
+    } else if plan.mode == Mode::Replay {
+        anyhow!("cannot add to {name}, which was not changed: {cause:#}. Or name another output with -o")
+    } else {
+        anyhow!(
+            "cannot continue {name}, which was not changed: {cause:#}. Or add --overwrite to replace it, or name \
+             another output with -o"
+        )
     }
 }
 
-fn check_same_records(earlier: &RunFile, plan: &Plan) -> Result<()> {
-    ensure!(earlier.format == plan.kind, "it is in another format");
-    let (old, new) = (&earlier.fields, &plan.shape.fields);
-    let list = |fields: &[String]| if fields.is_empty() { "none".into() } else { fields.join(", ") };
-    let same_fields = old.len() == new.len() && new.iter().all(|field| old.contains(field));
-    ensure!(same_fields, "its fields are {}, and this run's are {}", list(old), list(new));
+/// Reads the output's dead letters, and decides which of their jobs this run skips.
+fn load_letters(
+    letters: &mut DeadLetterFile,
+    mode: Mode,
+    format: &dyn Format,
+    earlier: &mut EarlierWork,
+) -> Result<()> {
+    if mode != Mode::Replay {
+        letters.repair()?;
+        let old_name = earlier.run.as_ref().and_then(|run| run.dead_letters.as_ref()).map(|location| &location.output);
+        // If a file still has the old name, this output is a copy, and the letters belong to the original.
+        if let Some(old_name) = old_name.filter(|name| !files::folder_of(letters.path()).join(name).exists()) {
+            letters.adopt(old_name)?;
+        }
+    }
+    let now = super::now();
+    let mut waits = HashMap::new();
+    letters.load(|letter| {
+        let key = letter.key();
+        let recorded_key = || format.key_of_job(JobKey::of(&letter.url, &Meta::new()), &letter.meta);
+        if earlier.done.contains(key) || (!earlier.recorded.is_empty() && earlier.recorded.contains(recorded_key())) {
+            return true;
+        }
+        let not_before = letter.not_before.filter(|&at| at > now && mode == Mode::Append);
+        if let Some(until) = not_before {
+            waits.entry(letter.domain.clone()).and_modify(|latest| *latest = until.max(*latest)).or_insert(until);
+        }
+        if mode == Mode::Resume || not_before.is_some() {
+            earlier.failed.insert(key);
+        }
+        earlier.ever_failed.insert(key);
+        false
+    })?;
+    earlier.domains.extend(waits.into_iter().map(|(name, until)| SavedDomain::held_until(name, until)));
     Ok(())
 }
 
-/// A refusal gets advice. An I/O error keeps its type, which decides the exit status.
-fn cannot_take_up(path: &Path, cause: anyhow::Error, fix: &str) -> anyhow::Error {
-    if cause.is::<io::Error>() {
-        cause.context(format!("cannot go on with {}", path.display()))
-    } else {
-        anyhow!("{} is left alone: {cause:#}; {fix}", path.display())
-    }
+fn location_of(letters: &DeadLetterFile, output: &Path) -> DeadLetterLocation {
+    let file = files::relative(letters.path(), files::folder_of(output));
+    DeadLetterLocation { file: file.to_string_lossy().into_owned(), output: letters.output_name().into() }
 }
 
-fn is_empty(file: &File) -> io::Result<bool> {
-    Ok(file.metadata()?.len() == 0)
-}
-
-fn lock_or_create(path: &Path) -> Result<File> {
-    lock(path, OpenOptions::new().read(true).append(true).create(true).open(path))
-}
-
-fn lock_existing(path: &Path) -> Result<Option<File>> {
-    match OpenOptions::new().read(true).append(true).open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        opened => lock(path, opened).map(Some),
-    }
-}
-
-fn lock(path: &Path, opened: io::Result<File>) -> Result<File> {
-    let file = opened.with_context(|| format!("cannot write {}", path.display()))?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => {
-            bail!("another scrape is writing {}; wait for it, or name another with -o", path.display())
-        }
-        // A file system without locks is still worth writing to.
-        Ok(()) | Err(TryLockError::Error(_)) => Ok(file),
-    }
+/// The dead-letter file at `location`, if it exists and is not the one that this run uses.
+fn other_letter_file(location: &DeadLetterLocation, letters: &DeadLetterFile, output: &Path) -> Option<DeadLetterFile> {
+    let path = files::relative(&files::folder_of(output).join(&location.file), Path::new("."));
+    let is_other = path.is_file() && !files::is_stream(&path) && !files::is_same(&path, letters.path());
+    is_other.then(|| DeadLetterFile::new(&path, super::output_name(output, &path)))
 }

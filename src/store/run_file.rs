@@ -1,4 +1,4 @@
-//! `<output>.run`: a run's settings, how far it has got, and the waits that it must still obey.
+//! `<output>.run`: a run's settings, the layout of its records, and whether it has finished.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,15 +9,16 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::format::Kind;
+use super::format::{Kind, Layout};
 use crate::files;
 
-const VERSION: u32 = 1;
+/// Version 2 has a journal beside it.
+const VERSION: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
-    /// The old records and dead letters are to go, and may not all have gone.
+    /// An overwrite has begun to remove the old records and dead letters, and may not have finished doing so.
     Clearing,
     Running,
     Finished,
@@ -29,22 +30,46 @@ pub struct RunFile {
     pub state: State,
     pub started_at: Timestamp,
     pub format: Kind,
-    pub fields: Vec<String>,
-    /// What a replay starts from. The store only keeps it.
+    fields: Vec<String>,
+    /// The record fields that only some runs have, such as `item`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    job_fields: Vec<String>,
+    /// The value of `--columns`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    columns: Vec<String>,
+    /// The records alone do not say which jobs are done.
+    #[serde(default)]
+    pub needs_journal: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letters: Option<DeadLetterLocation>,
+    /// What a replay starts from. The store does not look inside it.
     pub settings: serde_json::Value,
-    /// Domains that asked to be left alone, and until when.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    /// In version 1, the domains that asked for a wait, and until when. The journal has these now.
+    #[serde(default, skip_serializing)]
     pub holds: BTreeMap<String, Timestamp>,
 }
 
+/// Where a run's dead letters are, so that a resume notices another `--dlq` or a renamed output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeadLetterLocation {
+    /// Relative to the output's folder.
+    pub file: String,
+    /// The name that the letters give the output.
+    pub output: String,
+}
+
 impl RunFile {
-    pub fn new(format: Kind, fields: Vec<String>, settings: serde_json::Value) -> Self {
+    pub fn new(format: Kind, layout: &Layout, settings: serde_json::Value) -> Self {
         Self {
             v: VERSION,
             state: State::Running,
             started_at: super::now(),
             format,
-            fields,
+            fields: layout.fields.clone(),
+            job_fields: layout.job_fields.iter().map(ToString::to_string).collect(),
+            columns: layout.columns.clone(),
+            needs_journal: layout.needs_journal(),
+            dead_letters: None,
             settings,
             holds: BTreeMap::new(),
         }
@@ -71,12 +96,22 @@ impl RunFile {
 
     pub fn write(&mut self, output: &Path, state: State) -> Result<()> {
         self.state = state;
-        let now = super::now();
-        // Of a finished run only dead letters are left, and they have `not_before`.
-        self.holds.retain(|_, until| *until > now && state != State::Finished);
         let path = Self::path(output);
         let written = files::replace(&path, |file| writeln!(file, "{}", serde_json::to_string_pretty(self)?));
         written.with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Fails if the records of the run `next` would differ from those of this one.
+    pub fn check_same_records(&self, next: &Self) -> Result<()> {
+        ensure!(self.format == next.format, "it is in another format");
+        let all_fields = |run: &Self| [run.job_fields.as_slice(), &run.fields].concat();
+        let list = |names: &[String]| if names.is_empty() { "none".into() } else { names.join(", ") };
+        let (old, new) = (all_fields(self), all_fields(next));
+        let same_fields = old.len() == new.len() && new.iter().all(|field| old.contains(field));
+        ensure!(same_fields, "its fields are {}, and this run's are {}", list(&old), list(&new));
+        let (old, new) = (&self.columns, &next.columns);
+        ensure!(old == new, "its --columns are {}, and this run's are {}", list(old), list(new));
+        Ok(())
     }
 }
 
@@ -89,10 +124,10 @@ mod tests {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
-        fn damage_never_panics_and_never_changes_the_version(place in 0..100usize, junk: Vec<u8>) {
-            let run = RunFile::new(Kind::Csv, vec!["t".into()], serde_json::json!({"flags": {}}));
+        fn damage_never_panics_and_never_changes_the_version(offset in 0..100usize, junk: Vec<u8>) {
+            let run = RunFile::new(Kind::Csv, &Layout::default(), serde_json::json!({"flags": {}}));
             let mut bytes = serde_json::to_vec(&run).unwrap();
-            bytes.splice(place..place, junk.clone());
+            bytes.splice(offset..offset, junk.clone());
             prop_assert!(RunFile::parse(&bytes).ok().is_none_or(|run| run.v <= VERSION));
             prop_assert!(RunFile::parse(&junk).is_err());
         }

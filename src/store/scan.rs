@@ -1,144 +1,165 @@
-//! Reads an existing output: which jobs it has, and where its last whole record ends.
+//! Reads the records of an existing output. It only reports what it finds, and changes nothing.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::compression::Compression;
-use super::format::Format;
+use super::format::{Format, Reading, Tail};
+use super::output::Output;
 use crate::job::JobKey;
-use crate::key_set::KeySet;
 
 const BLOCK: usize = 128 << 10;
-const FOREIGN: &str = "it was not written by scrape in this format";
+pub const NOT_OURS: &str = "it was not written by scrape in this format";
 
-pub struct Contents {
-    /// The format, fitted to the file's own header.
+/// What a scan found.
+#[derive(Clone)]
+pub struct Scan {
+    /// The format, adjusted to the file's own header.
     pub format: Arc<dyn Format>,
-    pub done: KeySet,
-    /// What follows this many bytes was torn by a crash.
-    pub whole: u64,
-    /// Records that cannot be read. They stay, and their jobs are fetched again.
+    pub rows: u64,
+    /// The hash of the last row, if the rows do not name their jobs.
+    pub last_row: u64,
+    /// Lines that are not records. They stay in the file.
     pub damaged: u64,
-}
-
-/// With `is_ours`, which a `.run` file vouches for, the file may be torn within its very first record.
-pub fn scan(
-    mut file: &File,
-    compression: Option<Compression>,
-    format: Arc<dyn Format>,
-    is_ours: bool,
-) -> Result<Contents> {
-    file.rewind()?;
-    let mut scan = Scan {
-        contents: Contents { format, done: KeySet::default(), whole: 0, damaged: 0 },
-        buffer: Vec::new(),
-        begun: false,
-        line: 1,
-    };
-    let Some(compression) = compression else {
-        let mut done = KeySet::default();
-        let (whole, _) = scan.records(&mut file, |key| done.add(key))?;
-        ensure!(scan.begun || is_ours, FOREIGN);
-        return Ok(Contents { done, whole, ..scan.contents });
-    };
-    let mut file = BufReader::with_capacity(BLOCK, file);
-    ensure!(starts_like(file.fill_buf()?, compression.signature()), FOREIGN);
-    while !file.fill_buf()?.is_empty() {
-        // A member's records count only once its checksum has been seen.
-        let (mut keys, format) = (Vec::new(), scan.contents.format.clone());
-        let read = scan.records(&mut compression.next_member(&mut file)?, |key| keys.push(key));
-        match read {
-            Ok((_, 0)) => keys.into_iter().for_each(|key| scan.contents.done.add(key)),
-            Ok(_) => bail!("its last record is cut short, and it was compressed by another program"),
-            Err(error) if !error.is::<io::Error>() => return Err(error),
-            Err(error) => {
-                let is_torn =
-                    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof);
-                ensure!(
-                    is_torn || ends_in_zeros(&mut file)?,
-                    "it is damaged after byte {}: {error}",
-                    scan.contents.whole
-                );
-                ensure!(scan.begun || is_ours, FOREIGN);
-                return Ok(Contents { format, ..scan.contents });
-            }
-        }
-        scan.contents.whole = file.stream_position()?;
-    }
-    Ok(scan.contents)
-}
-
-struct Scan {
-    contents: Contents,
-    buffer: Vec<u8>,
-    /// The first record, or the header, has been read.
-    begun: bool,
-    /// The number of the line on which the next record begins.
-    line: usize,
+    /// The offset after the last complete line or compressed member.
+    pub complete_len: u64,
+    /// What follows `complete_len`, if anything.
+    pub tail: Option<Tail>,
+    /// The number of the line on which the tail begins.
+    pub line: u64,
+    /// The header, or the first record, has been read.
+    pub has_begun: bool,
 }
 
 impl Scan {
-    /// Reads to the end. Returns the length up to the last good record, and that of the rest.
-    fn records(&mut self, bytes: &mut dyn Read, mut found: impl FnMut(JobKey)) -> Result<(u64, u64)> {
-        let (mut filled, mut offset, mut whole) = (0, 0, 0);
-        loop {
-            if filled + BLOCK / 2 > self.buffer.len() {
-                self.buffer.resize((self.buffer.len() * 2).max(BLOCK), 0);
-            }
-            // Filling the buffer before each search keeps a long record from being searched many times.
-            let before = filled;
-            while let count @ 1.. = bytes.read(&mut self.buffer[filled..])? {
-                filled += count;
-                if filled == self.buffer.len() {
-                    break;
+    /// Reads `output` from `offset`, which is 0 or the start of a record, and passes each record's key to `found`.
+    pub fn read(output: &Output, offset: u64, format: Arc<dyn Format>, mut found: impl FnMut(JobKey)) -> Result<Self> {
+        let has_begun = offset > 0;
+        let mut scan =
+            Self { format, rows: 0, last_row: 0, damaged: 0, complete_len: offset, tail: None, line: 1, has_begun };
+        let mut file = output.read_from(offset)?;
+        match Compression::of(output.path()) {
+            Some(compression) => scan.read_members(BufReader::with_capacity(BLOCK, file), compression, found)?,
+            None => scan.complete_len += scan.read_records(&mut file, &mut found)?,
+        }
+        Ok(scan)
+    }
+
+    fn read_members(
+        &mut self,
+        mut file: BufReader<&File>,
+        compression: Compression,
+        mut found: impl FnMut(JobKey),
+    ) -> Result<()> {
+        ensure!(starts_like(file.fill_buf()?, compression.signature()), NOT_OURS);
+        while !file.fill_buf()?.is_empty() {
+            // A member's records count only once its checksum has been verified.
+            let (mut keys, before) = (Vec::new(), self.clone());
+            let read = self.read_records(&mut compression.next_member(&mut file)?, &mut |key| keys.push(key));
+            let error = match read {
+                Ok(_) if self.tail.is_none() => {
+                    keys.into_iter().for_each(&mut found);
+                    self.complete_len = file.stream_position()?;
+                    continue;
                 }
-            }
-            if filled == before {
-                ensure!(!self.contents.format.hides_records(&self.buffer[..filled]), open_quote(self.line));
-                return Ok((whole, offset + filled as u64 - whole));
-            }
-            let mut rest = &self.buffer[..filled];
-            ensure!(self.begun || starts_like(rest, self.contents.format.signature()), FOREIGN);
-            while let Some(len) = self.contents.format.record_len(rest) {
+                Ok(_) => bail!("the row at line {} is incomplete, and another program compressed it", self.line),
+                Err(error) => error.downcast::<io::Error>()?,
+            };
+            let ends_in_zeros = ends_in_zeros(&mut file)?;
+            let is_truncated = error.kind() == io::ErrorKind::UnexpectedEof || ends_in_zeros;
+            ensure!(is_truncated, "its compressed data is damaged at line {}: {error}", self.line);
+            *self = Self { tail: Some(if ends_in_zeros { Tail::Partial } else { Tail::Uncertain }), ..before };
+            break;
+        }
+        Ok(())
+    }
+
+    /// Reads to the end of `bytes`, and returns the length up to the last complete line.
+    fn read_records(&mut self, bytes: &mut dyn Read, found: &mut dyn FnMut(JobKey)) -> Result<u64> {
+        let (mut buffer, mut offset, mut complete_len) = (Vec::new(), 0, 0);
+        // Reading at least as much as is left over keeps a long record from being searched many times.
+        while bytes.take(BLOCK.max(buffer.len()) as u64).read_to_end(&mut buffer)? > 0 {
+            ensure!(self.has_begun || self.format.could_begin(&buffer), NOT_OURS);
+            let mut rest = buffer.as_slice();
+            while let Some(len) = self.format.record_len(rest) {
                 let record;
                 (record, rest) = rest.split_at(len);
                 offset += len as u64;
-                let (format, is_whole_line) = (&mut self.contents.format, record.ends_with(b"\n"));
-                if !self.begun && !format.header().is_empty() {
-                    *format = format.clone().continuing(record)?;
-                } else if let Some(key) = format.key_of_record(record) {
-                    found(key);
-                } else if is_whole_line {
-                    ensure!(self.begun || offset > len as u64, FOREIGN);
-                    ensure!(!format.hides_records(record), open_quote(self.line));
-                    self.contents.damaged += u64::from(!record.trim_ascii().is_empty());
-                }
-                self.line += memchr::memchr_iter(b'\n', record).count();
-                if is_whole_line {
-                    (whole, self.begun) = (offset, true);
+                if record.ends_with(b"\n") {
+                    self.read_record(record, offset > len as u64, found)?;
+                    complete_len = offset;
                 }
             }
-            let used = filled - rest.len();
-            self.buffer.copy_within(used..filled, 0);
-            filled -= used;
+            buffer.drain(..buffer.len() - rest.len());
         }
+        if offset > complete_len {
+            self.tail = Some(Tail::Partial);
+        } else if !buffer.is_empty() {
+            self.tail = Some(self.format.read_tail(&buffer));
+        }
+        match self.tail {
+            Some(Tail::Unterminated) => self.read_record(&[&buffer[..], b"\n"].concat(), false, found)?,
+            Some(Tail::OpenQuote) => bail!(open_quote(self.line)),
+            _ => {}
+        }
+        Ok(complete_len)
+    }
+
+    /// `follows_other_bytes` is false for the very first bytes, which must be a record or the header.
+    fn read_record(&mut self, record: &[u8], follows_other_bytes: bool, found: &mut dyn FnMut(JobKey)) -> Result<()> {
+        if !self.has_begun && self.format.has_header() {
+            self.format = self.format.clone().with_existing_header(record)?;
+        } else {
+            match self.format.read_record(record) {
+                Reading::Record(key) => {
+                    self.rows += 1;
+                    key.map_or_else(|| self.last_row = xxh3_64(record), found);
+                }
+                Reading::OpenQuote => bail!(open_quote(self.line)),
+                Reading::Damaged => {
+                    ensure!(self.has_begun || follows_other_bytes, NOT_OURS);
+                    self.damaged += u64::from(!record.trim_ascii().is_empty());
+                }
+            }
+        }
+        self.has_begun = true;
+        self.line += if self.format.has_header() { memchr::memchr_iter(b'\n', record).count() as u64 } else { 1 };
+        Ok(())
     }
 }
 
-fn open_quote(line: usize) -> String {
-    format!("the row at line {line} has a quote that is not closed; close or remove the quote")
+/// `format`, adjusted to the header of `output`.
+pub fn read_header(output: &Output, format: Arc<dyn Format>) -> Result<Arc<dyn Format>> {
+    if !format.has_header() {
+        return Ok(format);
+    }
+    let mut file = BufReader::new(output.read_from(0)?);
+    let mut bytes: Box<dyn BufRead> = match Compression::of(output.path()) {
+        Some(compression) => Box::new(BufReader::new(compression.next_member(&mut file)?)),
+        None => Box::new(file),
+    };
+    let mut header = Vec::new();
+    while format.record_len(&header).is_none() {
+        ensure!(bytes.read_until(b'\n', &mut header)? > 0, NOT_OURS);
+    }
+    format.with_existing_header(&header)
 }
 
-/// Whether `bytes` begin with `signature`, or with as much of it as there is before the end or a hole of zeros.
-fn starts_like(bytes: &[u8], signature: &[u8]) -> bool {
+fn open_quote(line: u64) -> String {
+    format!("the row at line {line} has a stray quote or the wrong number of cells; correct that row")
+}
+
+/// Whether `bytes` begin with `signature`, or with part of it that is followed by nothing or only by zeros.
+pub fn starts_like(bytes: &[u8], signature: &[u8]) -> bool {
     let same = bytes.iter().zip(signature).take_while(|(one, other)| one == other).count();
     same == signature.len() || bytes[same..].iter().all(|&byte| byte == 0)
 }
 
-/// A power cut can leave the end of a file as zeros. No whole member ends in this many.
+/// A power cut can leave the end of a file filled with zeros. No complete member ends in this many.
 fn ends_in_zeros(file: &mut BufReader<&File>) -> io::Result<bool> {
     let mut tail = [1; 16];
     Ok(file.seek(SeekFrom::End(-16)).is_ok() && file.read(&mut tail)? == 16 && tail == [0; 16])

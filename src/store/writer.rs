@@ -1,6 +1,5 @@
-//! The one thread that writes. It flushes as soon as it is idle, and syncs about once a second.
+//! The one thread that writes. It groups finished jobs into batches, passes them to the sink, and commits on a timer.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -8,44 +7,35 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use jiff::Timestamp;
 use tokio::sync::{Notify, oneshot};
 
-use super::Store;
-use super::spares::Spares;
-use crate::job::JobKey;
+use super::buffer_pool::BufferPool;
+use super::journal::SavedDomain;
+use super::sink::{Batching, Completion, JobOutcome, Sink};
 
-/// Beyond this much waiting to be written, no more is fetched.
-const BACKLOG: usize = 16 << 20;
-/// It writes at most about this much at a time.
-const BATCH: usize = BACKLOG / 4;
-/// After a write the thread rests this long, so that a busy run wakes it for a batch and not for each record.
-const REST: Duration = Duration::from_millis(6);
-/// This much ends its rest, since more would push the rest of the run out of the processor's cache.
-const WORTH_WAKING: usize = 256 << 10;
-const SYNC_EVERY: Duration = Duration::from_secs(1);
-/// A compressed member is held until it has this much, or until the next sync.
-const MEMBER: usize = 1 << 20;
+/// With more than this many bytes waiting to be written, the run sends no more requests.
+const MAX_BACKLOG: usize = 16 << 20;
+const MAX_BATCH: usize = MAX_BACKLOG / 4;
+/// After a write the thread sleeps this long, so that a busy run wakes it once for a batch and not for each record.
+const SLEEP: Duration = Duration::from_millis(6);
+/// This many waiting bytes end the sleep, because more would push the rest of the run out of the processor's cache.
+const WAKE_BYTES: usize = 256 << 10;
+/// Roughly the memory that a job takes, apart from its records.
+const JOB_BYTES: usize = 256;
 
-/// How a job ended.
-pub struct Ending {
-    pub key: JobKey,
-    pub succeeded: bool,
-    /// Its record, or its dead letter.
-    pub bytes: Vec<u8>,
-    /// The source's own name for the job, if it wants to hear of it.
-    pub receipt: Option<String>,
+/// Hears, on the writer's thread, what has become durable.
+pub trait CommitListener: Send {
+    /// Receives the committed jobs that have a receipt, without their records.
+    fn on_commit(&mut self, completions: Vec<Completion>);
+
+    fn on_domain_change(&mut self, domain: SavedDomain);
 }
 
-/// Told of endings with receipts once they are synced. A success comes without its bytes.
-pub type OnSynced = Box<dyn FnMut(Vec<Ending>) + Send>;
-
 enum Message {
-    Ending(Ending),
-    /// A domain is to be left alone until then.
-    Hold(String, Timestamp),
-    /// Answered when all before it is synced.
-    Barrier(oneshot::Sender<()>),
+    Completion(Completion),
+    Domain(SavedDomain),
+    /// Commit now, then answer.
+    Commit(oneshot::Sender<()>),
     Close {
         finished: bool,
     },
@@ -54,202 +44,208 @@ enum Message {
 #[derive(Default)]
 struct Shared {
     backlog: AtomicUsize,
-    /// Records that were handed over and have not reached the output.
+    /// Successful jobs that have not yet reached the output.
     unwritten: AtomicU64,
-    is_cut_off: AtomicBool,
-    drained: Notify,
+    is_aborted: AtomicBool,
+    caught_up: Notify,
 }
 
+/// The run's handle to the thread.
 pub struct Writer {
-    inbox: mpsc::Sender<Message>,
+    messages: mpsc::Sender<Message>,
     shared: Arc<Shared>,
     thread: Thread,
-    ended: Option<oneshot::Receiver<Result<()>>>,
-    /// Its output is a pipe or a terminal, whose reader may keep it waiting for ever.
-    pub has_reader: bool,
+    result: Option<oneshot::Receiver<Result<()>>>,
+    may_block: bool,
 }
 
 impl Writer {
-    pub fn start(store: Store, spares: Spares, on_synced: Option<OnSynced>) -> Self {
-        let ((inbox, messages), (end, ended)) = (mpsc::channel(), oneshot::channel());
-        let (shared, has_reader) = (Arc::<Shared>::default(), store.has_reader());
-        let (records, receipts, holds) = Default::default();
-        let desk = Desk {
-            store,
-            has_reader,
+    pub fn start(sink: Box<dyn Sink>, buffers: BufferPool, listener: Option<Box<dyn CommitListener>>) -> Self {
+        let ((messages, inbox), (result_sender, result)) = (mpsc::channel(), oneshot::channel());
+        let (shared, batching) = (Arc::<Shared>::default(), sink.batching());
+        let (batch, uncommitted) = Default::default();
+        let state = WriterThread {
+            sink,
+            batching,
             shared: shared.clone(),
-            spares,
-            on_synced,
-            records,
-            receipts,
-            holds,
-            sync_at: None,
+            buffers,
+            listener,
+            batch,
+            batch_bytes: 0,
+            uncommitted,
         };
-        // The desk, and so the output's lock, is gone by the time that the run hears of the end.
-        let thread = thread::spawn(move || _ = end.send(desk.work(&messages))).thread().clone();
-        Self { inbox, shared, thread, ended: Some(ended), has_reader }
+        // `run` drops the sink, so the output's lock is free by the time the result arrives.
+        let thread = thread::spawn(move || _ = result_sender.send(state.run(&inbox))).thread().clone();
+        Self { messages, shared, thread, result: Some(result), may_block: batching.may_block }
     }
 
-    pub fn write(&self, ending: Ending) {
-        let size = ending.bytes.capacity();
+    pub fn write(&self, completion: Completion) {
+        let size = memory_of(&completion);
         let backlog = self.shared.backlog.fetch_add(size, Relaxed);
-        self.shared.unwritten.fetch_add(u64::from(ending.succeeded), Relaxed);
-        // If the thread has gone, `changed` says why.
-        let _ = self.inbox.send(Message::Ending(ending));
-        if (backlog..backlog + size).contains(&WORTH_WAKING) {
+        self.shared.unwritten.fetch_add(u64::from(completion.rows().is_some()), Relaxed);
+        // If the thread has ended, `changed` reports why.
+        let _ = self.messages.send(Message::Completion(completion));
+        if (backlog..backlog + size).contains(&WAKE_BYTES) {
             self.thread.unpark();
         }
     }
 
-    pub fn keep_hold(&self, domain: &str, until: Timestamp) {
-        let _ = self.inbox.send(Message::Hold(domain.into(), until));
+    pub fn save_domain(&self, domain: SavedDomain) {
+        let _ = self.messages.send(Message::Domain(domain));
+        self.thread.unpark();
     }
 
-    pub fn when_synced(&self, answer: oneshot::Sender<()>) {
-        let _ = self.inbox.send(Message::Barrier(answer));
+    /// Commits without waiting for the timer. The receiver is answered when that is done.
+    pub fn commit_now(&self) -> oneshot::Receiver<()> {
+        let (answer, committed) = oneshot::channel();
+        let _ = self.messages.send(Message::Commit(answer));
+        committed
     }
 
     pub fn is_behind(&self) -> bool {
-        self.shared.backlog.load(Relaxed) > BACKLOG
+        self.shared.backlog.load(Relaxed) > MAX_BACKLOG
+    }
+
+    /// Whether the output is a pipe or a terminal, whose reader can block a write for ever.
+    pub fn may_block(&self) -> bool {
+        self.may_block
     }
 
     pub fn unwritten(&self) -> u64 {
         self.shared.unwritten.load(Relaxed)
     }
 
-    /// Waits until the writer has caught up, or has failed.
+    /// Waits until the writer has caught up or has ended.
     pub async fn changed(&mut self) -> Result<()> {
-        let Some(ended) = &mut self.ended else { return std::future::pending().await };
+        let Some(result) = &mut self.result else { return std::future::pending().await };
         let result = tokio::select! {
-            () = self.shared.drained.notified() => return Ok(()),
-            result = ended => result,
+            () = self.shared.caught_up.notified() => return Ok(()),
+            result = result => result,
         };
-        self.ended = None;
+        self.result = None;
         result.unwrap_or_else(|_| Err(anyhow!("the writer stopped")))
     }
 
-    /// Writes what is left. With `finished`, the `.run` file then says so.
+    /// Writes and commits what is left. `finished` says that the run has no jobs left.
     pub async fn close(&mut self, finished: bool) -> Result<()> {
-        let _ = self.inbox.send(Message::Close { finished });
+        let _ = self.messages.send(Message::Close { finished });
         self.thread.unpark();
-        self.end().await
+        self.join().await
     }
 
-    /// Ends after the record that is being written, as a crash would: nothing later counts as done.
-    pub async fn cut_off(&mut self) {
-        self.shared.is_cut_off.store(true, Relaxed);
-        let _ = self.end().await;
+    /// Ends after the job that is being written, and drops the rest as a crash would.
+    pub async fn abort(&mut self) {
+        self.shared.is_aborted.store(true, Relaxed);
+        let _ = self.join().await;
     }
 
-    async fn end(&mut self) -> Result<()> {
-        while self.ended.is_some() {
+    async fn join(&mut self) -> Result<()> {
+        while self.result.is_some() {
             self.changed().await?;
         }
         Ok(())
     }
 }
 
-/// The thread's own side.
-struct Desk {
-    store: Store,
-    has_reader: bool,
-    shared: Arc<Shared>,
-    spares: Spares,
-    on_synced: Option<OnSynced>,
-    /// Not yet written.
-    records: Vec<Vec<u8>>,
-    /// Not yet synced.
-    receipts: Vec<Ending>,
-    holds: BTreeMap<String, Timestamp>,
-    sync_at: Option<Instant>,
+fn memory_of(completion: &Completion) -> usize {
+    let bytes = match &completion.outcome {
+        JobOutcome::Succeeded(rows) => rows.bytes.capacity(),
+        JobOutcome::Failed(line) => line.capacity(),
+    };
+    bytes + (1 + completion.discovered.len()) * JOB_BYTES
 }
 
-impl Desk {
-    fn work(mut self, inbox: &mpsc::Receiver<Message>) -> Result<()> {
+struct WriterThread {
+    sink: Box<dyn Sink>,
+    batching: Batching,
+    shared: Arc<Shared>,
+    buffers: BufferPool,
+    listener: Option<Box<dyn CommitListener>>,
+    /// Not yet written.
+    batch: Vec<Completion>,
+    batch_bytes: usize,
+    /// Written but not yet committed. Only jobs with a receipt are kept.
+    uncommitted: Vec<Completion>,
+}
+
+impl WriterThread {
+    fn run(mut self, inbox: &mpsc::Receiver<Message>) -> Result<()> {
+        let mut commit_at: Option<Instant> = None;
         loop {
-            let patience = self.sync_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
-            let first = match inbox.recv_timeout(patience) {
+            let timeout = commit_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+            let first = match inbox.recv_timeout(timeout) {
                 Err(RecvTimeoutError::Disconnected) => Some(Message::Close { finished: false }),
                 first => first.ok(),
             };
-            let (mut taken, mut order) = (0, None);
-            for message in first.into_iter().chain(inbox.try_iter()) {
-                match message {
-                    Message::Ending(ending) => {
-                        taken += ending.bytes.capacity();
-                        self.take(ending)?;
-                    }
-                    Message::Hold(domain, until) => _ = self.holds.insert(domain, until),
-                    Message::Barrier(_) | Message::Close { .. } => order = Some(message),
-                }
-                if taken > BATCH || order.is_some() {
-                    break;
-                }
-            }
-            let is_due = *self.sync_at.get_or_insert_with(|| Instant::now() + SYNC_EVERY) <= Instant::now();
-            let syncs = is_due || order.is_some();
-            if syncs || self.has_enough_to_write() {
+            let request = self.receive(first.into_iter().chain(inbox.try_iter()))?;
+            let is_due =
+                *commit_at.get_or_insert_with(|| Instant::now() + self.batching.commit_interval) <= Instant::now();
+            let commits = is_due || request.is_some();
+            if commits || self.batch_bytes >= self.batching.min_bytes {
                 self.write()?;
             }
-            if let Some(letters) = &mut self.store.letters {
-                letters.flush()?;
+            if commits {
+                self.commit()?;
+                commit_at = None;
             }
-            if self.shared.backlog.fetch_sub(taken, Relaxed) > BACKLOG {
-                self.shared.drained.notify_one();
-            }
-            if syncs {
-                self.sync()?;
-            }
-            match order {
-                Some(Message::Close { finished }) => return self.store.close(finished),
-                Some(Message::Barrier(answer)) => _ = answer.send(()),
-                _ if self.shared.backlog.load(Relaxed) <= WORTH_WAKING => thread::park_timeout(REST),
+            match request {
+                Some(Message::Close { finished }) => return self.sink.close(finished),
+                Some(Message::Commit(answer)) => _ = answer.send(()),
+                _ if self.shared.backlog.load(Relaxed) <= WAKE_BYTES => thread::park_timeout(SLEEP),
                 _ => {}
             }
         }
     }
 
-    fn take(&mut self, mut ending: Ending) -> Result<()> {
-        match &mut self.store.letters {
-            Some(letters) if ending.succeeded => letters.succeeded(ending.key),
-            Some(letters) => letters.failed(ending.key, &ending.bytes)?,
-            None => {}
+    /// Adds messages to the batch until it is full. Returns a request to commit or close, if one comes.
+    fn receive(&mut self, messages: impl Iterator<Item = Message>) -> Result<Option<Message>> {
+        let (mut received, mut request) = (0, None);
+        for message in messages {
+            match message {
+                Message::Completion(completion) => {
+                    received += memory_of(&completion);
+                    self.batch.push(completion);
+                }
+                Message::Domain(domain) => {
+                    self.sink.save_domain(&domain)?;
+                    if let Some(listener) = &mut self.listener {
+                        listener.on_domain_change(domain);
+                    }
+                }
+                Message::Commit(_) | Message::Close { .. } => request = Some(message),
+            }
+            if received > MAX_BATCH || request.is_some() {
+                break;
+            }
         }
-        if ending.succeeded {
-            self.records.push(std::mem::take(&mut ending.bytes));
+        self.batch_bytes += received;
+        if self.shared.backlog.fetch_sub(received, Relaxed) > MAX_BACKLOG {
+            self.shared.caught_up.notify_one();
         }
-        if ending.receipt.is_some() {
-            self.receipts.push(ending);
-        }
-        Ok(())
-    }
-
-    fn has_enough_to_write(&self) -> bool {
-        let held = |size: fn(&Vec<u8>) -> usize| self.records.iter().map(size).sum::<usize>();
-        self.store.compression.is_none() || held(Vec::len) >= MEMBER || held(Vec::capacity) > BACKLOG
+        Ok(request)
     }
 
     fn write(&mut self) -> Result<()> {
-        // A reader gets one record at a time, so that a stop can fall between two and count them.
-        let at_once = if self.has_reader && self.store.compression.is_none() { 1 } else { usize::MAX };
-        for records in self.records.chunks(at_once) {
-            ensure!(!self.shared.is_cut_off.load(Relaxed), "the output was cut off");
-            self.store.write(records)?;
-            self.shared.unwritten.fetch_sub(records.len() as u64, Relaxed);
+        // A reader that may block gets one job at a time, so that an abort falls between two jobs.
+        let chunk_len = if self.batching.may_block && self.batching.min_bytes == 0 { 1 } else { usize::MAX };
+        for chunk in self.batch.chunks(chunk_len) {
+            ensure!(!self.shared.is_aborted.load(Relaxed), "the output was abandoned");
+            self.sink.write(chunk)?;
+            self.shared.unwritten.fetch_sub(chunk.iter().filter_map(Completion::rows).count() as u64, Relaxed);
         }
-        self.spares.keep(&mut self.records);
+        self.buffers.recycle(self.batch.iter_mut().filter_map(|completion| match &mut completion.outcome {
+            JobOutcome::Succeeded(rows) => Some(std::mem::take(rows).bytes),
+            JobOutcome::Failed(_) => None,
+        }));
+        self.uncommitted.extend(self.batch.drain(..).filter(|completion| completion.receipt.is_some()));
+        self.batch_bytes = 0;
         Ok(())
     }
 
-    fn sync(&mut self) -> Result<()> {
-        self.store.sync()?;
-        self.sync_at = None;
-        if !self.holds.is_empty() {
-            self.store.save_holds(std::mem::take(&mut self.holds))?;
-        }
-        let receipts = std::mem::take(&mut self.receipts);
-        if let Some(tell) = &mut self.on_synced {
-            tell(receipts);
+    fn commit(&mut self) -> Result<()> {
+        self.sink.commit()?;
+        if let Some(listener) = &mut self.listener {
+            listener.on_commit(std::mem::take(&mut self.uncommitted));
         }
         Ok(())
     }

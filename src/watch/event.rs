@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use url::Url;
 
+use crate::discover::SkippedCounts;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::policy::class::Class;
 use crate::scheduler::Delay;
-use crate::store::letter::DeadLetter;
+use crate::store::dead_letter::DeadLetter;
 
 pub enum Event<'a> {
     Attempt(&'a Attempt<'a>),
@@ -17,11 +18,9 @@ pub enum Event<'a> {
         class: Class,
         wait: Duration,
     },
-    Succeeded {
-        domain: &'a str,
-        bytes: usize,
-        null_fields: &'a [String],
-    },
+    Succeeded(&'a Success<'a>),
+    /// Discovered pages that were dropped before or after their request.
+    Skipped(&'a SkippedCounts),
     Failed(&'a DeadLetter),
     /// This many of the successes never reached the output.
     Unwritten(u64),
@@ -50,6 +49,20 @@ pub enum Event<'a> {
     Note(&'a str),
     /// The state of the run, sent a few times a second.
     Tick(&'a Snapshot<'a>),
+}
+
+/// A job that has succeeded.
+pub struct Success<'a> {
+    pub domain: &'a str,
+    pub bytes: u64,
+    pub rows: u64,
+    /// The fields that are empty in every item of the page.
+    pub null_fields: &'a [String],
+    /// `--each` or `--each-json` matched nothing.
+    pub has_no_items: bool,
+    /// How many new jobs the page led to, and the links that it did not follow.
+    pub discovered: u64,
+    pub skipped: &'a SkippedCounts,
 }
 
 /// A request that has ended.

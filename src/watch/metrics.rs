@@ -82,9 +82,9 @@ impl Listener for Metrics {
                     self.request_failures[&class].increment(1);
                 }
             }
-            Event::Succeeded { bytes, .. } => {
+            Event::Succeeded(success) => {
                 self.pages.increment(1);
-                self.bytes.increment(bytes as u64);
+                self.bytes.increment(success.bytes);
             }
             Event::Failed(letter) => self.dead_letters[&letter.class].increment(1),
             Event::Network { up } => self.network_down.set(u8::from(!up)),

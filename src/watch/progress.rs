@@ -24,6 +24,7 @@ pub struct Progress {
     console: Console,
     verbose: bool,
     done: u64,
+    discovered: u64,
     failed: u64,
     /// Recent times, and how many jobs had ended by each.
     recent: VecDeque<(Instant, u64)>,
@@ -47,6 +48,7 @@ impl Progress {
             console,
             verbose,
             done: 0,
+            discovered: 0,
             failed: 0,
             recent: VecDeque::new(),
             last_line: now,
@@ -100,6 +102,9 @@ impl Progress {
             format!("{} failed", count(self.failed)),
             format!("{} waiting", count(state.waiting())),
         ];
+        if self.discovered > 0 {
+            parts.push(format!("{} discovered", count(self.discovered)));
+        }
         if state.open_circuits > 0 {
             parts.push(format!("{} paused", plural(state.open_circuits.into(), "domain")));
         }
@@ -135,7 +140,10 @@ impl Progress {
 impl Listener for Progress {
     fn on_event(&mut self, event: &Event<'_>) {
         match *event {
-            Event::Succeeded { .. } => self.done += 1,
+            Event::Succeeded(success) => {
+                self.done += 1;
+                self.discovered += success.discovered;
+            }
             Event::Failed(_) => self.failed += 1,
             Event::Tick(state) => self.tick(state),
             Event::Note(note) => self.console.note(note),

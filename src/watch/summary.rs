@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::event::{Event, Listener};
-use crate::input::SkipCounts;
+use crate::discover::SkippedCounts;
 use crate::policy::class::Class;
+use crate::source::filter::{Skip, SkipCounts};
 use crate::text::{count, duration, plural, safe_excerpt, shorten};
 
 const SAMPLES: usize = 3;
@@ -32,6 +33,10 @@ pub struct Summary {
     requests: u64,
     retries: u64,
     bytes: u64,
+    rows: u64,
+    pages_without_items: u64,
+    discovered: u64,
+    not_followed: SkippedCounts,
     time_in_requests: Duration,
     by_class: BTreeMap<Class, u64>,
     /// The first failure of each class.
@@ -53,6 +58,10 @@ impl Summary {
             requests: 0,
             retries: 0,
             bytes: 0,
+            rows: 0,
+            pages_without_items: 0,
+            discovered: 0,
+            not_followed: SkippedCounts::default(),
             time_in_requests: Duration::ZERO,
             by_class: BTreeMap::new(),
             samples: Vec::new(),
@@ -73,16 +82,20 @@ impl Summary {
         json!({
             "succeeded": self.succeeded,
             "failed": self.failed,
-            "skipped": skipped.succeeded_earlier.get() + skipped.failed_earlier.get(),
-            "skipped_failed": skipped.failed_earlier.get(),
-            "duplicates": skipped.duplicates.get(),
-            "other_shards": skipped.other_shards.get(),
+            "skipped": skipped.get(Skip::Succeeded) + skipped.get(Skip::Failed),
+            "skipped_failed": skipped.get(Skip::Failed),
+            "duplicates": skipped.get(Skip::Duplicate),
+            "other_shards": skipped.get(Skip::OtherShard),
             "requests": self.requests,
             "retries": self.retries,
             "bytes": self.bytes,
             "elapsed_ms": self.began.elapsed().as_millis() as u64,
             "failed_by_class": self.by_class,
             "null_fields": nulls,
+            "rows": self.rows,
+            "pages_without_items": self.pages_without_items,
+            "discovered": self.discovered,
+            "not_followed": BTreeMap::from_iter(self.not_followed.iter().map(|(reason, count)| (<&str>::from(reason), count))),
             "exit_status": status,
         })
     }
@@ -91,13 +104,14 @@ impl Summary {
         let (succeeded, failed, elapsed) = (count(self.succeeded), count(self.failed), duration(self.began.elapsed()));
         let (requests, retries) = (plural(self.requests, "request"), plural(self.retries, "retry"));
         let mut lines = vec![format!("{succeeded} succeeded, {failed} failed in {elapsed} ({requests}, {retries})")];
+        lines.extend(self.discovery_lines());
         lines.extend(counts_line(
             "skipped",
             [
-                ("duplicates", skipped.duplicates.get()),
-                ("already in the output", skipped.succeeded_earlier.get()),
-                ("failed earlier", skipped.failed_earlier.get()),
-                ("in other shards", skipped.other_shards.get()),
+                ("duplicates", skipped.get(Skip::Duplicate)),
+                ("already in the output", skipped.get(Skip::Succeeded)),
+                ("failed earlier", skipped.get(Skip::Failed)),
+                ("in other shards", skipped.get(Skip::OtherShard)),
             ],
         ));
         lines.extend(counts_line("failed", self.by_class.iter().map(|(class, &failed)| (class, failed))));
@@ -109,6 +123,26 @@ impl Summary {
             ));
         }
         lines
+    }
+
+    /// The rows, unless there is one for each page, and what discovery found and left out.
+    fn discovery_lines(&self) -> Vec<String> {
+        let mut parts = Vec::new();
+        if self.rows != self.succeeded && (self.has_fields || self.discovered > 0) {
+            parts.push(plural(self.rows, "row"));
+        }
+        if self.discovered > 0 {
+            parts.push(format!("{} discovered", plural(self.discovered, "URL")));
+        }
+        if self.pages_without_items > 0 {
+            parts.push(format!("{} with no items", plural(self.pages_without_items, "page")));
+        }
+        let totals = (!parts.is_empty()).then(|| format!("  {}", parts.join(", ")));
+        let skipped = self
+            .not_followed
+            .iter()
+            .map(|(reason, number)| format!("  skipped {}: {}", reason.explanation(), count(number)));
+        totals.into_iter().chain(skipped).collect()
     }
 
     /// The fields that were most often empty.
@@ -154,13 +188,18 @@ impl Listener for Summary {
                 self.retries += u64::from(attempt.is_retry);
                 self.time_in_requests += attempt.took;
             }
-            Event::Succeeded { domain, bytes, null_fields } => {
+            Event::Succeeded(success) => {
                 self.succeeded += 1;
-                self.bytes += bytes as u64;
+                self.bytes += success.bytes;
+                self.rows += success.rows;
+                self.pages_without_items += u64::from(success.has_no_items);
+                self.discovered += success.discovered;
+                self.not_followed.add_all(success.skipped);
                 if self.has_fields {
-                    self.count_nulls(domain, null_fields);
+                    self.count_nulls(success.domain, success.null_fields);
                 }
             }
+            Event::Skipped(skipped) => self.not_followed.add_all(skipped),
             Event::Failed(letter) => {
                 self.failed += 1;
                 let of_class = self.by_class.entry(letter.class).or_default();
@@ -170,7 +209,7 @@ impl Listener for Summary {
                     self.samples.push(format!("{}: {}", shorten(&safe_excerpt(what), 90), shorten(&letter.error, 150)));
                 }
             }
-            Event::Unwritten(count) => self.succeeded -= count,
+            Event::Unwritten(count) => self.succeeded = self.succeeded.saturating_sub(count),
             Event::Tick(state) => {
                 self.ticks += 1;
                 self.ticks_at_concurrency_limit += u64::from(state.wants_workers);

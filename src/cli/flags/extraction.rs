@@ -63,7 +63,6 @@ flags! {
 }
 
 impl ExtractFlags {
-    #[allow(dead_code)]
     pub fn options(&self) -> ExtractOptions {
         ExtractOptions {
             select: self.select.clone(),

@@ -51,6 +51,10 @@ flags! {
         #[flag(shapes_records)]
         include_headers: bool = values::switch,
 
+        /// Write only these columns, in this order: extracted fields, the list's columns, or a record's own fields
+        #[flag(value = "NAME", comma_separated, shapes_records)]
+        columns: Vec<String> = values::text,
+
         /// Exit with status 0 if no more than this many fail, such as 10 or 1%
         #[flag(value = "N", default = "0", not_inherited)]
         max_failed: MaxFailed = values::max_failed,

@@ -36,6 +36,10 @@ flags! {
         #[flag()]
         insecure: bool = values::switch,
 
+        /// Record a page with a Refresh header or tag as it is, instead of following it like a redirect
+        #[flag(per_domain)]
+        no_refresh: bool = values::switch,
+
         /// Obey robots.txt and its Crawl-delay
         #[flag()]
         robots: bool = values::switch,

@@ -9,16 +9,15 @@ use clap::parser::ValueSource;
 
 use crate::cli::{Config, Layer, QueueFlags, suggest};
 use crate::commands::session::{NextSteps, Session, Setup, USUAL_OUTPUT};
-use crate::fleet::keeper;
-use crate::fleet::reader::Reader;
 use crate::fleet::server::Server;
+use crate::fleet::source::QueueSource;
 use crate::fleet::status::{Description, Status};
 use crate::job::MetaKeys;
 use crate::run::End;
 use crate::store::Mode;
 use crate::text::{count, plural, shell_word, without_logins};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn run(queue: &QueueFlags, follow: bool, typed: &Layer, matches: &ArgMatches) -> Result<u8> {
     let config = Config::load(typed)?;
@@ -35,7 +34,7 @@ pub fn run(queue: &QueueFlags, follow: bool, typed: &Layer, matches: &ArgMatches
     let next = next_steps(queue, follow, matches, typed, &setup)?;
 
     let mut session = Session::start(&setup)?;
-    server.console = session.around.watch.console.clone();
+    server.console = session.context.watch.console.clone();
     let description = match wait_for_push(&mut server, &session)? {
         Continue(description) => description,
         Break(end) => return session.finish(end, &next),
@@ -55,25 +54,20 @@ fn fetch_share(
 ) -> Result<End> {
     let mode = if setup.config.output.overwrite { Mode::Overwrite } else { Mode::Append };
     // A later push may bring other keys.
-    let (store, prior) = setup.open(mode, MetaKeys { known: columns, open: true }, None)?;
-    let name = setup.output.display();
-    if !prior.succeeded.is_empty() {
-        let pages = plural(prior.succeeded.len(), "page");
-        session.note(&format!("adding to {name}, whose {pages} will not be fetched again"));
-    }
-    if prior.damaged > 0 {
-        server.console.warn(&format!("{name} has {}; they stay", plural(prior.damaged, "unreadable record")));
+    let mut store = setup.open(mode, MetaKeys { known: columns, open: true }, None)?;
+    if store.earlier.succeeded() > 0 {
+        let pages = plural(store.earlier.succeeded(), "page");
+        session.note(&format!("adding to {}, whose {pages} will not be recorded again", setup.output.display()));
     }
 
-    let job = server.job.clone();
-    let reader = Reader::new(prior.succeeded, store.format.clone(), session.tally.clone());
-    let (source, membership) = keeper::join(server, reader, follow);
-    let end = match session.run(setup, store, source) {
+    let (job, filter) = (server.job.clone(), session.filter_for(&mut store));
+    let mut source = QueueSource::new(server, filter.clone(), &setup.settings, follow);
+    let end = match session.run(setup, setup.output.to_string_lossy().into_owned(), store, filter, &mut source) {
         // The source's errors are the server's, and no fault of the command line.
         End::BadInput(error) => End::Stopped(error),
         end => end,
     };
-    match (membership.leave(), &end) {
+    match (source.leave(), &end) {
         (Ok(counts), End::Finished) => {
             session.shared_counts = Some(counts);
             let (succeeded, failed) = (count(counts.succeeded), count(counts.failed));
@@ -96,11 +90,11 @@ fn wait_for_push(server: &mut Server, session: &Session) -> Result<ControlFlow<E
             has_said = true;
             session.note(&format!("waiting for the first push to job {} at {}", server.job, server.address));
         }
-        std::thread::sleep(LOOK_EVERY);
-        if let Some(status) = session.around.signals.received() {
+        std::thread::sleep(POLL_INTERVAL);
+        if let Some(status) = session.context.signals.received() {
             return Ok(Break(End::Signal(status)));
         }
-        if session.around.is_past_deadline() {
+        if session.context.deadline.is_some_and(|deadline| tokio::time::Instant::now() >= deadline) {
             return Ok(Break(End::at_deadline()));
         }
     }

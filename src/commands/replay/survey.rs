@@ -10,16 +10,17 @@ use jiff::Timestamp;
 
 use crate::cli::flags::replay::ReplayFlags;
 use crate::files;
-use crate::input::intake::Candidate;
 use crate::job::MetaKeys;
-use crate::store::letter::{self, DeadLetter, Filter};
-use crate::store::{self, LetterFile};
+use crate::source::QueuedJob;
+use crate::source::local::Candidate;
+use crate::store::dead_letter::{self, DeadLetter, Filter};
+use crate::store::{self, DeadLetterFile};
 use crate::text::{count, moment, plural};
 
 /// A new CSV output has columns for this many `meta` keys, and the rest go to `meta_extra`.
 const META_COLUMNS: usize = 1000;
 
-/// What a first reading of the file finds.
+/// What a first pass over the file finds.
 pub struct Survey {
     /// This handle keeps reading the file as it was, even once it has been replaced.
     file: File,
@@ -27,12 +28,12 @@ pub struct Survey {
     began: Timestamp,
     /// The outputs that have letters to send, and those letters' `meta` keys.
     pub outputs: BTreeMap<String, MetaKeys>,
-    pub staying: Staying,
+    pub kept: Kept,
 }
 
 /// The lines that are not replayed.
 #[derive(Default)]
-pub struct Staying {
+pub struct Kept {
     unchosen: u64,
     unreadable: u64,
     /// Letters that are before their `not_before`, and the last of those times.
@@ -48,26 +49,26 @@ impl Survey {
         );
         let file = files::open(source, "check the name, though a run without failures writes none")
             .with_context(|| format!("cannot read --from-dlq {}", source.display()))?;
-        LetterFile::check(source, "--from-dlq")?;
+        DeadLetterFile::check(source, "--from-dlq")?;
         let filter = Filter { classes: flags.only_class.clone(), domains: flags.only_domain.clone() };
         let began = store::now();
         let mut outputs = BTreeMap::<String, MetaKeys>::new();
-        let mut staying = Staying::default();
+        let mut kept = Kept::default();
         // Comparing paths asks the file system, so it is done once for each output.
         let mut chosen_outputs = HashMap::new();
-        for letter in letter::letters(BufReader::new(&file)) {
+        for letter in dead_letter::read_all(BufReader::new(&file)) {
             let Some(letter) = letter? else {
-                staying.unreadable += 1;
+                kept.unreadable += 1;
                 continue;
             };
             let output_is_chosen = *chosen_outputs
                 .entry(letter.output.clone())
                 .or_insert_with(|| is_chosen(&letter.output, files::folder_of(source), &flags.only_output));
-            if !output_is_chosen || !filter.takes(&letter) {
-                staying.unchosen += 1;
+            if !output_is_chosen || !filter.matches(&letter) {
+                kept.unchosen += 1;
             } else if let Some(until) = waits_until(&letter, began) {
-                staying.early += 1;
-                staying.early_until = staying.early_until.max(until);
+                kept.early += 1;
+                kept.early_until = kept.early_until.max(until);
             } else {
                 let keys = outputs.entry(letter.output).or_default();
                 if keys.known.len() < META_COLUMNS {
@@ -77,7 +78,7 @@ impl Survey {
                 }
             }
         }
-        Ok(Self { file, filter, began, outputs, staying })
+        Ok(Self { file, filter, began, outputs, kept })
     }
 
     /// Reads the file again, for the letters to send that name one of `outputs`.
@@ -87,10 +88,10 @@ impl Survey {
         let filter = self.filter.clone();
         let began = self.began;
         let is_sent = move |letter: &DeadLetter| {
-            outputs.contains(&letter.output) && filter.takes(letter) && waits_until(letter, began).is_none()
+            outputs.contains(&letter.output) && filter.matches(letter) && waits_until(letter, began).is_none()
         };
-        Ok(letter::letters(BufReader::new(file)).filter_map(move |line| match line {
-            Ok(Some(letter)) if is_sent(&letter) => Some(Ok((letter.into(), None))),
+        Ok(dead_letter::read_all(BufReader::new(file)).filter_map(move |line| match line {
+            Ok(Some(letter)) if is_sent(&letter) => Some(Ok(QueuedJob::from(&letter).into())),
             Ok(_) => None,
             Err(error) => Some(Err(error.into())),
         }))
@@ -98,7 +99,7 @@ impl Survey {
 
     /// What the user should know about the lines that stay.
     pub fn notes(&self, source: &Path) -> Vec<String> {
-        let Staying { unchosen, unreadable, early, early_until } = self.staying;
+        let Kept { unchosen, unreadable, early, early_until } = self.kept;
         let name = source.display();
         let mut notes = Vec::new();
         if unreadable > 0 {
@@ -116,7 +117,7 @@ impl Survey {
     }
 }
 
-impl Staying {
+impl Kept {
     pub fn total(&self) -> u64 {
         self.unchosen + self.unreadable + self.early
     }

@@ -10,9 +10,11 @@ use crate::files;
 use crate::input::arguments::STDIN;
 use crate::job::{GroupBy, MetaKeys};
 use crate::settings::Settings;
-use crate::store::format::Kind;
+use crate::source::local::LocalOptions;
+use crate::store::format::{Kind, Record};
+use crate::store::journal::Journal;
 use crate::store::run_file::RunFile;
-use crate::store::{self, LetterFile, Mode, Plan, Prior, Store, bodies};
+use crate::store::{self, DeadLetterFile, Mode, OutputPlan, Store, bodies};
 
 /// One run, ready to start.
 pub struct Setup {
@@ -45,27 +47,48 @@ impl Setup {
         if self.config.output.overwrite && typed.has("config") { command + " --append" } else { command }
     }
 
+    pub fn local_options(&self) -> LocalOptions {
+        LocalOptions { group_by: self.settings.group_by, ..LocalOptions::default() }
+    }
+
     pub fn kind(&self) -> Kind {
         self.config.output.format.or_else(|| store::kind_of(&self.output)).unwrap_or_default()
     }
 
-    pub fn open(&self, mode: Mode, meta: MetaKeys, letters: Option<LetterFile>) -> Result<(Store, Prior)> {
-        let shape = self.settings.shape(meta);
-        let settings = serde_json::to_value(&self.saved)?;
+    pub fn open(&self, mode: Mode, meta: MetaKeys, letters: Option<DeadLetterFile>) -> Result<Store> {
+        let (layout, settings) = (self.settings.layout(meta), serde_json::to_value(&self.saved)?);
         if let Some(folder) = &self.config.output.body_dir {
             bodies::prepare(folder)?;
         }
-        Store::open(Plan { output: self.output.clone(), kind: self.kind(), shape, mode, settings }, letters)
+        store::open(&OutputPlan { path: self.output.clone(), kind: self.kind(), layout, mode, settings }, letters)
+    }
+
+    /// Refuses a name in `--columns` that no record could have. `meta` is the list's columns.
+    pub fn check_columns(&self, meta: &MetaKeys) -> Result<()> {
+        let layout = self.settings.layout(meta.clone());
+        if layout.has_open_fields || meta.open {
+            return Ok(());
+        }
+        let mut known: Vec<&str> = [&Record::USUAL_FIELDS[..], &Record::OPTIONAL_FIELDS].concat();
+        known.extend(layout.body_path.then_some("body_path"));
+        known.extend(layout.job_fields.iter().map(|field| -> &str { field.into() }));
+        known.extend(layout.fields.iter().chain(&meta.known).map(String::as_str));
+        if let Some(name) = layout.columns.iter().find(|name| !known.contains(&name.as_str())) {
+            let nearest = known.iter().min_by_key(|other| strsim::damerau_levenshtein(other, name)).unwrap_or(&"url");
+            bail!("--columns names {name}, which is not a field or a column of the list; did you mean {nearest}?");
+        }
+        Ok(())
     }
 
     /// Refuses to write one file for two purposes, or over one that is read.
     pub fn check_files(&self, dlq: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
         let watch = &self.config.watch;
-        let run_file = RunFile::path(&self.output);
+        let (run_file, journal) = (RunFile::path(&self.output), Journal::path(&self.output));
         let has_run_file = !files::is_stream(&self.output);
         let written = [
             (Some(self.output.as_path()), "the output"),
             (has_run_file.then_some(run_file.as_path()), "the output's .run file"),
+            (has_run_file.then_some(journal.as_path()), "the output's journal"),
             (dlq, "--dlq"),
             (watch.summary.as_deref(), "--summary"),
             (watch.attempt_log.as_deref(), "--attempt-log"),

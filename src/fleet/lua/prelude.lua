@@ -1,9 +1,10 @@
 -- The start of every script. KEYS[1] is the job's hash, and the job's other keys are named after it.
--- A script is asked in JSON and answers in JSON. cjson writes an empty list as {}, so one is left out instead.
+-- A script's request and answer are JSON. cjson writes an empty list as {}, so one is left out instead.
 
-local VERSION = '1'
+-- A job is stored as version 1 until a page discovers other jobs, which a release that knows only version 1 would misread.
+local VERSION = '2'
 local job = KEYS[1]
-local ask = cjson.decode(ARGV[1])
+local request = cjson.decode(ARGV[1])
 
 local function key(...)
   return table.concat({ job, ... }, ':')
@@ -38,28 +39,28 @@ local function set_fields(name, fields)
   end
 end
 
-local about = hash(job)
-if about.version and about.version ~= VERSION then
-  return refuse('it is stored in format ' .. about.version .. ', and this release reads format ' .. VERSION
+local info = hash(job)
+if info.version and info.version ~= '1' and info.version ~= VERSION then
+  return refuse('it is stored in format ' .. info.version .. ', and this release reads up to format ' .. VERSION
     .. '; use the release that pushed it, or another --job')
 end
 
 -- Called on any change to the workers, the owners or the tails. Without one, a heartbeat need not look at them.
-local function revise()
-  about.revision = redis.call('HINCRBY', job, 'revision', 1)
+local function raise_revision()
+  info.revision = redis.call('HINCRBY', job, 'revision', 1)
 end
 
 -- A server at its maxmemory lets a script write only if it begins by deleting, so workers' scripts begin with this.
 local function drop_silent_workers(now)
   if redis.call('ZREMRANGEBYSCORE', key('workers'), '-inf', now) > 0 then
-    revise()
+    raise_revision()
   end
 end
 
 local function counts(now)
   return {
-    pushed = tonumber(about.pushed) or 0,
-    succeeded = tonumber(about.succeeded) or 0,
+    pushed = tonumber(info.pushed) or 0,
+    succeeded = tonumber(info.succeeded) or 0,
     failed = redis.call('XLEN', key('dead')),
     pushes = redis.call('ZCOUNT', key('pushers'), now, '+inf'),
   }

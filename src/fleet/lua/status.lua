@@ -1,6 +1,6 @@
 -- What the job is and how far it has come, or null before its first push.
 
-if not about.version then
+if not info.version then
   return 'null'
 end
 local now, owners, workers = clock(), hash(key('owners')), {}
@@ -14,7 +14,7 @@ end
 local columns = redis.call('ZRANGE', key('columns'), 0, -1)
 local last_letter = redis.call('XREVRANGE', key('dead'), '+', '-', 'COUNT', 1)[1]
 return cjson.encode({
-  description = { group_by = about.group_by, columns = columns[1] and columns },
+  description = { group_by = info.group_by, columns = columns[1] and columns },
   counts = counts(now),
   workers = workers,
   last_letter = last_letter and last_letter[1],

@@ -1,22 +1,22 @@
 -- A worker's heartbeat. A stream is leased to its owner for as long as the owner's heartbeat lasts, so one write
--- renews all of a worker's leases. It also takes streams back, and hands out free ones up to the worker's quota.
+-- reupdate all of a worker's leases. It also takes streams back, and hands out free ones up to the worker's quota.
 
-if not about.version then
+if not info.version then
   return refuse('the server no longer has it, as after a restart without --appendonly yes; push it again')
 end
-local now, me = clock(), ask.worker
+local now, me = clock(), request.worker
 drop_silent_workers(now)
-local had_lapsed = redis.call('ZADD', key('workers'), now + ask.lease_ms, me) == 1
-if had_lapsed then
-  revise()
+local lease_expired = redis.call('ZADD', key('workers'), now + request.lease_ms, me) == 1
+if lease_expired then
+  raise_revision()
 end
-local revision = tonumber(about.revision) or 0
-if revision == ask.revision and not had_lapsed then
-  return cjson.encode({ had_lapsed = false, counts = counts(now) })
+local revision = tonumber(info.revision) or 0
+if revision == request.revision and not lease_expired then
+  return cjson.encode({ lease_expired = false, counts = counts(now) })
 end
 
 local owners, tails, changed = hash(key('owners')), hash(key('tails')), {}
-for _, stream in ipairs(ask.give_back) do
+for _, stream in ipairs(request.give_back) do
   stream = tostring(stream)
   if owners[stream] == me then
     owners[stream], changed[stream] = '', ''
@@ -48,7 +48,7 @@ end
 local quota = math.floor(busy / #workers) + (ahead < busy % #workers and 1 or 0)
 
 -- A worker that had lapsed must learn what it lost before it gets anything back.
-if ask.claims and not had_lapsed then
+if request.claims and not lease_expired then
   local reowned = {}
   for i = 1, math.min(#free, quota - load[me]) do
     reowned[free[i]] = owners[free[i]] and 1
@@ -57,11 +57,11 @@ if ask.claims and not had_lapsed then
   set_fields(key('reowned'), reowned)
 end
 set_fields(key('owners'), changed)
-if ask.leaves then
+if request.leaves then
   redis.call('ZREM', key('workers'), me)
 end
-if ask.leaves or next(changed) then
-  revise()
+if request.leaves or next(changed) then
+  raise_revision()
 end
 
 local mine = {}
@@ -71,4 +71,4 @@ for stream, owner in pairs(owners) do
   end
 end
 local shares = { revision = revision, tails = mine, quota = quota, busy = busy }
-return cjson.encode({ had_lapsed = had_lapsed, shares = shares, counts = counts(now) })
+return cjson.encode({ lease_expired = lease_expired, shares = shares, counts = counts(now) })

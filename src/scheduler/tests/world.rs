@@ -273,8 +273,8 @@ impl World {
     }
 
     fn read_notices(&mut self) {
-        while let Some(notice) = self.scheduler.next_notice() {
-            if let Notice::Circuit { domain, circuit } = notice {
+        while let Some(notice) = self.scheduler.pop_notice() {
+            if let notice::Notice::Circuit { domain, circuit } = notice {
                 self.sites[domain.index()].1.circuit = circuit;
             }
         }

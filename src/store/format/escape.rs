@@ -1,16 +1,16 @@
-//! A page as a JSON string, which is the largest cost of a healthy run outside the kernel and the HTTP client.
+//! Escapes a page as a JSON string. Outside the kernel and the HTTP client, this is the largest cost of a healthy run.
 //!
-//! Markup has a quote every twenty bytes or so. The libraries search afresh after each one; this searches each block
-//! once, and takes under half of their time.
+//! HTML has a quote about every twenty bytes. serde_json starts a new search after each one, while this code searches
+//! each block of 64 bytes once with SIMD, and takes under half the time.
 
 use fearless_simd::{Level, dispatch, prelude::*, u8x64};
 
 const BLOCK: usize = 64;
-/// The result is gathered in this much of the stack, where a copy may run past its end.
+/// The output is collected in a stack buffer of this size, which has spare room so that copies may overshoot.
 const SCRATCH: usize = 2048;
 const LONGEST_ESCAPE: usize = br"\u0000".len();
 
-/// What to write for each byte that needs an escape, with its length in the last place.
+/// What to write for each byte that needs an escape, with its length in the last byte.
 static ESCAPES: [[u8; 8]; 256] = {
     let (mut escapes, mut byte, hex) = ([[0; 8]; 256], 0, b"0123456789abcdef");
     while byte < escapes.len() {
@@ -33,7 +33,7 @@ static ESCAPES: [[u8; 8]; 256] = {
 pub fn quote(text: &str, line: &mut Vec<u8>) {
     line.push(b'"');
     dispatch!(Level::new(), simd => {
-        // The last blocks have no other behind them to read into, so they get padding, which is then cut off.
+        // `escape_blocks` reads one block ahead, so the end of the text is padded, and the padding is removed after.
         let rest = escape_blocks(simd, text.as_bytes(), line);
         let mut padded = [b' '; 3 * BLOCK];
         padded[..rest.len()].copy_from_slice(rest);
@@ -43,8 +43,8 @@ pub fn quote(text: &str, line: &mut Vec<u8>) {
     line.push(b'"');
 }
 
-/// Returns the rest of `text`, which is under two blocks. Every copy is of a whole block, whose excess the next one
-/// overwrites, and the remainders spare the bounds checks.
+/// Escapes all but the last two blocks of `text`, and returns the rest. Every copy moves a whole block, and the next
+/// copy overwrites the excess. The `%` operations change no value; they let the compiler drop its bounds checks.
 #[inline(always)]
 fn escape_blocks<'a, S: Simd>(simd: S, mut text: &'a [u8], line: &mut Vec<u8>) -> &'a [u8] {
     let mut scratch = [0; SCRATCH + 2 * BLOCK];
@@ -55,15 +55,15 @@ fn escape_blocks<'a, S: Simd>(simd: S, mut text: &'a [u8], line: &mut Vec<u8>) -
         {
             let block = u8x64::from_slice(simd, &window[..BLOCK]);
             block.store_slice(&mut scratch[len..][..BLOCK]);
-            let mut places = (block.simd_lt(b' ') | block.simd_eq(b'"') | block.simd_eq(b'\\')).to_bitmask();
-            while places != 0 {
-                let place = places.trailing_zeros() as usize % BLOCK;
-                let (escape, room) = (&ESCAPES[usize::from(window[place])], &mut scratch[(len + place) % SCRATCH..]);
+            let mut offsets = (block.simd_lt(b' ') | block.simd_eq(b'"') | block.simd_eq(b'\\')).to_bitmask();
+            while offsets != 0 {
+                let offset = offsets.trailing_zeros() as usize % BLOCK;
+                let (escape, room) = (&ESCAPES[usize::from(window[offset])], &mut scratch[(len + offset) % SCRATCH..]);
                 let escape_len = usize::from(escape[7]) % 8;
                 room[..8].copy_from_slice(escape);
-                room[escape_len..][..BLOCK].copy_from_slice(&window[place + 1..][..BLOCK]);
+                room[escape_len..][..BLOCK].copy_from_slice(&window[offset + 1..][..BLOCK]);
                 len += escape_len - 1;
-                places &= places - 1;
+                offsets &= offsets - 1;
             }
             (len, text) = (len + BLOCK, &text[BLOCK..]);
         }
@@ -85,7 +85,7 @@ mod tests {
     }
 
     #[test]
-    fn every_character_survives_in_every_place_and_in_runs() {
+    fn every_character_survives_in_every_offset_and_in_runs() {
         for character in ('\0'..='\u{80}').chain(['é', '\u{2028}', '😀']) {
             for len in 0..=4 * BLOCK {
                 let text = format!("{}{character}", "a".repeat(len));

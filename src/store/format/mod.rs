@@ -1,16 +1,18 @@
 //! Output formats. A new one is a file that implements [`Format`], and a variant of [`Kind`].
 
 mod csv;
+mod csv_cells;
 mod escape;
 mod jsonl;
+mod record;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Job, JobKey, Meta, MetaKeys};
+pub use self::record::{JobField, Layout, Record};
+use crate::job::{JobKey, Meta, Row};
 
 /// The variant's name, in lower case, is also the file extension.
 #[derive(
@@ -36,78 +38,84 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn with(self, shape: &Shape) -> Arc<dyn Format> {
+    pub fn format(self, layout: &Layout) -> Arc<dyn Format> {
         match self {
-            Self::Jsonl => Arc::new(jsonl::Jsonl),
-            Self::Csv => Arc::new(csv::Csv::new(shape)),
+            Self::Jsonl => Arc::new(jsonl::Jsonl::new(layout)),
+            Self::Csv => Arc::new(csv::Csv::new(layout)),
         }
     }
 }
 
-/// What the records of one output hold.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Shape {
-    pub meta: MetaKeys,
-    pub fields: Vec<String>,
-    pub headers: bool,
-    pub body_path: bool,
-    pub body: bool,
-}
-
-pub struct Record<'a> {
-    pub job: &'a Job,
-    pub final_url: &'a str,
-    pub status: u16,
-    pub attempts: u32,
-    pub elapsed_ms: u64,
-    pub fetched_at: Timestamp,
-    pub content_type: Option<&'a str>,
-    pub bytes: usize,
-    pub fields: &'a Meta,
-    pub headers: Option<&'a Meta>,
-    pub body_path: Option<&'a str>,
-    pub text: Option<&'a str>,
-    /// The bytes, where `text` is absent or is not exactly them.
-    pub binary: Option<&'a [u8]>,
-}
-
+/// Writes records, and reads enough of them back to resume a run.
 pub trait Format: Send + Sync {
-    /// How every file in this format begins.
-    fn signature(&self) -> &'static [u8];
+    /// Called with a page's rows before they are encoded. A format with a header takes its columns from the first rows.
+    fn prepare(&self, _rows: &[Row]) {}
 
-    /// What comes before the first record. It ends as a record does.
+    /// Appends one record to `out`.
+    fn encode(&self, record: &Record<'_>, out: &mut Vec<u8>);
+
+    fn has_header(&self) -> bool {
+        false
+    }
+
+    /// What comes before the first record. It ends in a line break, as a record does.
     fn header(&self) -> Vec<u8> {
         Vec::new()
     }
 
-    /// The format that continues a file with this header, or why there is none.
-    fn continuing(self: Arc<Self>, header: &[u8]) -> Result<Arc<dyn Format>>;
+    /// The format that adds records to a file with this header, or an error that says why none can.
+    fn with_existing_header(self: Arc<Self>, header: &[u8]) -> Result<Arc<dyn Format>>;
 
-    /// Writes the record into an empty `buffer`, and hands that back.
-    fn encode(&self, record: &Record<'_>, buffer: Vec<u8>) -> Vec<u8>;
+    fn line_break(&self) -> &'static [u8];
+
+    /// Whether a file in this format could begin with these bytes.
+    fn could_begin(&self, bytes: &[u8]) -> bool;
 
     /// The length of the first record in `bytes`, if all of it is there.
     fn record_len(&self, bytes: &[u8]) -> Option<usize>;
 
-    /// Whether `bytes`, which do not read as one record, hide complete records behind a mistake such as an open quote.
-    fn hides_records(&self, _bytes: &[u8]) -> bool {
-        false
-    }
+    fn read_record(&self, record: &[u8]) -> Reading;
 
-    /// Which job a record is of. `None` if it is damaged.
-    fn key_of_record(&self, record: &[u8]) -> Option<JobKey>;
+    /// Says what the bytes after the last complete record are.
+    fn read_tail(&self, bytes: &[u8]) -> Tail;
 
-    /// What [`Format::key_of_record`] will say of a job's record, given the key of its URL.
+    /// The key that [`Format::read_record`] gives for a job's record, given the key of the job's URL.
     fn key_of_job(&self, url: JobKey, meta: &Meta) -> JobKey;
 }
 
-fn base64(bytes: &[u8]) -> String {
-    base64::Engine::encode(&base64::prelude::BASE64_STANDARD, bytes)
+#[derive(Debug, PartialEq)]
+pub enum Reading {
+    /// A record, with its job's key unless the output relies on its journal for that.
+    Record(Option<JobKey>),
+    /// Not a record. It can stay where it is.
+    Damaged,
+    /// A misplaced quote makes it unclear where the records from here on begin and end.
+    OpenQuote,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tail {
+    /// The start of a record, or zeros from a power cut.
+    Partial,
+    /// A line that lacks only its line break.
+    Unterminated,
+    /// It may be either of the above.
+    Uncertain,
+    /// Complete records, hidden behind a quote that is never closed.
+    OpenQuote,
+}
+
+/// `bytes` without the zeros that a power cut may have left at their end.
+fn without_final_zeros(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
 #[cfg(test)]
 pub mod tests {
+    use jiff::Timestamp;
+
     use super::*;
+    use crate::job::Job;
 
     pub fn record<'a>(job: &'a Job, fields: &'a Meta, text: &'a str) -> Record<'a> {
         Record {
@@ -118,13 +126,21 @@ pub mod tests {
             elapsed_ms: 31,
             fetched_at: Timestamp::UNIX_EPOCH,
             content_type: Some("text/html"),
-            bytes: text.len(),
+            bytes: text.len() as u64,
+            redirects: &[],
+            item: None,
             fields,
             headers: None,
             body_path: None,
             text: Some(text),
             binary: None,
         }
+    }
+
+    pub fn encode(format: &dyn Format, record: &Record<'_>) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        format.encode(record, &mut bytes);
+        bytes
     }
 
     pub fn meta(json: &str) -> Meta {

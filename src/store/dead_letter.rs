@@ -1,23 +1,25 @@
-//! One dead letter, and the reading of a file of them.
+//! The dead letter: one JSON line that says why a job failed, and holds what a replay needs to try it again.
 
 use std::io::{self, BufRead, Read};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Job, JobKey, Meta, domain_matches};
+use crate::job::{Job, JobKey, Lineage, Meta, Purpose, domain_matches, is_default};
 use crate::policy::class::Class;
 use crate::text::{printable, shorten};
 
-pub const VERSION: u32 = 1;
+/// Version 2 adds `lineage`. Only the letters of discovered jobs have it, so the others are still written as version 1.
+pub const VERSION: u32 = 2;
 /// How many attempts `history` keeps.
-pub const HISTORY: usize = 20;
+const MAX_HISTORY: usize = 20;
 /// How many characters `error` and `body_excerpt` keep.
-pub const LONGEST_TEXT: usize = 300;
+pub const MAX_TEXT: usize = 300;
 /// The `output` of a run whose records went to stdout.
 pub const STDOUT: &str = "-";
-/// Far above any letter that we write. A longer line is unreadable, and is never held in memory.
-pub(super) const MAX_LETTER: u64 = 4 << 20;
+/// A longer line counts as unreadable, and is never held in memory whole. The longest letters are those of detail
+/// pages, which hold the fields of their items.
+pub(super) const MAX_LINE: u64 = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeadLetter {
@@ -37,7 +39,7 @@ pub struct DeadLetter {
     pub body_excerpt: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
-    /// The last real class, where `class` says only why the job was given up.
+    /// The class of the last real failure, if `class` only says why the job was given up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Class>,
     /// The `--require` field that was empty, for class `content`.
@@ -48,6 +50,28 @@ pub struct DeadLetter {
     pub output: String,
     #[serde(default, skip_serializing_if = "Meta::is_empty")]
     pub meta: Meta,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found_on: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Box<Lineage>>,
+}
+
+/// The attempts that a job has had, in this run and in earlier ones.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AttemptHistory {
+    pub attempts: u32,
+    pub first_attempt_at: Option<Timestamp>,
+    pub history: Vec<Attempt>,
+}
+
+impl AttemptHistory {
+    pub fn push(&mut self, attempt: Attempt) {
+        self.first_attempt_at.get_or_insert(attempt.at);
+        self.history.push(attempt);
+        self.history.drain(..self.history.len().saturating_sub(MAX_HISTORY));
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,15 +86,15 @@ pub struct Attempt {
 }
 
 impl DeadLetter {
-    /// For a job that failed just now, with nothing known of its attempts.
+    /// A letter for a job that failed just now. The caller fills in its attempts.
     pub fn new(job: Job, class: Class, error: &str, output: &str) -> Self {
         Self {
             url: job.url,
-            v: VERSION,
+            v: if job.lineage.is_some() { VERSION } else { 1 },
             domain: String::new(),
             class,
             status: None,
-            error: printable(&shorten(error, LONGEST_TEXT)).into_owned(),
+            error: printable(&shorten(error, MAX_TEXT)).into_owned(),
             attempts: 0,
             first_attempt_at: None,
             failed_at: super::now(),
@@ -82,18 +106,41 @@ impl DeadLetter {
             source: job.source,
             output: output.into(),
             meta: job.meta,
+            purpose: job.purpose,
+            found_on: job.found_on,
+            lineage: job.lineage,
         }
     }
 
-    /// `None` for a line that is no dead letter of a version that this release knows.
+    /// Returns `None` if the line is not a dead letter, or has a version that this release does not know.
     pub fn parse(line: &[u8]) -> Option<Self> {
         // An editor may have saved the file with a byte order mark.
         let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
-        serde_json::from_slice(line).ok().filter(|letter: &Self| letter.v == VERSION)
+        serde_json::from_slice(line).ok().filter(|letter: &Self| (1..=VERSION).contains(&letter.v))
     }
 
     pub fn key(&self) -> JobKey {
-        JobKey::of(&self.url, &self.meta)
+        self.job().key()
+    }
+
+    /// The job that failed.
+    pub fn job(&self) -> Job {
+        Job {
+            url: self.url.clone(),
+            meta: self.meta.clone(),
+            source: self.source.clone(),
+            purpose: self.purpose,
+            found_on: self.found_on.clone(),
+            lineage: self.lineage.clone(),
+        }
+    }
+
+    pub fn attempt_history(&self) -> AttemptHistory {
+        AttemptHistory {
+            attempts: self.attempts,
+            first_attempt_at: self.first_attempt_at,
+            history: self.history.clone(),
+        }
     }
 
     pub fn to_line(&self) -> Vec<u8> {
@@ -103,7 +150,7 @@ impl DeadLetter {
     }
 }
 
-/// Chooses letters by `--only-class` and `--only-domain`. An empty list takes all.
+/// Selects letters by `--only-class` and `--only-domain`. An empty list matches every letter.
 #[derive(Clone)]
 pub struct Filter {
     pub classes: Vec<Class>,
@@ -111,7 +158,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn takes(&self, letter: &DeadLetter) -> bool {
+    pub fn matches(&self, letter: &DeadLetter) -> bool {
         let by_class = self.classes.iter().any(|&class| class == letter.class || Some(class) == letter.cause);
         let by_domain = self.domains.iter().any(|pattern| domain_matches(pattern, &letter.domain));
         (by_class || self.classes.is_empty()) && (by_domain || self.domains.is_empty())
@@ -119,16 +166,16 @@ impl Filter {
 }
 
 /// Reads the next line into `line`, or the next piece of one that is too long to be a letter. False at the end.
-pub fn read_piece(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+pub fn read_bounded_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
     line.clear();
-    Ok(file.take(MAX_LETTER).read_until(b'\n', line)? > 0)
+    Ok(file.take(MAX_LINE).read_until(b'\n', line)? > 0)
 }
 
 /// Each line of a dead-letter file that is not blank: the letter, or `None` if it is unreadable.
-pub fn letters(mut file: impl BufRead) -> impl Iterator<Item = io::Result<Option<DeadLetter>>> {
+pub fn read_all(mut file: impl BufRead) -> impl Iterator<Item = io::Result<Option<DeadLetter>>> {
     let mut line = Vec::new();
     let mut next = move || {
-        while read_piece(&mut file, &mut line)? {
+        while read_bounded_line(&mut file, &mut line)? {
             if !line.ends_with(b"\n") {
                 file.skip_until(b'\n')?;
             }

@@ -1,0 +1,59 @@
+//! Flags that give requests another method or a body.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use http::Method;
+
+use crate::cli::flag::flags;
+use crate::cli::values;
+use crate::discover::RequestTemplate;
+use crate::files;
+use crate::template::Template;
+
+flags! {
+    pub struct BodyFlags under "Requests" {
+        /// The method of the listed requests [default: GET, or POST with a body]
+        #[flag(short = 'X', value = "METHOD", shapes_records, conflicts_with = ["sitemap"])]
+        method: Option<Method> = method,
+
+        /// Send this form, or the one in @FILE; {{name}} is a column of the list. Repeatable
+        #[flag(short = 'd', value = "TEXT", at_file, shapes_records, conflicts_with = ["json", "sitemap"])]
+        data: Vec<String> = values::text,
+
+        /// Send this JSON, or the JSON in @FILE; {{name}} is a column of the list
+        #[flag(value = "TEXT", at_file, shapes_records, conflicts_with = ["sitemap"])]
+        json: Option<String> = values::text,
+    }
+}
+
+fn method(text: &str) -> Result<Method, String> {
+    let method = text.trim().to_ascii_uppercase().parse().ok().filter(|method| method != Method::CONNECT);
+    method.ok_or("write an HTTP method, such as POST or PUT".into())
+}
+
+impl BodyFlags {
+    pub fn template(&self) -> Result<RequestTemplate> {
+        let body = if let Some(json) = &self.json {
+            Some(("application/json", Template::json(&read(json, "--json")?).context("bad --json")?))
+        } else if self.data.is_empty() {
+            None
+        } else {
+            // As in curl, several values are joined by `&`, and the line breaks in a file are dropped.
+            let part = |value: &String| {
+                read(value, "--data")
+                    .map(|text| if value.starts_with('@') { text.replace(['\r', '\n'], "") } else { text })
+            };
+            let form = self.data.iter().map(part).collect::<Result<Vec<_>>>()?.join("&");
+            Some(("application/x-www-form-urlencoded", Template::form(&form).context("bad --data")?))
+        };
+        let method = self.method.clone().unwrap_or(if body.is_some() { Method::POST } else { Method::GET });
+        Ok(RequestTemplate { method, body })
+    }
+}
+
+/// The value itself, or the content of the file that `@FILE` names.
+fn read(value: &str, flag: &str) -> Result<String> {
+    let Some(path) = value.strip_prefix('@') else { return Ok(value.into()) };
+    files::read_text(Path::new(path)).with_context(|| format!("cannot read {flag} @{path}"))
+}

@@ -1,0 +1,109 @@
+//! The requests in flight. Each runs as a task of its own, and reports back to the run loop.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use slab::Slab;
+use tokio::sync::oneshot;
+use url::Url;
+
+use super::job_state::JobState;
+use super::worker::{Task, Workers};
+use crate::fetch::clients::Clients;
+use crate::policy::{DomainId, Time};
+use crate::scheduler::Permit;
+use crate::settings::Settings;
+
+/// However low `--concurrency` is, this many bodies may wait for the parser.
+const MIN_PARSER_QUEUE: usize = 64;
+
+pub struct WorkerPool {
+    settings: Arc<Settings>,
+    workers: Arc<Workers>,
+    clients: Clients,
+    requests: Slab<InFlight>,
+    /// How many of `requests` have their body, and are waiting for the parser or being parsed.
+    parsing: usize,
+}
+
+pub struct InFlight {
+    pub permit: Permit,
+    pub state: Arc<JobState>,
+    /// When its body arrived, if that was reported before its result.
+    pub received_at: Option<Time>,
+    /// Dropping this asks the worker to cancel the request if it has stalled.
+    cancel: Option<oneshot::Sender<()>>,
+}
+
+impl WorkerPool {
+    pub fn new(settings: Arc<Settings>, workers: Workers) -> Self {
+        Self { settings, workers: Arc::new(workers), clients: Clients::new(), requests: Slab::new(), parsing: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.requests.len()
+    }
+
+    /// Whether bodies are arriving faster than they can be parsed.
+    pub fn is_parser_behind(&self) -> bool {
+        self.parsing >= MIN_PARSER_QUEUE.max(self.settings.limits.concurrency as usize)
+    }
+
+    /// The domains that the jobs in flight were listed under.
+    pub fn homes(&self) -> impl Iterator<Item = DomainId> {
+        self.requests.iter().map(|(_, request)| request.state.home())
+    }
+
+    pub fn start(&mut self, now: Time, permit: Permit, state: JobState) -> Result<()> {
+        let (network, url, proxy) = (&self.settings.network, &state.target.url, permit.proxy);
+        let config = &self.settings.profile_for(url).request;
+        // Only a redirect could reuse this connection, and redirects from `http` mostly lead to another origin.
+        let is_single_use = permit.is_last_for_long && url.scheme() == "http" && !self.clients.has_pool(url, proxy);
+        let client = if permit.fresh_connection || is_single_use {
+            self.clients.single_use(network, config, proxy)?
+        } else {
+            self.clients.pooled(now, network, config, url, proxy)?
+        };
+        let ((cancel, cancelled), state) = (oneshot::channel(), Arc::new(state));
+        let task = Task {
+            slot: self.requests.vacant_key(),
+            domain: permit.domain,
+            client,
+            state: state.clone(),
+            agent: permit.agent,
+            is_proxied: proxy.is_some(),
+            wants_headers: permit.wants_headers,
+        };
+        self.requests.insert(InFlight { permit, state, received_at: None, cancel: Some(cancel) });
+        tokio::spawn(self.workers.clone().run(task, cancelled));
+        Ok(())
+    }
+
+    /// Notes that a request's body has arrived, and returns its permit.
+    pub fn on_body(&mut self, now: Time, slot: usize) -> &mut Permit {
+        self.parsing += 1;
+        self.requests[slot].received_at = Some(now);
+        &mut self.requests[slot].permit
+    }
+
+    pub fn finish(&mut self, slot: usize) -> InFlight {
+        let request = self.requests.remove(slot);
+        self.parsing -= usize::from(request.received_at.is_some());
+        request
+    }
+
+    /// Cancels the domain's requests on which nothing is arriving.
+    pub fn cancel_stalled(&mut self, domain: DomainId) {
+        for (_, request) in self.requests.iter_mut().filter(|(_, request)| request.permit.domain == domain) {
+            request.cancel = None;
+        }
+    }
+
+    pub fn close_connections(&mut self, url: &Url, proxy: Option<u32>) {
+        self.clients.close(url, proxy);
+    }
+
+    pub fn close_idle_connections(&mut self, now: Time) {
+        self.clients.close_unused(now, &self.settings.network);
+    }
+}

@@ -1,0 +1,99 @@
+//! Ends jobs: sends each one's rows or dead letter to the writer, and tells the watchers.
+
+use super::job_state::{FailureReason, JobState};
+use super::processor::PageResult;
+use crate::discover::{Skipped, SkippedCounts};
+use crate::job::{Job, JobKey};
+use crate::policy::class::Class;
+use crate::secrets::Secrets;
+use crate::source::QueuedJob;
+use crate::source::filter::JobFilter;
+use crate::store::dead_letter::DeadLetter;
+use crate::store::sink::{Completion, JobOutcome, Rows};
+use crate::store::writer::Writer;
+use crate::watch::Watch;
+use crate::watch::event::{Event, Success};
+
+pub struct Recorder<'a> {
+    pub writer: Writer,
+    pub watch: &'a mut Watch,
+    filter: JobFilter,
+    /// The name that dead letters give the output.
+    output: String,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(writer: Writer, watch: &'a mut Watch, filter: JobFilter, output: String) -> Self {
+        Self { writer, watch, filter, output }
+    }
+
+    /// Commits a page's rows together with the jobs that it leads to. `enqueue` is called for each of those that is new.
+    pub fn succeed(
+        &mut self,
+        state: &mut JobState,
+        page: PageResult,
+        domain: &str,
+        mut enqueue: impl FnMut(Job) -> anyhow::Result<Job>,
+    ) -> anyhow::Result<()> {
+        let PageResult { rows, plan, body_len, null_fields, has_no_items } = page;
+        // A page that is fetched again for its discoveries has claimed its aliases and met its links before.
+        let is_repeat = state.queued.is_recorded;
+        let mut aliases = Vec::new();
+        for alias in plan.aliases {
+            if self.filter.is_new(alias.key) {
+                aliases.push(alias.key);
+            } else if let Some(reason) = alias.if_taken.filter(|_| !is_repeat) {
+                self.skip(state, reason);
+                return Ok(());
+            }
+        }
+        let new_jobs = plan.jobs.into_iter().filter(|(key, _)| self.filter.is_new(*key) || is_repeat);
+        let discovered: Vec<Job> = new_jobs.map(|(_, job)| enqueue(job)).collect::<anyhow::Result<_>>()?;
+        self.watch.emit(&Event::Succeeded(&Success {
+            domain,
+            bytes: body_len,
+            rows: rows.count,
+            null_fields: &null_fields,
+            has_no_items,
+            discovered: discovered.len() as u64,
+            skipped: &plan.skipped,
+        }));
+        self.writer.write(Completion { discovered, aliases, ..completion(state, JobOutcome::Succeeded(rows)) });
+        Ok(())
+    }
+
+    /// Ends a discovered job with neither rows nor a dead letter.
+    pub fn skip(&mut self, state: &mut JobState, reason: Skipped) {
+        self.count_skipped(reason);
+        self.writer.write(completion(state, JobOutcome::Succeeded(Rows::default())));
+    }
+
+    pub fn count_skipped(&mut self, reason: Skipped) {
+        self.watch.emit(&Event::Skipped(&SkippedCounts::one(reason)));
+    }
+
+    pub fn fail(&mut self, mut state: JobState, reason: FailureReason, domain: &str, secrets: &Secrets) {
+        let completion = completion(&mut state, JobOutcome::Failed(Vec::new()));
+        self.write_letter(&state.into_letter(reason, domain, &self.output, secrets), completion);
+    }
+
+    /// Ends a row that cannot be fetched at all.
+    pub fn reject(&mut self, mut queued: QueuedJob, reason: String) {
+        let (key, receipt): (JobKey, _) = (queued.job.key(), queued.receipt.take());
+        let letter = FailureReason::new(Class::InvalidUrl, None, reason).into_letter(queued, "", &self.output);
+        self.write_letter(&letter, Completion { receipt, ..Completion::new(key, JobOutcome::Failed(Vec::new())) });
+    }
+
+    fn write_letter(&mut self, letter: &DeadLetter, completion: Completion) {
+        self.watch.emit(&Event::Failed(letter));
+        self.writer.write(Completion { outcome: JobOutcome::Failed(letter.to_line()), ..completion });
+    }
+}
+
+fn completion(state: &mut JobState, outcome: JobOutcome) -> Completion {
+    Completion {
+        receipt: state.queued.receipt.take(),
+        counts_for: state.counts_for,
+        ..Completion::new(state.key, outcome)
+    }
+}

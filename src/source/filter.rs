@@ -1,0 +1,120 @@
+//! Decides which jobs are new: not seen earlier in this run, and not finished by an earlier one.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::job::{Job, JobKey};
+use crate::key_set::KeySet;
+use crate::store::EarlierWork;
+use crate::store::format::Format;
+
+/// Why a job is not run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Skip {
+    Duplicate,
+    /// The output has it from an earlier run.
+    Succeeded,
+    /// It has a dead letter that this run leaves as it is.
+    Failed,
+    OtherShard,
+}
+
+/// How many jobs were skipped for each reason.
+#[derive(Default)]
+pub struct SkipCounts([AtomicU64; Skip::OtherShard as usize + 1]);
+
+impl SkipCounts {
+    pub fn add(&self, reason: Skip, count: u64) {
+        self.0[reason as usize].fetch_add(count, Relaxed);
+    }
+
+    pub fn get(&self, reason: Skip) -> u64 {
+        self.0[reason as usize].load(Relaxed)
+    }
+}
+
+/// Shared by a source's thread and the run loop, so that listed and discovered jobs are checked against each other.
+#[derive(Clone, Default)]
+pub struct JobFilter {
+    sets: Arc<Mutex<Sets>>,
+    counts: Arc<SkipCounts>,
+}
+
+#[derive(Default)]
+struct Sets {
+    /// The jobs that this run has met.
+    seen: KeySet,
+    /// The jobs that earlier runs finished. A key moves to `seen` when the job is met, so memory stays level.
+    done: KeySet,
+    recorded: Option<(KeySet, Arc<dyn Format>)>,
+    failed: KeySet,
+    /// Jobs that only the source may add. A link to one of them is ignored.
+    reserved: KeySet,
+}
+
+impl JobFilter {
+    /// Takes the key sets out of `earlier`.
+    pub fn new(earlier: &mut EarlierWork, format: Arc<dyn Format>, counts: Arc<SkipCounts>) -> Self {
+        let recorded = std::mem::take(&mut earlier.recorded);
+        let sets = Sets {
+            done: std::mem::take(&mut earlier.done),
+            recorded: (!recorded.is_empty()).then_some((recorded, format)),
+            failed: std::mem::take(&mut earlier.failed),
+            ..Sets::default()
+        };
+        Self { sets: Arc::new(Mutex::new(sets)), counts }
+    }
+
+    pub fn counts(&self) -> &Arc<SkipCounts> {
+        &self.counts
+    }
+
+    /// Keeps discovery from adding these jobs. A replay uses it for failed jobs, and for those of another output.
+    pub fn reserve(&self, keys: &KeySet) {
+        let mut sets = self.lock();
+        keys.iter().for_each(|key| _ = sets.reserved.insert(key));
+    }
+
+    /// Notes a job from the source, given the key of its URL. If it is not new, this says why.
+    pub fn check(&self, job: &Job, url_key: JobKey) -> Result<(), Skip> {
+        self.lock().check(job, url_key)
+    }
+
+    /// Notes a discovered job, and says whether it is new.
+    pub fn is_new(&self, key: JobKey) -> bool {
+        let mut sets = self.lock();
+        if sets.done.contains(key) || sets.reserved.contains(key) || !sets.seen.insert(key) {
+            return false;
+        }
+        let has_failed = sets.failed.contains(key);
+        self.counts.add(Skip::Failed, has_failed.into());
+        !has_failed
+    }
+
+    /// Counts the finished jobs that the source has not named. They are the discoveries of earlier runs.
+    pub fn count_remaining_as_succeeded(&self) {
+        self.counts.add(Skip::Succeeded, self.lock().done.len());
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Sets> {
+        self.sets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Sets {
+    fn check(&mut self, job: &Job, url_key: JobKey) -> Result<(), Skip> {
+        let key = job.key_with_url(url_key);
+        let take_record = |(keys, format): &mut (KeySet, Arc<dyn Format>)| {
+            !keys.is_empty() && keys.take(format.key_of_job(url_key, &job.meta))
+        };
+        if !self.seen.insert(key) {
+            Err(Skip::Duplicate)
+        } else if self.done.take(key) || self.recorded.as_mut().is_some_and(take_record) {
+            Err(Skip::Succeeded)
+        } else if self.failed.contains(key) {
+            Err(Skip::Failed)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! One record of the output, and which fields the records of an output have.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::job::{Job, Meta, MetaKeys, Redirect};
+
+/// Which fields the records of one output have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layout {
+    pub meta: MetaKeys,
+    /// The names of the extracted fields.
+    pub fields: Vec<String>,
+    /// The data brings more field names, as it does with `--each-json` and no named fields.
+    pub has_open_fields: bool,
+    pub job_fields: Vec<JobField>,
+    pub headers: bool,
+    pub body_path: bool,
+    pub body: bool,
+    /// `--columns`. If it is not empty, the records have these fields and no others.
+    pub columns: Vec<String>,
+}
+
+impl Layout {
+    /// Whether the records alone cannot say which jobs are done: a job may have any number of them, or they lack its URL.
+    pub fn needs_journal(&self) -> bool {
+        !self.job_fields.is_empty() || !self.columns.is_empty()
+    }
+}
+
+/// A record field that only some kinds of run have.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum JobField {
+    Item,
+    FoundOn,
+    Depth,
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub job: &'a Job,
+    pub final_url: &'a str,
+    pub status: u16,
+    pub attempts: u32,
+    pub elapsed_ms: u64,
+    pub fetched_at: Timestamp,
+    pub content_type: Option<&'a str>,
+    pub bytes: u64,
+    pub redirects: &'a [Redirect],
+    pub item: Option<u32>,
+    pub fields: &'a Meta,
+    pub headers: Option<&'a Meta>,
+    pub body_path: Option<&'a str>,
+    pub text: Option<&'a str>,
+    /// The body's bytes, if `text` is absent or does not reproduce them exactly.
+    pub binary: Option<&'a [u8]>,
+}
+
+impl Record<'_> {
+    /// The names of the record's own fields that every run has.
+    pub const USUAL_FIELDS: [&'static str; 8] =
+        ["url", "final_url", "status", "attempts", "elapsed_ms", "fetched_at", "content_type", "bytes"];
+
+    /// Its own fields that any run can put in `--columns`.
+    pub const OPTIONAL_FIELDS: [&'static str; 4] = ["redirects", "headers", "body", "body_base64"];
+
+    /// One of the record's own fields, or null if it has no such field.
+    pub fn own_field(&self, name: &str) -> Value {
+        match name {
+            "url" => json!(self.job.url),
+            "final_url" => json!(self.final_url),
+            "status" => json!(self.status),
+            "attempts" => json!(self.attempts),
+            "elapsed_ms" => json!(self.elapsed_ms),
+            "fetched_at" => json!(format!("{:.3}", self.fetched_at)),
+            "content_type" => json!(self.content_type),
+            "bytes" => json!(self.bytes),
+            "redirects" => json!(self.redirects),
+            "item" => json!(self.item),
+            "found_on" => json!(self.job.found_on),
+            "depth" => json!(self.job.depth()),
+            "headers" => json!(self.headers),
+            "body_path" => json!(self.body_path),
+            "body" => json!(self.text),
+            "body_base64" => json!(self.body_base64()),
+            _ => Value::Null,
+        }
+    }
+
+    /// The value of a name in `--columns`: an extracted field, else a key of `meta`, else one of the record's own fields.
+    pub fn column(&self, name: &str) -> Cow<'_, Value> {
+        let value = self.fields.get(name).or_else(|| self.job.meta.get(name));
+        value.map_or_else(|| Cow::Owned(self.own_field(name)), Cow::Borrowed)
+    }
+
+    pub fn body_base64(&self) -> Option<String> {
+        self.binary.map(|bytes| BASE64_STANDARD.encode(bytes))
+    }
+}

@@ -1,0 +1,160 @@
+//! The lines of the journal. Each is one JSON value.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, Write};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::job::{Job, JobKey, StartId};
+use crate::key_set::KEY_BYTES;
+use crate::policy::snapshot::DomainSnapshot;
+use crate::store::output::Output;
+use crate::store::sink::Completion;
+
+/// How much of the output's end a checkpoint covers, unless it announces a whole batch.
+const CHECKED_TAIL: u64 = 4096;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// The first line, with the format version.
+    Journal(u32),
+    Commit(Commit),
+    /// The records and dead letters of the commit before this line are on disk.
+    Synced,
+    Domain(SavedDomain),
+}
+
+impl Entry {
+    pub fn write_to(&self, mut out: impl Write) -> io::Result<()> {
+        serde_json::to_writer(&mut out, self)?;
+        out.write_all(b"\n")
+    }
+
+    /// Each line of a journal, or `None` for a line that is damaged or incomplete.
+    pub fn read_all(mut file: impl BufRead) -> impl Iterator<Item = io::Result<Option<Self>>> {
+        std::iter::from_fn(move || {
+            let mut line = Vec::new();
+            match file.read_until(b'\n', &mut line) {
+                Ok(0) => None,
+                Ok(_) => Some(Ok(line.strip_suffix(b"\n").and_then(|line| serde_json::from_slice(line).ok()))),
+                Err(error) => Some(Err(error)),
+            }
+        })
+    }
+}
+
+/// What one batch of finished jobs changed.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Commit {
+    pub checkpoint: Checkpoint,
+    #[serde(skip_serializing_if = "KeyList::is_empty")]
+    pub done: KeyList,
+    #[serde(skip_serializing_if = "KeyList::is_empty")]
+    pub failed: KeyList,
+    /// Keys that were read back from records. A CSV cell has no type, so these may differ from the jobs' own keys.
+    #[serde(skip_serializing_if = "KeyList::is_empty")]
+    pub recorded: KeyList,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub discovered: Vec<Job>,
+    /// How many more pages each start URL has used of `--max-pages`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pages: BTreeMap<StartId, u64>,
+}
+
+impl Commit {
+    pub fn add(&mut self, batch: &[Completion]) {
+        for completion in batch {
+            let keys = if completion.rows().is_some() { &mut self.done } else { &mut self.failed };
+            keys.0.push(completion.key);
+            self.done.0.extend(&completion.aliases);
+            self.discovered.extend_from_slice(&completion.discovered);
+            if let Some(start) = completion.counts_for {
+                *self.pages.entry(start).or_default() += 1;
+            }
+        }
+    }
+}
+
+/// What the output looks like after a commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub len: u64,
+    pub rows: u64,
+    /// The XXH3 hash of the bytes from `checked_from` to `len`.
+    pub checksum: u64,
+    pub checked_from: u64,
+    /// The hash of the last record. It recognises the file after earlier rows have been edited.
+    pub last_row: u64,
+}
+
+impl Checkpoint {
+    pub(in crate::store) fn at_end_of(output: &Output, rows: u64, last_row: u64) -> io::Result<Self> {
+        let (len, checked_from) = (output.len(), output.len().saturating_sub(CHECKED_TAIL));
+        Ok(Self { len, rows, checksum: output.checksum(checked_from..len)?, checked_from, last_row })
+    }
+
+    /// Whether the output still has the bytes that this checkpoint describes. More may follow them.
+    pub(in crate::store) fn matches(&self, output: &Output) -> io::Result<bool> {
+        Ok(self.len == 0
+            || (self.len <= output.len() && output.checksum(self.checked_from..self.len)? == self.checksum))
+    }
+}
+
+/// A domain's announced wait and learned limits. The durations in `snapshot` count from `at`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SavedDomain {
+    pub name: String,
+    pub at: Timestamp,
+    pub snapshot: DomainSnapshot,
+}
+
+impl SavedDomain {
+    pub fn new(name: String, snapshot: DomainSnapshot) -> Self {
+        Self { name, at: crate::store::time_after(Duration::ZERO), snapshot }
+    }
+
+    /// A domain that must not be sent anything before `until`.
+    pub fn held_until(name: String, until: Timestamp) -> Self {
+        let hold = until.duration_since(crate::store::now()).try_into().unwrap_or_default();
+        Self::new(name, DomainSnapshot { hold, ..DomainSnapshot::default() })
+    }
+
+    /// The snapshot with the time since it was saved taken off.
+    pub fn current(&self) -> DomainSnapshot {
+        self.snapshot.aged(crate::store::now().duration_since(self.at).try_into().unwrap_or_default())
+    }
+}
+
+/// Job keys, stored as one base64 string with [`KEY_BYTES`] for each.
+#[derive(Default)]
+pub struct KeyList(pub Vec<JobKey>);
+
+impl KeyList {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Serialize for KeyList {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let bytes: Vec<u8> = self.0.iter().flat_map(|key| key.0.to_le_bytes().into_iter().take(KEY_BYTES)).collect();
+        serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+}
+
+impl<'de> Deserialize<'de> for KeyList {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)?;
+        let key = |low: &[u8]| {
+            let mut all = [0; 16];
+            all[..KEY_BYTES].copy_from_slice(low);
+            JobKey(u128::from_le_bytes(all))
+        };
+        Ok(Self(bytes.chunks_exact(KEY_BYTES).map(key).collect()))
+    }
+}

@@ -1,0 +1,130 @@
+//! `<output>.journal`: an append-only log of which jobs are done, which were discovered, and how long the output was.
+//!
+//! It is a plain file rather than an embedded database, because it is only ever appended to and read from the start.
+//! It is rewritten without the finished discoveries at every start, and whenever they make up most of it.
+
+mod entry;
+mod state;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use self::entry::Entry;
+pub use self::entry::{Checkpoint, Commit, SavedDomain};
+pub use self::state::JournalState;
+use crate::files;
+use crate::job::Job;
+
+const VERSION: u32 = 1;
+/// A journal is not compacted during a run until it has at least this much that could go.
+const MIN_BYTES_TO_COMPACT: u64 = 32 << 20;
+
+pub struct Journal {
+    output: PathBuf,
+    file: BufWriter<File>,
+    /// The file's length after the last compaction.
+    compact_len: u64,
+    /// The bytes added since then that a compaction may be able to drop.
+    droppable_len: u64,
+    has_domains: bool,
+}
+
+impl Journal {
+    pub fn path(output: &Path) -> PathBuf {
+        output.with_added_extension("journal")
+    }
+
+    /// Replaces the journal of `output` atomically by a compact one with `state`, and opens it for appending.
+    pub(super) fn rewrite(output: &Path, state: &JournalState) -> Result<Self> {
+        let path = Self::path(output);
+        let rewrite = || {
+            let old = if path.exists() { Some(File::open(&path)?) } else { None };
+            files::replace(&path, |out| state.write_compact(old, out))?;
+            let file = File::options().append(true).open(&path)?;
+            let (compact_len, has_domains) = (file.metadata()?.len(), !state.domains.is_empty());
+            let file = BufWriter::new(file);
+            io::Result::Ok(Self { output: output.into(), file, compact_len, droppable_len: 0, has_domains })
+        };
+        rewrite().with_context(|| cannot_write(output))
+    }
+
+    /// The discovered jobs that were not done at the last compaction.
+    pub(super) fn unfinished_jobs(&self) -> Result<impl Iterator<Item = Result<Job>> + Send + use<>> {
+        let file = File::open(Self::path(&self.output))?.take(self.compact_len);
+        Ok(commits(BufReader::new(file)).flat_map(|commit| match commit {
+            Ok(commit) => commit.discovered.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error.into())],
+        }))
+    }
+
+    pub(super) fn append_commit(&mut self, commit: Commit) -> Result<()> {
+        // The keys of a plain list are needed for good, so compacting them would gain nothing.
+        let is_droppable = !commit.discovered.is_empty() || commit.done.0.len() < 100;
+        self.append(&Entry::Commit(commit), is_droppable)
+    }
+
+    pub(super) fn mark_synced(&mut self) -> Result<()> {
+        self.append(&Entry::Synced, false)
+    }
+
+    pub(super) fn append_domain(&mut self, domain: &SavedDomain) -> Result<()> {
+        let mut domain = domain.clone();
+        // A later run finds out afresh whether the site is down.
+        domain.snapshot.circuit = None;
+        self.has_domains = true;
+        self.append(&Entry::Domain(domain), true)
+    }
+
+    fn append(&mut self, entry: &Entry, is_droppable: bool) -> Result<()> {
+        let mut append = || {
+            let start = self.file.get_ref().metadata()?.len();
+            entry.write_to(&mut self.file)?;
+            self.file.flush()?;
+            io::Result::Ok(self.file.stream_position()?.saturating_sub(start))
+        };
+        let len = append().with_context(|| cannot_write(&self.output))?;
+        self.droppable_len += if is_droppable { len } else { 0 };
+        Ok(())
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        self.file.get_ref().sync_data().with_context(|| cannot_write(&self.output))
+    }
+
+    /// Waiting until the journal has doubled keeps the total work of compaction linear.
+    pub(super) fn compact_if_bloated(&mut self) -> Result<()> {
+        if self.droppable_len > self.compact_len.max(MIN_BYTES_TO_COMPACT) { self.compact(true) } else { Ok(()) }
+    }
+
+    /// Once a run is over, its waits live on in the `not_before` of its dead letters, so the domains are dropped.
+    pub(super) fn close(&mut self, is_run_over: bool) -> Result<()> {
+        if is_run_over && (self.droppable_len > 0 || self.has_domains) { self.compact(false) } else { self.sync() }
+    }
+
+    fn compact(&mut self, keeps_domains: bool) -> Result<()> {
+        let state = JournalState::read(&self.output)?.filter(|state| !state.is_damaged);
+        let mut state = state.with_context(|| {
+            format!("another program changed or deleted {} during the run", Self::path(&self.output).display())
+        })?;
+        if !keeps_domains {
+            state.domains.clear();
+        }
+        *self = Self::rewrite(&self.output, &state)?;
+        Ok(())
+    }
+}
+
+fn commits(file: impl BufRead) -> impl Iterator<Item = io::Result<Commit>> {
+    Entry::read_all(file).filter_map(|entry| match entry {
+        Ok(Some(Entry::Commit(commit))) => Some(Ok(commit)),
+        Ok(_) => None,
+        Err(error) => Some(Err(error)),
+    })
+}
+
+fn cannot_write(output: &Path) -> String {
+    format!("cannot write {}", Journal::path(output).display())
+}

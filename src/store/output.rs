@@ -1,0 +1,167 @@
+//! The output as a file of bytes, and the packing of records into those bytes.
+
+use std::borrow::Cow;
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, IoSlice, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use same_file::Handle;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::compression::Compression;
+use super::format::Format;
+use super::sink::{Batching, Completion};
+use crate::files;
+
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// Smaller members would compress badly.
+const MIN_MEMBER_BYTES: usize = 1 << 20;
+
+pub struct Output {
+    path: PathBuf,
+    file: File,
+    /// How long the file is, unless another program has changed it.
+    len: u64,
+}
+
+impl Output {
+    /// Opens stdout, a pipe or a device.
+    pub fn open_stream(path: &Path) -> Result<Self> {
+        let file = if files::is_stdout(path) {
+            // Records are written in batches, so the line buffer of `io::stdout` would only add a copy.
+            Handle::stdout().and_then(|stdout| stdout.as_file().try_clone())
+        } else {
+            OpenOptions::new().append(true).open(path)
+        };
+        Ok(Self { path: path.into(), file: file.with_context(|| cannot_write(path))?, len: 0 })
+    }
+
+    /// Opens or creates a regular file, and locks it against other runs.
+    pub fn open_locked(path: &Path) -> Result<Self> {
+        let file = OpenOptions::new().read(true).append(true).create(true).open(path);
+        let file = file.with_context(|| cannot_write(path))?;
+        // Any other error means a file system without locks, which is still worth writing to.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            bail!("another scrape is writing {}; wait for it, or name another file with -o", path.display());
+        }
+        Ok(Self { path: path.into(), len: file.metadata()?.len(), file })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_seekable(&self) -> bool {
+        (&self.file).stream_position().is_ok()
+    }
+
+    pub fn read_from(&self, offset: u64) -> io::Result<&File> {
+        (&self.file).seek(SeekFrom::Start(offset))?;
+        Ok(&self.file)
+    }
+
+    pub fn checksum(&self, range: Range<u64>) -> io::Result<u64> {
+        let mut bytes = self.read_from(range.start)?.take(range.end.saturating_sub(range.start));
+        let (mut hasher, mut block) = (Xxh3Default::new(), [0; 16 << 10]);
+        while let count @ 1.. = bytes.read(&mut block)? {
+            hasher.update(&block[..count]);
+        }
+        Ok(hasher.digest())
+    }
+
+    pub fn append(&mut self, pieces: &[Cow<'_, [u8]>]) -> Result<()> {
+        let mut slices: Vec<_> =
+            pieces.iter().filter(|piece| !piece.is_empty()).map(|piece| IoSlice::new(piece)).collect();
+        let mut rest = slices.as_mut_slice();
+        while !rest.is_empty() {
+            match self.file.write_vectored(rest) {
+                Ok(written) => {
+                    self.len += written as u64;
+                    IoSlice::advance_slices(&mut rest, written);
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                // A parent process may have left stdout in non-blocking mode.
+                Err(error) if error.kind() == ErrorKind::WouldBlock => std::thread::sleep(Duration::from_millis(2)),
+                Err(error) => return Err(error).with_context(|| cannot_write(&self.path)),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, len: u64) -> Result<()> {
+        files::truncate(&self.path, len).with_context(|| cannot_write(&self.path))?;
+        self.len = len;
+        Ok(())
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        if self.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
+            self.file.sync_data().with_context(|| cannot_write(&self.path))?;
+        }
+        Ok(())
+    }
+
+    /// Fails if another program has replaced, deleted or resized the file. Later records would be lost otherwise.
+    pub fn check_untouched(&self) -> Result<()> {
+        let ours = Handle::from_file(self.file.try_clone()?)?;
+        let has_its_name = Handle::from_path(&self.path).is_ok_and(|named| named == ours);
+        ensure!(
+            has_its_name && self.file.metadata()?.len() == self.len,
+            "another program changed, replaced or deleted {} during the run",
+            self.path.display()
+        );
+        Ok(())
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", files::output_label(path))
+}
+
+/// Turns batches of records into the bytes of the output: it adds the header and compresses.
+pub struct Packer {
+    pub format: Arc<dyn Format>,
+    compression: Option<Compression>,
+    needs_header: bool,
+}
+
+impl Packer {
+    pub fn new(format: Arc<dyn Format>, output: &Output) -> Self {
+        Self { format, compression: Compression::of(output.path()), needs_header: output.len() == 0 }
+    }
+
+    pub fn batching(&self) -> Batching {
+        let min_bytes = if self.compression.is_some() { MIN_MEMBER_BYTES } else { 0 };
+        Batching { min_bytes, commit_interval: COMMIT_INTERVAL, may_block: false }
+    }
+
+    pub fn pack<'a>(&mut self, batch: &'a [Completion]) -> io::Result<Vec<Cow<'a, [u8]>>> {
+        let rows = batch.iter().filter_map(Completion::rows).filter(|rows| rows.count > 0);
+        let records: Vec<_> = rows.map(|rows| Cow::from(&rows.bytes)).collect();
+        if records.is_empty() { Ok(records) } else { self.with_header(records) }
+    }
+
+    /// The header alone, if it has not been written. Without a header, a compressed file still gets an empty member,
+    /// because tools refuse a file of no bytes.
+    pub fn pack_header(&mut self) -> io::Result<Vec<Cow<'static, [u8]>>> {
+        if self.needs_header { self.with_header(Vec::new()) } else { Ok(Vec::new()) }
+    }
+
+    fn with_header<'a>(&mut self, mut records: Vec<Cow<'a, [u8]>>) -> io::Result<Vec<Cow<'a, [u8]>>> {
+        if std::mem::take(&mut self.needs_header) {
+            records.insert(0, self.format.header().into());
+        }
+        match self.compression {
+            Some(compression) => Ok(vec![compression.compress(&records)?.into()]),
+            None => Ok(records),
+        }
+    }
+}

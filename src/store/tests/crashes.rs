@@ -1,0 +1,135 @@
+//! A crash at any byte of any file, or between any two steps, loses and repeats nothing.
+
+use super::*;
+use crate::files::STEPS_LEFT;
+
+/// The first `len` bytes, followed by the zeros that a power cut may leave.
+fn cut(bytes: &[u8], len: usize, zeros: usize) -> Vec<u8> {
+    [&bytes[..len.min(bytes.len())], &vec![0; zeros]].concat()
+}
+
+/// A list's files are written in no fixed order, so the output and the letters may each be cut anywhere.
+fn cut_a_list_run(name: &'static str, step: usize, zeros: usize) {
+    let disk = Disk::new(name, RunKind::List);
+    drop(disk.work(Mode::Resume, "bd", "old").unwrap());
+    let [output, letters, journal, run] = disk.save();
+    let mut kept = 0;
+    for len in (0..output.len().max(letters.len()) + step).step_by(step) {
+        disk.restore([&cut(&output, len, zeros), &cut(&letters, len, zeros), &cut(&journal, len * 2, zeros), &run]);
+        disk.run(Mode::Resume, "bd", "new").unwrap_or_else(|error| panic!("{name} cut at {len}: {error:#}"));
+        assert_eq!(disk.contents(), "ac|bd", "{name} cut at {len}");
+        let before = std::mem::replace(&mut kept, disk.count_labelled("old"));
+        assert!(kept >= before, "{name} cut at {len}: a longer file kept less");
+    }
+    assert_eq!(kept, JOBS.len(), "{name}");
+}
+
+#[test]
+fn jsonl_cut_at_every_byte_resumes() {
+    OUTPUTS[..3].iter().for_each(|name| cut_a_list_run(name, 1, 0));
+}
+
+#[test]
+fn csv_cut_at_every_byte_resumes() {
+    OUTPUTS[3..].iter().for_each(|name| cut_a_list_run(name, 1, 0));
+}
+
+#[test]
+fn files_that_a_power_cut_ended_in_zeros_resume() {
+    OUTPUTS.iter().for_each(|name| cut_a_list_run(name, 17, 512));
+}
+
+/// With the journal first, a crash can only cut the last journal entry, or else the records that it announces.
+#[test]
+fn the_last_commit_of_a_discovery_run_may_be_cut_at_any_byte() {
+    for disk in OUTPUTS.map(|name| Disk::new(name, RunKind::Discovery)) {
+        drop(disk.work(Mode::Resume, "b", "old").unwrap());
+        let [output, letters, journal, run] = disk.save();
+        let lines: Vec<&[u8]> = journal.split_inclusive(|&byte| byte == b'\n').collect();
+        let [before, entry] = [lines[..lines.len() - 2].concat(), lines[lines.len() - 2].to_vec()];
+        let commit: Value = serde_json::from_slice(&entry).unwrap();
+        let start = commit["commit"]["checkpoint"]["checked_from"].as_u64().unwrap() as usize;
+        let in_entry = (0..entry.len()).step_by(5).map(|len| (len, cut(&output, start, 0)));
+        let in_records =
+            (start..=output.len()).map(|len| (entry.len(), cut(&output, len, len % 2 * (output.len() - len))));
+        for (entry_len, output_left) in in_entry.chain(in_records) {
+            disk.restore([&output_left, &letters, &[&before, &entry[..entry_len]].concat(), &run]);
+            disk.run(Mode::Resume, "b", "new").unwrap();
+            let kept = if output_left == output { 4 } else { 3 };
+            assert_eq!((&*disk.contents(), disk.count_labelled("old")), ("acd|b", kept), "{}", disk.name);
+        }
+    }
+}
+
+/// Stops a run in `mode` after each number of steps, and lets `check` restart it.
+fn stop_at_every_step(mode: Mode, check: impl Fn(&Disk, &str)) {
+    for Disk { name, kind, .. } in Disk::all() {
+        for steps in 0.. {
+            let disk = Disk::new(name, kind);
+            if mode != Mode::Resume {
+                disk.run(Mode::Resume, "bcd", "old").unwrap();
+            }
+            STEPS_LEFT.set(steps);
+            let ended = disk.run(mode, "d", "new");
+            STEPS_LEFT.set(u32::MAX);
+            check(&disk, &format!("{name} of {kind:?} after {steps} steps"));
+            if ended.is_ok() {
+                assert!(steps > 5, "{name} had only {steps} steps");
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_first_run_stopped_at_any_step_loses_and_repeats_nothing() {
+    stop_at_every_step(Mode::Resume, |disk, case| {
+        if RunFile::read(&disk.output).unwrap().is_none_or(|run| run.state != State::Finished) {
+            disk.run(Mode::Resume, "d", "new").expect(case);
+        }
+        assert_eq!(disk.contents(), "abc|d", "{case}");
+    });
+}
+
+#[test]
+fn a_replay_stopped_at_any_step_loses_and_repeats_nothing() {
+    stop_at_every_step(Mode::Replay, |disk, case| {
+        disk.run(Mode::Replay, "d", "new").expect(case);
+        assert_eq!(
+            (&*disk.contents(), disk.count_labelled("old"), disk.state()),
+            ("abc|d", 1, State::Finished),
+            "{case}"
+        );
+    });
+}
+
+#[test]
+fn an_append_stopped_at_any_step_loses_and_repeats_nothing() {
+    stop_at_every_step(Mode::Append, |disk, case| {
+        disk.run(Mode::Append, "d", "new").expect(case);
+        assert_eq!((&*disk.contents(), disk.count_labelled("old")), ("abc|d", 1), "{case}");
+    });
+}
+
+#[test]
+fn an_overwrite_stopped_at_any_step_never_mixes_old_with_new() {
+    stop_at_every_step(Mode::Overwrite, |disk, case| {
+        if disk.state() != State::Finished {
+            disk.run(Mode::Resume, "d", "new").expect(case);
+        }
+        let expected = if case.ends_with(" 0 steps") { ("a|bcd", JOBS.len()) } else { ("abc|d", 0) };
+        assert_eq!((&*disk.contents(), disk.count_labelled("old")), expected, "{case}");
+    });
+}
+
+#[test]
+fn a_replay_keeps_the_letters_that_another_run_added_meanwhile() {
+    let one = Disk::new("one.jsonl", RunKind::List);
+    let other = Disk { dlq: one.dlq.clone(), ..Disk::new("other.jsonl", RunKind::List) };
+    one.run(Mode::Resume, "ab", "one").unwrap();
+    let mut replay = one.work(Mode::Replay, "b", "replayed").unwrap();
+    other.run(Mode::Resume, "a", "other").unwrap();
+    replay.close(true).unwrap();
+    let letters: Vec<String> = one.letters().iter().map(|Entry { url, label }| format!("{url} {label}")).collect();
+    assert_eq!(letters, ["a other", "b replayed"]);
+}

@@ -1,0 +1,197 @@
+//! Tests of the store alone: crashes at any byte or step, and edits by hand.
+
+mod crashes;
+mod edits;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::dead_letter::DeadLetter;
+use super::format::tests::{meta, record};
+use super::format::{Format, JobField, Layout, Record};
+use super::journal::Journal;
+use super::run_file::State;
+use super::sink::{Completion, JobOutcome, Rows, Sink};
+use super::*;
+use crate::files::crash_point;
+use crate::job::{Job, JobKey, Lineage, Meta, MetaKeys};
+use crate::policy::class::Class;
+use crate::source::filter::JobFilter;
+
+const OUTPUTS: [&str; 6] = ["o.jsonl", "o.jsonl.gz", "o.jsonl.zst", "o.csv", "o.csv.gz", "o.csv.zst"];
+const JOBS: [&str; 4] = ["a", "b", "c", "d"];
+
+/// The two ways in which a run commits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum RunKind {
+    /// Every job is listed, and gives one record.
+    List,
+    /// Only `a` is listed. It discovers the others, and each job gives two records.
+    Discovery,
+}
+
+/// A folder with one output and its dead letters.
+struct Disk {
+    output: PathBuf,
+    dlq: PathBuf,
+    name: &'static str,
+    kind: RunKind,
+    _folder: TempDir,
+}
+
+/// A record or a dead letter, with a label that says which run wrote it.
+struct Entry {
+    url: String,
+    label: String,
+}
+
+impl Disk {
+    fn new(name: &'static str, kind: RunKind) -> Self {
+        // Syncing a real disk thousands of times would take minutes.
+        let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        Self { output: folder.path().join(name), dlq: folder.path().join("failed.jsonl"), name, kind, _folder: folder }
+    }
+
+    /// One for each format and each kind of run.
+    fn all() -> impl Iterator<Item = Self> {
+        OUTPUTS.into_iter().flat_map(|name| [RunKind::List, RunKind::Discovery].map(|kind| Self::new(name, kind)))
+    }
+
+    fn rows_per_job(&self) -> usize {
+        if self.kind == RunKind::List { 1 } else { 2 }
+    }
+
+    fn open(&self, mode: Mode) -> Result<Store> {
+        let layout = Layout {
+            meta: MetaKeys { known: vec!["n".into()], open: false },
+            job_fields: if self.kind == RunKind::List { Vec::new() } else { vec![JobField::Item] },
+            body: true,
+            ..Layout::default()
+        };
+        let kind = kind_of(&self.output).unwrap();
+        let plan = OutputPlan { path: self.output.clone(), kind, layout, mode, settings: json!({}) };
+        open(&plan, Some(DeadLetterFile::new(&self.dlq, self.name.into())))
+    }
+
+    /// Does what a run does with the store, short of closing it. The jobs in `failing` fail.
+    fn work(&self, mode: Mode, failing: &str, label: &str) -> Result<Box<dyn Sink>> {
+        let mut waiting: Vec<Job> = match (mode, self.kind) {
+            (Mode::Replay, _) => self.dead_letters().iter().map(DeadLetter::job).collect(),
+            (_, RunKind::List) => JOBS.map(job).into(),
+            (_, RunKind::Discovery) => vec![job("a")],
+        };
+        let Store { mut sink, format, mut earlier } = self.open(mode)?;
+        waiting.extend(earlier.unfinished.take().into_iter().flatten().map(Result::unwrap));
+        let filter = JobFilter::new(&mut earlier, format.clone(), Default::default());
+        waiting.retain(|job| filter.check(job, JobKey::of(&job.url, &Meta::new())).is_ok());
+        while !waiting.is_empty() {
+            let job = waiting.remove(0);
+            let outcome = match failing.contains(&job.url) {
+                true => JobOutcome::Failed(DeadLetter::new(job.clone(), Class::Dns, label, self.name).to_line()),
+                false => JobOutcome::Succeeded(self.rows(&*format, &job, label)),
+            };
+            let mut completion = Completion::new(job.key(), outcome);
+            if self.kind == RunKind::Discovery && job.url == "a" {
+                let discovered =
+                    JOBS[1..].iter().map(|url| Job { lineage: Some(Box::<Lineage>::default()), ..self::job(url) });
+                completion.discovered = discovered.filter(|job| filter.is_new(job.key())).collect();
+                waiting.extend(completion.discovered.clone());
+            }
+            sink.write(&[completion])?;
+            // The later jobs of a list stay beyond its last commit, as they do when a run is killed.
+            if job.url == "a" {
+                sink.commit()?;
+            }
+            crash_point()?;
+        }
+        Ok(sink)
+    }
+
+    fn rows(&self, format: &dyn Format, job: &Job, label: &str) -> Rows {
+        let (mut bytes, text, fields) = (Vec::new(), format!("\"\r\n{label}"), Meta::new());
+        for item in 1..=self.rows_per_job() as u32 {
+            format.encode(&Record { item: Some(item), ..record(job, &fields, &text) }, &mut bytes);
+        }
+        Rows { bytes, count: self.rows_per_job() as u64, memory: None }
+    }
+
+    fn run(&self, mode: Mode, failing: &str, label: &str) -> Result<()> {
+        let mut sink = self.work(mode, failing, label)?;
+        sink.commit()?;
+        sink.close(true)
+    }
+
+    /// The output's text, read without the store's own code.
+    fn text(&self) -> String {
+        let file = File::open(&self.output).unwrap();
+        let plain: Box<dyn Read> = match self.name.rsplit('.').next() {
+            Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(file)),
+            Some("zst") => Box::new(zstd::Decoder::new(file).unwrap()),
+            _ => Box::new(file),
+        };
+        std::io::read_to_string(plain).unwrap()
+    }
+
+    fn records(&self) -> Vec<Entry> {
+        let entry =
+            |url: &str, body: &str| Entry { url: url.into(), label: body.strip_prefix("\"\r\n").unwrap().into() };
+        let text = self.text();
+        if self.name.contains("csv") {
+            let rows = csv::Reader::from_reader(text.as_bytes()).into_records().map(Result::unwrap);
+            return rows.map(|row| entry(&row[0], &row[row.len() - 2])).collect();
+        }
+        let lines = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        lines.map(|line| entry(line["url"].as_str().unwrap(), line["body"].as_str().unwrap())).collect()
+    }
+
+    fn dead_letters(&self) -> Vec<DeadLetter> {
+        let text = fs::read_to_string(&self.dlq).unwrap_or_default();
+        text.lines().map(|line| DeadLetter::parse(line.as_bytes()).unwrap()).collect()
+    }
+
+    fn letters(&self) -> Vec<Entry> {
+        self.dead_letters().into_iter().map(|letter| Entry { url: letter.url, label: letter.error }).collect()
+    }
+
+    /// The jobs that have exactly their records, a bar, and the jobs with dead letters, such as `abc|d`.
+    fn contents(&self) -> String {
+        let urls = |entries: Vec<Entry>, per_job: usize| {
+            let mut urls: Vec<String> = entries.into_iter().map(|entry| entry.url).collect();
+            urls.sort();
+            let name = |same: &[String]| format!("{}{}", same[0], if same.len() == per_job { "" } else { "!" });
+            urls.chunk_by(|one, other| one == other).map(name).collect::<String>()
+        };
+        format!("{}|{}", urls(self.records(), self.rows_per_job()), urls(self.letters(), 1))
+    }
+
+    /// How many jobs have the results of the run with this label.
+    fn count_labelled(&self, label: &str) -> usize {
+        let count = |entries: Vec<Entry>| entries.iter().filter(|entry| entry.label == label).count();
+        count(self.records()) / self.rows_per_job() + count(self.letters())
+    }
+
+    fn state(&self) -> State {
+        RunFile::read(&self.output).unwrap().unwrap().state
+    }
+
+    /// The output, the dead letters, the journal and the `.run` file.
+    fn paths(&self) -> [PathBuf; 4] {
+        [self.output.clone(), self.dlq.clone(), Journal::path(&self.output), RunFile::path(&self.output)]
+    }
+
+    fn save(&self) -> [Vec<u8>; 4] {
+        self.paths().map(|path| fs::read(path).unwrap_or_default())
+    }
+
+    fn restore(&self, files: [&[u8]; 4]) {
+        self.paths().into_iter().zip(files).for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+    }
+}
+
+fn job(url: &str) -> Job {
+    Job { url: url.into(), meta: meta(r#"{"n":"é"}"#), ..Job::default() }
+}
