@@ -41,26 +41,22 @@ type NewDecoder = for<'a> fn(Input<'a>) -> io::Result<Box<dyn Read + 'a>>;
 const DECODERS: [(&str, NewDecoder); 5] =
     [("gzip", gzip), ("x-gzip", gzip), ("deflate", deflate), ("br", brotli), ("zstd", zstd)];
 
-pub enum Fault {
-    TooLarge,
-    Undecodable(String),
-}
-
-pub fn decompress(body: Vec<u8>, content_encoding: &str, cap: u64) -> Result<Vec<u8>, Fault> {
-    decompress_to_vec(&body, content_encoding, cap).map_err(|error| match error {
-        Error::TooLarge => Fault::TooLarge,
-        other => Fault::Undecodable(other.to_string()),
-    })
-}
-
-pub fn decompress_to_vec(body: &[u8], content_encoding: &str, cap: u64) -> Result<Vec<u8>, Error> {
+fn decompress(body: &[u8], content_encoding: &str, cap: u64) -> Result<Vec<u8>, Error> {
     let mut plain = Vec::new();
     decompress_into(body, content_encoding, cap, &mut plain).map(|_| plain)
 }
 
-/// Decompresses a body that is itself a gzip file, such as `feed.xml.gz`. Returns `None` for any other body.
-pub fn gunzip_file(body: &[u8], cap: u64) -> Result<Option<Vec<u8>>, Error> {
-    body.starts_with(&GZIP_MAGIC).then(|| decompress_to_vec(body, "gzip", cap)).transpose()
+/// Decompresses a body that is itself a gzip file of XML, HTML or JSON, such as `feed.xml.gz`. Returns `None` for any
+/// other body, including other gzip files.
+pub fn gunzip_document(body: &[u8], cap: u64) -> Result<Option<Vec<u8>>, Error> {
+    let is_document = body.starts_with(&GZIP_MAGIC) && {
+        let mut start = Vec::new();
+        // If the file is corrupt, either the start is missing or the error occurs again below.
+        let _ = GzDecoder::new(body).take(1024).read_to_end(&mut start);
+        let (start, ..) = encoding_rs::UTF_8.decode(&start);
+        start.trim_start().starts_with(['<', '{', '['])
+    };
+    is_document.then(|| decompress(body, "gzip", cap)).transpose()
 }
 
 /// Undoes the listed encodings, last first, and returns the number of bytes written. Labels that name no compression,
@@ -208,8 +204,8 @@ mod tests {
     fn every_coding_unpacks_up_to_the_cap_and_no_further() {
         let plain = PAGE.repeat(2000);
         for (label, packed) in in_every_coding(&plain).into_iter().chain([("identity", plain.clone())]) {
-            assert_eq!(decompress_to_vec(&packed, label, plain.len() as u64).unwrap(), plain, "{label}");
-            assert!(is_too_large(decompress_to_vec(&packed, label, plain.len() as u64 - 1)), "{label}");
+            assert_eq!(decompress(&packed, label, plain.len() as u64).unwrap(), plain, "{label}");
+            assert!(is_too_large(decompress(&packed, label, plain.len() as u64 - 1)), "{label}");
         }
     }
 
@@ -218,7 +214,7 @@ mod tests {
         for (label, packed) in in_every_coding(PAGE) {
             let trailer = if label.to_lowercase().ends_with("gzip") { 8 } else { 0 };
             for cut in 1..packed.len() - trailer {
-                let outcome = decompress_to_vec(&packed[..cut], label, 1000);
+                let outcome = decompress(&packed[..cut], label, 1000);
                 assert!(matches!(outcome, Err(Error::Corrupt(_))), "{label} cut at {cut}: {outcome:?}");
             }
         }
@@ -228,10 +224,10 @@ mod tests {
     fn gzip_may_lack_its_trailer_but_not_have_a_wrong_one() {
         let mut packed = gzipped(PAGE);
         for missing in 1..=8 {
-            assert_eq!(decompress_to_vec(&packed[..packed.len() - missing], "gzip", 1000).unwrap(), PAGE);
+            assert_eq!(decompress(&packed[..packed.len() - missing], "gzip", 1000).unwrap(), PAGE);
         }
         *packed.last_mut().unwrap() ^= 1;
-        assert!(matches!(decompress_to_vec(&packed, "gzip", 1000), Err(Error::Corrupt(_))));
+        assert!(matches!(decompress(&packed, "gzip", 1000), Err(Error::Corrupt(_))));
     }
 
     #[test]
@@ -245,37 +241,46 @@ mod tests {
     }
 
     #[test]
+    fn only_gzip_files_that_hold_a_document_are_opened() {
+        assert_eq!(gunzip_document(&gzipped(PAGE), 1000).unwrap().unwrap(), PAGE);
+        assert!(matches!(gunzip_document(&gzipped(PAGE), 10), Err(Error::TooLarge)));
+        for other in [PAGE.to_vec(), gzipped(b"archive/\0\0\0"), GZIP_MAGIC.to_vec()] {
+            assert!(gunzip_document(&other, 1).unwrap().is_none());
+        }
+    }
+
+    #[test]
     fn gzip_members_are_joined_and_junk_after_them_is_ignored() {
         let (first, second) = (gzipped(&PAGE[..9]), gzipped(&PAGE[9..]));
         let whole = [&first[..], &second, b"\r\n<!-- cached -->"].concat();
-        assert_eq!(decompress_to_vec(&whole, "gzip", u64::MAX).unwrap(), PAGE);
-        assert!(is_too_large(decompress_to_vec(&whole, "gzip", 20)));
+        assert_eq!(decompress(&whole, "gzip", u64::MAX).unwrap(), PAGE);
+        assert!(is_too_large(decompress(&whole, "gzip", 20)));
         for cut in 1..second.len() - 8 {
-            assert!(decompress_to_vec(&whole[..first.len() + cut], "gzip", 1000).is_err(), "cut at {cut}");
+            assert!(decompress(&whole[..first.len() + cut], "gzip", 1000).is_err(), "cut at {cut}");
         }
     }
 
     #[test]
     fn stacked_codings_are_undone_last_first_up_to_a_limit() {
         let packed = zstd::encode_all(&gzipped(PAGE)[..], 1).unwrap();
-        assert_eq!(decompress_to_vec(&packed, "gzip, identity,zstd", 1000).unwrap(), PAGE);
+        assert_eq!(decompress(&packed, "gzip, identity,zstd", 1000).unwrap(), PAGE);
         let five_layers = (0..5).fold(PAGE.to_vec(), |body, _| gzipped(&body));
-        assert!(matches!(decompress_to_vec(&five_layers, &"gzip,".repeat(5), 1000), Err(Error::Corrupt(_))));
+        assert!(matches!(decompress(&five_layers, &"gzip,".repeat(5), 1000), Err(Error::Corrupt(_))));
     }
 
     #[test]
     fn odd_labels_and_empty_bodies_pass_through() {
         for label in ["", "none", "UTF-8"] {
-            assert_eq!(decompress_to_vec(PAGE, label, 1000).unwrap(), PAGE);
+            assert_eq!(decompress(PAGE, label, 1000).unwrap(), PAGE);
         }
-        assert_eq!(decompress_to_vec(&[], ACCEPTED, 0).unwrap(), b"");
+        assert_eq!(decompress(&[], ACCEPTED, 0).unwrap(), b"");
     }
 
     #[test]
     fn a_brotli_window_beyond_the_standard_is_refused() {
         let params = brotli::enc::BrotliEncoderParams { large_window: true, lgwin: 25, quality: 3, ..<_>::default() };
         let packed = drain(brotli::CompressorReader::with_params(PAGE, 4096, &params));
-        assert!(matches!(decompress_to_vec(&packed, "br", 1000), Err(Error::Corrupt(_))));
+        assert!(matches!(decompress(&packed, "br", 1000), Err(Error::Corrupt(_))));
     }
 
     #[test]
@@ -283,7 +288,7 @@ mod tests {
         let samples = in_every_coding(PAGE);
         proptest!(crate::seeded_cases(), |(noise: Vec<u8>, kept in 0..30usize)| {
             for (label, packed) in &samples {
-                let body = decompress_to_vec(&[&packed[..kept], &noise].concat(), label, 50);
+                let body = decompress(&[&packed[..kept], &noise].concat(), label, 50);
                 prop_assert!(body.unwrap_or_default().len() <= 50);
             }
         });

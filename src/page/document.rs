@@ -10,7 +10,7 @@ use url::Url;
 use super::budget::{QueryBudget, TooComplex};
 use super::css::{CssQuery, LinkQuery, Reader};
 use super::html::{StreamingParser, Tag, parse_standard};
-use super::json::{self, JsonQuery};
+use super::json;
 use super::text::Media;
 use super::tree::{NodeId, ROOT, Tree};
 use super::xml;
@@ -86,11 +86,6 @@ impl<'a> Document<'a> {
         let tags = self.read(Parse::WholePage, |reader| reader.values(&ROBOTS_TAGS, ROOT, usize::MAX));
         let forbids = |rule: &str| rule.eq_ignore_ascii_case("nofollow") || rule.eq_ignore_ascii_case("none");
         tags.unwrap_or_default().iter().any(|tag| tag.split([',', ';', ' ']).any(forbids))
-    }
-
-    /// The first match in a JSON response or in a page's JSON-LD, or null.
-    pub fn json_value(&self, query: &JsonQuery) -> Result<Value, TooComplex> {
-        query.first(self.json()?, &self.budget)
     }
 
     pub(super) fn source(&self) -> &'a str {

@@ -232,7 +232,7 @@ impl Extractor {
         }
     }
 
-    /// Like [`Document::json_value`], but it reads the element of `--json-from` if that was given.
+    /// The first match, or null, in the JSON that the fields are read from.
     pub fn json_value(&self, document: &Document, query: &JsonQuery) -> Result<Value, TooComplex> {
         query.first(self.scope(document, Target::Page).json()?, document.budget())
     }
@@ -294,25 +294,4 @@ impl Field {
 /// Null, `""` or `[]`. Zero and `false` are not blank.
 pub fn is_blank(value: &Value) -> bool {
     value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty)
-}
-
-/// The interface for callers that expect one row for each page.
-impl Extractor {
-    pub fn new(select: &[String], all: &[String], json: &[String], require: &[String]) -> anyhow::Result<Self> {
-        let [select, select_all, select_json, require] = [select, all, json, require].map(<[_]>::to_vec);
-        Self::from_options(&ExtractOptions { select, select_all, select_json, require, ..Default::default() })
-    }
-
-    pub fn extract(
-        &self,
-        text: Option<&str>,
-        content_type: Option<&str>,
-        url: &Url,
-    ) -> Result<Map<String, Value>, TooComplex> {
-        Ok(self.items(&Document::new(text, content_type, url))?.pop().unwrap_or_default().fields)
-    }
-
-    pub fn first_missing(&self, fields: &Map<String, Value>) -> Option<&str> {
-        self.required.iter().map(String::as_str).find(|&name| fields.get(name).is_none_or(is_blank))
-    }
 }

@@ -3,15 +3,12 @@
 //! [`compression`] and [`text`] turn a body into a string. A [`Document`] parses that string as HTML, XML or JSON when
 //! a query first needs it, and an [`Extractor`] runs the user's queries against it.
 
-// The discovery API has no callers yet.
-#![allow(dead_code, unused_imports)]
-
 mod budget;
 mod charset;
 pub mod compression;
 mod css;
 mod document;
-pub mod extract;
+mod extract;
 mod field;
 mod hints;
 mod html;

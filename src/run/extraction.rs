@@ -7,7 +7,7 @@ use super::job_state::JobState;
 use crate::discover::pagination::{Pagination, ParsedPage};
 use crate::discover::{Findings, Plan, Planner, Skipped};
 use crate::job::{Job, Purpose, Row};
-use crate::page::{Document, Item, TooComplex, is_blank};
+use crate::page::{Document, Item, PageHint, TooComplex, is_blank};
 use crate::policy::class::Class;
 use crate::settings::Profile;
 
@@ -34,8 +34,12 @@ impl Refusal {
         Self { class, message, field: None }
     }
 
-    fn missing(field: &str) -> Self {
-        Self { field: Some(field.into()), ..Self::new(Class::Content, format!("the required field {field} is empty")) }
+    fn missing(field: &str, document: &Document<'_>) -> Self {
+        let hint = PageHint::of(document).map(|hint| format!("; {}", hint.message())).unwrap_or_default();
+        Self {
+            field: Some(field.into()),
+            ..Self::new(Class::Content, format!("the required field {field} is empty{hint}"))
+        }
     }
 }
 
@@ -63,7 +67,7 @@ pub fn extract<'a>(
     let is_past_the_end = counts_pages && items.is_empty() && job.lineage.as_ref().is_some_and(|it| it.is_next_page);
     let is_checked = is_recorded && !is_past_the_end;
     if let Some(field) = profile.extractor.missing_field(&items).filter(|_| is_checked) {
-        return Err(Refusal::missing(field));
+        return Err(Refusal::missing(field, document));
     }
     let (null_fields, has_no_items) = (null_fields(profile.extractor.names(), &items), is_checked && items.is_empty());
     let items = items.into_iter().zip(1..).map(|(Item { fields, detail_url }, number)| {
@@ -100,13 +104,20 @@ fn complete_rows(job: &Job, profile: &Profile, document: &Document<'_>) -> Resul
     let items = discovery.detail.as_ref().map(|extractor| extractor.items(document)).transpose()?.unwrap_or_default();
     let null_fields = null_fields(discovery.detail_names(), &items);
     if let Some(field) = null_fields.iter().find(|name| discovery.required_details.contains(name)) {
-        return Err(Refusal::missing(field));
+        return Err(Refusal::missing(field, document));
     }
     let mut rows = job.lineage.as_ref().map(|lineage| lineage.rows.clone()).unwrap_or_default();
     for (row, item) in rows.iter_mut().zip(items.iter().cycle()) {
         row.fields.extend(item.fields.clone());
     }
     Ok(Extracted { plan: Plan { rows, ..Plan::default() }, null_fields, has_no_items: false })
+}
+
+/// The first field that holds U+FFFD, which replaces bytes that are invalid in the page's charset.
+pub fn undecodable_field(plan: &Plan) -> Option<String> {
+    let awaiting_details = plan.jobs.iter().filter_map(|(_, job)| job.lineage.as_ref()).flat_map(|it| &it.rows);
+    let mut fields = plan.rows.iter().chain(awaiting_details).flat_map(|row| &row.fields);
+    fields.find(|(_, value)| value.to_string().contains(char::REPLACEMENT_CHARACTER)).map(|(name, _)| name.clone())
 }
 
 fn null_fields<'a>(names: impl Iterator<Item = &'a str>, items: &[Item]) -> Vec<String> {

@@ -4,6 +4,7 @@ use std::io::{self, BufReader, Seek};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{HeaderName, SET_COOKIE};
 use serde_json::Value;
 
@@ -22,6 +23,7 @@ use crate::store::buffer_pool::BufferPool;
 use crate::store::format::{Format, Layout, Record};
 use crate::store::sink::Rows;
 use crate::store::{self, bodies};
+use crate::watch::event::ValueWarnings;
 
 /// A body of up to this size, once decompressed, can be processed on a thread that also serves sockets.
 const QUICK_BODY: u64 = 256 << 10;
@@ -49,6 +51,14 @@ pub struct PageResult {
     pub null_fields: Vec<String>,
     /// `--each` or `--each-json` matched nothing.
     pub has_no_items: bool,
+    pub warnings: ValueWarnings,
+}
+
+/// A body in memory, without its Content-Encoding.
+struct Content {
+    bytes: Bytes,
+    /// What is inside it, if it is itself a gzip file such as `feed.xml.gz`. Queries read this, and records keep `bytes`.
+    gunzipped: Option<Vec<u8>>,
 }
 
 pub struct Processor {
@@ -104,7 +114,14 @@ impl Processor {
                 // A body that is too large to load can still be measured or stored, but not quickly if it is compressed.
                 let can_stream =
                     !self.loads_body(state) && (effort != Effort::Quick || !body::is_compressed(&response.headers));
-                match response.load(limit.min(max_len)) {
+                let load = || {
+                    let (content, parses) =
+                        (response.load(limit.min(max_len))?, state.profile(&self.settings).parses_pages());
+                    let gunzipped =
+                        if parses { compression::gunzip_document(&content, limit.min(max_len))? } else { None };
+                    Ok(Content { bytes: content, gunzipped })
+                };
+                match load() {
                     Ok(content) => self.page(state, response, Some(&content), took),
                     Err(compression::Error::TooLarge) if can_stream => self.page(state, response, None, took),
                     Err(compression::Error::TooLarge) if limit < max_len => return None,
@@ -152,9 +169,10 @@ impl Processor {
         &self,
         state: &JobState,
         response: &Response,
-        content: Option<&[u8]>,
+        content: Option<&Content>,
         took: Duration,
     ) -> Result<Processed, FetchResult> {
+        let (gunzipped, content) = (content.and_then(|it| it.gunzipped.as_deref()), content.map(|it| &*it.bytes));
         let (profile, status, url) = (state.profile(&self.settings), response.status, &state.target.url);
         let (content_type, bytes) = (response.content_type(), content.unwrap_or_default());
         let content_type = content_type.as_deref();
@@ -171,9 +189,13 @@ impl Processor {
             return Ok(Processed::Refresh(status, location));
         }
 
-        let document = Document::new(text, content_type, url);
+        let gunzipped = gunzipped.map(|file| text::decode(file, content_type, profile.page_encoding));
+        let source = gunzipped.as_ref().or(decoded.as_ref());
+        let document = Document::new(source.and_then(|source| source.text.as_deref()), content_type, url);
         let Extracted { mut plan, null_fields, has_no_items } =
             extraction::extract(state, profile, &document, &response.headers, self.settings.robots).map_err(refuse)?;
+        let is_lossy = source.is_some_and(|source| source.lossy);
+        let undecodable_field = is_lossy.then(|| extraction::undecodable_field(&plan)).flatten();
         let rows = if state.queued.is_recorded { Vec::new() } else { std::mem::take(&mut plan.rows) };
         let (body_path, body_len) = self.store_body(state, response, content, !rows.is_empty())?;
         let text_is_exact = decoded.as_ref().is_some_and(|decoded| decoded.text.is_some() && !decoded.lossy);
@@ -195,8 +217,9 @@ impl Processor {
             text: text.filter(|_| self.layout.body),
             binary: (self.layout.body && !text_is_exact).then_some(bytes),
         };
-        let rows = self.encode(record, &rows).map_err(refuse)?;
-        let page = PageResult { rows, plan, body_len, null_fields, has_no_items };
+        let (rows, long_cells) = self.encode(record, &rows).map_err(refuse)?;
+        let warnings = ValueWarnings { undecodable_field, long_cells };
+        let page = PageResult { rows, plan, body_len, null_fields, has_no_items, warnings };
         Ok(Processed::Result(FetchResult::Page(status, Box::new(page))))
     }
 
@@ -223,8 +246,9 @@ impl Processor {
         }
     }
 
-    /// Encodes a copy of `record` for each row.
-    fn encode(&self, record: Record<'_>, rows: &[Row]) -> Result<Rows, Refusal> {
+    /// Encodes a copy of `record` for each row. Also returns how many cells are too long for a spreadsheet.
+    fn encode(&self, record: Record<'_>, rows: &[Row]) -> Result<(Rows, u64), Refusal> {
+        let mut long_cells = 0;
         let mut bytes = if rows.is_empty() { Vec::new() } else { self.buffers.take() };
         self.format.prepare(rows);
         for row in rows {
@@ -232,9 +256,11 @@ impl Processor {
                 let message = "the page's records would take more than 512 MiB; select less for each item";
                 return Err(Refusal::new(Class::TooLarge, message.into()));
             }
+            let start = bytes.len();
             self.format.encode(&Record { item: row.item, fields: &row.fields, ..record }, &mut bytes);
+            long_cells += self.format.count_long_cells(&bytes[start..]);
         }
-        Ok(Rows { bytes, count: rows.len() as u64, memory: None })
+        Ok((Rows { bytes, count: rows.len() as u64, memory: None }, long_cells))
     }
 
     /// Repeated headers are joined by commas, except `set-cookie`, whose values have commas of their own.

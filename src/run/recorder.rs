@@ -35,7 +35,7 @@ impl<'a> Recorder<'a> {
         domain: &str,
         mut enqueue: impl FnMut(Job) -> anyhow::Result<Job>,
     ) -> anyhow::Result<()> {
-        let PageResult { rows, plan, body_len, null_fields, has_no_items } = page;
+        let PageResult { rows, plan, body_len, null_fields, has_no_items, warnings } = page;
         // A page that is fetched again for its discoveries has claimed its aliases and met its links before.
         let is_repeat = state.queued.is_recorded;
         let mut aliases = Vec::new();
@@ -55,6 +55,7 @@ impl<'a> Recorder<'a> {
             rows: rows.count,
             null_fields: &null_fields,
             has_no_items,
+            warnings: &warnings,
             discovered: discovered.len() as u64,
             skipped: &plan.skipped,
         }));

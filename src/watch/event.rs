@@ -60,9 +60,19 @@ pub struct Success<'a> {
     pub null_fields: &'a [String],
     /// `--each` or `--each-json` matched nothing.
     pub has_no_items: bool,
+    pub warnings: &'a ValueWarnings,
     /// How many new jobs the page led to, and the links that it did not follow.
     pub discovered: u64,
     pub skipped: &'a SkippedCounts,
+}
+
+/// Values in a page's records that are written, but that the user may not be able to use.
+#[derive(Default)]
+pub struct ValueWarnings {
+    /// A field with bytes that are invalid in the page's charset.
+    pub undecodable_field: Option<String>,
+    /// How many CSV cells are longer than Excel allows.
+    pub long_cells: u64,
 }
 
 /// A request that has ended.

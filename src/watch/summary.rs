@@ -35,6 +35,10 @@ pub struct Summary {
     bytes: u64,
     rows: u64,
     pages_without_items: u64,
+    undecodable_pages: u64,
+    /// The first field that could not be decoded, and its domain.
+    undecodable_sample: Option<String>,
+    long_cells: u64,
     discovered: u64,
     not_followed: SkippedCounts,
     time_in_requests: Duration,
@@ -60,6 +64,9 @@ impl Summary {
             bytes: 0,
             rows: 0,
             pages_without_items: 0,
+            undecodable_pages: 0,
+            undecodable_sample: None,
+            long_cells: 0,
             discovered: 0,
             not_followed: SkippedCounts::default(),
             time_in_requests: Duration::ZERO,
@@ -117,6 +124,7 @@ impl Summary {
         lines.extend(counts_line("failed", self.by_class.iter().map(|(class, &failed)| (class, failed))));
         lines.extend(self.samples.iter().map(|sample| format!("    {sample}")));
         lines.extend(self.null_lines());
+        lines.extend(self.value_warnings());
         if self.needed_more_concurrency() {
             lines.push(format!(
                 "  the limit of {concurrency} requests at once was reached most of the time: a higher -c would be faster"
@@ -143,6 +151,24 @@ impl Summary {
             .iter()
             .map(|(reason, number)| format!("  skipped {}: {}", reason.explanation(), count(number)));
         totals.into_iter().chain(skipped).collect()
+    }
+
+    fn value_warnings(&self) -> impl Iterator<Item = String> {
+        let undecodable = self.undecodable_sample.as_ref().map(|sample| {
+            format!(
+                "  warning: {} had fields with bytes that could not be decoded, such as {sample}; \
+                 name the right charset, as in --page-encoding windows-1252",
+                plural(self.undecodable_pages, "page")
+            )
+        });
+        let long_cells = (self.long_cells > 0).then(|| {
+            format!(
+                "  warning: the CSV has {} longer than the 32,767 characters that Excel can hold; \
+                 select a smaller part, or write to a .jsonl file",
+                plural(self.long_cells, "cell")
+            )
+        });
+        undecodable.into_iter().chain(long_cells)
     }
 
     /// The fields that were most often empty.
@@ -193,6 +219,12 @@ impl Listener for Summary {
                 self.bytes += success.bytes;
                 self.rows += success.rows;
                 self.pages_without_items += u64::from(success.has_no_items);
+                self.long_cells += success.warnings.long_cells;
+                if let Some(field) = &success.warnings.undecodable_field {
+                    self.undecodable_pages += 1;
+                    self.undecodable_sample
+                        .get_or_insert_with(|| format!("{} on {}", safe_excerpt(field), success.domain));
+                }
                 self.discovered += success.discovered;
                 self.not_followed.add_all(success.skipped);
                 if self.has_fields {

@@ -16,6 +16,7 @@ mod requests;
 mod resume;
 mod retries;
 mod robots;
+mod rows;
 mod secrets;
 mod servers;
 mod stopping;

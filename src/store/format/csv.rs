@@ -191,6 +191,10 @@ impl Format for Csv {
         csv_cells::write_row(cells, out);
     }
 
+    fn count_long_cells(&self, record: &[u8]) -> u64 {
+        csv_cells::count_long(record)
+    }
+
     fn has_header(&self) -> bool {
         true
     }

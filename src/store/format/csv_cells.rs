@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+/// The most that a cell holds in Excel, which counts UTF-16 code units.
+const MAX_CELL_CHARS: usize = 32_767;
+
 /// A JSON value as the text of a cell.
 pub fn of_value(value: &Value) -> String {
     match value {
@@ -35,6 +38,13 @@ pub fn read_row(bytes: &[u8]) -> Option<csv::ByteRecord> {
     let reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).buffer_capacity(512).from_reader(bytes);
     let mut rows = reader.into_byte_records();
     rows.next()?.ok().filter(|_| rows.next().is_none())
+}
+
+/// How many cells of `row` are longer than Excel allows.
+pub fn count_long(row: &[u8]) -> u64 {
+    let is_long = |cell: &&[u8]| String::from_utf8_lossy(cell).encode_utf16().nth(MAX_CELL_CHARS).is_some();
+    let cells = (row.len() > MAX_CELL_CHARS).then(|| read_row(row)).flatten();
+    cells.map_or(0, |cells| cells.iter().filter(is_long).count() as u64)
 }
 
 /// The length of the first row, up to the first line break outside quotes.

@@ -54,6 +54,11 @@ pub trait Format: Send + Sync {
     /// Appends one record to `out`.
     fn encode(&self, record: &Record<'_>, out: &mut Vec<u8>);
 
+    /// How many cells of an encoded record are too long for a spreadsheet.
+    fn count_long_cells(&self, _record: &[u8]) -> u64 {
+        0
+    }
+
     fn has_header(&self) -> bool {
         false
     }
