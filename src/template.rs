@@ -177,11 +177,12 @@ impl Template {
     }
 }
 
-/// The value that `name` stands for in a row. `fields.link` reads a nested key, unless the row has that literal key.
+/// The value that `name` stands for in a row: that of the literal key, else a nested one such as `fields.link`, else
+/// that of a key in another case.
 pub fn column<'v>(row: &'v Map<String, Value>, name: &str) -> Option<&'v Value> {
-    row.get(name).or_else(|| {
-        name.match_indices('.').find_map(|(dot, _)| column(row.get(&name[..dot])?.as_object()?, &name[dot + 1..]))
-    })
+    let nested = |(dot, _): (usize, &str)| column(row.get(&name[..dot])?.as_object()?, &name[dot + 1..]);
+    let in_any_case = || row.iter().find(|(key, _)| key.to_lowercase() == name.to_lowercase()).map(|(_, value)| value);
+    row.get(name).or_else(|| name.match_indices('.').find_map(nested)).or_else(in_any_case)
 }
 
 impl Place {

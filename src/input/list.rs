@@ -170,6 +170,9 @@ fn read_lines(name: &str, mut lines: Lines, origin: Origin, options: &Options) -
         while let Some(line) = records.next_line()? {
             let number = line.number;
             let entry = match &reader {
+                Reader::Json(_) if line.is_too_long && json::starts_object(&line.text) => {
+                    Some(json::too_long(line.text))
+                }
                 _ if line.is_too_long => Some(Entry::too_long(line.text)),
                 Reader::Text(text) => text.entry(line.text),
                 Reader::Table(table, separator) => table.entry(records.starting_with(line, *separator)?),

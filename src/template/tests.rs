@@ -63,8 +63,8 @@ fn null_is_empty_text_and_a_missing_name_is_an_error() {
     let row = json!({"after": null, "q": "a b&c"});
     assert_eq!(render(Template::form("q={{q}}&after={{after}}"), &row).unwrap(), "q=a+b%26c&after=");
     assert_eq!(render(Template::plain("{{{q}}}"), &row).unwrap(), "{a b&c}");
-    let error = render(Template::plain("{{Q}}"), &row).unwrap_err();
-    assert_eq!(error.to_string(), r#"the row has no column "Q" for {{Q}}"#);
+    let error = render(Template::plain("{{term}}"), &row).unwrap_err();
+    assert_eq!(error.to_string(), r#"the row has no column "term" for {{term}}"#);
 }
 
 #[test]
@@ -77,9 +77,9 @@ fn a_kept_placeholder_is_left_for_later() {
 }
 
 #[test]
-fn a_literal_key_wins_over_a_nested_one() {
-    let row = json!({"a.b": 1, "a": {"b": 2, "c.d": 3}});
-    assert_eq!(render(Template::plain("{{a.b}} {{a.c.d}}"), &row).unwrap(), "1 3");
+fn a_literal_key_wins_over_a_nested_one_and_one_in_another_case() {
+    let row = json!({"A.B": 0, "N": 4, "a.b": 1, "a": {"b": 2, "c.d": 3}});
+    assert_eq!(render(Template::plain("{{a.b}} {{a.c.d}} {{n}}"), &row).unwrap(), "1 3 4");
 }
 
 #[test]

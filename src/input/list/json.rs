@@ -14,6 +14,15 @@ use crate::text::safe_excerpt;
 /// Half of what serde_json reads, so that records, which embed `meta`, always parse again.
 const MAX_DEPTH: usize = 64;
 const TOO_DEEP: &str = "the JSON is nested more than 64 levels deep";
+const TAKE_THE_LIST_OUT: &str = "if the list is inside the object, take it out, as in jq .items FILE | scrape";
+
+/// The entry for a line or an element of more than 64 KiB.
+pub fn too_long(excerpt: String) -> Entry {
+    let fault = format!(
+        "the line is longer than 64 KiB: read an earlier run's output with --url-column fields.NAME; {TAKE_THE_LIST_OUT}"
+    );
+    Entry::unreadable(excerpt, fault)
+}
 
 /// Whether `line` starts a JSON object, which `{placeholder}` does not.
 pub fn starts_object(line: &str) -> bool {
@@ -104,7 +113,9 @@ fn entry_with_url(value: Value, names: &[String], are_records: bool) -> Result<E
             Some(url) => (url, object),
             None => {
                 let key = safe_excerpt(&names[0]);
-                return Err(format!("the object has no key \"{key}\": name the URL's key with --url-column"));
+                let holds_list = object.values().any(|value| value.get(0).is_some_and(Value::is_object));
+                let advice = if holds_list { TAKE_THE_LIST_OUT } else { "name the URL's key with --url-column" };
+                return Err(format!("the object has no key \"{key}\": {advice}"));
             }
         },
         _ => return Err("it is JSON, but neither an object nor a URL".into()),

@@ -70,13 +70,14 @@ impl Table {
         let meta_columns = (layout.columns.iter().enumerate())
             .filter(|(index, _)| Some(*index) != layout.url_column)
             .filter(|(_, column)| !(is_output && RECORD_COLUMNS.contains(&column.name.as_str())))
-            .map(|(index, column)| (index, options.placeholders().any(|name| name == column.name)));
+            .map(|(index, column)| (index, options.placeholders().any(|name| same_name(name, &column.name))));
         Self { meta_columns: meta_columns.collect(), layout, max_length: options.max_line() }
     }
 
     /// With `--url`, the header is the first row that has every placeholder's name. Rows above it are titles.
     pub fn find_header<'r>(records: &'r [Record], options: &Options) -> Option<&'r Record> {
-        let has = |record: &Record, name: &str| (0..record.cells.len()).any(|index| record.cell(index) == name);
+        let has =
+            |record: &Record, name: &str| (0..record.cells.len()).any(|index| same_name(record.cell(index), name));
         records.iter().find(|record| options.placeholders().all(|name| has(record, name)))
     }
 

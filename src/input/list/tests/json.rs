@@ -43,6 +43,14 @@ fn a_json_array_is_a_list_however_it_is_laid_out() {
 }
 
 #[test]
+fn a_list_inside_an_object_gets_advice_whatever_its_size() {
+    for count in [1, 9000] {
+        let text = format!("{:#}", json!({"items": vec![json!({"url": "a.test"}); count]}));
+        assert!(open("l", text).next().unwrap().unwrap().fault.unwrap().contains("jq .items"));
+    }
+}
+
+#[test]
 fn a_cut_array_is_an_error_after_its_whole_elements() {
     let mut rows = open("l", "[\"a.test\",\n\"b.test/cu");
     assert_eq!(brief(rows.next().unwrap()), "1 a.test");

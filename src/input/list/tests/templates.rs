@@ -28,6 +28,7 @@ fn a_table_has_a_header_whatever_its_separator() {
         let want = ["4 a.test/?q=a%2C%20b {n:#1,term:a, b,url:x.test}", "6 !", "7 a.test/?q= {n:3,term:,url:}"];
         assert_eq!(rendered("l.csv", &text, "a.test/?q={{term}}"), want, "{separator:?}");
     }
+    assert_eq!(rendered("l.csv", "TERM\na\n", "a.test/{{term}}"), ["2 a.test/a {TERM:a}"]);
     let want = ["2 a.test/a%2Cb {term:a,b}", "3 a.test/term {term:term}", "4 a.test/%23c {term:#c}"];
     assert_eq!(rendered("l.csv", "term\na,b\nterm\n#c\n", "a.test/{{term}}"), want);
 }
