@@ -41,7 +41,8 @@ impl Problem {
         let class = letter.cause.filter(|_| never_sent).unwrap_or(letter.class);
         match (class, letter.status) {
             _ if letter.not_before.is_some() => Self::AnnouncedWait,
-            _ if says("--default-scheme") => Self::HttpOnly,
+            // Without an answer the host may as well be down, and then a replay helps.
+            (Class::Tls, _) if says("--default-scheme") => Self::HttpOnly,
             // A 401 is the only client error that opens a circuit.
             (Class::ClientError, status) if status == Some(401) || never_sent => Self::Unauthorized,
             (Class::ServerError, Some(501 | 505)) => Self::Unsupported,

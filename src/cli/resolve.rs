@@ -35,7 +35,9 @@ pub fn settings(config: &Config) -> Result<Settings> {
     ensure!(!request.rotating_proxy || !proxies.is_empty(), "--rotating-proxy needs the gateway's address in --proxy");
     let cookies =
         request.cookies.as_deref().map(|path| cookies::read(path, &mut secrets, &mut warnings)).transpose()?;
-    let shared = Shared { headers, proxies, request: config.body.template()? };
+    let tls = tls::config(request.cacert.as_deref(), request.insecure)?;
+    let shared =
+        Shared { headers, tunnel_client: proxies.tunnel_client(&tls)?, proxies, request: config.body.template()? };
     let tables = tables(layers, &shared, &mut secrets, &mut warnings)?;
     show(warnings);
     let limits = Limits {
@@ -48,7 +50,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
     };
     let usual = profile(config, &shared, Headers::default())?;
     let network = Network {
-        tls: tls::config(request.cacert.as_deref(), request.insecure)?,
+        tls,
         idle_sockets: fetch::clients::idle_socket_budget(limits.concurrency)?,
         proxies: shared.proxies,
         cookies: cookies.map(RwLock::new),
@@ -85,6 +87,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
 struct Shared {
     headers: Headers,
     proxies: ProxyList,
+    tunnel_client: Option<fetch::clients::Client>,
     request: RequestTemplate,
 }
 
@@ -167,7 +170,7 @@ fn profile(config: &Config, shared: &Shared, own_headers: Headers) -> Result<Arc
         per_domain: load.per_domain,
         accept_status: statuses.accepted,
         retry_status: statuses.retried,
-        rechecks_tunnels: shared.proxies.may_hide_refused_login(),
+        tunnel_client: shared.tunnel_client.clone(),
     };
     let (extractor, discovery) = extraction(config, &shared.request)?;
     Ok(Arc::new(Profile {

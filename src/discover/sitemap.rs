@@ -6,7 +6,7 @@ use anyhow::Result;
 use url::Url;
 
 use crate::fetch::robots;
-use crate::input::list::sitemap::{self, Entry};
+use crate::input::sitemap::{self, Entry};
 use crate::job::{Job, Purpose, parse_url};
 
 /// The protocol allows 50 MiB, which is more than the default `--max-body-size`.

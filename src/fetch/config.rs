@@ -32,8 +32,8 @@ pub struct RequestConfig {
     pub per_domain: u32,
     pub accept_status: Vec<u16>,
     pub retry_status: Vec<(u16, Class)>,
-    /// See [`ProxyList::may_hide_refused_login`].
-    pub rechecks_tunnels: bool,
+    /// See [`ProxyList::tunnel_client`].
+    pub tunnel_client: Option<reqwest::Client>,
 }
 
 impl RequestConfig {

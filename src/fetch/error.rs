@@ -74,6 +74,15 @@ impl FetchError {
         Self::new(Class::Network, Some(status), format!("{what}: {cause}"))
     }
 
+    /// The proxy's `status` is only in the message, since the dead letter's own would be taken for the site's.
+    pub(super) fn of_refused_tunnel(status: Option<http::StatusCode>) -> Self {
+        let answer = status.map(|status| format!(" with HTTP {status}")).unwrap_or_default();
+        let error =
+            Self::new(Class::Network, None, format!("cannot connect: the proxy refused the CONNECT request{answer}"));
+        // Tinyproxy answers a wrong password with 401 instead of 407.
+        if status == Some(http::StatusCode::UNAUTHORIZED) { error.of_proxy_login() } else { error }
+    }
+
     /// A request that got no reply.
     pub(super) fn of_request(error: reqwest::Error, proxied: bool, to: &Url) -> Self {
         let error = error.without_url();

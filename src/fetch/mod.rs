@@ -38,8 +38,8 @@ use crate::text;
 
 /// The body of a redirect or an error is read for this long: enough for an excerpt, and to keep the connection.
 const ERROR_BODY_TIME: Duration = Duration::from_millis(500);
-/// A proxy refuses a login at once. One that takes longer than this is trying to reach the site.
-const LOGIN_CHECK: Duration = Duration::from_secs(2);
+/// A proxy refuses a login or a forbidden site at once. One that takes longer than this is trying to reach the site.
+const TUNNEL_CHECK: Duration = Duration::from_secs(2);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The method and body of a request.
@@ -156,21 +156,19 @@ impl Request<'_> {
             }
         };
         // Boxing keeps this rare case from enlarging the future of every request.
-        if error::is_refused_tunnel(&error) && Box::pin(self.proxy_refuses_login()).await {
-            return Err(FetchError::new(Class::Proxy, None, "the proxy failed: it refuses the login").of_proxy_login());
+        if error::is_refused_tunnel(&error) {
+            return Err(FetchError::of_refused_tunnel(Box::pin(self.tunnel_status()).await));
         }
         Err(FetchError::of_request(error, self.is_proxied, &self.target.url))
     }
 
-    /// The client hides the status of a refused tunnel unless it is 407, and tinyproxy answers a wrong password with
-    /// 401. So the same CONNECT is sent again as an ordinary request, whose status is visible.
-    async fn proxy_refuses_login(&self) -> bool {
-        if !self.config.rechecks_tunnels {
-            return false;
-        }
+    /// The client hides the status of a refused tunnel unless it is 407. So the same CONNECT is sent again as an
+    /// ordinary request, whose status is visible.
+    async fn tunnel_status(&self) -> Option<http::StatusCode> {
         let (host, port) = crate::job::host_and_port(&self.target.url);
-        let request = self.client.request(Method::CONNECT, format!("http://{host}:{port}")).timeout(LOGIN_CHECK);
-        request.send().await.is_ok_and(|reply| reply.status() == 401)
+        let client = self.config.tunnel_client.as_ref().unwrap_or(self.client);
+        let request = client.request(Method::CONNECT, format!("http://{host}:{port}")).timeout(TUNNEL_CHECK);
+        request.send().await.ok().map(|reply| reply.status()).filter(|status| !status.is_success())
     }
 
     /// Puts a response's cookies into the shared jar, or returns them if there is none.

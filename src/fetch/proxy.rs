@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use reqwest::{ClientBuilder, NoProxy, Proxy};
+use reqwest::{Client, ClientBuilder, NoProxy, Proxy, redirect};
 use url::Url;
 
 use super::dns::UNUSABLE_PROXY;
@@ -125,12 +125,15 @@ impl ProxyList {
         self.urls.is_empty()
     }
 
-    /// Whether a refused tunnel is worth asking for again, to learn why: there is a login that could be wrong, and the
-    /// question, which has an `http` URL, reaches the proxy that refused.
-    pub fn may_hide_refused_login(&self) -> bool {
-        let url = |route: Route| route.proxy().map(|proxy| &self.urls[proxy as usize]);
-        self.urls.iter().any(|url| !url.username().is_empty())
-            && self.environment.as_ref().is_none_or(|environment| url(environment.http) == url(environment.https))
+    /// A client that sends every request to the environment's proxy for `https`, if there is one. The status of a
+    /// refused tunnel is asked for with an `http` URL, which the usual client would route elsewhere or send directly.
+    pub fn tunnel_client(&self, tls: &rustls::ClientConfig) -> Result<Option<Client>> {
+        let Some(proxy) = self.environment.as_ref().and_then(|environment| environment.https.proxy()) else {
+            return Ok(None);
+        };
+        let builder = Client::builder().tls_backend_preconfigured(tls.clone()).redirect(redirect::Policy::none());
+        let route = Proxy::all(self.urls[proxy as usize].as_str())?;
+        Ok(Some(builder.no_proxy().proxy(route).pool_max_idle_per_host(0).build()?))
     }
 
     /// Scheme, host and port. Logins to one gateway are told apart by their place in the list.

@@ -105,7 +105,6 @@ impl Robots {
 }
 
 /// The values of the `Sitemap:` lines, which belong to no group. They should be absolute URLs, but some are relative.
-#[allow(dead_code)]
 pub fn sitemaps(body: &[u8]) -> Vec<String> {
     let lines = records(body).filter(|(key, value)| key.eq_ignore_ascii_case(b"sitemap") && !value.is_empty());
     lines.map(|(_, url)| String::from_utf8_lossy(url).into_owned()).collect()

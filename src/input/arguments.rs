@@ -80,7 +80,6 @@ impl Arguments {
     }
 
     /// Prints the warnings about rows on this console, which keeps them above its progress bar.
-    #[allow(dead_code)]
     pub fn warn_on(self, console: Console) -> Self {
         Self { console, ..self }
     }

@@ -13,17 +13,12 @@ mod options;
 mod records;
 mod rows;
 mod sample;
-// Temporary, until input/mod.rs declares it.
-#[allow(dead_code)]
-#[path = "sitemap.rs"]
-pub mod sitemap;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text;
 mod value;
 mod workbook;
-mod xml;
 
 use std::fmt::Write;
 use std::fs::File;
@@ -40,7 +35,7 @@ pub use self::options::{DefaultScheme, Format, Options};
 use self::records::Records;
 pub use self::rows::{Row, Rows};
 use self::sample::{Origin, Sample};
-use self::sitemap::XmlSitemap;
+use super::sitemap::{self, XmlSitemap};
 use crate::job::{Meta, MetaKeys};
 use crate::text::printable;
 

@@ -1,7 +1,6 @@
 //! Streams the URLs out of a sitemap, a sitemap index, a text sitemap, or an RSS or Atom feed, gzipped or not.
 
 #[cfg(test)]
-#[path = "sitemap/tests.rs"]
 mod tests;
 
 use std::io::{self, BufRead, BufReader, Cursor, Read, Take};

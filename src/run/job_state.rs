@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::fetch::FetchError;
 use crate::fetch::target::Target;
-use crate::job::{Job, JobKey, Purpose, StartId, parse_url, parse_url_beside};
+use crate::job::{Job, JobKey, Purpose, StartId, parse_url, parse_url_beside, scheme};
 use crate::policy::DomainId;
 use crate::policy::class::Class;
 use crate::secrets::Secrets;
@@ -167,6 +167,9 @@ impl JobState {
     pub fn into_letter(self, mut reason: FailureReason, domain: &str, output: &str, secrets: &Secrets) -> DeadLetter {
         if !self.target.redirects().is_empty() {
             reason.message = format!("{}, at {}", reason.message, self.target.url);
+        } else if scheme(&self.job().url).is_none() && reason.may_mean_no_https() {
+            reason.message +=
+                "; the URL has no scheme, so https was used. If the site has only http, pass --default-scheme http";
         }
         reason.message = self.redact(&reason.message, secrets);
         let mut letter = reason.into_letter(self.queued, domain, output);
@@ -207,6 +210,15 @@ impl From<FetchError> for FailureReason {
 impl FailureReason {
     pub fn new(class: Class, status: Option<u16>, message: impl Into<String>) -> Self {
         Self { class, status, message: message.into(), excerpt: None, field: None, cause: None, not_before: None }
+    }
+
+    /// Whether the site never answered over TLS. One with a bad certificate or old ciphers does speak it.
+    fn may_mean_no_https(&self) -> bool {
+        match self.cause.unwrap_or(self.class) {
+            Class::Network | Class::Timeout => self.status.is_none(),
+            Class::Tls => !self.message.contains("certificate") && !self.message.contains("cipher"),
+            _ => false,
+        }
     }
 
     /// This failure as the cause of giving the job up with `class`.

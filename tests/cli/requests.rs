@@ -89,6 +89,27 @@ fn a_failed_handshake_names_its_cause() {
 }
 
 #[test]
+fn a_refused_tunnel_names_its_status_and_nothing_goes_direct() {
+    let (site, proxy) = (Site::usual(), Site::new(|_| Reply::status(403)));
+    let url = format!("https://{}/", site.address);
+    assert!(error_of(&url, &format!("--proxy {}", proxy.url(""))).contains("CONNECT request with HTTP 403 Forbidden"));
+    let folder = Folder::listing(&[url]);
+    folder.shell(&format!("https_proxy={} scrape urls.txt {ONCE}", proxy.url(""))).exits(1);
+    assert!(folder.text("failed.jsonl").contains("HTTP 403"));
+    assert_eq!(site.count(""), 0);
+}
+
+#[test]
+fn only_a_bare_host_that_gave_no_https_answer_is_told_of_the_default_scheme() {
+    let (plain, closed) = (answering(b"HTTP/1.1 400 Bad Request\r\n\r\n"), Port::new());
+    assert!(error_of(&plain, "").contains("--default-scheme http"));
+    assert!(error_of(&closed.address.to_string(), "").contains("--default-scheme http"));
+    assert!(!error_of(&format!("https://{plain}"), "").contains("--default-scheme"));
+    let untrusted = Site::secure(&tls::Identity::of("127.0.0.1"), usual);
+    assert!(!error_of(&untrusted.address.to_string(), "").contains("--default-scheme"));
+}
+
+#[test]
 fn framing_that_the_client_refuses_is_named() {
     for (reply, cause) in [
         (&b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab"[..], "Content-Length"),

@@ -81,9 +81,7 @@ impl<I> Rows<I> {
             // The scheme goes into the job's URL, so that replays and workers need no flag.
             url.insert_str(0, if url.starts_with("//") { "http:" } else { "http://" });
         }
-        let mut job = Job::default();
-        (job.url, job.meta, job.source) = (url, meta, source);
-        Row { job, fault }
+        Row { job: Job { url, meta, source, ..Job::default() }, fault }
     }
 
     fn missing_column(&self, meta: &Meta) -> Option<String> {

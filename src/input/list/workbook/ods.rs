@@ -8,7 +8,8 @@ use zip::ZipArchive;
 
 use super::sheet::{Sheet, link_in_formula};
 use super::{MAX_BYTES, TOO_LARGE};
-use crate::input::list::xml::{MAX_PIECE_BYTES, Parser, append_text, attribute};
+use crate::input::list::value::trim;
+use crate::input::xml::{MAX_PIECE_BYTES, Parser, append_text, attribute};
 
 type Archive<'a> = ZipArchive<Cursor<&'a [u8]>>;
 
@@ -98,7 +99,7 @@ fn read_cell(parser: &mut Parser<impl BufRead>, cell: &BytesStart) -> Result<(St
         }
         ensure!(text.len() as u64 <= MAX_PIECE_BYTES, TOO_LARGE);
     }
-    let (shown, link) = (crate::input::list::value::trim(&text), link.unwrap_or_default());
+    let (shown, link) = (trim(&text), link.unwrap_or_default());
     // The text of numbers and dates is rounded and follows the locale. Plain digits are kept for their leading zeros.
     let is_padded = |number: &String| shown.trim_start_matches('0') == number;
     let date = attribute(cell, "office:date-value").map(|date| date.trim_end_matches("T00:00:00").to_owned());
