@@ -4,7 +4,9 @@
 mod limit;
 mod problem;
 mod remedy;
+mod summary;
 
 pub use self::limit::{RaisedLimit, RaisedLimits};
 pub use self::problem::Problem;
 pub use self::remedy::{Action, Remedy};
+pub use self::summary::{Failures, Replay};

@@ -7,6 +7,7 @@ use toml::{Table, Value};
 
 use super::config::{Config, FLAGS, find_flag};
 use super::flag::{Flag, Merge};
+use super::habits;
 use super::layer::{Layer, Layers};
 use super::values;
 use crate::files;
@@ -51,6 +52,9 @@ fn layer(table: &Table, scope: Scope) -> Result<Layer> {
         let Some(flag) = find_flag(key) else {
             if scope == Scope::Domain && value.is_table() {
                 bail!("put the whole name in quotes, as in [domain.\"example.com\"]");
+            }
+            if let Some(advice) = habits::advice(&format!("--{key}")) {
+                bail!("there is no key {key}: {advice}");
             }
             let names = FLAGS.iter().map(|flag| flag.name.as_str()).chain(["domain"]);
             let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, key)).unwrap_or_default();

@@ -7,6 +7,7 @@ mod config;
 mod config_file;
 mod flag;
 pub mod flags;
+pub mod habits;
 mod layer;
 pub mod resolve;
 mod saved;
@@ -29,21 +30,27 @@ use crate::report;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  scrape urls.txt --max-retries-5xx 8 --jitter decorrelated
-  some-script | scrape -o -
-  scrape products.csv --select title=h1 -o titles.csv
-  scrape --from-dlq failed.jsonl";
+  scrape demo                                          try it on local sites
+  scrape urls.txt                                      fetch a list into results.jsonl
+  scrape urls.txt --select title=h1 -o titles.csv      extract fields into a table
+  scrape URL --each .product --select name=h3 --next a.next -o items.csv
+                                                       one row per item, page after page
+  scrape URL --crawl --markdown -o pages.jsonl         a whole site as Markdown
+  scrape report                                        explain the failed URLs
+  scrape --from-dlq failed.jsonl                       try the failed URLs again
+
+If a run is interrupted, run the same command again to resume it.";
 
 pub const STATUSES: &str = "\
 Exit status:
-  0         all of the input is in the output, or all but --max-failed
-  1         more than that are dead letters
+  0         every URL succeeded, or no more than --max-failed failed
+  1         more URLs failed than that; they are in the dead-letter file
   2         bad usage, or a list that cannot be read
   3         stopped early; the same command resumes
   130, 143  stopped by SIGINT or SIGTERM; the same command resumes
   141       stdout was closed
 
-A TIME reads as 250ms, 1.5s, 10m or 1h; a bare number is seconds.";
+Write a TIME as 250ms, 1.5s, 10m or 1h. A number alone means seconds.";
 
 #[derive(Parser, Debug)]
 #[command(
@@ -51,8 +58,10 @@ A TIME reads as 250ms, 1.5s, 10m or 1h; a bare number is seconds.";
     version,
     about = "Fetches lists of URLs from sites that fail, throttle and block, and loses none.",
     long_about = None,
-    after_help = EXAMPLES,
-    after_long_help = format!("{EXAMPLES}\n\n{STATUSES}"),
+    before_help = EXAMPLES,
+    help_template = "{about}\n\n{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}",
+    after_help = "These are the most common flags. --help shows all of them.",
+    after_long_help = STATUSES,
     override_usage = "scrape [OPTIONS] [FILE | URL | -]...\n       scrape <COMMAND>",
     args_conflicts_with_subcommands = true,
     args_override_self = true,
@@ -77,7 +86,7 @@ pub enum Command {
         /// A new folder for the files [default: scrape-demo]
         dir: Option<PathBuf>,
     },
-    /// Explain a dead-letter file, and say what to do next
+    /// Explain why URLs failed, and say what to do next
     Report(ReportFlags),
     /// Share one job among machines, through Redis or Valkey
     #[command(subcommand)]
@@ -212,13 +221,13 @@ pub struct ReportFlags {
     /// Also write one self-contained page with charts; - prints only the page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// The run's attempt log: its successes test each finding, and the page gains a timeline for each domain
+    /// The run's attempt log: it makes the findings more reliable, and adds a timeline to the page
     #[arg(long, value_name = "FILE")]
     attempt_log: Option<PathBuf>,
 }
 
 impl From<ReportFlags> for report::Options {
     fn from(ReportFlags { file, json, html, attempt_log }: ReportFlags) -> Self {
-        Self { file, json, html, attempt_log }
+        Self { file, json, html, attempt_log, secrets_of: SavedConfig::secrets_of }
     }
 }

@@ -11,6 +11,7 @@ use super::flag::Merge;
 use super::layer::Layer;
 use crate::files;
 use crate::store::format::Kind;
+use crate::store::run_file::RunFile;
 use crate::text::shell_word;
 
 /// Relative paths in it count from the folder of the `.run` file.
@@ -40,6 +41,14 @@ impl SavedConfig {
             shape: config.given().map(|layer| rebase(layer.only(|flag| flag.shapes_records))).try_into()?,
             body_dir: config.output.body_dir.clone(),
         })
+    }
+
+    /// The secrets that a replay into `output` must be given again, as flag names and placeholders. If the `.run` file
+    /// cannot be read there are none, and the replay itself will say why.
+    pub fn secrets_of(output: &Path) -> Vec<(String, String)> {
+        let run = if files::is_stream(output) { None } else { RunFile::read(output).ok().flatten() };
+        let saved = run.and_then(|run| serde_json::from_value::<Self>(run.settings).ok());
+        saved.into_iter().flat_map(|saved| saved.secrets).filter(|(name, _)| find_flag(name).is_some()).collect()
     }
 
     /// Saves a flag as if it had been typed.

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use serde::Deserialize;
 
 use super::dry_run;
-use super::session::{NextSteps, Session, Setup, USUAL_DLQ, USUAL_OUTPUT, replay_advice};
+use super::session::{DeadLetters, NextSteps, Session, Setup, USUAL_DLQ, USUAL_OUTPUT};
 use crate::cli::flags::output::OutputFlags;
 use crate::cli::{Config, Layer, SavedConfig, suggest};
 use crate::discover::pagination::Pagination;
@@ -67,7 +67,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let has_run_file = !files::is_stream(&setup.output);
     let replay_flags = if has_run_file { suggest::secrets_for_replay(typed) } else { suggest::all_for_replay(typed) };
     let resume = resume_advice(&setup, typed_inputs, typed);
-    session.finish(end, &NextSteps { resume, replay: replay_advice(&dlq, &replay_flags) })
+    session.finish(end, &NextSteps { resume, dead_letters: DeadLetters::File { path: dlq, flags: replay_flags } })
 }
 
 /// The list must have a column for each placeholder in the request's body, apart from the one that pagination fills.

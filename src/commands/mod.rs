@@ -11,10 +11,10 @@ mod session;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{CommandFactory, FromArgMatches};
 
-use crate::cli::{Cli, Command, Config, Layer};
+use crate::cli::{Cli, Command, Config, Layer, habits};
 use crate::report;
 use crate::watch::console::Console;
 
@@ -39,7 +39,10 @@ pub fn main() -> u8 {
 }
 
 fn dispatch() -> Result<u8> {
-    let matches = Cli::command().get_matches();
+    let matches = match Cli::command().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) => bail!(habits::explain(&error).unwrap_or_else(|| error.exit())),
+    };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut Cli::command()).exit());
     match cli.command {
         Some(Command::Demo { dir }) => demo::run(dir)?,

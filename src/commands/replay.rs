@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use self::survey::Survey;
 use super::dry_run;
-use super::session::{NextSteps, Session, Setup, USUAL_OUTPUT, replay_advice};
+use super::session::{DeadLetters, NextSteps, Session, Setup, USUAL_OUTPUT};
 use crate::cli::{Config, Layer, SavedConfig, suggest};
 use crate::files;
 use crate::run::End;
@@ -116,7 +116,7 @@ fn next_steps(dlq: &Path, typed: &Layer) -> NextSteps {
         typed.only(|flag| flag.name == "output" || flag.name == "no-inherit").over(&suggest::all_for_replay(typed));
     NextSteps {
         resume: format!("To go on:\n  {}", suggest::command("scrape", &[], typed)),
-        replay: replay_advice(dlq, &again),
+        dead_letters: DeadLetters::File { path: dlq.into(), flags: again },
     }
 }
 

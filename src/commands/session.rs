@@ -1,5 +1,6 @@
 //! What every command that fetches needs around its runs: the runtime, signals, the watchers and the closing summary.
 
+mod next_steps;
 mod setup;
 
 use std::fs::File;
@@ -10,38 +11,23 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
 
+pub use self::next_steps::{DeadLetters, NextSteps};
 pub use self::setup::Setup;
 use super::{BAD_USAGE, DEAD_LETTERS, STDOUT_CLOSED, STOPPED, SUCCESS};
-use crate::cli::{Config, Layer, suggest};
+use crate::cli::Config;
 use crate::files;
 use crate::fleet::status::Counts;
 use crate::job::MetaKeys;
-use crate::policy::class::Class;
 use crate::run::signals::Signals;
 use crate::run::{End, Run, RunContext};
 use crate::source::Source;
 use crate::source::filter::{JobFilter, Skip, SkipCounts};
 use crate::store::Store;
-use crate::text::{count, shell_word};
+use crate::text::count;
 use crate::watch::Watch;
 
 pub const USUAL_OUTPUT: &str = "results.jsonl";
 pub const USUAL_DLQ: &str = "failed.jsonl";
-
-/// The commands that the closing summary suggests.
-pub struct NextSteps {
-    pub resume: String,
-    pub replay: String,
-}
-
-pub fn replay_advice(dlq: &Path, flags: &Layer) -> String {
-    let file = shell_word(&dlq.to_string_lossy());
-    if files::is_stream(dlq) {
-        return format!("Their dead letters went to {file}; a replay needs a file for --dlq.");
-    }
-    let replay = suggest::command(&format!("scrape --from-dlq {file}"), &[], flags);
-    format!("To see why: scrape report {file}\nTo try them again:\n  {replay}")
-}
 
 pub struct Session {
     runtime: Runtime,
@@ -137,15 +123,16 @@ impl Session {
         console.note(&summary.lines(skipped, config.load.concurrency).join("\n"));
         match end {
             End::Finished if failed == 0 => {}
-            End::Finished if failed == summary.failed_as(Class::InvalidUrl) && !config.watch.quiet => {
-                console.note("A replay cannot help lines that are no URLs: mend them in the list, then add --append.")
+            End::Finished => {
+                let advice = next.dead_letters.advice(&summary.failures, failed);
+                if config.watch.quiet && status == DEAD_LETTERS {
+                    console.warn(&format!("{} failed. {advice}", count(failed)));
+                } else {
+                    console.note(&advice);
+                }
             }
-            End::Finished if config.watch.quiet && status == DEAD_LETTERS => {
-                console.warn(&format!("{} failed. {}", count(failed), next.replay))
-            }
-            End::Finished => console.note(&next.replay),
             End::Stopped(error) => console.warn(&format!("{error:#}\n{}", next.resume)),
-            End::BadInput(error) => console.warn(&format!("{error:#}\nMend that first. {}", next.resume)),
+            End::BadInput(error) => console.warn(&format!("{error:#}\nFix that first. {}", next.resume)),
             End::Signal(_) | End::StdoutClosed => console.note(&next.resume),
         }
         Ok(status)

@@ -78,7 +78,7 @@ fn of_candidates(index: &LetterIndex, candidates: Vec<Candidate>) -> anyhow::Res
             && let Some(sample) = sample(index, &candidate.rows)?
         {
             *so_far += 1;
-            let wording = wording::for_candidate(&candidate, &sample, index.shared);
+            let wording = wording::for_candidate(&candidate, &sample, index.outputs.len() > 1);
             found.push(finding(index, &candidate.rows, wording, Some(sample))?);
         }
     }

@@ -61,13 +61,15 @@ pub struct Row {
     pub class: Class,
     pub cause: Option<Class>,
     pub problem: Problem,
+    /// Its position in [`LetterIndex::outputs`].
+    pub output: u8,
     pub detail: Detail,
     /// Whether a finding has counted it.
     pub explained: Cell<bool>,
 }
 
 impl Row {
-    fn new(letter: &DeadLetter, offset: u64) -> Self {
+    fn new(letter: &DeadLetter, offset: u64, output: u8) -> Self {
         let to = letter.failed_at.as_millisecond();
         let from = letter.first_attempt_at.map_or(to, |first| first.as_millisecond().min(to));
         let problem = Problem::of(letter);
@@ -78,6 +80,7 @@ impl Row {
             class: letter.class,
             cause: letter.cause,
             problem,
+            output,
             detail: detail(letter, problem).unwrap_or(Detail::None),
             explained: Cell::new(false),
         }
@@ -155,23 +158,28 @@ impl Serialize for Classes {
     }
 }
 
+pub struct Output {
+    name: String,
+    /// The secrets that a replay into it needs, as flag names and placeholders.
+    pub secrets: Vec<(String, String)>,
+}
+
 pub struct LetterIndex {
     pub source: Source,
     /// Sorted by domain, then by time. Code that filters them relies on a domain's rows being adjacent.
     pub rows: Vec<Row>,
     pub unreadable: u64,
     pub proxies: Proxies,
-    /// Whether runs with different outputs share the file.
-    pub shared: bool,
+    /// The outputs of the runs that share the file, up to the first 255.
+    pub outputs: Vec<Output>,
 }
 
 impl LetterIndex {
-    pub fn read(source: Source) -> anyhow::Result<Self> {
+    pub fn read(source: Source, secrets_of: impl Fn(&str) -> Vec<(String, String)>) -> anyhow::Result<Self> {
         let mut rows = Vec::new();
         let mut unreadable = 0;
         let mut proxies = Proxies::default();
-        let mut shared = false;
-        let mut first_output: Option<String> = None;
+        let mut outputs: Vec<Output> = Vec::new();
         source.read_from(0, |reader| {
             loop {
                 let offset = reader.stream_position()?;
@@ -185,15 +193,15 @@ impl LetterIndex {
                         proxies.record(proxy, Some(attempt.class));
                     }
                 }
-                rows.push(Row::new(&letter, offset));
-                match &first_output {
-                    Some(first) => shared |= *first != letter.output,
-                    None => first_output = Some(letter.output),
+                let output = outputs.iter().position(|output| output.name == letter.output).unwrap_or(outputs.len());
+                rows.push(Row::new(&letter, offset, output as u8));
+                if output == outputs.len() && output < u8::MAX.into() {
+                    outputs.push(Output { secrets: secrets_of(&letter.output), name: letter.output });
                 }
             }
         })?;
         rows.sort_unstable_by_key(|row| (row.domain_id, row.span.from, row.offset));
-        Ok(Self { source, rows, unreadable, proxies, shared })
+        Ok(Self { source, rows, unreadable, proxies, outputs })
     }
 
     pub fn letter(&self, row: &Row) -> anyhow::Result<DeadLetter> {

@@ -25,7 +25,7 @@ mod wording;
 
 use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
@@ -42,6 +42,8 @@ pub struct Options {
     /// Where to write the HTML page, or `-` for stdout.
     pub html: Option<PathBuf>,
     pub attempt_log: Option<PathBuf>,
+    /// Gives the secrets that a replay into an output needs, as flag names and placeholders.
+    pub secrets_of: fn(&Path) -> Vec<(String, String)>,
 }
 
 pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
@@ -49,8 +51,9 @@ pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
     let log_source =
         options.attempt_log.as_deref().map(|path| Source::open(path, "a run writes it with --attempt-log"));
     let log_source = log_source.transpose()?;
+    let source = Source::open(&options.file, "a run creates it at its first failure, where --dlq says")?;
     let index =
-        LetterIndex::read(Source::open(&options.file, "a run creates it at its first failure, where --dlq says")?)?;
+        LetterIndex::read(source, |output| (options.secrets_of)(&files::folder_of(&options.file).join(output)))?;
     let mut candidates = patterns::candidates(&index);
     let log = log_source.map(|source| Log::read(source, &mut candidates)).transpose()?;
     let summary = Summary::new(&index, log.as_ref(), candidates)?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::index::{LetterIndex, Row, one_per_domain};
+use crate::advice;
 use crate::job::split_port;
 use crate::policy::class::Class;
 use crate::text::shell_word;
@@ -28,14 +29,18 @@ pub fn replay(index: &LetterIndex, rows: &[&Row], extra: &str) -> anyhow::Result
     if !patterns.is_empty() {
         words.push(flag("only-domain", &patterns.join(",")));
     }
-    if !extra.is_empty() {
-        words.push(extra.into());
-    }
-
     let selected = index.rows.iter().filter(|row| {
         (classes.contains(&row.class) || row.cause.is_some_and(|cause| classes.contains(&cause)))
             && (patterns.is_empty() || domains.iter().any(|named| named.domain_id == row.domain_id))
     });
+    let outputs: BTreeSet<usize> = selected.clone().map(|row| row.output.into()).collect();
+    let secrets: BTreeSet<_> =
+        outputs.iter().filter_map(|&at| index.outputs.get(at)).flat_map(|it| &it.secrets).collect();
+    let needed = secrets.into_iter().filter(|(name, _)| !advice::Replay::replaces(extra, name));
+    words.extend(needed.map(|(name, placeholder)| flag(name, placeholder)));
+    if !extra.is_empty() {
+        words.push(extra.into());
+    }
     Ok(Replay { command: words.join(" "), also_selects: (selected.count() - rows.len()) as u64 })
 }
 

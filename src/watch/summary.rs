@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::event::{Event, Listener};
+use crate::advice::Failures;
 use crate::discover::SkippedCounts;
 use crate::policy::class::Class;
 use crate::source::filter::{Skip, SkipCounts};
@@ -30,6 +31,7 @@ pub struct Summary {
     began: Instant,
     pub succeeded: u64,
     pub failed: u64,
+    pub failures: Failures,
     requests: u64,
     retries: u64,
     bytes: u64,
@@ -59,6 +61,7 @@ impl Summary {
             began: Instant::now(),
             succeeded: 0,
             failed: 0,
+            failures: Failures::default(),
             requests: 0,
             retries: 0,
             bytes: 0,
@@ -77,10 +80,6 @@ impl Summary {
             ticks: 0,
             ticks_at_concurrency_limit: 0,
         }
-    }
-
-    pub fn failed_as(&self, class: Class) -> u64 {
-        self.by_class.get(&class).copied().unwrap_or_default()
     }
 
     pub fn json(&self, skipped: &SkipCounts, status: u8) -> Value {
@@ -234,6 +233,7 @@ impl Listener for Summary {
             Event::Skipped(skipped) => self.not_followed.add_all(skipped),
             Event::Failed(letter) => {
                 self.failed += 1;
+                self.failures.add(letter);
                 let of_class = self.by_class.entry(letter.class).or_default();
                 *of_class += 1;
                 if *of_class == 1 && self.samples.len() < SAMPLES {

@@ -61,6 +61,45 @@ fn the_command_to_resume_cancels_an_overwrite_in_the_file() {
 }
 
 #[test]
+fn flags_typed_from_habit_name_the_right_flag() {
+    let folder = Folder::listing(&Site::usual().urls("/a"));
+    for (habit, fix) in [
+        ("--delay 2", "--rate 1/2s"),
+        ("--retry=3", "--max-retries"),
+        ("--resume", "run the same command again"),
+        ("--follow", "--crawl"),
+        ("--render", "no JavaScript"),
+        ("-qL", "there is no -L flag: redirects are always followed"),
+        ("--max-retires 3", "--max-retries"),
+    ] {
+        folder.assert_refuses(&format!("urls.txt {habit}"), fix);
+    }
+    folder.assert_refuses("queue work --threads 4", "--concurrency");
+    folder.write("job.toml", "delay = 2\n");
+    folder.assert_refuses("urls.txt --config job.toml", "there is no key delay: use --rate");
+}
+
+#[test]
+fn an_output_named_like_a_page_or_an_image_gets_a_warning() {
+    let (url, folder) = (Site::usual().url("/a"), Folder::new());
+    for (name, fix) in
+        [("a.JPG", "--download"), ("a.pdf", "--download"), ("a.html.gz", "--download"), ("a.md", "--markdown")]
+    {
+        folder.scrape(&format!("{url} -o {name}")).exits(0).says(&format!("{name} will hold JSON records")).says(fix);
+    }
+    for flags in ["-o b.html --format jsonl", "-o html.jsonl"] {
+        assert_eq!(folder.scrape(&format!("{url} -q {flags}")).exits(0).stderr, "");
+    }
+}
+
+#[test]
+fn the_short_help_starts_with_examples_and_is_short() {
+    let help = Folder::new().scrape("-h").exits(0).prints("--select").stdout;
+    assert!(help.find("Examples:").unwrap() < help.find("Usage:").unwrap());
+    assert!(help.lines().count() <= 60 && !help.contains("--jitter"), "{help}");
+}
+
+#[test]
 fn statuses_can_be_given_as_ranges() {
     let site = Site::usual();
     let folder = Folder::listing(&site.urls("/400 /404 /409 /500 /522"));

@@ -2,6 +2,7 @@
 //! that a busy machine cannot fail them. Those marked `#[ignore]` need other programs, or minutes.
 #![cfg(unix)]
 
+mod advice;
 mod config;
 mod docs;
 mod kills;

@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use clap::parser::ValueSource;
 
 use crate::cli::{Config, Layer, QueueFlags, suggest};
-use crate::commands::session::{NextSteps, Session, Setup, USUAL_OUTPUT};
+use crate::commands::session::{DeadLetters, NextSteps, Session, Setup, USUAL_OUTPUT};
 use crate::fleet::server::Server;
 use crate::fleet::source::QueueSource;
 use crate::fleet::status::{Description, Status};
@@ -130,6 +130,6 @@ fn next_steps(
     let (dlq, replay) = (command("dlq"), command("replay"));
     Ok(NextSteps {
         resume: format!("Its jobs stay in the queue. To join again:\n  {work}"),
-        replay: format!("To see why: {dlq} | scrape report -\nTo try them again:\n  {replay}\n  {work}"),
+        dead_letters: DeadLetters::Queue { dlq, replay, work },
     })
 }

@@ -15,6 +15,7 @@ use crate::store::format::{Kind, Record};
 use crate::store::journal::Journal;
 use crate::store::run_file::RunFile;
 use crate::store::{self, DeadLetterFile, Mode, OutputPlan, Store, bodies};
+use crate::watch::console::Console;
 
 /// One run, ready to start.
 pub struct Setup {
@@ -29,6 +30,9 @@ impl Setup {
     pub fn new(typed: &Layer, config: Config, output: PathBuf) -> Result<Self> {
         if config.output.format.is_none() {
             check_extension(&output)?;
+            if let Some(warning) = config.output.output.as_deref().and_then(misleading_name) {
+                Console::default().warn(&warning);
+            }
         }
         let saved = SavedConfig::new(typed, &config, files::folder_of(&output))?;
         Ok(Self { settings: Arc::new(resolve::settings(&config)?), output, config, saved })
@@ -137,4 +141,17 @@ fn check_extension(output: &Path) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// A warning for a name that suggests that the user expects the page itself, as from `curl -o`.
+fn misleading_name(output: &Path) -> Option<String> {
+    let fix = match store::extension_of(output)?.as_str() {
+        "md" | "markdown" => "For pages as Markdown, use --markdown with a .jsonl or .csv output",
+        "jpg" | "jpeg" | "png" | "gif" | "webp" | "avif" | "svg" | "bmp" | "ico" | "tif" | "tiff" | "heic" | "pdf"
+        | "html" | "htm" | "xhtml" | "xml" | "mp3" | "mp4" | "webm" | "wav" | "doc" | "docx" | "pptx" | "epub" => {
+            "To save what is fetched as files, use --download DIR"
+        }
+        _ => return None,
+    };
+    Some(format!("{} will hold JSON records, one a line, and not the page itself. {fix}", output.display()))
 }

@@ -75,7 +75,7 @@ impl Files {
             path
         };
         let (file, attempt_log) = (write("failed.jsonl", letters), log.map(|log| write("attempts.jsonl", log)));
-        Self { folder, options: Options { file, json: false, html: None, attempt_log } }
+        Self { folder, options: Options { file, json: false, html: None, attempt_log, secrets_of: |_| Vec::new() } }
     }
 
     /// What is printed, without the folder's name.
