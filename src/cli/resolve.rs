@@ -165,6 +165,7 @@ fn profile(config: &Config, shared: &Shared, own_headers: Headers) -> Result<Arc
         connect_timeout: load.connect_timeout,
         timeout: load.timeout,
         max_time: load.max_time,
+        allows_overtime: !config.given().top.has("max-time"),
         max_body_size: load.max_body_size,
         max_redirects: load.max_redirects,
         per_domain: load.per_domain,

@@ -27,6 +27,8 @@ pub struct RequestConfig {
     pub connect_timeout: Duration,
     pub timeout: Duration,
     pub max_time: Duration,
+    /// `--max-time` was not given, so it does not end a body of known length that is still arriving steadily.
+    pub allows_overtime: bool,
     pub max_body_size: u64,
     pub max_redirects: u16,
     pub per_domain: u32,

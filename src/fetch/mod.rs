@@ -98,7 +98,8 @@ impl Request<'_> {
         };
         let transfer = match response {
             Ok(response) => {
-                Transfer::new(response, TimeLimits { silence: config.timeout, max_time: config.max_time, deadline })
+                let RequestConfig { timeout: silence, max_time, allows_overtime, .. } = *config;
+                Transfer::new(response, TimeLimits { silence, max_time, deadline, allows_overtime })
             }
             Err(error) => return (Reply::Failed(error), Vec::new()),
         };
@@ -185,6 +186,7 @@ impl Request<'_> {
     /// Reads the start of the body, and returns the redirect, or else `error` with an excerpt of that body.
     async fn finish_unsuccessful(&self, mut transfer: Transfer, mut error: FetchError, is_redirect: bool) -> Reply {
         transfer.limits.deadline = transfer.limits.deadline.min(Instant::now() + ERROR_BODY_TIME);
+        transfer.limits.allows_overtime = false;
         let mut buffer = BodyBuffer::new(self.storage, true);
         let _ = transfer.read_into(&mut buffer, SMALL_BODY as u64, pin!(std::future::pending())).await;
         let Transfer { status, mut headers, .. } = transfer;

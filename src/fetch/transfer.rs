@@ -13,8 +13,9 @@ use super::error::{self, FetchError};
 use crate::policy::class::Class;
 use crate::text;
 
-/// A transfer may be cancelled after this much silence, or if it averages fewer bytes a second than this.
+/// A transfer may be cancelled after this much silence.
 const STALL: Duration = Duration::from_secs(1);
+/// A transfer that receives fewer bytes a second than this is not making progress.
 const MIN_RATE: u64 = 1 << 10;
 
 /// Where the bytes of a body go as they arrive.
@@ -37,6 +38,23 @@ pub(super) struct TimeLimits {
     /// `--max-time`, and the moment at which it runs out.
     pub max_time: Duration,
     pub deadline: Instant,
+    /// A body of known length may go on past the deadline while it arrives at [`MIN_RATE`] or faster.
+    pub allows_overtime: bool,
+}
+
+/// Tells whether a transfer is still receiving at least [`MIN_RATE`].
+struct Progress {
+    /// Each byte moves this time on, by as long as a byte takes at that rate.
+    lasts_until: Instant,
+    /// The furthest that it may be ahead of the present, so that a fast start does not excuse a slow drip later.
+    max_lead: Duration,
+}
+
+impl Progress {
+    fn on_chunk(&mut self, now: Instant, len: usize) {
+        let earned = Duration::from_secs_f64(len as f64 / MIN_RATE as f64);
+        self.lasts_until = (self.lasts_until.max(now) + earned).min(now + self.max_lead);
+    }
 }
 
 /// Why a body was not received whole.
@@ -69,15 +87,18 @@ impl Transfer {
             && self.response.version() <= Version::HTTP_11
             && !self.headers.contains_key(TRANSFER_ENCODING);
         let (began, TimeLimits { silence, deadline, .. }) = (Instant::now(), self.limits);
+        let allows_overtime = self.limits.allows_overtime && self.content_length().is_some();
+        let mut progress = Progress { lasts_until: began + silence, max_lead: silence };
         let (mut last_chunk_at, mut len, mut may_cancel) = (began, 0, true);
         while len <= max_len {
             let silence_ends = last_chunk_at + silence;
+            let deadline = if allows_overtime { deadline.max(progress.lasts_until) } else { deadline };
             let chunk = tokio::select! {
                 biased;
                 chunk = self.response.chunk() => chunk,
                 // Inside an async block, the timer is only created if the next chunk is not there yet.
                 () = async { sleep_until(silence_ends.min(deadline)).await } => {
-                    return Err(Interruption::Failed(self.timeout(silence_ends < deadline)));
+                    return Err(Interruption::Failed(self.timeout(silence_ends <= deadline)));
                 }
                 () = &mut cancel, if may_cancel => {
                     if last_chunk_at.elapsed() >= STALL || len < MIN_RATE * began.elapsed().as_secs() {
@@ -89,14 +110,16 @@ impl Transfer {
             };
             match chunk {
                 Ok(Some(chunk)) => {
-                    len += chunk.len() as u64;
+                    let chunk_len = chunk.len();
+                    len += chunk_len as u64;
                     sink.push(chunk).await.map_err(Interruption::Storage)?;
+                    last_chunk_at = Instant::now();
+                    progress.on_chunk(last_chunk_at, chunk_len);
                 }
                 Ok(None) => return Ok(()),
                 Err(error) if ends_by_closing && error::lacks_close_notify(&error) => return Ok(()),
                 Err(error) => return Err(Interruption::Failed(FetchError::of_body(error, self.status))),
             }
-            last_chunk_at = Instant::now();
         }
         Err(Interruption::TooLarge)
     }
@@ -108,5 +131,28 @@ impl Transfer {
             format!("the body was not complete within --max-time ({})", text::duration(self.limits.max_time))
         };
         FetchError::new(Class::Timeout, Some(self.status), message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// After a first megabyte, `len` bytes arrive each second. Returns for how many seconds that counts as progress.
+    fn seconds_of_progress(len: usize) -> usize {
+        let began = Instant::now();
+        let mut progress = Progress { lasts_until: began, max_lead: Duration::from_secs(15) };
+        progress.on_chunk(began, 1 << 20);
+        let is_in_time = |&now: &Instant| {
+            let is_in_time = now <= progress.lasts_until;
+            progress.on_chunk(now, len);
+            is_in_time
+        };
+        (1..=1000).map(|second| began + Duration::from_secs(second)).take_while(is_in_time).count()
+    }
+
+    #[test]
+    fn progress_lasts_only_while_a_kibibyte_a_second_arrives() {
+        assert_eq!([1, 512, 1024, 1 << 20].map(seconds_of_progress), [15, 29, 1000, 1000]);
     }
 }

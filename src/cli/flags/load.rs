@@ -28,6 +28,8 @@ flags! {
         timeout: Duration = values::positive_duration,
 
         /// Time for one whole attempt
+        ///
+        /// Unless it is given, a body of known length may take longer while it arrives at 1 KiB a second or more.
         #[flag(value = "TIME", default = "2m", per_domain)]
         max_time: Duration = values::positive_duration,
 
