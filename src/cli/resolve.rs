@@ -202,6 +202,7 @@ fn rules(config: &Config, agents: u32) -> Rules {
     let Config { load, retry, breaker, .. } = config;
     let Cooldown { first: first_pause, longest: longest_pause } = breaker.breaker_cooldown;
     let or_all = |own: Option<u32>, usual: u32| own.or(retry.max_retries).unwrap_or(usual);
+    let is_given = |flags: &[&str]| flags.iter().any(|flag| config.given().top.has(flag));
     Rules {
         per_domain: load.per_domain,
         rate: load.rate.map(|rate| rate.per_second()),
@@ -213,13 +214,22 @@ fn rules(config: &Config, agents: u32) -> Rules {
             retry.max_retries_404,
             retry.max_retries_403,
         ],
+        exact_retries: [
+            is_given(&["max-retries-5xx", "max-retries"]),
+            is_given(&["max-retries-429", "max-retries"]),
+            is_given(&["max-retries-network", "max-retries"]),
+            is_given(&["max-retries-dns"]),
+            is_given(&["max-retries-404"]),
+            is_given(&["max-retries-403"]),
+        ],
         backoff: Backoff { base: retry.base_delay, max: retry.max_delay, jitter: retry.jitter },
         base_delay_429: retry.base_delay_429.unwrap_or(retry.base_delay * 5),
         max_retry_after: retry.max_retry_after,
         adaptive: !retry.no_adaptive,
         breaker: (!breaker.no_breaker).then(|| BreakerRules {
             threshold: breaker.breaker_threshold.unwrap_or(0.3),
-            excuses_random: breaker.breaker_threshold.is_none() && first_pause != longest_pause,
+            classic: is_given(&["breaker-threshold", "breaker-window", "breaker-min-requests"])
+                || first_pause == longest_pause,
             window: breaker.breaker_window,
             min_requests: breaker.breaker_min_requests,
             first_pause,

@@ -7,20 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use super::Time;
 
-/// This many failures in a row open the circuit, however healthy the past.
-pub const STREAK: u32 = 10;
+/// This many failures in a row open the circuit, however healthy the domain was before.
+const STREAK: u32 = 10;
 const STREAK_IF_NEVER_REPLIED: u32 = 3;
-/// After this many in a row, no more requests are in flight than would complete the streak.
-const WARY_STREAK: u32 = 4;
-/// The threshold for a domain whose share of failures is explained.
-const RANDOM_THRESHOLD: f64 = 0.8;
+/// After this many failures in a row, no more requests are in flight than would complete the streak.
+const CAUTIOUS_STREAK: u32 = 4;
+/// The window is kept as this many slices of time.
 const SLICES: usize = 10;
 
 #[derive(Clone, Debug)]
 pub struct BreakerRules {
     pub threshold: f64,
-    /// False when the user chose the threshold or a fixed pause, which then hold whatever the failures are.
-    pub excuses_random: bool,
+    /// The user chose the threshold or a fixed pause, so the rule holds whatever causes the failures.
+    pub classic: bool,
     pub window: Duration,
     pub min_requests: u32,
     pub first_pause: Duration,
@@ -32,13 +31,15 @@ pub struct BreakerRules {
 
 /// What an attempt says about its domain.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sign {
+pub enum Signal {
     Alive,
     Down,
-    /// A 401, or a 403 with no other proxy left.
+    /// A 401, or a 403 with no other proxy left to try.
     Denied,
-    /// A 429, or a 403 that another proxy may not get.
-    Neither,
+    /// A 429 or the like. The domain is up, but it gave no page.
+    Throttled,
+    /// A 403 that another proxy may not get.
+    Unclear,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -46,7 +47,7 @@ pub enum Circuit {
     #[default]
     Closed,
     Open(Pause),
-    /// `--max-wait` ran out: URLs are dead-lettered unsent, but for a probe at this time.
+    /// `--max-wait` ran out: URLs become dead letters without a request, except for one probe at this time.
     GivenUp {
         probe_at: Time,
     },
@@ -67,62 +68,71 @@ impl Pause {
 
 #[derive(Default)]
 pub struct Breaker {
-    pub circuit: Circuit,
-    /// When the circuit last opened or closed. Requests sent before then say nothing of the present.
-    pub changed_at: Time,
-    pub replied: bool,
-    /// It has given an answer other than 401 and 403.
-    pub proven: bool,
-    /// Its failures are being paced, or have proved to be random.
-    pub share_is_explained: bool,
+    circuit: Circuit,
+    /// When the circuit last opened or closed. Requests that were sent before then are not counted.
+    changed_at: Time,
     down_streak: u32,
     denied_streak: u32,
-    /// First attempts and their failures in each tenth of the window, as a ring.
+    /// The attempts and the failures in each slice of the window, as a ring.
     slices: [(u32, u32); SLICES],
     newest_slice: u64,
 }
 
 impl Breaker {
+    pub fn circuit(&self) -> Circuit {
+        self.circuit
+    }
+
     pub fn is_closed(&self) -> bool {
         self.circuit == Circuit::Closed
     }
 
+    pub fn changed_at(&self) -> Time {
+        self.changed_at
+    }
+
     /// How many requests may be in flight while a streak of failures builds.
-    pub fn room(&self) -> u32 {
-        if self.down_streak >= WARY_STREAK { STREAK.saturating_sub(self.down_streak).max(1) } else { u32::MAX }
+    pub fn max_in_flight(&self) -> u32 {
+        if self.down_streak >= CAUTIOUS_STREAK { STREAK.saturating_sub(self.down_streak).max(1) } else { u32::MAX }
     }
 
-    pub fn max_wait(&self, rules: &BreakerRules) -> Duration {
-        if self.proven { rules.max_wait } else { rules.max_wait_unproven }
-    }
-
-    /// Counts an ordinary attempt, which may open the circuit.
-    pub fn count(&mut self, rules: &BreakerRules, now: Time, sent_at: Time, sign: Sign, first_attempt: bool) {
+    /// Counts an attempt that was made while the circuit was closed.
+    pub fn count(&mut self, rules: &BreakerRules, now: Time, sent_at: Time, signal: Signal, first_attempt: bool) {
         if !self.is_closed() || sent_at < self.changed_at {
             return;
         }
-        if sign == Sign::Alive {
+        if signal == Signal::Alive {
             self.denied_streak = 0;
         }
-        match sign {
-            Sign::Neither => return,
+        match signal {
+            Signal::Throttled | Signal::Unclear => return,
             _ if !first_attempt => return,
-            Sign::Down => self.down_streak += 1,
-            Sign::Denied => {
-                self.down_streak = 0;
-                self.denied_streak += 1;
-            }
-            Sign::Alive => self.down_streak = 0,
+            Signal::Down => self.down_streak = self.down_streak.saturating_add(1),
+            Signal::Denied => (self.down_streak, self.denied_streak) = (0, self.denied_streak.saturating_add(1)),
+            Signal::Alive => self.down_streak = 0,
         }
-        let (attempts, failures) = self.tally(rules, now, sign == Sign::Down);
-        let excused = self.share_is_explained && rules.excuses_random;
-        let threshold = if excused { RANDOM_THRESHOLD } else { rules.threshold };
-        let too_many = attempts >= rules.min_requests && f64::from(failures) > threshold * f64::from(attempts);
-        let streak = if self.replied { STREAK } else { STREAK_IF_NEVER_REPLIED };
-        if too_many || self.down_streak >= streak || self.denied_streak >= STREAK {
-            self.changed_at = now;
-            self.pause(rules, now, rules.first_pause, rules.first_pause, now + self.max_wait(rules));
-        }
+        self.add_to_window(rules, now, signal == Signal::Down);
+    }
+
+    /// Whether enough attempts in a row have failed to open the circuit.
+    pub fn has_streak(&self, has_replied: bool) -> bool {
+        self.down_streak >= if has_replied { STREAK } else { STREAK_IF_NEVER_REPLIED } || self.denied_streak >= STREAK
+    }
+
+    /// Whether the share of failures in the window is above the threshold.
+    pub fn is_over_threshold(&self, rules: &BreakerRules) -> bool {
+        let (attempts, failures) = self.slices.iter().fold((0, 0), |sum, slice| (sum.0 + slice.0, sum.1 + slice.1));
+        attempts >= rules.min_requests && f64::from(failures) > rules.threshold * f64::from(attempts)
+    }
+
+    pub fn open(&mut self, rules: &BreakerRules, now: Time, give_up_at: Time) {
+        self.changed_at = now;
+        self.pause(rules, now, rules.first_pause, rules.first_pause, give_up_at);
+    }
+
+    /// Opens the circuit as another scheduler left it.
+    pub fn restore(&mut self, now: Time, pause: Pause) {
+        (self.circuit, self.changed_at) = (Circuit::Open(pause), now);
     }
 
     pub fn probe_failed(&mut self, rules: &BreakerRules, now: Time, rng: &mut impl Rng) {
@@ -132,18 +142,20 @@ impl Breaker {
         self.pause(rules, now, length, wait, pause.give_up_at);
     }
 
-    /// Closes the circuit, with a clean window.
+    /// Closes the circuit, with an empty window.
     pub fn close(&mut self, now: Time) {
-        let Self { replied, proven, share_is_explained, .. } = *self;
-        *self = Self { changed_at: now, replied, proven, share_is_explained, ..Self::default() };
+        *self = Self { changed_at: now, ..Self::default() };
     }
 
     pub fn give_up(&mut self, rules: &BreakerRules, now: Time) {
+        if self.is_closed() {
+            self.changed_at = now;
+        }
         self.circuit = Circuit::GivenUp { probe_at: now + rules.longest_pause };
     }
 
     /// Keeps `span` from counting toward `--max-wait`.
-    pub fn excuse(&mut self, span: Duration) {
+    pub fn extend_max_wait(&mut self, span: Duration) {
         if let Circuit::Open(pause) = &mut self.circuit {
             pause.give_up_at += span;
         }
@@ -159,8 +171,7 @@ impl Breaker {
         self.circuit = Circuit::Open(Pause { length, probe_at, give_up_at });
     }
 
-    /// Adds an attempt to the window, and returns the window's attempts and failures.
-    fn tally(&mut self, rules: &BreakerRules, now: Time, failed: bool) -> (u32, u32) {
+    fn add_to_window(&mut self, rules: &BreakerRules, now: Time, failed: bool) {
         let slice = (now.as_secs_f64() / rules.window.as_secs_f64() * SLICES as f64) as u64;
         for expired in (self.newest_slice..slice).take(SLICES) {
             self.slices[(expired as usize + 1) % SLICES] = (0, 0);
@@ -169,7 +180,6 @@ impl Breaker {
         let (attempts, failures) = &mut self.slices[slice as usize % SLICES];
         *attempts += 1;
         *failures += u32::from(failed);
-        self.slices.iter().fold((0, 0), |sum, slice| (sum.0 + slice.0, sum.1 + slice.1))
     }
 }
 
@@ -183,7 +193,7 @@ mod tests {
     fn rules() -> BreakerRules {
         BreakerRules {
             threshold: 0.3,
-            excuses_random: true,
+            classic: true,
             window: SECOND * 300,
             min_requests: 20,
             first_pause: SECOND,
@@ -193,54 +203,51 @@ mod tests {
         }
     }
 
-    /// Feeds first attempts (`.` alive, `x` down, `d` denied) and says whether the circuit is then open.
-    fn opens(breaker: &mut Breaker, at: u32, signs: &str) -> bool {
-        for sign in signs.chars() {
-            let sign = [Sign::Alive, Sign::Down, Sign::Denied][".xd".find(sign).unwrap()];
-            breaker.count(&rules(), SECOND * at, SECOND * at, sign, true);
+    /// Counts first attempts (`.` alive, `x` down, `d` denied), and says whether the classic rule then holds.
+    fn opens(breaker: &mut Breaker, at: u32, signals: &str) -> bool {
+        for signal in signals.chars() {
+            let signal = [Signal::Alive, Signal::Down, Signal::Denied][".xd".find(signal).unwrap()];
+            breaker.count(&rules(), SECOND * at, SECOND * at, signal, true);
         }
-        !breaker.is_closed()
-    }
-
-    fn proven() -> Breaker {
-        Breaker { replied: true, proven: true, ..Breaker::default() }
+        breaker.has_streak(true) || breaker.is_over_threshold(&rules())
     }
 
     #[test]
     fn it_opens_above_the_threshold_given_enough_requests() {
-        assert!(!opens(&mut proven(), 0, "x.x.x.x.x.x.x.x.x.x"));
-        assert!(!opens(&mut proven(), 0, "x.x.x.x.x.x........."));
-        assert!(opens(&mut proven(), 0, "x.x.x.x.x.x.x......."));
+        assert!(!opens(&mut Breaker::default(), 0, "x.x.x.x.x.x.x.x.x.x"));
+        assert!(!opens(&mut Breaker::default(), 0, "x.x.x.x.x.x........."));
+        assert!(opens(&mut Breaker::default(), 0, "x.x.x.x.x.x.x......."));
     }
 
     #[test]
     fn old_failures_leave_the_window() {
-        let mut breaker = proven();
+        let mut breaker = Breaker::default();
         opens(&mut breaker, 0, "x.x.x.x.x.x.x.x.");
         assert!(!opens(&mut breaker, 301, "x.x.x.x............."));
     }
 
     #[test]
     fn a_streak_opens_it_whatever_the_past() {
-        for sign in ["x", "d"] {
-            let mut breaker = proven();
-            assert!(!opens(&mut breaker, 0, &(".".repeat(1000) + &sign.repeat(9))));
-            assert!(opens(&mut breaker, 0, sign));
+        for signal in ["x", "d"] {
+            let mut breaker = Breaker::default();
+            assert!(!opens(&mut breaker, 0, &(".".repeat(1000) + &signal.repeat(9))));
+            assert!(opens(&mut breaker, 0, signal));
         }
-        assert!(opens(&mut Breaker::default(), 0, "xxx"));
+        let mut breaker = Breaker::default();
+        assert!(!opens(&mut breaker, 0, "xxx") && breaker.has_streak(false));
     }
 
     #[test]
     fn retries_never_open_it() {
-        let mut breaker = proven();
-        (0..100).for_each(|_| breaker.count(&rules(), SECOND, SECOND, Sign::Down, false));
-        assert!(breaker.is_closed());
+        let mut breaker = Breaker::default();
+        (0..100).for_each(|_| breaker.count(&rules(), SECOND, SECOND, Signal::Down, false));
+        assert!(!opens(&mut breaker, 1, ""));
     }
 
     #[test]
     fn pauses_grow_by_half_and_the_last_probe_is_at_max_wait() {
         let (mut breaker, mut rng) = (Breaker::default(), SmallRng::seed_from_u64(1));
-        opens(&mut breaker, 0, "xxx");
+        breaker.open(&rules(), Time::ZERO, SECOND * 60);
         let (mut now, mut nominal) = (Time::ZERO, 1.0);
         while let Circuit::Open(pause) = breaker.circuit {
             let wait = (pause.probe_at - now).as_secs_f64();

@@ -1,49 +1,43 @@
-//! The retry budget. Retries are paid for by recent successes, so a storm of failures cannot multiply the load.
+//! The retry budget. Successes pay for retries, so that a storm of failures cannot multiply the load.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Time;
 
-const LIFETIME_SECONDS: u64 = 10;
+/// Unused credit from the floor is kept for this many seconds. Credit from successes is kept for the whole run.
+const FLOOR_SECONDS: f64 = 10.0;
 
 pub struct Budget {
     per_success: f64,
+    earned: f64,
     /// Retries a second that need no success.
     floor: f64,
     floor_credit: f64,
     updated: Time,
-    /// Unspent credit under the second in which it was earned, oldest first.
-    earned: VecDeque<(u64, f64)>,
 }
 
 impl Budget {
     pub fn new(per_success: f64, floor: f64) -> Self {
-        Self { per_success, floor, floor_credit: floor, updated: Time::ZERO, earned: VecDeque::new() }
+        Self { per_success, earned: 0.0, floor, floor_credit: floor, updated: Time::ZERO }
     }
 
-    pub fn earn(&mut self, now: Time) {
-        match self.earned.back_mut() {
-            Some((second, credit)) if *second == now.as_secs() => *credit += self.per_success,
-            _ => {
-                self.age(now);
-                self.earned.push_back((now.as_secs(), self.per_success));
-            }
-        }
+    /// Counts a page. A retry that brought it was no waste, so it returns its credit, unless successes earn nothing.
+    pub fn on_success(&mut self, used_credit: bool) {
+        self.earned += self.per_success + f64::from(used_credit && self.per_success > 0.0);
     }
 
-    /// Takes one retry's credit, if there is that much.
+    /// Takes the credit for one retry, if there is that much.
     pub fn spend(&mut self, now: Time) -> bool {
-        self.age(now);
+        // A floor below one retry in ten seconds must still add up to a whole retry.
+        let most = (self.floor * FLOOR_SECONDS).max(1.0);
+        self.floor_credit = most.min(self.floor_credit + self.floor * now.saturating_sub(self.updated).as_secs_f64());
+        self.updated = self.updated.max(now);
         if self.credit() < 1.0 {
             return false;
         }
-        let mut owed = 1.0;
-        for credit in self.earned.iter_mut().map(|(_, credit)| credit).chain([&mut self.floor_credit]) {
-            let paid = credit.min(owed);
-            *credit -= paid;
-            owed -= paid;
-        }
+        let from_floor = self.floor_credit.min(1.0);
+        self.floor_credit -= from_floor;
+        self.earned -= 1.0 - from_floor;
         true
     }
 
@@ -53,16 +47,13 @@ impl Budget {
         self.updated + Duration::from_secs_f64(missing / self.floor) + Duration::from_micros(1)
     }
 
-    fn credit(&self) -> f64 {
-        self.floor_credit + self.earned.iter().map(|(_, credit)| credit).sum::<f64>()
+    /// Whether this many retries could be paid for within `span`, without any further success.
+    pub fn can_pay(&self, retries: u64, span: Duration) -> bool {
+        retries as f64 <= self.credit() + self.floor * span.as_secs_f64()
     }
 
-    fn age(&mut self, now: Time) {
-        // A floor below one in ten seconds must still add up to a whole retry.
-        let most = (self.floor * LIFETIME_SECONDS as f64).max(1.0);
-        self.floor_credit = most.min(self.floor_credit + self.floor * (now - self.updated).as_secs_f64());
-        self.updated = now;
-        while self.earned.pop_front_if(|(second, _)| *second + LIFETIME_SECONDS < now.as_secs()).is_some() {}
+    fn credit(&self) -> f64 {
+        self.floor_credit + self.earned
     }
 }
 
@@ -81,11 +72,18 @@ mod tests {
     }
 
     #[test]
-    fn successes_earn_credit_that_expires() {
-        for (at, want) in [(5, 50), (12, 0)] {
-            let mut budget = Budget::new(0.5, 0.001);
-            (0..100).for_each(|_| budget.earn(Time::ZERO));
-            assert_eq!(drain(&mut budget, at), want);
+    fn credit_from_successes_does_not_expire() {
+        let mut budget = Budget::new(0.5, 0.0001);
+        (0..100).for_each(|_| budget.on_success(false));
+        assert_eq!(drain(&mut budget, 3600), 50);
+    }
+
+    #[test]
+    fn a_retry_that_succeeds_returns_its_credit_unless_the_budget_is_zero() {
+        for (per_success, want) in [(0.5, 15), (0.0, 0)] {
+            let mut budget = Budget::new(per_success, 0.0001);
+            (0..10).for_each(|_| budget.on_success(true));
+            assert_eq!(drain(&mut budget, 0), want);
         }
     }
 

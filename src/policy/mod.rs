@@ -1,17 +1,14 @@
 //! The retry policy, one rule a file. Nothing here does I/O or reads a clock: `docs/retries.md` gives the reasons.
 
-#![allow(dead_code)]
-
 pub mod announced;
 pub mod backoff;
 pub mod breaker;
 pub mod budget;
 pub mod class;
 pub mod failure;
+pub mod limiter;
 pub mod outage;
-pub mod pace;
 pub mod proxies;
-pub mod retry_after;
 pub mod rules;
 pub mod snapshot;
 pub mod spacing;

@@ -20,6 +20,14 @@ pub struct DomainSnapshot {
     pub pace: Option<f64>,
     /// An open circuit, and the class of the last failure.
     pub circuit: Option<(Pause, Class)>,
+    /// The learned number of requests at a time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<u32>,
+    /// How long the domain refuses everything once its limit is crossed.
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub penalty: Duration,
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub crawl_delay: Duration,
 }
 
 impl DomainSnapshot {
@@ -32,8 +40,9 @@ impl DomainSnapshot {
     /// Whether a scheduler could have written this. A stored snapshot must pass before it is restored.
     pub fn is_valid(&self) -> bool {
         let pause = self.circuit.iter().flat_map(|(pause, _)| [pause.length, pause.probe_at, pause.give_up_at]);
-        pause.chain([self.hold]).all(|span| span < LONGEST_TIME)
+        pause.chain([self.hold, self.penalty, self.crawl_delay]).all(|span| span < LONGEST_TIME)
             && self.pace.is_none_or(|rate| rate.is_finite() && rate * LONGEST_TIME.as_secs_f64() > 1.0)
+            && self.concurrency != Some(0)
     }
 }
 
@@ -44,6 +53,12 @@ pub struct LearnedLimit {
     pub rate: Option<f64>,
     /// Requests at a time.
     pub concurrency: Option<u32>,
+}
+
+impl LearnedLimit {
+    pub fn of_concurrency(count: u32) -> Self {
+        Self { rate: None, concurrency: Some(count) }
+    }
 }
 
 impl fmt::Display for LearnedLimit {
@@ -88,7 +103,9 @@ mod tests {
         for invalid in [
             DomainSnapshot { pace: Some(0.0), ..valid },
             DomainSnapshot { pace: Some(f64::NAN), ..valid },
+            DomainSnapshot { concurrency: Some(0), ..valid },
             DomainSnapshot { hold: Duration::MAX, ..valid },
+            DomainSnapshot { crawl_delay: Duration::MAX, ..valid },
         ] {
             assert!(!invalid.is_valid(), "{invalid:?}");
         }

@@ -18,6 +18,11 @@ impl Spacing {
         self.last.filter(|_| !gap.is_zero()).map_or(Time::ZERO, |last| last + gap)
     }
 
+    /// Puts the next request off by `span`.
+    pub fn postpone(&mut self, span: Duration) {
+        self.last = self.last.map(|last| last + span);
+    }
+
     pub fn sent(&mut self, now: Time, gap: Duration) {
         let due = self.next(gap);
         let late = now.saturating_sub(due);

@@ -1,116 +1,103 @@
-//! When the fault may be this machine's: its network is down, or it is out of sockets.
+//! Trouble on this machine: its network is down, or it has run out of sockets. No site or URL is blamed for that.
 
 use std::time::Duration;
 
-use super::notice::Notice;
-use super::permit::{Entry, Role};
-use super::queue::Line;
-use super::{Action, Halt, Reason, Scheduler};
-use crate::policy::outage::Network;
+use super::job::{Job, JobId};
+use crate::policy::outage::{Network, Outage};
 use crate::policy::{DomainId, Time};
 
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(200);
-/// The longest that a final failure is kept back.
-const REPRIEVE: Duration = Duration::from_secs(60);
+/// The longest that a final failure is deferred.
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(60);
+/// How often a run whose network is in doubt looks for a domain that it may probe.
+const PROBE_POLL: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy)]
-pub struct Shortage {
-    since: Time,
-    pub paused_until: Time,
-}
-
-/// A job whose last failure would be final, kept back while it may prove to be our own.
-pub struct Reprieve {
-    pub since: Time,
+/// A job whose last failure is final, unless the present silence proves to be a local outage.
+pub struct DeferredFailure {
     pub domain: DomainId,
-    pub entry: Entry,
+    pub job: Job,
 }
 
-impl Scheduler {
-    pub(super) fn run_short(&mut self, now: Time) {
-        let since = self.shortage.map_or(now, |shortage| shortage.since);
-        self.shortage = Some(Shortage { since, paused_until: now + SHORTAGE_PAUSE });
-        if now - since > self.limits.max_offline {
-            self.decided.push_back(Action::Stop(Halt::OutOfResources));
+pub struct LocalTrouble {
+    max_offline: Duration,
+    outage: Outage,
+    /// While sockets or the like are short: since when, and when the run tries again.
+    shortage: Option<(Time, Time)>,
+    deferred: Vec<DeferredFailure>,
+    deferred_since: Time,
+}
+
+impl LocalTrouble {
+    pub fn new(max_offline: Duration) -> Self {
+        Self {
+            max_offline,
+            outage: Outage::default(),
+            shortage: None,
+            deferred: Vec::new(),
+            deferred_since: Time::ZERO,
         }
     }
 
-    /// While the network is in doubt, asks for pages that were served before.
-    pub(super) fn test_network(&mut self, now: Time) -> Option<Action> {
-        if self.outage.down_since().is_some_and(|since| now >= since + self.limits.max_offline) {
-            return Some(Action::Stop(Halt::Offline));
-        }
-        if self.outage.next_probes().is_some_and(|at| at <= now) {
-            let mut able: Vec<DomainId> = self.outage.witnesses().collect();
-            able.retain(|id| self.domains[id.index()].limits(now, &self.proxies).is_none());
-            // Open circuits are asked only when the outage has opened them all.
-            let closed = |id: &DomainId| self.domains[id.index()].breaker.is_closed();
-            if able.iter().any(closed) {
-                able.retain(closed);
-            }
-            self.witnesses = self.outage.ask(now, able.into_iter());
-        }
-        while let Some(id) = self.witnesses.pop_if(|_| !self.turns.is_full()) {
-            if self.domains[id.index()].limits(now, &self.proxies).is_none() {
-                return Some(self.issue(now, id, Role::Witness, None));
-            }
-            self.outage.probe_ended(now);
-        }
-        None
+    pub fn outage(&self) -> &Outage {
+        &self.outage
     }
 
-    pub(super) fn witness_ended(&mut self, now: Time) {
-        let before = self.outage.network;
-        self.outage.probe_ended(now);
-        if before != Network::Down && self.outage.network == Network::Down {
-            self.notices.push_back(Notice::Network { up: false });
-        }
+    pub fn outage_mut(&mut self) -> &mut Outage {
+        &mut self.outage
     }
 
-    /// Any reply shows that this machine works, and settles whose fault the silence before it was.
-    pub(super) fn network_works(&mut self, now: Time) {
+    /// While the network is down: when the run stops.
+    pub fn halt_at(&self) -> Option<Time> {
+        Some(self.outage.down_since()? + self.max_offline)
+    }
+
+    /// Pauses the run briefly. Returns whether the shortage has lasted too long to go on.
+    pub fn on_shortage(&mut self, now: Time) -> bool {
+        let since = self.shortage.map_or(now, |(since, _)| since);
+        self.shortage = Some((since, now + SHORTAGE_PAUSE));
+        now - since > self.max_offline
+    }
+
+    pub fn is_short(&self, now: Time) -> bool {
+        self.shortage.is_some_and(|(_, until)| now < until)
+    }
+
+    /// Any reply shows that this machine works. If that ends a local outage, returns when the outage began.
+    pub fn on_reply(&mut self, now: Time) -> Option<Time> {
         self.shortage = None;
-        if let Some(outage) = self.outage.answered(now) {
-            self.notices.push_back(Notice::Network { up: true });
-            for id in (0..self.domains.len() as u32).map(DomainId) {
-                self.forgive(now, id, outage.since);
+        self.outage.on_reply(now)
+    }
+
+    pub fn defer(&mut self, now: Time, domain: DomainId, job: Job) {
+        if self.deferred.is_empty() {
+            self.deferred_since = now;
+        }
+        self.deferred.push(DeferredFailure { domain, job });
+    }
+
+    /// Takes the deferred failures, once a reply has ended the silence or nothing more could show it to be local.
+    pub fn take_decided(&mut self, now: Time, is_any_in_flight: bool) -> Vec<DeferredFailure> {
+        let may_learn_more = is_any_in_flight || self.outage.network() != Network::Up;
+        let is_undecided = self.outage.undecided_silence().is_some() && may_learn_more;
+        if is_undecided && now - self.deferred_since <= LONGEST_DEFERRAL {
+            return Vec::new();
+        }
+        std::mem::take(&mut self.deferred)
+    }
+
+    /// Removes and returns the deferred jobs that `leaves` picks.
+    pub fn evict(&mut self, mut leaves: impl FnMut(JobId) -> bool) -> Vec<Job> {
+        self.deferred.extract_if(.., |failure| leaves(failure.job.id())).map(|failure| failure.job).collect()
+    }
+
+    pub fn next_wake(&self, now: Time) -> Option<Time> {
+        let times = match self.outage.pauses_run() {
+            true => [self.outage.next_round_at(), self.halt_at()],
+            false => {
+                let is_in_doubt = self.outage.network() == Network::InDoubt;
+                [self.shortage.map(|(_, until)| until), is_in_doubt.then(|| now + PROBE_POLL)]
             }
-        }
-        while self.witnesses.pop().is_some() {
-            self.outage.probe_ended(now);
-        }
-        self.rejudge_reprieved(now);
-    }
-
-    /// Undoes what an outage of ours, from `since` until now, did to a domain's circuit.
-    fn forgive(&mut self, now: Time, id: DomainId, since: Time) {
-        let breaker = &mut self.domains[id.index()].breaker;
-        breaker.excuse(now - since);
-        if breaker.is_closed() || breaker.changed_at >= since {
-            self.change_circuit(now, id, |breaker, _, _| breaker.close(now));
-        }
-        self.domains[id.index()].recovery = None;
-        self.review(now, id);
-    }
-
-    fn rejudge_reprieved(&mut self, now: Time) {
-        for Reprieve { domain, mut entry, .. } in std::mem::take(&mut self.reprieved) {
-            if entry.standing().refund(&self.outage) {
-                self.enqueue(domain, now, entry, Line::Free);
-                self.review(now, domain);
-            } else {
-                self.give_up(now, domain, entry, Reason::Exhausted);
-            }
-        }
-    }
-
-    /// With no request under way and no test to come, nothing could show the silence to be ours.
-    pub(super) fn end_reprieves(&mut self, now: Time) -> Option<Action> {
-        let oldest = self.reprieved.first()?;
-        let is_settled = self.turns.in_flight() == 0 && self.outage.network == Network::Up;
-        if is_settled || now - oldest.since > REPRIEVE {
-            self.rejudge_reprieved(now);
-        }
-        self.next_decided()
+        };
+        times.into_iter().flatten().filter(|&at| at > now).min()
     }
 }

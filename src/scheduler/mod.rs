@@ -2,136 +2,146 @@
 //!
 //! Call [`Scheduler::poll`] until it gives nothing, then sleep until [`Scheduler::next_wake`] or the next outcome.
 
-#![allow(dead_code)]
-
+mod agenda;
 mod blame;
 mod domain;
-mod handover;
-mod issue;
-mod learn;
-mod limiter;
+mod job;
 mod local;
 pub mod notice;
 mod permit;
-mod queue;
-mod settle;
-mod turns;
-mod verdict;
+mod pool;
+mod redirects;
+mod retry;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-use self::domain::{Domain, Gate};
-use self::local::{Reprieve, Shortage};
-pub use self::permit::{Action, Blame, Delay, Failure, Halt, JobId, Outcome, Permit, Reason, Settled};
-use self::queue::Line;
-use self::turns::Turns;
-use crate::policy::budget::Budget;
-use crate::policy::outage::{Network, Outage};
-use crate::policy::proxies::{Choice, Proxies};
+use self::agenda::Agenda;
+use self::blame::FailedRequest;
+use self::domain::{Domain, Lane};
+pub use self::job::JobId;
+use self::job::{Job, Prerequisite};
+use self::local::{DeferredFailure, LocalTrouble};
+use self::permit::Role;
+pub use self::permit::{Action, Delay, Halt, Outcome, Permit, Reason, Settled};
+use self::redirects::RedirectBacklog;
+use self::retry::{Decision, FailedJob};
+use crate::policy::announced::Announced;
+use crate::policy::breaker::{Circuit, Signal};
+pub use crate::policy::failure::{Blame, Failure};
+use crate::policy::limiter::Contention;
+use crate::policy::outage::Network;
+use crate::policy::proxies::{Choice, Proxies, Tried};
 use crate::policy::rules::{Limits, Rules};
 pub use crate::policy::snapshot::DomainSnapshot;
 use crate::policy::{DomainId, Time};
 
-/// How often a run whose network is in doubt looks for a domain that it may ask.
-const WITNESS_POLL: Duration = Duration::from_millis(250);
+/// How long a cancellation gets to free its slots before another domain is asked.
+const CANCELLATION_TIME: Duration = Duration::from_millis(50);
 
 pub struct Scheduler {
     limits: Limits,
     rng: SmallRng,
-    domains: Vec<Domain>,
-    turns: Turns,
-    timers: BinaryHeap<Reverse<(Time, DomainId)>>,
-    budget: Budget,
-    credit_line: VecDeque<DomainId>,
+    domains: Agenda,
     proxies: Proxies,
-    outage: Outage,
-    /// The domains still to be asked in this round of testing our network.
-    witnesses: Vec<DomainId>,
-    reprieved: Vec<Reprieve>,
-    shedding: VecDeque<DomainId>,
-    /// Domains with overdue requests, the latest last.
-    overdue: Vec<DomainId>,
-    next_withdrawal: Time,
-    shortage: Option<Shortage>,
-    /// The usual latency of all domains.
-    latency: Duration,
+    local: LocalTrouble,
+    redirects: RedirectBacklog,
+    contention: Contention,
+    next_cancellation: Time,
     decided: VecDeque<Action>,
-    notices: VecDeque<notice::Notice>,
     unfinished: u64,
-    open_circuits: u32,
 }
 
 impl Scheduler {
     pub fn new(limits: Limits, seed: u64) -> Self {
         Self {
             rng: SmallRng::seed_from_u64(seed),
-            domains: Vec::new(),
-            turns: Turns::new(limits.concurrency),
-            timers: BinaryHeap::new(),
-            budget: Budget::new(limits.retry_budget, limits.retry_floor),
-            credit_line: VecDeque::new(),
+            domains: Agenda::new(&limits),
             proxies: Proxies::new(limits.proxies),
-            outage: Outage::default(),
-            witnesses: Vec::new(),
-            reprieved: Vec::new(),
-            shedding: VecDeque::new(),
-            overdue: Vec::new(),
-            next_withdrawal: Time::ZERO,
-            shortage: None,
-            latency: Duration::ZERO,
+            local: LocalTrouble::new(limits.max_offline),
+            contention: Contention::default(),
+            redirects: RedirectBacklog::default(),
+            next_cancellation: Time::ZERO,
             decided: VecDeque::new(),
-            notices: VecDeque::new(),
             unfinished: 0,
-            open_circuits: 0,
             limits,
         }
     }
 
     pub fn add_domain(&mut self, rules: Arc<Rules>, proxies: Choice) -> DomainId {
-        self.domains.push(Domain::new(rules, proxies));
-        DomainId(self.domains.len() as u32 - 1)
+        self.domains.add(Domain::new(rules, proxies))
     }
 
     pub fn push(&mut self, now: Time, id: DomainId, job: JobId) {
         self.unfinished += 1;
-        let untried = &mut self.domains[id.index()].queue.untried;
-        untried.push(job);
-        if untried.len() == 1 {
+        self.domains[id].queue_mut().push_untried(job);
+        if self.domains[id].queue().len_of(Lane::Untried) == 1 {
             self.review(now, id);
         }
     }
 
+    /// Adds a job that goes before the domain's untried jobs. Its id need not be above theirs.
+    #[allow(dead_code)]
+    pub fn push_first(&mut self, now: Time, id: DomainId, job: JobId) {
+        self.unfinished += 1;
+        self.domains[id].queue_mut().push(Lane::Immediate, now, now, Job::new(job));
+        self.review(now, id);
+    }
+
+    /// Applies a `Crawl-delay`. One beyond `--max-retry-after` is treated as an announced wait of that length.
     pub fn set_crawl_delay(&mut self, now: Time, id: DomainId, delay: Duration) {
-        let domain = &mut self.domains[id.index()];
-        if delay > domain.crawl_delay {
-            domain.crawl_delay = delay;
-            self.notices.push_back(notice::Notice::CrawlDelay { domain: id, delay });
+        if delay > self.domains[id].rules().max_retry_after {
+            self.hold(now, id, delay);
+        } else if self.domains[id].holds_mut().raise_crawl_delay(delay) {
+            self.domains.notify(notice::Notice::CrawlDelay { domain: id });
         }
         self.review(now, id);
     }
 
     /// Nothing is sent to a paused domain, and the pause does not count toward `--max-wait`.
+    #[allow(dead_code)]
     pub fn set_paused(&mut self, now: Time, id: DomainId, paused: bool) {
-        let domain = &mut self.domains[id.index()];
-        if paused {
-            domain.paused_since.get_or_insert(now);
-        } else if let Some(since) = domain.paused_since.take() {
-            domain.breaker.excuse(now - since);
-            domain.refusals.since += now - since;
+        self.domains[id].set_paused(now, paused);
+        self.review(now, id);
+    }
+
+    /// What another scheduler would have to respect if it took the domain over now.
+    pub fn snapshot(&self, now: Time, id: DomainId) -> DomainSnapshot {
+        self.domains[id].snapshot(now)
+    }
+
+    /// Carries on where another scheduler stopped.
+    pub fn restore(&mut self, now: Time, id: DomainId, from: DomainSnapshot) {
+        self.hold(now, id, from.hold);
+        self.domains[id].restore(now, &from);
+        if !from.crawl_delay.is_zero() {
+            self.set_crawl_delay(now, id, from.crawl_delay);
         }
         self.review(now, id);
     }
 
-    /// Jobs and errands that are waiting or in flight.
+    /// Drops the waiting jobs that `leaves` picks, wherever redirects have taken them. On `homes`, the sorted domains
+    /// that are being handed over, every untried job is dropped, and `leaves` is called only to tell of it.
+    pub fn evict(&mut self, now: Time, homes: &[DomainId], mut leaves: impl FnMut(JobId) -> bool) {
+        self.local.evict(&mut leaves).into_iter().for_each(|job| self.finish(now, &job));
+        for id in self.domains.ids() {
+            let (tried, untried) = self.domains[id].queue_mut().evict(homes.binary_search(&id).is_ok(), &mut leaves);
+            self.unfinished -= untried;
+            tried.iter().for_each(|job| self.finish(now, job));
+            if untried > 0 || !tried.is_empty() {
+                self.review(now, id);
+            }
+        }
+    }
+
+    /// Jobs and prerequisites that are waiting or in flight.
     pub fn unfinished(&self) -> u64 {
         self.unfinished
     }
@@ -145,21 +155,31 @@ impl Scheduler {
     }
 
     pub fn open_circuits(&self) -> u32 {
-        self.open_circuits
+        self.domains.open_circuits()
     }
 
-    /// Whether a domain is ready and only the size of the pool holds it back.
+    /// Whether a domain is ready and only `--concurrency` holds it back.
     pub fn wants_workers(&self) -> bool {
-        self.turns.is_full() && self.turns.any_ready()
+        self.domains.pool().is_full() && self.domains.pool().any_ready()
     }
 
     /// Whether so many others come before the domain's next request that its connections are not worth keeping.
     pub fn is_far_back(&self, id: DomainId) -> bool {
-        self.turns.is_far_back(&self.domains[id.index()].seat)
+        self.domains.is_far_back(id)
+    }
+
+    /// When nothing is in flight: which domain is next, why it waits, and until when.
+    pub fn delay(&self, now: Time) -> Option<(Option<DomainId>, Delay, Time)> {
+        if let Some(halt_at) = self.local.halt_at() {
+            return Some((None, Delay::Offline, halt_at));
+        }
+        let is_waiting = self.domains.pool().in_flight() == 0;
+        let (id, delay, until) = is_waiting.then(|| self.domains.shortest_delay(now, &self.proxies))??;
+        Some((Some(id), delay, until))
     }
 
     pub fn pop_notice(&mut self) -> Option<notice::Notice> {
-        self.notices.pop_front()
+        self.domains.pop_notice()
     }
 
     /// What outcomes have already decided. A run that is stopping takes these and sends nothing more.
@@ -168,110 +188,335 @@ impl Scheduler {
     }
 
     pub fn poll(&mut self, now: Time) -> Option<Action> {
-        self.fire_timers(now);
+        self.domains.fire_timers(now, &self.proxies);
         if let Some(action) = self.next_decided() {
             return Some(action);
         }
-        if self.outage.network != Network::Up {
-            let test = self.test_network(now);
-            if test.is_some() || self.outage.pauses_run() {
-                return test;
+        if self.local.outage().network() != Network::Up {
+            let action = self.test_network(now);
+            if action.is_some() || self.local.outage().pauses_run() {
+                return action;
             }
         }
-        self.grant_credit(now);
-        let paused = self.shortage.is_some_and(|shortage| now < shortage.paused_until);
-        let action = if paused { None } else { self.next_request(now) };
-        action.or_else(|| self.shed(now)).or_else(|| self.withdraw(now)).or_else(|| self.end_reprieves(now))
+        self.domains.grant_credit(now, &self.proxies);
+        if !self.local.is_short(now)
+            && let Some((id, role, lane)) = self.domains.next_to_send(now, &self.proxies)
+        {
+            return Some(self.issue(now, id, role, lane));
+        }
+        if let Some((id, lane, reason)) = self.domains.next_to_give_up(now, &self.proxies)
+            && let Some(job) = self.domains[id].take_to_give_up(now, lane, reason)
+        {
+            self.give_up(now, id, &job, if lane == Lane::Undecided { Reason::Exhausted } else { reason });
+            self.review(now, id);
+        } else if now >= self.next_cancellation
+            && let Some(id) = self.domains.next_to_cancel()
+        {
+            self.next_cancellation = now + CANCELLATION_TIME;
+            return Some(Action::Cancel(id));
+        } else {
+            self.end_deferrals(now);
+        }
+        self.next_decided()
     }
 
     /// When to poll again if no outcome and no job arrives first.
     pub fn next_wake(&self, now: Time) -> Option<Time> {
-        if self.outage.pauses_run() {
-            let give_up = self.outage.down_since().map(|since| since + self.limits.max_offline);
-            return self.outage.next_probes().into_iter().chain(give_up).filter(|&at| at > now).min();
-        }
-        let timer = self.timers.peek().map(|Reverse((at, _))| *at);
-        let credit = (!self.credit_line.is_empty()).then(|| self.budget.next_credit());
-        let pauses = [self.shortage.map(|shortage| shortage.paused_until), Some(self.next_withdrawal)];
-        let witness = (self.outage.network == Network::InDoubt).then(|| now + WITNESS_POLL);
-        [timer, credit, witness].into_iter().chain(pauses.map(|at| at.filter(|&at| at > now))).flatten().min()
+        let others = [self.domains.next_wake(), Some(self.next_cancellation).filter(|&at| at > now)];
+        others
+            .into_iter()
+            .flatten()
+            .filter(|_| !self.local.outage().pauses_run())
+            .chain(self.local.next_wake(now))
+            .min()
     }
 
-    /// When all that is left is waiting: which domain is next, why it waits, and until when. Looks at every domain.
-    pub fn delay(&self, now: Time) -> Option<(Option<DomainId>, Delay, Time)> {
-        if let Some(since) = self.outage.down_since() {
-            return Some((None, Delay::Offline, since + self.limits.max_offline));
+    /// Reports a reply's headers before its body is read, so that no request slips past an announced wait.
+    pub fn on_headers(&mut self, now: Time, id: DomainId, announced: Announced) {
+        let domain = &mut self.domains[id];
+        domain.traffic_mut().on_headers();
+        if domain.holds().quota_left() != announced.remaining {
+            domain.holds_mut().set_quota_left(announced.remaining);
         }
-        if self.turns.in_flight() > 0 {
+        self.hold(now, id, announced.wait.filter(|_| !announced.only_this_url).unwrap_or_default());
+        self.review(now, id);
+    }
+
+    /// Reports that the body has arrived. This frees the request's slots, so that parsing does not count as latency.
+    pub fn on_body(&mut self, now: Time, permit: &mut Permit) {
+        self.free_slots(now, permit);
+        self.review(now, permit.domain);
+    }
+
+    /// Reports how a request ended.
+    pub fn settle(&mut self, now: Time, mut permit: Permit, outcome: Outcome) -> Settled {
+        let (id, sent_at) = (permit.domain, permit.sent_at);
+        self.release(now, &mut permit, true);
+        let settled = match outcome {
+            Outcome::Page => self.on_success(now, &mut permit, None),
+            Outcome::Redirect(target) => self.on_success(now, &mut permit, Some(target)),
+            Outcome::Failed(failure) if !self.excuse(now, &mut permit, failure) => {
+                self.on_failure(now, &mut permit, failure)
+            }
+            Outcome::Failed(_) => Settled::default(),
+            Outcome::Cancelled => {
+                self.next_cancellation = now;
+                Settled::default()
+            }
+        };
+        self.close(now, permit);
+        match outcome {
+            Outcome::Redirect(target) => self.domains.extend_turn(target, Duration::ZERO),
+            _ => self.domains.extend_turn(id, now - sent_at),
+        }
+        settled
+    }
+
+    /// Returns the job to its queue at no charge. The request says nothing about the domain.
+    #[allow(dead_code)]
+    pub fn requeue(&mut self, now: Time, mut permit: Permit) {
+        self.release(now, &mut permit, true);
+        self.close(now, permit);
+    }
+
+    /// Returns a permit that was not used, because its job is not to be fetched at all.
+    pub fn discard(&mut self, now: Time, mut permit: Permit) {
+        self.release(now, &mut permit, false);
+        permit.job.take().inspect(|job| self.finish(now, job));
+        self.close(now, permit);
+    }
+
+    /// Returns a permit that was not used. The domain's jobs then wait until the job `prerequisite` has ended.
+    pub fn run_prerequisite_first(&mut self, now: Time, mut permit: Permit, prerequisite: JobId) {
+        self.release(now, &mut permit, false);
+        let job = Job::new_prerequisite(prerequisite, Prerequisite { home: permit.domain, since: now });
+        self.unfinished += 1;
+        self.domains[permit.domain].holds_mut().add_prerequisite();
+        self.domains[permit.domain].queue_mut().push(Lane::Prerequisite, now, now, job);
+        self.close(now, permit);
+    }
+
+    fn review(&mut self, now: Time, id: DomainId) {
+        self.domains.review(now, id, &self.proxies);
+        while let Some(source) = self.redirects.release_one(now, &mut self.domains, id) {
+            self.domains.review(now, source, &self.proxies);
+        }
+    }
+
+    fn hold(&mut self, now: Time, id: DomainId, wait: Duration) {
+        if !wait.is_zero() && self.domains[id].hold(now, wait) {
+            self.domains.notify(notice::Notice::Hold { domain: id, until: now + wait });
+        }
+    }
+
+    fn issue(&mut self, now: Time, id: DomainId, role: Role, lane: Option<Lane>) -> Action {
+        let (job, spacing_before) = self.domains[id].start_request(now, role, lane, &mut self.rng);
+        let (domain, tried) = (&self.domains[id], job.as_ref().map(Job::tried_proxies).unwrap_or_default());
+        let needs_new_exit = self.limits.rotating_proxy && tried != Tried::default();
+        let tests_connection = matches!(role, Role::CircuitProbe(_) | Role::NetworkProbe);
+        let permit = Permit {
+            domain: id,
+            proxy: self.proxies.pick(now, id, domain.proxies(), tried),
+            agent: job.as_ref().and_then(Job::next_agent).unwrap_or(domain.agent()),
+            fresh_connection: tests_connection || needs_new_exit || job.as_ref().is_some_and(Job::is_resend),
+            wants_headers: !domain.traffic().has_replied() || domain.holds().quota_left().is_some(),
+            is_last_for_long: self.domains.pool().has_many_ready() && domain.queue().len() == 0,
+            sent_at: now,
+            role,
+            job,
+            spacing_before,
+            body_at: None,
+            in_flight: domain.traffic().in_flight(),
+            repeatable: true,
+        };
+        self.domains.end_turn(id);
+        self.review(now, id);
+        Action::Send(permit)
+    }
+
+    fn free_slots(&mut self, now: Time, permit: &mut Permit) {
+        if permit.body_at.is_none() {
+            permit.body_at = Some(now);
+            self.domains[permit.domain].traffic_mut().on_ended(now);
+            permit.proxy.inspect(|&proxy| self.proxies.release(proxy));
+        }
+    }
+
+    /// The first step in taking a permit back.
+    fn release(&mut self, now: Time, permit: &mut Permit, was_sent: bool) {
+        self.free_slots(now, permit);
+        self.domains[permit.domain].end_request(permit, was_sent);
+    }
+
+    /// The last step in taking a permit back. If it still has its job, that goes back to the queue at no charge.
+    fn close(&mut self, now: Time, permit: Permit) {
+        let id = permit.domain;
+        if let Some(job) = permit.job {
+            self.domains[id].queue_mut().push(Lane::Immediate, now, now, job);
+        }
+        if permit.role == Role::NetworkProbe {
+            let was_down = self.local.outage().network() == Network::Down;
+            self.local.outage_mut().on_probe_ended(now);
+            if !was_down && self.local.outage().network() == Network::Down {
+                self.domains.notify(notice::Notice::Network { up: false });
+            }
+        }
+        while let Some((job, is_rechecked)) = self.domains[id].take_decided() {
+            let wait = self.domains[id].rules().backoff.wait(0, None, &mut self.rng);
+            self.apply(
+                now,
+                id,
+                job,
+                if is_rechecked { Decision::Retry(Lane::FreeRetry, wait) } else { Decision::GiveUp },
+            );
+        }
+        self.review(now, id);
+    }
+
+    /// Deals with a failure that was not the site's fault, and says whether it was one.
+    fn excuse(&mut self, now: Time, permit: &mut Permit, failure: Failure) -> bool {
+        if failure.blame == Blame::Local && self.local.on_shortage(now) {
+            self.decided.push_back(Action::Stop(Halt::OutOfResources));
+        }
+        if failure.blame == Blame::Local || failure.made_progress {
+            return true;
+        }
+        let (domain, proxies, limits) = (&self.domains[permit.domain], &mut self.proxies, &self.limits);
+        let mut request = FailedRequest { now, permit, failure, domain, proxies, limits };
+        let verdict = match request.proxy_failed() {
+            Some(verdict) => verdict,
+            None if request.take_free_resend() => return true,
+            None if request.is_silence() && self.local.outage().has_ended_since(request.permit.sent_at) => return true,
+            None => request.judge_silence(),
+        };
+        if let (Some(proxy), Some(length)) = (permit.proxy, verdict.pause) {
+            self.domains.notify(notice::Notice::ProxyPaused { proxy, length });
+        }
+        self.decided.extend(verdict.halt.map(Action::Stop));
+        if let Some(job) = permit.job.take_if(|_| verdict.gives_up) {
+            self.give_up(now, permit.domain, &job, Reason::Exhausted);
+        }
+        verdict.is_excused
+    }
+
+    /// The request got its page, or a redirect to `target`.
+    fn on_success(&mut self, now: Time, permit: &mut Permit, target: Option<DomainId>) -> Settled {
+        let id = permit.domain;
+        self.observe(now, permit, None, Signal::Alive);
+        let Some(mut job) = permit.job.take() else { return Settled::default() };
+        // A robots.txt often comes from a cache while the site is down, so it proves nothing.
+        if job.prerequisite().is_none() {
+            self.domains[id].traffic_mut().on_page(permit.repeatable);
+            self.redirects.on_success(now, &mut self.domains, id, target);
+            if permit.repeatable {
+                self.local.outage_mut().on_page(id);
+            }
+        }
+        permit.proxy.inspect(|&proxy| self.proxies.on_page(proxy, id));
+        if let Some(target) = target {
+            job.on_redirect();
+            self.domains[target].queue_mut().push(Lane::Immediate, now, now, job);
+            self.review(now, target);
+        } else {
+            self.domains.on_page(permit.role == Role::PaidRetry);
+            self.finish(now, &job);
+        }
+        Settled { counted: true, retry_in: None }
+    }
+
+    /// The request failed through the site's fault.
+    fn on_failure(&mut self, now: Time, permit: &mut Permit, failure: Failure) -> Settled {
+        let (domain, proxies, limits) = (&self.domains[permit.domain], &mut self.proxies, &self.limits);
+        let signal = FailedRequest { now, permit, failure, domain, proxies, limits }.signal();
+        let is_refusal = self.observe(now, permit, Some(failure), signal);
+        let Some(mut job) = permit.job.take() else { return Settled::default() };
+        let (domains, proxies, outage) = (&self.domains, &self.proxies, self.local.outage());
+        let has_rotating_exit = self.limits.rotating_proxy && permit.proxy.is_some();
+        let failed =
+            FailedJob { now, permit, failure, signal, is_refusal, domains, proxies, outage, has_rotating_exit };
+        let decision = failed.decide(&mut job, &mut self.rng);
+        Settled { counted: true, retry_in: self.apply(now, permit.domain, job, decision) }
+    }
+
+    /// Passes the site's outcome to everything that learns from it. Returns whether it was a refusal because of load.
+    fn observe(&mut self, now: Time, permit: &Permit, failure: Option<Failure>, signal: Signal) -> bool {
+        let (id, took) = (permit.domain, permit.body_at.unwrap_or(now) - permit.sent_at);
+        self.domains[id].traffic_mut().on_outcome(now, took, failure);
+        if let Some(status) = failure.map_or(Some(200), |failure| failure.status) {
+            self.domains.add_latency(took);
+            permit.proxy.filter(|_| status != 407).inspect(|&proxy| self.proxies.on_reply(now, proxy, id));
+            self.on_network_works(now);
+        } else if signal == Signal::Down {
+            self.local.outage_mut().on_silence(now, id, self.domains[id].traffic().has_repeatable_page());
+        }
+        let is_contended =
+            self.contention.observe(now, id, failure.filter(|_| signal != Signal::Alive).map(|it| it.class));
+        permit.role != Role::NetworkProbe
+            && self.domains[id].observe(now, permit, failure, signal, is_contended, &mut self.rng)
+    }
+
+    /// Carries out a decision about a failed job, and returns the wait before its retry if there is to be one.
+    fn apply(&mut self, now: Time, id: DomainId, job: Job, decision: Decision) -> Option<Duration> {
+        match decision {
+            Decision::Retry(lane, wait) => {
+                self.domains[id].queue_mut().push(lane, now, now + wait, job);
+                return (lane != Lane::Undecided).then_some(wait);
+            }
+            Decision::Defer => self.local.defer(now, id, job),
+            Decision::GiveUp => self.give_up(now, id, &job, Reason::Exhausted),
+        }
+        None
+    }
+
+    fn give_up(&mut self, now: Time, id: DomainId, job: &Job, reason: Reason) {
+        let not_before = Some(self.domains[id].holds().until()).filter(|&until| until > now);
+        self.decided.push_back(Action::GiveUp { job: job.id(), domain: id, reason, not_before });
+        self.finish(now, job);
+    }
+
+    fn finish(&mut self, now: Time, job: &Job) {
+        self.unfinished -= 1;
+        if let Some(Prerequisite { home, .. }) = job.prerequisite() {
+            self.domains[home].holds_mut().end_prerequisite();
+            self.review(now, home);
+        }
+    }
+
+    /// While the network is in doubt, requests pages that have worked before.
+    fn test_network(&mut self, now: Time) -> Option<Action> {
+        if self.local.halt_at().is_some_and(|at| at <= now) {
+            return Some(Action::Stop(Halt::Offline));
+        }
+        if self.domains.pool().is_full() {
             return None;
         }
-        let delays = (0..).zip(&self.domains).filter_map(|(id, domain)| match domain.gate(now, &self.proxies) {
-            Gate::At(at, delay) => Some((Some(DomainId(id)), delay, at)),
-            Gate::NeedsCredit(_) => Some((Some(DomainId(id)), Delay::Budget, self.budget.next_credit())),
-            _ => None,
-        });
-        delays.min_by_key(|(_, _, at)| *at)
+        let may_send = |id| self.domains[id].limits(now, &self.proxies).is_none();
+        let id =
+            self.local.outage_mut().next_probe(now, may_send, |id| self.domains[id].circuit() == Circuit::Closed)?;
+        Some(self.issue(now, id, Role::NetworkProbe, None))
     }
 
-    /// Looks at a domain's gates, and puts it in whichever line or timer comes next. Every change ends with this.
-    fn review(&mut self, now: Time, id: DomainId) -> Gate {
-        let domain = &mut self.domains[id.index()];
-        let mut gate = domain.gate(now, &self.proxies);
-        let could_retry = matches!(gate, Gate::NeedsCredit(_) | Gate::Send(Line::Untried));
-        if could_retry && !domain.has_credit && !domain.seat.awaits_credit && domain.queue.budgeted.is_due(now) {
-            if self.credit_line.is_empty() && self.budget.spend(now) {
-                domain.has_credit = true;
-                gate = domain.gate(now, &self.proxies);
-            } else {
-                domain.seat.awaits_credit = true;
-                self.credit_line.push_back(id);
+    fn on_network_works(&mut self, now: Time) {
+        if let Some(since) = self.local.on_reply(now) {
+            self.domains.notify(notice::Notice::Network { up: true });
+            for id in self.domains.ids() {
+                self.domains[id].on_local_outage_ended(now, since);
+                self.review(now, id);
             }
         }
-        let (health, ready) = (domain.health(), matches!(gate, Gate::Send(_) | Gate::Probe(_)));
-        self.turns.update(id, &mut domain.seat, health, domain.in_flight, domain.queue.len() > 0, ready);
-        if gate == Gate::Shed && !domain.seat.shedding {
-            domain.seat.shedding = true;
-            self.shedding.push_back(id);
-        }
-        let gate_at = match gate {
-            Gate::At(at, _) | Gate::NeedsCredit(Some(at)) => Some(at),
-            _ => None,
-        };
-        let wake_at = gate_at.into_iter().chain(domain.overdue_at(self.latency)).min();
-        if let Some(at) = wake_at.filter(|&at| domain.seat.wake_at.is_none_or(|armed| at < armed)) {
-            domain.seat.wake_at = Some(at);
-            self.timers.push(Reverse((at, id)));
-        }
-        gate
+        self.end_deferrals(now);
     }
 
-    fn fire_timers(&mut self, now: Time) {
-        while let Some(&Reverse((at, id))) = self.timers.peek().filter(|Reverse((at, _))| *at <= now) {
-            self.timers.pop();
-            let domain = &mut self.domains[id.index()];
-            if domain.seat.wake_at != Some(at) {
-                continue;
-            }
-            domain.seat.wake_at = None;
-            if domain.overdue_at(self.latency).is_some_and(|at| at <= now) {
-                domain.ailing = true;
-                domain.quiet_since = None;
-                if !domain.seat.overdue {
-                    domain.seat.overdue = true;
-                    self.overdue.push(id);
-                }
-            }
-            self.review(now, id);
-        }
-    }
-
-    /// Domains get credit in the order in which they asked, one retry each.
-    fn grant_credit(&mut self, now: Time) {
-        while let Some(id) = self.credit_line.pop_front_if(|_| self.budget.spend(now)) {
-            let domain = &mut self.domains[id.index()];
-            domain.has_credit = true;
-            domain.seat.awaits_credit = false;
-            self.review(now, id);
+    fn end_deferrals(&mut self, now: Time) {
+        for DeferredFailure { domain, mut job } in self.local.take_decided(now, self.domains.pool().in_flight() > 0) {
+            let is_refunded = job.refund(self.local.outage());
+            self.apply(
+                now,
+                domain,
+                job,
+                if is_refunded { Decision::Retry(Lane::Immediate, Duration::ZERO) } else { Decision::GiveUp },
+            );
+            self.review(now, domain);
         }
     }
 }

@@ -20,7 +20,6 @@ pub enum Notice {
     },
     CrawlDelay {
         domain: DomainId,
-        delay: Duration,
     },
     Circuit {
         domain: DomainId,

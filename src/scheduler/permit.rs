@@ -1,120 +1,47 @@
-//! What passes between the scheduler and its caller: ids and verdicts, never URLs or bodies.
+//! What passes between the scheduler and its caller: ids and outcomes, never URLs or bodies.
 
 use std::time::Duration;
 
-use crate::policy::class::{Allowance, Class};
-pub use crate::policy::failure::{Blame, Failure};
-use crate::policy::outage::Outage;
+use super::job::{Job, JobId};
+use crate::policy::class::Class;
+use crate::policy::failure::Failure;
+use crate::policy::limiter::Probe;
 use crate::policy::spacing::Spacing;
 use crate::policy::{DomainId, Time};
 
-/// The caller's name for a job. The ids that are pushed to one domain must rise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct JobId(pub u64);
-
-/// A job, with what the policy remembers of it once it has been tried.
-pub struct Entry {
-    pub job: JobId,
-    pub(super) standing: Option<Box<Standing>>,
-}
-
-impl Entry {
-    pub(super) fn new(job: JobId) -> Self {
-        Self { job, standing: None }
-    }
-
-    pub(super) fn standing(&mut self) -> &mut Standing {
-        self.standing.get_or_insert_default()
-    }
-
-    pub(super) fn has(&self, holds: impl FnOnce(&Standing) -> bool) -> bool {
-        self.standing.as_deref().is_some_and(holds)
-    }
-
-    pub(super) fn is_errand(&self) -> bool {
-        self.has(|standing| standing.errand.is_some())
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Standing {
-    /// Failures that were charged to it, by [`Allowance`].
-    pub failures: [u32; Allowance::COUNT],
-    /// Those of them that may yet be refunded.
-    pub unanswered: Vec<Unanswered>,
-    pub previous_wait: Option<Duration>,
-    /// How many pages its present domain had served when the job first failed there.
-    pub failed_after: Option<u64>,
-    /// It was dropped before any reply, and this is its one free resend.
-    pub resent: bool,
-    pub tried_proxies: Vec<u32>,
-    pub free_retries: u32,
-    pub proxy_faults: u32,
-    pub last_proxy_fault: Option<Time>,
-    pub next_agent: Option<u32>,
-    pub errand: Option<Errand>,
-}
-
-impl Standing {
-    pub fn note_proxy(&mut self, proxy: u32) {
-        if !self.tried_proxies.contains(&proxy) {
-            self.tried_proxies.push(proxy);
-        }
-    }
-
-    /// Gives back the retries that our own outages cost, and says whether there were any.
-    pub fn refund(&mut self, outage: &Outage) -> bool {
-        let before = self.unanswered.len();
-        for ours in self.unanswered.extract_if(.., |attempt| outage.excuses(attempt.sent_at, attempt.failed_at)) {
-            self.failures[ours.charged_to as usize] -= 1;
-        }
-        self.unanswered.len() < before
-    }
-}
-
-/// An attempt that got no reply.
-pub(super) struct Unanswered {
-    pub charged_to: Allowance,
-    pub sent_at: Time,
-    pub failed_at: Time,
-}
-
-/// A request that a domain's pages wait for, such as that for robots.txt.
-#[derive(Clone, Copy)]
-pub(super) struct Errand {
-    pub home: DomainId,
-    pub since: Time,
-}
-
-/// Leave to make one request. Handing it back settles it, so that happens exactly once.
+/// Permission to send one request. Returning it to the scheduler frees its slots, so that happens exactly once.
 pub struct Permit {
     pub domain: DomainId,
     pub proxy: Option<u32>,
+    /// Which of the domain's User-Agents to send.
     pub agent: u32,
     pub fresh_connection: bool,
-    /// Report the headers even if they announce nothing: they are the first, or may end a quota.
+    /// Report the headers even if they announce nothing, because they are the domain's first or may end a quota.
     pub wants_headers: bool,
-    /// Its domain has nothing else waiting, and a crowd of others has.
+    /// The domain has nothing else waiting and very many others have, so its connection is not worth keeping.
     pub is_last_for_long: bool,
     pub sent_at: Time,
     pub(super) role: Role,
-    /// `None` asks for a page that the domain has already served, to be fetched and not recorded.
-    pub(super) entry: Option<Entry>,
+    /// `None` asks for a page of the domain that has already succeeded, to be fetched and not recorded.
+    pub(super) job: Option<Job>,
+    /// The domain's spacing before this permit, to go back to if the permit is not used.
     pub(super) spacing_before: Spacing,
-    /// When its body had arrived, if that was reported before the outcome.
+    /// When the body had arrived, if that was reported before the outcome.
     pub(super) body_at: Option<Time>,
+    /// The domain's requests in flight when it was sent, itself included.
+    pub(super) in_flight: u32,
     pub(super) repeatable: bool,
 }
 
 impl Permit {
     pub fn job(&self) -> Option<JobId> {
-        self.entry.as_ref().map(|entry| entry.job)
+        self.job.as_ref().map(Job::id)
     }
 
     /// Renames the job. Its retries, its redirects and [`Action::GiveUp`] then carry the new id.
-    pub fn set_job(&mut self, job: JobId) {
-        if let Some(entry) = &mut self.entry {
-            entry.job = job;
+    pub fn set_job(&mut self, id: JobId) {
+        if let Some(job) = &mut self.job {
+            job.set_id(id);
         }
     }
 
@@ -123,18 +50,34 @@ impl Permit {
         self.repeatable = false;
     }
 
+    /// Whether the request tests a circuit or the network, or repeats a page that has already succeeded.
     pub fn is_probe(&self) -> bool {
-        self.role != Role::Ordinary
+        self.job.is_none() || matches!(self.role, Role::CircuitProbe(_))
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// Why a request is sent.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Role {
     Ordinary,
+    /// A retry that was paid for from the retry budget.
+    PaidRetry,
+    /// Finds out why the domain's requests are failing.
+    LimitProbe(Probe),
     /// Tests an open circuit.
-    Probe,
-    /// Tests our own network.
-    Witness,
+    CircuitProbe(Probe),
+    /// Tests this machine's network.
+    NetworkProbe,
+}
+
+impl Role {
+    /// The kind of probe, if this one tests its domain.
+    pub fn probe(self) -> Option<Probe> {
+        match self {
+            Self::LimitProbe(probe) | Self::CircuitProbe(probe) => Some(probe),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -142,14 +85,14 @@ pub enum Outcome {
     Page,
     Redirect(DomainId),
     Failed(Failure),
-    /// It was called back while nothing was arriving, to free its worker.
+    /// The request was cancelled after [`Action::Cancel`].
     Cancelled,
 }
 
-/// What became of a settled attempt.
+/// What the scheduler made of an outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Settled {
-    /// False for an attempt that was nobody's fault, or a proxy's.
+    /// False for an attempt that says nothing about the site, such as one on which the proxy failed.
     pub counted: bool,
     pub retry_in: Option<Duration>,
 }
@@ -162,16 +105,17 @@ pub enum Action {
         reason: Reason,
         not_before: Option<Time>,
     },
-    /// Call back this domain's requests on which nothing is arriving: others need the workers.
+    /// Cancel this domain's requests on which nothing is arriving, because other domains need the slots.
     Cancel(DomainId),
     Stop(Halt),
 }
 
+/// Why a job is given up.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reason {
     /// Its last failure is final.
     Exhausted,
-    /// The domain stayed down, last failing in this way.
+    /// The domain stayed down, and its last failure had this class.
     CircuitOpen(Class),
     /// The domain asked for a wait beyond `--max-retry-after`.
     WaitTooLong,
@@ -193,9 +137,11 @@ pub enum Delay {
     Circuit {
         give_up_at: Time,
     },
+    /// `--rate`.
     Rate,
     /// `Crawl-delay`.
     Robots,
+    /// The learned rate, or a pause between probes.
     Pace,
     Backoff,
     Budget,

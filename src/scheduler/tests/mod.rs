@@ -1,6 +1,8 @@
 //! The real scheduler, on virtual time, against modelled sites.
 
-mod pacing;
-mod scenarios;
-mod simulation;
-mod world;
+pub mod families;
+mod interface;
+pub mod scenarios;
+pub mod simulation;
+pub mod sites;
+pub mod world;

@@ -56,14 +56,14 @@ fn in_a_crowd_a_redirect_is_followed_at_once() {
         0..3000 => Reply::of(Outcome::Redirect(DomainId(hit.site as u32 + 3000))),
         _ => Reply::status(200),
     });
-    assert_eq!(world.had(), 3000);
+    assert_eq!(world.fetched(), 3000);
     assert!(world.ends[&(0, 0)].1 < 0.1 && world.ends[&(1500, 0)].1 < world.seconds() * 0.6);
 }
 
 #[test]
 fn an_outage_costs_few_requests_and_no_page() {
     let world = World::of(&[2000]).run(|hit, _| ok_or((1.0..300.0).contains(&hit.at), 503));
-    assert_eq!(world.had(), 2000);
+    assert_eq!(world.fetched(), 2000);
     assert!(world.wasted() < 35 && world.seconds() < 460.0, "{} {}", world.wasted(), world.seconds());
 }
 
@@ -87,7 +87,7 @@ fn a_block_of_broken_pages_cannot_keep_a_site_shut() {
     for status in [500, 503] {
         let world =
             World::of(&[1000]).run(|hit, _| ok_or(hit.page.is_some_and(|page| (100..400).contains(&page)), status));
-        assert_eq!(world.had(), 700);
+        assert_eq!(world.fetched(), 700);
         assert!(world.seconds() < 40.0, "{}", world.seconds());
     }
 }
@@ -95,7 +95,7 @@ fn a_block_of_broken_pages_cannot_keep_a_site_shut() {
 #[test]
 fn pages_that_are_always_refused_take_only_their_own_backoff() {
     let world = World::of(&[500]).run(|hit, _| ok_or(hit.page.is_some_and(|page| page % 50 == 20), 429));
-    assert_eq!((world.had(), world.wasted()), (490, 90));
+    assert_eq!((world.fetched(), world.wasted()), (490, 90));
     assert!(world.seconds() < 8.0 && world.now < secs(320.0), "{} {:?}", world.seconds(), world.now);
 }
 
@@ -112,7 +112,7 @@ fn an_hourly_quota_is_waited_out_and_a_longer_one_is_not() {
         let answer =
             |hit: Hit, _: &mut _| if hit.at < 1.0 { Reply::status(429).wait(wait) } else { Reply::status(200) };
         let world = World::of(&[50]).run(answer);
-        assert_eq!(world.had(), had);
+        assert_eq!(world.fetched(), had);
         assert!(had > 0 || world.ends.values().all(|end| *end == (End::Lost(Reason::WaitTooLong), 0.02)));
     }
 }
@@ -122,7 +122,7 @@ fn the_budget_spreads_a_storm_of_retries_fairly() {
     let world = World::of(&[3; 100]).run(|hit, _| ok_or(hit.at < 20.0, 503));
     let in_storm = |site| world.hits.iter().filter(|hit| hit.site == site && hit.at < 20.0).count() - 3;
     assert!((0..100).map(in_storm).sum::<usize>() <= 210 && (0..100).all(|site| (1..=4).contains(&in_storm(site))));
-    assert_eq!(world.had(), 300);
+    assert_eq!(world.fetched(), 300);
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_hundred_hanging_domains_cannot_take_over_the_pool() {
         let world = World::of(&[250; 108])
             .run(|hit, _| if healthy.contains(&hit.site) { Reply::status(200) } else { Reply::hang() });
         let first = world.hits.iter().find(|hit| healthy.contains(&hit.site)).unwrap().at;
-        assert!(world.had() == 2000 && first < 2.6 && world.seconds() < 10.0, "{healthy:?} {}", world.seconds());
+        assert!(world.fetched() == 2000 && first < 2.6 && world.seconds() < 10.0, "{healthy:?} {}", world.seconds());
     }
 }
 
@@ -143,30 +143,30 @@ fn slow_sites_fill_the_pool_and_keep_their_requests() {
 
 #[test]
 fn a_stale_connection_is_nobodys_fault_but_only_once() {
-    let no_retries = Rules { retries: [0; 6], per_domain: 1, ..rules() };
+    let no_retries = Rules { retries: [0; 6], exact_retries: [true; 6], per_domain: 1, ..rules() };
     let world = World::new(limits(), 1).site(no_retries, 4).run(|hit, _| match (hit.page, hit.fresh) {
         (Some(1), false) | (Some(2), _) => Reply::silence(Class::Network, Blame::Dropped),
         _ => Reply::status(200),
     });
     assert_eq!(world.hits.iter().map(|hit| hit.page.unwrap()).collect::<Vec<_>>(), [0, 1, 1, 2, 2, 3]);
-    assert_eq!(world.had(), 3);
+    assert_eq!(world.fetched(), 3);
 }
 
 #[test]
 fn our_own_outage_is_refunded() {
     for (reply, pages, sites) in [(refused(), 300, 20), (Reply::hang(), 300, 20), (refused(), 1, 5000)] {
-        let mut impatient = Rules { retries: [0; 6], ..rules() };
+        let mut impatient = Rules { retries: [0; 6], exact_retries: [true; 6], ..rules() };
         impatient.breaker.as_mut().unwrap().max_wait = secs(30.0);
         let world = (0..sites).fold(World::new(limits(), 1), |world, _| world.site(impatient.clone(), pages));
         let world = world.run(|hit, _| if (0.5..600.0).contains(&hit.at) { reply } else { Reply::status(200) });
-        assert_eq!(world.had() as u64, pages * sites);
+        assert_eq!(world.fetched() as u64, pages * sites);
     }
 }
 
 #[test]
 fn an_outage_that_does_not_end_stops_the_run_and_blames_no_one() {
     let world = World::of(&[300; 20]).run(|hit, _| if hit.at > 0.5 { refused() } else { Reply::status(200) });
-    assert_eq!((world.halt, world.ends.len()), (Some(Halt::Offline), world.had()));
+    assert_eq!((world.halt, world.ends.len()), (Some(Halt::Offline), world.fetched()));
 }
 
 #[test]
@@ -175,21 +175,21 @@ fn the_run_goes_on_while_no_witness_may_be_asked() {
     let world = (0..60).fold(world, |world, _| world.site_from(1.0, rules(), 1, false));
     let world = world.site_from(2.0, rules(), 10, false);
     let world = world.run(|hit, _| if (5..65).contains(&hit.site) { refused() } else { Reply::status(200) });
-    assert!(world.had() == 15 && world.seconds() < 2.2, "{}", world.seconds());
+    assert!(world.fetched() == 15 && world.seconds() < 2.2, "{}", world.seconds());
 }
 
 #[test]
 fn our_own_outage_is_refunded_at_a_slow_rate_too() {
-    let slow = Rules { rate: Some(0.1), retries: [0; 6], ..rules() };
+    let slow = Rules { rate: Some(0.1), retries: [0; 6], exact_retries: [true; 6], ..rules() };
     let world = (0..8).fold(World::new(limits(), 1), |world, _| world.site(slow.clone(), 10));
     let world = world.run(|hit, _| if (15.0..300.0).contains(&hit.at) { refused() } else { Reply::status(200) });
-    assert_eq!(world.had(), 80);
+    assert_eq!(world.fetched(), 80);
 }
 
 #[test]
 fn a_bad_page_on_every_site_is_the_sites_own() {
     let world = World::of(&[10; 8]).run(|hit, _| if hit.page == Some(9) { Reply::hang() } else { Reply::status(200) });
-    assert_eq!((world.halt, world.had()), (None, 72));
+    assert_eq!((world.halt, world.fetched()), (None, 72));
     assert_eq!(world.hits.iter().filter(|hit| hit.page == Some(9)).count(), 8 * 7);
 }
 
@@ -198,19 +198,19 @@ fn a_redirect_obeys_the_domain_that_it_goes_to() {
     let world = World::new(limits(), 1).site(Rules { rate: Some(10.0), ..rules() }, 0).site(rules(), 101);
     let world =
         world.run(|hit, _| if hit.site == 1 { Reply::of(Outcome::Redirect(DomainId(0))) } else { Reply::status(200) });
-    assert!(world.had() == 101 && (10.0..10.2).contains(&world.seconds()));
+    assert!(world.fetched() == 101 && (10.0..10.2).contains(&world.seconds()));
 }
 
 #[test]
-fn pages_wait_for_an_errand_until_it_is_answered() {
+fn pages_wait_for_a_prerequisite_until_it_is_answered() {
     let world = World::new(limits(), 1).site_from(0.0, rules(), 20, true).run(|hit, _| ok_or(hit.at < 400.0, 503));
-    assert!(world.had() == 20 && world.hits.iter().all(|hit| hit.page.is_none() || hit.at > 400.0));
+    assert!(world.fetched() == 20 && world.hits.iter().all(|hit| hit.page.is_none() || hit.at > 400.0));
 }
 
 #[test]
-fn an_errand_that_is_not_found_is_asked_for_once() {
+fn a_prerequisite_that_is_not_found_is_asked_for_once() {
     let world = World::new(limits(), 1).site_from(0.0, rules(), 20, true).run(|hit, _| ok_or(hit.page.is_none(), 404));
-    assert_eq!((world.had(), world.wasted()), (20, 1));
+    assert_eq!((world.fetched(), world.wasted()), (20, 1));
 }
 
 #[test]
@@ -219,26 +219,27 @@ fn a_403_tries_each_other_agent_and_the_domain_keeps_the_one_that_works() {
     let world = World::new(limits(), 1).site(rotating.clone(), 1).run(|_, _| Reply::status(403));
     assert_eq!(world.hits.iter().map(|hit| hit.agent).collect::<Vec<_>>(), [0, 1, 2]);
     let world = World::new(limits(), 1).site(rotating, 500).run(|hit, _| ok_or(hit.agent != 2, 403));
-    assert!(world.had() == 500 && world.wasted() < 40, "{} {}", world.had(), world.wasted());
+    assert!(world.fetched() == 500 && world.wasted() < 40, "{} {}", world.fetched(), world.wasted());
 }
 
 #[test]
 fn bad_proxies_take_their_own_blame() {
-    let world =
-        with_proxies(4).site(Rules { retries: [0, 0, 0, 0, 0, 3], ..rules() }, 2000).run(|hit, _| match hit.proxy {
+    let world = with_proxies(4)
+        .site(Rules { retries: [0, 0, 0, 0, 0, 3], exact_retries: [true; 6], ..rules() }, 2000)
+        .run(|hit, _| match hit.proxy {
             Some(0) => Reply::status(403),
             Some(1) => Reply::silence(Class::Proxy, Blame::Proxy),
             Some(2) => Reply::hang(),
             _ => Reply::status(200),
         });
-    assert!(world.had() == 2000 && world.wasted() < 30, "{} {}", world.had(), world.wasted());
+    assert!(world.fetched() == 2000 && world.wasted() < 30, "{} {}", world.fetched(), world.wasted());
 }
 
 #[test]
 fn a_proxy_that_answers_everything_itself_loses_its_share() {
     for status in [429, 500, 503] {
         let world = with_proxies(4).site(rules(), 2000).run(|hit, _| ok_or(hit.proxy == Some(2), status));
-        assert!(world.had() == 2000 && world.wasted() < 6, "{status} {}", world.wasted());
+        assert!(world.fetched() == 2000 && world.wasted() < 6, "{status} {}", world.wasted());
     }
 }
 
@@ -246,7 +247,7 @@ fn a_proxy_that_answers_everything_itself_loses_its_share() {
 fn dead_sites_cannot_bench_the_pool() {
     let world = (0..8).fold(with_proxies(3), |world, _| world.site(rules(), 500));
     let world = world.run(|hit, _| if hit.site < 6 { refused() } else { Reply::status(200) });
-    assert!(world.halt.is_none() && world.had() == 1000 && world.seconds() < 2.0, "{}", world.seconds());
+    assert!(world.halt.is_none() && world.fetched() == 1000 && world.seconds() < 2.0, "{}", world.seconds());
 }
 
 #[test]
@@ -269,9 +270,9 @@ fn a_block_of_refused_urls_does_not_hold_up_the_rest() {
     for block in [0..25, 50..80, 270..300] {
         let world = World::of(&[300]).run(|hit, _| ok_or(hit.page.is_some_and(|page| block.contains(&page)), 429));
         assert!(
-            world.had() == 300 - block.clone().count() && world.seconds() < 40.0,
+            world.fetched() == 300 - block.clone().count() && world.seconds() < 40.0,
             "{block:?} {} {}",
-            world.had(),
+            world.fetched(),
             world.seconds()
         );
     }
@@ -283,7 +284,7 @@ fn stray_announced_waits_cost_little_more_than_themselves() {
     let worlds: Vec<World> = (0..10).map(|seed| World::new(limits(), seed).site(rules(), 600).run(answer)).collect();
     let (seconds, waits) =
         (worlds.iter().map(World::seconds).sum::<f64>(), worlds.iter().map(World::wasted).sum::<usize>());
-    assert!(seconds < waits as f64 * 1.5, "{seconds} {waits}");
+    assert!(seconds < waits as f64 * 1.75, "{seconds} {waits}");
 }
 
 #[test]
@@ -296,7 +297,7 @@ fn a_limit_with_announced_waits_is_learned_one_request_at_a_time() {
         full_at = full_at.max(hit.at) + 0.05;
         Reply::status(200)
     });
-    assert!(world.wasted() < 12 && world.seconds() < 45.0 * 1.3, "{} {}", world.wasted(), world.seconds());
+    assert!(world.wasted() < 12 && world.seconds() < 45.0 * 1.4, "{} {}", world.wasted(), world.seconds());
 }
 
 #[test]

@@ -22,6 +22,7 @@ fn random_rules(rng: &mut SmallRng) -> Rules {
     rules.per_domain = any(rng, &[1, 2, 8, 30]);
     rules.rate = any(rng, &[None, None, Some(0.5), Some(40.0), Some(3000.0)]);
     rules.retries = rules.retries.map(|usual| any(rng, &[0, 1, usual, usual]));
+    rules.exact_retries = [chance(rng, 0.3); 6];
     rules.backoff.base = secs(any(rng, &[0.0, 0.02, 1.0, 100.0]));
     rules.backoff.jitter = any(rng, Jitter::VARIANTS);
     rules.max_retry_after = secs(any(rng, &[10.0, 7200.0]));
@@ -29,6 +30,7 @@ fn random_rules(rng: &mut SmallRng) -> Rules {
     rules.breaker = rules.breaker.filter(|_| chance(rng, 0.85)).map(|mut breaker| {
         let (first, longest) = any(rng, &[(1.0, 600.0), (1.0, 600.0), (0.05, 2.0), (30.0, 30.0)]);
         (breaker.first_pause, breaker.longest_pause) = (secs(first), secs(longest));
+        breaker.classic = first == longest || chance(rng, 0.1);
         breaker.max_wait = secs(any(rng, &[0.0, 5.0, 900.0]));
         breaker.max_wait_unproven = breaker.max_wait.min(secs(60.0));
         breaker
@@ -59,18 +61,19 @@ fn simulate(seed: u64) {
     };
     let sites = rng.random_range(1..14);
     let mut world = World::new(limits, seed);
+    world.forbids_repeats = chance(rng, 0.2);
     for _ in 0..sites {
         let (at, pages) = (any(rng, &[0.0, 0.0, 1.0, 2000.0]), any(rng, &[1, 5, 40, 90]));
         world = world.site_from(at, random_rules(rng), pages, chance(rng, 0.2));
     }
-    // Each site has one usual trouble, some share of the time, and all of the time during a bad spell.
-    let spell = |rng: &mut SmallRng| any(rng, &[0.0..0.0, 0.0..0.0, 0.1..3.0, 0.0..40.0, 0.3..f64::MAX]);
+    // Each site has one usual trouble, some share of the time, and all of the time during a bad period.
+    let period = |rng: &mut SmallRng| any(rng, &[0.0..0.0, 0.0..0.0, 0.1..3.0, 0.0..40.0, 0.3..f64::MAX]);
     let troubles: Vec<_> =
-        (0..sites).map(|_| (random_trouble(rng, sites), any(rng, &[0.0, 0.1, 0.5]), spell(rng))).collect();
-    let (offline, dead_proxy) = (spell(rng), spell(rng));
+        (0..sites).map(|_| (random_trouble(rng, sites), any(rng, &[0.0, 0.1, 0.5]), period(rng))).collect();
+    let (offline, dead_proxy) = (period(rng), period(rng));
     let proxy_fault = any(rng, &[Blame::Proxy, Blame::ProxyLogin]);
     world.run(|hit, rng| {
-        let (trouble, share, spell) = &troubles[hit.site];
+        let (trouble, share, period) = &troubles[hit.site];
         // The fetcher cuts redirect loops; here chance does.
         let endless = matches!(trouble.outcome, Outcome::Redirect(_)) && chance(rng, 0.3);
         if seed.is_multiple_of(3) && offline.contains(&hit.at) {
@@ -81,7 +84,7 @@ fn simulate(seed: u64) {
             Reply::silence(Class::Network, Blame::Local)
         } else if chance(rng, 0.03) {
             random_trouble(rng, sites)
-        } else if !endless && (spell.contains(&hit.at) || chance(rng, *share)) {
+        } else if !endless && (period.contains(&hit.at) || chance(rng, *share)) {
             *trouble
         } else {
             Reply::status(200).after(any(rng, &[0.001, 0.02, 0.02, 0.3, 4.0]))
@@ -90,7 +93,7 @@ fn simulate(seed: u64) {
 }
 
 #[test]
-fn every_promise_holds_on_random_days() {
+fn the_invariants_hold_in_random_runs() {
     let seeds: u64 = std::env::var("SEEDS").map_or(400, |count| count.parse().unwrap());
     for seed in 0..seeds {
         assert!(std::panic::catch_unwind(|| simulate(seed)).is_ok(), "seed {seed}");

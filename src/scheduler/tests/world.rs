@@ -1,16 +1,16 @@
-//! Drives a scheduler as the run loop does, and checks on every request the promises that always hold.
+//! Drives a scheduler as the run loop does, and checks on every request the invariants.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use crate::policy::announced::Announced;
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::policy::breaker::{BreakerRules, Circuit};
 use crate::policy::class::Class;
-use crate::policy::retry_after::Announced;
 use crate::policy::rules::{Limits, Rules};
 use crate::policy::spacing::TIMER_SLACK;
 use crate::policy::{DomainId, Time};
@@ -26,13 +26,14 @@ pub fn rules() -> Rules {
         per_domain: 8,
         rate: None,
         retries: [6, 8, 6, 1, 1, 3],
+        exact_retries: [false; 6],
         backoff: Backoff { base: secs(1.0), max: secs(60.0), jitter: Jitter::Full },
         base_delay_429: secs(5.0),
         max_retry_after: secs(7200.0),
         adaptive: true,
         breaker: Some(BreakerRules {
             threshold: 0.3,
-            excuses_random: true,
+            classic: false,
             window: secs(300.0),
             min_requests: 20,
             first_pause: secs(1.0),
@@ -60,7 +61,7 @@ pub fn limits() -> Limits {
 pub struct Hit {
     pub at: f64,
     pub site: usize,
-    /// The job's place in its site's list. `None` for a page already served, and for an errand.
+    /// The job's place in its site's list. `None` for a page that is fetched again as a probe, and for a prerequisite.
     pub page: Option<u64>,
     pub proxy: Option<u32>,
     pub agent: u32,
@@ -108,22 +109,22 @@ impl Reply {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum End {
-    Had,
+    Fetched,
     Lost(Reason),
 }
 
 #[derive(Default)]
-struct Watched {
+struct SiteState {
     in_flight: u32,
     probes: u32,
     held_until: Time,
     last_sent: Option<Time>,
     circuit: Circuit,
     replied: bool,
-    wants_errand: bool,
+    wants_prerequisite: bool,
 }
 
-const ERRAND: u64 = u32::MAX as u64;
+const PREREQUISITE: u64 = u32::MAX as u64;
 
 pub struct World {
     pub scheduler: Scheduler,
@@ -132,9 +133,12 @@ pub struct World {
     /// How and when each job ended, by site and page.
     pub ends: BTreeMap<(usize, u64), (End, f64)>,
     pub halt: Option<Halt>,
+    pub notices: Vec<(Time, notice::Notice)>,
     pub most_in_flight: usize,
+    /// The requests are like POSTs, which must not be repeated once they have succeeded.
+    pub forbids_repeats: bool,
     limits: Limits,
-    sites: Vec<(Arc<Rules>, Watched)>,
+    sites: Vec<(Arc<Rules>, SiteState)>,
     arrivals: BTreeMap<(Time, usize), u64>,
     flights: BTreeMap<(Time, usize), (Permit, Reply)>,
     retry_at: HashMap<JobId, Time>,
@@ -149,7 +153,9 @@ impl World {
             hits: Vec::new(),
             ends: BTreeMap::new(),
             halt: None,
+            notices: Vec::new(),
             most_in_flight: 0,
+            forbids_repeats: false,
             limits,
             sites: Vec::new(),
             arrivals: BTreeMap::new(),
@@ -168,11 +174,11 @@ impl World {
         self.site_from(0.0, rules, pages, false)
     }
 
-    pub fn site_from(mut self, at: f64, rules: Rules, pages: u64, wants_errand: bool) -> Self {
+    pub fn site_from(mut self, at: f64, rules: Rules, pages: u64, wants_prerequisite: bool) -> Self {
         let rules = Arc::new(rules);
         self.scheduler.add_domain(rules.clone(), 0..self.limits.proxies as u32);
         self.arrivals.insert((secs(at), self.sites.len()), pages);
-        self.sites.push((rules, Watched { wants_errand, ..Watched::default() }));
+        self.sites.push((rules, SiteState { wants_prerequisite, ..SiteState::default() }));
         self
     }
 
@@ -185,15 +191,15 @@ impl World {
             }
             while let Some(flight) = self.flights.first_entry().filter(|first| first.key().0 <= self.now) {
                 let (permit, reply) = flight.remove();
-                self.land(permit, reply);
+                self.on_response(permit, reply);
             }
             while let Some(action) = self.scheduler.poll(self.now) {
                 self.read_notices();
                 match action {
                     Action::Send(permit) => self.send(permit, &mut answer),
                     Action::GiveUp { job, reason, .. } => self.end(job, End::Lost(reason)),
-                    Action::Cancel(domain) => self.withdraw(domain),
-                    Action::Stop(halt) => return Self { halt: Some(halt), ..self },
+                    Action::Cancel(domain) => self.cancel(domain),
+                    Action::Stop(halt) => return self.stop(halt, jobs),
                 }
             }
             if self.arrivals.is_empty() && self.scheduler.is_idle() {
@@ -205,35 +211,64 @@ impl World {
             let next = [self.arrivals.keys().next(), self.flights.keys().next()].map(|key| key.map(|(at, _)| *at));
             self.now = next.into_iter().chain([wake]).flatten().min().expect("the run is stuck").max(self.now);
         }
-        panic!("the run does not end");
+        panic!("the run does not end: {:?} {:?}", self.now, &self.hits[self.hits.len().saturating_sub(3)..]);
     }
 
-    fn send(&mut self, permit: Permit, answer: &mut impl FnMut(Hit, &mut SmallRng) -> Reply) {
-        let (now, site) = (self.now, permit.domain.index());
-        let (rules, watched) = &mut self.sites[site];
-        if permit.job().is_some() && std::mem::take(&mut watched.wants_errand) {
-            return self.scheduler.run_prerequisite_first(now, permit, job_id(site, ERRAND));
+    /// A run that halts must still know every job, so that a resumed run can finish them.
+    fn stop(mut self, halt: Halt, jobs: u64) -> Self {
+        while let Some((_, (permit, _))) = self.flights.pop_first() {
+            self.scheduler.requeue(self.now, permit);
         }
-        assert!(now >= watched.held_until, "sent inside an announced wait");
+        while let Some(action) = self.scheduler.next_decided() {
+            if let Action::GiveUp { job, reason, .. } = action {
+                self.end(job, End::Lost(reason));
+            }
+        }
+        let (mut waiting, homes) = (BTreeSet::new(), Vec::from_iter((0..self.sites.len() as u32).map(DomainId)));
+        self.scheduler.evict(self.now, &homes, |job| {
+            assert!(waiting.insert(job) && !self.ends.contains_key(&place_of(job)), "{job:?} is there twice");
+            true
+        });
+        waiting.retain(|&job| place_of(job).1 != PREREQUISITE);
+        assert_eq!(
+            (self.ends.len() + waiting.len()) as u64 + self.arrivals.values().sum::<u64>(),
+            jobs,
+            "jobs were lost"
+        );
+        assert_eq!(self.scheduler.unfinished(), 0);
+        Self { halt: Some(halt), ..self }
+    }
+
+    fn send(&mut self, mut permit: Permit, answer: &mut impl FnMut(Hit, &mut SmallRng) -> Reply) {
+        let (now, site) = (self.now, permit.domain.index());
+        let (rules, state) = &mut self.sites[site];
+        if permit.job().is_some() && std::mem::take(&mut state.wants_prerequisite) {
+            return self.scheduler.run_prerequisite_first(now, permit, job_id(site, PREREQUISITE));
+        }
+        assert!(now >= state.held_until, "sent inside an announced wait");
         assert!(permit.job().is_none_or(|job| self.retry_at.remove(&job).is_none_or(|at| now >= at)), "retried early");
-        if let (Some(rate), Some(last)) = (rules.rate, watched.last_sent.replace(now)) {
+        if let (Some(rate), Some(last)) = (rules.rate, state.last_sent.replace(now)) {
             assert!(now - last + TIMER_SLACK >= secs(1.0 / rate), "--rate was exceeded");
         }
-        let probe_at = match watched.circuit {
+        let probe_at = match state.circuit {
             Circuit::Closed => None,
             Circuit::Open(pause) => Some(pause.probe_at),
             Circuit::GivenUp { probe_at } => Some(probe_at),
         };
-        if let Some(at) = probe_at.filter(|_| permit.role != Role::Witness) {
-            assert!(permit.is_probe() && now >= at && watched.probes == 0, "sent to an open circuit");
+        if let Some(at) = probe_at.filter(|_| permit.role != Role::NetworkProbe) {
+            assert!(permit.is_probe() && now >= at && state.probes == 0, "sent to an open circuit");
         }
-        watched.probes += u32::from(permit.role == Role::Probe);
-        watched.in_flight += 1;
-        assert!(watched.in_flight <= rules.per_domain && (watched.replied || watched.in_flight <= 2));
+        state.probes += u32::from(matches!(permit.role, Role::CircuitProbe(_)));
+        state.in_flight += 1;
+        assert!(state.in_flight <= rules.per_domain && (state.replied || state.in_flight <= 2));
         assert!(self.flights.len() < self.limits.concurrency as usize, "the pool overflowed");
         assert_eq!(permit.proxy.is_some(), self.limits.proxies > 0, "a request went direct");
 
-        let page = permit.job().map(|job| job.0 & ERRAND).filter(|&page| page != ERRAND);
+        let page = permit.job().map(|job| job.0 & PREREQUISITE).filter(|&page| page != PREREQUISITE);
+        if self.forbids_repeats {
+            assert!(permit.job().is_some(), "a request was repeated");
+            permit.forbid_repeat();
+        }
         let Permit { proxy, agent, fresh_connection: fresh, .. } = permit;
         let hit = Hit { at: now.as_secs_f64(), site, page, proxy, agent, fresh };
         let reply = answer(hit, &mut self.rng);
@@ -242,32 +277,32 @@ impl World {
         self.most_in_flight = self.most_in_flight.max(self.flights.len());
     }
 
-    fn land(&mut self, permit: Permit, reply: Reply) {
-        let (job, watched) = (permit.job(), &mut self.sites[permit.domain.index()].1);
-        watched.in_flight -= 1;
-        watched.probes -= u32::from(permit.role == Role::Probe);
+    fn on_response(&mut self, permit: Permit, reply: Reply) {
+        let (job, state) = (permit.job(), &mut self.sites[permit.domain.index()].1);
+        state.in_flight -= 1;
+        state.probes -= u32::from(matches!(permit.role, Role::CircuitProbe(_)));
         if !matches!(reply.outcome, Outcome::Cancelled | Outcome::Failed(Failure { status: None, .. })) {
-            watched.replied = true;
-            watched.held_until = watched.held_until.max(self.now + reply.announced.wait.unwrap_or_default());
+            state.replied = true;
+            state.held_until = state.held_until.max(self.now + reply.announced.wait.unwrap_or_default());
             self.scheduler.on_headers(self.now, permit.domain, reply.announced);
         }
         let settled = self.scheduler.settle(self.now, permit, reply.outcome);
         self.retry_at.extend(job.zip(settled.retry_in.map(|wait| self.now + wait)));
         if let (Some(job), Outcome::Page) = (job, reply.outcome) {
-            self.end(job, End::Had);
+            self.end(job, End::Fetched);
         }
     }
 
-    fn withdraw(&mut self, domain: DomainId) {
-        let withdrawn: Vec<_> = self.flights.extract_if(.., |_, (permit, _)| permit.domain == domain).collect();
-        for (_, (permit, _)) in withdrawn {
-            self.land(permit, Reply::of(Outcome::Cancelled));
+    fn cancel(&mut self, domain: DomainId) {
+        let cancelled: Vec<_> = self.flights.extract_if(.., |_, (permit, _)| permit.domain == domain).collect();
+        for (_, (permit, _)) in cancelled {
+            self.on_response(permit, Reply::of(Outcome::Cancelled));
         }
     }
 
     fn end(&mut self, job: JobId, end: End) {
-        if job.0 & ERRAND != ERRAND {
-            let twice = self.ends.insert(((job.0 >> 32) as usize, job.0 & ERRAND), (end, self.now.as_secs_f64()));
+        if job.0 & PREREQUISITE != PREREQUISITE {
+            let twice = self.ends.insert(place_of(job), (end, self.now.as_secs_f64()));
             assert_eq!(twice, None, "{job:?} ended twice");
         }
     }
@@ -277,25 +312,30 @@ impl World {
             if let notice::Notice::Circuit { domain, circuit } = notice {
                 self.sites[domain.index()].1.circuit = circuit;
             }
+            self.notices.push((self.now, notice));
         }
     }
 
-    pub fn had(&self) -> usize {
-        self.ends.values().filter(|(end, _)| *end == End::Had).count()
+    pub fn fetched(&self) -> usize {
+        self.ends.values().filter(|(end, _)| *end == End::Fetched).count()
     }
 
     pub fn wasted(&self) -> usize {
-        self.hits.len() - self.had()
+        self.hits.len() - self.fetched()
     }
 
-    /// When the last page was had.
+    /// When the last page was fetched.
     pub fn seconds(&self) -> f64 {
-        self.ends.values().filter(|(end, _)| *end == End::Had).map(|(_, at)| *at).fold(0.0, f64::max)
+        self.ends.values().filter(|(end, _)| *end == End::Fetched).map(|(_, at)| *at).fold(0.0, f64::max)
     }
 }
 
 fn job_id(site: usize, page: u64) -> JobId {
     JobId((site as u64) << 32 | page)
+}
+
+fn place_of(job: JobId) -> (usize, u64) {
+    ((job.0 >> 32) as usize, job.0 & PREREQUISITE)
 }
 
 pub fn chance(rng: &mut SmallRng, share: f64) -> bool {

@@ -1,0 +1,448 @@
+//! One domain: its waiting jobs, and every condition that a request to it must meet.
+
+mod health;
+mod holds;
+mod queue;
+mod retries;
+mod traffic;
+mod untried;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::Rng;
+
+use self::health::{Health, Observation};
+use self::holds::Holds;
+pub use self::queue::{Lane, Queue};
+pub use self::retries::RetryRecord;
+pub use self::traffic::{Latency, Traffic};
+use super::job::Job;
+use super::permit::{Delay, Permit, Reason, Role};
+use super::pool::Condition;
+use crate::policy::Time;
+use crate::policy::breaker::{Circuit, Signal};
+use crate::policy::class::Class;
+use crate::policy::failure::Failure;
+use crate::policy::limiter::{Limiter, Probe, TUNING};
+use crate::policy::proxies::{Choice, Proxies};
+use crate::policy::rules::Rules;
+use crate::policy::snapshot::{DomainSnapshot, LearnedLimit};
+use crate::policy::spacing::Spacing;
+
+/// Until its first reply a domain may never answer at all, so it gets only this many requests.
+const UNTIL_FIRST_REPLY: u32 = 2;
+
+/// What a domain can do now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gate {
+    /// Send a job from this lane, or with `None` a page that has already succeeded.
+    Send(Role, Option<Lane>),
+    /// Give up a job from this lane without sending it.
+    GiveUp(Lane, Reason),
+    At(Time, Delay),
+    /// Only a retry is due, and it has no credit. Something else happens at the time given.
+    NeedsCredit(Option<Time>),
+    /// Nothing, until a job arrives or a request ends.
+    Blocked,
+}
+
+/// There may be hundreds of thousands of these, so state that most domains never need is boxed.
+pub struct Domain {
+    rules: Arc<Rules>,
+    proxies: Choice,
+    /// The User-Agent that last worked.
+    agent: u32,
+    queue: Queue,
+    traffic: Traffic,
+    spacing: Spacing,
+    retries: RetryRecord,
+    has_credit: bool,
+    holds: Option<Box<Holds>>,
+    health: Option<Box<Health>>,
+}
+
+impl Domain {
+    pub fn new(rules: Arc<Rules>, proxies: Choice) -> Self {
+        let (queue, traffic, spacing, retries) = Default::default();
+        Self {
+            rules,
+            proxies,
+            agent: 0,
+            queue,
+            traffic,
+            spacing,
+            retries,
+            has_credit: false,
+            holds: None,
+            health: None,
+        }
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub fn proxies(&self) -> &Choice {
+        &self.proxies
+    }
+
+    pub fn agent(&self) -> u32 {
+        self.agent
+    }
+
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    pub fn queue_mut(&mut self) -> &mut Queue {
+        &mut self.queue
+    }
+
+    pub fn traffic(&self) -> &Traffic {
+        &self.traffic
+    }
+
+    pub fn traffic_mut(&mut self) -> &mut Traffic {
+        &mut self.traffic
+    }
+
+    pub fn retries(&self) -> &RetryRecord {
+        &self.retries
+    }
+
+    pub fn holds(&self) -> &Holds {
+        self.holds.as_deref().unwrap_or(&Holds::NONE)
+    }
+
+    pub fn holds_mut(&mut self) -> &mut Holds {
+        self.holds.get_or_insert_default()
+    }
+
+    pub fn limiter(&self) -> Option<&Limiter> {
+        self.health.as_ref()?.limiter()
+    }
+
+    pub fn circuit(&self) -> Circuit {
+        self.health.as_ref().map_or(Circuit::Closed, |health| health.circuit())
+    }
+
+    pub fn max_wait(&self) -> Option<Duration> {
+        health::max_wait(&self.rules, &self.traffic)
+    }
+
+    pub fn condition(&self) -> Condition {
+        // Headers alone prove little, because the body may never come.
+        match (self.traffic.is_unhealthy() || self.circuit() != Circuit::Closed, self.traffic.latency()) {
+            (true, _) => Condition::Unhealthy,
+            (false, Some(_)) => Condition::Healthy,
+            (false, None) => Condition::Unknown,
+        }
+    }
+
+    /// The least time between two requests, and the rule that sets it.
+    fn gap(&self) -> (Duration, Delay) {
+        let learned = self.limiter().and_then(|limiter| limiter.speed().rate);
+        latest([
+            (gap_at(self.rules.rate), Delay::Rate),
+            (gap_at(learned), Delay::Pace),
+            (self.holds().crawl_delay(), Delay::Robots),
+        ])
+    }
+
+    /// Checks the limits that hold for every request, whatever it is for. `None` if they allow one now.
+    pub fn limits(&self, now: Time, proxies: &Proxies) -> Option<Gate> {
+        let holds = self.holds();
+        let max_in_flight = [
+            Some(self.rules.per_domain),
+            (!self.traffic.has_replied()).then_some(UNTIL_FIRST_REPLY),
+            holds.quota_left().map(|left| left.max(1)),
+            self.health.as_ref().map(|health| health.max_in_flight(&self.rules)),
+        ];
+        if holds.is_paused() || max_in_flight.into_iter().flatten().any(|most| self.traffic.in_flight() >= most) {
+            return Some(Gate::Blocked);
+        }
+        let (gap, spaced_by) = self.gap();
+        let (at, delay) = latest([
+            (self.spacing.next(gap), spaced_by),
+            (proxies.ready_at(now, &self.proxies), Delay::Proxies),
+            (holds.until(), Delay::Announced),
+        ]);
+        (at > now).then_some(Gate::At(at, delay))
+    }
+
+    /// Decides what the domain can do now. This is the only place that admits a request.
+    pub fn gate(&self, now: Time, proxies: &Proxies) -> Gate {
+        let Some(any_lane) = self.queue.any_lane().filter(|_| !self.holds().is_paused()) else { return Gate::Blocked };
+        if self.holds().is_too_long(now) {
+            return Gate::GiveUp(any_lane, Reason::WaitTooLong);
+        }
+        let next_probe = self.health.as_ref().and_then(|it| Some((it, it.next_probe(self.traffic.is_drained())?)));
+        let Some((health, (role, probe_at))) = next_probe else {
+            return self.limits(now, proxies).unwrap_or_else(|| self.ordinary_gate(now));
+        };
+        let give_up = Gate::GiveUp(any_lane, Reason::CircuitOpen(health.last_class()));
+        let (give_up_at, delay) = match health.circuit() {
+            Circuit::Closed => (Time::MAX, Delay::Pace),
+            Circuit::Open(pause) => (pause.give_up_at, Delay::Circuit { give_up_at: pause.give_up_at }),
+            Circuit::GivenUp { .. } => (Time::ZERO, Delay::Pace),
+        };
+        let wait = |at: Time, delay| if now < give_up_at { Gate::At(at.min(give_up_at), delay) } else { give_up };
+        if now < probe_at {
+            return wait(probe_at, delay);
+        }
+        self.limits(now, proxies).unwrap_or_else(|| match self.probe_gate(now, role) {
+            // A long backoff must not put off the end of `--max-wait`.
+            Gate::At(at, delay) => wait(at, delay),
+            gate => gate,
+        })
+    }
+
+    fn ordinary_gate(&self, now: Time) -> Gate {
+        let (holds, queue) = (self.holds(), &self.queue);
+        let sample_at = holds.next_sample_at().filter(|&at| now < at && queue.is_due(Lane::Untried, now));
+        let is_open = |lane| match lane {
+            Lane::Prerequisite => true,
+            _ if holds.awaits_prerequisite() => false,
+            Lane::PaidRetry => self.has_credit,
+            Lane::Untried => sample_at.is_none(),
+            _ => true,
+        };
+        match queue.next_lane(now, is_open) {
+            Some(Lane::PaidRetry) => Gate::Send(Role::PaidRetry, Some(Lane::PaidRetry)),
+            Some(lane) => Gate::Send(Role::Ordinary, Some(lane)),
+            None if !holds.awaits_prerequisite() && queue.is_due(Lane::PaidRetry, now) => {
+                let give_up_at = self.health.as_ref().and_then(|health| health.give_up_at(&self.rules, &self.traffic));
+                if give_up_at.is_some_and(|at| at <= now) {
+                    return Gate::GiveUp(Lane::PaidRetry, Reason::Exhausted);
+                }
+                let other = queue.next_due(&[Lane::Prerequisite, Lane::Refused, Lane::FreeRetry]);
+                Gate::NeedsCredit([other, sample_at, give_up_at].into_iter().flatten().min())
+            }
+            None => self.wait_for_job(sample_at),
+        }
+    }
+
+    /// Chooses the probe. It needs no credit, and a retry stands in for a control if no page may be repeated.
+    fn probe_gate(&self, now: Time, role: Role) -> Gate {
+        let due = |lanes: &[Lane]| {
+            let is_open = |lane| lane == Lane::Prerequisite || !self.holds().awaits_prerequisite();
+            lanes.iter().copied().find(|&lane| is_open(lane) && self.queue.is_due(lane, now))
+        };
+        let retry = due(&[Lane::Prerequisite, Lane::Refused, Lane::FreeRetry, Lane::PaidRetry]);
+        let waiting = due(&[Lane::Prerequisite, Lane::Immediate, Lane::Untried]).or(retry);
+        let as_probe =
+            |probe| if let Role::LimitProbe(_) = role { Role::LimitProbe(probe) } else { Role::CircuitProbe(probe) };
+        let has_control = self.traffic.has_repeatable_page();
+        match role.probe() {
+            Some(Probe::Control) if has_control => Gate::Send(role, None),
+            Some(Probe::Control | Probe::Retry) if retry.is_some() => Gate::Send(role, retry),
+            Some(Probe::Control) if waiting.is_some() => Gate::Send(as_probe(Probe::Random), waiting),
+            _ if waiting.is_some() => Gate::Send(role, waiting),
+            _ if has_control && matches!(role, Role::CircuitProbe(_)) => Gate::Send(as_probe(Probe::Control), None),
+            _ => self.wait_for_job(None),
+        }
+    }
+
+    fn wait_for_job(&self, sample_at: Option<Time>) -> Gate {
+        let due = match self.holds().awaits_prerequisite() {
+            true => self.queue.next_due(&[Lane::Prerequisite]),
+            false => {
+                let lanes = [Lane::Prerequisite, Lane::Refused, Lane::FreeRetry, Lane::PaidRetry];
+                self.queue.next_due(&lanes).into_iter().chain(sample_at).min()
+            }
+        };
+        due.map_or(Gate::Blocked, |due| Gate::At(due, Delay::Backoff))
+    }
+
+    /// Whether a retry is due that would need credit from the budget.
+    pub fn wants_credit(&self, now: Time) -> bool {
+        !self.has_credit && self.queue.is_due(Lane::PaidRetry, now)
+    }
+
+    pub fn grant_credit(&mut self) {
+        self.has_credit = true;
+    }
+
+    /// Takes the job for a request that the gate has admitted, and counts the request as sent. Returns the job, and
+    /// the spacing to go back to if the request is not sent after all.
+    pub fn start_request(
+        &mut self,
+        now: Time,
+        role: Role,
+        lane: Option<Lane>,
+        rng: &mut impl Rng,
+    ) -> (Option<Job>, Spacing) {
+        let job = match lane {
+            Some(Lane::Untried) if role.probe() == Some(Probe::Random) => self.queue.pop_random_untried(rng),
+            Some(Lane::Untried) if self.holds().next_sample_at().is_some() => {
+                // The other end of the list is the likeliest to lead somewhere else.
+                self.holds_mut().on_sample_sent(now);
+                self.queue.switch_ends();
+                self.queue.pop(Lane::Untried)
+            }
+            _ => lane.and_then(|lane| self.queue.pop(lane)),
+        };
+        self.has_credit &= role != Role::PaidRetry;
+        let (spacing_before, (gap, spaced_by)) = (self.spacing, self.gap());
+        self.spacing.sent(now, gap);
+        // A URL that keeps failing goes at half the learned rate, so that load cannot be what makes it a dead letter.
+        if spaced_by == Delay::Pace && role.probe().is_none() && job.as_ref().is_some_and(|job| job.failures_here() > 1)
+        {
+            self.spacing.postpone(gap);
+        }
+        let was_idle =
+            self.traffic.on_sent(now, self.holds().until(), gap * 2 + Duration::from_secs_f64(TUNING.moment));
+        if let Some(health) = &mut self.health {
+            if was_idle {
+                health.on_idle_until(now);
+            }
+            if role.probe().is_some() {
+                health.set_probing(true);
+            }
+        }
+        (job, spacing_before)
+    }
+
+    /// Notes that a request's outcome is known, or with `was_sent` false that the permit was not used.
+    pub fn end_request(&mut self, permit: &Permit, was_sent: bool) {
+        self.traffic.on_settled();
+        if let Some(health) = self.health.as_mut().filter(|_| permit.role.probe().is_some()) {
+            health.set_probing(false);
+        }
+        if !was_sent {
+            self.spacing = permit.spacing_before;
+        }
+    }
+
+    /// Learns from an outcome that is the site's own doing. Returns whether it was a refusal because of load.
+    pub fn observe(
+        &mut self,
+        now: Time,
+        permit: &Permit,
+        failure: Option<Failure>,
+        signal: Signal,
+        is_contended: bool,
+        rng: &mut impl Rng,
+    ) -> bool {
+        if let Some(job) = &permit.job {
+            if job.failures_here() > 0 {
+                self.queue.on_retry_ended(failure.is_none());
+            }
+            self.retries.on_outcome(job, failure.map(|failure| failure.class));
+            if failure.is_none() {
+                self.agent = permit.agent;
+            }
+        }
+        if failure.is_some_and(|failure| failure.class == Class::Forbidden) && permit.agent == self.agent {
+            self.agent = (self.agent + 1) % self.rules.agents;
+        }
+        if self.health.is_none() && signal == Signal::Alive && !self.rules.has_classic_breaker() {
+            return false;
+        }
+        let seen = Observation {
+            now,
+            permit,
+            failure,
+            signal,
+            is_contended,
+            waiting: self.queue.len(),
+            fresh: self.queue.fresh_len(),
+            untried: self.queue.len_of(Lane::Untried) + self.queue.len_of(Lane::Immediate),
+            retries_succeed: self.retries.has_any_succeeded(),
+        };
+        self.health_mut(now);
+        self.health.as_mut().is_some_and(|health| health.observe(&self.rules, &self.traffic, &seen, rng))
+    }
+
+    fn health_mut(&mut self, now: Time) -> &mut Health {
+        self.health.get_or_insert_with(|| Box::new(Health::new(now)))
+    }
+
+    /// Takes a job that the gate says to give up.
+    pub fn take_to_give_up(&mut self, now: Time, lane: Lane, reason: Reason) -> Option<Job> {
+        if let (Reason::CircuitOpen(_), Some(health)) = (reason, &mut self.health) {
+            health.give_up(&self.rules, now);
+        }
+        self.queue.pop(lane)
+    }
+
+    /// Takes a job that got a 403, once it is clear whether to request it again, and says whether to.
+    pub fn take_decided(&mut self) -> Option<(Job, bool)> {
+        let undecided = Some(self.queue.len_of(Lane::Undecided)).filter(|&count| count > 0)?;
+        let is_clear = self.limiter().is_none_or(|limiter| !limiter.is_undecided(Class::Forbidden));
+        let is_list_done = self.queue.fresh_len() == 0 && self.traffic.is_drained();
+        let is_last = is_list_done && self.queue.len() == undecided;
+        if !is_last && (self.retries.awaits_rechecks() || !is_clear && !is_list_done) {
+            return None;
+        }
+        let is_load_related = self.limiter().is_some_and(|limiter| limiter.is_load_related(Class::Forbidden));
+        let mut job = self.queue.pop(Lane::Undecided)?;
+        let is_rechecked = self.traffic.has_given_page() && self.retries.start_recheck(&mut job, is_load_related);
+        Some((job, is_rechecked))
+    }
+
+    /// Notes an announced wait, and returns whether it is longer than any that was already announced.
+    pub fn hold(&mut self, now: Time, wait: Duration) -> bool {
+        let max_retry_after = self.rules.max_retry_after;
+        let added = self.holds_mut().hold(now, wait, max_retry_after);
+        self.health_mut(now).extend_max_wait(now, added);
+        !added.is_zero()
+    }
+
+    pub fn set_paused(&mut self, now: Time, paused: bool) {
+        let length = self.holds_mut().set_paused(now, paused);
+        if let Some(health) = &mut self.health {
+            health.extend_max_wait(now - length, length);
+        }
+    }
+
+    pub fn on_local_outage_ended(&mut self, now: Time, since: Time) {
+        if let Some(health) = &mut self.health {
+            health.on_local_outage_ended(now, since);
+        }
+    }
+
+    /// Call this after every change. It returns the changes that are worth reporting: the old and new circuit, and
+    /// the new limit. It also ends a stall that has nothing to probe with, and frees state that is no longer needed.
+    pub fn tidy(&mut self, now: Time) -> (Option<(Circuit, Circuit)>, Option<LearnedLimit>) {
+        let Some(health) = &mut self.health else { return (None, None) };
+        let changes = (health.take_circuit_change(), health.take_limit_change());
+        let is_empty = self.queue.len() == 0;
+        if self.traffic.is_drained() && self.queue.fresh_len() == 0 && (is_empty || !self.traffic.has_repeatable_page())
+        {
+            health.cancel_stall(now);
+        }
+        // A domain that works may get more jobs, and its failures so far would then still matter.
+        if self.traffic.is_drained() && is_empty && !self.traffic.has_replied() && health.is_forgettable(&self.rules) {
+            self.health = None;
+        }
+        changes
+    }
+
+    pub fn snapshot(&self, now: Time) -> DomainSnapshot {
+        let learned = self.health.as_ref().map(|health| health.snapshot(&self.rules, now)).unwrap_or_default();
+        DomainSnapshot {
+            hold: self.holds().until().saturating_sub(now),
+            crawl_delay: self.holds().crawl_delay(),
+            ..learned
+        }
+    }
+
+    /// Restores the circuit and the learned limits. The previous owner may have sent its last request just now.
+    pub fn restore(&mut self, now: Time, from: &DomainSnapshot) {
+        self.spacing.sent(now, Duration::ZERO);
+        if from.circuit.is_some() || from.pace.is_some() || from.concurrency.is_some() {
+            let rules = self.rules.clone();
+            self.health_mut(now).restore(&rules, now, from);
+        }
+    }
+}
+
+fn gap_at(rate: Option<f64>) -> Duration {
+    rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(rate.recip()))
+}
+
+fn latest<const N: usize>(times: [(Time, Delay); N]) -> (Time, Delay) {
+    times.into_iter().max_by_key(|(time, _)| *time).expect("there is at least one")
+}

@@ -1,0 +1,61 @@
+//! How a domain's retries have fared, which shows when more of them are pointless, and whether a 403 is final.
+
+use crate::policy::class::{Allowance, Class};
+use crate::scheduler::job::Job;
+
+/// A 403 is taken as final once this many URLs have got it a second time, and none has recovered.
+const RECHECKS: u8 = 4;
+/// A job is hopeless when it has failed this many times more than any job that went on to succeed.
+const HOPELESS_MARGIN: u8 = 3;
+
+#[derive(Default)]
+pub struct RetryRecord {
+    most_failures_before_success: u8,
+    pending_rechecks: u8,
+    failed_rechecks: u8,
+    /// A URL that got a 403 has later succeeded, although nothing about the request had changed.
+    forbids_at_times: bool,
+}
+
+impl RetryRecord {
+    /// Notes how an attempt ended: with a page, or with a failure of this class.
+    pub fn on_outcome(&mut self, job: &Job, failure: Option<Class>) {
+        if failure.is_none() {
+            self.most_failures_before_success = self.most_failures_before_success.max(job.failures_here());
+        }
+        if job.is_recheck() {
+            self.pending_rechecks = self.pending_rechecks.saturating_sub(1);
+            self.failed_rechecks = self.failed_rechecks.saturating_add(u8::from(failure == Some(Class::Forbidden)));
+            self.forbids_at_times |= failure.is_none();
+        }
+    }
+
+    /// Whether a 403 is retried like a server error, because this domain's 403s have proved to pass.
+    pub fn forbids_at_times(&self) -> bool {
+        self.forbids_at_times
+    }
+
+    /// Whether enough rechecks are under way to show whether others are worth making.
+    pub fn awaits_rechecks(&self) -> bool {
+        self.pending_rechecks >= RECHECKS && !self.forbids_at_times
+    }
+
+    /// Decides whether a job that got a 403 is requested again, to see whether that was a rate limit.
+    pub fn start_recheck(&mut self, job: &mut Job, is_load_related: bool) -> bool {
+        let (each, in_all) = if is_load_related { (RECHECKS, RECHECKS * RECHECKS) } else { (1, RECHECKS) };
+        let is_worthwhile = job.charged(Allowance::Forbidden) <= each.into() && self.failed_rechecks < in_all;
+        if is_worthwhile || self.forbids_at_times {
+            self.pending_rechecks = self.pending_rechecks.saturating_add(1);
+            job.mark_recheck();
+        }
+        is_worthwhile || self.forbids_at_times
+    }
+
+    pub fn has_any_succeeded(&self) -> bool {
+        self.most_failures_before_success > 0
+    }
+
+    pub fn is_hopeless(&self, job: &Job, allowance: Allowance) -> bool {
+        job.charged(allowance) >= u32::from(self.most_failures_before_success) + u32::from(HOPELESS_MARGIN)
+    }
+}

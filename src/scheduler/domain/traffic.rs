@@ -1,0 +1,161 @@
+//! A domain's requests in flight, and what its replies so far have shown.
+
+use std::time::Duration;
+
+use crate::policy::Time;
+use crate::policy::failure::{Blame, Failure};
+
+/// A domain is overdue when it has been silent for this many times its usual latency, and no sooner than these times.
+const OVERDUE_LATENCIES: u32 = 5;
+const OVERDUE_AFTER: Duration = Duration::from_secs(1);
+const OVERDUE_AT_FIRST_CONTACT: Duration = Duration::from_millis(2500);
+
+/// A moving average of how long requests take. It is zero until the first sample.
+#[derive(Clone, Copy, Default)]
+pub struct Latency(f32);
+
+impl Latency {
+    pub fn add(&mut self, took: Duration) {
+        let took = took.as_secs_f32().max(1e-6);
+        self.0 = if self.0 == 0.0 { took } else { (self.0 * 7.0 + took) / 8.0 };
+    }
+
+    pub fn get(self) -> Option<Duration> {
+        (self.0 > 0.0).then(|| Duration::from_secs_f32(self.0))
+    }
+}
+
+#[derive(Default)]
+pub struct Traffic {
+    in_flight: u32,
+    /// Requests whose outcome is not known yet. That includes those whose body has arrived and is being parsed.
+    unsettled: u32,
+    latency: Latency,
+    /// When the last request ended, or when one was sent while none was in flight.
+    last_activity: Time,
+    /// When the domain last got work after a time without, in seconds, and the pages that it has given since.
+    busy_since: f64,
+    pages_while_busy: u32,
+    is_overdue: bool,
+    /// Its last failure suggests an outage, and nothing has succeeded since.
+    is_failing: bool,
+    /// Its last request got a usable reply, so a dropped connection is probably a stale one.
+    last_was_answered: bool,
+    has_replied: bool,
+    /// It has replied with something other than 401 and 403.
+    has_accepted_us: bool,
+    has_given_page: bool,
+    has_repeatable_page: bool,
+}
+
+impl Traffic {
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.unsettled == 0
+    }
+
+    pub fn latency(&self) -> Option<Duration> {
+        self.latency.get()
+    }
+
+    pub fn is_unhealthy(&self) -> bool {
+        self.is_failing || self.is_overdue
+    }
+
+    pub fn last_was_answered(&self) -> bool {
+        self.last_was_answered
+    }
+
+    pub fn has_replied(&self) -> bool {
+        self.has_replied
+    }
+
+    pub fn has_accepted_us(&self) -> bool {
+        self.has_accepted_us
+    }
+
+    pub fn has_given_page(&self) -> bool {
+        self.has_given_page
+    }
+
+    pub fn has_repeatable_page(&self) -> bool {
+        self.has_repeatable_page
+    }
+
+    /// Since when the domain has had work, in seconds, and how many pages it has given in that time.
+    pub fn busy_period(&self) -> (f64, u32) {
+        (self.busy_since, self.pages_while_busy)
+    }
+
+    /// Notes a request. Returns whether the domain was idle before it: for longer than `wait`, and past `held_until`.
+    pub fn on_sent(&mut self, now: Time, held_until: Time, wait: Duration) -> bool {
+        let was_idle = self.is_drained() && (!self.has_replied || now > self.last_activity.max(held_until) + wait);
+        if was_idle {
+            (self.busy_since, self.pages_while_busy) = (now.as_secs_f64(), 0);
+        }
+        if self.in_flight == 0 {
+            self.last_activity = now;
+        }
+        self.in_flight += 1;
+        self.unsettled += 1;
+        was_idle
+    }
+
+    pub fn on_headers(&mut self) {
+        self.has_replied = true;
+    }
+
+    /// The request no longer occupies the domain.
+    pub fn on_ended(&mut self, now: Time) {
+        self.in_flight -= 1;
+        if self.in_flight == 0 {
+            self.last_activity = now;
+        }
+    }
+
+    pub fn on_settled(&mut self) {
+        self.unsettled -= 1;
+    }
+
+    /// Notes an outcome that is the site's own doing.
+    pub fn on_outcome(&mut self, now: Time, took: Duration, failure: Option<Failure>) {
+        self.is_overdue = false;
+        self.is_failing = failure.is_some_and(|failure| failure.class.traits().outage);
+        self.last_was_answered = !self.is_failing && failure.is_none_or(|failure| failure.blame == Blame::Site);
+        let Some(status) = failure.map_or(Some(200), |failure| failure.status) else { return };
+        (self.has_replied, self.last_activity) = (true, now);
+        self.has_accepted_us |= !matches!(status, 401 | 403);
+        // A refusal is much quicker than a page, so it only stands in until the domain has given one.
+        if failure.is_none() || !self.has_given_page {
+            if failure.is_none() && !self.has_given_page {
+                self.latency = Latency::default();
+            }
+            self.latency.add(took);
+        }
+    }
+
+    pub fn on_page(&mut self, repeatable: bool) {
+        self.pages_while_busy = self.pages_while_busy.saturating_add(1);
+        self.has_given_page = true;
+        self.has_repeatable_page |= repeatable;
+    }
+
+    /// When the requests in flight become overdue. The latency of all domains is used until this one has replied.
+    pub fn overdue_at(&self, overall: Latency) -> Option<Time> {
+        if self.in_flight == 0 || self.is_overdue {
+            return None;
+        }
+        let patience = match self.latency.get() {
+            Some(latency) => OVERDUE_AFTER.max(latency * OVERDUE_LATENCIES),
+            None => OVERDUE_AT_FIRST_CONTACT.max(overall.get().unwrap_or_default() * OVERDUE_LATENCIES),
+        };
+        Some(self.last_activity + patience)
+    }
+
+    pub fn mark_overdue(&mut self) {
+        self.is_overdue = true;
+    }
+}

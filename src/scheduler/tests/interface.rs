@@ -1,0 +1,70 @@
+//! The calls that logins, downloads and the parser rely on, made directly.
+
+use std::sync::Arc;
+
+use super::world::{limits, rules, secs};
+use crate::policy::class::Class;
+use crate::policy::rules::Rules;
+use crate::policy::{DomainId, Time};
+use crate::scheduler::*;
+
+const DOMAIN: DomainId = DomainId(0);
+const START: Time = Time::ZERO;
+
+/// One domain with these jobs, one request at a time and no retries.
+fn scheduler_with(jobs: &[u64]) -> Scheduler {
+    let mut scheduler = Scheduler::new(limits(), 1);
+    scheduler.add_domain(Arc::new(Rules { per_domain: 1, retries: [0; 6], exact_retries: [true; 6], ..rules() }), 0..0);
+    jobs.iter().for_each(|&job| scheduler.push(START, DOMAIN, JobId(job)));
+    scheduler
+}
+
+fn next_permit(scheduler: &mut Scheduler, now: Time) -> Permit {
+    match scheduler.poll(now) {
+        Some(Action::Send(permit)) => permit,
+        _ => panic!("nothing is sent"),
+    }
+}
+
+#[test]
+fn a_paused_domain_sends_nothing_until_it_is_resumed() {
+    let mut scheduler = scheduler_with(&[1]);
+    scheduler.set_paused(START, DOMAIN, true);
+    assert!(scheduler.poll(secs(5000.0)).is_none());
+    scheduler.set_paused(secs(5000.0), DOMAIN, false);
+    assert_eq!(next_permit(&mut scheduler, secs(5000.0)).job(), Some(JobId(1)));
+}
+
+#[test]
+fn a_requeued_job_and_one_that_is_pushed_first_go_before_untried_jobs() {
+    let mut scheduler = scheduler_with(&[1, 2]);
+    let permit = next_permit(&mut scheduler, START);
+    scheduler.requeue(START, permit);
+    scheduler.push_first(START, DOMAIN, JobId(9));
+    for job in [1, 9, 2] {
+        let permit = next_permit(&mut scheduler, START);
+        assert_eq!(permit.job(), Some(JobId(job)));
+        scheduler.settle(START, permit, Outcome::Page);
+    }
+    assert!(scheduler.is_idle());
+}
+
+#[test]
+fn an_attempt_that_made_progress_uses_up_no_retry() {
+    let mut scheduler = scheduler_with(&[1]);
+    for made_progress in [true, true, false] {
+        let permit = next_permit(&mut scheduler, START);
+        let failure = Failure { made_progress, ..Failure::new(Class::Network, Some(200)) };
+        scheduler.settle(START, permit, Outcome::Failed(failure));
+    }
+    assert!(matches!(scheduler.poll(START), Some(Action::GiveUp { reason: Reason::Exhausted, .. })));
+}
+
+#[test]
+fn the_slot_is_free_once_the_body_has_arrived() {
+    let mut scheduler = scheduler_with(&[1, 2]);
+    let mut permit = next_permit(&mut scheduler, START);
+    assert!(scheduler.poll(START).is_none());
+    scheduler.on_body(secs(0.1), &mut permit);
+    assert_eq!(next_permit(&mut scheduler, secs(0.1)).job(), Some(JobId(2)));
+}

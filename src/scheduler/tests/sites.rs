@@ -1,0 +1,228 @@
+//! Simulated sites: how each limits its load, what else is wrong with it, and how fast it could be fetched at best.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+
+use super::world::*;
+use crate::policy::class::Class;
+use crate::policy::failure::Blame;
+
+/// The default of `--per-domain`.
+pub const PER_DOMAIN: f64 = 8.0;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Limit {
+    None,
+    Bucket {
+        rate: f64,
+        burst: f64,
+    },
+    FixedWindow {
+        requests: f64,
+        seconds: f64,
+    },
+    SlidingWindow {
+        requests: f64,
+        seconds: f64,
+    },
+    /// A sliding window that refuses everything for `ban` seconds once it is exceeded.
+    Ban {
+        requests: f64,
+        seconds: f64,
+        ban: f64,
+    },
+    Concurrency(usize),
+    /// Workers with a queue. A request times out after `patience` latencies, but is still worked on.
+    Overload {
+        workers: usize,
+        patience: f64,
+    },
+    /// Transfers share one link, and time out after `patience` times what one alone would take.
+    SlowLink {
+        patience: f64,
+    },
+}
+
+/// How a site refuses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    Status(u16),
+    RetryAfter,
+    Disconnect,
+    Timeout,
+}
+
+/// Failures that have nothing to do with load.
+#[derive(Clone, Debug)]
+pub enum Flaw {
+    None,
+    /// No page fails more than three times, so that the backoff of one unlucky URL does not decide the run's time.
+    Random {
+        share: f64,
+        status: u16,
+    },
+    Broken {
+        share: f64,
+        status: u16,
+    },
+    BrokenBlock {
+        pages: Range<u64>,
+        status: u16,
+    },
+    ColdCache,
+}
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub pages: u64,
+    pub latency: f64,
+    /// Each page takes the latency times a random factor of 1 ± this.
+    pub spread: f64,
+    pub limit: Limit,
+    pub refusal: Refusal,
+    pub flaw: Flaw,
+}
+
+impl Site {
+    pub fn new(pages: u64, latency: f64, limit: Limit, refusal: Refusal) -> Self {
+        Self { pages, latency, spread: 0.05, limit, refusal, flaw: Flaw::None }
+    }
+
+    /// The status that this page always gives, if it is broken.
+    pub fn broken_status(&self, page: u64) -> Option<u16> {
+        let scattered =
+            (page.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 40) % 1000;
+        match self.flaw {
+            Flaw::Broken { share, status } => ((scattered as f64) < share * 1000.0).then_some(status),
+            Flaw::BrokenBlock { ref pages, status } => pages.contains(&page).then_some(status),
+            _ => None,
+        }
+    }
+
+    pub fn good_pages(&self) -> usize {
+        (0..self.pages).filter(|&page| self.broken_status(page).is_none()).count()
+    }
+
+    /// The least time in which a client that knew the limit could fetch every good page.
+    pub fn best_seconds(&self) -> f64 {
+        let attempts_per_page = match self.flaw {
+            Flaw::Random { share, .. } => (0..4).map(|failures| share.powi(failures)).sum(),
+            Flaw::ColdCache => 2.0,
+            _ => 1.0,
+        };
+        let requests = self.pages as f64 * attempts_per_page;
+        let limited = match self.limit {
+            Limit::None => 0.0,
+            Limit::Bucket { rate, burst } => (requests - burst) / rate,
+            Limit::FixedWindow { requests: each, seconds }
+            | Limit::SlidingWindow { requests: each, seconds }
+            | Limit::Ban { requests: each, seconds, .. } => ((requests / each).ceil() - 1.0) * seconds,
+            Limit::Concurrency(workers) | Limit::Overload { workers, .. } => requests * self.latency / workers as f64,
+            Limit::SlowLink { .. } => requests * self.latency,
+        };
+        limited.max(requests * self.latency / PER_DOMAIN)
+    }
+
+    /// Starts the site, and returns how it answers each request, and whether its limit refused it.
+    pub fn start(&self) -> impl FnMut(Hit, &mut SmallRng) -> (Reply, bool) {
+        let (mut load, mut attempts) = (Load::default(), HashMap::new());
+        move |hit, rng| {
+            let cost = self.latency * (1.0 + self.spread * rng.random_range(-1.0..1.0));
+            // Requests reach a site a little unevenly.
+            let at = hit.at + rng.random_range(0.0..self.latency / 40.0);
+            let took = match load.admit(self.limit, at, cost, self.latency) {
+                Ok(took) => took + at - hit.at,
+                Err((took, wait)) => return (self.refuse(wait).after(took + at - hit.at), true),
+            };
+            let Some(page) = hit.page else { return (Reply::status(200).after(took), false) };
+            let attempt: &mut u32 = attempts.entry((hit.site, page)).or_default();
+            *attempt += 1;
+            let status = match self.flaw {
+                Flaw::Random { share, status } if *attempt <= 3 && chance(rng, share) => status,
+                Flaw::ColdCache if *attempt == 1 => 503,
+                _ => self.broken_status(page).unwrap_or(200),
+            };
+            (Reply::status(status).after(took), false)
+        }
+    }
+
+    fn refuse(&self, wait: f64) -> Reply {
+        match self.refusal {
+            Refusal::Status(status) => Reply::status(status),
+            Refusal::RetryAfter => Reply::status(429).wait(wait.ceil().max(1.0)),
+            Refusal::Disconnect => Reply::silence(Class::Network, Blame::Dropped),
+            Refusal::Timeout => Reply::silence(Class::Timeout, Blame::Site),
+        }
+    }
+}
+
+/// The state of a site's limiter.
+#[derive(Default)]
+struct Load {
+    last: f64,
+    used: f64,
+    /// When the requests in a window began, or when those in progress end.
+    times: VecDeque<f64>,
+    banned_until: f64,
+}
+
+impl Load {
+    /// How long the request takes. If it is refused, also how much too early it came.
+    fn admit(&mut self, limit: Limit, at: f64, cost: f64, latency: f64) -> Result<f64, (f64, f64)> {
+        let (now, last) = (at.max(self.last), self.last);
+        self.last = now;
+        let refuse = |wait: f64| Err((latency / 2.0, wait));
+        match limit {
+            Limit::None => {}
+            Limit::Bucket { rate, burst } => {
+                self.used = (self.used - (now - last) * rate).max(0.0);
+                if self.used + 1.0 > burst {
+                    return refuse((self.used + 1.0 - burst) / rate);
+                }
+                self.used += 1.0;
+            }
+            Limit::FixedWindow { requests, seconds } => {
+                let window = (now / seconds).floor();
+                self.used = if window > (last / seconds).floor() { 1.0 } else { self.used + 1.0 };
+                if self.used > requests {
+                    return refuse((window + 1.0) * seconds - now);
+                }
+            }
+            Limit::SlidingWindow { requests, seconds } | Limit::Ban { requests, seconds, .. } => {
+                while self.times.pop_front_if(|began| *began <= now - seconds).is_some() {}
+                if self.times.len() as f64 >= requests && now >= self.banned_until {
+                    let Limit::Ban { ban, .. } = limit else { return refuse(self.times[0] + seconds - now) };
+                    self.banned_until = now + ban;
+                }
+                if now < self.banned_until {
+                    return refuse(self.banned_until - now);
+                }
+                self.times.push_back(now);
+            }
+            Limit::Concurrency(most) => {
+                self.times.retain(|&end| end > now);
+                if self.times.len() >= most {
+                    return Err((latency / 10.0, 0.0));
+                }
+                self.times.push_back(at + cost);
+            }
+            Limit::Overload { workers, patience } => {
+                self.times.resize(workers, 0.0);
+                let free_at = self.times.iter_mut().min_by(|a, b| a.total_cmp(b)).unwrap();
+                *free_at = free_at.max(at) + cost;
+                let took = *free_at - at;
+                return if took > patience * latency { Err((patience * latency, 0.0)) } else { Ok(took) };
+            }
+            Limit::SlowLink { patience } => {
+                self.times.retain(|&end| end > now);
+                let took = cost * (self.times.len() + 1) as f64;
+                self.times.push_back(at + took.min(patience * latency));
+                return if took > patience * latency { Err((patience * latency, 0.0)) } else { Ok(took) };
+            }
+        }
+        Ok(cost)
+    }
+}
