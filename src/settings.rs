@@ -83,6 +83,17 @@ impl Settings {
         self.profiles().any(|profile| profile.discovery.is_active())
     }
 
+    /// The placeholder that pagination fills in, on any domain.
+    pub fn cursor_name(&self) -> Option<&str> {
+        self.profiles().find_map(|profile| profile.discovery.cursor_name())
+    }
+
+    /// The columns of the list that the request's body uses.
+    pub fn body_columns(&self) -> impl Iterator<Item = &str> {
+        let is_cursor = |name| self.profiles().any(|profile| profile.discovery.cursor_name() == Some(name));
+        self.usual.discovery.request.names().filter(move |&name| !is_cursor(name))
+    }
+
     fn profiles(&self) -> impl Iterator<Item = &Profile> {
         [&self.usual].into_iter().chain(self.tables.iter().map(|(_, profile)| profile)).map(|profile| &**profile)
     }

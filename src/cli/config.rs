@@ -48,8 +48,8 @@ groups! {
     request: requests::RequestFlags,
     body: body::BodyFlags,
     extract: extraction::ExtractFlags,
-    pagination: discovery::PaginationFlags,
-    crawl: discovery::CrawlFlags,
+    pagination: pagination::PaginationFlags,
+    crawl: crawl::CrawlFlags,
     watch: watching::WatchFlags,
 }
 

@@ -192,7 +192,13 @@ pub struct PushFlags(pub Layer);
 
 impl Args for PushFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(ListFlags::declarations().iter().filter_map(|flag| Some(find_flag(&flag.name)?.to_arg())))
+        let names_placeholder = |name: &str| {
+            let help = "As the workers have it, if --url has its placeholder {{NAME}}";
+            Some(find_flag(name)?.to_arg().help(help).long_help(help))
+        };
+        command
+            .args(ListFlags::declarations().iter().filter_map(|flag| Some(find_flag(&flag.name)?.to_arg())))
+            .args(["cursor", "page-param"].into_iter().filter_map(names_placeholder))
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {

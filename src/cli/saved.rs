@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::config::{Config, find_flag};
 use super::flag::Merge;
+use super::flags::body::BodyFlags;
+use super::flags::crawl::CrawlFlags;
+use super::flags::pagination::PaginationFlags;
 use super::layer::Layer;
 use crate::files;
 use crate::store::format::Kind;
@@ -82,6 +85,15 @@ impl SavedConfig {
     pub fn missing(&self, given: &Layer) -> Vec<String> {
         let missing = self.flags.flags().filter(|flag| !given.has(&flag.name));
         missing.map(|flag| format!("--{}", flag.name)).chain(self.missing_secrets(given)).collect()
+    }
+
+    /// The flags that decide which requests are made, and whose values differ in `other`. `--max-pages` is not among
+    /// them, because a run can go on from where that limit stopped it.
+    pub fn changed_requests(&self, other: &Self) -> Vec<String> {
+        let flags = [BodyFlags::declarations(), PaginationFlags::declarations(), CrawlFlags::declarations()];
+        let names = flags.into_iter().flatten().map(|flag| flag.name).filter(|name| name != "max-pages");
+        let (old, new) = (&self.shape.given().top, &other.shape.given().top);
+        names.filter(|name| old.values(name) != new.values(name)).map(|name| format!("--{name}")).collect()
     }
 
     fn missing_secrets(&self, given: &Layer) -> Vec<String> {

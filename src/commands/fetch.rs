@@ -9,7 +9,6 @@ use super::dry_run;
 use super::session::{DeadLetters, NextSteps, Session, Setup, USUAL_DLQ, USUAL_OUTPUT};
 use crate::cli::flags::output::OutputFlags;
 use crate::cli::{Config, Layer, SavedConfig, suggest};
-use crate::discover::pagination::Pagination;
 use crate::files;
 use crate::input::arguments::{Arguments, STDIN, is_url};
 use crate::input::list;
@@ -54,6 +53,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     if mode == Mode::Resume {
         warn_of_lost_flags(&session, &store.earlier, &config.given().top);
     }
+    warn_of_other_requests(&session, &setup, &store.earlier);
     let rows = unless_empty(
         arguments.warn_on(session.context.watch.console.clone()).rows().map(|row| row.map(Candidate::from)),
         mode,
@@ -72,11 +72,9 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
 
 /// The list must have a column for each placeholder in the request's body, apart from the one that pagination fills.
 fn list_options(setup: &Setup) -> list::Options {
-    let discovery = &setup.settings.usual.discovery;
-    let cursor = discovery.pagination.as_ref().and_then(Pagination::first_placeholder);
     list::Options {
-        required_columns: discovery.request.names().map(String::from).collect(),
-        cursor_name: cursor.map(|(name, _)| name.into()),
+        required_columns: setup.settings.body_columns().map(String::from).collect(),
+        cursor_name: setup.settings.cursor_name().map(String::from),
         ..setup.config.list.options()
     }
 }
@@ -126,6 +124,19 @@ fn warn_of_lost_flags(session: &Session, earlier: &EarlierWork, flags: &Layer) {
     let missing = saved.missing(flags);
     if !missing.is_empty() {
         session.warn(&format!("the run began with {}, and goes on without", missing.join(", ")));
+    }
+}
+
+/// Finished jobs are not requested again, so a wider crawl or another body would silently give too few rows.
+fn warn_of_other_requests(session: &Session, setup: &Setup, earlier: &EarlierWork) {
+    let Some(Ok(saved)) = earlier.run.as_ref().map(|run| SavedConfig::deserialize(&run.settings)) else { return };
+    let changed = saved.changed_requests(&setup.saved);
+    if !changed.is_empty() {
+        session.warn(&format!(
+            "{} changed since the run began, but pages that are done are not requested again; to apply the change to \
+             them, add --overwrite or name another output",
+            changed.join(", ")
+        ));
     }
 }
 

@@ -11,19 +11,19 @@ use serde_json::json;
 
 use super::SUCCESS;
 use super::session::USUAL_OUTPUT;
-use crate::cli::flags::input::ListFlags;
 use crate::cli::{Config, QueueCommand, ServerFlags};
 use crate::fleet::push;
 use crate::fleet::replay::{self, Replayed};
 use crate::fleet::server::Server;
 use crate::fleet::status::Status;
 use crate::input::arguments::{Arguments, STDIN};
+use crate::input::list;
 use crate::store::dead_letter::Filter;
 use crate::text::{count, plural, safe_excerpt};
 
 pub fn run(command: QueueCommand, matches: &ArgMatches) -> Result<u8> {
     match command {
-        QueueCommand::Push { server, inputs, list } => push(&server, inputs, &Config::of(list.0)?.list)?,
+        QueueCommand::Push { server, inputs, list } => push(&server, inputs, &Config::of(list.0)?)?,
         QueueCommand::Work { queue, follow, flags } => {
             let matches = matches.subcommand_matches("queue").and_then(|queue| queue.subcommand_matches("work"));
             return work::run(&queue, follow, &flags, matches.context("no worker's flags")?);
@@ -42,12 +42,12 @@ fn connect(flags: &ServerFlags) -> Result<Server> {
     Server::connect(&flags.queue.queue, &flags.queue.job, flags.cacert.as_deref(), flags.insecure)
 }
 
-fn push(flags: &ServerFlags, inputs: Vec<PathBuf>, list: &ListFlags) -> Result<()> {
+fn push(flags: &ServerFlags, inputs: Vec<PathBuf>, config: &Config) -> Result<()> {
     ensure!(!inputs.is_empty() || !io::stdin().is_terminal(), "there is nothing to push; name a list, or pipe one in");
     let inputs = if inputs.is_empty() { vec![STDIN.into()] } else { inputs };
-    let options = list.options();
+    let (options, group_by) = (list_options(config)?, config.list.group_by);
     let mut server = connect(flags)?;
-    let pushed = push::push(&mut server, move || Arguments::open(&inputs, options, true), list.group_by, USUAL_OUTPUT)?;
+    let pushed = push::push(&mut server, move || Arguments::open(&inputs, options, true), group_by, USUAL_OUTPUT)?;
     let known = pushed.offered.saturating_sub(pushed.added + pushed.rejected);
     let mut parts = vec![format!("added {} to job {}", plural(pushed.added, "URL"), server.job)];
     if known > 0 {
@@ -58,6 +58,20 @@ fn push(flags: &ServerFlags, inputs: Vec<PathBuf>, list: &ListFlags) -> Result<(
     }
     server.console.note(&parts.join("; "));
     Ok(())
+}
+
+/// The placeholder of `--cursor` or `--page-param` stays in each URL, for the workers to fill in.
+fn list_options(config: &Config) -> Result<list::Options> {
+    let pagination = config.pagination.pagination()?;
+    let cursor_name = pagination.as_ref().and_then(|pagination| pagination.parameter());
+    if let Some(name) = cursor_name {
+        ensure!(
+            config.list.url.iter().flat_map(|url| url.names()).any(|other| other == name),
+            "--url has no {{{{{}}}}}, so give --cursor or --page-param only to scrape queue work",
+            safe_excerpt(name)
+        );
+    }
+    Ok(list::Options { cursor_name: cursor_name.map(String::from), ..config.list.options() })
 }
 
 fn status_as_json(server: &mut Server) -> Result<()> {

@@ -31,6 +31,7 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     let dlq = config.output.dlq.as_ref().filter(|dlq| !files::is_same(dlq, source)).unwrap_or(source);
     let parts = survey.outputs.keys().map(|name| Part::new(name, source, dlq, typed, config));
     let parts: Vec<Part> = parts.collect::<Result<_>>()?;
+    parts.iter().try_for_each(|part| survey.check_settings(&part.name, &part.setup.settings))?;
     let first = match parts.first() {
         Some(part) => &part.setup,
         // With nothing to send there is still a summary to give.
@@ -101,6 +102,7 @@ fn run_part(session: &mut Session, part: &Part, survey: &Survey, dlq: &Path) -> 
     if has_other_journal && let Some(journal) = JournalState::read(original)? {
         filter.reserve(&journal.done);
         filter.reserve(&journal.failed);
+        journal.pages.into_iter().for_each(|(start, pages)| *store.earlier.pages.entry(start).or_default() += pages);
     }
     // An interrupted replay may have left discoveries unfinished.
     let unfinished = store.earlier.unfinished.take().into_iter().flatten();

@@ -121,6 +121,9 @@ impl Session {
             return Ok(status);
         }
         console.note(&summary.lines(skipped, config.load.concurrency).join("\n"));
+        if config.crawl.crawl && matches!(end, End::Finished) {
+            console.note(&format!("  {}", summary.not_followed.end_of_crawl()));
+        }
         match end {
             End::Finished if failed == 0 => {}
             End::Finished => {

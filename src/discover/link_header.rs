@@ -2,10 +2,15 @@
 
 use std::sync::LazyLock;
 
+use http::HeaderMap;
 use regex::Regex;
 
 /// The target of the first link with `rel="next"`, as it is written.
-pub fn next_link(header: &str) -> Option<&str> {
+pub fn next_in(headers: &HeaderMap) -> Option<&str> {
+    headers.get_all("link").iter().filter_map(|value| str::from_utf8(value.as_bytes()).ok()).find_map(next_link)
+}
+
+fn next_link(header: &str) -> Option<&str> {
     // A target may hold commas and semicolons, and so may a quoted parameter, so the header cannot simply be split.
     static LINK: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"<([^>]*)>((?:"(?:[^"\\]|\\.)*"|[^,"<])*)"#).expect("a valid pattern"));

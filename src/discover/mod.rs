@@ -4,23 +4,24 @@
 //! both together.
 
 pub mod crawl;
-mod link_header;
+pub mod link_header;
 pub mod pagination;
 mod plan;
 mod request;
 pub mod sitemap;
+mod skipped;
 
 use regex::RegexSet;
 use serde_json::{Value, json};
-use strum::VariantArray;
 use url::Url;
 
 use self::crawl::Crawl;
 use self::pagination::{Pagination, ParsedPage};
 pub use self::plan::{Findings, Plan, Planner};
 pub use self::request::RequestTemplate;
+pub use self::skipped::{Skipped, SkippedCounts};
 use crate::fetch::Payload;
-use crate::job::{Job, Purpose, Row};
+use crate::job::{Job, Lineage, Purpose, Row, parse_url};
 use crate::page::{Extractor, JsonQuery, TooComplex, is_blank};
 use crate::template::TemplateError;
 
@@ -41,66 +42,6 @@ pub struct Discovery {
     pub exclude: RegexSet,
     /// The `--select-page` fields, which say nothing about whether a page repeats the items of another.
     pub page_fields: Vec<String>,
-}
-
-/// Why a link or a page was left out.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
-#[strum(serialize_all = "snake_case")]
-pub enum Skipped {
-    OutOfScope,
-    Excluded,
-    NotIncluded,
-    TooDeep,
-    MaxPages,
-    Robots,
-    Nofollow,
-    File,
-    Trap,
-    Duplicate,
-    RepeatedItems,
-}
-
-impl Skipped {
-    /// What was skipped, and the flag that changes it.
-    pub fn explanation(self) -> &'static str {
-        match self {
-            Self::OutOfScope => "links outside the scope (widen it with --scope)",
-            Self::Excluded => "URLs that match --exclude",
-            Self::NotIncluded => "pages that do not match --include",
-            Self::TooDeep => "links beyond --depth",
-            Self::MaxPages => "pages beyond --max-pages, which was reached",
-            Self::Robots => "links that robots.txt disallows (--no-robots ignores it)",
-            Self::Nofollow => "pages whose links are marked nofollow (--no-robots ignores that)",
-            Self::File => "links to files such as images (--include can select them)",
-            Self::Trap => "links that are over 2,000 bytes long or repeat a path segment",
-            Self::Duplicate => "URLs that redirect to a page which is recorded already",
-            Self::RepeatedItems => "pages that repeat the items of an earlier page, which ends --page-param",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct SkippedCounts([u64; Skipped::VARIANTS.len()]);
-
-impl SkippedCounts {
-    pub fn one(reason: Skipped) -> Self {
-        let mut counts = Self::default();
-        counts.add(reason);
-        counts
-    }
-
-    pub fn add(&mut self, reason: Skipped) {
-        self.0[reason as usize] += 1;
-    }
-
-    pub fn add_all(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(total, count)| *total += count);
-    }
-
-    /// The reasons that occurred, with their counts.
-    pub fn iter(&self) -> impl Iterator<Item = (Skipped, u64)> {
-        Skipped::VARIANTS.iter().copied().zip(self.0).filter(|&(_, count)| count > 0)
-    }
 }
 
 impl Discovery {
@@ -140,16 +81,25 @@ impl Discovery {
         if job.purpose == Purpose::Sitemap {
             return matches!(status, 400..=407 | 409..=428) && sitemap::robots_url(job).is_some();
         }
-        let is_next_page = job.lineage.as_ref().is_some_and(|lineage| lineage.is_next_page);
-        status == 404 && is_next_page && matches!(self.pagination, Some(Pagination::Counter { .. }))
+        status == 404 && job.is_next_page() && self.counts_pages()
     }
 
-    /// Reads what a page says about the next page. Null means that there is none.
+    /// Whether the site does not say where its pages end, so that pagination goes on until one has no new items.
+    pub fn counts_pages(&self) -> bool {
+        matches!(self.pagination, Some(Pagination::Counter { .. }))
+    }
+
+    /// The name of the placeholder or query parameter that pagination fills in.
+    pub fn cursor_name(&self) -> Option<&str> {
+        self.pagination.as_ref()?.parameter()
+    }
+
+    /// Reads what a page says about the next page. Null means that it names none, and false that `--while` is false.
     pub fn read_next(&self, page: &ParsedPage<'_>) -> Result<Value, TooComplex> {
         let Some(pagination) = &self.pagination else { return Ok(Value::Null) };
         let is_false = |value: Value| is_blank(&value) || value == false || value == 0 || value == "false";
         let has_ended = self.condition.as_ref().map(|path| page.json_value(path)).transpose()?.is_some_and(is_false);
-        if has_ended { Ok(Value::Null) } else { pagination.read(page) }
+        if has_ended { Ok(false.into()) } else { pagination.read(page) }
     }
 
     /// Whether the page at `url` gives rows. In a crawl, the others are only read for their links.
@@ -160,9 +110,7 @@ impl Discovery {
     /// Refuses a redirect that would take a discovered page where a link could not.
     pub fn check_redirect(&self, job: &Job, url: &Url) -> Result<(), Skipped> {
         match job.lineage.as_deref().filter(|_| job.purpose == Purpose::Page) {
-            Some(lineage) => {
-                self.check_scope(self.crawl.as_ref().and_then(|_| plan::scope_base(lineage)).as_ref(), url)
-            }
+            Some(lineage) => self.check_scope(self.scope_base(lineage).as_ref(), url),
             None => Ok(()),
         }
     }
@@ -175,7 +123,11 @@ impl Discovery {
         !self.exclude.is_empty() && self.exclude.is_match(url.as_str())
     }
 
-    /// `base` is the URL that a crawl's scope is measured from.
+    /// The URL that a crawl's scope is measured from. `None` if there is no crawl.
+    fn scope_base(&self, lineage: &Lineage) -> Option<Url> {
+        self.crawl.as_ref().and_then(|_| parse_url(lineage.scope.as_ref().unwrap_or(&lineage.start)).ok())
+    }
+
     fn check_scope(&self, base: Option<&Url>, url: &Url) -> Result<(), Skipped> {
         match self.crawl.as_ref().zip(base) {
             Some((crawl, base)) if !crawl.scope.contains(base, url) => Err(Skipped::OutOfScope),
@@ -184,14 +136,12 @@ impl Discovery {
         }
     }
 
-    fn check_link(&self, base: Option<&Url>, url: &Url, depth: u32) -> Result<(), Skipped> {
+    fn check_link(&self, base: Option<&Url>, url: &Url) -> Result<(), Skipped> {
         self.check_scope(base, url)?;
         if crawl::is_file(url) && !self.include.is_match(url.as_str()) {
             return Err(Skipped::File);
         }
-        crawl::check_trap(url)?;
-        let max_depth = self.crawl.as_ref().and_then(|crawl| crawl.max_depth);
-        if max_depth.is_some_and(|max_depth| depth > max_depth) { Err(Skipped::TooDeep) } else { Ok(()) }
+        crawl::check_trap(url)
     }
 
     /// Text that is the same for two items if they are the same item.

@@ -1,27 +1,27 @@
 //! Finding the page after this one.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use std::sync::Arc;
+
 use http::HeaderMap;
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
-use super::link_header;
+use super::Skipped;
 use crate::job::{Job, parse_url};
-use crate::page::{Document, Extractor, JsonQuery, LinkQuery, TooComplex};
+use crate::page::{Document, Extractor, JsonQuery, TooComplex};
 use crate::template::Template;
 
-/// One kind of pagination. A new kind is a variant here, and its flag.
+/// Reads a value from a response. Null means that the response has none.
+type Reader = Arc<dyn Fn(&ParsedPage<'_>) -> Result<Value, TooComplex> + Send + Sync>;
+
+/// How the next request is made. `cli/flags/pagination.rs` pairs each flag with one of these and its reader.
 #[derive(Clone)]
 pub enum Pagination {
-    /// `--next`: a link in the page.
-    Link(LinkQuery),
-    /// `--next-json`: a URL in the JSON.
-    JsonUrl(JsonQuery),
-    /// `--next-link`: the `Link` header.
-    LinkHeader,
-    /// `--cursor`: a value in the JSON goes into the next request.
-    Cursor { name: String, path: JsonQuery },
-    /// `--page-param`: a number in the request rises.
+    /// The response names the next URL.
+    Url(Reader),
+    /// A value from the response goes into the parameter `name` of the same request.
+    Cursor { name: String, read: Reader },
+    /// The number in the parameter `name` of the same request rises.
     Counter { name: String, first: Value, step: i64 },
 }
 
@@ -34,7 +34,7 @@ pub struct ParsedPage<'a> {
 }
 
 impl ParsedPage<'_> {
-    pub(super) fn json_value(&self, path: &JsonQuery) -> Result<Value, TooComplex> {
+    pub fn json_value(&self, path: &JsonQuery) -> Result<Value, TooComplex> {
         self.extractor.json_value(self.document, path)
     }
 }
@@ -49,63 +49,70 @@ pub struct NextRequest {
 }
 
 impl Pagination {
-    /// Parses `NAME=PATH`.
-    pub fn cursor(text: &str) -> Result<Self> {
-        let (name, path) = text.split_once('=').context("write NAME=PATH, such as after=$..endCursor")?;
-        ensure!(!name.trim().is_empty() && !name.starts_with('$'), "put a name first, as in after=$..endCursor");
-        Ok(Self::Cursor { name: name.trim().into(), path: JsonQuery::parse(path.trim())? })
+    pub fn url(read: impl Fn(&ParsedPage<'_>) -> Result<Value, TooComplex> + Send + Sync + 'static) -> Self {
+        Self::Url(Arc::new(read))
     }
 
-    /// Parses `NAME` or `NAME+STEP`.
-    pub fn counter(text: &str) -> Result<Self> {
-        let advice = || anyhow!("write a parameter's name, such as page, or a name and a step, such as offset+20");
-        let (name, first, step) = match text.rsplit_once('+') {
-            Some((name, step)) => (name, 0, step.trim().parse().ok().filter(|&step| step > 0).ok_or_else(advice)?),
-            None => (text, 1, 1),
-        };
-        ensure!(!name.trim().is_empty() && !name.contains(['=', '&']), advice());
-        Ok(Self::Counter { name: name.trim().into(), first: first.into(), step })
+    pub fn cursor(
+        name: &str,
+        read: impl Fn(&ParsedPage<'_>) -> Result<Value, TooComplex> + Send + Sync + 'static,
+    ) -> Self {
+        Self::Cursor { name: name.into(), read: Arc::new(read) }
     }
 
-    /// The name of the placeholder or query parameter that changes from page to page, and its value for `job`.
+    pub fn counter(name: &str, first: i64, step: i64) -> Self {
+        Self::Counter { name: name.into(), first: first.into(), step }
+    }
+
+    /// The name of the placeholder or query parameter that changes from page to page.
+    pub fn parameter(&self) -> Option<&str> {
+        self.first_placeholder().map(|(name, _)| name)
+    }
+
+    /// The parameter's name, and its value for `job`.
     pub fn placeholder<'a>(&'a self, job: &'a Job) -> Option<(&'a str, &'a Value)> {
         let (name, first) = self.first_placeholder()?;
         Some((name, job.lineage.as_ref().and_then(|lineage| lineage.cursor.as_ref()).unwrap_or(first)))
     }
 
-    /// The same, for a first page.
-    pub fn first_placeholder(&self) -> Option<(&str, &Value)> {
+    /// The parameter's name, and its value for a first page.
+    fn first_placeholder(&self) -> Option<(&str, &Value)> {
         match self {
             Self::Cursor { name, .. } => Some((name, &Value::Null)),
             Self::Counter { name, first, .. } => Some((name, first)),
-            Self::Link(_) | Self::JsonUrl(_) | Self::LinkHeader => None,
+            Self::Url(_) => None,
         }
     }
 
     /// Reads what the response says about its next page: a URL or a cursor. Null means that there is none.
     pub fn read(&self, page: &ParsedPage<'_>) -> Result<Value, TooComplex> {
-        Ok(match self {
-            Self::Link(query) => page.document.first_link(query)?.map(String::from).into(),
-            Self::JsonUrl(path) | Self::Cursor { path, .. } => page.json_value(path)?,
-            Self::LinkHeader => {
-                let mut values =
-                    page.headers.get_all("link").iter().filter_map(|value| str::from_utf8(value.as_bytes()).ok());
-                values.find_map(link_header::next_link).into()
+        match self {
+            Self::Url(read) | Self::Cursor { read, .. } => {
+                read(page).map(|value| if value == "" || value == false { Value::Null } else { value })
             }
-            Self::Counter { .. } => true.into(),
-        })
+            Self::Counter { .. } => Ok(true.into()),
+        }
     }
 
-    /// The request after that of `job`, given what [`Self::read`] found in the page at `page_url`.
-    /// `is_in_body` says whether the request's body has the placeholder.
-    pub fn next(&self, found: &Value, job: &Job, page_url: &Url, is_in_body: bool) -> Option<NextRequest> {
-        if found.is_null() || found == "" || found == false {
-            return None;
-        }
-        let Some((name, current)) = self.placeholder(job) else {
-            let url = page_url.join(found.as_str()?).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-            return Some(NextRequest { url, is_same_request: false, cursor: None });
+    /// The request after that of `job`, or why there is none. `found` is what `Discovery::read_next` found in the
+    /// page at `page_url`, and `is_in_body` says whether the request's body has the placeholder.
+    pub fn next(&self, found: &Value, job: &Job, page_url: &Url, is_in_body: bool) -> Result<NextRequest, Skipped> {
+        let next = match (found, self) {
+            (Value::Null, _) => return Err(Skipped::NoNextPage),
+            (Value::Bool(false), _) => return Err(Skipped::WhileFalse),
+            (_, Self::Url(_)) => {
+                let url = found.as_str().and_then(|text| page_url.join(text).ok());
+                let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
+                url.map(|url| NextRequest { url, is_same_request: false, cursor: None })
+            }
+            _ => self.repeat_request(found, job, is_in_body),
         };
+        next.ok_or(Skipped::NextIsNoUrl)
+    }
+
+    /// The request of `job` with the parameter's next value.
+    fn repeat_request(&self, found: &Value, job: &Job, is_in_body: bool) -> Option<NextRequest> {
+        let (name, current) = self.placeholder(job)?;
         let (template, own_url) = (url_template(job, name), parse_url(&job.url).ok());
         let has_placeholder = template.is_some() || is_in_body;
         let value = match self {
@@ -131,7 +138,7 @@ impl Pagination {
 
     /// A name that all pages of one series share: the URL of `job` without the part that changes.
     pub fn series_of(&self, job: &Job) -> String {
-        let Some((name, _)) = self.first_placeholder() else { return job.url.clone() };
+        let Some(name) = self.parameter() else { return job.url.clone() };
         let url = match url_template(job, name) {
             Some(template) => render_url(&template, &Value::Null),
             None => parse_url(&job.url).ok().map(|url| with_parameter(url, name, &Value::Null)),
@@ -179,38 +186,38 @@ mod tests {
 
     use super::*;
 
-    fn next_url(pagination: &Pagination, url: &str, found: Value) -> Option<String> {
+    fn next_url(pagination: &Pagination, url: &str, found: Value) -> Result<String, Skipped> {
         let job = Job { url: url.into(), ..Job::default() };
         pagination.next(&found, &job, &"http://a.test/x/".parse().unwrap(), false).map(|next| next.url.into())
     }
 
     #[test]
     fn a_counter_starts_at_the_urls_value_or_else_at_its_default() {
-        for (flag, url, expected) in [
-            ("page", "http://a.test/", "http://a.test/?page=2"),
-            ("page", "http://a.test/?page=0&q=a%20b,c", "http://a.test/?page=1&q=a%20b,c"),
-            ("offset+20", "http://a.test/?q", "http://a.test/?q&offset=20"),
-            ("page[n]+5", "http://a.test/?page[n]=10", "http://a.test/?page%5Bn%5D=15"),
-            ("n", "http://a.test/page/{{n}}/", "http://a.test/page/2/"),
+        for ((name, first, step), url, expected) in [
+            (("page", 1, 1), "http://a.test/", "http://a.test/?page=2"),
+            (("page", 1, 1), "http://a.test/?page=0&q=a%20b,c", "http://a.test/?page=1&q=a%20b,c"),
+            (("offset", 0, 20), "http://a.test/?q", "http://a.test/?q&offset=20"),
+            (("page[n]", 0, 5), "http://a.test/?page[n]=10", "http://a.test/?page%5Bn%5D=15"),
+            (("n", 1, 1), "http://a.test/page/{{n}}/", "http://a.test/page/2/"),
         ] {
-            assert_eq!(next_url(&Pagination::counter(flag).unwrap(), url, json!(true)).unwrap(), expected);
+            assert_eq!(next_url(&Pagination::counter(name, first, step), url, json!(true)).unwrap(), expected);
         }
-        assert!(["", "+2", "page+0", "page+x", "page=1"].iter().all(|flag| Pagination::counter(flag).is_err()));
     }
 
     #[test]
-    fn a_cursor_is_escaped_and_a_blank_one_ends_the_series() {
-        let cursor = Pagination::cursor("after=$.end").unwrap();
+    fn a_cursor_is_escaped() {
+        let cursor = Pagination::cursor("after", |_| Ok(Value::Null));
         let next = |found| next_url(&cursor, "http://a.test/?after=old&n=5", found);
         assert_eq!(next(json!("a+b&c=")).unwrap(), "http://a.test/?after=a%2Bb%26c%3D&n=5");
         assert_eq!(next(json!(0)).unwrap(), "http://a.test/?after=0&n=5");
-        assert_eq!([json!(null), json!(""), json!(false)].map(next), [None, None, None]);
     }
 
     #[test]
     fn a_next_url_is_relative_to_its_page_and_must_be_http() {
-        let next = |found| next_url(&Pagination::LinkHeader, "http://b.test/", found);
+        let next = |found| next_url(&Pagination::url(|_| Ok(Value::Null)), "http://b.test/", found);
         assert_eq!(next(json!("?page=2")).unwrap(), "http://a.test/x/?page=2");
-        assert_eq!([json!("file:///etc/passwd"), json!(2)].map(next), [None, None]);
+        for found in [json!("file:///etc/passwd"), json!(2)] {
+            assert_eq!(next(found), Err(Skipped::NextIsNoUrl));
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! Turns what was found in one response into its rows and its new jobs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::BufRead;
 
 use anyhow::Result;
+use http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
@@ -17,7 +18,7 @@ use crate::job::{Job, JobKey, Lineage, MAX_LINE, Purpose, Row, parse_url};
 pub struct Findings {
     /// Each item, and the link to its detail page.
     pub items: Vec<(Row, Option<String>)>,
-    /// What [`Pagination::read`] found.
+    /// What [`Discovery::read_next`] found.
     pub next: Value,
     #[serde(with = "urls_as_text")]
     pub links: Vec<Url>,
@@ -31,6 +32,8 @@ pub struct Plan {
     pub jobs: Vec<(JobKey, Job)>,
     pub aliases: Vec<Alias>,
     pub skipped: SkippedCounts,
+    /// The keys of the links beyond `--depth`. Only those that the run does not have count as skipped.
+    pub too_deep: Vec<JobKey>,
 }
 
 /// Another identity of a page: the URL that it was redirected to, or the items that it holds.
@@ -65,20 +68,29 @@ impl<'a> Planner<'a> {
     }
 
     pub fn page(mut self, key: JobKey, Findings { items, next, links }: Findings) -> Plan {
-        let scope = self.discovery.crawl.as_ref().and_then(|_| scope_base(&self.lineage));
+        let scope = self.discovery.scope_base(&self.lineage);
         self.add_redirect_alias(key);
-        if let Some(pagination) = &self.discovery.pagination {
-            self.paginate(pagination, &next, &items, scope.as_ref());
+        if let Some(pagination) = &self.discovery.pagination
+            && let Err(reason) = self.paginate(pagination, &next, &items, scope.as_ref())
+        {
+            self.plan.skipped.add(reason);
         }
         if self.discovery.records(self.url) {
             self.add_items(key, items);
         } else {
             self.plan.skipped.add(Skipped::NotIncluded);
         }
-        for link in links {
-            self.follow(link, scope.as_ref());
-        }
+        self.follow(links, scope.as_ref());
         self.plan
+    }
+
+    /// The plan for a failure that [`Discovery::treats_as_empty`].
+    pub fn empty(mut self) -> Result<Plan> {
+        if self.job.purpose == Purpose::Sitemap {
+            return self.sitemap(std::io::empty());
+        }
+        self.plan.skipped.add(Skipped::NotFound);
+        Ok(self.plan)
     }
 
     pub fn sitemap(mut self, body: impl BufRead + Send) -> Result<Plan> {
@@ -100,13 +112,17 @@ impl<'a> Planner<'a> {
     fn add_redirect_alias(&mut self, own_key: JobKey) {
         let mut url = self.url.clone();
         crawl::normalise(&mut url);
-        let final_job = Job { url: url.into(), ..self.job.clone() };
-        let key = final_job.key_with_url(JobKey::of_url(&final_job.url));
+        if self.job.key_with_url(JobKey::of_url(url.as_str())) == own_key {
+            return;
+        }
+        let variant = self.job.lineage.as_ref().map_or("", |lineage| &lineage.variant);
+        let key = match variant {
+            "" => self.new_job(url, Purpose::Page, Lineage::default()).0,
+            _ => self.job.key_with_url(JobKey::of_url(url.as_str())),
+        };
         // The rows of a list are all recorded, unless they are the start of a crawl.
         let may_drop = self.job.lineage.is_some() || self.discovery.crawl.is_some();
-        if key != own_key {
-            self.plan.aliases.push(Alias { key, if_taken: may_drop.then_some(Skipped::Duplicate) });
-        }
+        self.plan.aliases.push(Alias { key, if_taken: may_drop.then_some(Skipped::Duplicate) });
     }
 
     fn paginate(
@@ -115,33 +131,26 @@ impl<'a> Planner<'a> {
         found: &Value,
         items: &[(Row, Option<String>)],
         scope: Option<&Url>,
-    ) {
-        if let Pagination::Counter { .. } = pagination {
+    ) -> Result<(), Skipped> {
+        if self.discovery.counts_pages() {
             if items.is_empty() {
-                return;
+                return Err(Skipped::NoItems);
             }
             let key = JobKey::of_url(&pagination.series_of(self.job)).with_meta(&self.job.meta);
             let key = items.iter().fold(key, |key, item| key.with(self.discovery.fingerprint(item).as_bytes()));
-            let is_next_page = self.job.lineage.as_ref().is_some_and(|lineage| lineage.is_next_page);
-            self.plan.aliases.push(Alias { key, if_taken: is_next_page.then_some(Skipped::RepeatedItems) });
+            self.plan.aliases.push(Alias { key, if_taken: self.job.is_next_page().then_some(Skipped::RepeatedItems) });
         }
         let repeats = RequestTemplate::applies_to(self.job);
-        let name = pagination.first_placeholder().map(|(name, _)| name);
-        let is_in_body = repeats && self.discovery.request.names().any(|other| Some(other) == name);
-        let Some(NextRequest { mut url, is_same_request, cursor }) =
-            pagination.next(found, self.job, self.url, is_in_body)
-        else {
-            return;
-        };
+        let is_in_body = repeats && self.discovery.request.names().any(|name| Some(name) == pagination.parameter());
+        let NextRequest { mut url, is_same_request, cursor } =
+            pagination.next(found, self.job, self.url, is_in_body)?;
         if !is_same_request {
             if scope.is_some() {
                 crawl::normalise(&mut url)
             } else {
                 url.set_fragment(None)
             }
-            if let Err(reason) = self.discovery.check_scope(scope, &url) {
-                return self.plan.skipped.add(reason);
-            }
+            self.discovery.check_scope(scope, &url)?;
         }
         let lineage = Lineage {
             is_next_page: true,
@@ -151,6 +160,7 @@ impl<'a> Planner<'a> {
             ..self.lineage.clone()
         };
         self.add_job(url, Purpose::Page, lineage);
+        Ok(())
     }
 
     /// An item with a detail link gets its row from that page's job. Items on this page that share a link share the job.
@@ -158,15 +168,19 @@ impl<'a> Planner<'a> {
         let mut details: Vec<(Url, Vec<Row>)> = Vec::new();
         let mut index_of = HashMap::new();
         for (mut row, link) in items {
-            match link.and_then(|link| parse_url(&link).ok()).filter(|url| !self.discovery.excludes(url)) {
-                Some(url) => {
+            let url = link.and_then(|link| parse_url(&link).ok()).ok_or(Skipped::NoDetailLink);
+            match url.and_then(|url| self.discovery.check_scope(None, &url).map(|()| url)) {
+                Ok(url) => {
                     let index = *index_of.entry(url.clone()).or_insert(details.len());
                     if index == details.len() {
                         details.push((url, Vec::new()));
                     }
                     details[index].1.push(row);
                 }
-                None => {
+                Err(reason) => {
+                    if self.discovery.detail.is_some() {
+                        self.plan.skipped.add(reason);
+                    }
                     row.fields.extend(self.discovery.detail_names().map(|name| (name.into(), Value::Null)));
                     self.plan.rows.push(row);
                 }
@@ -179,23 +193,39 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn follow(&mut self, mut link: Url, scope: Option<&Url>) {
-        crawl::normalise(&mut link);
+    fn follow(&mut self, links: Vec<Url>, scope: Option<&Url>) {
         let depth = self.lineage.depth.saturating_add(1);
-        match self.discovery.check_link(scope, &link, depth) {
-            Ok(()) => self.add_job(link, Purpose::Page, Lineage { depth, ..self.lineage.clone() }),
-            Err(reason) => self.plan.skipped.add(reason),
+        let is_too_deep =
+            self.discovery.crawl.as_ref().and_then(|crawl| crawl.max_depth).is_some_and(|max| depth > max);
+        let mut on_this_page = HashSet::with_capacity(links.len());
+        for mut link in links {
+            crawl::normalise(&mut link);
+            if !on_this_page.insert(JobKey::of_url(link.as_str())) {
+                continue;
+            }
+            let lineage = || Lineage { depth, ..self.lineage.clone() };
+            match self.discovery.check_link(scope, &link) {
+                Ok(()) if is_too_deep => self.plan.too_deep.push(self.new_job(link, Purpose::Page, lineage()).0),
+                Ok(()) => self.add_job(link, Purpose::Page, lineage()),
+                Err(reason) => self.plan.skipped.add(reason),
+            }
         }
     }
 
-    fn add_job(&mut self, mut url: Url, purpose: Purpose, mut lineage: Lineage) {
+    fn add_job(&mut self, url: Url, purpose: Purpose, lineage: Lineage) {
         if url.as_str().len() > MAX_LINE {
             return self.plan.skipped.add(Skipped::Trap);
         }
+        self.plan.jobs.push(self.new_job(url, purpose, lineage));
+    }
+
+    fn new_job(&self, mut url: Url, purpose: Purpose, mut lineage: Lineage) -> (JobKey, Job) {
         // The start URL's credentials are added again when the request is made.
         let _ = (url.set_username(""), url.set_password(None));
-        if self.discovery.reads_sitemaps && purpose == Purpose::Page {
-            // A site's root may be both the listed job that leads to its sitemaps, and one of the pages in them.
+        let has_listed_method = self.discovery.request.method == Method::GET || lineage.repeats_start_request;
+        // A link may lead to the URL of a listed job that is another request: a site's root that stands for its
+        // sitemaps, or a POST.
+        if purpose == Purpose::Page && (self.discovery.reads_sitemaps || !has_listed_method) {
             lineage.variant.insert_str(0, "page");
         }
         let job = Job {
@@ -206,13 +236,8 @@ impl<'a> Planner<'a> {
             found_on: Some(self.url.to_string()),
             lineage: Some(Box::new(lineage)),
         };
-        self.plan.jobs.push((job.key_with_url(JobKey::of_url(&job.url)), job));
+        (job.key_with_url(JobKey::of_url(&job.url)), job)
     }
-}
-
-/// The URL that a crawl's scope is measured from.
-pub(super) fn scope_base(lineage: &Lineage) -> Option<Url> {
-    parse_url(lineage.scope.as_ref().unwrap_or(&lineage.start)).ok()
 }
 
 mod urls_as_text {

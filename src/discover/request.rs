@@ -25,8 +25,18 @@ impl RequestTemplate {
         job.lineage.as_ref().is_none_or(|lineage| lineage.repeats_start_request)
     }
 
+    /// Whether every request is a GET without a body.
+    pub fn is_default(&self) -> bool {
+        self.method == Method::GET && self.body.is_none()
+    }
+
     pub fn is_plain_get(&self, job: &Job) -> bool {
-        (self.method == Method::GET && self.body.is_none()) || job.purpose != Purpose::Page || !Self::applies_to(job)
+        self.is_default() || job.purpose != Purpose::Page || !Self::applies_to(job)
+    }
+
+    /// The job's method, unless it is a plain GET.
+    pub fn unusual_method(&self, job: &Job) -> Option<String> {
+        (!self.is_plain_get(job)).then(|| self.method.to_string())
     }
 
     /// `cursor` is the name and value of pagination's placeholder, if there is one.

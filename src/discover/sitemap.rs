@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Read};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use url::Url;
 
 use crate::fetch::robots;
@@ -37,7 +37,9 @@ pub fn read(job: &Job, url: &Url, body: impl BufRead + Send, mut found: impl FnM
         }
         return Ok(());
     }
-    for entry in sitemap::entries(body)? {
+    let hint =
+        if job.lineage.is_none() { "; give a sitemap or the site's root, or drop --sitemap for pages" } else { "" };
+    for entry in sitemap::entries(body).map_err(|cause| anyhow!("{cause:#}{hint}"))? {
         match entry? {
             Entry::Page(page) => add(Purpose::Page, url, &page),
             Entry::Sitemap(sitemap) => add(Purpose::Sitemap, url, &sitemap),

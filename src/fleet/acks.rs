@@ -19,6 +19,8 @@ pub struct Acks {
     finished: VecDeque<Finished>,
     /// The latest state of each domain that has changed.
     domains: HashMap<String, SavedDomain>,
+    /// How many discovered jobs the server has dropped for `--max-pages`, and the summary has not counted yet.
+    pub beyond_limit: u64,
 }
 
 #[derive(Default)]
@@ -52,7 +54,7 @@ struct StreamUpdate<'a> {
 
 impl Acks {
     pub fn new(group_by: GroupBy, max_discovered_pages: Option<u64>) -> Self {
-        Self { group_by, max_discovered_pages, finished: VecDeque::new(), domains: HashMap::new() }
+        Self { group_by, max_discovered_pages, finished: VecDeque::new(), domains: HashMap::new(), beyond_limit: 0 }
     }
 
     /// Acknowledges a job that the output already has.
@@ -103,8 +105,9 @@ impl Acks {
                 "aliases": Vec::from_iter(batch.iter().flat_map(|job| &job.aliases)),
                 "max_pages": self.max_discovered_pages,
             });
-            server.try_call::<()>(Script::Ack, &request)?;
+            let beyond_limit: u64 = server.try_call(Script::Ack, &request)?;
             self.finished.drain(..batch.len());
+            self.beyond_limit += beyond_limit;
             self.domains.clear();
         }
         Ok(())

@@ -186,6 +186,9 @@ impl LeaseManager {
         // Acks may empty streams, which changes the shares.
         let had_acks = self.acks.has_finished_jobs();
         self.acks.flush(&mut self.server, &self.name)?;
+        if let count @ 1.. = std::mem::take(&mut self.acks.beyond_limit) {
+            self.events.push_back(SourceEvent::BeyondPageLimit(count));
+        }
         if had_acks || Instant::now() >= self.next_tick {
             self.tick()?;
         }

@@ -33,7 +33,7 @@ use self::detect::Reader;
 use self::lines::Lines;
 pub use self::options::{DefaultScheme, Format, Options};
 use self::records::Records;
-pub use self::rows::{Row, Rows};
+pub use self::rows::{Row, Rows, unknown_placeholder};
 use self::sample::{Origin, Sample};
 use super::sitemap::{self, XmlSitemap};
 use crate::job::{Meta, MetaKeys};

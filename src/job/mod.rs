@@ -115,9 +115,18 @@ impl Job {
         self.lineage.as_ref().map_or(0, |lineage| lineage.depth)
     }
 
+    pub fn is_next_page(&self) -> bool {
+        self.lineage.as_ref().is_some_and(|lineage| lineage.is_next_page)
+    }
+
     /// Identifies the list's row that a discovered page descends from. `None` for any other job.
     pub fn start_id(&self) -> Option<StartId> {
-        let lineage = self.lineage.as_ref().filter(|_| self.purpose == Purpose::Page)?;
+        self.start_id_if(Purpose::Page)
+    }
+
+    /// The same, for a discovered job with this purpose.
+    pub fn start_id_if(&self, purpose: Purpose) -> Option<StartId> {
+        let lineage = self.lineage.as_ref().filter(|_| self.purpose == purpose)?;
         Some(JobKey::of_url(&lineage.start).with_meta(&self.meta).0 as u64)
     }
 }

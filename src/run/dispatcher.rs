@@ -84,7 +84,7 @@ impl<'a> Dispatcher<'a> {
         self.leave_level(now, &mut state)?;
         match verdict {
             // It stays unfinished in the journal, so that a higher limit can continue from it.
-            _ if !is_within_limit => self.recorder.count_skipped(Skipped::MaxPages),
+            _ if !is_within_limit => self.recorder.count_beyond_limit(1),
             _ if is_skipped => self.recorder.skip(&mut state, Skipped::Robots),
             Verdict::Unavailable(reason) => self.fail(state, domain, reason),
             _ => self.fail(state, domain, FailureReason::new(Class::Robots, None, "robots.txt disallows it")),
@@ -127,7 +127,7 @@ impl<'a> Dispatcher<'a> {
         if self.page_limit.admit(&mut state) {
             self.fail(state, domain, reason);
         } else {
-            self.recorder.count_skipped(Skipped::MaxPages);
+            self.recorder.count_beyond_limit(1);
         }
         Ok(())
     }
@@ -179,18 +179,18 @@ impl<'a> Dispatcher<'a> {
         let (domain, is_repeatable) = (ended.permit.domain, self.check_repeatable(&mut ended));
         let (mut state, _) = self.settle(now, ended, Outcome::Page);
         let name = self.queue.domains.shared_name(domain);
-        let (queue, page_limit, group_by) = (&mut self.queue, &self.page_limit, self.settings.group_by);
+        let (queue, page_limit, group_by) = (&mut self.queue, &mut self.page_limit, self.settings.group_by);
         let mut beyond_limit = 0;
         self.recorder.succeed(&mut state, page, &name, |job: Job| {
             let queued = QueuedJob::from(job);
-            if page_limit.is_reached(&queued.job) {
+            if !page_limit.accept_discovery(&queued.job) {
                 beyond_limit += 1;
             } else if let (false, Ok(address)) = (self.is_shared, Address::of(&queued.job.url)) {
                 queue.add(now, &queued, &group_by.name(address.host_and_port()))?;
             }
             Ok(queued.job)
         })?;
-        (0..beyond_limit).for_each(|_| self.recorder.count_skipped(Skipped::MaxPages));
+        self.recorder.count_beyond_limit(beyond_limit);
         self.leave_level(now, &mut state)?;
         if is_repeatable {
             self.queue.domains.set_probe_target(domain, state.target);
@@ -306,7 +306,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn fail(&mut self, state: JobState, domain: DomainId, reason: FailureReason) {
-        self.recorder.fail(state, reason, self.queue.domains.name(domain), &self.settings.secrets);
+        self.recorder.fail(state, reason, self.queue.domains.name(domain), &self.settings);
     }
 
     fn leave_level(&mut self, now: Time, state: &mut JobState) -> Result<()> {

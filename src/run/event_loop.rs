@@ -161,6 +161,7 @@ impl<'a> EventLoop<'a> {
             // A new request includes the domains of any earlier one that are still leaving, so it replaces that one.
             SourceEvent::Release(selects, answer) => self.release = Some(Release::new(queue, selects, answer)),
             SourceEvent::SendUntil(until) => self.send_until = Some(until.into()),
+            SourceEvent::BeyondPageLimit(count) => recorder.count_beyond_limit(count),
             SourceEvent::Note(note) => recorder.watch.emit(&Event::Note(&note)),
             SourceEvent::End(Ok(())) => self.input_ended = true,
             SourceEvent::End(Err(error)) => self.stop(End::BadInput(error)),

@@ -4,7 +4,7 @@ use http::HeaderMap;
 use serde_json::Value;
 
 use super::job_state::JobState;
-use crate::discover::pagination::{Pagination, ParsedPage};
+use crate::discover::pagination::ParsedPage;
 use crate::discover::{Findings, Plan, Planner, Skipped};
 use crate::job::{Job, Purpose, Row};
 use crate::page::{Document, Item, PageHint, TooComplex, is_blank};
@@ -62,9 +62,9 @@ pub fn extract<'a>(
     }
     let is_recorded = discovery.records(url);
     // Pagination by number ends at a page with no items, even if that page is not recorded.
-    let counts_pages = matches!(discovery.pagination, Some(Pagination::Counter { .. }));
+    let counts_pages = discovery.counts_pages();
     let items = if is_recorded || counts_pages { profile.extractor.items(document)? } else { Vec::new() };
-    let is_past_the_end = counts_pages && items.is_empty() && job.lineage.as_ref().is_some_and(|it| it.is_next_page);
+    let is_past_the_end = counts_pages && items.is_empty() && job.is_next_page();
     let is_checked = is_recorded && !is_past_the_end;
     if let Some(field) = profile.extractor.missing_field(&items).filter(|_| is_checked) {
         return Err(Refusal::missing(field, document));
@@ -81,6 +81,7 @@ pub fn extract<'a>(
     let crawl = discovery.crawl.as_ref();
     let is_nofollow = crawl.is_some() && obeys_robots && (has_nofollow_header(headers) || document.is_nofollow());
     let links = crawl.filter(|_| !is_nofollow).map(|crawl| document.links(&crawl.links)).transpose()?;
+    let has_no_links = job.lineage.is_none() && links.as_ref().is_some_and(Vec::is_empty);
     let next = discovery.read_next(&ParsedPage { document, headers, extractor: &profile.extractor })?;
     let findings = Findings { items: items.collect(), next, links: links.unwrap_or_default() };
     let with_details = findings.items.iter().filter(|(_, link)| link.is_some());
@@ -94,6 +95,8 @@ pub fn extract<'a>(
     let mut plan = Planner::new(discovery, job, url).page(state.key, findings);
     if is_nofollow {
         plan.skipped.add(Skipped::Nofollow);
+    } else if has_no_links {
+        plan.skipped.add(Skipped::NoLinks);
     }
     Ok(Extracted { plan, null_fields, has_no_items })
 }

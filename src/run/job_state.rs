@@ -36,7 +36,7 @@ pub struct JobState {
     pub is_retry: bool,
     /// How long the earlier redirects of this attempt took.
     pub elapsed: Duration,
-    /// The start URL whose `--max-pages` this run has counted it against.
+    /// The start URL whose `--max-pages` it counts against.
     pub counts_for: Option<StartId>,
     /// The next level of a crawl no longer waits for it.
     pub has_left_level: bool,

@@ -3,37 +3,59 @@
 use std::collections::HashMap;
 
 use super::job_state::JobState;
-use crate::job::{Job, StartId};
+use crate::job::{Job, Purpose, StartId};
 
 pub struct PageLimit {
     /// How many discovered pages a start URL may have. `None` for no limit.
     max: Option<u64>,
-    used: HashMap<StartId, u64>,
+    starts: HashMap<StartId, Pages>,
+}
+
+/// The discovered pages of one start URL.
+#[derive(Clone, Copy, Default)]
+struct Pages {
+    requested: u64,
+    /// Those that are waiting count too.
+    found: u64,
 }
 
 impl PageLimit {
-    /// `used` is what earlier runs on the output have fetched.
-    pub fn new(max: Option<u64>, used: HashMap<StartId, u64>) -> Self {
-        Self { max, used }
+    /// `earlier` is what earlier runs on the output have fetched.
+    pub fn new(max: Option<u64>, earlier: HashMap<StartId, u64>) -> Self {
+        let starts = earlier.into_iter().map(|(start, count)| (start, Pages { requested: count, found: count }));
+        Self { max, starts: starts.collect() }
     }
 
-    /// Whether the job's start URL has no pages left.
-    pub fn is_reached(&self, job: &Job) -> bool {
-        self.max.is_some_and(|max| job.start_id().is_some_and(|start| self.used.get(&start).unwrap_or(&0) >= &max))
+    /// Notes a job that a page has led to. Returns false if it is beyond the limit already.
+    pub fn accept_discovery(&mut self, job: &Job) -> bool {
+        if let Some(start) = self.max.and_then(|_| job.start_id()) {
+            self.starts.entry(start).or_default().found += 1;
+        }
+        !self.is_reached(job)
     }
 
     /// Counts a job before its first request. Returns false if it is beyond the limit.
     pub fn admit(&mut self, state: &mut JobState) -> bool {
-        if self.max.is_none() || state.queued.is_counted {
+        if self.max.is_none() {
             return true;
         }
-        if self.is_reached(state.job()) {
+        let is_first_request = !state.queued.is_counted;
+        if is_first_request && self.is_reached(state.job()) {
             return false;
         }
         (state.counts_for, state.queued.is_counted) = (state.job().start_id(), true);
-        if let Some(start) = state.counts_for {
-            *self.used.entry(start).or_default() += 1;
+        if let Some(start) = state.counts_for.filter(|_| is_first_request) {
+            self.starts.entry(start).or_default().requested += 1;
         }
         true
+    }
+
+    fn is_reached(&self, job: &Job) -> bool {
+        let pages = |purpose| self.starts.get(&job.start_id_if(purpose)?).copied();
+        // An index may list thousands of sitemaps, and none is needed once enough pages are waiting.
+        self.max.is_some_and(|max| {
+            job.start_id().is_some() && pages(Purpose::Page).unwrap_or_default().requested >= max
+                || pages(Purpose::Sitemap).is_some_and(|pages| pages.found >= max)
+        })
     }
 }

@@ -139,8 +139,7 @@ impl Processor {
         if error.failure.class == Class::RateLimited {
             return None;
         }
-        let planner = Planner::new(discovery, job, &state.target.url);
-        let plan = if job.purpose == Purpose::Sitemap { planner.sitemap(io::empty()).ok()? } else { Plan::default() };
+        let plan = Planner::new(discovery, job, &state.target.url).empty().ok()?;
         Some(FetchResult::Page(status, Box::new(PageResult { plan, ..PageResult::default() })))
     }
 

@@ -5,7 +5,7 @@ use super::processor::PageResult;
 use crate::discover::{Skipped, SkippedCounts};
 use crate::job::{Job, JobKey};
 use crate::policy::class::Class;
-use crate::secrets::Secrets;
+use crate::settings::Settings;
 use crate::source::QueuedJob;
 use crate::source::filter::JobFilter;
 use crate::store::dead_letter::DeadLetter;
@@ -35,7 +35,7 @@ impl<'a> Recorder<'a> {
         domain: &str,
         mut enqueue: impl FnMut(Job) -> anyhow::Result<Job>,
     ) -> anyhow::Result<()> {
-        let PageResult { rows, plan, body_len, null_fields, has_no_items, warnings } = page;
+        let PageResult { rows, mut plan, body_len, null_fields, has_no_items, warnings } = page;
         // A page that is fetched again for its discoveries has claimed its aliases and met its links before.
         let is_repeat = state.queued.is_recorded;
         let mut aliases = Vec::new();
@@ -47,8 +47,14 @@ impl<'a> Recorder<'a> {
                 return Ok(());
             }
         }
+        let has_next_page = plan.jobs.iter().any(|(_, job)| job.is_next_page());
         let new_jobs = plan.jobs.into_iter().filter(|(key, _)| self.filter.is_new(*key) || is_repeat);
         let discovered: Vec<Job> = new_jobs.map(|(_, job)| enqueue(job)).collect::<anyhow::Result<_>>()?;
+        if has_next_page && !discovered.iter().any(Job::is_next_page) {
+            plan.skipped.add(Skipped::NextIsKnown);
+        }
+        let unseen = plan.too_deep.iter().filter(|&&key| !self.filter.is_known(key));
+        plan.skipped.add_all(&SkippedCounts::of(Skipped::TooDeep, unseen.count() as u64));
         self.watch.emit(&Event::Succeeded(&Success {
             domain,
             bytes: body_len,
@@ -65,17 +71,22 @@ impl<'a> Recorder<'a> {
 
     /// Ends a discovered job with neither rows nor a dead letter.
     pub fn skip(&mut self, state: &mut JobState, reason: Skipped) {
-        self.count_skipped(reason);
+        self.watch.emit(&Event::Skipped(&SkippedCounts::of(reason, 1)));
         self.writer.write(completion(state, JobOutcome::Succeeded(Rows::default())));
     }
 
-    pub fn count_skipped(&mut self, reason: Skipped) {
-        self.watch.emit(&Event::Skipped(&SkippedCounts::one(reason)));
+    /// Counts jobs that `--max-pages` leaves unfinished.
+    pub fn count_beyond_limit(&mut self, jobs: u64) {
+        if jobs > 0 {
+            self.watch.emit(&Event::Skipped(&SkippedCounts::of(Skipped::MaxPages, jobs)));
+        }
     }
 
-    pub fn fail(&mut self, mut state: JobState, reason: FailureReason, domain: &str, secrets: &Secrets) {
+    pub fn fail(&mut self, mut state: JobState, reason: FailureReason, domain: &str, settings: &Settings) {
         let completion = completion(&mut state, JobOutcome::Failed(Vec::new()));
-        self.write_letter(&state.into_letter(reason, domain, &self.output, secrets), completion);
+        let method = settings.usual.discovery.request.unusual_method(state.job());
+        let letter = state.into_letter(reason, domain, &self.output, &settings.secrets);
+        self.write_letter(&letter.with_method(method), completion);
     }
 
     /// Ends a row that cannot be fetched at all.

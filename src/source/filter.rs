@@ -60,6 +60,7 @@ impl JobFilter {
             done: std::mem::take(&mut earlier.done),
             recorded: (!recorded.is_empty()).then_some((recorded, format)),
             failed: std::mem::take(&mut earlier.failed),
+            reserved: std::mem::take(&mut earlier.unfinished_keys),
             ..Sets::default()
         };
         Self { sets: Arc::new(Mutex::new(sets)), counts }
@@ -89,6 +90,12 @@ impl JobFilter {
         let has_failed = sets.failed.contains(key);
         self.counts.add(Skip::Failed, has_failed.into());
         !has_failed
+    }
+
+    /// Whether this run or an earlier one has met the job.
+    pub fn is_known(&self, key: JobKey) -> bool {
+        let sets = self.lock();
+        [&sets.seen, &sets.done, &sets.reserved].iter().any(|keys| keys.contains(key))
     }
 
     /// Counts the finished jobs that the source has not named. They are the discoveries of earlier runs.

@@ -49,6 +49,8 @@ pub enum SourceEvent {
     Release(Box<dyn Fn(&str) -> bool + Send>, oneshot::Sender<Vec<String>>),
     /// Send no request after this time, unless a later event extends it.
     SendUntil(Instant),
+    /// A shared queue dropped this many discovered jobs, because of `--max-pages`.
+    BeyondPageLimit(u64),
     /// A message for the user.
     Note(String),
     End(anyhow::Result<()>),

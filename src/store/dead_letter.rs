@@ -9,7 +9,7 @@ use crate::job::{Job, JobKey, Lineage, Meta, Purpose, domain_matches, is_default
 use crate::policy::class::Class;
 use crate::text::{printable, shorten};
 
-/// Version 2 adds `lineage`. Only the letters of discovered jobs have it, so the others are still written as version 1.
+/// Version 2 adds `lineage` and `method`. A letter that has neither is still written as version 1.
 pub const VERSION: u32 = 2;
 /// How many attempts `history` keeps.
 const MAX_HISTORY: usize = 20;
@@ -56,6 +56,9 @@ pub struct DeadLetter {
     pub found_on: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Box<Lineage>>,
+    /// Set unless the request was a plain GET. The body is not stored; a replay builds it from the run's flags.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
 }
 
 /// The attempts that a job has had, in this run and in earlier ones.
@@ -109,7 +112,12 @@ impl DeadLetter {
             purpose: job.purpose,
             found_on: job.found_on,
             lineage: job.lineage,
+            method: None,
         }
+    }
+
+    pub fn with_method(self, method: Option<String>) -> Self {
+        Self { v: if method.is_some() { VERSION } else { self.v }, method, ..self }
     }
 
     /// Returns `None` if the line is not a dead letter, or has a version that this release does not know.

@@ -60,10 +60,6 @@ impl FileSink {
     fn append(&mut self, pieces: &[Cow<'_, [u8]>], batch: &[Completion]) -> Result<()> {
         self.output.check_untouched()?;
         self.next_commit.add(batch);
-        if self.letters.is_none() {
-            // In a fleet, the queue server keeps the discovered jobs too.
-            self.next_commit.discovered.clear();
-        }
         self.checkpoint.rows += batch.iter().filter_map(Completion::rows).map(|rows| rows.count).sum::<u64>();
         self.has_uncommitted = true;
         if self.run.needs_journal {
@@ -92,6 +88,10 @@ impl FileSink {
         }
         if let Some(rows) = batch.iter().filter_map(Completion::rows).rfind(|rows| rows.count > 0) {
             self.checkpoint.last_row = xxh3_64(self.last_record(&rows.bytes));
+        }
+        // In a fleet, the queue server keeps the discovered jobs, as it does the dead letters.
+        if self.letters.is_some() {
+            self.journal.append_discovered(batch.iter().flat_map(|completion| &completion.discovered))?;
         }
         self.append_commit()?;
         self.journal.sync()?;

@@ -63,6 +63,9 @@ pub struct EarlierWork {
     pub ever_failed: KeySet,
     /// The discovered jobs that have not succeeded.
     pub unfinished: Option<Box<dyn Iterator<Item = Result<Job>> + Send>>,
+    /// Their keys. A link must not add one of them again, at another depth, before it is read from the journal.
+    pub unfinished_keys: KeySet,
+    /// How many pages each start URL has used of `--max-pages`.
     pub pages: HashMap<StartId, u64>,
     pub domains: Vec<SavedDomain>,
     pub warnings: Vec<String>,
@@ -72,6 +75,17 @@ impl EarlierWork {
     /// How many jobs have succeeded.
     pub fn succeeded(&self) -> u64 {
         self.done.len() + self.recorded.len()
+    }
+
+    /// The journal counts only successes against `--max-pages`, but a failed page has used its place too.
+    fn add_unfinished(&mut self, job: &Job) {
+        let key = job.key();
+        if self.unfinished_keys.insert(key)
+            && self.ever_failed.contains(key)
+            && let Some(start) = job.start_id()
+        {
+            *self.pages.entry(start).or_default() += 1;
+        }
     }
 }
 
@@ -140,12 +154,16 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<S
         failed: KeySet::default(),
         ever_failed: journal.failed,
         unfinished: if run.needs_journal { Some(Box::new(journal_file.unfinished_jobs()?)) } else { None },
+        unfinished_keys: KeySet::default(),
         pages: journal.pages,
         domains: journal.domains.into_values().collect(),
         warnings,
     };
     if let Some(letters) = &mut letters {
         load_letters(letters, plan.mode, &*format, &mut earlier)?;
+    }
+    if run.needs_journal {
+        journal_file.unfinished_jobs()?.try_for_each(|job| job.map(|job| earlier.add_unfinished(&job)))?;
     }
     crash_point()?;
 

@@ -152,7 +152,7 @@ fn memory_of(completion: &Completion) -> usize {
         JobOutcome::Succeeded(rows) => rows.bytes.capacity(),
         JobOutcome::Failed(line) => line.capacity(),
     };
-    bytes + (1 + completion.discovered.len()) * JOB_BYTES
+    bytes + JOB_BYTES + completion.discovered.iter().map(|job| 2 * JOB_BYTES + job.url.len()).sum::<usize>()
 }
 
 struct WriterThread {

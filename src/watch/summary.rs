@@ -42,7 +42,7 @@ pub struct Summary {
     undecodable_sample: Option<String>,
     long_cells: u64,
     discovered: u64,
-    not_followed: SkippedCounts,
+    pub not_followed: SkippedCounts,
     time_in_requests: Duration,
     by_class: BTreeMap<Class, u64>,
     /// The first failure of each class.
@@ -145,10 +145,8 @@ impl Summary {
             parts.push(format!("{} with no items", plural(self.pages_without_items, "page")));
         }
         let totals = (!parts.is_empty()).then(|| format!("  {}", parts.join(", ")));
-        let skipped = self
-            .not_followed
-            .iter()
-            .map(|(reason, number)| format!("  skipped {}: {}", reason.explanation(), count(number)));
+        let skipped =
+            self.not_followed.iter().map(|(reason, number)| format!("  {}: {}", reason.explanation(), count(number)));
         totals.into_iter().chain(skipped).collect()
     }
 

@@ -4,15 +4,19 @@
 
 mod advice;
 mod config;
+mod crawls;
+mod discovery;
 mod docs;
 mod kills;
 mod lists;
 mod output;
+mod pagination;
 mod proxies;
 mod release_files;
 mod replay;
 mod replies;
 mod report;
+mod request_bodies;
 mod requests;
 mod resume;
 mod retries;

@@ -143,9 +143,9 @@ fn a_job_in_format_1_is_finished_and_a_later_format_is_refused() {
     assert_eq!(fleet.recorded(&["results.jsonl"]), ["http://a.test/1", "http://b.test/1"]);
     assert!(fleet.read("results.jsonl").contains(r#""attempts":2"#));
 
-    fleet.ask::<()>(&["HSET", "scrape:{default}", "version", "2"]);
+    fleet.ask::<()>(&["HSET", "scrape:{default}", "version", "3"]);
     for command in ["push list.csv", "work", "status"] {
-        assert!(fleet.run(&format!("queue {command}"), 2).contains("format 2"));
+        assert!(fleet.run(&format!("queue {command}"), 2).contains("format 3"));
     }
 }
 

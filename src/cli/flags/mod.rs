@@ -2,11 +2,12 @@
 
 pub mod body;
 pub mod breaker;
-pub mod discovery;
+pub mod crawl;
 pub mod extraction;
 pub mod input;
 pub mod load;
 pub mod output;
+pub mod pagination;
 pub mod replay;
 pub mod requests;
 pub mod retries;

@@ -12,6 +12,7 @@ use crate::commands::session::{DeadLetters, NextSteps, Session, Setup, USUAL_OUT
 use crate::fleet::server::Server;
 use crate::fleet::source::QueueSource;
 use crate::fleet::status::{Description, Status};
+use crate::input::list;
 use crate::job::MetaKeys;
 use crate::run::End;
 use crate::store::Mode;
@@ -40,6 +41,7 @@ pub fn run(queue: &QueueFlags, follow: bool, typed: &Layer, matches: &ArgMatches
         Break(end) => return session.finish(end, &next),
     };
     adopt_grouping(&mut setup, &description)?;
+    check_placeholders(&setup, &description.columns)?;
     let end = fetch_share(&mut session, &setup, server, description.columns, follow)?;
     session.finish(end, &next)
 }
@@ -97,6 +99,19 @@ fn wait_for_push(server: &mut Server, session: &Session) -> Result<ControlFlow<E
         if session.context.deadline.is_some_and(|deadline| tokio::time::Instant::now() >= deadline) {
             return Ok(Break(End::at_deadline()));
         }
+    }
+}
+
+/// Refuses a body that needs a column which no pushed list has. Every job would fail otherwise.
+fn check_placeholders(setup: &Setup, columns: &[String]) -> Result<()> {
+    let is_column = |name: &str| {
+        // A placeholder such as `fields.link` may read a key inside a column.
+        let (name, starts) = (name.to_lowercase() + ".", columns.iter().map(|column| column.to_lowercase() + "."));
+        starts.into_iter().any(|start| name.starts_with(&start))
+    };
+    match setup.settings.body_columns().find(|name| !is_column(name)) {
+        Some(name) => Err(list::unknown_placeholder(name, columns)),
+        None => Ok(()),
     }
 }
 

@@ -5,17 +5,18 @@ use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
 use crate::cli::flags::replay::ReplayFlags;
 use crate::files;
-use crate::job::MetaKeys;
+use crate::job::{MetaKeys, Purpose};
+use crate::settings::Settings;
 use crate::source::QueuedJob;
 use crate::source::local::Candidate;
 use crate::store::dead_letter::{self, DeadLetter, Filter};
 use crate::store::{self, DeadLetterFile};
-use crate::text::{count, moment, plural};
+use crate::text::{count, moment, plural, safe_excerpt};
 
 /// A new CSV output has columns for this many `meta` keys, and the rest go to `meta_extra`.
 const META_COLUMNS: usize = 1000;
@@ -29,6 +30,15 @@ pub struct Survey {
     /// The outputs that have letters to send, and those letters' `meta` keys.
     pub outputs: BTreeMap<String, MetaKeys>,
     pub kept: Kept,
+    /// The flags that the letters of each output need, where they need any.
+    needs: HashMap<String, Needs>,
+}
+
+#[derive(Default)]
+struct Needs {
+    /// The method of a request that was not a plain GET.
+    method: Option<String>,
+    discovery: bool,
 }
 
 /// The lines that are not replayed.
@@ -54,6 +64,7 @@ impl Survey {
         let began = store::now();
         let mut outputs = BTreeMap::<String, MetaKeys>::new();
         let mut kept = Kept::default();
+        let mut needs = HashMap::<String, Needs>::new();
         // Comparing paths asks the file system, so it is done once for each output.
         let mut chosen_outputs = HashMap::new();
         for letter in dead_letter::read_all(BufReader::new(&file)) {
@@ -70,6 +81,12 @@ impl Survey {
                 kept.early += 1;
                 kept.early_until = kept.early_until.max(until);
             } else {
+                let needs_discovery = letter.lineage.is_some() || letter.purpose == Purpose::Sitemap;
+                if needs_discovery || letter.method.is_some() {
+                    let needs = needs.entry(letter.output.clone()).or_default();
+                    needs.discovery |= needs_discovery;
+                    needs.method = needs.method.take().or(letter.method);
+                }
                 let keys = outputs.entry(letter.output).or_default();
                 if keys.known.len() < META_COLUMNS {
                     keys.add(letter.meta.keys());
@@ -78,7 +95,23 @@ impl Survey {
                 }
             }
         }
-        Ok(Self { file, filter, began, outputs, kept })
+        Ok(Self { file, filter, began, outputs, kept, needs })
+    }
+
+    /// Refuses settings with which the letters of `output` would be sent as other requests, or lead nowhere. That
+    /// happens if their run saved none.
+    pub fn check_settings(&self, output: &str, settings: &Settings) -> Result<()> {
+        let Some(Needs { method, discovery }) = self.needs.get(output) else { return Ok(()) };
+        let cause = "and their run's settings were not kept or cannot be found";
+        if let Some(method) = method.as_deref().filter(|_| settings.usual.discovery.request.is_default()) {
+            let method = safe_excerpt(method);
+            bail!("the failed requests used {method}, {cause}; add the run's -X, --data or --json");
+        }
+        ensure!(
+            !discovery || settings.discovers(),
+            "the failed URLs are from a run that discovers pages, {cause}; add its flags, such as --next or --crawl"
+        );
+        Ok(())
     }
 
     /// Reads the file again, for the letters to send that name one of `outputs`.

@@ -22,7 +22,7 @@ pub struct Setup {
     pub settings: Arc<Settings>,
     pub output: PathBuf,
     pub config: Config,
-    saved: SavedConfig,
+    pub saved: SavedConfig,
 }
 
 impl Setup {

@@ -1,5 +1,6 @@
 -- Removes finished jobs from their streams, adds the jobs that they discovered, and stores the domains' waits and
--- limits, all in one atomic step. Sending it twice changes nothing.
+-- limits, all in one atomic step. Sending it twice changes nothing. It answers with the number of discovered jobs
+-- that were beyond --max-pages.
 
 local now, streams = clock(), {}
 drop_silent_workers(now)
@@ -40,11 +41,12 @@ end
 for _, alias in ipairs(request.aliases) do
   redis.call('SADD', key('seen'), alias)
 end
-local tails, added = {}, 0
+local tails, added, beyond_limit = {}, 0, 0
 for _, found in ipairs(request.discovered) do
   local is_wanted = redis.call('SADD', key('seen'), found.key) == 1
   if is_wanted and found.start then
     is_wanted = redis.call('HINCRBY', key('pages'), found.start, 1) <= request.max_pages
+    beyond_limit = beyond_limit + (is_wanted and 0 or 1)
   end
   if is_wanted then
     tails[found.stream] = redis.call('XADD', key('stream', found.stream), '*', 'job', found.text)
@@ -57,4 +59,4 @@ if added > 0 then
   redis.call('HSET', job, 'version', VERSION)
   raise_revision()
 end
-return 'null'
+return cjson.encode(beyond_limit)

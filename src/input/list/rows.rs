@@ -176,5 +176,6 @@ pub fn unknown_placeholder(name: &str, columns: impl IntoIterator<Item = impl As
         }
         _ => format!("its columns are {columns}"),
     };
-    anyhow!("{{{{{}}}}} names no column of the list: {advice}", safe_excerpt(name))
+    let name = safe_excerpt(name);
+    anyhow!("{{{{{name}}}}} names no column of the list: {advice}. For pagination, name it in --cursor or --page-param")
 }

@@ -1,5 +1,6 @@
 //! The lines of the journal. Each is one JSON value.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
 use std::time::Duration;
@@ -19,16 +20,18 @@ const CHECKED_TAIL: u64 = 4096;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Entry {
+pub enum Entry<'a> {
     /// The first line, with the format version.
     Journal(u32),
+    /// A job that a page led to. It belongs to the commit after this line.
+    Discovered(Cow<'a, Job>),
     Commit(Commit),
     /// The records and dead letters of the commit before this line are on disk.
     Synced,
     Domain(SavedDomain),
 }
 
-impl Entry {
+impl Entry<'_> {
     pub fn write_to(&self, mut out: impl Write) -> io::Result<()> {
         serde_json::to_writer(&mut out, self)?;
         out.write_all(b"\n")
@@ -59,9 +62,7 @@ pub struct Commit {
     /// Keys that were read back from records. A CSV cell has no type, so these may differ from the jobs' own keys.
     #[serde(skip_serializing_if = "KeyList::is_empty")]
     pub recorded: KeyList,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub discovered: Vec<Job>,
-    /// How many more pages each start URL has used of `--max-pages`.
+    /// How many of the jobs in `done` count against each start URL's `--max-pages`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pages: BTreeMap<StartId, u64>,
 }
@@ -72,8 +73,7 @@ impl Commit {
             let keys = if completion.rows().is_some() { &mut self.done } else { &mut self.failed };
             keys.0.push(completion.key);
             self.done.0.extend(&completion.aliases);
-            self.discovered.extend_from_slice(&completion.discovered);
-            if let Some(start) = completion.counts_for {
+            if let Some(start) = completion.counts_for.filter(|_| completion.rows().is_some()) {
                 *self.pages.entry(start).or_default() += 1;
             }
         }

@@ -6,8 +6,9 @@
 mod entry;
 mod state;
 
+use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -54,20 +55,26 @@ impl Journal {
     /// The discovered jobs that were not done at the last compaction.
     pub(super) fn unfinished_jobs(&self) -> Result<impl Iterator<Item = Result<Job>> + Send + use<>> {
         let file = File::open(Self::path(&self.output))?.take(self.compact_len);
-        Ok(commits(BufReader::new(file)).flat_map(|commit| match commit {
-            Ok(commit) => commit.discovered.into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(error.into())],
+        Ok(Entry::read_all(BufReader::new(file)).filter_map(|entry| match entry {
+            Ok(Some(Entry::Discovered(job))) => Some(Ok(job.into_owned())),
+            Ok(_) => None,
+            Err(error) => Some(Err(error.into())),
         }))
     }
 
+    /// The jobs count only once the next commit is appended.
+    pub(super) fn append_discovered<'a>(&mut self, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
+        self.append(jobs.map(|job| Entry::Discovered(Cow::Borrowed(job))), true)
+    }
+
     pub(super) fn append_commit(&mut self, commit: Commit) -> Result<()> {
-        // The keys of a plain list are needed for good, so compacting them would gain nothing.
-        let is_droppable = !commit.discovered.is_empty() || commit.done.0.len() < 100;
-        self.append(&Entry::Commit(commit), is_droppable)
+        // The keys of a plain list are needed for good, so compacting a commit with many would gain nothing.
+        let is_droppable = commit.done.0.len() < 100;
+        self.append([Entry::Commit(commit)], is_droppable)
     }
 
     pub(super) fn mark_synced(&mut self) -> Result<()> {
-        self.append(&Entry::Synced, false)
+        self.append([Entry::Synced], false)
     }
 
     pub(super) fn append_domain(&mut self, domain: &SavedDomain) -> Result<()> {
@@ -75,13 +82,13 @@ impl Journal {
         // A later run finds out afresh whether the site is down.
         domain.snapshot.circuit = None;
         self.has_domains = true;
-        self.append(&Entry::Domain(domain), true)
+        self.append([Entry::Domain(domain)], true)
     }
 
-    fn append(&mut self, entry: &Entry, is_droppable: bool) -> Result<()> {
-        let mut append = || {
+    fn append<'a>(&mut self, entries: impl IntoIterator<Item = Entry<'a>>, is_droppable: bool) -> Result<()> {
+        let append = || {
             let start = self.file.get_ref().metadata()?.len();
-            entry.write_to(&mut self.file)?;
+            entries.into_iter().try_for_each(|entry| entry.write_to(&mut self.file))?;
             self.file.flush()?;
             io::Result::Ok(self.file.stream_position()?.saturating_sub(start))
         };
@@ -115,14 +122,6 @@ impl Journal {
         *self = Self::rewrite(&self.output, &state)?;
         Ok(())
     }
-}
-
-fn commits(file: impl BufRead) -> impl Iterator<Item = io::Result<Commit>> {
-    Entry::read_all(file).filter_map(|entry| match entry {
-        Ok(Some(Entry::Commit(commit))) => Some(Ok(commit)),
-        Ok(_) => None,
-        Err(error) => Some(Err(error)),
-    })
 }
 
 fn cannot_write(output: &Path) -> String {

@@ -51,20 +51,26 @@ impl JournalState {
             Some(Entry::Journal(_)) => bail!("a later release of scrape wrote {}; upgrade", path.display()),
             _ => return Ok(Some(Self { is_damaged: true, ..Self::default() })),
         }
-        let (mut state, mut has_bad_line, mut is_cut) = (Self::default(), false, false);
+        let (mut state, mut has_bad_line, mut has_torn_commit, mut is_cut) = (Self::default(), false, false, false);
         for entry in entries {
             match entry? {
                 Some(Entry::Domain(domain)) if domain.snapshot.is_valid() => {
                     state.domains.insert(domain.name.clone(), domain);
                 }
-                // A crash can only damage the lines after the last synced commit.
-                Some(Entry::Commit(_)) if has_bad_line => state.is_damaged = true,
+                Some(Entry::Discovered(_)) => {}
+                // A crash can only damage the lines of the last commit, and only before it is synced.
+                Some(Entry::Commit(_) | Entry::Synced) if has_torn_commit => state.is_damaged = true,
+                Some(Entry::Commit(_)) if has_bad_line => has_torn_commit = true,
                 Some(Entry::Commit(commit)) => {
                     state.is_damaged |= state.unsynced.is_some();
                     is_cut |= is_beyond(&commit.checkpoint);
                     state.unsynced = (!is_cut).then_some(commit);
                 }
-                Some(Entry::Synced) if !has_bad_line => state.accept_unsynced(),
+                Some(Entry::Synced) if !has_bad_line => {
+                    if let Some(commit) = state.unsynced.take() {
+                        state.add(commit);
+                    }
+                }
                 _ => has_bad_line = true,
             }
         }
@@ -80,9 +86,15 @@ impl JournalState {
         self.commits > 0
     }
 
-    /// Adds the unsynced commit to the state.
+    /// Adds the unsynced commit, whose records are known to be in the output. Its dead letters may never have been
+    /// written, so its failed jobs count as failed only if the dead-letter file has them.
     pub(in crate::store) fn accept_unsynced(&mut self) {
-        let Some(commit) = self.unsynced.take() else { return };
+        if let Some(commit) = self.unsynced.take() {
+            self.add(Commit { failed: KeyList::default(), ..commit });
+        }
+    }
+
+    fn add(&mut self, commit: Commit) {
         self.checkpoint = commit.checkpoint;
         self.commits += 1;
         for key in commit.done.0 {
@@ -107,6 +119,17 @@ impl JournalState {
         for domain in self.domains.values() {
             Entry::Domain(domain.clone()).write_to(&mut *out)?;
         }
+        let mut commits = 0;
+        for entry in old.into_iter().flat_map(|old| Entry::read_all(BufReader::new(old))) {
+            match entry? {
+                _ if commits == self.commits => break,
+                Some(Entry::Commit(_)) => commits += 1,
+                Some(Entry::Discovered(job)) if !self.done.contains(job.key()) => {
+                    Entry::Discovered(job).write_to(&mut *out)?;
+                }
+                _ => {}
+            }
+        }
         let mut write = |commit: Commit| {
             Entry::Commit(Commit { checkpoint: self.checkpoint, ..commit }).write_to(&mut *out)?;
             Entry::Synced.write_to(&mut *out)
@@ -117,15 +140,7 @@ impl JournalState {
         })?;
         in_lines(&self.done).try_for_each(|done| write(Commit { done, ..Commit::default() }))?;
         in_lines(&self.failed).try_for_each(|failed| write(Commit { failed, ..Commit::default() }))?;
-        in_lines(&self.recorded).try_for_each(|recorded| write(Commit { recorded, ..Commit::default() }))?;
-        for commit in old.into_iter().flat_map(|old| super::commits(BufReader::new(old))).take(self.commits) {
-            let Commit { mut discovered, .. } = commit?;
-            discovered.retain(|job| !self.done.contains(job.key()));
-            if !discovered.is_empty() {
-                write(Commit { discovered, ..Commit::default() })?;
-            }
-        }
-        Ok(())
+        in_lines(&self.recorded).try_for_each(|recorded| write(Commit { recorded, ..Commit::default() }))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Scriptable sites on loopback, and a folder to run the binary in.
 
 mod folder;
+pub mod shop;
 mod site;
 pub mod tls;
 

@@ -10,6 +10,7 @@ use super::{tls, wait_until};
 
 #[derive(Clone, Debug)]
 pub struct Hit {
+    pub method: String,
     /// The target in the request line. It is a whole URL when the site is used as a proxy.
     pub path: String,
     pub headers: Vec<(String, String)>,
@@ -26,6 +27,16 @@ pub struct Hit {
 impl Hit {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+    }
+
+    /// The number in a query parameter.
+    pub fn number(&self, name: &str) -> Option<usize> {
+        self.path.split(['?', '&']).find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+    }
+
+    /// The URL of another path on the same site.
+    pub fn url_of(&self, path: &str) -> String {
+        format!("http://{}{path}", self.header("host").unwrap())
     }
 }
 
@@ -181,6 +192,11 @@ impl Site {
         self.log.lock().unwrap().hits.iter().filter(|hit| hit.path.starts_with(prefix)).cloned().collect()
     }
 
+    /// The path of every hit, sorted.
+    pub fn paths(&self) -> Vec<String> {
+        super::sorted(self.hits("").into_iter().map(|hit| hit.path).collect())
+    }
+
     pub fn count(&self, prefix: &str) -> usize {
         self.log.lock().unwrap().hits.iter().filter(|hit| hit.path.starts_with(prefix)).count()
     }
@@ -194,10 +210,11 @@ fn serve(stream: impl Read + Write, log: &Mutex<Log>, script: &dyn Fn(&Hit) -> R
     let mut stream = BufReader::new(stream);
     for reused in 0.. {
         let mut lines = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-        let path = lines.next()?.split(' ').nth(1)?.to_owned();
+        let request_line = lines.next()?;
+        let (method, path) = (request_line.split(' ').next()?.into(), request_line.split(' ').nth(1)?.into());
         let headers = lines.filter_map(|line| line.split_once(": ").map(|(name, value)| (name.into(), value.into())));
         let (headers, body) = (headers.collect(), String::new());
-        let mut hit = Hit { path, headers, body, earlier: 0, reused, mended: false, at: Instant::now() };
+        let mut hit = Hit { method, path, headers, body, earlier: 0, reused, mended: false, at: Instant::now() };
         let length = hit.header("content-length").map_or(0, |length| length.parse().unwrap());
         (&mut stream).take(length).read_to_string(&mut hit.body).ok()?;
         {

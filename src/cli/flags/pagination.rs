@@ -1,13 +1,12 @@
-//! Flags that find more pages from the listed ones.
+//! Flags for pagination and detail pages. A new kind of pagination is a flag here, and an entry in `pagination`.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use regex::RegexSet;
 
-use crate::cli::flag::{Merge, choices, flags};
+use super::crawl::CrawlFlags;
+use crate::cli::flag::{Merge, flags};
 use crate::cli::values;
-use crate::discover::Discovery;
-use crate::discover::crawl::{Crawl, Scope};
 use crate::discover::pagination::Pagination;
+use crate::discover::{Discovery, link_header};
 use crate::page::{Extractor, JsonQuery, LinkQuery};
 use crate::text::{safe_excerpt, shell_word};
 
@@ -58,70 +57,28 @@ flags! {
         detail_select_json: Vec<String> = values::text,
 
         /// The most pages that one start URL leads to, itself included; detail pages and sitemaps do not count
-        #[flag(value = "N")]
+        #[flag(value = "N", shapes_records)]
         max_pages: Option<u32> = page_count,
     }
 }
 
-flags! {
-    pub struct CrawlFlags under "Crawls and sitemaps" {
-        /// Follow links, breadth first
-        #[flag(common, shapes_records)]
-        crawl: bool = values::switch,
-
-        /// Read each URL as a sitemap or a feed, or find the sitemaps of a site's root, and fetch the pages in them
-        #[flag(shapes_records)]
-        sitemap: bool = values::switch,
-
-        /// Where a crawl may go [default: prefix]
-        #[flag(value = "SCOPE", choices = choices::<Scope>(), per_domain)]
-        scope: Option<Scope> = values::choice::<Scope>,
-
-        /// Follow at most this many links from a start URL
-        #[flag(value = "N")]
-        depth: Option<u32> = values::count,
-
-        /// Follow only the links that match; CSS@attr works too
-        #[flag(value = "CSS", per_domain)]
-        links: Option<String> = values::text,
-
-        /// Record only pages whose URL matches; a crawl still reads the others for links. Repeatable
-        #[flag(value = "REGEX", per_domain)]
-        include: Vec<String> = values::text,
-
-        /// Never request a discovered URL that matches. Repeatable
-        #[flag(value = "REGEX", per_domain)]
-        exclude: Vec<String> = values::text,
-
-        /// Crawl without obeying robots.txt and nofollow
-        #[flag(conflicts_with = ["robots"])]
-        no_robots: bool = values::switch,
-    }
-}
-
-fn page_count(text: &str) -> Result<u32, String> {
-    values::count(text).ok().filter(|&count| count > 0).ok_or("write a number from 1 up, such as 100".into())
-}
-
-/// Parses a flag's value if it has one, and names the flag in any error.
-fn parse<T>(flag: &str, value: &Option<String>, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-    let in_flag = |text: &str| {
-        parse(text.trim()).map_err(|cause| anyhow!("{flag} {}: {cause:#}", shell_word(&safe_excerpt(text))))
-    };
-    value.as_deref().map(in_flag).transpose()
-}
-
-fn patterns(flag: &str, values: &[String]) -> Result<RegexSet> {
-    RegexSet::new(values).with_context(|| format!("a value of {flag} is not a regular expression"))
-}
-
 impl PaginationFlags {
+    /// The kind that was asked for: where its value is read, and how that gives the next request.
     pub fn pagination(&self) -> Result<Option<Pagination>> {
-        Ok(parse("--next", &self.next, |css| LinkQuery::parse(css).map(Pagination::Link))?
-            .or(parse("--next-json", &self.next_json, |path| JsonQuery::parse(path).map(Pagination::JsonUrl))?)
-            .or(self.next_link.then_some(Pagination::LinkHeader))
-            .or(parse("--cursor", &self.cursor, Pagination::cursor)?)
-            .or(parse("--page-param", &self.page_param, Pagination::counter)?))
+        let kinds = [
+            parse("--next", &self.next, |css| {
+                let query = LinkQuery::parse(css)?;
+                Ok(Pagination::url(move |page| Ok(page.document.first_link(&query)?.map(String::from).into())))
+            })?,
+            parse("--next-json", &self.next_json, |path| {
+                let path = JsonQuery::parse(path)?;
+                Ok(Pagination::url(move |page| page.json_value(&path)))
+            })?,
+            self.next_link.then(|| Pagination::url(|page| Ok(link_header::next_in(page.headers).into()))),
+            parse("--cursor", &self.cursor, cursor)?,
+            parse("--page-param", &self.page_param, counter)?,
+        ];
+        Ok(kinds.into_iter().flatten().next())
     }
 
     /// The extractor for detail pages.
@@ -149,38 +106,42 @@ impl PaginationFlags {
         if let Some(name) = detail.iter().flat_map(Extractor::names).find(|name| items.names().any(|it| it == *name)) {
             bail!("the item and its detail page both have a field named {name}; rename one of them");
         }
-        ensure!(
-            crawl.include.is_empty() || crawl.crawl || crawl.sitemap,
-            "--include chooses among the pages of a crawl or a sitemap; add --crawl or --sitemap"
-        );
         Ok(Discovery {
             pagination,
             condition: parse("--while", &self.r#while, JsonQuery::parse)?,
             detail,
-            crawl: crawl.crawl()?,
-            reads_sitemaps: crawl.sitemap,
-            include: patterns("--include", &crawl.include)?,
-            exclude: patterns("--exclude", &crawl.exclude)?,
-            ..Discovery::default()
+            ..crawl.discovery()?
         })
     }
 }
 
-impl CrawlFlags {
-    fn crawl(&self) -> Result<Option<Crawl>> {
-        if self.crawl {
-            let links = parse("--links", &self.links, LinkQuery::parse)?.unwrap_or_else(LinkQuery::anchors);
-            return Ok(Some(Crawl { links, scope: self.scope.unwrap_or(Scope::Prefix), max_depth: self.depth }));
-        }
-        let given = [
-            ("--scope", self.scope.is_some()),
-            ("--depth", self.depth.is_some()),
-            ("--links", self.links.is_some()),
-            ("--no-robots", self.no_robots),
-        ];
-        match given.into_iter().find(|(_, is_given)| *is_given) {
-            Some((flag, _)) => bail!("{flag} is for a crawl; add --crawl, or drop it"),
-            None => Ok(None),
-        }
-    }
+/// Parses `NAME=PATH`.
+fn cursor(text: &str) -> Result<Pagination> {
+    let (name, path) = text.split_once('=').context("write NAME=PATH, such as after=$..endCursor")?;
+    ensure!(!name.trim().is_empty() && !name.starts_with('$'), "put a name first, as in after=$..endCursor");
+    let path = JsonQuery::parse(path.trim())?;
+    Ok(Pagination::cursor(name.trim(), move |page| page.json_value(&path)))
+}
+
+/// Parses `NAME` or `NAME+STEP`.
+fn counter(text: &str) -> Result<Pagination> {
+    let advice = || anyhow!("write a parameter's name, such as page, or a name and a step, such as offset+20");
+    let (name, first, step) = match text.rsplit_once('+') {
+        Some((name, step)) => (name, 0, step.trim().parse().ok().filter(|&step| step > 0).ok_or_else(advice)?),
+        None => (text, 1, 1),
+    };
+    ensure!(!name.trim().is_empty() && !name.contains(['=', '&']), advice());
+    Ok(Pagination::counter(name.trim(), first, step))
+}
+
+fn page_count(text: &str) -> Result<u32, String> {
+    values::count(text).ok().filter(|&count| count > 0).ok_or("write a number from 1 up, such as 100".into())
+}
+
+/// Parses a flag's value if it has one, and names the flag in any error.
+pub(super) fn parse<T>(flag: &str, value: &Option<String>, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    let in_flag = |text: &str| {
+        parse(text.trim()).map_err(|cause| anyhow!("{flag} {}: {cause:#}", shell_word(&safe_excerpt(text))))
+    };
+    value.as_deref().map(in_flag).transpose()
 }

@@ -1,0 +1,85 @@
+//! Flags for crawls and sitemaps.
+
+use anyhow::{Context, Result, bail, ensure};
+use regex::RegexSet;
+
+use super::pagination::parse;
+use crate::cli::flag::{choices, flags};
+use crate::cli::values;
+use crate::discover::Discovery;
+use crate::discover::crawl::{Crawl, Scope};
+use crate::page::LinkQuery;
+
+flags! {
+    pub struct CrawlFlags under "Crawls and sitemaps" {
+        /// Follow links, breadth first
+        #[flag(common, shapes_records)]
+        crawl: bool = values::switch,
+
+        /// Read each URL as a sitemap or a feed, or find the sitemaps of a site's root, and fetch the pages in them
+        #[flag(shapes_records)]
+        sitemap: bool = values::switch,
+
+        /// Where a crawl may go [default: prefix]
+        #[flag(value = "SCOPE", choices = choices::<Scope>(), per_domain, shapes_records)]
+        scope: Option<Scope> = values::choice::<Scope>,
+
+        /// Follow at most this many links from a start URL
+        #[flag(value = "N", shapes_records)]
+        depth: Option<u32> = values::count,
+
+        /// Follow only the links that match; CSS@attr works too
+        #[flag(value = "CSS", per_domain, shapes_records)]
+        links: Option<String> = values::text,
+
+        /// Record only pages whose URL matches; a crawl still reads the others for links. Repeatable
+        #[flag(value = "REGEX", per_domain, shapes_records)]
+        include: Vec<String> = values::text,
+
+        /// Never request a discovered URL that matches. Repeatable
+        #[flag(value = "REGEX", per_domain, shapes_records)]
+        exclude: Vec<String> = values::text,
+
+        /// Crawl without obeying robots.txt and nofollow
+        #[flag(shapes_records, conflicts_with = ["robots"])]
+        no_robots: bool = values::switch,
+    }
+}
+
+impl CrawlFlags {
+    /// The settings for discovery that these flags give alone.
+    pub(super) fn discovery(&self) -> Result<Discovery> {
+        ensure!(
+            self.include.is_empty() || self.crawl || self.sitemap,
+            "--include chooses among the pages of a crawl or a sitemap; add --crawl or --sitemap"
+        );
+        Ok(Discovery {
+            crawl: self.crawl()?,
+            reads_sitemaps: self.sitemap,
+            include: patterns("--include", &self.include)?,
+            exclude: patterns("--exclude", &self.exclude)?,
+            ..Discovery::default()
+        })
+    }
+
+    fn crawl(&self) -> Result<Option<Crawl>> {
+        if self.crawl {
+            let links = parse("--links", &self.links, LinkQuery::parse)?.unwrap_or_else(LinkQuery::anchors);
+            return Ok(Some(Crawl { links, scope: self.scope.unwrap_or(Scope::Prefix), max_depth: self.depth }));
+        }
+        let given = [
+            ("--scope", self.scope.is_some()),
+            ("--depth", self.depth.is_some()),
+            ("--links", self.links.is_some()),
+            ("--no-robots", self.no_robots),
+        ];
+        match given.into_iter().find(|(_, is_given)| *is_given) {
+            Some((flag, _)) => bail!("{flag} is for a crawl; add --crawl, or drop it"),
+            None => Ok(None),
+        }
+    }
+}
+
+fn patterns(flag: &str, values: &[String]) -> Result<RegexSet> {
+    RegexSet::new(values).with_context(|| format!("a value of {flag} is not a regular expression"))
+}

@@ -1,0 +1,135 @@
+//! Each kind of pagination, where it ends, and detail pages.
+
+use crate::support::shop::*;
+use crate::support::*;
+
+/// Three pages of two items. The page's number may be in the query, the path or a form.
+fn api(hit: &Hit) -> Reply {
+    let in_path = hit.path.strip_prefix("/page/").and_then(|rest| rest.parse().ok());
+    let in_form = hit.body.strip_prefix("page=").and_then(|rest| rest.parse().ok());
+    let page = hit.number("page").or(hit.number("offset").map(|n| n / 2 + 1)).or(in_path).or(in_form).unwrap_or(1);
+    let items: Vec<_> = (page * 2 - 2..page * 2).filter(|_| page <= 3).map(|id| json!({"id": id})).collect();
+    let next = (page < 3).then(|| format!("?page={}", page + 1));
+    let link = next.as_ref().map(|next| format!("</>; rel=first, <{next}>; rel=\"next\""));
+    as_json(json!({"items": items, "next": next, "following": page + 1, "more": page < 3}))
+        .header("Link", &link.unwrap_or("</>; rel=first".into()))
+}
+
+#[test]
+fn each_kind_gets_every_item_once_and_says_where_it_ended() {
+    for (start, flags, requests, ending) in [
+        ("/", "--next-json '$.next'", 3, "no next link"),
+        ("/", "--next-link", 3, "no next link"),
+        ("/", "--cursor 'page=$.following' --while '$.more'", 3, "--while was false"),
+        ("/page/{{n}}", "--cursor 'n=$.following' --while '$.more'", 3, "--while was false"),
+        ("/", "--page-param page", 4, "no items"),
+        ("/", "--page-param page --while '$.more'", 3, "--while was false"),
+        ("/?offset=0", "--page-param offset+2", 4, "no items"),
+        ("/page/{{n}}", "--page-param n", 4, "no items"),
+        ("/", "--page-param n -d 'page={{n}}'", 4, "no items"),
+    ] {
+        let site = Site::new(api);
+        let command = format!("'{}' --each-json '$.items[*]' --require id {flags}", site.url(start));
+        let records = Folder::new().scrape(&command).exits(0).says(ending).records();
+        assert_eq!(fields(&records, "id"), ["0", "1", "2", "3", "4", "5"], "{flags}");
+        assert_eq!(site.count(""), requests, "{flags}");
+    }
+}
+
+#[test]
+fn a_url_template_may_have_both_columns_and_the_counter() {
+    let (site, folder) = (Site::new(api), Folder::new());
+    folder.write("terms.txt", "green tea\nmate\n");
+    let url = site.url("/?q={{value}}&page={{n}}");
+    folder.scrape(&format!("terms.txt --url '{url}' --page-param n --each-json '$.items[*]'")).exits(0);
+    assert_eq!((folder.results().len(), site.count("/?q=green%20tea&page=")), (12, 4));
+}
+
+#[test]
+fn a_mistaken_flag_is_named_in_the_summary() {
+    let site = Site::new(api);
+    for (flags, advice) in [
+        ("--next-json '$.following'", "needs --cursor"),
+        ("--cursor 'page=$.following' --while '$.typo'", "matched nothing"),
+        ("--page-param typo", "check --page-param"),
+        ("--detail '$.typo'", "--detail found no link: 2"),
+    ] {
+        let command = format!("{} --each-json '$.items[*]' {flags}", site.url("/"));
+        assert_eq!(Folder::new().scrape(&command).exits(0).says(advice).records().len(), 2, "{flags}");
+    }
+}
+
+#[test]
+fn a_next_link_or_cursor_that_leads_back_ends_the_series() {
+    let site = Site::new(|hit| match hit.path.as_str() {
+        "/api" => as_json(json!({"cursor": if hit.body == "c=b" { "a" } else { "b" }})),
+        "/1" => Reply::html("<button data-to=/2>"),
+        _ => Reply::html("<button data-to=/1#top>"),
+    });
+    for (path, flags, pages) in [("/1", "--next button@data-to", 2), ("/api", "--cursor 'c=$.cursor' -d 'c={{c}}'", 3)]
+    {
+        let outcome = Folder::new().scrape(&format!("{} {flags}", site.url(path))).exits(0);
+        assert_eq!(outcome.says("already has").records().len(), pages);
+    }
+}
+
+#[test]
+fn a_counter_ends_quietly_however_the_site_answers_beyond_its_last_page() {
+    let page = |n: usize| Reply::html(format!("<h1>{n}</h1><li>{}", n.min(3)));
+    let site = Site::new(move |hit| match (hit.number("page").unwrap_or(1), &hit.path[..2]) {
+        (n @ ..=3, _) | (n, "/r") => page(n),
+        (_, "/w") => page(1),
+        (_, "/m") => Reply::redirect("/m"),
+        _ => Reply::status(404),
+    });
+    for path in ["/r", "/w", "/m", "/n"] {
+        let command = format!("{} --each li --select id=:scope --select-page n=h1 --page-param page", site.url(path));
+        assert_eq!(fields(&Folder::new().scrape(&command).exits(0).records(), "id"), ["1", "2", "3"], "{path}");
+    }
+    assert_eq!(site.count("/n"), 4);
+    Folder::new().scrape(&format!("'{}' --each li --page-param page {ONCE}", site.url("/n?page=4"))).exits(1);
+}
+
+#[test]
+fn a_replay_goes_on_from_a_failed_cursor() {
+    let site = Site::new(|hit| if hit.body == "page=2" && !hit.mended { Reply::status(400) } else { api(hit) });
+    let folder = Folder::listing(&site.urls("/"));
+    let flags = "-d 'page={{at}}' --cursor 'at=$.following' --while '$.more' --each-json '$.items[*]'";
+    folder.scrape(&format!("urls.txt {flags}")).exits(1);
+    site.mend();
+    folder.scrape("--from-dlq failed.jsonl").exits(0);
+    assert_eq!((fields(&folder.results(), "id").concat(), site.count("")), ("012345".into(), 4));
+}
+
+#[test]
+fn every_item_gets_its_row_whatever_its_detail_link() {
+    let item = |name: &str, link: &str| format!("<div class=product><h3><a {link}>{name}</a></h3></div>");
+    let first = [("a", "href=/1"), ("b", "href=/1#x"), ("c", ""), ("d", "href=/logout"), ("e", "href=/old")];
+    let first = first.map(|(name, link)| item(name, link)).concat() + "<a class=next href=/more>";
+    let site = Site::new(move |hit| match hit.path.as_str() {
+        "/" => Reply::html(first.clone()),
+        "/more" => Reply::html(item("f", "href=/1")),
+        "/old" => Reply::redirect("/1"),
+        _ => Reply::html("<p class=upc>U"),
+    });
+    let command = format!("{} {CATALOGUE} --exclude logout --max-pages 2", site.url("/"));
+    let records = Folder::new().scrape(&command).exits(0).records();
+    assert_eq!(catalogue_rows(&records), ["a U", "b U", "c null", "d null", "e U", "f U"]);
+    assert_eq!(site.count("/logout"), 0);
+}
+
+#[test]
+fn a_failed_detail_page_keeps_its_items_until_a_replay_completes_them() {
+    let site = Site::new(|hit| match hit.path.as_str() {
+        "/" => as_json(json!([{"name": "a", "link": "/1"}, {"name": "b", "link": "/2"}, {"name": "c", "link": "/2"}])),
+        "/2" if !hit.mended => as_json(json!({})),
+        path => as_json(json!({"upc": path})),
+    });
+    let folder = Folder::listing(&site.urls("/"));
+    let flags = "--each-json '$[*]' --detail '$.link' --detail-select-json 'upc=$.upc' --require upc";
+    folder.scrape(&format!("urls.txt {flags} {FAST} -o out.csv")).exits(1);
+    assert_has(&folder.letters()[0], json!({"url": site.url("/2"), "field": "upc", "found_on": site.url("/")}));
+    site.mend();
+    folder.scrape("--from-dlq failed.jsonl").exits(0);
+    assert_eq!((catalogue_rows(&folder.records("out.csv")).join(","), site.count("/1")), ("a /1,b /2,c /2".into(), 1));
+}
