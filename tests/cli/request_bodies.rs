@@ -67,7 +67,10 @@ fn a_failed_post_is_retried_and_one_that_succeeded_is_never_a_probe() {
     folder.shell(&format!("seq 0 30 | scrape --url {} {flags} {FAST}", site.url("/"))).exits(1);
     let sent = |body: &str| site.hits("").iter().filter(|hit| hit.body == body).count();
     assert!(sent("0") == 1 && site.hits("").iter().all(|hit| hit.method == "POST"), "{:?}", requests(&site));
-    assert!((1..=30).any(|n| sent(&n.to_string()) > 1), "{:?}", requests(&site));
+
+    let flaky = Site::new(|hit| if hit.earlier == 0 { Reply::status(500) } else { usual(hit) });
+    Folder::new().scrape(&format!("{} -d x {FAST}", flaky.url("/"))).exits(0);
+    assert_eq!(requests(&flaky), ["POST / x"; 2]);
 }
 
 #[test]

@@ -61,6 +61,36 @@ fn the_last_commit_of_a_discovery_run_may_be_cut_at_any_byte() {
     }
 }
 
+/// A replay skips the jobs that have failed, so one whose letter was never written would be lost.
+#[test]
+fn a_failure_counts_only_once_its_letter_is_written() {
+    let disk = Disk::new("o.jsonl", RunKind::Discovery);
+    drop(disk.work(Mode::Resume, "d", "old").unwrap());
+    let [output, letters, journal, run] = disk.save();
+    for (letters, failed) in [(letters.as_slice(), 1), (b"", 0)] {
+        disk.restore([&output, letters, journal.strip_suffix(b"\"synced\"\n").unwrap(), &run]);
+        let earlier = disk.open(Mode::Replay).unwrap().earlier;
+        assert_eq!((earlier.ever_failed.len(), earlier.unfinished_keys.len()), (failed, 1));
+    }
+}
+
+/// A power cut may keep a later block of the journal and lose an earlier one.
+#[test]
+fn a_hole_before_the_last_commit_is_repaired_unless_that_commit_was_synced() {
+    let disk = Disk::new("o.jsonl", RunKind::Discovery);
+    drop(disk.work(Mode::Resume, "", "old").unwrap());
+    let [output, letters, mut journal, run] = disk.save();
+    let find = |journal: &[u8], text: &str| memchr::memmem::find(journal, text.as_bytes()).unwrap();
+    let hole = find(&journal, "{\"discovered\"");
+    journal[hole..hole + 9].fill(0);
+    disk.restore([&output, &letters, &journal, &run]);
+    assert!(disk.run(Mode::Resume, "", "new").unwrap_err().to_string().contains("damaged"));
+    disk.restore([b"", &letters, &journal[..hole + find(&journal[hole..], "\"synced\"")], &run]);
+    assert!(!journal::JournalState::read(&disk.output).unwrap().unwrap().is_damaged);
+    disk.run(Mode::Resume, "", "new").unwrap();
+    assert_eq!(disk.contents(), "abcd|");
+}
+
 /// Stops a run in `mode` after each number of steps, and lets `check` restart it.
 fn stop_at_every_step(mode: Mode, check: impl Fn(&Disk, &str)) {
     for Disk { name, kind, .. } in Disk::all() {
