@@ -1,0 +1,75 @@
+//! SIGKILL at seeded moments, in runs and in replays, in every format. `scenarios.rs` has the jobs that are killed.
+
+mod scenarios;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rand::prelude::*;
+
+use self::scenarios::{SCENARIOS, Scenario, Stage};
+use crate::support::*;
+
+const KILLED: i32 = -9;
+
+/// Starts the command and kills it at a random moment. Returns false if it came to its end first.
+fn kill_once(scenario: &Scenario, output: &str, words: &str, rng: &mut StdRng) -> bool {
+    let Scenario { site, folder, max_hits_between_kills, .. } = scenario;
+    // With no hits and a long pause, the kill falls in the start, where files are repaired.
+    let (hits, pause) =
+        if rng.random_bool(0.3) { (0, 40_000) } else { (rng.random_range(1..*max_hits_between_kills), 4_000) };
+    let (until, pause) = (site.count("") + hits, Duration::from_micros(rng.random_range(0..pause)));
+    let aims_at_a_commit = hits > 0 && rng.random_bool(0.5);
+
+    let mut running = folder.start(words);
+    wait_until("the site has its hits", || site.count("") >= until || running.has_ended());
+    let journal_len = || folder.path(&format!("{output}.journal")).metadata().map(|file| file.len()).ok();
+    let len_before = journal_len();
+    wait_until("a commit begins", || !aims_at_a_commit || journal_len() != len_before || running.has_ended());
+    std::thread::sleep(pause);
+    let outcome = running.kill();
+    let was_killed = outcome.status == KILLED;
+    if !was_killed {
+        outcome.exits(1);
+    }
+    was_killed
+}
+
+/// Kills a run until it finishes, and then its replay. Returns how many kills found each of them running.
+fn kill_until_done(scenario: &Scenario, output: &str, rng: &mut StdRng) -> [u32; 2] {
+    let mut kills = [0, 0];
+    let is_finished = || scenario.folder.text(&format!("{output}.run")).contains("\"finished\"");
+    while !is_finished() && kill_once(scenario, output, &format!("{} -o {output} {ONCE}", scenario.words), rng) {
+        kills[0] += 1;
+    }
+    (scenario.check)(scenario, output, Stage::Run);
+    scenario.site.mend();
+    while kill_once(scenario, output, "--from-dlq failed.jsonl", rng) {
+        kills[1] += 1;
+    }
+    (scenario.check)(scenario, output, Stage::Replay);
+    kills
+}
+
+#[test]
+fn kills_in_every_scenario_and_format_lose_and_double_nothing() {
+    let mut rng = StdRng::seed_from_u64(1);
+    let pairs = SCENARIOS.iter().cycle().zip(OUTPUTS.iter().cycle());
+    for ((_, new_scenario), output) in pairs.take(SCENARIOS.len().max(OUTPUTS.len())) {
+        kill_until_done(&new_scenario(&mut rng), output, &mut rng);
+    }
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn kills_at_a_thousand_seeded_moments() {
+    let (mut rng, mut kills) = (StdRng::seed_from_u64(1), BTreeMap::<&str, [u32; 2]>::new());
+    while kills.values().flatten().sum::<u32>() < 1000 {
+        for ((name, new_scenario), output) in SCENARIOS.iter().flat_map(|it| OUTPUTS.map(|output| (it, output))) {
+            let more = kill_until_done(&new_scenario(&mut rng), output, &mut rng);
+            kills.entry(name).or_default().iter_mut().zip(more).for_each(|(total, more)| *total += more);
+        }
+    }
+    println!("nothing was lost or doubled by these kills, in runs and in replays: {kills:?}");
+    assert!(kills.values().flatten().all(|&count| count >= 20), "{kills:?}");
+}

@@ -1,0 +1,118 @@
+//! The jobs that the kill tests run. In each, some pages fail until the site is mended, and one fails for good.
+
+use std::collections::BTreeSet;
+
+use rand::prelude::*;
+
+use crate::support::shop::*;
+use crate::support::*;
+
+pub struct Scenario {
+    pub site: Site,
+    pub folder: Folder,
+    /// The command, without its `-o`.
+    pub words: String,
+    pub max_hits_between_kills: usize,
+    /// Asserts that the output with this name and the dead letters hold every row exactly once.
+    pub check: fn(&Scenario, &str, Stage),
+}
+
+/// What has just finished.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Run,
+    Replay,
+}
+
+type NewScenario = fn(&mut StdRng) -> Scenario;
+
+pub const SCENARIOS: &[(&str, NewScenario)] =
+    &[("list", list), ("crawl", crawl), ("catalogue", catalogue), ("large pages", large_pages)];
+
+fn list(rng: &mut StdRng) -> Scenario {
+    const PATHS: &str = "/page/*60 /500/*60 /gone/*10";
+    // Pages this large fill a compressed member several times in a run.
+    let site = Site::new(|hit| usual(hit).body("a \"page\",\n".repeat(3000)));
+    let mut urls = site.urls(PATHS);
+    urls.shuffle(rng);
+    let check = |Scenario { site, folder, .. }: &Scenario, output: &str, stage| {
+        folder.assert_accounts_for(output, &site.urls(PATHS));
+        assert_eq!(folder.letters().len(), if stage == Stage::Run { 70 } else { 10 }, "{output}");
+    };
+    Scenario { folder: Folder::listing(&urls), site, words: "urls.txt".into(), max_hits_between_kills: 100, check }
+}
+
+/// A binary tree of pages that also link back up, and to each child through a redirect. Half of it is behind `/2`.
+fn crawl(_: &mut StdRng) -> Scenario {
+    const PAGES: usize = 127;
+    let children = |n: usize| [2 * n + 1, 2 * n + 2].into_iter().filter(|&child| child < PAGES);
+    let site = Site::new(move |hit| match hit.path[1..].parse() {
+        Ok(2) if !hit.mended => Reply::status(500),
+        Ok(n) => {
+            let down: String = children(n).map(|child| format!("/old/{child} /{child} ")).collect();
+            links(&format!("{down} /{} /0 /gone", n.saturating_sub(1) / 2))
+        }
+        Err(_) => hit.path.strip_prefix("/old").map_or(Reply::status(410), Reply::redirect),
+    });
+    let check = |Scenario { site, folder, .. }: &Scenario, output: &str, stage| {
+        let is_behind_2 = |n: &usize| std::iter::successors(Some(*n), |&n| Some(n.checked_sub(1)? / 2)).any(|n| n == 2);
+        let pages = (0..PAGES).filter(|n| stage == Stage::Replay || !is_behind_2(n));
+        let urls = sorted(pages.map(|n| site.url(&format!("/{n}"))).collect());
+        assert_eq!(column(&folder.records(output), "final_url"), urls, "{output}");
+        let failed = if stage == Stage::Run { "/2 /gone /old/2" } else { "/gone" };
+        assert_eq!(column(&folder.letters(), "url"), site.urls(failed), "{output}");
+    };
+    let words = format!("{} --crawl", site.url("/0"));
+    Scenario { site, folder: Folder::new(), words, max_hits_between_kills: 40, check }
+}
+
+/// A sitemap leads to a paginated listing with detail pages. Its fourth page fails, and so does every seventh product.
+fn catalogue(_: &mut StdRng) -> Scenario {
+    const SHOP: Shop = Shop { pages: 6, per_page: 20 };
+    let site = Site::new(|hit| match hit.path.strip_prefix("/product/").map(|n| n.parse::<u32>().unwrap()) {
+        Some(0) => Reply::status(410),
+        Some(n) if n % 7 == 0 && !hit.mended => Reply::status(500),
+        None if hit.path == "/map" => Reply::html(urlset(hit, "/tea")),
+        None if hit.number("page") == Some(4) && !hit.mended => Reply::status(500),
+        _ => SHOP.answer(hit),
+    });
+    let check = |Scenario { folder, .. }: &Scenario, output: &str, stage| {
+        let is_failed = |n: &usize| if stage == Stage::Run { n.is_multiple_of(7) } else { *n == 0 };
+        let (failed, done): (Vec<_>, Vec<_>) = (0..if stage == Stage::Run { 60 } else { 120 }).partition(is_failed);
+        let rows = sorted(done.iter().map(|n| format!("Tea {n} U{n}")).collect());
+        assert_eq!(catalogue_rows(&folder.records(output)), rows, "{output}");
+        let letters = folder.letters();
+        let kept: Vec<_> = letters.iter().filter_map(|it| it["lineage"]["rows"].get(0).cloned()).collect();
+        assert_eq!(fields(&kept, "name"), sorted(failed.iter().map(|n| format!("Tea {n}")).collect()), "{output}");
+        assert_eq!(letters.len(), failed.len() + usize::from(stage == Stage::Run), "{output}");
+    };
+    let words = format!("{} --sitemap {CATALOGUE}", site.url("/map"));
+    Scenario { site, folder: Folder::new(), words, max_hits_between_kills: 30, check }
+}
+
+/// Pages of 10,000 items, with a cursor in a POST body. A kill can fall in the middle of one page's records.
+fn large_pages(_: &mut StdRng) -> Scenario {
+    const ITEMS: usize = 10_000;
+    let site = Site::new(|hit| match hit.body["at=".len()..].parse().unwrap_or(0) {
+        1 if !hit.mended => Reply::status(500),
+        2 => Reply::status(410),
+        page => as_json(json!({"items": Vec::from_iter(page * ITEMS..(page + 1) * ITEMS), "next": page + 1})),
+    });
+    let check = |Scenario { folder, .. }: &Scenario, output: &str, stage| {
+        let (ids, expected) =
+            (fields(&folder.records(output), "id"), if stage == Stage::Run { ITEMS } else { 2 * ITEMS });
+        assert_eq!(
+            (ids.len(), BTreeSet::from_iter(&ids).len(), folder.letters().len()),
+            (expected, expected, 1),
+            "{output}"
+        );
+    };
+    let flags = "-d 'at={{at}}' --cursor 'at=$.next' --each-json '$.items[*]' --select-json 'id=$' --columns id";
+    Scenario {
+        words: format!("{} {flags}", site.url("/")),
+        site,
+        folder: Folder::new(),
+        max_hits_between_kills: 2,
+        check,
+    }
+}
