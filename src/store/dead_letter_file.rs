@@ -264,6 +264,6 @@ impl LastLine {
         let written = &self.bytes[..self.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
         let unfinished = serde_json::from_slice::<serde::de::IgnoredAny>(written).is_err_and(|error| error.is_eof());
         let like_ours = written.starts_with(SIGNATURE) || SIGNATURE.starts_with(written);
-        !self.bytes.is_empty() && unfinished && like_ours
+        !self.bytes.is_empty() && (unfinished || written.len() < self.bytes.len()) && like_ours
     }
 }

@@ -39,6 +39,15 @@ fn files_that_a_power_cut_ended_in_zeros_resume() {
     OUTPUTS.iter().for_each(|name| cut_a_list_run(name, 17, 512));
 }
 
+#[test]
+fn a_letter_with_zeros_in_place_of_its_line_break_is_written_again() {
+    let disk = Disk::new("o.jsonl", RunKind::List);
+    drop(disk.work(Mode::Resume, "d", "old").unwrap());
+    fs::write(&disk.dlq, cut(&disk.save()[1], disk.save()[1].len() - 1, 512)).unwrap();
+    disk.run(Mode::Resume, "d", "new").unwrap();
+    assert_eq!(disk.contents(), "abc|d");
+}
+
 /// With the journal first, a crash can only cut the last journal entry, or else the records that it announces.
 #[test]
 fn the_last_commit_of_a_discovery_run_may_be_cut_at_any_byte() {
