@@ -120,7 +120,7 @@ fn a_killed_run_goes_on_from_its_unfinished_pages_and_needs_its_journal_for_that
 /// Every page links to all five, and `/2` fails until the site is mended. Only `/2` links to `/5`.
 fn site_with_a_failing_page() -> Site {
     Site::new(|hit| match hit.path.as_str() {
-        "/2" if !hit.mended => Reply::status(400),
+        "/2" if !hit.mended => Reply::status(500),
         "/2" => links("/0 /1 /4 /5 /private"),
         "/4" => Reply::status(410),
         _ => links("/0 /1 /2 /3 /4"),
@@ -135,7 +135,7 @@ fn a_replay_fetches_nothing_that_is_done_or_has_another_letter() {
             .scrape(&format!("{} --crawl --no-robots --exclude private {ONCE} -o out.jsonl", site.url("/0")))
             .exits(1);
         site.mend();
-        folder.scrape(&format!("--from-dlq failed.jsonl --only-class client_error {flags}")).exits(1);
+        folder.scrape(&format!("--from-dlq failed.jsonl --only-class server_error {flags}")).exits(1);
         assert_eq!(site.paths(), ["/0", "/1", "/2", "/2", "/3", "/4", "/5"], "{flags}");
         assert_has(of(&folder.records(output), "/5"), json!({"depth": 2, "found_on": site.url("/2")}));
         assert_eq!(column(&folder.letters(), "url"), site.urls("/4"));

@@ -87,11 +87,11 @@ fn a_replay_sends_the_same_request_and_a_files_content_is_copied_nowhere() {
 #[test]
 fn a_post_to_stdout_is_never_replayed_as_a_get() {
     let (site, folder) = (Site::usual(), Folder::new());
-    let outcome = folder.scrape(&format!("{} -d q=tea", site.url("/400"))).exits(1);
+    let outcome = folder.scrape(&format!("{} -d q=tea {ONCE}", site.url("/500"))).exits(1);
     site.mend();
     folder.assert_refuses("--from-dlq failed.jsonl", "used POST");
     folder.shell(outcome.suggestion()).exits(0);
-    assert_eq!(requests(&site), ["POST /400 q=tea"; 2]);
+    assert_eq!(requests(&site), ["POST /500 q=tea"; 2]);
 }
 
 #[test]
