@@ -10,6 +10,7 @@ mod fleet;
 mod input;
 mod job;
 mod key_set;
+mod lenient_json;
 mod page;
 mod policy;
 mod report;
@@ -29,7 +30,7 @@ pub fn main() -> std::process::ExitCode {
     commands::main().into()
 }
 
-/// Property tests draw the same cases on every run.
+/// Property tests draw the same cases on every run. The variable `PROPTEST_CASES` asks for another number.
 #[cfg(test)]
 fn seeded_cases() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);

@@ -9,6 +9,7 @@ mod grid;
 mod json;
 mod json_splitter;
 mod lines;
+mod markdown;
 mod options;
 mod records;
 mod rows;

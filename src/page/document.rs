@@ -102,7 +102,7 @@ impl<'a> Document<'a> {
 
     /// The response's value, if it is JSON. Servers often label JSON as HTML or plain text.
     pub(super) fn response_json(&self) -> Result<Option<&Value>, TooComplex> {
-        let may_be_json = self.syntax == Syntax::Json || self.text.trim_start().starts_with(['{', '[']);
+        let may_be_json = self.syntax == Syntax::Json || json::looks_like_json(self.text);
         let parsed = self.response_json.get_or_init(|| if may_be_json { json::parse(self.text) } else { Ok(None) });
         parsed.as_ref().map(Option::as_ref).map_err(Clone::clone)
     }

@@ -13,15 +13,37 @@ const OF_THE_COPIED_REQUEST: [&str; 3] = ["host", "if-none-match", "if-modified-
 pub fn header_lines(text: &str) -> Vec<(usize, String)> {
     static REQUEST_LINE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^[A-Z]+ \S+ (HTTP/[\d.]+|undefined)$").expect("a valid pattern"));
+    if let Some(headers) = from_curl_command(text) {
+        return headers.into_iter().map(|header| (1, header)).collect();
+    }
     let (request_lines, lines): (Vec<_>, Vec<_>) =
         files::entries(text).partition(|(_, line)| REQUEST_LINE.is_match(line));
     let mut lines = join_names_and_values(&lines)
         .unwrap_or_else(|| lines.iter().map(|&(number, line)| (number, line.to_owned())).collect());
     if !request_lines.is_empty() || lines.iter().any(|(_, line)| is_pseudo_header(line)) {
-        let name = |line: &str| line.split(':').next().unwrap_or_default().trim().to_ascii_lowercase();
-        lines.retain(|(_, line)| !is_pseudo_header(line) && !OF_THE_COPIED_REQUEST.contains(&name(line).as_str()));
+        lines.retain(|(_, line)| !describes_copied_request(line));
     }
     lines
+}
+
+/// The headers in the text of a browser's "Copy as cURL". `None` for other text.
+fn from_curl_command(text: &str) -> Option<Vec<String>> {
+    let command = text.trim_start().strip_prefix("curl ")?;
+    // Bash's `$'…'` has escapes that the splitter would misread.
+    let words =
+        shlex::split(&command.replace("\r\n", "\n")).filter(|words| !words.iter().any(|it| it.starts_with('$')))?;
+    let headers = words.windows(2).filter_map(|pair| match pair[0].as_str() {
+        "-H" | "--header" => Some(pair[1].clone()),
+        "-b" | "--cookie" => Some(format!("Cookie: {}", pair[1])),
+        _ => None,
+    });
+    // The `^` is an escape of the Windows shell.
+    (!command.contains("^\"")).then(|| headers.filter(|line| !describes_copied_request(line)).collect())
+}
+
+fn describes_copied_request(line: &str) -> bool {
+    let name = line.split(':').next().unwrap_or_default().trim().to_ascii_lowercase();
+    is_pseudo_header(line) || OF_THE_COPIED_REQUEST.contains(&name.as_str())
 }
 
 /// HTTP/2 carries the request line as headers such as `:authority`. The client writes its own.
@@ -57,6 +79,7 @@ mod tests {
             "GET /a?b=c:d HTTP/2\r\nHost: a.test\r\nreferer: https://a.test/\r\nIf-None-Match: \"1\"\r\ndnt: 1\r\n",
             ":authority: a.test\n:method: GET\n:path: /\nreferer: https://a.test/\ndnt: 1",
             ":authority:\na.test\n:method:\nGET\nreferer:\nhttps://a.test/\ndnt:\n1\n",
+            "curl 'https://a.test/' \\\r\n  -H 'referer: https://a.test/' -H 'If-None-Match: \"1\"' -H 'dnt: 1' --compressed",
             ":authority\na.test\nreferer\nhttps://a.test/\ndnt\n1\n",
         ] {
             assert_eq!(lines(text), ["referer: https://a.test/", "dnt: 1"], "{text}");

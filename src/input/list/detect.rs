@@ -243,7 +243,7 @@ impl Detector<'_> {
     }
 
     fn json(&self) -> Result<Detected> {
-        let json = Json::with_urls(self.options);
+        let json = Json::with_urls(self.options, self.lines);
         if self.is_complete && self.options.url_column.is_some() {
             json.check_url_key(self.lines)?;
         }

@@ -4,12 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Options;
 use super::records::Record;
 use super::table::{Column, Layout, Table};
-use super::value::{
-    Likeness, could_be_name, is_markdown_decoration, is_url, likeness, names_links, quoted_list, same_name, trim,
-};
+use super::value::{Likeness, could_be_name, is_url, likeness, names_links, quoted_list, same_name, trim};
+use super::{Options, markdown};
 use crate::text::{safe_excerpt, shell_word};
 
 /// The rarest in URLs and prose first.
@@ -36,7 +34,7 @@ pub fn is_comment(line: &str) -> bool {
     let line = trim(line);
     let is_remark =
         |rest: &str| rest.starts_with([' ', '#']) || !rest.contains(SEPARATORS) || likeness(rest) >= Likeness::Host;
-    line.strip_prefix('#').is_some_and(is_remark) || line.starts_with("// ") || is_markdown_decoration(line)
+    line.strip_prefix('#').is_some_and(is_remark) || line.starts_with("// ") || markdown::is_decoration(line)
 }
 
 impl Grid {

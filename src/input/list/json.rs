@@ -1,14 +1,14 @@
 //! Makes entries of JSON lines or array elements, and of the plain lines that `--url` takes as values.
 
 use anyhow::{Result, bail};
-use jsonc_parser::{CollectOptions, ParseOptions};
 use serde_json::Value;
 
 use super::lines::Line;
 use super::rows::VALUE_COLUMN;
-use super::value::{is_markdown_decoration, quoted_list, same_name, trim, unwrapped};
-use super::{Columns, Entry, Options};
+use super::value::{Likeness, likeness, names_links, quoted_list, same_name, trim, unwrapped};
+use super::{Columns, Entry, Options, markdown};
 use crate::job::Meta;
+use crate::lenient_json;
 use crate::text::safe_excerpt;
 
 /// Half of what serde_json reads, so that records, which embed `meta`, always parse again.
@@ -48,8 +48,10 @@ pub enum Json {
 }
 
 impl Json {
-    pub fn with_urls(options: &Options) -> Self {
-        Self::WithUrls { names: options.url_column_names(), are_records: options.record_field().is_some() }
+    pub fn with_urls(options: &Options, sample: &[Line]) -> Self {
+        let other_key = options.url_column.is_none().then(|| other_url_key(sample)).flatten();
+        let names = other_key.map_or_else(|| options.url_column_names(), |key| vec![key]);
+        Self::WithUrls { names, are_records: options.record_field().is_some() }
     }
 
     /// The columns of the sample's first readable row.
@@ -63,12 +65,8 @@ impl Json {
     /// Refuses a `--url-column` that none of the sample's objects has.
     pub fn check_url_key(&self, sample: &[Line]) -> Result<()> {
         let Self::WithUrls { names, are_records } = self else { return Ok(()) };
-        let objects = || {
-            let values = sample.iter().filter_map(|line| parse(trim(&line.text)).ok()?);
-            values.filter_map(|value| if let Value::Object(object) = value { Some(object) } else { None })
-        };
-        if let Some(first) = objects().next()
-            && !objects().any(|mut object| take_url(&mut object, names, *are_records).is_some())
+        if let Some(first) = objects(sample).next()
+            && !objects(sample).any(|mut object| take_url(&mut object, names, *are_records).is_some())
         {
             let paths = first.iter().flat_map(|(key, value)| match value.as_object() {
                 Some(inner) => inner.keys().map(|inner| format!("{key}.{inner}")).collect(),
@@ -82,7 +80,7 @@ impl Json {
     pub fn entry(&self, line: &str) -> Option<Entry> {
         let line = trim(line);
         let as_value = |value| Entry::new(Value::Null, Meta::from_iter([(VALUE_COLUMN.to_owned(), value)]));
-        let is_comment = line.starts_with('#') || is_markdown_decoration(line);
+        let is_comment = line.starts_with('#') || markdown::is_decoration(line);
         if line.is_empty() || is_comment && !matches!(self, Self::Lines { .. }) {
             return None;
         }
@@ -104,6 +102,22 @@ impl Json {
             }
         })
     }
+}
+
+fn objects(sample: &[Line]) -> impl Iterator<Item = Meta> {
+    let values = sample.iter().filter_map(|line| parse(trim(&line.text)).ok()?);
+    values.filter_map(|value| if let Value::Object(object) = value { Some(object) } else { None })
+}
+
+/// If no object has a key `url`: the first object's only key that holds full URLs, if it has a name such as `link`.
+fn other_url_key(sample: &[Line]) -> Option<String> {
+    if objects(sample).any(|object| object.keys().any(|key| same_name(key, "url"))) {
+        return None;
+    }
+    let holds_urls =
+        |value: &Value| value.get(0).unwrap_or(value).as_str().is_some_and(|text| likeness(text) == Likeness::Scheme);
+    let mut keys = objects(sample).next()?.into_iter().filter(|(_, value)| holds_urls(value)).map(|(key, _)| key);
+    keys.next().filter(|key| names_links(key) && keys.next().is_none())
 }
 
 fn entry_with_url(value: Value, names: &[String], are_records: bool) -> Result<Entry, String> {
@@ -169,13 +183,8 @@ fn parse(text: &str) -> Result<Option<Value>, String> {
     if value.as_ref().is_some_and(|value| depth(value) > MAX_DEPTH) { Err(TOO_DEEP.into()) } else { Ok(value) }
 }
 
-/// Accepts comments, trailing commas and single quotes. The brackets around the text make a comma after it legal.
 fn parse_leniently(text: &str) -> Option<Option<Value>> {
-    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
-    let in_brackets = format!("[{text}\n]");
-    let parsed = jsonc_parser::parse_to_ast(&in_brackets, &CollectOptions::default(), &options).ok()?;
-    let Value::Array(mut values) = parsed.value?.into() else { return None };
-    (values.len() <= 1).then(|| values.pop())
+    lenient_json::values(text).filter(|values| values.len() <= 1).map(|mut values| values.pop())
 }
 
 fn depth(value: &Value) -> usize {

@@ -28,6 +28,7 @@ pub struct Row {
 enum Warning {
     EscapedAmpersand,
     SeveralUrls,
+    TextAfterUrl,
 }
 
 /// The rows of a stream of entries. An entry whose URL is a list gives a row for each.
@@ -41,7 +42,7 @@ pub struct Rows<I> {
     unfinished: Option<(Entry, vec::IntoIter<Value>)>,
     /// Columns that look like part of the request, and that no warning has named yet.
     unused_columns: Vec<&'static str>,
-    warnings_given: [u8; 2],
+    warnings_given: [u8; 3],
     warn: Box<dyn Fn(&str) + Send>,
 }
 
@@ -57,7 +58,7 @@ impl<I> Rows<I> {
             placeholders,
             default_scheme: options.default_scheme,
             unfinished: None,
-            warnings_given: [0; 2],
+            warnings_given: [0; 3],
             warn: Box::new(warn),
         }
     }
@@ -93,7 +94,7 @@ impl<I> Rows<I> {
     fn check_url(&mut self, url: &str, source: &str) -> Option<String> {
         static SECOND_URL: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"(?i)[\s,;|](https?://|www\.)").expect("a valid pattern"));
-        if memchr(b'&', url.as_bytes()).is_some() && url.contains("&amp;") {
+        if memchr(b'&', url.as_bytes()).is_some() && ["&amp;", "&#38;", "&#038;"].iter().any(|it| url.contains(it)) {
             let text = "the URL holds &amp;, which is HTML for &. It is fetched as written; if it was copied from a \
                         page's source, replace &amp; with &";
             self.warn(Warning::EscapedAmpersand, source, text);
@@ -109,6 +110,11 @@ impl<I> Rows<I> {
             let outcome = if fault.is_some() { "so it is not fetched" } else { "but is fetched as one" };
             let text = format!("the row seems to hold several URLs, {outcome}; give each URL its own row");
             self.warn(Warning::SeveralUrls, source, &text);
+        } else if url.ends_with([',', ';']) || [" - ", " – ", " — ", " | ", " ["].iter().any(|it| url.contains(it))
+        {
+            let text = "other text seems to follow the URL, and is fetched as part of it; remove it, or put a space \
+                        and # before it";
+            self.warn(Warning::TextAfterUrl, source, text);
         }
         fault.map(|fault| format!("{fault}: give each URL its own row"))
     }

@@ -5,8 +5,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::lines::excerpt;
 use super::records::{Record, declared_separator};
-use super::value::{is_markdown_decoration, is_url, same_name, trim, unwrapped, url_or_urls};
-use super::{Columns, Entry, Options};
+use super::value::{is_url, same_name, trim, unwrapped, url_or_urls};
+use super::{Columns, Entry, Options, markdown};
 use crate::job::Meta;
 
 /// The columns that a CSV output has about the request itself. They are not passed on to the next run.
@@ -127,7 +127,7 @@ impl Table {
     fn is_comment(&self, record: &Record) -> bool {
         let (text, Layout { url_column, width, .. }) = (trim(&record.text), &self.layout);
         if !text.starts_with('#') {
-            return is_markdown_decoration(text) && (url_column.is_some() || *width > 1);
+            return markdown::is_decoration(text) && (url_column.is_some() || *width > 1);
         }
         let has_url = url_column.is_some_and(|column| is_url(record.url(column)));
         // Where the URL comes first, a `#` before it comments the row out.

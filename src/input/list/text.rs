@@ -1,12 +1,9 @@
 //! One URL a line. This is the hot path: a plain line is neither parsed nor copied.
 
-use std::sync::LazyLock;
-
 use memchr::memchr2;
-use regex::Regex;
 
-use super::Entry;
-use super::value::{is_markdown_decoration, markdown_links, trim, unwrapped, url_or_urls};
+use super::value::{trim, unwrapped, url_or_urls};
+use super::{Entry, markdown};
 use crate::job::Meta;
 
 #[derive(Default)]
@@ -23,7 +20,7 @@ impl Text {
         if url.is_empty() || self.header.as_ref().is_some_and(|header| header.eq_ignore_ascii_case(url)) {
             return None;
         }
-        let url = if url.len() == line.len() { line } else { url.to_owned() };
+        let url = if url.len() == line.len() { line } else { markdown::unescape(url) };
         Some(Entry::new(url_or_urls(url), Meta::new()))
     }
 }
@@ -31,32 +28,13 @@ impl Text {
 /// The line without what surrounds its URL. It is empty for a blank line or a comment.
 pub fn url_in_line(line: &str) -> &str {
     let line = trim(line);
-    if line.starts_with('#') || line.starts_with("// ") || is_markdown_decoration(line) {
+    if line.starts_with('#') || line.starts_with("// ") || markdown::is_decoration(line) {
         return "";
     }
     if memchr2(b' ', b'\t', line.as_bytes()).is_none() {
         return unwrapped(line);
     }
-    url_in_markdown(line).unwrap_or_else(|| unwrapped(without_comment(line)))
-}
-
-/// The URL in an item of a Markdown list, or in a line that starts with a link. Words may stand around it.
-fn url_in_markdown(line: &str) -> Option<&str> {
-    static MARKER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(([-*+>•◦▪–]|\d{1,9}[.)]|\[[ xX]\]|\[[^\]]+\]:)\s+)+").expect("a valid pattern")
-    });
-    let item = match MARKER.find(line) {
-        Some(marker) => &line[marker.end()..],
-        None if line.starts_with('[') => line,
-        None => return None,
-    };
-    let mut urls: Vec<&str> = markdown_links(item).collect();
-    if urls.is_empty() {
-        let has_scheme = |word: &&str| word.starts_with("http://") || word.starts_with("https://");
-        urls = without_comment(item).split_whitespace().map(unwrapped).filter(has_scheme).collect();
-    }
-    // With several URLs the item stays whole, and becomes a dead letter.
-    Some(if let [url] = urls[..] { url } else { unwrapped(without_comment(item)) })
+    markdown::url_in_item(line).unwrap_or_else(|| unwrapped(without_comment(line)))
 }
 
 /// The line without a remark such as ` # slow`, which would leave a space at the end of the URL's path.

@@ -1,10 +1,8 @@
 //! Tests on one line or cell: what surrounds it, and whether it is a URL or a column's name.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde_json::Value;
 
+use super::markdown;
 use crate::job::{parse_url, scheme};
 use crate::text::safe_excerpt;
 
@@ -32,42 +30,14 @@ pub fn trim(text: &str) -> &str {
 pub fn unwrapped(text: &str) -> &str {
     let text = trim(text);
     let text = text.strip_prefix("**").and_then(|rest| rest.strip_suffix("**")).unwrap_or(text);
-    if text.starts_with('[')
-        && let Some(link) = MARKDOWN_LINK.captures(text).filter(|link| link[0].len() == text.len())
-    {
-        return link_target(&link);
+    if let Some(url) = markdown::whole_link(text) {
+        return url;
     }
     match text.strip_prefix(OPENING_QUOTES) {
         // A list pasted from a program has a comma after the quote.
         Some(rest) => trim(rest.trim_end_matches([',', ';']).strip_suffix(CLOSING_QUOTES).unwrap_or(rest)),
         None => text,
     }
-}
-
-/// `[text](url)` or `[text](<url> "title")`. The text may hold brackets, and the URL parentheses.
-static MARKDOWN_LINK: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"\[(?:[^\[\]]|\[[^\[\]]*\])*\]\( *(<[^<>]+>|(?:[^\s()]|\([^\s()]*\))+)(?: +"[^"]*")? *\)"#)
-        .expect("a valid pattern")
-});
-
-fn link_target<'t>(link: &regex::Captures<'t>) -> &'t str {
-    link.get(1).map_or("", |url| url.as_str().trim_matches(['<', '>']))
-}
-
-/// The URLs of the Markdown links in `text`.
-pub fn markdown_links(text: &str) -> impl Iterator<Item = &str> {
-    MARKDOWN_LINK.captures_iter(text).map(|link| link_target(&link))
-}
-
-/// Whether a trimmed line is a code fence, a rule, or the `|---|---|` under a table's header.
-pub fn is_markdown_decoration(line: &str) -> bool {
-    let is_fence = |fence| {
-        line.strip_prefix(fence)
-            .is_some_and(|rest: &str| rest.chars().all(|c| c.is_alphanumeric() || "`~ ".contains(c)))
-    };
-    is_fence("```")
-        || is_fence("~~~")
-        || line.len() >= 3 && line.bytes().all(|byte| b"-=*|:+ ".contains(&byte)) && line.contains(['-', '=', '*'])
 }
 
 /// A cell's URL, or its URLs if it is a JSON list, as a CSV output writes them.

@@ -33,7 +33,7 @@ impl Selector {
         let list = list.map_err(|error| match error.kind {
             ParseErrorKind::Custom(SelectorParseErrorKind::UnsupportedPseudoClassOrElement) => anyhow!(
                 "that pseudo-class or pseudo-element is not supported; the text is taken by default, \
-                 and an attribute with CSS@attr"
+                 and an attribute with CSS@attr. For an XML prefix, write 'g\\:price'"
             ),
             _ => anyhow!("not a CSS selector; write one such as div.price, or a[rel=\"next\"]@href for an attribute"),
         })?;

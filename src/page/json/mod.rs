@@ -3,5 +3,5 @@
 mod parse;
 mod path;
 
-pub use parse::{join_blocks, parse, parse_embedded};
+pub use parse::{join_blocks, looks_like_json, parse, parse_embedded};
 pub use path::{JsonQuery, copy_value};

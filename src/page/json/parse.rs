@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use jsonc_parser::ParseOptions;
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde_json::Value;
 
+use crate::lenient_json;
 use crate::page::budget::TooComplex;
 use crate::page::syntax::unquoted_bytes;
 use crate::text::count;
@@ -15,8 +15,17 @@ const MAX_DEPTH: usize = 127;
 /// A parsed value takes up to a hundred times as much memory as its text.
 const MAX_VALUES: usize = 2_000_000;
 
+const XSSI_PREFIX: &str = ")]}'";
+
+/// Whether `text` starts as a JSON object or array does.
+pub fn looks_like_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[']) || text.starts_with(XSSI_PREFIX)
+}
+
 /// Returns `None` if `text` is not JSON.
 pub fn parse(text: &str) -> Result<Option<Value>, TooComplex> {
+    // Some APIs put this in front, so that no other site can run the response as a script.
+    let text = text.strip_prefix(XSSI_PREFIX).map_or(text, |rest| rest.trim_start_matches(','));
     // A short text cannot have too many values, so it need not be measured first.
     let size = if text.len() > MAX_VALUES { Size::of(text).check() } else { Ok(()) };
     if size.is_ok()
@@ -32,45 +41,39 @@ pub fn parse(text: &str) -> Result<Option<Value>, TooComplex> {
     }
 }
 
-/// Accepts comments, trailing commas, raw control characters, lone surrogates, and JavaScript's strings and keys.
 fn parse_leniently(text: &str) -> Result<Option<Value>, TooComplex> {
     // A quote inside a comment can hide values from `Size`, so this count ignores quotes.
     Size { values: text.bytes().filter(|byte| b",[{".contains(byte)).count(), depth: 0 }.check()?;
-    let options = ParseOptions { allow_missing_commas: false, ..Default::default() };
-    let text = replace_lone_surrogates(text);
-    let parsed = jsonc_parser::parse_to_ast(&text, &Default::default(), &options);
-    // Going through the syntax tree keeps all the digits of numbers.
-    let value = parsed.ok().and_then(|parsed| parsed.value).map(Value::from);
+    let value = lenient_json::values(text).and_then(|mut values| match values[..] {
+        [_] => values.pop(),
+        // A template that loops over objects may forget the brackets around them.
+        [Value::Object(_), ..] => Some(values.into()),
+        _ => None,
+    });
     value.map(|value| Size::of(&value.to_string()).check().map(|()| value)).transpose()
 }
 
-/// Half of a surrogate pair is what remains when a server cuts a string inside an emoji. Rust strings cannot hold it.
-fn replace_lone_surrogates(text: &str) -> std::borrow::Cow<'_, str> {
-    // Escaped backslashes and whole pairs are matched only to step over them.
-    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\ud[89a-f][0-9a-f]{2}")
-            .expect("a valid pattern")
-    });
-    const LONE: &str = r"\ufffd";
-    ESCAPES.replace_all(text, |found: &Captures| if found[0].len() == LONE.len() { LONE } else { &found[0] }.to_owned())
-}
-
 /// Parses the content of a `<script>`. The JSON may be wrapped in an HTML comment or a CDATA section, be assigned to a
-/// variable, and end with a semicolon.
+/// variable, and be followed by a semicolon and more statements.
 pub fn parse_embedded(script: &str) -> Result<Option<Value>, TooComplex> {
     static OPENING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?-u)\A(?:\s|(?://|/\*)?\s*(?:<!--|<!\[CDATA\[)(?:\s*\*/)?|\w[\w$. \[\]"']*=)*"#)
+        Regex::new(r#"(?-u)\A(?:\s|(?u:\x{feff})|<!--(?u:[^{\[<>])*-->|(?://|/\*)?\s*(?:<!--|<!\[CDATA\[)(?:\s*\*/)?|\w[\w$. \[\]"']*=)*"#)
             .expect("a valid pattern")
     });
     static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?-u)(?:[\s;]|(?://|/\*)?\s*(?:-->|\]\]>)(?:\s*\*/)?)*\z").expect("a valid pattern")
+        Regex::new(r"(?-u)(?:[\s;]|<!--(?u:[^<>])*-->|(?://|/\*)?\s*(?:-->|\]\]>)(?:\s*\*/)?)*\z")
+            .expect("a valid pattern")
     });
     let script = script.trim();
     if script.starts_with(['{', '[']) && script.ends_with(['}', ']']) {
         return parse(script);
     }
     let script = &script[OPENING.find(script).map_or(0, |opening| opening.end())..];
-    parse(&script[..CLOSING.find(script).map_or(script.len(), |closing| closing.start())])
+    let script = &script[..CLOSING.find(script).map_or(script.len(), |closing| closing.start())];
+    match parse(script)? {
+        None => unquoted_bytes(script).find(|it| it.byte == b';').map_or(Ok(None), |end| parse(&script[..end.offset])),
+        value => Ok(value),
+    }
 }
 
 /// Joins JSON-LD blocks into one array. A block that is an array adds its items, and an unreadable one is skipped.
@@ -151,12 +154,20 @@ mod tests {
             r#"<![CDATA[{"price":4.50}]]>"#,
             "// it's generated\n{\"price\":4.50, /* net */}",
             "window.__STATE__ = {price: 4.50};",
+            "window.state = {price: 4.50};\nstart('a;b');",
+            "\u{feff}<!-- généré -->{\"price\":4.50},<!-- end -->",
         ] {
             assert_eq!(parse_embedded(script).unwrap().expect(script).to_string(), r#"{"price":4.50}"#);
         }
         for script in ["", r#"{"a":"b "c" d"}"#, "go({})", "[1] is a footnote"] {
             assert_eq!(parse_embedded(script).unwrap(), None, "{script}");
         }
+    }
+
+    #[test]
+    fn objects_without_brackets_and_guarded_responses_are_read() {
+        assert_eq!(join_blocks(&[r#"{"a":1}, {"b":2}"#.into()]).unwrap(), json!([{"a": 1}, {"b": 2}]));
+        assert_eq!(parse(")]}',\n[1]").unwrap(), Some(json!([1])));
     }
 
     #[test]

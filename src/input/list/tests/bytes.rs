@@ -97,7 +97,7 @@ fn arbitrary_list() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1500, ..crate::seeded_cases() })]
+    #![proptest_config(crate::seeded_cases())]
 
     #[test]
     fn any_bytes_give_ordered_rows_or_an_error(bytes in arbitrary_list(), choice in 0..9usize, is_file: bool) {

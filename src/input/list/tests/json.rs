@@ -51,6 +51,19 @@ fn a_list_inside_an_object_gets_advice_whatever_its_size() {
 }
 
 #[test]
+fn without_a_url_key_the_only_key_named_for_links_is_used() {
+    assert_eq!(rows("l", r#"[{"link":"http://a.test","n":1}]"#), ["1 http://a.test {n:1}"]);
+    assert_eq!(rows("l", r#"{"urls":["http://a.test","b.test"]}"#), ["1 http://a.test", "1 b.test"]);
+    assert_eq!(rows("l", r#"{"link":"http://a.test","photo":"http://b.test"}"#), ["1 !"]);
+    assert_eq!(rows("l", "{\"link\":\"http://a.test\"}\n{\"url\":\"b.test\"}"), ["1 !", "2 b.test"]);
+}
+
+#[test]
+fn half_a_surrogate_pair_does_not_cost_the_row() {
+    assert_eq!(rows("l", r#"{"url":"a.test","t":"\ud83d"}"#), ["1 a.test {t:\u{fffd}}"]);
+}
+
+#[test]
 fn a_cut_array_is_an_error_after_its_whole_elements() {
     let mut rows = open("l", "[\"a.test\",\n\"b.test/cu");
     assert_eq!(brief(rows.next().unwrap()), "1 a.test");

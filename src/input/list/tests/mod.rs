@@ -168,6 +168,28 @@ fn a_list_pasted_from_markdown_or_a_terminal_is_read() {
 }
 
 #[test]
+fn markdown_punctuation_and_escapes_are_not_part_of_a_url() {
+    for item in [
+        "1) See http://a.test/x_(y).",
+        "- (http://a.test/x_(y)),",
+        "- _http://a.test/x_(y)_",
+        "- <http://a.test/x_(y)>.",
+        r"* http://a.test/x\_\(y\)",
+        "<http://a.test/x_(y)|Tea>",
+    ] {
+        assert_eq!(rows("l", item), ["1 http://a.test/x_(y)"], "{item}");
+    }
+    assert_eq!(rows("l", "- http://a.test/id_"), ["1 http://a.test/id_"]);
+}
+
+#[test]
+fn text_after_a_url_gets_a_warning() {
+    let text = "http://a.test/a b\nhttp://a.test/1 - the best\nhttp://a.test/2 [200]\nhttp://a.test/3,\n";
+    let lines: Vec<String> = warnings(text, &Options::default()).iter().map(|text| text[..3].into()).collect();
+    assert_eq!(lines, ["l:2", "l:3", "l:4"]);
+}
+
+#[test]
 fn likely_mistakes_get_a_warning_that_names_the_line() {
     let text = "url\tMethod\na.test/?a&amp;b\tPOST\nhttp://a.test/,http://b.test/\tGET\n\
                 http://a.test/ http://b.test/\tGET\nhttp://a.test/web/http://b.test/?x=1,2\tGET\n";

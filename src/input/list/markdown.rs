@@ -1,0 +1,85 @@
+//! The Markdown that surrounds URLs in a pasted list: bullets, links, emphasis, code fences and rules.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::text::without_comment;
+use super::value::unwrapped;
+
+/// `[text](url)` or `[text](<url> "title")`. The text may hold brackets, and the URL parentheses.
+static LINK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"\[(?:[^\[\]]|\[[^\[\]]*\])*\]\( *(<[^<>]+>|(?:[^\s()]|\([^\s()]*\))+)(?: +"[^"]*")? *\)"#)
+        .expect("a valid pattern")
+});
+
+fn link_target<'t>(link: &regex::Captures<'t>) -> &'t str {
+    link.get(1).map_or("", |url| url.as_str().trim_matches(['<', '>']))
+}
+
+/// The URLs of the Markdown links in `text`.
+fn links(text: &str) -> impl Iterator<Item = &str> {
+    LINK.captures_iter(text).map(|link| link_target(&link))
+}
+
+/// Whether a trimmed line is a code fence, a rule, or the `|---|---|` under a table's header.
+pub fn is_decoration(line: &str) -> bool {
+    let is_fence = |fence| {
+        line.strip_prefix(fence)
+            .is_some_and(|rest: &str| rest.chars().all(|c| c.is_alphanumeric() || "`~ ".contains(c)))
+    };
+    is_fence("```")
+        || is_fence("~~~")
+        || line.len() >= 3 && line.bytes().all(|byte| b"-=*|:+ ".contains(&byte)) && line.contains(['-', '=', '*'])
+}
+
+/// The URL, if `text` is one link and nothing else. Slack writes a link as `<url|text>`.
+pub fn whole_link(text: &str) -> Option<&str> {
+    match text.as_bytes().first()? {
+        b'[' => LINK.captures(text).filter(|link| link[0].len() == text.len()).map(|link| link_target(&link)),
+        b'<' => Some(text[1..].strip_suffix('>')?.split_once('|')?.0).filter(|url| !url.contains(['?', '>'])),
+        _ => None,
+    }
+}
+
+/// The URL in an item of a list, or in a line that starts with a link. Words may stand around it.
+pub fn url_in_item(line: &str) -> Option<&str> {
+    static MARKER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(([-*+>•◦▪–]|[0-9]{1,9}[.)]|\[[ xX]\]|\[[^\]]+\]:)\s+)+").expect("a valid pattern")
+    });
+    let item = match MARKER.find(line) {
+        Some(marker) => &line[marker.end()..],
+        None if line.starts_with('[') => line,
+        None => return None,
+    };
+    let mut urls: Vec<&str> = links(item).collect();
+    if urls.is_empty() {
+        urls = without_comment(item).split_whitespace().filter_map(autolink).collect();
+    }
+    // With several URLs the item stays whole, and becomes a dead letter.
+    Some(if let [url] = urls[..] { url } else { unwrapped(without_comment(item)) })
+}
+
+/// The URL in a word of running text. As on GitHub, final punctuation and unmatched parentheses are not part of it.
+fn autolink(word: &str) -> Option<&str> {
+    let inside = word.trim_start_matches(['(', '*', '_', '~']);
+    let opening = &word[..word.len() - inside.len()];
+    let mut unmatched = inside.matches(')').count().saturating_sub(inside.matches('(').count());
+    let url = unwrapped(inside.trim_end_matches(|c| match c {
+        ')' => unmatched.checked_sub(1).map(|fewer| unmatched = fewer).is_some(),
+        // Identifiers in URLs may end in these, so they are removed only as the end of emphasis.
+        '*' | '_' | '~' => opening.contains(c),
+        _ => ".,:;!?".contains(c),
+    }));
+    (url.starts_with("http://") || url.starts_with("https://")).then_some(url)
+}
+
+/// Removes the backslashes that Markdown editors put before punctuation. A URL parser would read them as slashes.
+pub fn unescape(url: &str) -> String {
+    let mut parts = url.split('\\');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |url, part| {
+        let is_escape = part.starts_with(['_', '*', '&', '#', '~', '(', ')', '=', '-']);
+        url + if is_escape { "" } else { "\\" } + part
+    })
+}
