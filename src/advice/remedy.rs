@@ -141,7 +141,7 @@ fn usual_remedy(class: Class) -> (&'static str, &'static str, Action) {
         Class::TooLarge => ("Pages over the size limit", "Raise the limit if you want them.", Replay),
         Class::InvalidUrl => (
             "Lines that are not URLs",
-            "The source of each dead letter names its line.",
+            "The source field of each failed URL names its line.",
             Skip("there is nothing to send. Fix them in the list, then run it again with --append."),
         ),
         Class::Robots => (

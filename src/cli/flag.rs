@@ -14,7 +14,7 @@ use crate::text::safe_excerpt;
 ///
 /// ```text
 /// flags! {
-///     pub struct LoadFlags under "Load" {
+///     pub struct LoadFlags under "Limit load" {
 ///         /// Requests in flight to one domain
 ///         #[flag(value = "N", default = "8", per_domain)]
 ///         per_domain: u32 = values::workers,

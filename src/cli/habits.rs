@@ -18,7 +18,7 @@ const HABITS: &[(&str, &str)] = &[
     ("--retry-failed --replay", "use --from-dlq failed.jsonl"),
     (
         "--resume --continue --continue-at -C --jobdir --no-clobber --skip-existing",
-        "no flag is needed: run the same command again, and it resumes. --append adds to a finished run",
+        "the same command resumes an interrupted run by itself. --append adds to a finished run",
     ),
     ("--force --clobber", "use --overwrite"),
     (

@@ -30,7 +30,7 @@ use crate::report;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  scrape demo                                          try it on local sites
+  scrape demo                                          try it on a local shop
   scrape urls.txt                                      fetch a list into results.jsonl
   scrape urls.txt --select title=h1 -o titles.csv      extract fields into a table
   scrape URL --each .product --select name=h3 --next a.next -o items.csv
@@ -44,7 +44,7 @@ If a run is interrupted, run the same command again to resume it.";
 pub const STATUSES: &str = "\
 Exit status:
   0         every URL succeeded, or no more than --max-failed failed
-  1         more URLs failed than that; they are in the dead-letter file
+  1         more URLs failed than that; they are in failed.jsonl (the dead-letter file)
   2         bad usage, or a list that cannot be read
   3         stopped early; the same command resumes
   130, 143  stopped by SIGINT or SIGTERM; the same command resumes
@@ -56,7 +56,7 @@ Write a TIME as 250ms, 1.5s, 10m or 1h. A number alone means seconds.";
 #[command(
     name = "scrape",
     version,
-    about = "Fetches lists of URLs from sites that fail, throttle and block, and loses none.",
+    about = "Scrapes sites that fail, throttle and block, and loses no page.",
     long_about = None,
     before_help = EXAMPLES,
     help_template = "{about}\n\n{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}",
@@ -72,7 +72,7 @@ Write a TIME as 250ms, 1.5s, 10m or 1h. A number alone means seconds.";
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
-    /// Lists (text, CSV, TSV or JSONL), URLs, or - for stdin, which is the default
+    /// Lists (text, CSV, JSON, a workbook or a sitemap), URLs, or - for stdin, which is the default
     #[arg(value_name = "FILE | URL | -", hide_short_help = true)]
     pub inputs: Vec<PathBuf>,
     #[command(flatten)]
@@ -81,10 +81,16 @@ pub struct Cli {
 
 #[derive(Subcommand, Debug)]
 pub enum Command {
-    /// Try it on local sites that fail and throttle
+    /// Scrape a local shop that throttles and fails, and show the rows
     Demo {
         /// A new folder for the files [default: scrape-demo]
         dir: Option<PathBuf>,
+        /// Only run the shop, so that you can try your own commands on it
+        #[arg(long, conflicts_with = "dir")]
+        serve: bool,
+        /// The port for --serve; 0 picks a free one
+        #[arg(long, value_name = "N", default_value = "8321", requires = "serve", conflicts_with = "dir")]
+        port: u16,
     },
     /// Explain why URLs failed, and say what to do next
     Report(ReportFlags),
@@ -131,13 +137,13 @@ pub enum QueueCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Print the job's dead letters as JSONL
+    /// Print the job's failed URLs (dead letters) as JSONL
     Dlq(ServerFlags),
-    /// Put the job's dead letters back in the queue
+    /// Put the job's failed URLs back in the queue
     Replay {
         #[command(flatten)]
         server: ServerFlags,
-        /// Only dead letters with one of these as class or cause
+        /// Only failed URLs with one of these as class or cause
         #[arg(long, value_name = "CLASS", value_delimiter = ',')]
         #[arg(value_parser = class_parser())]
         #[arg(ignore_case = true)]
@@ -218,7 +224,7 @@ impl FromArgMatches for PushFlags {
 
 #[derive(Args, Debug)]
 pub struct ReportFlags {
-    /// The dead-letter file, or - for stdin
+    /// The file of failed URLs (dead letters), or - for stdin
     #[arg(default_value = "failed.jsonl")]
     file: PathBuf,
     /// Print the report as JSON

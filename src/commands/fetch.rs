@@ -14,7 +14,7 @@ use crate::input::arguments::{Arguments, STDIN, is_url};
 use crate::input::list;
 use crate::source::QueuedJob;
 use crate::source::local::{Candidate, Candidates, LocalOptions, LocalSource};
-use crate::store::format::Kind;
+use crate::store::format::Layout;
 use crate::store::{self, DeadLetterFile, EarlierWork, Mode};
 use crate::text::{count, moment, shell_word};
 
@@ -25,7 +25,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let inputs = if typed_inputs.is_empty() { &[STDIN.into()] } else { typed_inputs };
     let usual_output = if inputs.iter().all(|input| is_url(input)) { "-" } else { USUAL_OUTPUT };
     let setup = Setup::new(typed, config.clone(), config.output.output.clone().unwrap_or(usual_output.into()))?;
-    let needs_meta_keys = setup.kind() == Kind::Csv || !config.output.columns.is_empty();
+    let needs_meta_keys = setup.kind().format(&Layout::default()).has_header() || !config.output.columns.is_empty();
     let arguments = Arguments::open(inputs, list_options(&setup), needs_meta_keys)?;
     setup.check_columns(&arguments.meta_keys)?;
     let options = LocalOptions {

@@ -45,7 +45,8 @@ fn dispatch() -> Result<u8> {
     };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut Cli::command()).exit());
     match cli.command {
-        Some(Command::Demo { dir }) => demo::run(dir)?,
+        Some(Command::Demo { serve: true, port, .. }) => demo::serve(port)?,
+        Some(Command::Demo { dir, .. }) => demo::run(dir)?,
         Some(Command::Report(flags)) => report::run(&flags.into(), &mut io::stdout().lock())?,
         Some(Command::Queue(command)) => return queue::run(command, &matches),
         Some(Command::Completions { shell }) => {

@@ -54,7 +54,7 @@ fn push(flags: &ServerFlags, inputs: Vec<PathBuf>, config: &Config) -> Result<()
         parts.push(format!("it had {} already", count(known)));
     }
     if pushed.rejected > 0 {
-        parts.push(format!("dead-lettered {}", plural(pushed.rejected, "invalid line")));
+        parts.push(format!("recorded {} as failed", plural(pushed.rejected, "invalid line")));
     }
     server.console.note(&parts.join("; "));
     Ok(())
@@ -133,7 +133,7 @@ fn dlq(server: &mut Server) -> Result<()> {
 
 fn replay(server: &mut Server, filter: &Filter) -> Result<()> {
     let Replayed { added, unchosen, invalid, early, last_not_before } = replay::replay(server, filter)?;
-    let mut lines = vec![format!("put {} back in job {}", plural(added, "dead letter"), server.job)];
+    let mut lines = vec![format!("put {} back in job {}", plural(added, "failed URL"), server.job)];
     let waiting = format!("whose sites asked for a wait, the last until {}", last_not_before.strftime("%F %T UTC"));
     for (left, why) in [(unchosen, "not chosen"), (invalid, "with no valid URL"), (early, &waiting)] {
         if left > 0 {

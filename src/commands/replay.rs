@@ -25,7 +25,7 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     let source = config.replay.from_dlq.as_ref().context("--from-dlq needs a file")?;
     ensure!(inputs.is_empty(), "--from-dlq is the input of a replay; drop the list, or run it on its own");
     if let Some(flag) = typed.flags().find(|flag| flag.not_for_replays) {
-        bail!("a replay adds dead letters' pages to their output, and cannot take --{}; drop it", flag.name);
+        bail!("a replay adds its pages to the original output, and cannot take --{}; drop it", flag.name);
     }
     let survey = Survey::of(source, &config.replay)?;
     let dlq = config.output.dlq.as_ref().filter(|dlq| !files::is_same(dlq, source)).unwrap_or(source);

@@ -81,7 +81,7 @@ fn check(options: &Options) -> anyhow::Result<()> {
     let log = options.attempt_log.as_deref();
     ensure!(
         !(is_dash(&options.file) && log.is_some_and(is_dash)),
-        "the dead letters and --attempt-log cannot both be stdin; name a file for one of them"
+        "the failed URLs and --attempt-log cannot both be stdin; name a file for one of them"
     );
     let Some(page) = &options.html else { return Ok(()) };
     ensure!(!(options.json && is_dash(page)), "--json and --html - cannot share stdout; give --html a file name");

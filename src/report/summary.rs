@@ -99,7 +99,7 @@ fn notes_on_letters(index: &LetterIndex) -> Vec<String> {
     let mut notes = Vec::new();
     if index.unreadable > 0 && index.rows.is_empty() {
         notes.push(format!(
-            "{name} is not a dead-letter file that this version can read: it has {lines} and nothing else. \
+            "{name} is not a file of failed URLs (dead letters): it has {lines} and nothing else. \
              Name the file that the run's --dlq wrote, failed.jsonl by default."
         ));
     } else if index.unreadable > 0 {

@@ -166,15 +166,3 @@ fn completions_and_the_man_page_know_the_flags() {
     let is_bare = |entry: &&str| entry.contains(r"\-\-") && entry.lines().nth(1).is_none_or(str::is_empty);
     assert_eq!(page.split(".TP\n").skip(1).find(is_bare), None);
 }
-
-#[test]
-fn a_demo_leaves_pages_dead_letters_and_a_report() {
-    let folder = Folder::new();
-    folder.scrape("demo").exits(0).says("$ scrape --from-dlq failed.jsonl");
-    let (pages, letters) = (folder.records("scrape-demo/results.jsonl"), folder.records("scrape-demo/failed.jsonl"));
-    assert!(!letters.is_empty() && letters.iter().all(|letter| letter["class"] == "not_found"));
-    let urls = folder.text("scrape-demo/urls.txt").lines().map(String::from).collect();
-    assert_eq!(column(&[pages, letters].concat(), "url"), sorted(urls));
-    assert!(folder.text("scrape-demo/report.html").contains("<svg"));
-    folder.scrape("demo scrape-demo").exits(2).says("new folder");
-}

@@ -5,6 +5,7 @@
 mod advice;
 mod config;
 mod crawls;
+mod demo;
 mod discovery;
 mod docs;
 mod kills;

@@ -12,7 +12,7 @@ use crate::files;
 use crate::template::Template;
 
 flags! {
-    pub struct BodyFlags under "Requests" {
+    pub struct BodyFlags under "Customise requests" {
         /// The method of the listed requests [default: GET, or POST with a body]
         #[flag(short = 'X', value = "METHOD", shapes_records, conflicts_with = ["sitemap"])]
         method: Option<Method> = method,

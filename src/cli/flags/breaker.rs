@@ -6,7 +6,7 @@ use crate::cli::flag::flags;
 use crate::cli::values::{self, Cooldown};
 
 flags! {
-    pub struct BreakerFlags under "Circuit breaker" {
+    pub struct BreakerFlags under "Pause failing sites (circuit breaker)" {
         /// Open a domain's circuit when more than this share of first attempts fail [default: 30%]
         #[flag(value = "SHARE", per_domain)]
         breaker_threshold: Option<f64> = values::share,

@@ -7,7 +7,7 @@ use crate::cli::values;
 use crate::page::ExtractOptions;
 
 flags! {
-    pub struct ExtractFlags under "Extraction" {
+    pub struct ExtractFlags under "Extract data" {
         /// Record the first match's text, or CSS@attr, CSS@html or CSS@markdown
         #[flag(value = "NAME=CSS", common, per_domain, shapes_records, merge = Merge::Fields)]
         select: Vec<String> = values::text,
@@ -45,7 +45,7 @@ flags! {
         json_from: Option<String> = values::text,
 
         /// Record the page's main content as Markdown, in the field `markdown`
-        #[flag(per_domain, shapes_records)]
+        #[flag(common, per_domain, shapes_records)]
         markdown: bool = values::switch,
 
         /// Fail a page whose field NAME is empty

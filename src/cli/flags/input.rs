@@ -14,7 +14,7 @@ const GIVE_TO_PUSH: &str = "give it to scrape queue push";
 
 flags! {
     /// The flags that say how lists are read. `queue push` takes them too.
-    pub struct ListFlags under "Input" {
+    pub struct ListFlags under "Read lists" {
         /// Read lists in this format instead of detecting it
         #[flag(
             value = "FORMAT",
@@ -62,7 +62,7 @@ flags! {
         )]
         default_scheme: list::DefaultScheme = values::choice::<list::DefaultScheme>,
 
-        /// What counts as one domain
+        /// What shares one set of limits and is paused together
         #[flag(value = "UNIT", default = "host", choices = choices::<GroupBy>())]
         group_by: GroupBy = values::choice::<GroupBy>,
     }
@@ -92,7 +92,7 @@ fn url_template(text: &str) -> Result<Template, String> {
 }
 
 flags! {
-    pub struct InputFlags under "Input" {
+    pub struct InputFlags under "Read lists" {
         /// Take only the domains of shard K out of N, such as 2/8
         #[flag(
             value = "K/N",

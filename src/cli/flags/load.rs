@@ -6,7 +6,7 @@ use crate::cli::flag::flags;
 use crate::cli::values::{self, Rate};
 
 flags! {
-    pub struct LoadFlags under "Load" {
+    pub struct LoadFlags under "Limit load, time and size" {
         /// Requests in flight
         #[flag(short = 'c', value = "N", default = "64", common)]
         concurrency: u32 = values::workers,

@@ -7,8 +7,8 @@ use crate::cli::values::{self, MaxFailed};
 use crate::store::format;
 
 flags! {
-    pub struct OutputFlags under "Output" {
-        /// Where pages go: .jsonl, .csv, or - for stdout
+    pub struct OutputFlags under "Write results" {
+        /// Where the records go: .jsonl, .csv, or - for stdout
         ///
         /// Add .gz or .zst to compress. The default is results.jsonl, or stdout when every argument is a URL.
         #[flag(short = 'o', value = "FILE", common, path, not_inherited)]
@@ -18,20 +18,20 @@ flags! {
         #[flag(value = "FORMAT", choices = choices::<format::Kind>(), shapes_records)]
         format: Option<format::Kind> = values::choice::<format::Kind>,
 
-        /// Where final failures go. The default is failed.jsonl, or in a replay the file replayed
+        /// Where failed URLs go (the dead-letter file) [default: failed.jsonl, or the file that is replayed]
         #[flag(
             value = "FILE",
             path,
             not_inherited,
-            not_for_workers = "the server keeps the dead letters, and scrape queue dlq prints them",
+            not_for_workers = "the server keeps the failed URLs, and scrape queue dlq prints them",
         )]
         dlq: Option<PathBuf> = values::path,
 
-        /// Start afresh, dropping the output's records and dead letters
-        #[flag(not_inherited, conflicts_with = ["append"], not_for_replays)]
+        /// Start again, deleting the output's records and failed URLs
+        #[flag(common, not_inherited, conflicts_with = ["append"], not_for_replays)]
         overwrite: bool = values::switch,
 
-        /// Add to the output: skip what it has, and retry the list's dead letters
+        /// Add to the output: skip what it has, and retry the list's failed URLs
         #[flag(not_inherited)]
         append: bool = values::switch,
 
@@ -52,7 +52,7 @@ flags! {
         include_headers: bool = values::switch,
 
         /// Write only these columns, in this order: extracted fields, the list's columns, or a record's own fields
-        #[flag(value = "NAME", comma_separated, shapes_records)]
+        #[flag(value = "NAME", common, comma_separated, shapes_records)]
         columns: Vec<String> = values::text,
 
         /// Exit with status 0 if no more than this many fail, such as 10 or 1%

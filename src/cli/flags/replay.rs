@@ -9,12 +9,12 @@ use crate::policy::class::Class;
 const USE_QUEUE_REPLAY: &str = "use scrape queue replay";
 
 flags! {
-    pub struct ReplayFlags under "Output" {
-        /// Fetch a dead-letter file's URLs again
+    pub struct ReplayFlags under "Replay failed URLs" {
+        /// Try the failed URLs in this file again (a dead-letter file, such as failed.jsonl)
         #[flag(value = "FILE", common, path, not_inherited, not_for_workers = USE_QUEUE_REPLAY)]
         from_dlq: Option<PathBuf> = values::path,
 
-        /// Replay only dead letters with one of these as class or cause
+        /// Replay only failed URLs with one of these as class or cause
         #[flag(
             value = "CLASS",
             choices = choices::<Class>(),
@@ -29,11 +29,11 @@ flags! {
         #[flag(value = "DOMAIN", comma_separated, not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
         only_domain: Vec<String> = values::domain_pattern,
 
-        /// Replay only the dead letters of this output; repeatable
+        /// Replay only the failed URLs of this output; repeatable
         #[flag(value = "FILE", path, not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
         only_output: Vec<PathBuf> = values::path,
 
-        /// Replay with only the format and extraction of the run's own settings
+        /// Inherit only the output format and the fields from the original run
         #[flag(not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
         no_inherit: bool = values::switch,
     }

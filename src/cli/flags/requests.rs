@@ -7,7 +7,7 @@ use crate::cli::values;
 use crate::fetch::headers;
 
 flags! {
-    pub struct RequestFlags under "Requests" {
+    pub struct RequestFlags under "Customise requests" {
         /// Send 'Name: value', or the headers in @FILE
         #[flag(
             short = 'H',
@@ -24,7 +24,7 @@ flags! {
         #[flag(short = 'A', value = "TEXT", per_domain)]
         user_agent: Vec<String> = values::text,
 
-        /// Send the cookies in this Netscape cookies.txt file
+        /// Send the cookies in this Netscape cookies.txt file or JSON export
         #[flag(value = "FILE", input_file)]
         cookies: Option<PathBuf> = values::path,
 

@@ -8,7 +8,7 @@ use crate::cli::values::{self, Rate};
 use crate::policy::backoff::Jitter;
 
 flags! {
-    pub struct RetryFlags under "Retries (N retries are N + 1 attempts)" {
+    pub struct RetryFlags under "Retry (N retries are N + 1 attempts)" {
         /// Retries for 5xx, 429 and network errors at once
         ///
         /// A class's own flag wins. Retries are counted per class and URL.

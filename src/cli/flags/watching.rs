@@ -10,7 +10,7 @@ use crate::cli::values::{self, Rate};
 use crate::watch::{self, AlertFormat, AlertOptions};
 
 flags! {
-    pub struct WatchFlags under "Watching" {
+    pub struct WatchFlags under "Monitor a run" {
         /// Print only errors
         #[flag(short = 'q', not_inherited, conflicts_with = ["verbose"])]
         quiet: bool = values::switch,

@@ -1,38 +1,59 @@
-//! `scrape demo`: the ordinary commands, run as a user would run them, against sites on loopback.
+//! `scrape demo`: runs the ordinary commands, as a user would type them, against a shop on loopback.
 
-mod sites;
+mod server;
+mod shop;
 
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
-use self::sites::Sites;
 use super::DEAD_LETTERS;
 use crate::text::shell_word;
 use crate::watch::console::Console;
 
 const DEFAULT_FOLDER: &str = "scrape-demo";
+const SHOWN_COLUMNS: [&str; 4] = ["name", "price", "sale", "origin"];
+const SHOWN_ROWS: usize = 6;
+
+/// Runs the shop until the process is interrupted, for the tutorial.
+pub fn serve(port: u16) -> Result<()> {
+    let url = server::start(port)?;
+    Console::default().note(&format!("The demo shop is at {url}/tea\n{}\nPress Ctrl-C to stop it.", shop::DESCRIPTION));
+    loop {
+        std::thread::park();
+    }
+}
 
 pub fn run(folder: Option<PathBuf>) -> Result<()> {
     let folder = folder.unwrap_or_else(unused_folder);
-    let name = folder.display();
+    let name = shell_word(&folder.to_string_lossy());
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {name}"))?;
     ensure!(folder.read_dir()?.next().is_none(), "{name} has files in it; name a new folder");
 
-    let console = Console::default();
-    let sites = Sites::start()?;
-    fs::write(folder.join("urls.txt"), sites.urls().collect::<String>())?;
-    console.note(&format!("{name}/urls.txt lists the pages of five sites on this machine:\n{}", sites.describe()));
-    console.note(&format!("\n$ cd {}", shell_word(&folder.to_string_lossy())));
-    scrape(&folder, "urls.txt --max-retries-5xx 4 --base-delay 200ms --attempt-log log.jsonl")?;
-    scrape(&folder, "report failed.jsonl --attempt-log log.jsonl")?;
-    sites.fix_broken_pages();
-    console.note("\nThe broken pages have now been fixed. The missing ones will stay missing.");
-    scrape(&folder, "--from-dlq failed.jsonl --only-class server_error --attempt-log log.jsonl")?;
-    scrape(&folder, "report failed.jsonl --attempt-log log.jsonl --html report.html")?;
-    console.note(&format!("See results.jsonl, failed.jsonl and report.html in {name}."));
+    let (console, url) = (Console::default(), server::start(0)?);
+    console.note(&format!("A tea shop is running on this machine.\n{}\n\n$ cd {name}", shop::DESCRIPTION));
+    let catalogue = [
+        &format!("{url}/tea --each .product --next a.next"),
+        "--select name=h3 --select price=.price --select sale=.sale",
+        "--detail a --detail-select origin=.origin",
+        "--max-retries-5xx 2 --attempt-log log.jsonl -o results.jsonl",
+    ];
+    show_and_run(&folder, &catalogue.join(" \\\n    "))?;
+    show_and_run(&folder, "report failed.jsonl --attempt-log log.jsonl --html report.html")?;
+
+    run_scrape(scrape(&folder, &format!("{url}/repair --quiet")).stdout(Stdio::null()))?;
+    console.note("\nThe shop has now repaired its broken pages. The missing ones stay missing.");
+    show_and_run(&folder, "--from-dlq failed.jsonl --only-class server_error")?;
+
+    print_rows(&folder.join("results.jsonl"))?;
+    console.note(&format!(
+        "\nThe files are in {name}. An output named .csv opens in a spreadsheet.\n\
+         To try your own commands on this shop, run: scrape demo --serve"
+    ));
     Ok(())
 }
 
@@ -46,13 +67,34 @@ fn unused_folder() -> PathBuf {
     folder
 }
 
-fn scrape(folder: &Path, words: &str) -> Result<()> {
-    Console::default().note(&format!("\n$ scrape {words}"));
-    let mut command = Command::new(std::env::current_exe()?);
-    let status = command.args(words.split(' ')).current_dir(folder).env("no_proxy", "127.0.0.1").status()?;
-    ensure!(
-        status.code().is_some_and(|code| code <= DEAD_LETTERS.into()),
-        "the demo stopped: `scrape {words}` ended with {status}"
-    );
+fn show_and_run(folder: &Path, arguments: &str) -> Result<()> {
+    Console::default().note(&format!("\n$ scrape {arguments}"));
+    run_scrape(&mut scrape(folder, arguments))
+}
+
+/// `arguments` may be continued over several lines with backslashes, as in a shell.
+fn scrape(folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap_or("scrape".into()));
+    command.args(arguments.split_whitespace().filter(|&word| word != "\\")).current_dir(folder).env("no_proxy", "*");
+    command
+}
+
+fn run_scrape(command: &mut Command) -> Result<()> {
+    let status = command.status()?;
+    ensure!(status.code().is_some_and(|code| code <= DEAD_LETTERS.into()), "a step of the demo ended with {status}");
+    Ok(())
+}
+
+/// Prints the fields of the first records as a table.
+fn print_rows(output: &Path) -> Result<()> {
+    let text = fs::read_to_string(output)?;
+    let mut out = io::stdout().lock();
+    writeln!(out, "\nresults.jsonl has {} rows. These are the first:\n", text.lines().count())?;
+    let mut print = |[name, price, sale, origin]: [&str; 4]| writeln!(out, "  {name:<20}{price:<8}{sale:<7}{origin}");
+    print(SHOWN_COLUMNS)?;
+    for line in text.lines().take(SHOWN_ROWS) {
+        let record: Value = serde_json::from_str(line)?;
+        print(SHOWN_COLUMNS.map(|column| record["fields"][column].as_str().unwrap_or_default()))?;
+    }
     Ok(())
 }

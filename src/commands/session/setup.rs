@@ -133,6 +133,7 @@ impl Setup {
 /// Refuses a name that promises something that the file would not be.
 fn check_extension(output: &Path) -> Result<()> {
     match store::extension_of(output).as_deref() {
+        _ if store::kind_of(output).is_some() => Ok(()),
         Some(other @ ("xlsx" | "xls" | "ods" | "tsv" | "parquet" | "db" | "sqlite")) => bail!(
             "the output can be JSONL or CSV, not .{other}; name it .csv, which spreadsheets open, or add --format"
         ),
