@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use xxhash_rust::xxh3::Xxh3Default;
 
 /// The largest config, header, cookie or proxy file.
 const MAX_TEXT: u64 = 64 << 20;
@@ -110,6 +111,11 @@ pub fn truncate(path: &Path, len: u64) -> io::Result<()> {
     let file = File::options().write(true).open(path)?;
     file.set_len(len)?;
     file.sync_all()
+}
+
+pub fn hash_content(mut file: File) -> io::Result<u128> {
+    let mut hasher = Xxh3Default::new();
+    io::copy(&mut file, &mut hasher).map(|_| hasher.digest128())
 }
 
 /// Makes a file's name durable. Not every system can sync a folder, and those that cannot do not need it.

@@ -1,9 +1,11 @@
 //! The `scrape` command. Its flags and file formats are the public interface; `docs/architecture.md` maps the code.
 
 mod advice;
+mod changes;
 mod cli;
 mod commands;
 mod discover;
+mod download;
 mod fetch;
 mod files;
 mod fleet;
@@ -11,6 +13,7 @@ mod input;
 mod job;
 mod key_set;
 mod lenient_json;
+mod login;
 mod page;
 mod policy;
 mod report;

@@ -3,12 +3,17 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::Result;
 use regex::bytes::RegexSet;
 use url::Url;
 
+use crate::changes::SettingsHashes;
 use crate::discover::Discovery;
+use crate::download::NamePattern;
+use crate::fetch::headers::Headers;
 use crate::fetch::{self, Network};
-use crate::job::{GroupBy, MetaKeys, domain_matches};
+use crate::job::{GroupBy, Job, MetaKeys, Purpose, domain_matches};
+use crate::login::LoginRules;
 use crate::page::Extractor;
 use crate::policy::rules::{Limits, Rules};
 use crate::secrets::Secrets;
@@ -23,6 +28,10 @@ pub struct Profile {
     pub follows_refresh: bool,
     pub block_patterns: RegexSet,
     pub page_encoding: Option<&'static encoding_rs::Encoding>,
+    /// `None` without `--download`.
+    pub file_names: Option<NamePattern>,
+    pub hashes: SettingsHashes,
+    pub login: LoginRules,
 }
 
 impl Profile {
@@ -33,14 +42,24 @@ impl Profile {
 
     /// Whether a page's text decides if it counts as a success.
     pub fn checks_text(&self) -> bool {
-        !self.block_patterns.is_empty()
+        !self.block_patterns.is_empty() || self.login.logged_out.is_some()
     }
 
     pub fn is_block_page(&self, text: &str) -> bool {
         !self.block_patterns.is_empty() && self.block_patterns.is_match(text.as_bytes())
     }
 
-    fn extracts(&self) -> bool {
+    /// Whether the body at `url` is to be saved by `--download`. A page that only leads to other pages is not.
+    pub fn downloads(&self, job: &Job, url: &Url) -> bool {
+        self.file_names.is_some()
+            && match job.purpose {
+                Purpose::Page => self.discovery.detail.is_none() && self.discovery.records(url),
+                Purpose::Detail => true,
+                Purpose::Sitemap | Purpose::Robots | Purpose::Probe => false,
+            }
+    }
+
+    pub fn extracts(&self) -> bool {
         !self.extractor.is_empty() || self.extractor.has_items()
     }
 }
@@ -52,6 +71,8 @@ pub struct Settings {
     pub max_discovered_pages: Option<u64>,
     pub columns: Vec<String>,
     pub body_dir: Option<PathBuf>,
+    pub download: Option<PathBuf>,
+    pub changes: Option<PathBuf>,
     pub include_headers: bool,
     pub keep_body: bool,
     pub no_body: bool,
@@ -88,14 +109,26 @@ impl Settings {
         self.profiles().find_map(|profile| profile.discovery.cursor_name())
     }
 
-    /// The columns of the list that the request's body uses.
-    pub fn body_columns(&self) -> impl Iterator<Item = &str> {
+    /// The columns of the list that the request's body and `--name` use.
+    pub fn required_columns(&self) -> impl Iterator<Item = &str> {
         let is_cursor = |name| self.profiles().any(|profile| profile.discovery.cursor_name() == Some(name));
-        self.usual.discovery.request.names().filter(move |&name| !is_cursor(name))
+        let Layout { fields, has_open_fields, .. } = self.layout(MetaKeys::default());
+        let in_file_names = self.usual.file_names.iter().flat_map(NamePattern::columns);
+        let in_file_names = in_file_names.filter(move |name| !has_open_fields && !fields.iter().any(|it| it == name));
+        self.usual.discovery.request.names().filter(move |&name| !is_cursor(name)).chain(in_file_names)
     }
 
-    fn profiles(&self) -> impl Iterator<Item = &Profile> {
+    pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
         [&self.usual].into_iter().chain(self.tables.iter().map(|(_, profile)| profile)).map(|profile| &**profile)
+    }
+
+    /// Reads the files of `--header` and `--cookies` again, after a login has rewritten them.
+    pub fn reload_credentials(&self) -> Result<()> {
+        let mut secrets = Secrets::default();
+        let shared = Headers::read(&self.network.header_values, &mut secrets, &mut Vec::new())?;
+        self.secrets.merge(secrets);
+        self.profiles().try_for_each(|profile| profile.request.headers.reload(&shared, &self.secrets))?;
+        self.network.cookies.iter().try_for_each(|jar| jar.reload(&self.secrets))
     }
 
     /// With `--group-by site`, a site's hosts share one set of limits, so a table for any of them applies to the site.
@@ -120,6 +153,7 @@ impl Settings {
             (JobField::Item, self.profiles().any(|profile| profile.extractor.has_items())),
             (JobField::FoundOn, self.discovers()),
             (JobField::Depth, self.usual.discovery.crawl.is_some()),
+            (JobField::Change, self.changes.is_some()),
         ];
         let has_fields = !fields.known.is_empty() || self.profiles().any(Profile::extracts);
         // With `--columns`, a long value is only kept if a column asks for it.
@@ -130,11 +164,12 @@ impl Settings {
                     && columns.iter().any(|it| it == name)
             }
         };
-        let usually_has_body = self.keep_body || !(has_fields || self.no_body || self.body_dir.is_some());
+        let body_path = self.body_dir.is_some() || self.download.is_some();
+        let usually_has_body = self.keep_body || !(has_fields || self.no_body || body_path);
         Layout {
             headers: wants("headers", self.include_headers),
             body: wants("body", usually_has_body) || wants("body_base64", false),
-            body_path: self.body_dir.is_some(),
+            body_path,
             has_open_fields: self.profiles().any(|profile| profile.extractor.has_open_fields()),
             job_fields: job_fields.into_iter().filter_map(|(field, is_used)| is_used.then_some(field)).collect(),
             columns: self.columns.clone(),

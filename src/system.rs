@@ -1,6 +1,7 @@
 //! Everything that differs from one operating system to another.
 
 use std::io;
+use std::sync::LazyLock;
 
 use reqwest::ClientBuilder;
 
@@ -57,6 +58,13 @@ pub fn stdout_is_a_pipe() -> bool {
 #[cfg(not(unix))]
 pub fn stdout_is_a_pipe() -> bool {
     !io::IsTerminal::is_terminal(&io::stdout())
+}
+
+/// Changes whenever the machine restarts. Only Linux has it.
+pub fn boot_id() -> Option<&'static str> {
+    static ID: LazyLock<io::Result<String>> =
+        LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id"));
+    ID.as_deref().ok().map(str::trim)
 }
 
 /// The shell, and its flag for a command.

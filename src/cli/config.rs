@@ -50,6 +50,7 @@ groups! {
     extract: extraction::ExtractFlags,
     pagination: pagination::PaginationFlags,
     crawl: crawl::CrawlFlags,
+    long_job: long_jobs::LongJobFlags,
     watch: watching::WatchFlags,
 }
 

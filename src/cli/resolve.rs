@@ -1,20 +1,26 @@
 //! Turns a `Config` into the `Settings` of a run. Flags are checked against each other, and their files are read.
 
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use regex::bytes::{Regex, RegexSet};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::config::Config;
+use super::flag::Flag;
 use super::layer::{Layer, Layers};
 use super::statuses;
 use super::values::Cooldown;
+use crate::changes::SettingsHashes;
 use crate::discover::{Discovery, RequestTemplate};
+use crate::download::NamePattern;
+use crate::fetch::credentials::{CookieJar, ProfileHeaders};
 use crate::fetch::headers::Headers;
 use crate::fetch::proxy::ProxyList;
-use crate::fetch::{self, Network, cookies, tls};
+use crate::fetch::{self, Network, tls};
 use crate::job::{domain_matches, split_port};
+use crate::login::LoginRules;
 use crate::page::Extractor;
 use crate::policy::backoff::Backoff;
 use crate::policy::breaker::BreakerRules;
@@ -24,6 +30,7 @@ use crate::settings::{Profile, Settings};
 use crate::watch::console::Console;
 
 const MAX_WARNINGS: usize = 10;
+const MAX_BODY_IN_MEMORY: u64 = 4 << 30;
 
 pub fn settings(config: &Config) -> Result<Settings> {
     let layers = config.given();
@@ -34,11 +41,12 @@ pub fn settings(config: &Config) -> Result<Settings> {
     let proxies = ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut secrets, &mut warnings)?;
     ensure!(!request.rotating_proxy || !proxies.is_empty(), "--rotating-proxy needs the gateway's address in --proxy");
     let cookies =
-        request.cookies.as_deref().map(|path| cookies::read(path, &mut secrets, &mut warnings)).transpose()?;
+        request.cookies.as_deref().map(|path| CookieJar::read(path, &mut secrets, &mut warnings)).transpose()?;
     let tls = tls::config(request.cacert.as_deref(), request.insecure)?;
     let shared =
         Shared { headers, tunnel_client: proxies.tunnel_client(&tls)?, proxies, request: config.body.template()? };
     let tables = tables(layers, &shared, &mut secrets, &mut warnings)?;
+    let usual = profile(config, &shared, &[], &mut secrets, &mut warnings)?;
     show(warnings);
     let limits = Limits {
         concurrency: config.load.concurrency,
@@ -48,12 +56,12 @@ pub fn settings(config: &Config) -> Result<Settings> {
         proxies: shared.proxies.len(),
         rotating_proxy: request.rotating_proxy,
     };
-    let usual = profile(config, &shared, Headers::default())?;
     let network = Network {
         tls,
         idle_sockets: fetch::clients::idle_socket_budget(limits.concurrency)?,
         proxies: shared.proxies,
-        cookies: cookies.map(RwLock::new),
+        cookies,
+        header_values: request.header.clone(),
     };
     // The start URL is one of the pages that the limit counts, unless it is a sitemap.
     let max_discovered_pages = config.pagination.max_pages.map(|max| u64::from(max) - u64::from(!config.crawl.sitemap));
@@ -63,6 +71,8 @@ pub fn settings(config: &Config) -> Result<Settings> {
         max_discovered_pages,
         columns: columns(&config.output.columns)?,
         body_dir: config.output.body_dir.clone(),
+        download: config.long_job.download.clone(),
+        changes: config.long_job.changes.clone(),
         include_headers: config.output.include_headers,
         keep_body: config.output.keep_body,
         no_body: config.output.no_body,
@@ -126,9 +136,9 @@ fn tables(
         let covering = widest_first[..=place].iter().filter(covers).filter_map(|name| layers.domains.get(name));
         let own = covering.fold(Layer::default(), |under, table| table.over(&under));
         let in_table = || format!("in [domain.\"{pattern}\"]");
-        let own_headers = Headers::read(own.values("header"), secrets, warnings).with_context(in_table)?;
         let config = Config::of(own.over(&layers.top)).with_context(in_table)?;
-        tables.push((pattern.clone(), profile(&config, shared, own_headers).with_context(in_table)?));
+        let profile = profile(&config, shared, own.values("header"), secrets, warnings).with_context(in_table)?;
+        tables.push((pattern.clone(), profile));
     }
     Ok(tables)
 }
@@ -149,8 +159,18 @@ fn widest_first(layers: &Layers) -> Vec<String> {
     patterns
 }
 
-fn profile(config: &Config, shared: &Shared, own_headers: Headers) -> Result<Arc<Profile>> {
-    let Config { load, retry, extract, .. } = config;
+fn profile(
+    config: &Config,
+    shared: &Shared,
+    own_headers: &[String],
+    secrets: &mut Secrets,
+    warnings: &mut Vec<String>,
+) -> Result<Arc<Profile>> {
+    let Config { load, retry, extract, long_job, .. } = config;
+    ensure!(
+        load.max_body_size <= MAX_BODY_IN_MEMORY || long_job.download.is_some(),
+        "--max-body-size can be up to 4GiB, as pages are held in memory; add --download DIR for larger files"
+    );
     let statuses = statuses::expand(&retry.accept_status, &retry.retry_status)?;
     for pattern in &extract.block_pattern {
         let regex =
@@ -161,12 +181,13 @@ fn profile(config: &Config, shared: &Shared, own_headers: Headers) -> Result<Arc
         );
     }
     let request = fetch::RequestConfig {
-        headers: shared.headers.for_domain(own_headers, &config.request.user_agent)?,
+        headers: ProfileHeaders::read(&shared.headers, own_headers, &config.request.user_agent, secrets, warnings)?,
         connect_timeout: load.connect_timeout,
         timeout: load.timeout,
         max_time: load.max_time,
         allows_overtime: !config.given().top.has("max-time"),
-        max_body_size: load.max_body_size,
+        max_body_size: load.max_body_size.min(MAX_BODY_IN_MEMORY),
+        max_download_size: config.given().top.has("max-body-size").then_some(load.max_body_size),
         max_redirects: load.max_redirects,
         per_domain: load.per_domain,
         accept_status: statuses.accepted,
@@ -174,15 +195,60 @@ fn profile(config: &Config, shared: &Shared, own_headers: Headers) -> Result<Arc
         tunnel_client: shared.tunnel_client.clone(),
     };
     let (extractor, discovery) = extraction(config, &shared.request)?;
+    let agents = request.headers.current().agents.len() as u32;
     Ok(Arc::new(Profile {
-        rules: Arc::new(rules(config, request.headers.agents.len() as u32)),
+        rules: Arc::new(rules(config, agents)),
         request,
         extractor,
         discovery,
         follows_refresh: !config.request.no_refresh,
         block_patterns: RegexSet::new(&extract.block_pattern)?,
         page_encoding: extract.page_encoding,
+        file_names: file_names(config)?,
+        hashes: settings_hashes(config),
+        login: LoginRules { command: long_job.login_command.clone(), logged_out: long_job.logged_out.clone() },
     }))
+}
+
+fn file_names(config: &Config) -> Result<Option<NamePattern>> {
+    match (&config.long_job.download, &config.long_job.name) {
+        (Some(_), None) => NamePattern::new("{{basename}}").map(Some),
+        (None, Some(_)) => bail!("--name names the files of --download; add --download DIR, or drop it"),
+        (_, pattern) => Ok(pattern.clone()),
+    }
+}
+
+/// The file of `--changes` keeps these for years, so they depend only on the names and values of the flags given.
+fn settings_hashes(config: &Config) -> SettingsHashes {
+    const CHECKS: [&str; 2] = ["require", "block-pattern"];
+    const FIND_LINKS: [&str; 12] = [
+        "next",
+        "next-json",
+        "next-link",
+        "cursor",
+        "page-param",
+        "while",
+        "crawl",
+        "links",
+        "include",
+        "no-robots",
+        "robots",
+        "sitemap",
+    ];
+    let hash = |selects: &dyn Fn(&Flag) -> bool| {
+        let mut entries: Vec<_> = config.given().top.entries().filter(|(flag, _)| selects(flag)).collect();
+        entries.sort_by_key(|(flag, value)| (&flag.name, *value));
+        // A replay spells the folder of `--download` differently, so only its presence counts.
+        let lines =
+            entries.iter().map(|(flag, value)| format!("{}={}\n", flag.name, if flag.path { "" } else { value }));
+        xxh3_64(lines.collect::<String>().as_bytes()) as u32
+    };
+    let finds_links = |flag: &Flag| FIND_LINKS.contains(&flag.name.as_str());
+    let makes_rows = |flag: &Flag| {
+        let extracts = flag.shapes_records && flag.per_domain && !CHECKS.contains(&flag.name.as_str());
+        (extracts && !finds_links(flag)) || flag.name == "download"
+    };
+    SettingsHashes { extraction: hash(&makes_rows), discovery: hash(&finds_links) }
 }
 
 fn extraction(config: &Config, request: &RequestTemplate) -> Result<(Extractor, Discovery)> {

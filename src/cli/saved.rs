@@ -26,7 +26,7 @@ pub struct SavedConfig {
     secrets: BTreeSet<(String, String)>,
     /// The flags that decide what the records hold, wherever they were set.
     shape: Config,
-    /// `--body-dir` as it is written in the run's records.
+    /// `--body-dir` or `--download` as it is written in the run's records.
     #[serde(skip_serializing_if = "Option::is_none")]
     body_dir: Option<PathBuf>,
 }
@@ -42,7 +42,7 @@ impl SavedConfig {
             flags: rebase(inherited.only_values(|flag, value| flag.placeholder(value).is_none())),
             secrets: secrets.collect(),
             shape: config.given().map(|layer| rebase(layer.only(|flag| flag.shapes_records))).try_into()?,
-            body_dir: config.output.body_dir.clone(),
+            body_dir: config.output.body_dir.clone().or(config.long_job.download.clone()),
         })
     }
 
@@ -70,9 +70,11 @@ impl SavedConfig {
             let earlier = Config::load(&flags).context("cannot load the run's settings (--no-inherit skips them)")?;
             inherited = earlier.given().map(|layer| layer.only(|flag| !flag.not_inherited)).over(inherited);
         }
-        if let [folder] = inherited.top.values("body-dir") {
-            let folder = self.body_dir_for_records(Path::new(folder));
-            inherited.top.set("body-dir", vec![folder.display().to_string()]);
+        for flag in ["body-dir", "download"] {
+            if let [folder] = inherited.top.values(flag) {
+                let folder = self.body_dir_for_records(Path::new(folder));
+                inherited.top.set(flag, vec![folder.display().to_string()]);
+            }
         }
         inherited.top = inherited.top.only(|flag| flag.name != "format");
         if let Some(kind) = format {

@@ -111,7 +111,7 @@ pub fn workers(text: &str) -> Result<u32, String> {
 
 pub fn size(text: &str) -> Result<u64, String> {
     let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
-    size.filter(|size| (1..=1 << 32).contains(size)).ok_or("write a size up to 4GiB, such as 500KiB or 32MiB".into())
+    size.filter(|size| (1..=1 << 50).contains(size)).ok_or("write a size such as 500KiB or 32MiB".into())
 }
 
 /// The pauses of an open circuit.

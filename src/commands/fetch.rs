@@ -47,8 +47,12 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let mut session = Session::start(&setup)?;
     let mode = mode(&config.output);
     let output_name = store::output_name(&setup.output, &dlq);
-    let mut store =
-        setup.open(mode, arguments.meta_keys.clone(), Some(DeadLetterFile::new(&dlq, output_name.clone())))?;
+    let mut store = session.open(
+        &setup,
+        mode,
+        arguments.meta_keys.clone(),
+        Some(DeadLetterFile::new(&dlq, output_name.clone())),
+    )?;
     announce(&session, &setup, mode, &store.earlier);
     if mode == Mode::Resume {
         warn_of_lost_flags(&session, &store.earlier, &config.given().top);
@@ -70,10 +74,11 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     session.finish(end, &NextSteps { resume, dead_letters: DeadLetters::File { path: dlq, flags: replay_flags } })
 }
 
-/// The list must have a column for each placeholder in the request's body, apart from the one that pagination fills.
+/// The list must have a column for each placeholder in the request's body and in `--name`, apart from
+/// those that pagination and extraction fill.
 fn list_options(setup: &Setup) -> list::Options {
     list::Options {
-        required_columns: setup.settings.body_columns().map(String::from).collect(),
+        required_columns: setup.settings.required_columns().map(String::from).collect(),
         cursor_name: setup.settings.cursor_name().map(String::from),
         ..setup.config.list.options()
     }

@@ -88,7 +88,7 @@ fn run_parts(session: &mut Session, parts: &[Part], survey: &Survey, dlq: &Path)
 fn run_part(session: &mut Session, part: &Part, survey: &Survey, dlq: &Path) -> Result<End> {
     let Part { name, name_in_dlq, original, setup } = part;
     let letters = DeadLetterFile::new(dlq, name_in_dlq.clone());
-    let mut store = setup.open(Mode::Replay, survey.outputs[name].clone(), Some(letters))?;
+    let mut store = session.open(setup, Mode::Replay, survey.outputs[name].clone(), Some(letters))?;
     session.note(&format!("replaying into {}", files::output_label(&setup.output)));
     if name == dead_letter::STDOUT {
         session.note("a run to stdout keeps no settings, so only this command's own headers and fields apply");

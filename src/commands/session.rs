@@ -14,6 +14,7 @@ use tokio::runtime::{Builder, Runtime};
 pub use self::next_steps::{DeadLetters, NextSteps};
 pub use self::setup::Setup;
 use super::{BAD_USAGE, DEAD_LETTERS, STDOUT_CLOSED, STOPPED, SUCCESS};
+use crate::changes::ChangeFile;
 use crate::cli::Config;
 use crate::files;
 use crate::fleet::status::Counts;
@@ -22,7 +23,7 @@ use crate::run::signals::Signals;
 use crate::run::{End, Run, RunContext};
 use crate::source::Source;
 use crate::source::filter::{JobFilter, Skip, SkipCounts};
-use crate::store::Store;
+use crate::store::{DeadLetterFile, Mode, Store};
 use crate::text::count;
 use crate::watch::Watch;
 
@@ -37,6 +38,8 @@ pub struct Session {
     pub shared_counts: Option<Counts>,
     /// Those of the first run, whose flags for watching and for the exit status are the whole command's.
     config: Config,
+    /// They stay open and locked until the command ends, since several runs of a replay may use one.
+    change_files: Vec<Arc<ChangeFile>>,
 }
 
 impl Session {
@@ -57,6 +60,7 @@ impl Session {
             shared_counts: None,
             context: RunContext { watch, signals: Signals::listen()?, deadline, domains: Vec::new() },
             config,
+            change_files: Vec::new(),
         })
     }
 
@@ -66,6 +70,27 @@ impl Session {
 
     pub fn warn(&self, text: &str) {
         self.context.watch.console.warn(text);
+    }
+
+    /// Opens a run's files. `meta` is the list's columns, and `letters` is `None` if they are kept elsewhere.
+    pub fn open(
+        &mut self,
+        setup: &Setup,
+        mode: Mode,
+        meta: MetaKeys,
+        letters: Option<DeadLetterFile>,
+    ) -> Result<Store> {
+        let changes = setup.settings.changes.as_deref().map(|path| self.change_file(path)).transpose()?;
+        setup.open(mode, meta, letters, changes)
+    }
+
+    fn change_file(&mut self, path: &Path) -> Result<Arc<ChangeFile>> {
+        if let Some(file) = self.change_files.iter().find(|file| files::is_same(file.path(), path)) {
+            return Ok(file.clone());
+        }
+        let file = Arc::new(ChangeFile::open(path)?);
+        self.change_files.push(file.clone());
+        Ok(file)
     }
 
     /// Shows the warnings about an output that was just opened, and returns the filter for its jobs.

@@ -151,6 +151,11 @@ pub struct Response {
 }
 
 impl Response {
+    /// A response whose body of `len` bytes is in `file`.
+    pub fn in_file(status: u16, headers: HeaderMap, file: std::fs::File, len: u64) -> Self {
+        Self { status, headers, body: Body { len, content: Content::File(file), _reserved: None } }
+    }
+
     pub fn content_type(&self) -> Option<Cow<'_, str>> {
         self.headers.get_all(CONTENT_TYPE).iter().next_back().map(|value| String::from_utf8_lossy(value.as_bytes()))
     }

@@ -1,13 +1,11 @@
 //! The settings that requests are made with.
 
-use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
-use cookie_store::CookieStore;
 use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 
 use super::Payload;
-use super::headers::Headers;
+use super::credentials::{CookieJar, ProfileHeaders};
 use super::proxy::ProxyList;
 use super::target::Target;
 use crate::policy::class::Class;
@@ -16,20 +14,23 @@ use crate::policy::class::Class;
 pub struct Network {
     pub tls: rustls::ClientConfig,
     pub proxies: ProxyList,
-    /// With `--cookies`, the one jar that every request reads and every response updates.
-    pub cookies: Option<RwLock<CookieStore>>,
+    pub cookies: Option<CookieJar>,
+    /// The values of `--header` for every domain, whose files are read again after a login.
+    pub header_values: Vec<String>,
     pub idle_sockets: usize,
 }
 
 /// The request settings that may differ by domain.
 pub struct RequestConfig {
-    pub headers: Headers,
+    pub headers: ProfileHeaders,
     pub connect_timeout: Duration,
     pub timeout: Duration,
     pub max_time: Duration,
     /// `--max-time` was not given, so it does not end a body of known length that is still arriving steadily.
     pub allows_overtime: bool,
     pub max_body_size: u64,
+    /// The limit for `--download`, which has none unless `--max-body-size` is given.
+    pub max_download_size: Option<u64>,
     pub max_redirects: u16,
     pub per_domain: u32,
     pub accept_status: Vec<u16>,
@@ -40,16 +41,10 @@ pub struct RequestConfig {
 
 impl RequestConfig {
     /// The headers of one request. `jar` is the run's cookie jar, and `agent` chooses the User-Agent.
-    pub fn headers_for(
-        &self,
-        target: &Target,
-        payload: &Payload,
-        jar: Option<&RwLock<CookieStore>>,
-        agent: u32,
-    ) -> HeaderMap {
-        let (shared_jar, own_jar) =
-            (jar.map(|jar| jar.read().unwrap_or_else(PoisonError::into_inner)), target.cookies());
-        let mut headers = self.headers.for_request(target, shared_jar.as_deref().or(own_jar.as_ref()), agent);
+    pub fn headers_for(&self, target: &Target, payload: &Payload, jar: Option<&CookieJar>, agent: u32) -> HeaderMap {
+        let (shared_jar, own_jar) = (jar.map(CookieJar::current), target.cookies());
+        let store = shared_jar.as_ref().map(|jar| &jar.store).or(own_jar.as_ref());
+        let mut headers = self.headers.current().for_request(target, store, agent);
         // These are the headers that curl sets for a body, unless the user has given them.
         if let Some(content_type) =
             payload.body.as_ref().map(|(content_type, _)| HeaderValue::from_static(content_type))

@@ -5,6 +5,7 @@ pub mod body;
 pub mod clients;
 mod config;
 pub mod cookies;
+pub mod credentials;
 mod dns;
 mod error;
 mod head;
@@ -16,10 +17,8 @@ pub mod tls;
 pub mod transfer;
 
 use std::pin::{Pin, pin};
-use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
-use cookie_store::CookieStore;
 use http::Method;
 use http::header::{HeaderMap, HeaderValue, LOCATION, RANGE, SET_COOKIE};
 use reqwest::Client;
@@ -27,6 +26,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::body::{BodyBuffer, BodyStorage, Response, SMALL_BODY};
 pub use self::config::{Network, RequestConfig};
+use self::credentials::CookieJar;
 pub use self::error::FetchError;
 use self::head::Head;
 use self::target::Target;
@@ -59,7 +59,7 @@ pub struct Request<'a> {
     pub extra_headers: HeaderMap,
     /// Statuses that this request counts as a success, apart from 2xx.
     pub expected: &'a [u16],
-    pub cookie_jar: Option<&'a RwLock<CookieStore>>,
+    pub cookie_jar: Option<&'a CookieJar>,
     pub storage: &'a BodyStorage,
     /// Which of the User-Agents to send.
     pub agent: u32,
@@ -99,7 +99,10 @@ impl Request<'_> {
         let transfer = match response {
             Ok(response) => {
                 let RequestConfig { timeout: silence, max_time, allows_overtime, .. } = *config;
-                Transfer::new(response, TimeLimits { silence, max_time, deadline, allows_overtime })
+                Transfer::new(
+                    response,
+                    TimeLimits { silence, max_time, deadline, allows_overtime, needs_min_rate: false },
+                )
             }
             Err(error) => return (Reply::Failed(error), Vec::new()),
         };
@@ -107,7 +110,7 @@ impl Request<'_> {
         let head = Head { status: transfer.status, headers: &transfer.headers, config, expected };
         let announced = head.announced();
         on_headers(announced);
-        let cookies = self.take_cookies(&transfer.headers);
+        let cookies = self.take_cookies(&transfer.headers, began);
         let Some(mut error) = head.error(announced) else { return (Reply::Success(transfer), cookies) };
         // Inside a tunnel the proxy cannot answer, so only a plain HTTP response may be the proxy's own.
         if self.is_proxied && self.target.url.scheme() == "http" {
@@ -173,13 +176,10 @@ impl Request<'_> {
     }
 
     /// Puts a response's cookies into the shared jar, or returns them if there is none.
-    fn take_cookies(&self, headers: &HeaderMap) -> Vec<String> {
+    fn take_cookies(&self, headers: &HeaderMap, sent_at: Instant) -> Vec<String> {
         let values = headers.get_all(SET_COOKIE).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
         let Some(jar) = self.cookie_jar else { return values.map(String::from).collect() };
-        for value in values {
-            // A cookie that the store refuses is one that a browser would drop too.
-            let _ = jar.write().unwrap_or_else(PoisonError::into_inner).parse(&value, &self.target.url);
-        }
+        values.for_each(|value| jar.set(&value, &self.target.url, sent_at.into_std()));
         Vec::new()
     }
 

@@ -16,7 +16,7 @@ use crate::text;
 /// A transfer may be cancelled after this much silence.
 const STALL: Duration = Duration::from_secs(1);
 /// A transfer that receives fewer bytes a second than this is not making progress.
-const MIN_RATE: u64 = 1 << 10;
+pub const MIN_RATE: u64 = 1 << 10;
 
 /// Where the bytes of a body go as they arrive.
 pub trait BodySink {
@@ -40,6 +40,8 @@ pub(super) struct TimeLimits {
     pub deadline: Instant,
     /// A body of known length may go on past the deadline while it arrives at [`MIN_RATE`] or faster.
     pub allows_overtime: bool,
+    /// The transfer ends as soon as it falls below [`MIN_RATE`], and may go into overtime whatever its length.
+    pub needs_min_rate: bool,
 }
 
 /// Tells whether a transfer is still receiving at least [`MIN_RATE`].
@@ -76,6 +78,11 @@ impl Transfer {
         self.response.content_length()
     }
 
+    /// Sets the rule for downloads, which may take any time but must not be a drip.
+    pub fn require_min_rate(&mut self) {
+        self.limits.needs_min_rate = true;
+    }
+
     /// Reads until the body ends or passes `max_len` bytes. `cancel` ends it too, but only if it has stalled.
     pub async fn read_into(
         &mut self,
@@ -86,19 +93,21 @@ impl Transfer {
         let ends_by_closing = self.content_length().is_none()
             && self.response.version() <= Version::HTTP_11
             && !self.headers.contains_key(TRANSFER_ENCODING);
-        let (began, TimeLimits { silence, deadline, .. }) = (Instant::now(), self.limits);
-        let allows_overtime = self.limits.allows_overtime && self.content_length().is_some();
+        let (began, TimeLimits { silence, deadline, needs_min_rate, .. }) = (Instant::now(), self.limits);
+        let allows_overtime = self.limits.allows_overtime && (needs_min_rate || self.content_length().is_some());
         let mut progress = Progress { lasts_until: began + silence, max_lead: silence };
         let (mut last_chunk_at, mut len, mut may_cancel) = (began, 0, true);
         while len <= max_len {
             let silence_ends = last_chunk_at + silence;
             let deadline = if allows_overtime { deadline.max(progress.lasts_until) } else { deadline };
+            let deadline = if needs_min_rate { deadline.min(progress.lasts_until) } else { deadline };
             let chunk = tokio::select! {
                 biased;
                 chunk = self.response.chunk() => chunk,
                 // Inside an async block, the timer is only created if the next chunk is not there yet.
                 () = async { sleep_until(silence_ends.min(deadline)).await } => {
-                    return Err(Interruption::Failed(self.timeout(silence_ends <= deadline)));
+                    let is_drip = needs_min_rate && deadline == progress.lasts_until;
+                    return Err(Interruption::Failed(self.timeout(silence_ends <= deadline, is_drip)));
                 }
                 () = &mut cancel, if may_cancel => {
                     if last_chunk_at.elapsed() >= STALL || len < MIN_RATE * began.elapsed().as_secs() {
@@ -124,9 +133,11 @@ impl Transfer {
         Err(Interruption::TooLarge)
     }
 
-    fn timeout(&self, is_silent: bool) -> FetchError {
+    fn timeout(&self, is_silent: bool, is_drip: bool) -> FetchError {
         let message = if is_silent {
             format!("no more of the body came within --timeout ({})", text::duration(self.limits.silence))
+        } else if is_drip {
+            "the transfer stayed under 1 KiB a second".into()
         } else {
             format!("the body was not complete within --max-time ({})", text::duration(self.limits.max_time))
         };

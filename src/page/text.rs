@@ -71,6 +71,11 @@ pub fn decode<'a>(body: &'a [u8], content_type: Option<&str>, forced: Option<&'s
     Decoded { text: Some(text), lossy }
 }
 
+/// Whether a Content-Type says that the body is not text.
+pub fn is_binary_type(content_type: Option<&str>) -> bool {
+    Media::of(content_type) == Media::Binary
+}
+
 fn looks_binary(body: &[u8]) -> bool {
     let never_in_text = |byte: &u8| *byte < b' ' && !b"\t\n\x0c\r\x1b".contains(byte);
     Encoding::for_bom(body).is_none()

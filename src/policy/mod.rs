@@ -10,6 +10,7 @@ pub mod limiter;
 pub mod outage;
 pub mod proxies;
 pub mod rules;
+pub mod session;
 pub mod snapshot;
 pub mod spacing;
 

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
+use url::Url;
 
 use super::job_state::{FailedRequest, FailureReason, JobState};
+use super::logins::{LoginEvent, Logins};
 use super::page_limit::PageLimit;
 use super::pool::{InFlight, WorkerPool};
 use super::processor::PageResult;
@@ -27,10 +29,14 @@ use crate::source::QueuedJob;
 use crate::store;
 use crate::watch::event::{Attempt, Event};
 
+/// A larger body is not fetched again as a probe.
+const MAX_PROBE_BYTES: u64 = 32 << 20;
+
 pub struct Dispatcher<'a> {
     pub queue: JobQueue,
     pub pool: WorkerPool,
     pub recorder: Recorder<'a>,
+    pub logins: Logins,
     settings: Arc<Settings>,
     robots: RobotsCache,
     page_limit: PageLimit,
@@ -54,7 +60,8 @@ impl<'a> Dispatcher<'a> {
         page_limit: PageLimit,
         is_shared: bool,
     ) -> Self {
-        Self { queue, pool, recorder, settings, robots: RobotsCache::default(), page_limit, is_shared }
+        let logins = Logins::new(settings.clone());
+        Self { queue, pool, recorder, logins, settings, robots: RobotsCache::default(), page_limit, is_shared }
     }
 
     /// Uses a permit: sends its job's request, unless robots.txt or `--max-pages` stands in the way.
@@ -124,18 +131,39 @@ impl<'a> Dispatcher<'a> {
         };
         reason.not_before = not_before.map(|at| store::time_after(at.saturating_sub(now)));
         self.leave_level(now, &mut state)?;
-        if self.page_limit.admit(&mut state) {
-            self.fail(state, domain, reason);
-        } else {
+        let gone_status = reason.status.filter(|status| why == Reason::Exhausted && matches!(status, 404 | 410));
+        if !self.page_limit.admit(&mut state) {
             self.recorder.count_beyond_limit(1);
+        } else if let Some(page) = gone_status.map(|it| self.pool.processor().gone(&state, it)).transpose()?.flatten() {
+            self.recorder.succeed(&mut state, page, self.queue.domains.name(domain), Ok)?;
+        } else {
+            self.fail(state, domain, reason);
         }
         Ok(())
+    }
+
+    /// Carries out the decisions about jobs that look logged out. Returns the reason if the run must stop.
+    pub fn act_on_logins(&mut self, now: Time) -> Result<Option<Error>> {
+        while let Some(event) = self.logins.act(now, &mut self.queue, &self.pool)? {
+            match event {
+                LoginEvent::Note(note) => self.recorder.watch.emit(&Event::Note(&note)),
+                LoginEvent::Stop(reason) => return Ok(Some(reason)),
+                LoginEvent::DeadLetter(mut state) => {
+                    let (domain, reason) =
+                        (state.home(), state.last_failure.take().context("a held job has no failure")?);
+                    self.leave_level(now, &mut state)?;
+                    self.fail(*state, domain, *reason);
+                }
+            }
+        }
+        Ok(None)
     }
 
     pub fn on_worker_event(&mut self, now: Time, event: WorkerEvent) -> Result<()> {
         match event {
             WorkerEvent::Headers(domain, announced) => self.queue.scheduler.on_headers(now, domain, announced),
             WorkerEvent::Body(slot) => self.queue.scheduler.on_body(now, self.pool.on_body(now, slot)),
+            WorkerEvent::LoggedIn(command, result) => self.logins.on_login(now, command, result),
             WorkerEvent::Done(slot, result) => return self.on_result(now, slot, result),
         }
         Ok(())
@@ -151,6 +179,15 @@ impl<'a> Dispatcher<'a> {
             FetchResult::Failed(error, cookies) => {
                 ended.state.target.add_cookies(cookies);
                 self.on_failure(now, ended, *error)
+            }
+            FetchResult::LoggedOut(error) => {
+                let (sent_at, took) = (ended.permit.sent_at, ended.took);
+                // The site has answered, so this is no reason to slow down or to open the circuit.
+                ended.permit.forbid_repeat();
+                let (mut state, _) = self.settle(now, ended, Outcome::Page);
+                let sent_at = sent_at.saturating_sub(state.elapsed);
+                state.fail(*error, FailedRequest { took, proxy: None, is_counted: false }, &self.settings.secrets);
+                self.logins.hold(now, &state, sent_at, &mut self.queue)
             }
             FetchResult::Robots(_, rules) => {
                 let (state, _) = self.settle(now, ended, Outcome::Page);
@@ -176,8 +213,10 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn on_page(&mut self, now: Time, mut ended: Ended, page: PageResult) -> Result<()> {
-        let (domain, is_repeatable) = (ended.permit.domain, self.check_repeatable(&mut ended));
+        let (domain, is_repeatable) = (ended.permit.domain, self.check_repeatable(&mut ended, page.body_len));
+        self.logins.on_success(&ended.state, ended.permit.sent_at);
         let (mut state, _) = self.settle(now, ended, Outcome::Page);
+        self.report_redirects(&state);
         let name = self.queue.domains.shared_name(domain);
         let (queue, page_limit, group_by) = (&mut self.queue, &mut self.page_limit, self.settings.group_by);
         let mut beyond_limit = 0;
@@ -200,7 +239,7 @@ impl<'a> Dispatcher<'a> {
 
     /// A redirect is a request to the domain that it leads to, so the job goes back into the queue, under that domain.
     fn on_redirect(&mut self, now: Time, mut ended: Ended, to: Target) -> Result<()> {
-        let (domain, took, is_repeatable) = (ended.permit.domain, ended.took, self.check_repeatable(&mut ended));
+        let (domain, took, is_repeatable) = (ended.permit.domain, ended.took, self.check_repeatable(&mut ended, 0));
         let discovery = &ended.state.profile(&self.settings).discovery;
         let allowed = discovery.check_redirect(ended.state.job(), &to.url);
         let outcome = match (ended.permit.job(), allowed) {
@@ -220,6 +259,7 @@ impl<'a> Dispatcher<'a> {
         if let Outcome::Redirect(_) = outcome {
             self.queue.put_back(&state)?;
         } else if let Err(reason) = allowed {
+            self.report_redirects(&state);
             self.recorder.skip(&mut state, reason);
             self.leave_level(now, &mut state)?;
         }
@@ -295,14 +335,23 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Whether a request that succeeded may be sent again as a probe. If not, this tells the scheduler so.
-    fn check_repeatable(&self, ended: &mut Ended) -> bool {
+    fn check_repeatable(&self, ended: &mut Ended, body_len: u64) -> bool {
         let (state, discovery) = (&ended.state, &self.settings.usual.discovery);
         let is_get = state.target.is_get() || discovery.request.is_plain_get(state.job());
         let is_page = matches!(state.job().purpose, Purpose::Page | Purpose::Detail) && ended.status < Some(400);
-        if !(is_get && is_page) {
+        let is_repeatable = is_get && is_page && body_len <= MAX_PROBE_BYTES;
+        if !is_repeatable {
             ended.permit.forbid_repeat();
         }
-        is_get && is_page
+        is_repeatable
+    }
+
+    fn report_redirects(&mut self, state: &JobState) {
+        let Some(first) = state.target.redirects().first() else { return };
+        let to = state.redact(state.target.url.as_str(), &self.settings.secrets);
+        if let (Ok(from), Ok(to)) = (Url::parse(&first.url), Url::parse(&to)) {
+            self.recorder.watch.emit(&Event::Redirected { from: &from, to: &to });
+        }
     }
 
     fn fail(&mut self, state: JobState, domain: DomainId, reason: FailureReason) {

@@ -27,6 +27,10 @@ const TICK: Duration = Duration::from_millis(250);
 const ACTIONS_PER_TURN: usize = 256;
 /// A pipe is not read while its waiting jobs take more disk space than this.
 const MAX_READ_AHEAD: u64 = 1023 << 20;
+/// How long a job that looks logged out waits for another page to show whether the session is alive: while the run is
+/// busy, and while it only waits for more input.
+const LOGOUT_PATIENCE: Duration = Duration::from_secs(60);
+const IDLE_LOGOUT_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct EventLoop<'a> {
     settings: Arc<Settings>,
@@ -140,6 +144,7 @@ impl<'a> EventLoop<'a> {
         }
         worker_events.drain(..).try_for_each(|event| self.dispatcher.on_worker_event(now, event))?;
         source_events.drain(..).try_for_each(|event| self.on_source_event(now, event))?;
+        self.advance_logins(now)?;
         self.advance_release(now)?;
         if is_tick {
             self.tick(now)?;
@@ -221,6 +226,22 @@ impl<'a> EventLoop<'a> {
         }
     }
 
+    fn advance_logins(&mut self, now: Time) -> Result<()> {
+        let Dispatcher { logins, queue, .. } = &mut self.dispatcher;
+        if let Some(release) = &self.release {
+            logins.release(|domain| release.has(domain));
+        }
+        if self.stopping.is_some() {
+            return Ok(());
+        }
+        let idle_patience = if self.input_ended { Duration::ZERO } else { IDLE_LOGOUT_PATIENCE };
+        logins.review(now, if queue.scheduler.is_idle() { idle_patience } else { LOGOUT_PATIENCE });
+        if let Some(error) = self.dispatcher.act_on_logins(now)? {
+            self.stop(End::Stopped(error));
+        }
+        Ok(())
+    }
+
     fn advance_release(&mut self, now: Time) -> Result<()> {
         let Some(mut release) = self.release.take() else { return Ok(()) };
         release.drop_waiting_jobs(now, &mut self.dispatcher.queue, &self.dispatcher.pool)?;
@@ -245,7 +266,7 @@ impl<'a> EventLoop<'a> {
         if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             self.stop(End::at_deadline());
         }
-        let Dispatcher { queue, pool, recorder, .. } = &mut self.dispatcher;
+        let Dispatcher { queue, pool, recorder, logins, .. } = &mut self.dispatcher;
         pool.close_idle_connections(now);
         if self.settings.usual.discovery.crawl.as_ref().is_some_and(|crawl| crawl.max_depth.is_none()) {
             queue.release_stalled_levels(now)?;
@@ -255,12 +276,13 @@ impl<'a> EventLoop<'a> {
             Some((domain.map(|id| queue.domains.name(id)), why, until.saturating_sub(now)))
         };
         recorder.watch.emit(&Event::Tick(&Snapshot {
-            unfinished: queue.unfinished(),
+            unfinished: queue.unfinished() + logins.held_jobs(),
             in_flight: pool.len() as u64,
             open_circuits: queue.scheduler.open_circuits(),
             input_ended: self.input_ended,
             wants_workers: queue.scheduler.wants_workers(),
             writer_is_behind: recorder.writer.is_behind(),
+            downloads: pool.processor().shared.downloads.as_ref().map(|downloads| downloads.progress()),
             now,
             delay: &delay,
         }));
@@ -279,7 +301,9 @@ impl<'a> EventLoop<'a> {
     fn is_over(&self, instant: Instant) -> bool {
         match &self.stopping {
             Some((_, until)) => self.dispatcher.pool.len() == 0 || instant >= *until,
-            None => self.input_ended && self.dispatcher.queue.scheduler.is_idle(),
+            None => {
+                self.input_ended && self.dispatcher.queue.scheduler.is_idle() && self.dispatcher.logins.held_jobs() == 0
+            }
         }
     }
 

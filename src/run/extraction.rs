@@ -9,7 +9,7 @@ use crate::discover::{Findings, Plan, Planner, Skipped};
 use crate::job::{Job, Purpose, Row};
 use crate::page::{Document, Item, PageHint, TooComplex, is_blank};
 use crate::policy::class::Class;
-use crate::settings::Profile;
+use crate::settings::{Profile, Settings};
 
 /// Values that travel with a discovered job are stored inside other JSON, which must stay within the parser's limit.
 const MAX_NESTING: usize = 100;
@@ -19,6 +19,8 @@ pub struct Extracted {
     /// The fields that are empty in every item of the page.
     pub null_fields: Vec<String>,
     pub has_no_items: bool,
+    /// What `--changes` needs to make the same plan after a 304.
+    pub findings: Option<Findings>,
 }
 
 /// Why a page that arrived is a failure all the same.
@@ -54,7 +56,7 @@ pub fn extract<'a>(
     profile: &'a Profile,
     document: &'a Document<'a>,
     headers: &'a HeaderMap,
-    obeys_robots: bool,
+    settings: &Settings,
 ) -> Result<Extracted, Refusal> {
     let (job, url, discovery) = (state.job(), &state.target.url, &profile.discovery);
     if job.purpose == Purpose::Detail {
@@ -75,11 +77,11 @@ pub fn extract<'a>(
     });
     if !discovery.is_active() {
         let plan = Plan { rows: items.map(|(row, _)| row).collect(), ..Plan::default() };
-        return Ok(Extracted { plan, null_fields, has_no_items });
+        return Ok(Extracted { plan, null_fields, has_no_items, findings: None });
     }
 
     let crawl = discovery.crawl.as_ref();
-    let is_nofollow = crawl.is_some() && obeys_robots && (has_nofollow_header(headers) || document.is_nofollow());
+    let is_nofollow = crawl.is_some() && settings.robots && (has_nofollow_header(headers) || document.is_nofollow());
     let links = crawl.filter(|_| !is_nofollow).map(|crawl| document.links(&crawl.links)).transpose()?;
     let has_no_links = job.lineage.is_none() && links.as_ref().is_some_and(Vec::is_empty);
     let next = discovery.read_next(&ParsedPage { document, headers, extractor: &profile.extractor })?;
@@ -92,13 +94,17 @@ pub fn extract<'a>(
     {
         return Err(Refusal::new(Class::TooLarge, format!("a value is nested more than {MAX_NESTING} levels deep")));
     }
+    let kept = settings.changes.is_some().then(|| {
+        let items = if counts_pages || discovery.detail.is_some() { findings.items.clone() } else { Vec::new() };
+        Findings { items, next: findings.next.clone(), links: findings.links.clone() }
+    });
     let mut plan = Planner::new(discovery, job, url).page(state.key, findings);
     if is_nofollow {
         plan.skipped.add(Skipped::Nofollow);
     } else if has_no_links {
         plan.skipped.add(Skipped::NoLinks);
     }
-    Ok(Extracted { plan, null_fields, has_no_items })
+    Ok(Extracted { plan, null_fields, has_no_items, findings: kept })
 }
 
 /// Adds a detail page's fields to the rows that its job carries.
@@ -113,7 +119,7 @@ fn complete_rows(job: &Job, profile: &Profile, document: &Document<'_>) -> Resul
     for (row, item) in rows.iter_mut().zip(items.iter().cycle()) {
         row.fields.extend(item.fields.clone());
     }
-    Ok(Extracted { plan: Plan { rows, ..Plan::default() }, null_fields, has_no_items: false })
+    Ok(Extracted { plan: Plan { rows, ..Plan::default() }, null_fields, has_no_items: false, findings: None })
 }
 
 /// The first field that holds U+FFFD, which replaces bytes that are invalid in the page's charset.

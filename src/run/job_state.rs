@@ -12,6 +12,7 @@ use crate::fetch::target::Target;
 use crate::job::{Job, JobKey, Purpose, StartId, parse_url, parse_url_beside, scheme};
 use crate::policy::DomainId;
 use crate::policy::class::Class;
+use crate::policy::session::LoginHistory;
 use crate::secrets::Secrets;
 use crate::settings::{Profile, Settings};
 use crate::source::QueuedJob;
@@ -40,6 +41,7 @@ pub struct JobState {
     pub counts_for: Option<StartId>,
     /// The next level of a crawl no longer waits for it.
     pub has_left_level: bool,
+    pub login_history: LoginHistory,
 }
 
 /// Encodes a job that has not been tried, for the frontier.
@@ -85,6 +87,7 @@ impl JobState {
             elapsed,
             counts_for,
             has_left_level: false,
+            login_history: LoginHistory::default(),
         }
     }
 
@@ -121,6 +124,19 @@ impl JobState {
 
     pub fn job(&self) -> &Job {
         &self.queued.job
+    }
+
+    /// Identifies the job's page from run to run. A detail page stays the same when its item moves to another listing.
+    pub fn page_key(&self) -> JobKey {
+        let job = self.job();
+        if job.purpose == Purpose::Detail { JobKey::of(&job.url, &job.meta).with(b"detail") } else { self.key }
+    }
+
+    /// Goes back to the job's first request, dropping its redirects and cookies.
+    pub fn restart(&mut self, settings: &Settings) -> Result<()> {
+        let url = parse_url(&self.job().url).map_err(|cause| anyhow!("a waiting job is damaged: {cause}"))?;
+        self.target = first_target(&mut self.queued.job, url, settings);
+        Ok(())
     }
 
     pub fn home(&self) -> DomainId {

@@ -6,14 +6,17 @@
 //!             └───────────────────────── dispatcher ◀─────────────────────────┘
 //! ```
 
+mod comparison;
 mod crawl_levels;
 mod dispatcher;
 mod domains;
+mod download;
 mod event_loop;
 mod extraction;
 mod frontier;
 mod inlet;
 mod job_state;
+mod logins;
 mod page_limit;
 mod pool;
 mod processor;
@@ -73,7 +76,8 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, source: &mut dyn Source, context: &mut RunContext) -> End {
-        let Self { settings, store: Store { sink, format, earlier }, filter, output_name, temporary_folder } = self;
+        let Self { settings, store: Store { sink, format, earlier, shared }, filter, output_name, temporary_folder } =
+            self;
         let shared_queue = source.shared_queue();
         let is_shared = shared_queue.is_some();
 
@@ -82,7 +86,7 @@ impl Run {
 
         let (sender, worker_events) = mpsc::unbounded_channel();
         let (buffers, storage) = (BufferPool::default(), Arc::new(BodyStorage::new(temporary_folder)));
-        let processor = Processor::new(settings.clone(), format, buffers.clone(), storage.clone());
+        let processor = Processor::new(settings.clone(), format, buffers.clone(), storage.clone(), shared);
         let pool = WorkerPool::new(settings.clone(), Workers::new(settings.clone(), processor, storage, sender));
 
         let writer = Writer::start(sink, buffers, shared_queue);

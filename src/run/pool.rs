@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use url::Url;
 
 use super::job_state::JobState;
+use super::processor::Processor;
 use super::worker::{Task, Workers};
 use crate::fetch::clients::Clients;
 use crate::policy::{DomainId, Time};
@@ -97,6 +98,15 @@ impl WorkerPool {
         for (_, request) in self.requests.iter_mut().filter(|(_, request)| request.permit.domain == domain) {
             request.cancel = None;
         }
+    }
+
+    /// Starts `--login-command`. Its result arrives as a worker's event.
+    pub fn log_in(&self, command: String) {
+        tokio::spawn(self.workers.clone().log_in(command));
+    }
+
+    pub fn processor(&self) -> &Processor {
+        &self.workers.processor
     }
 
     pub fn close_connections(&mut self, url: &Url, proxy: Option<u32>) {

@@ -8,10 +8,14 @@ use bytes::Bytes;
 use http::header::{HeaderName, SET_COOKIE};
 use serde_json::Value;
 
+use super::comparison::{self, PageComparison};
+use super::download;
 use super::extraction::{self, Extracted, Refusal};
 use super::job_state::JobState;
 use super::worker::{FetchResult, Processed, storage_failure};
+use crate::changes::{Change, Comparison, PageUpdate};
 use crate::discover::{Plan, Planner, sitemap};
+use crate::download::{CompleteFile, Downloads};
 use crate::fetch::FetchError;
 use crate::fetch::body::{self, BodyStorage, Response, SMALL_BODY};
 use crate::fetch::robots::Robots;
@@ -22,11 +26,15 @@ use crate::settings::{Profile, Settings};
 use crate::store::buffer_pool::BufferPool;
 use crate::store::format::{Format, Layout, Record};
 use crate::store::sink::Rows;
-use crate::store::{self, bodies};
+use crate::store::{self, SharedFiles, bodies};
 use crate::watch::event::ValueWarnings;
 
 /// A body of up to this size, once decompressed, can be processed on a thread that also serves sockets.
 const QUICK_BODY: u64 = 256 << 10;
+/// A larger download is saved without being read for fields or links.
+const MAX_PARSED_DOWNLOAD: u64 = 32 << 20;
+/// Deflate can shrink a body by at most about this factor. A download with no limit of its own may grow no more.
+const MAX_COMPRESSION_RATIO: u64 = 1100;
 const MAX_ROBOTS_UNPACKED: u64 = 16 << 20;
 /// Items may repeat a long field or the body, so a page's records can be far larger than the page.
 const MAX_RECORD_GROWTH: usize = 512 << 20;
@@ -52,6 +60,18 @@ pub struct PageResult {
     /// `--each` or `--each-json` matched nothing.
     pub has_no_items: bool,
     pub warnings: ValueWarnings,
+    /// With `--changes`: how the page differs from the last run, and what to remember of it.
+    pub change: Option<Change>,
+    pub update: Option<Box<PageUpdate>>,
+}
+
+/// A successful response whose body has arrived.
+pub struct Received {
+    pub response: Response,
+    pub took: Duration,
+    /// With `--download`, the file that holds the body.
+    pub file: Option<Box<CompleteFile>>,
+    pub comparison: Option<Box<Comparison>>,
 }
 
 /// A body in memory, without its Content-Encoding.
@@ -67,6 +87,7 @@ pub struct Processor {
     format: Arc<dyn Format>,
     buffers: BufferPool,
     storage: Arc<BodyStorage>,
+    pub shared: SharedFiles,
 }
 
 impl Processor {
@@ -75,8 +96,9 @@ impl Processor {
         format: Arc<dyn Format>,
         buffers: BufferPool,
         storage: Arc<BodyStorage>,
+        shared: SharedFiles,
     ) -> Self {
-        Self { layout: settings.layout(MetaKeys::default()), settings, format, buffers, storage }
+        Self { layout: settings.layout(MetaKeys::default()), settings, format, buffers, storage, shared }
     }
 
     pub fn max_body_size(&self, state: &JobState) -> u64 {
@@ -84,13 +106,44 @@ impl Processor {
         if state.job().purpose == Purpose::Sitemap { usual.max(sitemap::MAX_BYTES) } else { usual }
     }
 
+    /// The folder that the job's body is to be saved in, if it is a download.
+    pub fn downloads_for(&self, state: &JobState) -> Option<&Arc<Downloads>> {
+        self.shared
+            .downloads
+            .as_ref()
+            .filter(|_| state.profile(&self.settings).downloads(state.job(), &state.target.url))
+    }
+
+    /// A download has no limit, unless one was given or its record holds the body too.
+    pub fn max_download_size(&self, state: &JobState) -> Option<u64> {
+        let given = self.settings.profile_for(&state.target.url).request.max_download_size;
+        if self.layout.body { Some(self.max_body_size(state)) } else { given }
+    }
+
+    /// The most that a body may decompress to when it is not held in memory.
+    fn max_streamed_size(&self, state: &JobState, received: &Received) -> u64 {
+        let usual = self.max_body_size(state);
+        let plausible = || usual.max(received.response.wire_len().saturating_mul(MAX_COMPRESSION_RATIO));
+        if received.file.is_some() { self.max_download_size(state).unwrap_or_else(plausible) } else { usual }
+    }
+
+    /// Fails before the request if the job lacks a column that `--name` needs.
+    pub fn check_file_name(&self, state: &JobState) -> Result<(), FetchResult> {
+        download::check_columns(state, state.profile(&self.settings), &self.layout)
+    }
+
+    pub fn compare<'a>(&'a self, state: &'a JobState, comparison: &'a Comparison) -> PageComparison<'a> {
+        PageComparison { state, settings: &self.settings, comparison }
+    }
+
     /// Whether anything needs more of the body than its length.
     pub fn uses_body(&self, state: &JobState) -> bool {
-        self.loads_body(state) || self.settings.body_dir.is_some() || state.job().purpose == Purpose::Sitemap
+        let is_stored_or_hashed = self.settings.body_dir.is_some() || self.shared.changes.is_some();
+        self.loads_body(state) || is_stored_or_hashed || state.job().purpose == Purpose::Sitemap
     }
 
     /// Whether the whole body must be in memory. Otherwise it can be streamed.
-    pub fn loads_body(&self, state: &JobState) -> bool {
+    fn loads_body(&self, state: &JobState) -> bool {
         let profile = state.profile(&self.settings);
         match state.job().purpose {
             Purpose::Page | Purpose::Detail => self.layout.body || profile.parses_pages() || profile.checks_text(),
@@ -100,9 +153,16 @@ impl Processor {
         }
     }
 
+    /// Like [`Self::loads_body`], but a download is not loaded for its text if it has none or is large.
+    pub fn loads(&self, state: &JobState, Received { response, file, .. }: &Received) -> bool {
+        let is_readable =
+            || response.wire_len() <= MAX_PARSED_DOWNLOAD && !text::is_binary_type(response.content_type().as_deref());
+        self.loads_body(state) && (file.is_none() || self.layout.body || is_readable())
+    }
+
     /// Returns `None` if the response needs more than `effort`.
-    pub fn process(&self, state: &JobState, response: &Response, took: Duration, effort: Effort) -> Option<Processed> {
-        let (purpose, max_len) = (state.job().purpose, self.max_body_size(state));
+    pub fn process(&self, state: &JobState, received: &Received, effort: Effort) -> Option<Processed> {
+        let (response, purpose, max_len) = (&received.response, state.job().purpose, self.max_body_size(state));
         let is_slow = state.profile(&self.settings).parses_pages() || self.settings.body_dir.is_some();
         let processed = match purpose {
             Purpose::Robots | Purpose::Sitemap if effort == Effort::Quick => return None,
@@ -112,8 +172,8 @@ impl Processor {
             _ => {
                 let limit = if let Effort::UpTo(limit) = effort { limit.max(SMALL_BODY as u64) } else { QUICK_BODY };
                 // A body that is too large to load can still be measured or stored, but not quickly if it is compressed.
-                let can_stream =
-                    !self.loads_body(state) && (effort != Effort::Quick || !body::is_compressed(&response.headers));
+                let can_stream = !self.loads(state, received)
+                    && (effort != Effort::Quick || !body::is_compressed(&response.headers));
                 let load = || {
                     let (content, parses) =
                         (response.load(limit.min(max_len))?, state.profile(&self.settings).parses_pages());
@@ -122,9 +182,12 @@ impl Processor {
                     Ok(Content { bytes: content, gunzipped })
                 };
                 match load() {
-                    Ok(content) => self.page(state, response, Some(&content), took),
-                    Err(compression::Error::TooLarge) if can_stream => self.page(state, response, None, took),
+                    Ok(content) => self.page(state, received, Some(&content)),
+                    Err(compression::Error::TooLarge) if can_stream => self.page(state, received, None),
                     Err(compression::Error::TooLarge) if limit < max_len => return None,
+                    Err(compression::Error::TooLarge) if received.file.is_some() && !self.layout.body => {
+                        self.page(state, received, None)
+                    }
                     Err(error) => Err(unreadable(error, response, max_len)),
                 }
             }
@@ -133,20 +196,53 @@ impl Processor {
     }
 
     /// A failure that only means there is nothing more to find, such as a 404 after the last page, is a success.
-    pub fn process_failure(&self, state: &JobState, error: &FetchError) -> Option<FetchResult> {
+    pub fn process_failure(
+        &self,
+        state: &JobState,
+        error: &FetchError,
+        comparison: Option<&Comparison>,
+    ) -> Option<FetchResult> {
         let (job, discovery) = (state.job(), &state.profile(&self.settings).discovery);
-        let status = error.failure.status.filter(|&status| discovery.treats_as_empty(job, status))?;
-        if error.failure.class == Class::RateLimited {
+        let status = error.failure.status.filter(|_| error.failure.class != Class::RateLimited)?;
+        let stays_gone = matches!(status, 404 | 410) && comparison.is_some_and(Comparison::was_gone);
+        if !(stays_gone || discovery.treats_as_empty(job, status)) {
             return None;
+        }
+        match self.gone(state, status) {
+            Ok(Some(page)) => return Some(FetchResult::Page(status, Box::new(page))),
+            Ok(None) => {}
+            Err(error) => return Some(FetchResult::Fatal(error)),
         }
         let plan = Planner::new(discovery, job, &state.target.url).empty().ok()?;
         Some(FetchResult::Page(status, Box::new(PageResult { plan, ..PageResult::default() })))
     }
 
+    /// The result of a page that has answered 404 or 410 for good, if `--changes` knows it from an earlier run.
+    pub fn gone(&self, state: &JobState, status: u16) -> anyhow::Result<Option<PageResult>> {
+        let Some(file) = &self.shared.changes else { return Ok(None) };
+        let Some(comparison) = comparison::look_up(file, state, &self.settings)? else { return Ok(None) };
+        let Some(update) = comparison.gone() else { return Ok(None) };
+        if comparison.was_gone() {
+            return Ok(Some(PageResult { change: Some(Change::Unchanged), ..PageResult::default() }));
+        }
+        let (change, no_fields) = (Some(Change::Gone), Meta::new());
+        let attempts = state.queued.history.attempts.max(1);
+        let record = Record { change, attempts, ..record_of(state, status, &no_fields) };
+        let (rows, _) = self.encode(record, &self.compare(state, &comparison).gone_rows()).unwrap_or_default();
+        Ok(Some(PageResult { rows, change, update: Some(Box::new(update)), ..PageResult::default() }))
+    }
+
+    pub fn not_modified(&self, state: &JobState, comparison: &Comparison) -> FetchResult {
+        self.compare(state, comparison).not_modified().map_or_else(FetchResult::Fatal, |(plan, update)| {
+            let (change, update) = (Some(Change::Unchanged), update.map(Box::new));
+            FetchResult::Page(304, Box::new(PageResult { plan, change, update, ..PageResult::default() }))
+        })
+    }
+
     fn robots(&self, state: &JobState, response: &Response) -> Result<FetchResult, FetchResult> {
         let content =
             response.load(MAX_ROBOTS_UNPACKED).map_err(|error| unreadable(error, response, MAX_ROBOTS_UNPACKED))?;
-        let agents = &self.settings.profile_for(&state.target.url).request.headers.agents;
+        let agents = &self.settings.profile_for(&state.target.url).request.headers.current().agents;
         let agents = agents.iter().map(|agent| String::from_utf8_lossy(agent.as_bytes()));
         Ok(FetchResult::Robots(response.status, Robots::parse_for_all(&content, agents)))
     }
@@ -164,18 +260,13 @@ impl Processor {
     }
 
     /// `content` is the decompressed body, or `None` if it is large and nothing needs to read it.
-    fn page(
-        &self,
-        state: &JobState,
-        response: &Response,
-        content: Option<&Content>,
-        took: Duration,
-    ) -> Result<Processed, FetchResult> {
+    fn page(&self, state: &JobState, received: &Received, content: Option<&Content>) -> Result<Processed, FetchResult> {
+        let response = &received.response;
         let (gunzipped, content) = (content.and_then(|it| it.gunzipped.as_deref()), content.map(|it| &*it.bytes));
         let (profile, status, url) = (state.profile(&self.settings), response.status, &state.target.url);
         let (content_type, bytes) = (response.content_type(), content.unwrap_or_default());
         let content_type = content_type.as_deref();
-        let decoded = self.loads_body(state).then(|| text::decode(bytes, content_type, profile.page_encoding));
+        let decoded = self.loads(state, received).then(|| text::decode(bytes, content_type, profile.page_encoding));
         let text = decoded.as_ref().and_then(|decoded| decoded.text.as_deref());
         let refuse = |reason| refusal(reason, response, bytes);
         if (200..300).contains(&status) && text.is_some_and(|text| profile.is_block_page(text)) {
@@ -184,6 +275,13 @@ impl Processor {
         if state.job().purpose == Purpose::Probe {
             return Ok(Processed::Result(FetchResult::ProbeSucceeded(status)));
         }
+        if text.is_some_and(|text| profile.login.matches(text)) {
+            let error = FetchError::new(Class::Forbidden, Some(status), "the page matches --logged-out");
+            return Err(FetchResult::LoggedOut(Box::new(FetchError {
+                excerpt: body::excerpt(bytes, content_type),
+                ..error
+            })));
+        }
         if let Some(location) = refresh_location(state, response, bytes, profile) {
             return Ok(Processed::Refresh(status, location));
         }
@@ -191,51 +289,59 @@ impl Processor {
         let gunzipped = gunzipped.map(|file| text::decode(file, content_type, profile.page_encoding));
         let source = gunzipped.as_ref().or(decoded.as_ref());
         let document = Document::new(source.and_then(|source| source.text.as_deref()), content_type, url);
-        let Extracted { mut plan, null_fields, has_no_items } =
-            extraction::extract(state, profile, &document, &response.headers, self.settings.robots).map_err(refuse)?;
+        let Extracted { mut plan, null_fields, has_no_items, findings } =
+            extraction::extract(state, profile, &document, &response.headers, &self.settings).map_err(refuse)?;
         let is_lossy = source.is_some_and(|source| source.lossy);
         let undecodable_field = is_lossy.then(|| extraction::undecodable_field(&plan)).flatten();
-        let rows = if state.queued.is_recorded { Vec::new() } else { std::mem::take(&mut plan.rows) };
-        let (body_path, body_len) = self.store_body(state, response, content, !rows.is_empty())?;
+        let mut rows = if state.queued.is_recorded { Vec::new() } else { std::mem::take(&mut plan.rows) };
+        let max_len = self.max_streamed_size(state, received);
+        let compared = received
+            .comparison
+            .as_ref()
+            .map(|comparison| self.compare(state, comparison).keep_changed(&mut rows, findings, response, max_len));
+        let (change, update) = compared.transpose().map_err(|error| unreadable(error, response, max_len))?.unzip();
+        let (body_path, body_len) = self.store_body(state, received, content, rows.first())?;
         let text_is_exact = decoded.as_ref().is_some_and(|decoded| decoded.text.is_some() && !decoded.lossy);
         let headers = self.layout.headers.then(|| self.headers(state, response));
+        let no_fields = Meta::new();
         let record = Record {
-            job: state.job(),
-            final_url: url.as_str(),
-            status,
-            attempts: state.queued.history.attempts.saturating_add(1),
-            elapsed_ms: (state.elapsed + took).as_millis() as u64,
-            fetched_at: store::now(),
+            elapsed_ms: (state.elapsed + received.took).as_millis() as u64,
             content_type,
             bytes: body_len,
-            redirects: state.target.redirects(),
-            item: None,
-            fields: &Meta::new(),
+            change,
             headers: headers.as_ref(),
             body_path: body_path.as_deref(),
             text: text.filter(|_| self.layout.body),
             binary: (self.layout.body && !text_is_exact).then_some(bytes),
+            ..record_of(state, status, &no_fields)
         };
         let (rows, long_cells) = self.encode(record, &rows).map_err(refuse)?;
         let warnings = ValueWarnings { undecodable_field, long_cells };
-        let page = PageResult { rows, plan, body_len, null_fields, has_no_items, warnings };
+        let update = update.flatten().map(Box::new);
+        let page = PageResult { rows, plan, body_len, null_fields, has_no_items, warnings, change, update };
         Ok(Processed::Result(FetchResult::Page(status, Box::new(page))))
     }
 
-    /// Writes the body to `--body-dir` if a record will name it. Returns its path there, and its decompressed length.
+    /// Saves the body as a file if `first_row` will name it. Returns its path, and its decompressed length.
     fn store_body(
         &self,
         state: &JobState,
-        response: &Response,
+        received: &Received,
         content: Option<&[u8]>,
-        has_rows: bool,
+        first_row: Option<&Row>,
     ) -> Result<(Option<String>, u64), FetchResult> {
-        let max_len = self.max_body_size(state);
+        let (response, max_len) = (&received.response, self.max_streamed_size(state, received));
+        if let (Some(file), Some(downloads)) = (&received.file, &self.shared.downloads) {
+            let Some(row) = first_row else { return Ok((None, response.wire_len())) };
+            let name = download::file_name(state, state.profile(&self.settings), response, row)?;
+            let saved = download::save(downloads, file, response, (state.page_key(), &name), max_len);
+            return saved.map(|(path, len)| (Some(path), len)).map_err(|error| unreadable(error, response, max_len));
+        }
         let copy = |mut out: &mut dyn io::Write| match content {
             Some(content) => out.write_all(content).map(|()| content.len() as u64).map_err(compression::Error::Write),
             None => response.copy_to(&mut out, max_len),
         };
-        let stored = match self.settings.body_dir.as_ref().filter(|_| has_rows) {
+        let stored = match self.settings.body_dir.as_ref().filter(|_| first_row.is_some()) {
             Some(folder) => bodies::save(folder, state.key, response.content_type().as_deref(), copy),
             None => copy(&mut io::sink()).map(|len| (String::new(), len)),
         };
@@ -270,6 +376,28 @@ impl Processor {
             Value::from(state.redact(&text, &self.settings.secrets))
         };
         response.headers.keys().map(|name| (name.to_string(), joined(name))).collect()
+    }
+}
+
+/// A record with no body.
+fn record_of<'a>(state: &'a JobState, status: u16, fields: &'a Meta) -> Record<'a> {
+    Record {
+        job: state.job(),
+        final_url: state.target.url.as_str(),
+        status,
+        attempts: state.queued.history.attempts.saturating_add(1),
+        elapsed_ms: 0,
+        fetched_at: store::now(),
+        content_type: None,
+        bytes: 0,
+        redirects: state.target.redirects(),
+        item: None,
+        change: None,
+        fields,
+        headers: None,
+        body_path: None,
+        text: None,
+        binary: None,
     }
 }
 

@@ -35,7 +35,7 @@ impl<'a> Recorder<'a> {
         domain: &str,
         mut enqueue: impl FnMut(Job) -> anyhow::Result<Job>,
     ) -> anyhow::Result<()> {
-        let PageResult { rows, mut plan, body_len, null_fields, has_no_items, warnings } = page;
+        let PageResult { rows, mut plan, body_len, null_fields, has_no_items, warnings, change, update } = page;
         // A page that is fetched again for its discoveries has claimed its aliases and met its links before.
         let is_repeat = state.queued.is_recorded;
         let mut aliases = Vec::new();
@@ -59,13 +59,14 @@ impl<'a> Recorder<'a> {
             domain,
             bytes: body_len,
             rows: rows.count,
+            change,
             null_fields: &null_fields,
             has_no_items,
             warnings: &warnings,
             discovered: discovered.len() as u64,
             skipped: &plan.skipped,
         }));
-        self.writer.write(Completion { discovered, aliases, ..completion(state, JobOutcome::Succeeded(rows)) });
+        self.writer.write(Completion { discovered, aliases, update, ..completion(state, JobOutcome::Succeeded(rows)) });
         Ok(())
     }
 

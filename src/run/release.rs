@@ -23,6 +23,10 @@ impl Release {
         Self { domains, answer: Some(answer), in_flight: None }
     }
 
+    pub fn has(&self, domain: DomainId) -> bool {
+        self.domains.binary_search(&domain).is_ok()
+    }
+
     pub fn is_done(&self) -> bool {
         self.answer.is_none() && self.domains.is_empty()
     }

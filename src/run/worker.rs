@@ -2,15 +2,18 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Error;
-use http::HeaderMap;
+use anyhow::{Context, Error};
+use http::{HeaderMap, Method};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 
+use super::comparison;
+use super::download::Download;
 use super::job_state::JobState;
-use super::processor::{Effort, PageResult, Processor};
+use super::processor::{Effort, PageResult, Processor, Received};
+use crate::changes::Comparison;
+use crate::download::{self, RANGE_REPLIES};
 use crate::fetch::body::{self, BodyBuffer, BodyStorage, Response};
 use crate::fetch::clients::Client;
 use crate::fetch::robots::Robots;
@@ -18,6 +21,7 @@ use crate::fetch::target::Target;
 use crate::fetch::transfer::{Interruption, Transfer};
 use crate::fetch::{FetchError, Payload, Reply, Request};
 use crate::job::Purpose;
+use crate::login;
 use crate::policy::DomainId;
 use crate::policy::announced::Announced;
 use crate::policy::class::Class;
@@ -51,6 +55,8 @@ pub enum WorkerEvent {
     /// The body has arrived, and processing it may take a while.
     Body(usize),
     Done(usize, FetchResult),
+    /// This `--login-command` has ended, and its files have been read.
+    LoggedIn(String, anyhow::Result<()>),
 }
 
 /// How a request ended. Each `u16` is the HTTP status.
@@ -62,6 +68,8 @@ pub enum FetchResult {
     Redirect(u16, Box<Target>),
     /// With the cookies that the response set for the job's retry.
     Failed(Box<FetchError>, Vec<String>),
+    /// It got 401, or the login page.
+    LoggedOut(Box<FetchError>),
     Cancelled,
     /// The disk failed, so the run must stop.
     Fatal(Error),
@@ -76,7 +84,7 @@ impl From<FetchError> for FetchResult {
 impl FetchResult {
     pub fn class(&self) -> Option<Class> {
         match self {
-            Self::Failed(error, _) => Some(error.failure.class),
+            Self::Failed(error, _) | Self::LoggedOut(error) => Some(error.failure.class),
             Self::Cancelled | Self::Fatal(_) => Some(Class::Timeout),
             Self::Page(..) | Self::Robots(..) | Self::ProbeSucceeded(_) | Self::Redirect(..) => None,
         }
@@ -88,7 +96,7 @@ impl FetchResult {
             | Self::Robots(status, _)
             | Self::ProbeSucceeded(status)
             | Self::Redirect(status, _) => Some(*status),
-            Self::Failed(error, _) => error.failure.status,
+            Self::Failed(error, _) | Self::LoggedOut(error) => error.failure.status,
             Self::Cancelled | Self::Fatal(_) => None,
         }
     }
@@ -97,12 +105,31 @@ impl FetchResult {
 /// What all workers of a run share.
 pub struct Workers {
     settings: Arc<Settings>,
-    processor: Arc<Processor>,
+    pub processor: Arc<Processor>,
     storage: Arc<BodyStorage>,
     events: mpsc::UnboundedSender<WorkerEvent>,
     /// Bounds how many bodies are processed at once.
     threads: Semaphore,
     memory: Arc<Semaphore>,
+}
+
+/// What a request asks for, beyond its job's page.
+struct Attempt {
+    began: Instant,
+    is_get: bool,
+    comparison: Option<Box<Comparison>>,
+    is_conditional: bool,
+    asks_for_range: bool,
+}
+
+impl Attempt {
+    fn expected_statuses(&self) -> &'static [u16] {
+        match (self.asks_for_range, self.is_conditional) {
+            (true, _) => &RANGE_REPLIES,
+            (false, true) => &[304],
+            (false, false) => &[],
+        }
+    }
 }
 
 /// Sends a task's result when it is dropped, so that its permit is settled even if a dependency panics.
@@ -131,7 +158,11 @@ impl Workers {
     ) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // Storing a body mostly waits for the disk, so more of them can run at once.
-        let threads = Semaphore::new(if settings.body_dir.is_some() { cores * 8 } else { cores + 1 });
+        let threads = Semaphore::new(if settings.body_dir.is_some() || settings.download.is_some() {
+            cores * 8
+        } else {
+            cores + 1
+        });
         let memory = Arc::new(Semaphore::new(PROCESSING_BUDGET as usize));
         Self { settings, processor: Arc::new(processor), storage, events, threads, memory }
     }
@@ -144,23 +175,34 @@ impl Workers {
         drop(task);
     }
 
+    pub async fn log_in(self: Arc<Self>, command: String) {
+        let result = login::run_command(&command).await.and_then(|()| {
+            self.settings.reload_credentials().context("--login-command succeeded, but its result is unusable")
+        });
+        let _ = self.events.send(WorkerEvent::LoggedIn(command, result));
+    }
+
     async fn fetch(&self, task: &Task, mut cancel: Pin<&mut impl Future<Output = ()>>) -> FetchResult {
         let (state, began) = (&*task.state, Instant::now());
-        let discovery = &state.profile(&self.settings).discovery;
-        let payload = match discovery.payload(state.job()) {
+        let profile = state.profile(&self.settings);
+        let payload = match profile.discovery.payload(state.job()) {
             _ if state.target.is_get() => Payload::default(),
             Ok(payload) => payload,
             Err(error) => return FetchError::new(Class::InvalidUrl, None, error.to_string()).into(),
         };
         let (config, method) = (&self.settings.profile_for(&state.target.url).request, payload.method.clone());
         let is_for_robots = state.job().purpose == Purpose::Robots;
+        let (attempt, extra_headers) = match self.prepare(state, began, method == Method::GET) {
+            Ok(prepared) => prepared,
+            Err(result) => return result,
+        };
         let request = Request {
             client: &task.client,
             target: &state.target,
             payload,
             config,
-            extra_headers: HeaderMap::new(),
-            expected: &[],
+            extra_headers,
+            expected: attempt.expected_statuses(),
             cookie_jar: self.settings.network.cookies.as_ref(),
             storage: &self.storage,
             agent: task.agent,
@@ -174,8 +216,9 @@ impl Workers {
             }
         };
         let (reply, cookies) = request.send(cancel.as_mut(), on_headers).await;
+        let may_be_logged_out = !matches!(state.job().purpose, Purpose::Robots | Purpose::Probe);
         let (status, location) = match reply {
-            Reply::Success(transfer) => match self.receive(task, transfer, began, cancel).await {
+            Reply::Success(transfer) => match self.receive(task, transfer, attempt, cancel).await {
                 Ok(Processed::Refresh(status, location)) => (status, location.into_bytes()),
                 Ok(Processed::Result(FetchResult::Failed(error, _))) | Err(FetchResult::Failed(error, _)) => {
                     return FetchResult::Failed(error, cookies);
@@ -183,10 +226,13 @@ impl Workers {
                 Ok(Processed::Result(result)) | Err(result) => return result,
             },
             Reply::Redirect(status, location) => (status, location.as_bytes().into()),
+            Reply::Failed(error) if may_be_logged_out && profile.login.is_logged_out(&error) => {
+                return FetchResult::LoggedOut(Box::new(error));
+            }
             Reply::Failed(error) => {
                 return self
                     .processor
-                    .process_failure(state, &error)
+                    .process_failure(state, &error, attempt.comparison.as_deref())
                     .unwrap_or(FetchResult::Failed(Box::new(error), cookies));
             }
             Reply::Cancelled => return FetchResult::Cancelled,
@@ -195,20 +241,75 @@ impl Workers {
         target.add_cookies(cookies);
         let max_redirects = config.max_redirects.max(if is_for_robots { MIN_ROBOTS_REDIRECTS } else { 0 });
         match target.follow(status, &location, &method, max_redirects) {
+            Ok(()) if may_be_logged_out && profile.login.matches(target.url.as_str()) => {
+                let message = format!("redirected to {}, which matches --logged-out", target.url);
+                FetchResult::LoggedOut(Box::new(FetchError::new(Class::Forbidden, Some(status), message)))
+            }
             Ok(()) => FetchResult::Redirect(status, target),
             Err(message) => FetchError::new(Class::Redirect, Some(status), message).into(),
         }
+    }
+
+    /// Decides what the request asks for, and returns the headers that say so.
+    fn prepare(&self, state: &JobState, began: Instant, is_get: bool) -> Result<(Attempt, HeaderMap), FetchResult> {
+        let mut attempt = Attempt { began, is_get, comparison: None, is_conditional: false, asks_for_range: false };
+        let mut headers = HeaderMap::new();
+        if let Some(downloads) = self.processor.downloads_for(state) {
+            self.processor.check_file_name(state)?;
+            let stored = is_get.then(|| downloads.stored(state.key, &state.target.url)).flatten();
+            (headers, attempt.asks_for_range) = (download::request_headers(stored.as_ref()), stored.is_some());
+        }
+        if let Some(file) = &self.processor.shared.changes {
+            let comparison = comparison::look_up(file, state, &self.settings).map_err(FetchResult::Fatal)?;
+            // A partial file shows that the page has changed already.
+            if let Some(comparison) = comparison.as_ref().filter(|_| is_get && !attempt.asks_for_range) {
+                let conditions = self.processor.compare(state, comparison).conditional_headers();
+                attempt.is_conditional = !conditions.is_empty();
+                headers.extend(conditions);
+            }
+            attempt.comparison = comparison.map(Box::new);
+        }
+        Ok((attempt, headers))
     }
 
     /// Reads the body of a successful response, and processes it.
     async fn receive(
         &self,
         task: &Task,
-        mut transfer: Transfer,
-        began: Instant,
+        transfer: Transfer,
+        attempt: Attempt,
         cancel: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<Processed, FetchResult> {
-        let (state, status, length) = (&*task.state, transfer.status, transfer.content_length());
+        let (state, Attempt { began, is_get, comparison, is_conditional, asks_for_range }) = (&*task.state, attempt);
+        if let Some(comparison) = comparison.as_ref().filter(|_| is_conditional && transfer.status == 304) {
+            return Ok(Processed::Result(self.processor.not_modified(state, comparison)));
+        }
+        let (response, file) = match self.processor.downloads_for(state) {
+            Some(downloads) => {
+                let max_len = self.processor.max_download_size(state).unwrap_or(u64::MAX);
+                let download = Download { downloads, state, max_len, is_get, asked_for_range: asks_for_range };
+                // Boxing keeps downloads from enlarging the future of every request.
+                Box::pin(download.receive(transfer, cancel))
+                    .await
+                    .map(|(response, file)| (response, Some(Box::new(file))))?
+            }
+            None => (self.buffer_body(state, transfer, cancel).await?, None),
+        };
+        let received = Received { response, took: began.elapsed(), file, comparison };
+        if let Some(processed) = self.processor.process(state, &received, Effort::Quick) {
+            return Ok(processed);
+        }
+        let _ = self.events.send(WorkerEvent::Body(task.slot));
+        Box::pin(self.process_on_thread(task.state.clone(), Arc::new(received))).await.ok_or_else(unprocessable)
+    }
+
+    async fn buffer_body(
+        &self,
+        state: &JobState,
+        mut transfer: Transfer,
+        cancel: Pin<&mut impl Future<Output = ()>>,
+    ) -> Result<Response, FetchResult> {
+        let (status, length) = (transfer.status, transfer.content_length());
         let is_for_robots = state.job().purpose == Purpose::Robots;
         let max_len = if is_for_robots { MAX_ROBOTS_BYTES } else { self.processor.max_body_size(state) };
         if !is_for_robots && length.is_some_and(|length| length > max_len) {
@@ -225,22 +326,13 @@ impl Workers {
             Err(Interruption::Storage(error)) => return Err(storage_failure(error)),
         }
         let body = buffer.finish().await.map_err(storage_failure)?;
-        let (response, took) = (Response { status, headers: transfer.headers, body }, began.elapsed());
-        if let Some(processed) = self.processor.process(state, &response, took, Effort::Quick) {
-            return Ok(processed);
-        }
-        let _ = self.events.send(WorkerEvent::Body(task.slot));
-        Box::pin(self.process_on_thread(task.state.clone(), Arc::new(response), took)).await.ok_or_else(unprocessable)
+        Ok(Response { status, headers: transfer.headers, body })
     }
 
     /// Processes a body away from the threads that serve the sockets, once there is memory for it.
-    async fn process_on_thread(
-        &self,
-        state: Arc<JobState>,
-        response: Arc<Response>,
-        took: Duration,
-    ) -> Option<Processed> {
-        let first_guess = match (self.processor.loads_body(&state), body::is_compressed(&response.headers)) {
+    async fn process_on_thread(&self, state: Arc<JobState>, received: Arc<Received>) -> Option<Processed> {
+        let response = &received.response;
+        let first_guess = match (self.processor.loads(&state, &received), body::is_compressed(&response.headers)) {
             (false, _) => 0,
             (true, false) => response.wire_len(),
             (true, true) => FIRST_GUESS.max(response.wire_len()),
@@ -249,8 +341,8 @@ impl Workers {
             let kibibytes = ((size * COPIES_OF_BODY) >> 10).min(PROCESSING_BUDGET.into());
             let mut memory = self.memory.clone().acquire_many_owned(kibibytes as u32).await.ok()?;
             let _thread = self.threads.acquire().await;
-            let (processor, state, response) = (self.processor.clone(), state.clone(), response.clone());
-            let process = move || processor.process(&state, &response, took, Effort::UpTo(size));
+            let (processor, state, received) = (self.processor.clone(), state.clone(), received.clone());
+            let process = move || processor.process(&state, &received, Effort::UpTo(size));
             if let Some(mut processed) = tokio::task::spawn_blocking(process).await.ok()? {
                 if let Processed::Result(FetchResult::Page(_, page)) = &mut processed {
                     page.rows.memory = memory.split((page.rows.bytes.capacity() >> 10).min(memory.num_permits()));

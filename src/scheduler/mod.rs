@@ -88,7 +88,6 @@ impl Scheduler {
     }
 
     /// Adds a job that goes before the domain's untried jobs. Its id need not be above theirs.
-    #[allow(dead_code)]
     pub fn push_first(&mut self, now: Time, id: DomainId, job: JobId) {
         self.unfinished += 1;
         self.domains[id].queue_mut().push(Lane::Immediate, now, now, Job::new(job));
@@ -106,7 +105,6 @@ impl Scheduler {
     }
 
     /// Nothing is sent to a paused domain, and the pause does not count toward `--max-wait`.
-    #[allow(dead_code)]
     pub fn set_paused(&mut self, now: Time, id: DomainId, paused: bool) {
         self.domains[id].set_paused(now, paused);
         self.review(now, id);
@@ -270,13 +268,6 @@ impl Scheduler {
             _ => self.domains.extend_turn(id, now - sent_at),
         }
         settled
-    }
-
-    /// Returns the job to its queue at no charge. The request says nothing about the domain.
-    #[allow(dead_code)]
-    pub fn requeue(&mut self, now: Time, mut permit: Permit) {
-        self.release(now, &mut permit, true);
-        self.close(now, permit);
     }
 
     /// Returns a permit that was not used, because its job is not to be fetched at all.

@@ -6,31 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::download::extension_for;
 use crate::files;
 use crate::job::JobKey;
 use crate::page::compression;
-
-/// Media subtypes whose extension is safe to give and helps to open the file.
-const EXTENSIONS: [(&str, &str); 18] = [
-    ("html", "html"),
-    ("xhtml+xml", "html"),
-    ("plain", "txt"),
-    ("json", "json"),
-    ("xml", "xml"),
-    ("csv", "csv"),
-    ("css", "css"),
-    ("pdf", "pdf"),
-    ("zip", "zip"),
-    ("gzip", "gz"),
-    ("jpeg", "jpg"),
-    ("png", "png"),
-    ("gif", "gif"),
-    ("webp", "webp"),
-    ("avif", "avif"),
-    ("svg+xml", "svg"),
-    ("mp4", "mp4"),
-    ("webm", "webm"),
-];
 
 /// Stores the body that `write` gives, durably, and returns its path and length. Its record is written only after this.
 pub fn save(
@@ -54,12 +33,6 @@ pub fn save(
         let compression::Error::Write(cause) = error else { return error };
         compression::Error::Write(io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))
     })
-}
-
-/// The usual file extension for a Content-Type.
-pub fn extension_for(content_type: Option<&str>) -> Option<&'static str> {
-    let subtype = content_type?.split(['/', ';']).nth(1)?.trim();
-    EXTENSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(subtype)).map(|(_, extension)| *extension)
 }
 
 pub fn prepare(folder: &Path) -> Result<()> {

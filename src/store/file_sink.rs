@@ -11,11 +11,11 @@ use std::time::Duration;
 use anyhow::Result;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::DeadLetterFile;
 use super::journal::{Checkpoint, Commit, Journal, SavedDomain};
 use super::output::{Output, Packer};
 use super::run_file::{RunFile, State};
 use super::sink::{Batching, Completion, Sink};
+use super::{DeadLetterFile, SharedFiles};
 use crate::files::crash_point;
 
 /// With the journal first, records reach the output only at a commit, so commits must be frequent. Compressed members
@@ -31,6 +31,7 @@ pub struct FileSink {
     letters: Option<DeadLetterFile>,
     journal: Journal,
     run: RunFile,
+    shared: SharedFiles,
     /// A replay adds to an output without finishing its run.
     is_replay: bool,
     /// What has been written since the last journal entry.
@@ -46,10 +47,22 @@ impl FileSink {
         letters: Option<DeadLetterFile>,
         (journal, checkpoint): (Journal, Checkpoint),
         run: RunFile,
+        shared: SharedFiles,
         is_replay: bool,
     ) -> Self {
         let next_commit = Commit::default();
-        Self { output, packer, letters, journal, run, is_replay, next_commit, checkpoint, has_uncommitted: false }
+        Self {
+            output,
+            packer,
+            letters,
+            journal,
+            run,
+            shared,
+            is_replay,
+            next_commit,
+            checkpoint,
+            has_uncommitted: false,
+        }
     }
 
     pub fn write_header(&mut self) -> Result<()> {
@@ -92,6 +105,9 @@ impl FileSink {
         // In a fleet, the queue server keeps the discovered jobs, as it does the dead letters.
         if self.letters.is_some() {
             self.journal.append_discovered(batch.iter().flat_map(|completion| &completion.discovered))?;
+        }
+        if self.shared.changes.is_some() {
+            self.journal.append_updates(batch.iter().filter_map(|completion| completion.update.as_deref()))?;
         }
         self.append_commit()?;
         self.journal.sync()?;
@@ -156,6 +172,10 @@ impl Sink for FileSink {
         }
         self.output.check_untouched()?;
         let is_run_over = finished && (!self.is_replay || self.run.state == State::Finished);
+        if is_run_over {
+            self.shared.finish(|| self.journal.take_updates())?;
+            crash_point()?;
+        }
         self.journal.close(is_run_over)?;
         crash_point()?;
         // A replay only opens outputs that have letters. If it stops with discovered jobs still waiting, the letters

@@ -17,6 +17,7 @@ mod output;
 mod recovery;
 pub mod run_file;
 mod scan;
+mod shared_files;
 pub mod sink;
 mod stream_sink;
 pub mod writer;
@@ -36,6 +37,7 @@ pub use self::dead_letter_file::DeadLetterFile;
 use self::format::Kind;
 pub use self::open::{EarlierWork, Mode, OutputPlan, Store, open};
 use self::run_file::RunFile;
+pub use self::shared_files::SharedFiles;
 use crate::files;
 
 /// The current time, cut to the milliseconds that the files store.

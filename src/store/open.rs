@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::DeadLetterFile;
 use super::file_sink::FileSink;
 use super::format::{Format, Kind, Layout};
 use super::journal::{Checkpoint, Journal, JournalState, SavedDomain};
@@ -17,6 +16,7 @@ use super::recovery::{self, Recovery, Repair};
 use super::run_file::{DeadLetterLocation, RunFile, State};
 use super::sink::Sink;
 use super::stream_sink::StreamSink;
+use super::{DeadLetterFile, SharedFiles};
 use crate::files::{self, crash_point};
 use crate::job::{Job, JobKey, Meta, StartId};
 use crate::key_set::KeySet;
@@ -40,6 +40,7 @@ pub struct OutputPlan {
     pub mode: Mode,
     /// For the `.run` file.
     pub settings: serde_json::Value,
+    pub shared: SharedFiles,
 }
 
 /// An output that is ready to be written.
@@ -47,6 +48,7 @@ pub struct Store {
     pub sink: Box<dyn Sink>,
     pub format: Arc<dyn Format>,
     pub earlier: EarlierWork,
+    pub shared: SharedFiles,
 }
 
 /// What earlier runs did on this output.
@@ -104,11 +106,11 @@ fn open_stream(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result
         letters.load(|_| false)?;
     }
     let packer = Packer::new(format.clone(), &output);
-    let mut sink = StreamSink::new(output, packer, letters);
+    let mut sink = StreamSink::new(output, packer, letters, plan.shared.clone())?;
     if !plan.layout.has_open_fields {
         sink.write_header()?;
     }
-    Ok(Store { sink: Box::new(sink), format, earlier: EarlierWork::default() })
+    Ok(Store { sink: Box::new(sink), format, earlier: EarlierWork::default(), shared: plan.shared.clone() })
 }
 
 fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<Store> {
@@ -142,6 +144,11 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<S
     crash_point()?;
 
     let checkpoint = Checkpoint::at_end_of(&output, journal.checkpoint.rows, journal.checkpoint.last_row)?;
+    let is_finished = earlier_run.as_ref().is_some_and(|run| run.state == State::Finished);
+    if plan.mode == Mode::Append && is_finished && plan.shared.changes.is_some() {
+        // This run checks every job again, and adds only what has changed.
+        journal = JournalState::with_domains_of(Some(journal));
+    }
     journal.checkpoint = checkpoint;
     for (name, &until) in earlier_run.iter().flat_map(|run| &run.holds) {
         journal.domains.insert(name.clone(), SavedDomain::held_until(name.clone(), until));
@@ -174,11 +181,12 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<S
         _ => run.write(path, State::Running)?,
     }
     let packer = Packer::new(format.clone(), &output);
-    let mut sink = FileSink::new((output, packer), letters, (journal_file, checkpoint), run, is_replay);
+    let mut sink =
+        FileSink::new((output, packer), letters, (journal_file, checkpoint), run, plan.shared.clone(), is_replay);
     if !plan.layout.has_open_fields {
         sink.write_header()?;
     }
-    Ok(Store { sink: Box::new(sink), format, earlier })
+    Ok(Store { sink: Box::new(sink), format, earlier, shared: plan.shared.clone() })
 }
 
 /// Locks the output. Also returns the `.run` file of the run to continue, or `None` if there is nothing to continue.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::journal::SavedDomain;
+use crate::changes::PageUpdate;
 use crate::job::{Job, JobKey, StartId};
 
 /// Everything that one finished job adds to the run. A sink stores all of it or none of it.
@@ -18,6 +19,8 @@ pub struct Completion {
     pub aliases: Vec<JobKey>,
     /// The start URL whose `--max-pages` the job counts against.
     pub counts_for: Option<StartId>,
+    /// What `--changes` is to remember of the page.
+    pub update: Option<Box<PageUpdate>>,
     /// The source's own name for the job, if the source wants to hear when the job is committed.
     pub receipt: Option<String>,
 }
@@ -39,7 +42,15 @@ pub struct Rows {
 
 impl Completion {
     pub fn new(key: JobKey, outcome: JobOutcome) -> Self {
-        Self { key, outcome, discovered: Vec::new(), aliases: Vec::new(), counts_for: None, receipt: None }
+        Self {
+            key,
+            outcome,
+            discovered: Vec::new(),
+            aliases: Vec::new(),
+            counts_for: None,
+            update: None,
+            receipt: None,
+        }
     }
 
     pub fn rows(&self) -> Option<&Rows> {

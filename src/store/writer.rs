@@ -152,7 +152,8 @@ fn memory_of(completion: &Completion) -> usize {
         JobOutcome::Succeeded(rows) => rows.bytes.capacity(),
         JobOutcome::Failed(line) => line.capacity(),
     };
-    bytes + JOB_BYTES + completion.discovered.iter().map(|job| 2 * JOB_BYTES + job.url.len()).sum::<usize>()
+    let update = completion.update.as_ref().map_or(0, |update| update.memory());
+    bytes + update + JOB_BYTES + completion.discovered.iter().map(|job| 2 * JOB_BYTES + job.url.len()).sum::<usize>()
 }
 
 struct WriterThread {

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use url::Url;
 
+use crate::changes::Change;
 use crate::discover::SkippedCounts;
+use crate::download::DownloadProgress;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::policy::class::Class;
@@ -21,6 +23,11 @@ pub enum Event<'a> {
     Succeeded(&'a Success<'a>),
     /// Discovered pages that were dropped before or after their request.
     Skipped(&'a SkippedCounts),
+    /// A job's redirects ended at `to`.
+    Redirected {
+        from: &'a Url,
+        to: &'a Url,
+    },
     Failed(&'a DeadLetter),
     /// This many of the successes never reached the output.
     Unwritten(u64),
@@ -56,6 +63,8 @@ pub struct Success<'a> {
     pub domain: &'a str,
     pub bytes: u64,
     pub rows: u64,
+    /// `None` without `--changes`.
+    pub change: Option<Change>,
     /// The fields that are empty in every item of the page.
     pub null_fields: &'a [String],
     /// `--each` or `--each-json` matched nothing.
@@ -101,6 +110,7 @@ pub struct Snapshot<'a> {
     /// Whether `--concurrency` is the only thing that holds requests back.
     pub wants_workers: bool,
     pub writer_is_behind: bool,
+    pub downloads: Option<DownloadProgress>,
     pub now: Time,
     /// Says why no request can be sent now, if that is so. It looks at every domain, so call it rarely.
     pub delay: &'a dyn Fn() -> Option<Waiting<'a>>,

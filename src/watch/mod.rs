@@ -3,6 +3,7 @@
 mod alerts;
 mod attempt_log;
 pub mod console;
+mod destinations;
 pub mod event;
 mod metrics;
 mod progress;

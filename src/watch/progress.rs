@@ -4,8 +4,11 @@ use std::collections::VecDeque;
 use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
+use bytesize::ByteSize;
+
 use super::console::Console;
 use super::event::{Event, Listener, Snapshot, Waiting};
+use crate::download::DownloadProgress;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::scheduler::Delay;
@@ -26,8 +29,8 @@ pub struct Progress {
     done: u64,
     discovered: u64,
     failed: u64,
-    /// Recent times, and how many jobs had ended by each.
-    recent: VecDeque<(Instant, u64)>,
+    /// Recent times, and how many jobs had ended and how many bytes had been downloaded by each.
+    recent: VecDeque<(Instant, [u64; 2])>,
     last_line: Instant,
     /// When to check next why no request is in flight.
     next_wait_check: Instant,
@@ -68,8 +71,8 @@ impl Progress {
 
     fn tick(&mut self, state: &Snapshot<'_>) {
         let now = Instant::now();
-        let rate = self.measure_rate(now);
-        let status_line = self.status_line(state, rate);
+        let rates = self.measure_rates(now, state.downloads.map_or(0, |downloads| downloads.received));
+        let status_line = self.status_line(state, rates);
         if let Some(bar) = &self.console.bar {
             bar.update(|bar| {
                 bar.set_len((self.ended() + state.unfinished).max(1));
@@ -88,15 +91,16 @@ impl Progress {
         }
     }
 
-    /// The number of jobs finished per second, over the last [`RATE_WINDOW`].
-    fn measure_rate(&mut self, now: Instant) -> f64 {
-        self.recent.push_back((now, self.ended()));
+    /// The jobs finished and the bytes downloaded per second, over the last [`RATE_WINDOW`].
+    fn measure_rates(&mut self, now: Instant, downloaded: u64) -> [f64; 2] {
+        let totals = [self.ended(), downloaded];
+        self.recent.push_back((now, totals));
         self.recent.retain(|&(then, _)| now - then <= RATE_WINDOW);
-        let (then, ended_then) = self.recent[0];
-        (self.ended() - ended_then) as f64 / (now - then).as_secs_f64().max(0.25)
+        let (then, earlier) = self.recent[0];
+        [0, 1].map(|index| totals[index].saturating_sub(earlier[index]) as f64 / (now - then).as_secs_f64().max(0.25))
     }
 
-    fn status_line(&self, state: &Snapshot<'_>, rate: f64) -> String {
+    fn status_line(&self, state: &Snapshot<'_>, [rate, byte_rate]: [f64; 2]) -> String {
         let mut parts = vec![
             format!("{} done", count(self.done)),
             format!("{} failed", count(self.failed)),
@@ -107,6 +111,17 @@ impl Progress {
         }
         if state.open_circuits > 0 {
             parts.push(format!("{} paused", plural(state.open_circuits.into(), "domain")));
+        }
+        if let Some(DownloadProgress { received, outstanding }) = state.downloads {
+            let total =
+                if outstanding > 0 { format!(" of {}", ByteSize(received + outstanding)) } else { String::new() };
+            parts.push(format!("{}{total}, {}/s", ByteSize(received), ByteSize(byte_rate as u64)));
+            if state.waiting() == 0 && outstanding > 0 && byte_rate > 0.0 {
+                parts.push(format!("{} left", roughly(outstanding as f64 / byte_rate)));
+            }
+            if byte_rate > 0.0 && (state.waiting() == 0 || rate == 0.0) {
+                return parts.join(", ");
+            }
         }
         parts.push(if rate < 10.0 { format!("{rate:.1}/s") } else { format!("{}/s", count(rate as u64)) });
         if state.writer_is_behind {

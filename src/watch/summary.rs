@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::destinations::Destinations;
 use super::event::{Event, Listener};
 use crate::advice::Failures;
+use crate::changes::Change;
 use crate::discover::SkippedCounts;
 use crate::policy::class::Class;
 use crate::source::filter::{Skip, SkipCounts};
@@ -43,6 +45,8 @@ pub struct Summary {
     long_cells: u64,
     discovered: u64,
     pub not_followed: SkippedCounts,
+    changes: BTreeMap<Change, u64>,
+    destinations: Destinations,
     time_in_requests: Duration,
     by_class: BTreeMap<Class, u64>,
     /// The first failure of each class.
@@ -72,6 +76,8 @@ impl Summary {
             long_cells: 0,
             discovered: 0,
             not_followed: SkippedCounts::default(),
+            changes: BTreeMap::new(),
+            destinations: Destinations::default(),
             time_in_requests: Duration::ZERO,
             by_class: BTreeMap::new(),
             samples: Vec::new(),
@@ -102,6 +108,7 @@ impl Summary {
             "pages_without_items": self.pages_without_items,
             "discovered": self.discovered,
             "not_followed": BTreeMap::from_iter(self.not_followed.iter().map(|(reason, count)| (<&str>::from(reason), count))),
+            "changes": self.changes,
             "exit_status": status,
         })
     }
@@ -111,6 +118,7 @@ impl Summary {
         let (requests, retries) = (plural(self.requests, "request"), plural(self.retries, "retry"));
         let mut lines = vec![format!("{succeeded} succeeded, {failed} failed in {elapsed} ({requests}, {retries})")];
         lines.extend(self.discovery_lines());
+        lines.extend(counts_line("pages", self.changes.iter().map(|(change, &pages)| (change, pages))));
         lines.extend(counts_line(
             "skipped",
             [
@@ -165,7 +173,14 @@ impl Summary {
                 plural(self.long_cells, "cell")
             )
         });
-        undecodable.into_iter().chain(long_cells)
+        let same_page = self.destinations.commonest().map(|(page, urls)| {
+            format!(
+                "  warning: {} different URLs ended on {}; if that is a login page, add --logged-out with its path",
+                count(urls),
+                safe_excerpt(page)
+            )
+        });
+        undecodable.into_iter().chain(long_cells).chain(same_page)
     }
 
     /// The fields that were most often empty.
@@ -216,6 +231,9 @@ impl Listener for Summary {
                 self.bytes += success.bytes;
                 self.rows += success.rows;
                 self.pages_without_items += u64::from(success.has_no_items);
+                if let Some(change) = success.change {
+                    *self.changes.entry(change).or_default() += 1;
+                }
                 self.long_cells += success.warnings.long_cells;
                 if let Some(field) = &success.warnings.undecodable_field {
                     self.undecodable_pages += 1;
@@ -229,6 +247,7 @@ impl Listener for Summary {
                 }
             }
             Event::Skipped(skipped) => self.not_followed.add_all(skipped),
+            Event::Redirected { from, to } => self.destinations.add(from, to),
             Event::Failed(letter) => {
                 self.failed += 1;
                 self.failures.add(letter);

@@ -11,11 +11,15 @@ fn page(name: &str) -> String {
 
 /// The command under a heading of the recipes.
 fn recipe(heading: &str) -> String {
+    recipe_in("recipes.md", heading)
+}
+
+pub fn recipe_in(name: &str, heading: &str) -> String {
     let command = |page: &str| {
         let (_, section) = page.split_once(&format!("## {heading}\n"))?;
         Some(section.split_once("```sh\n")?.1.split_once("```")?.0.to_owned())
     };
-    command(&page("recipes.md")).expect(heading)
+    command(&page(name)).expect(heading)
 }
 
 #[test]

@@ -3,11 +3,13 @@
 #![cfg(unix)]
 
 mod advice;
+mod changes;
 mod config;
 mod crawls;
 mod demo;
 mod discovery;
 mod docs;
+mod downloads;
 mod kills;
 mod lists;
 mod output;
@@ -25,6 +27,7 @@ mod robots;
 mod rows;
 mod secrets;
 mod servers;
+mod sessions;
 mod stopping;
 mod support;
 mod tls;

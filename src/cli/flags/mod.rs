@@ -6,6 +6,7 @@ pub mod crawl;
 pub mod extraction;
 pub mod input;
 pub mod load;
+pub mod long_jobs;
 pub mod output;
 pub mod pagination;
 pub mod replay;

@@ -56,7 +56,7 @@ fn fetch_share(
 ) -> Result<End> {
     let mode = if setup.config.output.overwrite { Mode::Overwrite } else { Mode::Append };
     // A later push may bring other keys.
-    let mut store = setup.open(mode, MetaKeys { known: columns, open: true }, None)?;
+    let mut store = session.open(setup, mode, MetaKeys { known: columns, open: true }, None)?;
     if store.earlier.succeeded() > 0 {
         let pages = plural(store.earlier.succeeded(), "page");
         session.note(&format!("adding to {}, whose {pages} will not be recorded again", setup.output.display()));
@@ -109,7 +109,7 @@ fn check_placeholders(setup: &Setup, columns: &[String]) -> Result<()> {
         let (name, starts) = (name.to_lowercase() + ".", columns.iter().map(|column| column.to_lowercase() + "."));
         starts.into_iter().any(|start| name.starts_with(&start))
     };
-    match setup.settings.body_columns().find(|name| !is_column(name)) {
+    match setup.settings.required_columns().find(|name| !is_column(name)) {
         Some(name) => Err(list::unknown_placeholder(name, columns)),
         None => Ok(()),
     }

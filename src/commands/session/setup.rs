@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::changes::ChangeFile;
 use crate::cli::{Config, Layer, SavedConfig, resolve, suggest};
+use crate::download::Downloads;
 use crate::files;
 use crate::input::arguments::STDIN;
 use crate::job::{GroupBy, MetaKeys};
@@ -14,7 +16,7 @@ use crate::source::local::LocalOptions;
 use crate::store::format::{Kind, Record};
 use crate::store::journal::Journal;
 use crate::store::run_file::RunFile;
-use crate::store::{self, DeadLetterFile, Mode, OutputPlan, Store, bodies};
+use crate::store::{self, DeadLetterFile, Mode, OutputPlan, SharedFiles, Store, bodies};
 use crate::watch::console::Console;
 
 /// One run, ready to start.
@@ -59,12 +61,24 @@ impl Setup {
         self.config.output.format.or_else(|| store::kind_of(&self.output)).unwrap_or_default()
     }
 
-    pub fn open(&self, mode: Mode, meta: MetaKeys, letters: Option<DeadLetterFile>) -> Result<Store> {
+    pub(super) fn open(
+        &self,
+        mode: Mode,
+        meta: MetaKeys,
+        letters: Option<DeadLetterFile>,
+        changes: Option<Arc<ChangeFile>>,
+    ) -> Result<Store> {
         let (layout, settings) = (self.settings.layout(meta), serde_json::to_value(&self.saved)?);
         if let Some(folder) = &self.config.output.body_dir {
             bodies::prepare(folder)?;
         }
-        store::open(&OutputPlan { path: self.output.clone(), kind: self.kind(), layout, mode, settings }, letters)
+        let downloads =
+            self.settings.download.as_ref().map(|folder| Downloads::open(folder, &self.output)).transpose()?;
+        let shared = SharedFiles { downloads: downloads.map(Arc::new), changes };
+        store::open(
+            &OutputPlan { path: self.output.clone(), kind: self.kind(), layout, mode, settings, shared },
+            letters,
+        )
     }
 
     /// Refuses a name in `--columns` that no record could have. `meta` is the list's columns.
@@ -94,6 +108,7 @@ impl Setup {
             (has_run_file.then_some(run_file.as_path()), "the output's .run file"),
             (has_run_file.then_some(journal.as_path()), "the output's journal"),
             (dlq, "--dlq"),
+            (self.settings.changes.as_deref(), "--changes"),
             (watch.summary.as_deref(), "--summary"),
             (watch.attempt_log.as_deref(), "--attempt-log"),
         ];

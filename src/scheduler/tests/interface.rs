@@ -36,10 +36,10 @@ fn a_paused_domain_sends_nothing_until_it_is_resumed() {
 }
 
 #[test]
-fn a_requeued_job_and_one_that_is_pushed_first_go_before_untried_jobs() {
+fn a_cancelled_job_and_one_that_is_pushed_first_go_before_untried_jobs() {
     let mut scheduler = scheduler_with(&[1, 2]);
     let permit = next_permit(&mut scheduler, START);
-    scheduler.requeue(START, permit);
+    scheduler.settle(START, permit, Outcome::Cancelled);
     scheduler.push_first(START, DOMAIN, JobId(9));
     for job in [1, 9, 2] {
         let permit = next_permit(&mut scheduler, START);

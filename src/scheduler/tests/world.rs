@@ -217,7 +217,7 @@ impl World {
     /// A run that halts must still know every job, so that a resumed run can finish them.
     fn stop(mut self, halt: Halt, jobs: u64) -> Self {
         while let Some((_, (permit, _))) = self.flights.pop_first() {
-            self.scheduler.requeue(self.now, permit);
+            self.scheduler.settle(self.now, permit, Outcome::Cancelled);
         }
         while let Some(action) = self.scheduler.next_decided() {
             if let Action::GiveUp { job, reason, .. } = action {

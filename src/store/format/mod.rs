@@ -136,6 +136,7 @@ pub mod tests {
             item: None,
             fields,
             headers: None,
+            change: None,
             body_path: None,
             text: Some(text),
             binary: None,

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::changes::Change;
 use crate::job::{Job, Meta, MetaKeys, Redirect};
 
 /// Which fields the records of one output have.
@@ -38,6 +39,7 @@ pub enum JobField {
     Item,
     FoundOn,
     Depth,
+    Change,
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +54,7 @@ pub struct Record<'a> {
     pub bytes: u64,
     pub redirects: &'a [Redirect],
     pub item: Option<u32>,
+    pub change: Option<Change>,
     pub fields: &'a Meta,
     pub headers: Option<&'a Meta>,
     pub body_path: Option<&'a str>,
@@ -83,6 +86,7 @@ impl Record<'_> {
             "item" => json!(self.item),
             "found_on" => json!(self.job.found_on),
             "depth" => json!(self.job.depth()),
+            "change" => json!(self.change),
             "headers" => json!(self.headers),
             "body_path" => json!(self.body_path),
             "body" => json!(self.text),

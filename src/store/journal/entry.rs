@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::changes::PageUpdate;
 use crate::job::{Job, JobKey, StartId};
 use crate::key_set::KEY_BYTES;
 use crate::policy::snapshot::DomainSnapshot;
@@ -25,6 +26,8 @@ pub enum Entry<'a> {
     Journal(u32),
     /// A job that a page led to. It belongs to the commit after this line.
     Discovered(Cow<'a, Job>),
+    /// A page's new state, which the next commit makes count. The file of `--changes` takes it when the run finishes.
+    Update(Cow<'a, PageUpdate>),
     Commit(Commit),
     /// The records and dead letters of the commit before this line are on disk.
     Synced,

@@ -16,6 +16,7 @@ use anyhow::{Context, Result};
 use self::entry::Entry;
 pub use self::entry::{Checkpoint, Commit, SavedDomain};
 pub use self::state::JournalState;
+use crate::changes::PageUpdate;
 use crate::files;
 use crate::job::Job;
 
@@ -30,7 +31,8 @@ pub struct Journal {
     compact_len: u64,
     /// The bytes added since then that a compaction may be able to drop.
     droppable_len: u64,
-    has_domains: bool,
+    /// It has lines that only an unfinished run needs.
+    has_run_state: bool,
 }
 
 impl Journal {
@@ -45,9 +47,9 @@ impl Journal {
             let old = if path.exists() { Some(File::open(&path)?) } else { None };
             files::replace(&path, |out| state.write_compact(old, out))?;
             let file = File::options().append(true).open(&path)?;
-            let (compact_len, has_domains) = (file.metadata()?.len(), !state.domains.is_empty());
+            let (compact_len, has_run_state) = (file.metadata()?.len(), !state.domains.is_empty());
             let file = BufWriter::new(file);
-            io::Result::Ok(Self { output: output.into(), file, compact_len, droppable_len: 0, has_domains })
+            io::Result::Ok(Self { output: output.into(), file, compact_len, droppable_len: 0, has_run_state })
         };
         rewrite().with_context(|| cannot_write(output))
     }
@@ -67,6 +69,21 @@ impl Journal {
         self.append(jobs.map(|job| Entry::Discovered(Cow::Borrowed(job))), true)
     }
 
+    /// The updates count only once the next commit is appended.
+    pub(super) fn append_updates<'a>(&mut self, updates: impl Iterator<Item = &'a PageUpdate>) -> Result<()> {
+        self.append(updates.map(|update| Entry::Update(Cow::Borrowed(update))), false)
+    }
+
+    /// The updates in the order of their commits. [`Self::close`] then drops them.
+    pub(super) fn take_updates(&mut self) -> Result<impl Iterator<Item = Result<PageUpdate>> + use<>> {
+        self.has_run_state = true;
+        Ok(Entry::read_all(BufReader::new(File::open(Self::path(&self.output))?)).filter_map(|entry| match entry {
+            Ok(Some(Entry::Update(update))) => Some(Ok(update.into_owned())),
+            Ok(_) => None,
+            Err(error) => Some(Err(error.into())),
+        }))
+    }
+
     pub(super) fn append_commit(&mut self, commit: Commit) -> Result<()> {
         // The keys of a plain list are needed for good, so compacting a commit with many would gain nothing.
         let is_droppable = commit.done.0.len() < 100;
@@ -81,7 +98,7 @@ impl Journal {
         let mut domain = domain.clone();
         // A later run finds out afresh whether the site is down.
         domain.snapshot.circuit = None;
-        self.has_domains = true;
+        self.has_run_state = true;
         self.append([Entry::Domain(domain)], true)
     }
 
@@ -103,21 +120,22 @@ impl Journal {
 
     /// Waiting until the journal has doubled keeps the total work of compaction linear.
     pub(super) fn compact_if_bloated(&mut self) -> Result<()> {
-        if self.droppable_len > self.compact_len.max(MIN_BYTES_TO_COMPACT) { self.compact(true) } else { Ok(()) }
+        if self.droppable_len > self.compact_len.max(MIN_BYTES_TO_COMPACT) { self.compact(false) } else { Ok(()) }
     }
 
     /// Once a run is over, its waits live on in the `not_before` of its dead letters, so the domains are dropped.
     pub(super) fn close(&mut self, is_run_over: bool) -> Result<()> {
-        if is_run_over && (self.droppable_len > 0 || self.has_domains) { self.compact(false) } else { self.sync() }
+        if is_run_over && (self.droppable_len > 0 || self.has_run_state) { self.compact(true) } else { self.sync() }
     }
 
-    fn compact(&mut self, keeps_domains: bool) -> Result<()> {
+    fn compact(&mut self, is_run_over: bool) -> Result<()> {
         let state = JournalState::read(&self.output)?.filter(|state| !state.is_damaged);
         let mut state = state.with_context(|| {
             format!("another program changed or deleted {} during the run", Self::path(&self.output).display())
         })?;
-        if !keeps_domains {
+        if is_run_over {
             state.domains.clear();
+            state.has_applied_updates = true;
         }
         *self = Self::rewrite(&self.output, &state)?;
         Ok(())

@@ -30,6 +30,8 @@ pub struct JournalState {
     pub unsynced: Option<Commit>,
     /// A line before the last commit is unreadable, so the state may be incomplete.
     pub is_damaged: bool,
+    /// The file of `--changes` has taken the pages' updates, so a compaction drops them.
+    pub(super) has_applied_updates: bool,
 }
 
 impl JournalState {
@@ -57,7 +59,7 @@ impl JournalState {
                 Some(Entry::Domain(domain)) if domain.snapshot.is_valid() => {
                     state.domains.insert(domain.name.clone(), domain);
                 }
-                Some(Entry::Discovered(_)) => {}
+                Some(Entry::Discovered(_) | Entry::Update(_)) => {}
                 // A crash can only damage the lines of the last commit, and only before it is synced.
                 Some(Entry::Commit(_) | Entry::Synced) if has_torn_commit => state.is_damaged = true,
                 Some(Entry::Commit(_)) if has_bad_line => has_torn_commit = true,
@@ -113,7 +115,7 @@ impl JournalState {
         }
     }
 
-    /// Writes a compact journal with this state, and with the unfinished discoveries of the journal `old`.
+    /// Writes a compact journal with this state, and with the unfinished discoveries and the updates of the journal `old`.
     pub(super) fn write_compact(&self, old: Option<File>, out: &mut dyn Write) -> io::Result<()> {
         Entry::Journal(VERSION).write_to(&mut *out)?;
         for domain in self.domains.values() {
@@ -127,6 +129,7 @@ impl JournalState {
                 Some(Entry::Discovered(job)) if !self.done.contains(job.key()) => {
                     Entry::Discovered(job).write_to(&mut *out)?;
                 }
+                Some(update @ Entry::Update(_)) if !self.has_applied_updates => update.write_to(&mut *out)?,
                 _ => {}
             }
         }

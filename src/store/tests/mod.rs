@@ -73,7 +73,14 @@ impl Disk {
             ..Layout::default()
         };
         let kind = kind_of(&self.output).unwrap();
-        let plan = OutputPlan { path: self.output.clone(), kind, layout, mode, settings: json!({}) };
+        let plan = OutputPlan {
+            path: self.output.clone(),
+            kind,
+            layout,
+            mode,
+            settings: json!({}),
+            shared: Default::default(),
+        };
         open(&plan, Some(DeadLetterFile::new(&self.dlq, self.name.into())))
     }
 
@@ -84,7 +91,7 @@ impl Disk {
             (_, RunKind::List) => JOBS.map(job).into(),
             (_, RunKind::Discovery) => vec![job("a")],
         };
-        let Store { mut sink, format, mut earlier } = self.open(mode)?;
+        let Store { mut sink, format, mut earlier, .. } = self.open(mode)?;
         waiting.extend(earlier.unfinished.take().into_iter().flatten().map(Result::unwrap));
         let filter = JobFilter::new(&mut earlier, format.clone(), Default::default());
         waiting.retain(|job| filter.check(job, JobKey::of(&job.url, &Meta::new())).is_ok());

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use rand::prelude::*;
 
+use crate::downloads::{content, file, names_in};
 use crate::support::shop::*;
 use crate::support::*;
 
@@ -26,8 +27,14 @@ pub enum Stage {
 
 type NewScenario = fn(&mut StdRng) -> Scenario;
 
-pub const SCENARIOS: &[(&str, NewScenario)] =
-    &[("list", list), ("crawl", crawl), ("catalogue", catalogue), ("large pages", large_pages)];
+pub const SCENARIOS: &[(&str, NewScenario)] = &[
+    ("list", list),
+    ("crawl", crawl),
+    ("catalogue", catalogue),
+    ("large pages", large_pages),
+    ("downloads", downloads),
+    ("changes", changes),
+];
 
 fn list(rng: &mut StdRng) -> Scenario {
     const PATHS: &str = "/page/*60 /500/*60 /gone/*10";
@@ -115,4 +122,58 @@ fn large_pages(_: &mut StdRng) -> Scenario {
         max_hits_between_kills: 2,
         check,
     }
+}
+
+/// Files that all want the same name, and whose transfers are cut twice.
+fn downloads(_: &mut StdRng) -> Scenario {
+    const FILES: u8 = 24;
+    let site = Site::new(|hit| match hit.path.split('/').nth(1).unwrap().parse().unwrap() {
+        0 => Reply::status(410),
+        n if n % 2 == 1 && !hit.mended => Reply::status(500),
+        n => file(hit, &content(n, 25_000), "\"a\"", 10_000),
+    });
+    let urls = |site: &Site| Vec::from_iter((0..FILES).map(|n| site.url(&format!("/{n}/file.bin"))));
+    let check = |Scenario { site, folder, .. }: &Scenario, output: &str, stage| {
+        let records = folder.records(output);
+        for n in (1..FILES).filter(|n| stage == Stage::Replay || n % 2 == 0) {
+            let path = of(&records, &site.url(&format!("/{n}/file.bin")))["body_path"].as_str().unwrap();
+            assert!(folder.bytes(path) == content(n, 25_000), "{output}: {path}");
+        }
+        let letters = folder.letters().len();
+        assert_eq!((names_in(folder, "dl").len(), records.len() + letters), (records.len(), FILES.into()), "{output}");
+        assert_eq!(letters, if stage == Stage::Run { 13 } else { 1 }, "{output}");
+    };
+    let folder = Folder::listing(&urls(&site));
+    Scenario { folder, site, words: "urls.txt --download dl".into(), max_hits_between_kills: 20, check }
+}
+
+/// The second night of a crawl. A third of its pages have changed, some have gone, and some fail.
+fn changes(_: &mut StdRng) -> Scenario {
+    const PAGES: usize = 60;
+    const WORDS: &str = "urls.txt --crawl --no-robots --changes seen.db";
+    let site = Site::new(|hit| {
+        let (n, is_first_night) = (hit.path[1..].parse::<usize>().unwrap(), hit.earlier == 0);
+        let tag = if n % 3 == 0 && !is_first_night { "\"new\"" } else { "\"old\"" };
+        let children = [2 * n + 1, 2 * n + 2].into_iter().filter(|&child| child <= PAGES);
+        match n {
+            PAGES => Reply::status(403),
+            50..55 if !is_first_night => Reply::status(410),
+            30..50 if !is_first_night && !hit.mended => Reply::status(500),
+            _ if hit.header("if-none-match") == Some(tag) => Reply::status(304),
+            _ => Reply::html(children.fold(tag.to_owned(), |page, child| format!("{page}<a href=/{child}></a>")))
+                .header("ETag", tag),
+        }
+    });
+    let folder = Folder::listing(&site.urls("/0"));
+    folder.scrape(&format!("{WORDS} -o first.jsonl --dlq first-failed.jsonl {ONCE}")).exits(1);
+    let check = |Scenario { site, folder, .. }: &Scenario, output: &str, stage| {
+        let differs = |n: &usize| {
+            (50..55).contains(n) || (n.is_multiple_of(3) && (stage == Stage::Replay || !(30..50).contains(n)))
+        };
+        let urls = sorted((0..PAGES).filter(differs).map(|n| site.url(&format!("/{n}"))).collect());
+        assert_eq!(column(&folder.records(output), "url"), urls, "{output}");
+        let next_night = folder.scrape(&format!("{WORDS} -o - --dlq next-failed.jsonl {ONCE}")).exits(1);
+        assert_eq!(next_night.stdout, "", "{output}");
+    };
+    Scenario { folder, site, words: WORDS.into(), max_hits_between_kills: 30, check }
 }

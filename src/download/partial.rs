@@ -1,0 +1,330 @@
+//! A body on its way to disk: a hidden `.part` file, and beside it a `.json` file that says how to continue it.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncWriteExt, BufWriter};
+use tokio::task::{JoinHandle, spawn_blocking};
+use url::Url;
+
+use super::Downloads;
+use super::range::Version;
+use crate::fetch::transfer::BodySink;
+use crate::job::JobKey;
+use crate::{files, system};
+
+const PREFIX: &str = ".scrape-";
+const FORMAT_VERSION: u32 = 1;
+const BUFFER_BYTES: usize = 256 << 10;
+/// The file is synced in the background after this much time or this many bytes, so the last sync has little to do.
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+const SYNC_BYTES: u64 = 8 << 20;
+
+/// The content of the `.json` file.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct State {
+    v: u32,
+    owner: u64,
+    /// `None` if the body cannot be continued.
+    version: Option<Version>,
+    /// How many bytes would survive a power cut.
+    synced: u64,
+    /// Until the machine restarts, the bytes beyond `synced` are good too.
+    boot_id: Option<String>,
+    /// The most that any attempt has reached, whichever version it was receiving.
+    furthest: u64,
+}
+
+impl State {
+    /// A file that is missing or damaged only means that the download starts from the beginning.
+    fn read(part: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(state_path(part)).ok()?).ok().filter(|state: &Self| state.v == FORMAT_VERSION)
+    }
+
+    fn write(&self, part: &Path) -> io::Result<()> {
+        files::replace(&state_path(part), |out| Ok(serde_json::to_writer(out, self)?))
+    }
+
+    /// How many bytes of the `.part` file can be trusted.
+    fn stored_len(&self, part: &Path) -> u64 {
+        let len = fs::metadata(part).map_or(0, |metadata| metadata.len());
+        if self.boot_id.is_some() && self.boot_id.as_deref() == system::boot_id() { len } else { len.min(self.synced) }
+    }
+}
+
+pub enum StartError {
+    /// The reply to a range request does not continue the stored bytes, so they have been dropped.
+    Mismatch,
+    /// Another process is downloading the same job into this folder.
+    Locked,
+    Storage(io::Error),
+}
+
+impl From<io::Error> for StartError {
+    fn from(error: io::Error) -> Self {
+        Self::Storage(error)
+    }
+}
+
+impl Downloads {
+    fn part_path(&self, job: JobKey) -> PathBuf {
+        self.folder.join(format!("{PREFIX}{:032x}.part", job.0))
+    }
+
+    /// The version and the length of what earlier attempts have stored, if a request for `url` can continue it.
+    pub fn stored(&self, job: JobKey, url: &Url) -> Option<(Version, u64)> {
+        let path = self.part_path(job);
+        let state = State::read(&path)?;
+        let len = state.stored_len(&path);
+        Some((state.version.filter(|version| len > 0 && version.is_from(url))?, len))
+    }
+}
+
+pub struct PartialFile {
+    downloads: Arc<Downloads>,
+    path: PathBuf,
+    /// It holds the lock.
+    file: Arc<File>,
+    writer: BufWriter<tokio::fs::File>,
+    state: State,
+    /// Whether the `.json` file may exist. Small downloads that succeed at once never have one.
+    has_state_file: bool,
+    len: u64,
+    /// The length that the file will have at the end of this response, if that is known.
+    end: Option<u64>,
+    last_sync: (Instant, u64),
+    running_sync: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl PartialFile {
+    /// Prepares for a whole body of `len` bytes. It can be continued later if `url` is given. This blocks.
+    pub fn start(
+        downloads: Arc<Downloads>,
+        job: JobKey,
+        url: Option<&Url>,
+        headers: &HeaderMap,
+        len: Option<u64>,
+    ) -> Result<Self, StartError> {
+        let mut partial = Self::open(downloads, job)?;
+        partial.forget_version()?;
+        partial.state.version = url.and_then(|url| Version::of(url, headers, len, SystemTime::now()));
+        partial.seek(0, len)?;
+        Ok(partial)
+    }
+
+    /// Prepares for the body of a reply to a range request, and completes its `headers`. This blocks.
+    pub fn resume(
+        downloads: Arc<Downloads>,
+        job: JobKey,
+        status: u16,
+        headers: &mut HeaderMap,
+    ) -> Result<Self, StartError> {
+        let mut partial = Self::open(downloads, job)?;
+        let stored = partial.state.stored_len(&partial.path);
+        let version = partial.state.version.as_mut().filter(|_| status == 206);
+        let Some((range, version)) = version.and_then(|version| Some((version.accept(headers, stored)?, version)))
+        else {
+            partial.forget_version()?;
+            return Err(StartError::Mismatch);
+        };
+        version.restore_headers(headers);
+        partial.seek(range.start, Some(range.end))?;
+        Ok(partial)
+    }
+
+    fn open(downloads: Arc<Downloads>, job: JobKey) -> Result<Self, StartError> {
+        let path = downloads.part_path(job);
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
+        if !try_lock(&file)? {
+            return Err(StartError::Locked);
+        }
+        let earlier = State::read(&path);
+        Ok(Self {
+            writer: BufWriter::with_capacity(BUFFER_BYTES, tokio::fs::File::from_std(file.try_clone()?)),
+            file: Arc::new(file),
+            has_state_file: earlier.is_some(),
+            state: State { v: FORMAT_VERSION, owner: downloads.owner, ..earlier.unwrap_or_default() },
+            len: 0,
+            end: None,
+            last_sync: (Instant::now(), 0),
+            running_sync: None,
+            downloads,
+            path,
+        })
+    }
+
+    /// This is durable before any byte of another version is written, so a crash cannot mix the two.
+    fn forget_version(&mut self) -> io::Result<()> {
+        self.state.synced = 0;
+        if self.state.version.take().is_some() { self.state.write(&self.path) } else { Ok(()) }
+    }
+
+    /// Cuts the file to `start`, where the response's first byte belongs.
+    fn seek(&mut self, start: u64, end: Option<u64>) -> io::Result<()> {
+        if self.file.metadata()?.len() != start {
+            self.file.set_len(start)?;
+        }
+        (&*self.file).seek(SeekFrom::Start(start))?;
+        (self.len, self.end, self.last_sync.1) = (start, end, start);
+        self.downloads.outstanding.fetch_add(self.outstanding(), Relaxed);
+        self.state.synced = self.state.synced.min(start);
+        self.state.boot_id = system::boot_id().map(String::from);
+        if self.has_state_file && self.state.version.is_some() { self.state.write(&self.path) } else { Ok(()) }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// The length of the whole body, if it is known.
+    pub fn whole_len(&self) -> Option<u64> {
+        self.state.version.as_ref().and_then(|version| version.len).or(self.end)
+    }
+
+    /// Whether a response that has ended held as many bytes as it said it would.
+    pub fn has_announced_len(&self) -> bool {
+        self.end.is_none_or(|end| end == self.len)
+    }
+
+    fn outstanding(&self) -> u64 {
+        self.end.map_or(0, |end| end.saturating_sub(self.len))
+    }
+
+    async fn start_sync(&mut self) -> io::Result<()> {
+        self.flush().await?;
+        let (file, path, mut state) = (self.file.clone(), self.path.clone(), self.state.clone());
+        let (len, is_first) = (self.len, !std::mem::replace(&mut self.has_state_file, true));
+        self.last_sync = (Instant::now(), len);
+        self.running_sync = Some(spawn_blocking(move || {
+            if is_first {
+                // A kill during the first sync, which may be slow, must not lose the validator.
+                state.write(&path)?;
+            }
+            file.sync_data()?;
+            state.synced = len;
+            state.write(&path)
+        }));
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush().await?;
+        if let Some(sync) = self.running_sync.take() { sync.await? } else { Ok(()) }
+    }
+
+    /// Keeps what has arrived for the next attempt. Returns by how many bytes this one passed every earlier one.
+    pub async fn suspend(mut self) -> io::Result<u64> {
+        let gained = self.len.saturating_sub(self.state.furthest);
+        self.state.furthest += gained;
+        self.start_sync().await?;
+        self.flush().await.map(|()| gained)
+    }
+
+    /// Like [`Self::suspend`], but the next attempt starts from the beginning.
+    pub async fn abandon(mut self) -> io::Result<()> {
+        self.state.version = None;
+        self.suspend().await.map(drop)
+    }
+
+    pub async fn finish(mut self) -> io::Result<CompleteFile> {
+        self.flush().await?;
+        Ok(CompleteFile { path: self.path.clone(), file: self.file.clone(), has_state_file: self.has_state_file })
+    }
+}
+
+impl BodySink for PartialFile {
+    async fn push(&mut self, chunk: Bytes) -> io::Result<()> {
+        self.writer.write_all(&chunk).await?;
+        let len = chunk.len() as u64;
+        self.downloads.received.fetch_add(len, Relaxed);
+        self.downloads.outstanding.fetch_sub(len.min(self.outstanding()), Relaxed);
+        self.len += len;
+        let is_due = self.len - self.last_sync.1 >= SYNC_BYTES || self.last_sync.0.elapsed() >= SYNC_INTERVAL;
+        if is_due && self.running_sync.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.start_sync().await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for PartialFile {
+    fn drop(&mut self) {
+        self.downloads.outstanding.fetch_sub(self.outstanding(), Relaxed);
+    }
+}
+
+/// A whole body that has no name yet. It is deleted if it is dropped without getting one.
+pub struct CompleteFile {
+    path: PathBuf,
+    file: Arc<File>,
+    has_state_file: bool,
+}
+
+impl CompleteFile {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn handle(&self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
+    /// A new empty file beside this one, for its decompressed content.
+    pub fn sibling(&self) -> io::Result<Self> {
+        let path = self.path.with_extension("decoded");
+        let file = File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
+        Ok(Self { path, file: Arc::new(file), has_state_file: false })
+    }
+
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}
+
+impl Drop for CompleteFile {
+    fn drop(&mut self) {
+        if self.has_state_file {
+            let _ = fs::remove_file(state_path(&self.path));
+        }
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+fn state_path(part: &Path) -> PathBuf {
+    part.with_extension("json")
+}
+
+/// Returns false if another process holds the lock.
+fn try_lock(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// Deletes the partial files in `folder`, except those that another output's run is writing or can still continue.
+pub(super) fn remove_all(folder: &Path, owner: u64) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name();
+        let job = name.to_str().and_then(|name| Some(name.strip_prefix(PREFIX)?.split_once('.')?.0));
+        let Some(job) = job.filter(|job| job.len() == 32 && u128::from_str_radix(job, 16).is_ok()) else { continue };
+        let part = folder.join(format!("{PREFIX}{job}.part"));
+        let is_in_use = File::open(&part).is_ok_and(|file| !try_lock(&file).unwrap_or(false));
+        if is_in_use || State::read(&part).is_some_and(|state| state.owner != owner && state.version.is_some()) {
+            continue;
+        }
+        match fs::remove_file(folder.join(&name)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,209 @@
+//! Which job each file of a download folder belongs to, so that no two jobs share a name and the user's files are safe.
+//!
+//! It is an append-only JSONL file, locked for each claim, because shards and workers may share one folder.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::name::{FileName, split_extension};
+use crate::files;
+use crate::job::JobKey;
+
+const EXTENSION: &str = ".scrape-names";
+const FORMAT_VERSION: u64 = 1;
+
+/// One line of the file, after the first. A later line for a job or a name replaces an earlier one.
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    job: u64,
+    /// Identifies the `--name` that was in use.
+    pattern: u64,
+    name: String,
+    /// The file that was written under this name, and the one that it replaced, which a crash may have left in place.
+    files: Vec<Stamp>,
+}
+
+/// A file's length and its modification time in nanoseconds.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Stamp(u64, u64);
+
+impl Stamp {
+    /// `None` if nothing has this path.
+    fn of(path: &Path) -> io::Result<Option<Self>> {
+        let metadata = match fs::symlink_metadata(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            metadata => metadata?,
+        };
+        let modified = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        Ok(Some(Self(metadata.len(), modified.as_nanos() as u64)))
+    }
+}
+
+pub struct NameRegistry {
+    folder: PathBuf,
+    file: File,
+    index: Mutex<Index>,
+}
+
+/// The position in the file of the last claim for each job, and for each name's hash.
+#[derive(Default)]
+struct Index {
+    by_job: HashMap<u64, u64>,
+    by_name: HashMap<u64, u64>,
+    /// How much of the file has been read.
+    len: u64,
+}
+
+impl NameRegistry {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let (file, path) = open_file(folder)?;
+        file.lock()?;
+        if file.metadata()?.len() == 0 {
+            (&file).write_all(format!("{}\n", json!({"v": FORMAT_VERSION})).as_bytes())?;
+            files::sync_folder(&path);
+        }
+        let registry = Self { folder: folder.into(), file, index: Mutex::default() };
+        let header: Option<Value> = registry.read_at(0)?;
+        let version = header.and_then(|header| header["v"].as_u64());
+        let version = version.with_context(|| format!("{} is damaged; delete it", path.display()))?;
+        ensure!(version <= FORMAT_VERSION, "a later release of scrape wrote {}; upgrade", path.display());
+        registry.file.unlock()?;
+        Ok(registry)
+    }
+
+    /// Reserves a name for the file at `content`, durably, and creates its folders. Returns the name.
+    pub fn claim(&self, job: JobKey, wanted: &FileName, content: &Path) -> io::Result<String> {
+        let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
+        self.file.lock()?;
+        let name = self.claim_while_locked(&mut index, job.0 as u64, wanted, content);
+        self.file.unlock()?;
+        drop(index);
+        self.file.sync_data()?;
+        name
+    }
+
+    fn claim_while_locked(&self, index: &mut Index, job: u64, wanted: &FileName, content: &Path) -> io::Result<String> {
+        self.catch_up(index)?;
+        let FileName { stem, extension, pattern, .. } = wanted;
+        // A job keeps its name even if the server now suggests another, unless the file's type has changed.
+        let earlier = self.find(&index.by_job, job)?;
+        let earlier = earlier.filter(|claim| claim.pattern == *pattern && split_extension(&claim.name).1 == extension);
+        let earlier = earlier.map(|claim| {
+            let mut parts: Vec<String> = claim.name.split('/').map(String::from).collect();
+            let name = parts.pop().unwrap_or_default();
+            (parts, name)
+        });
+        let suffixes = (0..).map(|attempt| match attempt {
+            0 => String::new(),
+            1 => format!("-{:08x}", job as u32),
+            _ => format!("-{:08x}-{attempt}", job as u32),
+        });
+        let fresh = suffixes.map(|suffix| (wanted.folders.clone(), format!("{stem}{suffix}{extension}")));
+        for (folders, name) in earlier.into_iter().chain(fresh) {
+            let name = self.create_folders(index, &folders)? + &name;
+            let (path, holder) = (self.folder.join(&name), self.find(&index.by_name, hash(&name))?);
+            let existing = Stamp::of(&path)?;
+            let is_free = match (holder, existing) {
+                (Some(holder), _) if holder.job != job => false,
+                (_, None) => true,
+                // A file that was only copied or touched has another stamp, and can still be replaced by its equal.
+                (Some(own), Some(stamp)) => own.files.contains(&stamp) || has_same_bytes(&path, content)?,
+                (None, Some(_)) => false,
+            };
+            if is_free {
+                let files = Stamp::of(content)?.into_iter().chain(existing).collect();
+                let claim = Claim { job, pattern: *pattern, name, files };
+                (&self.file).write_all((serde_json::to_string(&claim)? + "\n").as_bytes())?;
+                return Ok(claim.name);
+            }
+        }
+        unreachable!("the suffixes never end")
+    }
+
+    /// Returns the path of the innermost folder, ending in a slash. A folder gets a longer name if a file has its own,
+    /// or a link, which could lead anywhere.
+    fn create_folders(&self, index: &Index, folders: &[String]) -> io::Result<String> {
+        let mut name = String::new();
+        for folder in folders {
+            name += folder;
+            loop {
+                let path = self.folder.join(&name);
+                match fs::symlink_metadata(&path) {
+                    Ok(metadata) if metadata.is_dir() => break,
+                    Err(_) if !index.by_name.contains_key(&hash(&name)) => {
+                        fs::create_dir(&path)?;
+                        files::sync_folder(&path);
+                    }
+                    _ => name.push('_'),
+                }
+            }
+            name.push('/');
+        }
+        Ok(name)
+    }
+
+    /// Reads the claims that have been added since the last call, by this process or another.
+    fn catch_up(&self, index: &mut Index) -> io::Result<()> {
+        let (mut reader, mut line) = (BufReader::new(&self.file), Vec::new());
+        reader.seek(SeekFrom::Start(index.len))?;
+        while reader.read_until(b'\n', &mut line)? > 0 {
+            if let Ok(claim) = serde_json::from_slice::<Claim>(&line) {
+                index.by_job.insert(claim.job, index.len);
+                index.by_name.insert(hash(&claim.name), index.len);
+            }
+            index.len += line.len() as u64;
+            if !line.ends_with(b"\n") {
+                // A crash cut this line short, and the next one must not be joined to it.
+                (&self.file).write_all(b"\n")?;
+                break;
+            }
+            line.clear();
+        }
+        Ok(())
+    }
+
+    fn find(&self, positions: &HashMap<u64, u64>, key: u64) -> io::Result<Option<Claim>> {
+        positions.get(&key).map_or(Ok(None), |&position| self.read_at(position))
+    }
+
+    fn read_at<T: serde::de::DeserializeOwned>(&self, position: u64) -> io::Result<Option<T>> {
+        let (mut reader, mut line) = (BufReader::new(&self.file), Vec::new());
+        reader.seek(SeekFrom::Start(position))?;
+        reader.read_until(b'\n', &mut line)?;
+        Ok(serde_json::from_slice(&line).ok())
+    }
+}
+
+/// The file goes beside the folder, so that the folder holds only downloads. It goes inside if the folder holds the
+/// working directory, since the user expects nothing to be written above that, or if there is no permission.
+fn open_file(folder: &Path) -> io::Result<(File, PathBuf)> {
+    let open = |path: PathBuf| Ok((File::options().read(true).append(true).create(true).open(&path)?, path));
+    let folder = fs::canonicalize(folder)?;
+    let inside = folder.join(EXTENSION);
+    let beside = folder.with_file_name(format!(".{}{EXTENSION}", folder.file_name().unwrap_or_default().display()));
+    if inside.exists() || (!beside.exists() && fs::canonicalize(".")?.starts_with(&folder)) {
+        return open(inside);
+    }
+    open(beside).or_else(|_: io::Error| open(inside))
+}
+
+/// Windows and macOS ignore the case of names.
+fn hash(name: &str) -> u64 {
+    xxh3_64(name.to_lowercase().as_bytes())
+}
+
+fn has_same_bytes(one: &Path, other: &Path) -> io::Result<bool> {
+    let metadata = fs::symlink_metadata(one)?;
+    Ok(metadata.is_file()
+        && metadata.len() == fs::metadata(other)?.len()
+        && files::hash_content(File::open(one)?)? == files::hash_content(File::open(other)?)?)
+}
