@@ -1,41 +1,74 @@
 //! Applies `--changes` to a job: finds its page's earlier state, and decides what of the page is compared.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use http::{HeaderMap, Method};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::encoder::{self, Encoder};
 use super::job_state::JobState;
+use super::result::PageResult;
 use crate::changes::{Change, ChangeFile, Comparison, Observation, PageUpdate, hash_fields, hash_rows};
 use crate::discover::{Findings, Plan, Planner};
 use crate::fetch::body::Response;
 use crate::job::{JobKey, Meta, Purpose, Row};
 use crate::page::compression;
 use crate::settings::{Profile, Settings};
+use crate::store::format::Record;
+
+pub struct ChangeTracker {
+    file: Arc<ChangeFile>,
+    settings: Arc<Settings>,
+    encoder: Encoder,
+}
+
+impl ChangeTracker {
+    pub fn new(file: Arc<ChangeFile>, settings: Arc<Settings>, encoder: Encoder) -> Self {
+        Self { file, settings, encoder }
+    }
+
+    /// Looks a job's page up. Returns `None` for a job that gives no rows, such as a sitemap.
+    pub fn look_up(&self, state: &JobState) -> Result<Option<Comparison>> {
+        let (job, profile) = (state.job(), state.profile(&self.settings));
+        let page = match job.purpose {
+            // Several links may redirect to one page, and which of them a crawl meets first varies from run to run.
+            Purpose::Page if profile.discovery.crawl.is_some() => JobKey::of(state.target.url.as_str(), &job.meta),
+            Purpose::Page | Purpose::Detail => state.page_key(),
+            Purpose::Sitemap | Purpose::Robots | Purpose::Probe => return Ok(None),
+        };
+        let page = match profile.discovery.payload(job) {
+            Ok(payload) if payload.method != Method::GET || payload.body.is_some() => {
+                page.with(payload.method.as_str().as_bytes()).with(payload.body.unwrap_or_default().1.as_bytes())
+            }
+            _ => page,
+        };
+        let shared_in_run = (job.purpose == Purpose::Detail).then(|| self.file.runs()).transpose()?;
+        Ok(Some(Comparison { page, settings: profile.hashes, earlier: self.file.get(page)?, shared_in_run }))
+    }
+
+    pub fn page<'a>(&'a self, state: &'a JobState, comparison: &'a Comparison) -> PageComparison<'a> {
+        PageComparison { state, settings: &self.settings, comparison }
+    }
+
+    /// The result of a page that has answered 404 or 410 for good, if an earlier run has seen it.
+    pub fn gone(&self, state: &JobState, comparison: &Comparison, status: u16) -> Option<PageResult> {
+        let update = comparison.gone()?;
+        if comparison.was_gone() {
+            return Some(PageResult { change: Some(Change::Unchanged), ..PageResult::default() });
+        }
+        let (change, attempts, no_fields) = (Some(Change::Gone), state.queued.history.attempts.max(1), Meta::new());
+        let record = Record { change, attempts, ..encoder::record_of(state, status, &no_fields) };
+        let (rows, _) = self.encoder.encode(record, &self.page(state, comparison).gone_rows()).ok()?;
+        Some(PageResult { rows, change, update: Some(Box::new(update)), ..PageResult::default() })
+    }
+}
 
 /// One job, and what the last finished run saw of its page.
 pub struct PageComparison<'a> {
-    pub state: &'a JobState,
-    pub settings: &'a Settings,
-    pub comparison: &'a Comparison,
-}
-
-/// Looks a job's page up. Returns `None` for a job that gives no rows, such as a sitemap.
-pub fn look_up(file: &ChangeFile, state: &JobState, settings: &Settings) -> Result<Option<Comparison>> {
-    let (job, profile) = (state.job(), state.profile(settings));
-    let page = match job.purpose {
-        // Several links may redirect to one page, and which of them a crawl meets first varies from run to run.
-        Purpose::Page if profile.discovery.crawl.is_some() => JobKey::of(state.target.url.as_str(), &job.meta),
-        Purpose::Page | Purpose::Detail => state.page_key(),
-        Purpose::Sitemap | Purpose::Robots | Purpose::Probe => return Ok(None),
-    };
-    let page = match profile.discovery.payload(job) {
-        Ok(payload) if payload.method != Method::GET || payload.body.is_some() => {
-            page.with(payload.method.as_str().as_bytes()).with(payload.body.unwrap_or_default().1.as_bytes())
-        }
-        _ => page,
-    };
-    let shared_in_run = (job.purpose == Purpose::Detail).then(|| file.runs()).transpose()?;
-    Ok(Some(Comparison { page, settings: profile.hashes, earlier: file.get(page)?, shared_in_run }))
+    state: &'a JobState,
+    settings: &'a Settings,
+    comparison: &'a Comparison,
 }
 
 impl PageComparison<'_> {
@@ -96,19 +129,20 @@ impl PageComparison<'_> {
     }
 
     /// After a 304, the page gives no rows, and leads to the same jobs as before.
-    pub fn not_modified(&self) -> Result<(Plan, Option<PageUpdate>)> {
-        let update = self.comparison.not_modified(hash_rows(self.carried_rows()));
-        if !self.leads_on() {
-            return Ok((Plan::default(), update));
+    pub fn not_modified(&self) -> Result<PageResult> {
+        let mut plan = Plan::default();
+        if self.leads_on() {
+            let findings = self.comparison.earlier_findings().and_then(|json| serde_json::from_slice(&json).ok());
+            let findings = findings.context("the file of --changes is damaged; delete it to start afresh")?;
+            let planner = Planner::new(&self.profile().discovery, self.state.job(), &self.state.target.url);
+            plan = Plan { rows: Vec::new(), ..planner.page(self.state.key, findings) };
         }
-        let findings = self.comparison.earlier_findings().and_then(|json| serde_json::from_slice(&json).ok());
-        let findings = findings.context("the file of --changes is damaged; delete it to start afresh")?;
-        let planner = Planner::new(&self.profile().discovery, self.state.job(), &self.state.target.url);
-        Ok((Plan { rows: Vec::new(), ..planner.page(self.state.key, findings) }, update))
+        let update = self.comparison.not_modified(hash_rows(self.carried_rows())).map(Box::new);
+        Ok(PageResult { plan, change: Some(Change::Unchanged), update, ..PageResult::default() })
     }
 
     /// The rows that report the page as gone: its items if it is a detail page, or else one row with null fields.
-    pub fn gone_rows(&self) -> Vec<Row> {
+    fn gone_rows(&self) -> Vec<Row> {
         let profile = self.profile();
         let mut rows = if self.is_detail() { self.carried_rows().to_vec() } else { vec![Row::default()] };
         for row in &mut rows {

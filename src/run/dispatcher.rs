@@ -10,11 +10,11 @@ use super::job_state::{FailedRequest, FailureReason, JobState};
 use super::logins::{LoginEvent, Logins};
 use super::page_limit::PageLimit;
 use super::pool::{InFlight, WorkerPool};
-use super::processor::PageResult;
 use super::queue::JobQueue;
 use super::recorder::Recorder;
+use super::result::{FetchResult, PageResult};
 use super::robots::{RobotsCache, Verdict};
-use super::worker::{FetchResult, WorkerEvent};
+use super::worker::WorkerEvent;
 use crate::discover::Skipped;
 use crate::fetch::FetchError;
 use crate::fetch::robots::Robots;
@@ -134,12 +134,18 @@ impl<'a> Dispatcher<'a> {
         let gone_status = reason.status.filter(|status| why == Reason::Exhausted && matches!(status, 404 | 410));
         if !self.page_limit.admit(&mut state) {
             self.recorder.count_beyond_limit(1);
-        } else if let Some(page) = gone_status.map(|it| self.pool.processor().gone(&state, it)).transpose()?.flatten() {
+        } else if let Some(page) = self.gone(&state, gone_status)? {
             self.recorder.succeed(&mut state, page, self.queue.domains.name(domain), Ok)?;
         } else {
             self.fail(state, domain, reason);
         }
         Ok(())
+    }
+
+    /// With `--changes`, a known page that has failed with 404 or 410 gives a record and no dead letter.
+    fn gone(&self, state: &JobState, status: Option<u16>) -> Result<Option<PageResult>> {
+        let (Some(changes), Some(status)) = (&self.pool.processor().changes, status) else { return Ok(None) };
+        Ok(changes.look_up(state)?.and_then(|comparison| changes.gone(state, &comparison, status)))
     }
 
     /// Carries out the decisions about jobs that look logged out. Returns the reason if the run must stop.

@@ -8,7 +8,7 @@ use http::header::CONTENT_DISPOSITION;
 use tokio::task::spawn_blocking;
 
 use super::job_state::JobState;
-use super::worker::{FetchResult, storage_failure};
+use super::result::{FetchResult, storage_failure};
 use crate::download::{CompleteFile, Downloads, FileName, NameSource, PartialFile, RANGE_REPLIES, StartError};
 use crate::fetch::FetchError;
 use crate::fetch::body::{self, Response};
@@ -16,7 +16,6 @@ use crate::fetch::transfer::{Interruption, MIN_RATE, Transfer};
 use crate::job::{JobKey, Row, parse_url};
 use crate::page::compression;
 use crate::policy::class::Class;
-use crate::policy::failure::Blame;
 use crate::settings::Profile;
 use crate::store::format::Layout;
 use crate::template::{self, TemplateError};
@@ -93,9 +92,7 @@ impl Download<'_> {
             }
             Err(StartError::Mismatch) => Err(restart(status, "the reply does not continue the partial file")),
             Err(StartError::Locked) => {
-                let mut error = FetchError::new(Class::Network, None, "another run is downloading the same file");
-                error.failure.blame = Blame::Local;
-                Err(error.into())
+                Err(FetchError::new(Class::Network, Some(status), "another run is downloading the same file").into())
             }
             Err(StartError::Storage(error)) => Err(storage_failure(error)),
         }

@@ -282,7 +282,7 @@ impl<'a> EventLoop<'a> {
             input_ended: self.input_ended,
             wants_workers: queue.scheduler.wants_workers(),
             writer_is_behind: recorder.writer.is_behind(),
-            downloads: pool.processor().shared.downloads.as_ref().map(|downloads| downloads.progress()),
+            downloads: pool.processor().downloads.as_ref().map(|downloads| downloads.progress()),
             now,
             delay: &delay,
         }));

@@ -6,11 +6,13 @@
 //!             └───────────────────────── dispatcher ◀─────────────────────────┘
 //! ```
 
+mod body_rules;
 mod comparison;
 mod crawl_levels;
 mod dispatcher;
 mod domains;
 mod download;
+mod encoder;
 mod event_loop;
 mod extraction;
 mod frontier;
@@ -23,6 +25,7 @@ mod processor;
 mod queue;
 mod recorder;
 mod release;
+mod result;
 mod robots;
 mod shutdown;
 pub mod signals;
@@ -35,6 +38,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use self::dispatcher::Dispatcher;
+use self::encoder::Encoder;
 use self::event_loop::EventLoop;
 pub use self::job_state::first_target;
 use self::page_limit::PageLimit;
@@ -86,7 +90,8 @@ impl Run {
 
         let (sender, worker_events) = mpsc::unbounded_channel();
         let (buffers, storage) = (BufferPool::default(), Arc::new(BodyStorage::new(temporary_folder)));
-        let processor = Processor::new(settings.clone(), format, buffers.clone(), storage.clone(), shared);
+        let processor =
+            Processor::new(settings.clone(), Encoder { format, buffers: buffers.clone() }, storage.clone(), shared);
         let pool = WorkerPool::new(settings.clone(), Workers::new(settings.clone(), processor, storage, sender));
 
         let writer = Writer::start(sink, buffers, shared_queue);

@@ -1,7 +1,7 @@
 //! Ends jobs: sends each one's rows or dead letter to the writer, and tells the watchers.
 
 use super::job_state::{FailureReason, JobState};
-use super::processor::PageResult;
+use super::result::PageResult;
 use crate::discover::{Skipped, SkippedCounts};
 use crate::job::{Job, JobKey};
 use crate::policy::class::Class;

@@ -3,21 +3,20 @@
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use anyhow::{Context, Error};
+use anyhow::Context;
 use http::{HeaderMap, Method};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::comparison;
-use super::download::Download;
+use super::body_rules::BodyRules;
+use super::download::{Download, check_columns};
 use super::job_state::JobState;
-use super::processor::{Effort, PageResult, Processor, Received};
+use super::processor::{Effort, Processed, Processor, Received};
+use super::result::{FetchResult, storage_failure};
 use crate::changes::Comparison;
 use crate::download::{self, RANGE_REPLIES};
 use crate::fetch::body::{self, BodyBuffer, BodyStorage, Response};
 use crate::fetch::clients::Client;
-use crate::fetch::robots::Robots;
-use crate::fetch::target::Target;
 use crate::fetch::transfer::{Interruption, Transfer};
 use crate::fetch::{FetchError, Payload, Reply, Request};
 use crate::job::Purpose;
@@ -59,49 +58,6 @@ pub enum WorkerEvent {
     LoggedIn(String, anyhow::Result<()>),
 }
 
-/// How a request ended. Each `u16` is the HTTP status.
-pub enum FetchResult {
-    Page(u16, Box<PageResult>),
-    /// The rules for each of our User-Agents.
-    Robots(u16, Vec<Robots>),
-    ProbeSucceeded(u16),
-    Redirect(u16, Box<Target>),
-    /// With the cookies that the response set for the job's retry.
-    Failed(Box<FetchError>, Vec<String>),
-    /// It got 401, or the login page.
-    LoggedOut(Box<FetchError>),
-    Cancelled,
-    /// The disk failed, so the run must stop.
-    Fatal(Error),
-}
-
-impl From<FetchError> for FetchResult {
-    fn from(error: FetchError) -> Self {
-        Self::Failed(Box::new(error), Vec::new())
-    }
-}
-
-impl FetchResult {
-    pub fn class(&self) -> Option<Class> {
-        match self {
-            Self::Failed(error, _) | Self::LoggedOut(error) => Some(error.failure.class),
-            Self::Cancelled | Self::Fatal(_) => Some(Class::Timeout),
-            Self::Page(..) | Self::Robots(..) | Self::ProbeSucceeded(_) | Self::Redirect(..) => None,
-        }
-    }
-
-    pub fn status(&self) -> Option<u16> {
-        match self {
-            Self::Page(status, _)
-            | Self::Robots(status, _)
-            | Self::ProbeSucceeded(status)
-            | Self::Redirect(status, _) => Some(*status),
-            Self::Failed(error, _) | Self::LoggedOut(error) => error.failure.status,
-            Self::Cancelled | Self::Fatal(_) => None,
-        }
-    }
-}
-
 /// What all workers of a run share.
 pub struct Workers {
     settings: Arc<Settings>,
@@ -117,6 +73,7 @@ pub struct Workers {
 struct Attempt {
     began: Instant,
     is_get: bool,
+    rules: BodyRules,
     comparison: Option<Box<Comparison>>,
     is_conditional: bool,
     asks_for_range: bool,
@@ -158,11 +115,8 @@ impl Workers {
     ) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // Storing a body mostly waits for the disk, so more of them can run at once.
-        let threads = Semaphore::new(if settings.body_dir.is_some() || settings.download.is_some() {
-            cores * 8
-        } else {
-            cores + 1
-        });
+        let stores_bodies = settings.body_dir.is_some() || settings.download.is_some();
+        let threads = Semaphore::new(if stores_bodies { cores * 8 } else { cores + 1 });
         let memory = Arc::new(Semaphore::new(PROCESSING_BUDGET as usize));
         Self { settings, processor: Arc::new(processor), storage, events, threads, memory }
     }
@@ -252,18 +206,20 @@ impl Workers {
 
     /// Decides what the request asks for, and returns the headers that say so.
     fn prepare(&self, state: &JobState, began: Instant, is_get: bool) -> Result<(Attempt, HeaderMap), FetchResult> {
-        let mut attempt = Attempt { began, is_get, comparison: None, is_conditional: false, asks_for_range: false };
+        let rules = BodyRules::of(state, &self.settings, &self.processor.layout);
+        let mut attempt =
+            Attempt { began, is_get, rules, comparison: None, is_conditional: false, asks_for_range: false };
         let mut headers = HeaderMap::new();
-        if let Some(downloads) = self.processor.downloads_for(state) {
-            self.processor.check_file_name(state)?;
+        if let Some(downloads) = self.processor.downloads.as_ref().filter(|_| rules.is_download) {
+            check_columns(state, state.profile(&self.settings), &self.processor.layout)?;
             let stored = is_get.then(|| downloads.stored(state.key, &state.target.url)).flatten();
             (headers, attempt.asks_for_range) = (download::request_headers(stored.as_ref()), stored.is_some());
         }
-        if let Some(file) = &self.processor.shared.changes {
-            let comparison = comparison::look_up(file, state, &self.settings).map_err(FetchResult::Fatal)?;
+        if let Some(changes) = &self.processor.changes {
+            let comparison = changes.look_up(state).map_err(FetchResult::Fatal)?;
             // A partial file shows that the page has changed already.
             if let Some(comparison) = comparison.as_ref().filter(|_| is_get && !attempt.asks_for_range) {
-                let conditions = self.processor.compare(state, comparison).conditional_headers();
+                let conditions = changes.page(state, comparison).conditional_headers();
                 attempt.is_conditional = !conditions.is_empty();
                 headers.extend(conditions);
             }
@@ -280,22 +236,27 @@ impl Workers {
         attempt: Attempt,
         cancel: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<Processed, FetchResult> {
-        let (state, Attempt { began, is_get, comparison, is_conditional, asks_for_range }) = (&*task.state, attempt);
-        if let Some(comparison) = comparison.as_ref().filter(|_| is_conditional && transfer.status == 304) {
-            return Ok(Processed::Result(self.processor.not_modified(state, comparison)));
+        let (state, Attempt { began, is_get, rules, comparison, is_conditional, asks_for_range }) =
+            (&*task.state, attempt);
+        if let (Some(changes), Some(comparison)) = (&self.processor.changes, &comparison)
+            && is_conditional
+            && transfer.status == 304
+        {
+            let page = changes.page(state, comparison).not_modified().map_err(FetchResult::Fatal)?;
+            return Ok(Processed::Result(FetchResult::Page(304, Box::new(page))));
         }
-        let (response, file) = match self.processor.downloads_for(state) {
+        let (response, file) = match self.processor.downloads.as_ref().filter(|_| rules.is_download) {
             Some(downloads) => {
-                let max_len = self.processor.max_download_size(state).unwrap_or(u64::MAX);
+                let max_len = rules.max_len.unwrap_or(u64::MAX);
                 let download = Download { downloads, state, max_len, is_get, asked_for_range: asks_for_range };
                 // Boxing keeps downloads from enlarging the future of every request.
                 Box::pin(download.receive(transfer, cancel))
                     .await
                     .map(|(response, file)| (response, Some(Box::new(file))))?
             }
-            None => (self.buffer_body(state, transfer, cancel).await?, None),
+            None => (self.buffer_body(state, rules, transfer, cancel).await?, None),
         };
-        let received = Received { response, took: began.elapsed(), file, comparison };
+        let received = Received { response, rules, took: began.elapsed(), file, comparison };
         if let Some(processed) = self.processor.process(state, &received, Effort::Quick) {
             return Ok(processed);
         }
@@ -306,16 +267,17 @@ impl Workers {
     async fn buffer_body(
         &self,
         state: &JobState,
+        rules: BodyRules,
         mut transfer: Transfer,
         cancel: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<Response, FetchResult> {
         let (status, length) = (transfer.status, transfer.content_length());
         let is_for_robots = state.job().purpose == Purpose::Robots;
-        let max_len = if is_for_robots { MAX_ROBOTS_BYTES } else { self.processor.max_body_size(state) };
+        let max_len = if is_for_robots { MAX_ROBOTS_BYTES } else { rules.max_loaded };
         if !is_for_robots && length.is_some_and(|length| length > max_len) {
             return Err(FetchError::too_large(status, length, max_len).into());
         }
-        let keeps_large = self.processor.uses_body(state) || body::is_compressed(&transfer.headers);
+        let keeps_large = rules.is_used || body::is_compressed(&transfer.headers);
         let mut buffer = BodyBuffer::new(&self.storage, keeps_large);
         match transfer.read_into(&mut buffer, max_len, cancel).await {
             Ok(()) => {}
@@ -332,12 +294,12 @@ impl Workers {
     /// Processes a body away from the threads that serve the sockets, once there is memory for it.
     async fn process_on_thread(&self, state: Arc<JobState>, received: Arc<Received>) -> Option<Processed> {
         let response = &received.response;
-        let first_guess = match (self.processor.loads(&state, &received), body::is_compressed(&response.headers)) {
+        let first_guess = match (received.rules.loads(response), body::is_compressed(&response.headers)) {
             (false, _) => 0,
             (true, false) => response.wire_len(),
             (true, true) => FIRST_GUESS.max(response.wire_len()),
         };
-        for size in [first_guess, self.processor.max_body_size(&state)] {
+        for size in [first_guess, received.rules.max_loaded] {
             let kibibytes = ((size * COPIES_OF_BODY) >> 10).min(PROCESSING_BUDGET.into());
             let mut memory = self.memory.clone().acquire_many_owned(kibibytes as u32).await.ok()?;
             let _thread = self.threads.acquire().await;
@@ -352,21 +314,4 @@ impl Workers {
         }
         None
     }
-}
-
-/// What processing a response came to.
-pub enum Processed {
-    Result(FetchResult),
-    /// The page only sends the browser on to this URL.
-    Refresh(u16, String),
-}
-
-/// Running out of file descriptors passes, and blames no site. Any other error stops the run.
-pub fn storage_failure(error: std::io::Error) -> FetchResult {
-    if crate::system::is_shortage(&error) {
-        let mut failure = FetchError::new(Class::Network, None, format!("cannot store the body: {error}"));
-        failure.failure.blame = crate::policy::failure::Blame::Local;
-        return failure.into();
-    }
-    FetchResult::Fatal(Error::from(error).context("cannot write a body to disk"))
 }
