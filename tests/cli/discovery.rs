@@ -259,3 +259,16 @@ fn combinations_that_cannot_work_are_refused_before_any_request() {
     }
     assert_eq!(site.count(""), 0);
 }
+
+#[test]
+fn a_full_disk_stops_a_catalogue_resumably() {
+    const SHOP: Shop = Shop { pages: 10, per_page: 10 };
+    let site = Site::new(|hit| SHOP.answer(hit));
+    // The journal fills first, unless the records are made long.
+    for flags in ["", "--select-page page=body@html"] {
+        let (folder, command) = (Folder::new(), format!("scrape {} {CATALOGUE} {flags} -o out.csv", site.url("/")));
+        folder.shell(&format!("trap '' XFSZ; ulimit -f 16; {command}")).exits(3);
+        folder.shell(&command).exits(0);
+        assert_eq!(catalogue_rows(&folder.records("out.csv")), SHOP.rows());
+    }
+}

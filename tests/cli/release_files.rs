@@ -1,13 +1,14 @@
-//! Every later release must resume and replay the files of the first, which `fixtures/v1` keeps. Their URLs are
-//! fetched through a site given as the proxy, so they depend on no port.
+//! Every later release must resume and replay the files of earlier ones, which `fixtures/v1` and `fixtures/v2`
+//! keep. Their URLs are fetched through a site given as the proxy, so they depend on no port.
 
+use crate::support::shop::*;
 use crate::support::*;
 
 const FLAGS: &str = "--select title=h1 --keep-body --max-retries 0 -A fixture";
 
-fn copy() -> Folder {
+fn copy(version: &str) -> Folder {
     let folder = Folder::new();
-    for entry in project_path("fixtures/v1").read_dir().unwrap().map(Result::unwrap) {
+    for entry in project_path("fixtures").join(version).read_dir().unwrap().map(Result::unwrap) {
         std::fs::copy(entry.path(), folder.path(entry.file_name().to_str().unwrap())).unwrap();
     }
     folder
@@ -21,7 +22,7 @@ fn mended_proxy() -> Site {
 
 #[test]
 fn each_unfinished_run_resumes() {
-    let folder = copy();
+    let folder = copy("v1");
     let urls = column(&folder.records("list.csv"), "url");
     for output in OUTPUTS {
         let proxy = mended_proxy();
@@ -33,7 +34,7 @@ fn each_unfinished_run_resumes() {
 
 #[test]
 fn the_dead_letters_replay_on_their_runs_settings() {
-    let (folder, proxy) = (copy(), mended_proxy());
+    let (folder, proxy) = (copy("v1"), mended_proxy());
     folder.scrape(&format!("--from-dlq failed.jsonl --proxy {}", proxy.url(""))).exits(1);
     assert!(proxy.hits("").iter().all(|hit| hit.header("user-agent") == Some("fixture")));
     assert_eq!(column(&folder.letters(), "attempts"), ["2"; 6]);
@@ -47,6 +48,36 @@ fn the_dead_letters_replay_on_their_runs_settings() {
 
 #[test]
 fn the_dead_letters_are_reported() {
-    let report: Value = serde_json::from_str(&copy().scrape("report --json").exits(0).stdout).unwrap();
+    let report: Value = serde_json::from_str(&copy("v1").scrape("report --json").exits(0).stdout).unwrap();
     assert_has(&report, json!({"total": 12, "unreadable": 0}));
+}
+
+/// Each run of version 2 was killed with one dead letter written, and at least one request in flight.
+#[test]
+fn runs_with_journals_resume_and_replay_in_either_order() {
+    let shop = Shop { pages: 3, per_page: 4 };
+    for replays_first in [false, true] {
+        let proxy = Site::new(move |hit| match hit.path.trim_start_matches("http://shop.test") {
+            "/hang" | "/500" => links("/ /a /old"),
+            _ => shop.answer(hit),
+        });
+        let folder = copy("v2");
+        let mut commands = [
+            "list.csv -d 'sku={{sku}}' -o posts.jsonl".into(),
+            format!("http://shop.test/tea {CATALOGUE} --max-pages 2 -o tea.csv"),
+            "http://shop.test/ --crawl --no-body -o crawl.jsonl.zst".into(),
+            "--from-dlq failed.jsonl".into(),
+        ];
+        commands.rotate_right(replays_first.into());
+        for command in commands {
+            let status = if replays_first || command.starts_with("--from-dlq") { 0 } else { 1 };
+            folder.scrape(&format!("{command} --proxy {}", proxy.url(""))).exits(status);
+        }
+        let paths = |output| column(&folder.records(output), "final_url").join(" ").replace("http://shop.test", "");
+        assert_eq!([paths("posts.jsonl"), paths("crawl.jsonl.zst")], ["/500 /a /hang", "/ /500 /a /hang"]);
+        assert_eq!(catalogue_rows(&folder.records("tea.csv")), Shop { pages: 2, ..shop }.rows());
+        assert_eq!(sorted(proxy.hits("").into_iter().map(|hit| hit.body).collect()).concat(), "sku=002sku=003");
+        // Apart from robots.txt, only two POSTs, two crawled pages, one listing and six products were left.
+        assert_eq!(proxy.count("") - proxy.count("http://shop.test/robots.txt"), 11);
+    }
 }

@@ -55,8 +55,11 @@ fn statuses_can_be_accepted_or_retried() {
 #[test]
 fn the_backoff_doubles() {
     let site = Site::new(|hit| if hit.earlier < 3 { Reply::status(500) } else { usual(hit) });
-    let outcome = Folder::new().scrape(&format!("{} --base-delay 40ms --jitter none --no-breaker -v", site.url("/a")));
+    let (folder, flags) = (Folder::new(), "--base-delay 40ms --jitter none --no-breaker -v --attempt-log log");
+    let outcome = folder.scrape(&format!("{} {flags}", site.url("/a")));
     assert_eq!(outcome.exits(0).says("server_error").records()[0]["attempts"], 4);
+    let waits: Vec<_> = folder.records("log").iter().filter_map(|entry| entry["wait_ms"].as_u64()).collect();
+    assert_eq!(waits, [40, 80, 160]);
     for (pair, least) in site.hits("").windows(2).zip([40, 80, 160]) {
         assert!(pair[1].at - pair[0].at >= Duration::from_millis(least));
     }

@@ -1,4 +1,4 @@
-//! Against real programs from Debian: nginx-light, tinyproxy-bin, microsocks and prometheus.
+//! Against real programs from Debian: nginx-light, tinyproxy-bin, microsocks, prometheus and wget.
 
 use std::net::TcpStream;
 
@@ -14,27 +14,25 @@ fn start(folder: &Folder, command: &str, port: &Port) -> Running {
     server
 }
 
-/// Fetches 300 pages from an nginx that allows 50 a second and refuses with `status`. Returns the refusals.
-fn refusals_of_nginx(status: u16) -> usize {
-    let port = Port::new();
-    let folder = Folder::listing(&(0..300).map(|n| port.url(&format!("/{n}"))).collect::<Vec<_>>());
+/// Starts nginx in `folder`, with `shared` in its `http` block and `own` in its one `server` block.
+fn start_nginx(folder: &Folder, port: &Port, shared: &str, own: &str) -> Running {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path {it};"));
     let config = format!(
         "daemon off; master_process off; pid nginx.pid; events {{}}
-        http {{
-            {}
-            access_log access.log;
-            limit_req_zone $server_port zone=all:1m rate=50r/s;
-            server {{
-                listen {}; limit_req zone=all burst=10 nodelay; limit_req_status {status};
-                location / {{ empty_gif; }}
-            }}
-        }}",
+        http {{ {} access_log access.log; {shared} server {{ listen {}; {own} }} }}",
         temporary.concat(),
         port.address
     );
     folder.write("nginx.conf", config);
-    let _nginx = start(&folder, "nginx -p \"$PWD\" -c nginx.conf -e error.log", &port);
+    start(folder, "nginx -p \"$PWD\" -c nginx.conf -e error.log", port)
+}
+
+/// Fetches 300 pages from an nginx that allows 50 a second and refuses with `status`. Returns the refusals.
+fn refusals_of_nginx(status: u16) -> usize {
+    let port = Port::new();
+    let folder = Folder::listing(&(0..300).map(|n| port.url(&format!("/{n}"))).collect::<Vec<_>>());
+    let limit = format!("limit_req zone=all burst=10 nodelay; limit_req_status {status}; location / {{ empty_gif; }}");
+    let _nginx = start_nginx(&folder, &port, "limit_req_zone $server_port zone=all:1m rate=50r/s;", &limit);
     folder.scrape("urls.txt").exits(0);
     assert_eq!(folder.results().len(), 300);
     folder.text("access.log").matches(&format!("\" {status} ")).count()
@@ -52,6 +50,26 @@ fn the_pace_of_nginx_is_learned_from_429() {
 fn the_pace_of_nginx_is_learned_from_503() {
     let refusals = refusals_of_nginx(503);
     assert!(refusals < 150, "{refusals}");
+}
+
+/// The manual links to real hosts, so both programs send anything but loopback to a proxy that refuses it.
+#[test]
+#[ignore = "needs nginx, wget and python3.11-doc"]
+fn a_crawl_of_pythons_manual_finds_the_pages_that_wget_finds() {
+    let (folder, port, proxy) = (Folder::new(), Port::new(), Site::new(|_| Reply::status(403)));
+    let _nginx = start_nginx(&folder, &port, "types { text/html html; }", "root /usr/share/doc/python3.11;");
+    let (start, proxies) = (port.url("/html/index.html"), format!("http_proxy={0} https_proxy={0}", proxy.url("")));
+    let run = |command: &str| folder.shell(&format!("{proxies} no_proxy=127.0.0.1 {command}"));
+    run(&format!("wget --no-config -q -r -np -l inf -nH -P copy {start}"));
+    // Debian ships the changelog only as a gzip file, so the links to it are broken.
+    run(&format!("scrape {start} --crawl --no-body {FAST} -o pages.jsonl")).exits(1);
+    assert_eq!(column(&folder.letters(), "url"), [port.url("/html/whatsnew/changelog.html")]);
+
+    let copied = folder.shell("cd copy; find html -name '*.html'").exits(0).stdout;
+    let mut pages = column(&folder.records("pages.jsonl"), "url");
+    pages.retain(|url| url.ends_with(".html"));
+    assert_eq!(pages, sorted(copied.lines().map(|path| port.url(&format!("/{path}"))).collect()));
+    assert!(pages.len() > 500 && proxy.count("") == 0, "{} pages, {:?}", pages.len(), proxy.paths());
 }
 
 /// A proxy that wants the login `me:right` serves `http` and `https` with it, and nothing without it.

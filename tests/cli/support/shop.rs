@@ -14,7 +14,7 @@ pub struct Shop {
 
 impl Shop {
     pub fn answer(self, hit: &Hit) -> Reply {
-        if let Some(number) = hit.path.strip_prefix("/product/") {
+        if let Some(number) = hit.path.split("/product/").nth(1) {
             return Reply::html(format!("<p class=upc>U{number}"));
         }
         let page = hit.number("page").unwrap_or(1);

@@ -1,12 +1,12 @@
 //! Workers and servers that come and go. No job may be lost, and no limit broken.
 
-use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use crate::harness::{Fleet, Process, sorted, until};
-use crate::sites::{Hit, Reply, Sites, reply};
+use super::harness::{Fleet, until};
+use super::sites::{Hit, Sites, reply, retry_after};
+use crate::support::*;
 
 /// The kinds of site, three of each. `--per-domain` limits a slow one, and `--rate` a fast one.
 const SLOW: usize = 0;
@@ -25,13 +25,13 @@ struct Scenario {
 }
 
 impl Scenario {
-    fn start() -> (Self, Process, Process) {
+    fn start() -> (Self, Running, Running) {
         let is_healthy = Arc::new(AtomicBool::new(false));
         let recovery = is_healthy.clone();
         let sites = Sites::start(12, move |hit| match (hit.site % 4, is_healthy.load(SeqCst)) {
             (SLOW, _) => reply(200, 400),
             (FAST, _) if hit.path.ends_with('7') => reply(400, 0),
-            (ASKS_FOR_A_WAIT, false) => Reply { status: 429, retry_after: Some(WAIT), ..Reply::default() },
+            (ASKS_FOR_A_WAIT, false) => retry_after(WAIT),
             (DOWN, false) => reply(500, 0),
             _ => reply(200, 0),
         });
@@ -85,8 +85,8 @@ impl Scenario {
 #[ignore = "needs redis-server"]
 fn a_late_worker_takes_its_share_and_nothing_is_recorded_twice() {
     let (scenario, first, second) = Scenario::start();
-    first.ends(0);
-    second.ends(0);
+    first.wait().exits(0);
+    second.wait().exits(0);
     assert_eq!(scenario.check(), 0);
     assert!(!scenario.fleet.recorded(&["b.jsonl"]).is_empty());
 }
@@ -96,7 +96,7 @@ fn a_late_worker_takes_its_share_and_nothing_is_recorded_twice() {
 fn a_killed_workers_jobs_are_taken_over() {
     let (scenario, first, second) = Scenario::start();
     drop(first);
-    second.ends(0);
+    second.wait().exits(0);
     assert!(scenario.check() < 100);
 }
 
@@ -108,8 +108,8 @@ fn a_worker_that_wakes_after_its_lease_sends_nothing_that_it_lost() {
     until("its lease ends", || scenario.fleet.status()["workers"].as_array().unwrap().len() == 1);
     std::thread::sleep(Duration::from_secs(1));
     first.signal("CONT");
-    assert!(first.ends(0).contains("silent for too long"));
-    second.ends(0);
+    first.wait().exits(0).says("silent for too long");
+    second.wait().exits(0);
     assert!(scenario.check() < 100);
 }
 
@@ -118,8 +118,8 @@ fn restart_the_server_after(outage: Duration) {
     scenario.fleet.kill_server();
     std::thread::sleep(outage);
     scenario.fleet.start_server("--appendonly yes");
-    assert!(first.ends(0).contains("the queue server is back"));
-    second.ends(0);
+    first.wait().exits(0).says("the queue server is back");
+    second.wait().exits(0);
     assert_eq!(scenario.check(), 0);
 }
 
@@ -152,7 +152,7 @@ fn acks_that_the_server_forgets_are_made_again_and_a_forgotten_job_stops_the_wor
     assert_eq!(fleet.recorded(&["results.jsonl"]), sorted(urls));
     assert!(fleet.ask::<String>(&["INFO", "errorstats"]).contains("LOADING"));
     fleet.ask::<()>(&["FLUSHALL"]);
-    assert!(worker.ends(3).contains("push it again"));
+    worker.wait().exits(3).says("push it again");
 }
 
 /// Redis 6.2 reports READONLY differently inside a script, so run this against it too.
@@ -167,9 +167,9 @@ fn a_worker_waits_while_the_server_is_a_read_only_replica() {
     // The server's new primary is a port of ours that never answers.
     let primary = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     fleet.ask::<()>(&["REPLICAOF", "127.0.0.1", &primary.local_addr().unwrap().port().to_string()]);
-    until("it waits", || worker.said().contains("waiting for the queue server"));
+    until("it waits", || worker.stderr().contains("waiting for the queue server"));
     fleet.ask::<()>(&["REPLICAOF", "NO", "ONE"]);
-    worker.ends(0);
+    worker.wait().exits(0);
     assert_eq!(fleet.recorded(&["results.jsonl"]), sorted(urls));
 }
 
@@ -181,9 +181,9 @@ fn a_worker_that_is_told_to_stop_hands_over_at_once_and_the_rate_limit_holds() {
     let first = fleet.spawn("queue work --rate 20/m -o a.jsonl");
     until("a page is fetched", || sites.hits().len() == 1);
     first.signal("TERM");
-    first.ends(143);
+    first.wait().exits(143);
     let status = fleet.status();
-    assert_eq!((&status["succeeded"], &status["workers"]), (&1.into(), &serde_json::json!([])));
+    assert_eq!((&status["succeeded"], &status["workers"]), (&1.into(), &json!([])));
     fleet.run("queue work --rate 20/m -o b.jsonl", 0);
     let hits = sites.hits();
     assert_eq!((hits.len(), hits.iter().filter(|hit| hit.at < hits[0].at + Duration::from_secs(2)).count()), (2, 1));
@@ -194,19 +194,19 @@ fn a_worker_that_is_told_to_stop_hands_over_at_once_and_the_rate_limit_holds() {
 fn a_worker_waits_for_a_push_that_waits_for_the_server() {
     let (mut fleet, sites) = (Fleet::start(), Sites::start(1, |_| reply(200, 0)));
     let mut worker = fleet.spawn("queue work");
-    until("it waits", || worker.said().contains("waiting for the first push"));
+    until("it waits", || worker.stderr().contains("waiting for the first push"));
     let mut push = fleet.spawn("queue push");
-    writeln!(push.child.stdin.as_mut().unwrap(), "{}", sites.url(0, 0)).unwrap();
+    push.send_line(&sites.url(0, 0));
     until("a page is fetched", || sites.hits().len() == 1);
     until("it is acked", || fleet.status()["succeeded"] == 1);
     fleet.kill_server();
-    writeln!(push.child.stdin.as_mut().unwrap(), "{}", sites.url(0, 1)).unwrap();
-    until("the push waits", || push.said().contains("waiting for the queue server"));
+    push.send_line(&sites.url(0, 1));
+    until("the push waits", || push.stderr().contains("waiting for the queue server"));
     fleet.start_server("--appendonly yes");
     until("the second is acked", || fleet.status()["succeeded"] == 2);
-    assert!(worker.is_running());
-    assert!(push.ends(0).contains("added 2 URLs"));
-    worker.ends(0);
+    assert!(!worker.has_ended());
+    push.wait().exits(0).says("added 2 URLs");
+    worker.wait().exits(0);
     assert_eq!(fleet.recorded(&["results.jsonl"]), sites.urls(|_| 2));
 }
 
@@ -215,10 +215,10 @@ fn a_worker_waits_for_a_push_that_waits_for_the_server() {
 fn a_push_that_dies_is_not_waited_for_for_ever() {
     let (fleet, sites) = (Fleet::start(), Sites::start(1, |_| reply(200, 0)));
     let (worker, mut push) = (fleet.spawn("queue work"), fleet.spawn("queue push"));
-    writeln!(push.child.stdin.as_mut().unwrap(), "{}", sites.url(0, 0)).unwrap();
+    push.send_line(&sites.url(0, 0));
     until("a page is fetched", || sites.hits().len() == 1);
     drop(push);
-    assert!(worker.ends(0).contains("is done: 1 succeeded"));
+    worker.wait().exits(0).says("is done: 1 succeeded");
 }
 
 #[test]
@@ -226,10 +226,10 @@ fn a_push_that_dies_is_not_waited_for_for_ever() {
 fn a_push_says_so_when_the_server_has_lost_its_start() {
     let fleet = Fleet::start();
     let mut push = fleet.spawn("queue push");
-    writeln!(push.child.stdin.as_mut().unwrap(), "http://a.test/").unwrap();
+    push.send_line("http://a.test/");
     until("it is added", || fleet.ask(&["EXISTS", "scrape:{default}:seen"]));
     fleet.ask::<()>(&["FLUSHALL"]);
-    assert!(push.ends(2).contains("push again"));
+    push.wait().exits(2).says("push again");
 }
 
 #[test]

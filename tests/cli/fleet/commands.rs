@@ -1,14 +1,13 @@
 //! Each queue command, in normal use and with bad input.
 
-use std::io::Write;
-
-use crate::harness::{Fleet, sorted, until};
-use crate::sites::{Reply, Sites, reply};
+use super::harness::{Fleet, until};
+use super::sites::{Sites, reply, retry_after};
+use crate::support::*;
 
 #[test]
 fn a_server_that_is_down_is_bad_usage_and_the_password_is_not_shown() {
     let mut fleet = Fleet::without_server();
-    fleet.url = format!("redis://me:hush-hush@127.0.0.1:{}", fleet.port);
+    fleet.url = format!("redis://me:hush-hush@127.0.0.1:{}", fleet.port.address.port());
     for command in ["push http://a.test/", "work", "status", "dlq", "replay"] {
         let said = fleet.run(&format!("queue {command}"), 2);
         assert!(said.contains("cannot reach the queue server") && !said.contains("hush"), "{said}");
@@ -30,12 +29,12 @@ fn a_login_is_needed_checked_and_never_shown() {
     let (mut fleet, sites) = (Fleet::without_server(), Sites::start(1, |_| reply(400, 0)));
     fleet.start_server("--requirepass hush-right");
     assert!(fleet.run("queue status", 2).contains("needs a login"));
-    let queue = |password| format!("--queue redis://:{password}@127.0.0.1:{}", fleet.port);
+    let queue = |password| format!("--queue redis://:{password}@127.0.0.1:{}", fleet.port.address.port());
     let wrong = fleet.run(&format!("queue work {}", queue("hush-wrong")), 2);
     fleet.run(&format!("queue push {} {}", sites.url(0, 0), queue("hush-right")), 0);
     let right = fleet.run(&format!("queue work {}", queue("hush-right")), 1);
     assert!(wrong.contains("refuses the login") && right.contains("scrape queue replay --queue"), "{wrong}{right}");
-    assert!(!(wrong + &right + &fleet.read("results.jsonl.run")).contains("hush"));
+    assert!(!(wrong + &right + &fleet.folder.text("results.jsonl.run")).contains("hush"));
 }
 
 #[test]
@@ -43,11 +42,11 @@ fn a_login_is_needed_checked_and_never_shown() {
 fn tls_needs_a_trusted_certificate() {
     let mut fleet = Fleet::without_server();
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    fleet.write("cert.pem", &own.cert.pem());
-    fleet.write("key.pem", &own.signing_key.serialize_pem());
+    fleet.folder.write("cert.pem", own.cert.pem());
+    fleet.folder.write("key.pem", own.signing_key.serialize_pem());
     let files = "--tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no";
-    fleet.start_server(&format!("--port 0 --tls-port {} {files}", fleet.port));
-    fleet.url = format!("rediss://127.0.0.1:{}", fleet.port);
+    fleet.start_server(&format!("--port 0 --tls-port {} {files}", fleet.port.address.port()));
+    fleet.url = format!("rediss://127.0.0.1:{}", fleet.port.address.port());
     let url = Sites::start(1, |_| reply(200, 0)).url(0, 0);
     let said = fleet.run(&format!("queue push {url}"), 2);
     assert!(said.contains("--cacert"), "{said}");
@@ -68,7 +67,7 @@ fn pushing_twice_adds_nothing_even_after_the_job_is_done() {
     assert!(fleet.push(&list).contains("added 0 URLs"));
     fleet.run("queue work --max-failed 1", 0);
     assert_eq!((sites.hits().len(), fleet.letters().len()), (2700, 1));
-    assert_eq!((fleet.recorded(&["results.jsonl"]), fleet.read("failed.jsonl")), (sorted(urls), String::new()));
+    assert_eq!((fleet.recorded(&["results.jsonl"]), fleet.folder.text("failed.jsonl")), (sorted(urls), String::new()));
 }
 
 #[test]
@@ -77,20 +76,20 @@ fn a_worker_fetches_only_what_its_output_lacks_unless_it_overwrites() {
     let (fleet, sites) = (Fleet::start(), Sites::start(1, |_| reply(200, 0)));
     let run = |job: &str, pages, flags: &str| {
         let rows: String = sites.urls(|_| pages).iter().map(|url| format!("{url},x\n")).collect();
-        fleet.write("list.csv", &format!("url,sku\n{rows}"));
+        fleet.folder.write("list.csv", format!("url,sku\n{rows}"));
         fleet.run(&format!("queue push list.csv --job {job}"), 0);
         fleet.run(&format!("queue work --job {job} -o out.csv {flags}"), 0);
-        (sites.hits().len(), fleet.read("out.csv").lines().count() - 1)
+        (sites.hits().len(), fleet.folder.text("out.csv").lines().count() - 1)
     };
     assert_eq!([run("a", 3, ""), run("b", 5, ""), run("c", 2, "--overwrite")], [(3, 3), (5, 5), (7, 2)]);
-    assert!(fleet.read("out.csv").contains(",bytes,sku,meta_extra,body"));
+    assert!(fleet.folder.text("out.csv").contains(",bytes,sku,meta_extra,body"));
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn a_replay_sums_attempts_and_leaves_what_must_wait() {
     let sites = Sites::start(3, |hit| match hit.site {
-        0 => Reply { status: 429, retry_after: Some(100_000), ..Reply::default() },
+        0 => retry_after(100_000),
         1 => reply(400, 0),
         _ => reply(410, 0),
     });
@@ -108,9 +107,9 @@ fn a_replay_sums_attempts_and_leaves_what_must_wait() {
 
     let letters = fleet.stdout("queue dlq");
     let mut report = fleet.spawn("report -");
-    report.child.stdin.as_mut().unwrap().write_all(letters.as_bytes()).unwrap();
-    report.ends(0);
-    fleet.write("saved.jsonl", &letters);
+    report.send_line(letters.trim_end());
+    report.wait().exits(0);
+    fleet.folder.write("saved.jsonl", &letters);
     fleet.run("--from-dlq saved.jsonl --accept-status 400,410", 1);
     assert_eq!(fleet.recorded(&["results.jsonl"]), sorted(vec![sites.url(1, 0), sites.url(2, 0)]));
 }
@@ -119,7 +118,7 @@ fn a_replay_sums_attempts_and_leaves_what_must_wait() {
 #[ignore = "needs redis-server"]
 fn the_first_push_decides_what_a_domain_is() {
     let (fleet, sites) = (Fleet::start(), Sites::start(4, |_| reply(200, 30)));
-    fleet.write("urls.txt", &sites.urls(|_| 2).join("\n"));
+    fleet.folder.write("urls.txt", sites.urls(|_| 2).join("\n"));
     fleet.run("queue push urls.txt --group-by site", 0);
     assert!(fleet.run("queue push urls.txt", 2).contains("--group-by site"));
     assert!(fleet.run("queue work --group-by host", 2).contains("--group-by site"));
@@ -132,16 +131,13 @@ fn the_first_push_decides_what_a_domain_is() {
 #[ignore = "needs redis-server"]
 fn a_job_in_format_1_is_finished_and_a_later_format_is_refused() {
     let (fleet, proxy) = (Fleet::start(), Sites::start(1, |_| reply(200, 0)));
-    for line in include_str!("../../fixtures/queue-v1/commands.jsonl").lines() {
-        let words: Vec<String> = serde_json::from_str(line).unwrap();
-        fleet.ask::<()>(&words.iter().map(String::as_str).collect::<Vec<_>>());
-    }
-    fleet.write("list.csv", include_str!("../../fixtures/queue-v1/list.csv"));
+    fleet.load("queue-v1");
+    fleet.folder.write("list.csv", std::fs::read(project_path("fixtures/queue-v1/list.csv")).unwrap());
     assert!(fleet.run("queue push list.csv", 0).contains("it had 4 already"));
     let said = fleet.run(&format!("queue work --proxy {}", proxy.url(0, "")), 1);
     assert!(said.contains("is done: 3 succeeded, 1 failed"), "{said}");
     assert_eq!(fleet.recorded(&["results.jsonl"]), ["http://a.test/1", "http://b.test/1"]);
-    assert!(fleet.read("results.jsonl").contains(r#""attempts":2"#));
+    assert!(fleet.folder.text("results.jsonl").contains(r#""attempts":2"#));
 
     fleet.ask::<()>(&["HSET", "scrape:{default}", "version", "3"]);
     for command in ["push list.csv", "work", "status"] {
@@ -165,11 +161,11 @@ fn four_workers_share_slow_sites_evenly_for_few_commands() {
     let (fleet, sites) = (Fleet::start(), Sites::start(64, |_| reply(200, 200)));
     let outputs = ["a.jsonl", "b.jsonl", "c.jsonl", "d.jsonl"];
     let workers = outputs.map(|name| fleet.spawn(&format!("queue work -c 16 -o {name}")));
-    until("they wait", || workers.iter().all(|worker| worker.said().contains("waiting")));
+    until("they wait", || workers.iter().all(|worker| worker.stderr().contains("waiting")));
     fleet.ask::<()>(&["CONFIG", "RESETSTAT"]);
     let urls = sites.urls(|_| 50);
     fleet.push(&urls);
-    workers.into_iter().for_each(|worker| drop(worker.ends(0)));
+    workers.into_iter().for_each(|worker| drop(worker.wait().exits(0)));
 
     let stats: String = fleet.ask(&["INFO", "commandstats"]);
     let calls = |line: &str| line.split(['=', ',']).nth(1)?.parse::<usize>().ok();
