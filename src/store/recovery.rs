@@ -87,7 +87,12 @@ fn recover_from_records(
     };
     journal.recorded = recorded;
     journal.checkpoint.rows += scan.rows;
-    Ok(Recovery { warnings: damage_warning(output, &scan), format: scan.format, journal, repair })
+    let mut warnings = damage_warning(output, &scan);
+    if is_finished && matches!(repair, Repair::Truncate(_)) {
+        let name = output.path().display();
+        warnings.push(format!("{name} was cut short; its records from line {} on are dropped", scan.line));
+    }
+    Ok(Recovery { warnings, format: scan.format, journal, repair })
 }
 
 /// For outputs whose records do not say which jobs are done.

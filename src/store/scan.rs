@@ -12,6 +12,8 @@ use super::format::{Format, Reading, Tail};
 use super::output::Output;
 use crate::job::JobKey;
 
+/// An incomplete member that is longer than this was probably compressed by another program.
+const MAX_MEMBER_BYTES: u64 = 4 << 20;
 const BLOCK: usize = 128 << 10;
 pub const NOT_OURS: &str = "it was not written by scrape in this format";
 
@@ -72,7 +74,8 @@ impl Scan {
             let ends_in_zeros = ends_in_zeros(&mut file)?;
             let is_truncated = error.kind() == io::ErrorKind::UnexpectedEof || ends_in_zeros;
             ensure!(is_truncated, "its compressed data is damaged at line {}: {error}", self.line);
-            *self = Self { tail: Some(if ends_in_zeros { Tail::Partial } else { Tail::Uncertain }), ..before };
+            let is_partial = ends_in_zeros || is_one_member(&mut file, before.complete_len, compression)?;
+            *self = Self { tail: Some(if is_partial { Tail::Partial } else { Tail::Uncertain }), ..before };
             break;
         }
         Ok(())
@@ -157,6 +160,17 @@ fn open_quote(line: u64) -> String {
 pub fn starts_like(bytes: &[u8], signature: &[u8]) -> bool {
     let same = bytes.iter().zip(signature).take_while(|(one, other)| one == other).count();
     same == signature.len() || bytes[same..].iter().all(|&byte| byte == 0)
+}
+
+/// Whether the file from `start` on is small enough to be one batch, and hides no complete member. Damage can make a
+/// decoder read through the later members to the end of the file.
+fn is_one_member(file: &mut BufReader<&File>, start: u64, compression: Compression) -> io::Result<bool> {
+    let mut tail = Vec::new();
+    file.seek(SeekFrom::Start(start))?;
+    file.take(MAX_MEMBER_BYTES).read_to_end(&mut tail)?;
+    let is_member = |at: usize| io::copy(&mut compression.next_member(&mut &tail[at..])?, &mut io::sink());
+    let mut starts = memchr::memmem::find_iter(&tail, compression.signature());
+    Ok((tail.len() as u64) < MAX_MEMBER_BYTES && starts.all(|at| is_member(at).is_err()))
 }
 
 /// A power cut can leave the end of a file filled with zeros. No complete member ends in this many.

@@ -27,6 +27,7 @@ class Usage:
     seconds: float
     cpu: float
     status: int
+    peak_mib: float
 
 
 def start(*command: str, core: int | None = None) -> subprocess.Popen[bytes]:
@@ -38,7 +39,8 @@ def start(*command: str, core: int | None = None) -> subprocess.Popen[bytes]:
 def measure(*command: str, core: int | None = None) -> Usage:
     began = time.monotonic()
     _, status, usage = os.wait4(start(*command, core=core).pid, 0)
-    return Usage(time.monotonic() - began, usage.ru_utime + usage.ru_stime, os.waitstatus_to_exitcode(status))
+    cpu = usage.ru_utime + usage.ru_stime
+    return Usage(time.monotonic() - began, cpu, os.waitstatus_to_exitcode(status), usage.ru_maxrss / 1024)
 
 
 def wait_for(condition: Callable[[], object], seconds: float) -> bool:
@@ -115,3 +117,18 @@ def sites(count: int, answer: Answer) -> Iterator[list[str]]:
     finally:
         asyncio.run_coroutine_threadsafe(close(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
+
+
+@contextmanager
+def local_nginx(server: str) -> Iterator[str]:
+    """Serves the current folder from the first core, with these lines in the `server` block. Yields the origin."""
+    port = free_port()
+    Path("nginx.conf").write_text(f"""
+        daemon off; master_process off; pid nginx.pid; events {{}}
+        http {{
+            root .; access_log off; sendfile on; keepalive_requests 100000000; default_type text/html;
+            client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+            server {{ listen 127.0.0.1:{port}; {server} }}
+        }}""")
+    with serving(["nginx", "-p", os.getcwd(), "-e", "stderr", "-c", "nginx.conf"], port, CORES[0]):
+        yield f"http://127.0.0.1:{port}"

@@ -9,6 +9,7 @@ from collections.abc import Callable
 sys.dont_write_bytecode = True
 
 import bad_days
+import discovery
 import extraction
 import scale
 import speed
@@ -20,6 +21,11 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "cpu": speed.cpu_a_url,
     "resume": speed.resume,
     "memory": scale.waiting_urls,
+    "bodies": scale.large_bodies,
+    "feed": scale.endless_feed,
+    "crawl": discovery.beside_peers,
+    "large-crawl": discovery.growth,
+    "sitemap": discovery.sitemaps,
     "pool": scale.large_pool,
     "fleet": scale.fleet,
 }

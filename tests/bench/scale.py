@@ -1,15 +1,17 @@
-"""Memory on long lists and large pools, and the speed of a fleet."""
+"""Memory and disk on long lists, large bodies and large pools, and the speed of a fleet."""
 
 from __future__ import annotations
 
 import asyncio
+import os
 import resource
 import subprocess
 import time
 from collections.abc import Callable
 from itertools import chain
+from pathlib import Path
 
-from common import SCRAPE, free_port, measure, peak_mib, serving, sites, start, wait_for, write_lines
+from common import ENVIRONMENT, SCRAPE, free_port, local_nginx, measure, peak_mib, serving, sites, start, wait_for, write_lines
 
 
 def peak_when(reached: Callable[[], object], *flags: str) -> float:
@@ -37,6 +39,40 @@ def waiting_urls() -> None:
             began = time.monotonic()
             peak = peak_when(lambda: reached, "--max-wait", "1h")
             print(f"{count:,} waiting URLs: {peak:.0f} MiB, read in {time.monotonic() - began:.1f} s", flush=True)
+
+
+def large_bodies() -> None:
+    """64 bodies of 30 MB, all in flight at once. It needs 4 GB of disk."""
+    write_lines("large.html", (f"<p>Line {n:06} of a long page, café" for n in range(860_000)))
+    subprocess.run(["gzip", "--keep", "large.html"], check=True)
+    for encoding, server in [("plain", ""), ("gzip", "gzip_static on;")]:
+        with local_nginx(server) as origin:
+            write_lines("urls.txt", (f"{origin}/large.html?{n}" for n in range(64)))
+            for flags in (["--no-body"], ["--body-dir", "bodies"], []):
+                usage = measure(SCRAPE, "urls.txt", "--per-domain", "64", "--overwrite", *flags)
+                assert usage.status == 0
+                print(f"{encoding}, {' '.join(flags) or 'into JSONL'}: {usage.peak_mib:.0f} MiB", flush=True)
+
+
+def endless_feed() -> None:
+    """A pipe brings 50,000 URLs at a time, and stays open. The waiting URLs are in a file that has no name."""
+
+    def unnamed_bytes() -> int:
+        files = Path(f"/proc/{run.pid}/fd").iterdir()
+        return sum(file.stat().st_size for file in files if os.readlink(file).endswith("(deleted)"))
+
+    with local_nginx("location / { return 200 ok; }") as origin:
+        command = [SCRAPE, "-q", "--columns", "status"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, env=ENVIRONMENT) as run:
+            assert run.stdin
+            output, record_bytes = Path("results.jsonl"), len('{"status":200}\n')
+            for done in range(50_000, 500_001, 50_000):
+                run.stdin.writelines(f"{origin}/shop/garden/tables/{n:010}\n" for n in range(done - 50_000, done))
+                run.stdin.flush()
+                waiting = unnamed_bytes()
+                assert wait_for(lambda: output.stat().st_size == done * record_bytes, 300)
+            left, journal = unnamed_bytes(), Path("results.jsonl.journal").stat().st_size
+    print(f"after {done:,} URLs: {waiting:,} bytes for the last batch, then {left:,}; the journal has {journal:,}")
 
 
 def large_pool() -> None:

@@ -54,9 +54,10 @@ def write_list(scheme: str, port: int, pages: int, domains: int) -> None:
     write_lines("curl.txt", (f"url={url}" for url in urls))
 
 
-def timed(*command: str) -> Usage:
+def timed(*command: str, ok: int = 0) -> Usage:
+    """Runs the command on the last core. It must end with status 0 or `ok`."""
     usage = measure(*command, core=CORES[-1])
-    assert usage.status == 0, f"{command} ended with status {usage.status}"
+    assert usage.status in (0, ok), f"{command} ended with status {usage.status}"
     return usage
 
 

@@ -267,7 +267,7 @@ fn a_full_disk_stops_a_catalogue_resumably() {
     // The journal fills first, unless the records are made long.
     for flags in ["", "--select-page page=body@html"] {
         let (folder, command) = (Folder::new(), format!("scrape {} {CATALOGUE} {flags} -o out.csv", site.url("/")));
-        folder.shell(&format!("trap '' XFSZ; ulimit -f 16; {command}")).exits(3);
+        folder.shell(&format!("ulimit -f 16; {command}")).exits(3);
         folder.shell(&command).exits(0);
         assert_eq!(catalogue_rows(&folder.records("out.csv")), SHOP.rows());
     }

@@ -46,6 +46,20 @@ fn torn_last_records_are_repaired_and_fetched_again() {
 }
 
 #[test]
+fn a_finished_output_that_was_cut_short_is_repaired_with_a_warning() {
+    let urls = Site::usual().urls("/a*5");
+    for output in OUTPUTS {
+        let folder = Folder::listing(&urls);
+        folder.scrape(&format!("urls.txt -o {output}")).exits(0);
+        folder
+            .shell(&format!("truncate -s -25 {output}; scrape urls.txt -o {output} --append"))
+            .exits(0)
+            .says("cut short");
+        folder.assert_accounts_for(output, &urls);
+    }
+}
+
+#[test]
 fn a_finished_run_is_never_passed_off_as_new() {
     let (_, folder) = finished();
     folder.assert_refuses("urls.txt", "--overwrite");

@@ -96,9 +96,9 @@ fn a_replay_sums_attempts_and_leaves_what_must_wait() {
     let fleet = Fleet::start();
     fleet.push(&sites.urls(|_| 1));
     fleet.run("queue work", 1);
-    assert!(fleet.run("queue replay --only-class client_error", 0).contains("put 1 dead letter back"));
+    assert!(fleet.run("queue replay --only-class client_error", 0).contains("put 1 failed URL back"));
     let said = fleet.run("queue replay", 0);
-    assert!(said.contains("put 1 dead letter back") && said.contains("left 1 whose sites asked"), "{said}");
+    assert!(said.contains("put 1 failed URL back") && said.contains("left 1 whose sites asked"), "{said}");
     fleet.run("queue work", 1);
     let mut attempts: Vec<_> =
         fleet.letters().iter().map(|it| format!("{} {}", it["status"], it["attempts"])).collect();

@@ -20,7 +20,7 @@ fn workers_share_catalogues_and_a_replay_goes_on_from_the_failed_pages() {
         workers.into_iter().for_each(|worker| drop(worker.wait().exits(status)));
     };
     work(1);
-    assert!(fleet.run("queue replay", 0).contains("put 12 dead letters back"));
+    assert!(fleet.run("queue replay", 0).contains("put 12 failed URLs back"));
     work(0);
     assert_eq!(catalogue_rows(&fleet.records(&["a.jsonl", "b.jsonl"])), sorted(vec![SHOP.rows(); 6].concat()));
     assert!(sites.iter().all(|site| site.count("") == 3 + 12 + 2));
@@ -54,8 +54,8 @@ fn a_page_that_was_recorded_but_not_acknowledged_still_gives_its_discoveries() {
 fn a_killed_workers_crawl_is_finished_by_another() {
     let site = Site::new(|hit| match hit.path[1..].parse::<u32>() {
         Ok(20) if !hit.mended => Reply::Stall(Vec::new()),
-        Ok(n) => links(&format!("/{} /{}", (2 * n + 1) % 63, (2 * n + 2) % 63)),
-        Err(_) => Reply::status(404),
+        Ok(n @ ..31) => links(&format!("/{} /{}", 2 * n + 1, 2 * n + 2)),
+        _ => links("/0"),
     });
     let fleet = Fleet::start();
     fleet.push(&site.urls("/0"));
@@ -100,7 +100,7 @@ fn a_job_in_format_2_is_finished() {
     let (fleet, proxy) = (Fleet::start(), Site::new(|hit| SHOP.answer(hit)));
     fleet.load("queue-v2");
     assert!(fleet.run("queue push http://shop.test/tea", 0).contains("it had 1 already"));
-    assert!(fleet.run("queue replay", 0).contains("put 1 dead letter back"));
+    assert!(fleet.run("queue replay", 0).contains("put 1 failed URL back"));
     let said = fleet.run(&format!("queue work {CATALOGUE} --max-pages 2 --proxy {}", proxy.url("")), 0);
     assert!(said.contains("--max-pages, which was reached: 1"), "{said}");
     // Products 0 and 3 were done when the job was saved.
