@@ -33,7 +33,7 @@ fn a_login_is_needed_checked_and_never_shown() {
     let wrong = fleet.run(&format!("queue work {}", queue("hush-wrong")), 2);
     fleet.run(&format!("queue push {} {}", sites.url(0, 0), queue("hush-right")), 0);
     let right = fleet.run(&format!("queue work {}", queue("hush-right")), 1);
-    assert!(wrong.contains("refuses the login") && right.contains("scrape queue replay --queue"), "{wrong}{right}");
+    assert!(wrong.contains("refuses the login") && right.contains("scrape queue dlq --queue"), "{wrong}{right}");
     assert!(!(wrong + &right + &fleet.folder.text("results.jsonl.run")).contains("hush"));
 }
 
@@ -61,7 +61,7 @@ fn pushing_twice_adds_nothing_even_after_the_job_is_done() {
     let (fleet, sites) = (Fleet::start(), Sites::start(3, |_| reply(200, 0)));
     let urls = sites.urls(|_| 900);
     let list = [urls.clone(), vec![format!("{}#again", urls[0]), "nonsense".into()]].concat();
-    assert!(fleet.push(&list).contains("added 2,700 URLs to job default; it had 1 already; dead-lettered 1"));
+    assert!(fleet.push(&list).contains("added 2,700 URLs to job default; it had 1 already; recorded 1 invalid line"));
     assert!(fleet.push(&list).contains("added 0 URLs"));
     fleet.run("queue work", 1);
     assert!(fleet.push(&list).contains("added 0 URLs"));
