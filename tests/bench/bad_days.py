@@ -5,9 +5,12 @@ from __future__ import annotations
 import asyncio
 import math
 import random
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 
 from common import CURL, SCRAPE, sites, start, wait_for, write_lines
 
@@ -100,8 +103,15 @@ def run_scenario(scenario: Scenario, command: list[str]) -> str:
 
 
 def run() -> None:
-    curl = [CURL, *"-q -sf -Z --parallel-immediate --parallel-max 64 --retry 6 -m 15 -K curl.txt".split()]
-    print("| Scenario | scrape | curl |\n|---|---|---|")
+    peers = str(Path(__file__).with_name("peers.py"))
+    clients = {
+        "scrape": [SCRAPE, "urls.txt", "--overwrite"],
+        "curl": [CURL, *"-q -sf -Z --parallel-immediate --parallel-max 64 --retry 6 -m 15 -K curl.txt".split()],
+        "Scrapy": [sys.executable, peers, "scrapy"],
+        "Crawlee": [sys.executable, peers, "crawlee"],
+    }
+    assert find_spec("scrapy") and find_spec("crawlee"), "pip install scrapy crawlee"
+    print(f"| Scenario | {' | '.join(clients)} |\n|{'---|' * (len(clients) + 1)}")
     for scenario in SCENARIOS:
-        ours = run_scenario(scenario, [SCRAPE, "urls.txt", "--overwrite"])
-        print(f"| {scenario.name} | {ours} | {run_scenario(scenario, curl)} |", flush=True)
+        cells = (run_scenario(scenario, command) for command in clients.values())
+        print(f"| {scenario.name} | {' | '.join(cells)} |", flush=True)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 SCRAPE: str = os.path.abspath(os.environ.get("SCRAPE", Path(__file__).parents[2] / "target/release/scrape"))
@@ -84,7 +85,7 @@ def serving(command: list[str], port: int, core: int | None = None) -> Iterator[
 
 @contextmanager
 def sites(count: int, answer: Answer) -> Iterator[list[str]]:
-    """Serves `count` sites, each on a port of its own, and yields their origins."""
+    """Serves `count` sites, each on a loopback address of its own, and yields their origins."""
 
     async def serve(site: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -97,8 +98,8 @@ def sites(count: int, answer: Answer) -> Iterator[list[str]]:
             writer.close()
 
     async def listen() -> list[asyncio.Server]:
-        handlers = (lambda reader, writer, site=site: serve(site, reader, writer) for site in range(count))
-        return [await asyncio.start_server(handler, "127.0.0.1", 0, backlog=4096) for handler in handlers]
+        hosts = enumerate(f"127.1.{site // 250}.{site % 250 + 1}" for site in range(count))
+        return [await asyncio.start_server(partial(serve, site), host, 0, backlog=4096) for site, host in hosts]
 
     async def close() -> None:
         for server in servers:
@@ -113,7 +114,7 @@ def sites(count: int, answer: Answer) -> Iterator[list[str]]:
     threading.Thread(target=loop.run_forever, daemon=True).start()
     servers = asyncio.run_coroutine_threadsafe(listen(), loop).result()
     try:
-        yield [f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}" for server in servers]
+        yield ["http://{}:{}".format(*server.sockets[0].getsockname()) for server in servers]
     finally:
         asyncio.run_coroutine_threadsafe(close(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
