@@ -1,4 +1,7 @@
 //! Finds the runs of minutes in which many more domains than usual had outages.
+//!
+//! A minute is busy if at least 2 domains had an outage in it, and 3 times as many as in the median minute. A burst is
+//! a run of busy minutes whose average stands out from that of the other minutes.
 
 use std::collections::BTreeMap;
 
