@@ -24,7 +24,6 @@ mod settings;
 mod source;
 mod store;
 mod system;
-#[allow(dead_code)]
 mod template;
 mod text;
 mod watch;

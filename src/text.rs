@@ -36,6 +36,11 @@ pub fn safe_excerpt(text: &str) -> String {
     printable(&shorten(&without_logins(text), 200)).into_owned()
 }
 
+/// The known name that a mistyped one most likely means.
+pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    known.into_iter().min_by_key(|other| strsim::damerau_levenshtein(other, name))
+}
+
 /// `1,234,567`.
 pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()

@@ -7,8 +7,8 @@ use crate::store::dead_letter::DeadLetter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Problem {
-    /// The usual failure of its class.
-    Usual(Class),
+    /// A failure for which the general advice for its class is right.
+    General(Class),
     /// The site announced a wait that was too long for the run.
     AnnouncedWait,
     /// A 401.
@@ -55,7 +55,7 @@ impl Problem {
             (Class::Redirect, _) if says("--max-redirects") => Self::TooManyRedirects,
             (Class::TooLarge, _) if !says("--max-body-size") => Self::TooComplex,
             (Class::TooLarge, _) if body_size(&letter.error).is_some_and(|size| size > MAX_BODY_SIZE) => Self::HugeBody,
-            _ => Self::Usual(class),
+            _ => Self::General(class),
         }
     }
 }

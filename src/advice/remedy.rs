@@ -24,7 +24,7 @@ impl Problem {
     pub fn remedy(self) -> Remedy {
         use Action::{Replay, ReplayWith, Skip};
         let (title, detail, action) = match self {
-            Self::Usual(class) => usual_remedy(class),
+            Self::General(class) => general_remedy(class),
             Self::AnnouncedWait => (
                 "Waits that the site asked for",
                 "Replay after the time in not_before. An earlier replay does not send these URLs.",
@@ -89,7 +89,7 @@ impl Problem {
     }
 }
 
-fn usual_remedy(class: Class) -> (&'static str, &'static str, Action) {
+fn general_remedy(class: Class) -> (&'static str, &'static str, Action) {
     use Action::{Replay, ReplayWith, Skip};
     match class {
         Class::ServerError => {
@@ -138,7 +138,11 @@ fn usual_remedy(class: Class) -> (&'static str, &'static str, Action) {
             "A loop often means that the site needs --cookies.",
             Skip("the same request would be redirected in the same way."),
         ),
-        Class::TooLarge => ("Pages over the size limit", "Raise the limit if you want them.", Replay),
+        Class::TooLarge => (
+            "Pages over the size limit",
+            "Raise the limit, or save large files with --download DIR, which has none.",
+            Replay,
+        ),
         Class::InvalidUrl => (
             "Lines that are not URLs",
             "The source field of each failed URL names its line.",

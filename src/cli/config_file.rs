@@ -11,9 +11,9 @@ use super::habits;
 use super::layer::{Layer, Layers};
 use super::values;
 use crate::files;
-use crate::text::safe_excerpt;
+use crate::text::{self, safe_excerpt};
 
-/// Where in the file a key stands.
+/// Whether a key is at the top level or in a domain's table.
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
     WholeRun,
@@ -57,7 +57,7 @@ fn layer(table: &Table, scope: Scope) -> Result<Layer> {
                 bail!("there is no key {key}: {advice}");
             }
             let names = FLAGS.iter().map(|flag| flag.name.as_str()).chain(["domain"]);
-            let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, key)).unwrap_or_default();
+            let nearest = text::nearest(key, names).unwrap_or_default();
             bail!("there is no key {}; did you mean {nearest}?", safe_excerpt(key));
         };
         ensure!(key != "config", "one config file cannot name another");

@@ -74,7 +74,7 @@ pub fn name_of(field: &str) -> String {
 /// Parses one value. The error says how to write it; the caller adds the flag's name and the value.
 pub type Parse<T> = fn(&str) -> Result<T, String>;
 
-/// Returns the text to show in place of a value that is a secret, or `None` if this value is no secret.
+/// Returns the text to show in place of a value that is a secret, or `None` if this value is not a secret.
 pub type Placeholder = fn(&str) -> Option<String>;
 
 #[derive(Default)]
@@ -243,7 +243,7 @@ pub trait Field<T> {
 
 impl<T> Field<T> for T {
     fn from_values(mut values: Vec<T>) -> Self {
-        values.pop().expect("a flag whose field is no Option or Vec is declared with a default")
+        values.pop().expect("a flag whose field is not an Option or a Vec is declared with a default")
     }
 }
 

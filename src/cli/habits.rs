@@ -45,10 +45,10 @@ const HABITS: &[(&str, &str)] = &[
     ("-i", "name a list without a flag, as in: scrape urls.txt. For the response headers, use --include-headers"),
     ("--dump-header -D --server-response --save-headers --show-headers", "use --include-headers"),
     ("--head -I", "use --no-body --include-headers to record only the status and headers"),
-    ("--output-document --out --output-file", "use --output FILE for the records, or --body-dir DIR for the pages"),
+    ("--output-document --out --output-file", "use --output FILE for the records, or --download DIR to save files"),
     (
         "-O --remote-name --remote-name-all --directory-prefix -P --output-dir",
-        "use --body-dir DIR to save pages as files, or --output FILE --overwrite to replace the records",
+        "use --download DIR to save files, or --output FILE --overwrite to replace the records",
     ),
     ("--csv --jsonl --output-format", "name the output .csv or .jsonl, or use --format"),
     ("--css --selector --field --extract", "use --select NAME=CSS"),

@@ -174,7 +174,7 @@ fn profile(
     let statuses = statuses::expand(&retry.accept_status, &retry.retry_status)?;
     for pattern in &extract.block_pattern {
         let regex =
-            Regex::new(pattern).with_context(|| format!("--block-pattern {pattern} is no regular expression"))?;
+            Regex::new(pattern).with_context(|| format!("--block-pattern {pattern} is not a regular expression"))?;
         ensure!(
             !regex.is_match(b""),
             "--block-pattern '{pattern}' matches every page; give text that only a block page has"

@@ -28,7 +28,7 @@ pub fn all_for_replay(typed: &Layer) -> Layer {
 /// The flags that a replay must be given again although a `.run` file has saved the rest.
 pub fn secrets_for_replay(typed: &Layer) -> Layer {
     all_for_replay(typed).only_values(|flag, value| match flag.merge {
-        // Values that replace the saved ones must all be repeated, even those that are no secret.
+        // Values that replace the saved ones must all be repeated, even those that are not secrets.
         Merge::Replace => typed.values(&flag.name).iter().any(|value| flag.placeholder(value).is_some()),
         _ => flag.placeholder(value).is_some(),
     })

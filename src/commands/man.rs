@@ -35,7 +35,7 @@ fn print_commands(main: &Command, parent: &Command, path: &str, out: &mut dyn Wr
         let about = command.get_about().unwrap_or_default().to_string();
         Roff::new().control("SH", [name.to_uppercase().as_str()]).text([roman(about)]).to_writer(out)?;
         let is_own =
-            |arg: &&Arg| arg.is_positional() || !main.get_arguments().any(|usual| usual.get_help() == arg.get_help());
+            |arg: &&Arg| arg.is_positional() || !main.get_arguments().any(|shared| shared.get_help() == arg.get_help());
         let own =
             command.get_arguments().filter(is_own).map(|arg| arg.clone().hide_short_help(false).help_heading(None));
         let own = Command::new("").disable_help_flag(true).args(own);

@@ -1,12 +1,15 @@
-//! One file of wiring for each command.
+//! The commands. Each connects the flags to the modules that do the work.
 
 mod demo;
 mod dry_run;
 mod fetch;
+mod file_checks;
 mod man;
+mod next_steps;
 mod queue;
 mod replay;
-mod session;
+mod runner;
+mod setup;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
@@ -18,9 +21,12 @@ use crate::cli::{Cli, Command, Config, Layer, habits};
 use crate::report;
 use crate::watch::console::Console;
 
-/// Exit statuses. Those of signals come with the signal.
+const DEFAULT_OUTPUT: &str = "results.jsonl";
+const DEFAULT_DLQ: &str = "failed.jsonl";
+
+// Exit statuses. Those for signals are in `run::signals`.
 const SUCCESS: u8 = 0;
-const DEAD_LETTERS: u8 = 1;
+const URLS_FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 const STOPPED: u8 = 3;
 const STDOUT_CLOSED: u8 = 141;

@@ -9,8 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ArgMatches;
 use serde_json::json;
 
-use super::SUCCESS;
-use super::session::USUAL_OUTPUT;
+use super::{DEFAULT_OUTPUT, SUCCESS};
 use crate::cli::{Config, QueueCommand, ServerFlags};
 use crate::fleet::push;
 use crate::fleet::replay::{self, Replayed};
@@ -47,7 +46,7 @@ fn push(flags: &ServerFlags, inputs: Vec<PathBuf>, config: &Config) -> Result<()
     let inputs = if inputs.is_empty() { vec![STDIN.into()] } else { inputs };
     let (options, group_by) = (list_options(config)?, config.list.group_by);
     let mut server = connect(flags)?;
-    let pushed = push::push(&mut server, move || Arguments::open(&inputs, options, true), group_by, USUAL_OUTPUT)?;
+    let pushed = push::push(&mut server, move || Arguments::open(&inputs, options, true), group_by, DEFAULT_OUTPUT)?;
     let known = pushed.offered.saturating_sub(pushed.added + pushed.rejected);
     let mut parts = vec![format!("added {} to job {}", plural(pushed.added, "URL"), server.job)];
     if known > 0 {

@@ -1,15 +1,18 @@
 //! `--from-dlq`: fetch dead letters again. Each output that they name gets a separate run, with its own settings.
 
-mod survey;
+mod selection;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::survey::Survey;
-use super::dry_run;
-use super::session::{DeadLetters, NextSteps, Session, Setup, USUAL_OUTPUT};
+use self::selection::Selection;
+use super::file_checks::check_paths;
+use super::next_steps::{DeadLetters, NextSteps};
+use super::runner::Runner;
+use super::setup::Setup;
+use super::{DEFAULT_OUTPUT, dry_run};
 use crate::cli::{Config, Layer, SavedConfig, suggest};
 use crate::files;
 use crate::run::End;
@@ -27,46 +30,46 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     if let Some(flag) = typed.flags().find(|flag| flag.not_for_replays) {
         bail!("a replay adds its pages to the original output, and cannot take --{}; drop it", flag.name);
     }
-    let survey = Survey::of(source, &config.replay)?;
+    let selection = Selection::read(source, &config.replay)?;
     let dlq = config.output.dlq.as_ref().filter(|dlq| !files::is_same(dlq, source)).unwrap_or(source);
-    let parts = survey.outputs.keys().map(|name| Part::new(name, source, dlq, typed, config));
-    let parts: Vec<Part> = parts.collect::<Result<_>>()?;
-    parts.iter().try_for_each(|part| survey.check_settings(&part.name, &part.setup.settings))?;
-    let first = match parts.first() {
-        Some(part) => &part.setup,
-        // With nothing to send there is still a summary to give.
+    let runs = selection.outputs.keys().map(|name| OutputRun::new(name, source, dlq, typed, config));
+    let runs: Vec<OutputRun> = runs.collect::<Result<_>>()?;
+    runs.iter().try_for_each(|run| selection.check_settings(&run.name, &run.setup.settings))?;
+    let first = match runs.first() {
+        Some(run) => &run.setup,
+        // A summary is printed even if there is nothing to send.
         None => &Setup::new(typed, config.clone(), dead_letter::STDOUT.into())?,
     };
     if config.input.dry_run {
-        let candidates = survey.candidates(survey.outputs.keys().cloned().collect())?;
+        let candidates = selection.candidates(selection.outputs.keys().cloned().collect())?;
         return dry_run::run(&first.settings, Box::new(candidates), first.local_options());
     }
     let only_read = if dlq == source { &[] } else { std::slice::from_ref(source) };
-    for part in &parts {
-        part.setup.check_files(Some(dlq), only_read)?;
+    for run in &runs {
+        check_paths(&run.setup, Some(dlq), only_read)?;
     }
 
-    check_shared_outputs(&parts)?;
+    check_shared_outputs(&runs)?;
 
-    let mut session = Session::start(first)?;
-    session.skipped.add(Skip::Failed, survey.kept.total());
-    for note in survey.notes(source) {
-        session.note(&note);
+    let mut runner = Runner::start(first)?;
+    runner.skipped.add(Skip::Failed, selection.skipped.total());
+    for note in selection.notes(source) {
+        runner.note(&note);
     }
-    let end = run_parts(&mut session, &parts, &survey, dlq)?;
-    session.finish(end, &next_steps(dlq, typed))
+    let end = run_all(&mut runner, &runs, &selection, dlq)?;
+    runner.finish(end, &next_steps(dlq, typed))
 }
 
-/// The letters of several runs may go to one file, if their records are alike.
-fn check_shared_outputs(parts: &[Part]) -> Result<()> {
-    let look =
-        |part: &Part| (part.setup.kind(), BTreeSet::from_iter(part.setup.settings.layout(Default::default()).fields));
-    let mut first_for: HashMap<&Path, &Part> = HashMap::new();
-    for part in parts.iter().filter(|part| !files::is_stream(&part.setup.output)) {
-        let first = first_for.entry(&part.setup.output).or_insert(part);
-        let (one, other, output) = (safe_excerpt(&first.name), safe_excerpt(&part.name), part.setup.output.display());
+/// The dead letters of several runs may go to one file, if their records are alike.
+fn check_shared_outputs(runs: &[OutputRun]) -> Result<()> {
+    let shape =
+        |run: &OutputRun| (run.setup.kind(), BTreeSet::from_iter(run.setup.settings.layout(Default::default()).fields));
+    let mut first_for: HashMap<&Path, &OutputRun> = HashMap::new();
+    for run in runs.iter().filter(|run| !files::is_stream(&run.setup.output)) {
+        let first = first_for.entry(&run.setup.output).or_insert(run);
+        let (one, other, output) = (safe_excerpt(&first.name), safe_excerpt(&run.name), run.setup.output.display());
         ensure!(
-            look(first) == look(part),
+            shape(first) == shape(run),
             "the records of {one} and {other} differ in fields or format, so {output} cannot take both; \
              replay one at a time, with --only-output"
         );
@@ -75,9 +78,9 @@ fn check_shared_outputs(parts: &[Part]) -> Result<()> {
 }
 
 /// Runs one after the other, until one stops early.
-fn run_parts(session: &mut Session, parts: &[Part], survey: &Survey, dlq: &Path) -> Result<End> {
-    for part in parts {
-        match run_part(session, part, survey, dlq)? {
+fn run_all(runner: &mut Runner, runs: &[OutputRun], selection: &Selection, dlq: &Path) -> Result<End> {
+    for run in runs {
+        match run_one(runner, run, selection, dlq)? {
             End::Finished => {}
             early => return Ok(early),
         }
@@ -85,15 +88,15 @@ fn run_parts(session: &mut Session, parts: &[Part], survey: &Survey, dlq: &Path)
     Ok(End::Finished)
 }
 
-fn run_part(session: &mut Session, part: &Part, survey: &Survey, dlq: &Path) -> Result<End> {
-    let Part { name, name_in_dlq, original, setup } = part;
+fn run_one(runner: &mut Runner, run: &OutputRun, selection: &Selection, dlq: &Path) -> Result<End> {
+    let OutputRun { name, name_in_dlq, original, setup } = run;
     let letters = DeadLetterFile::new(dlq, name_in_dlq.clone());
-    let mut store = session.open(setup, Mode::Replay, survey.outputs[name].clone(), Some(letters))?;
-    session.note(&format!("replaying into {}", files::output_label(&setup.output)));
+    let mut store = runner.open(setup, Mode::Replay, selection.outputs[name].clone(), Some(letters))?;
+    runner.note(&format!("replaying into {}", files::output_label(&setup.output)));
     if name == dead_letter::STDOUT {
-        session.note("a run to stdout keeps no settings, so only this command's own headers and fields apply");
+        runner.note("a run to stdout keeps no settings, so only this command's own headers and fields apply");
     }
-    let filter = session.filter_for(&mut store);
+    let filter = runner.filter_for(&mut store);
     // A replayed page may link to pages that failed, or that the original output has. Neither is fetched again.
     let failed = std::mem::take(&mut store.earlier.ever_failed);
     filter.reserve(&failed);
@@ -108,32 +111,32 @@ fn run_part(session: &mut Session, part: &Part, survey: &Survey, dlq: &Path) -> 
     let unfinished = store.earlier.unfinished.take().into_iter().flatten();
     let unfinished = unfinished.filter(move |job| !job.as_ref().is_ok_and(|job| failed.contains(job.key())));
     let unfinished = unfinished.map(|job| job.map(|job| QueuedJob::from(job).into()));
-    let candidates = Box::new(survey.candidates(vec![name.clone()])?.chain(unfinished));
+    let candidates = Box::new(selection.candidates(vec![name.clone()])?.chain(unfinished));
     let mut source = LocalSource::new(candidates, filter.clone(), setup.local_options());
-    Ok(session.run(setup, name_in_dlq.clone(), store, filter, &mut source))
+    Ok(runner.run(setup, name_in_dlq.clone(), store, filter, &mut source))
 }
 
 fn next_steps(dlq: &Path, typed: &Layer) -> NextSteps {
     let again =
         typed.only(|flag| flag.name == "output" || flag.name == "no-inherit").over(&suggest::all_for_replay(typed));
     NextSteps {
-        resume: format!("To go on:\n  {}", suggest::command("scrape", &[], typed)),
+        resume: format!("To continue:\n  {}", suggest::command("scrape", &[], typed)),
         dead_letters: DeadLetters::File { path: dlq.into(), flags: again },
     }
 }
 
-/// The run for the letters that name one output.
-struct Part {
-    /// What they call the output.
+/// The run for the dead letters that name one output.
+struct OutputRun {
+    /// The output's name in the dead letters that are replayed.
     name: String,
-    /// What new letters call it. It differs if they go to a file in another folder.
+    /// Its name in new dead letters. It differs if they go to a file in another folder.
     name_in_dlq: String,
-    /// The output that they name. The pages go elsewhere if it is gone, or if `-o` is given.
+    /// The path of that output. The pages go elsewhere if it is gone, or if `-o` is given.
     original: PathBuf,
     setup: Setup,
 }
 
-impl Part {
+impl OutputRun {
     fn new(name: &str, source: &Path, dlq: &Path, typed: &Layer, config: &Config) -> Result<Self> {
         let original = if name == dead_letter::STDOUT || Path::new(name).is_absolute() {
             PathBuf::from(name)
@@ -143,7 +146,7 @@ impl Part {
         let output = match config.output.output.clone() {
             Some(elsewhere) => elsewhere,
             None if files::is_stream(&original) || original.is_file() => original.clone(),
-            None => USUAL_OUTPUT.into(),
+            None => DEFAULT_OUTPUT.into(),
         };
         let config = with_inherited(config, &original, &output)?;
         let name_in_dlq = if dlq == source { name.into() } else { store::output_name(&original, dlq) };
@@ -151,7 +154,7 @@ impl Part {
     }
 }
 
-/// `own` over the settings of the run that wrote `original`, if it kept any.
+/// `own` over the settings of the run that wrote `original`, if it saved any.
 fn with_inherited(own: &Config, original: &Path, output: &Path) -> Result<Config> {
     let run = if files::is_stream(original) { None } else { RunFile::read(original)? };
     let Some(run) = run else { return Ok(own.clone()) };

@@ -33,7 +33,9 @@ impl Skipped {
         match self {
             Self::NoNextPage => "pagination ended at a page with no next link or cursor",
             Self::WhileFalse => "pagination ended where --while was false or matched nothing",
-            Self::NextIsNoUrl => "pagination ended at a next value that is no URL (a token or number needs --cursor)",
+            Self::NextIsNoUrl => {
+                "pagination ended at a next value that is not a URL (a token or number needs --cursor)"
+            }
             Self::NextIsKnown => "pagination ended at a next page that the run already has",
             Self::NoItems => "pagination ended at a page with no items",
             Self::NotFound => "pagination ended at a 404",

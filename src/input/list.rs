@@ -5,7 +5,6 @@
 
 mod bytes;
 mod detect;
-mod grid;
 mod json;
 mod json_splitter;
 mod lines;
@@ -15,6 +14,7 @@ mod records;
 mod rows;
 mod sample;
 mod table;
+mod table_sample;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -75,7 +75,7 @@ impl Entry {
 /// What the start of a list shows about its columns.
 #[derive(Default)]
 pub struct Columns {
-    /// The first row's columns, less the URL's. `None` if the list has no row.
+    /// The first row's columns, without the URL column. `None` if the list has no row.
     first_row: Option<Meta>,
     /// Later rows may bring other columns.
     open: bool,
@@ -103,7 +103,7 @@ impl Columns {
     }
 }
 
-/// Each entry after the number of its line.
+/// Entries with their line numbers.
 type NumberedEntries = Box<dyn Iterator<Item = Result<(u64, Entry)>> + Send>;
 
 /// The entries of one list. An error is fatal, and comes after every entry before it.

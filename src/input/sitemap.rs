@@ -33,7 +33,7 @@ pub enum Entry {
 
 pub type Entries<'a> = Box<dyn Iterator<Item = Result<Entry>> + Send + 'a>;
 
-/// Reads a reply's body, whatever its content type. The error says that it is no sitemap. An error from the iterator
+/// Reads a reply's body, whatever its content type. The error says that it is not a sitemap. An error from the iterator
 /// says that the rest is cut short, damaged or too large, and is its last item.
 pub fn entries<'a>(body: impl BufRead + Send + 'a) -> Result<Entries<'a>> {
     entries_within(body, MAX_UNPACKED_BYTES)
@@ -50,8 +50,8 @@ fn entries_within<'a>(body: impl BufRead + Send + 'a, max_bytes: u64) -> Result<
     }
     let mut lines =
         text_lines(text).filter(|line| !matches!(line, Ok(line) if line.is_empty() || line.starts_with('#')));
-    let first = lines.next().context("it is no sitemap: it is empty")??;
-    ensure!(is_absolute(&first), "it is no sitemap: it is neither XML nor a list of URLs");
+    let first = lines.next().context("it is not a sitemap: it is empty")??;
+    ensure!(is_absolute(&first), "it is not a sitemap: it is neither XML nor a list of URLs");
     let urls = std::iter::once(Ok(first)).chain(lines).filter(|line| line.as_ref().map_or(true, |it| is_absolute(it)));
     Ok(Box::new(urls.map(|url| url.map(Entry::Page))))
 }
@@ -151,15 +151,15 @@ impl<'a> XmlSitemap<'a> {
     fn from_utf8(text: Bytes<'a>) -> Result<Self> {
         let mut parser = Parser::new(text);
         let root = loop {
-            match parser.next().context("it is no sitemap")? {
+            match parser.next().context("it is not a sitemap")? {
                 Event::Start(root) => break root.local_name().as_ref().to_owned(),
-                Event::Eof => bail!("it is no sitemap: it has no XML element"),
+                Event::Eof => bail!("it is not a sitemap: it has no XML element"),
                 _ => {}
             }
         };
         let layout = Layout::of_root(&root).with_context(|| {
             format!(
-                "it is no sitemap: it starts with <{}>, not <urlset>, <sitemapindex>, <rss> or <feed>",
+                "it is not a sitemap: it starts with <{}>, not <urlset>, <sitemapindex>, <rss> or <feed>",
                 safe_excerpt(&root)
             )
         })?;

@@ -166,7 +166,7 @@ impl JobKey {
         Self::of_url(Address::of(url).as_ref().map_or(url, Address::as_str)).with_meta(meta)
     }
 
-    /// `url` is in its normal form, or is text that is no URL, which is then compared as it stands.
+    /// `url` is in its normal form, or is text that is not a URL, which is then compared as it stands.
     pub fn of_url(url: &str) -> Self {
         Self(xxh3_128(url.as_bytes()))
     }

@@ -175,7 +175,7 @@ impl Extractor {
     }
 
     fn require(&mut self, name: &str) -> anyhow::Result<()> {
-        match self.names().min_by_key(|known| strsim::damerau_levenshtein(known, name)) {
+        match crate::text::nearest(name, self.names()) {
             _ if self.has_open_fields() => {}
             None => bail!("there are no fields; define it with --select, --select-all or --select-json"),
             Some(nearest) => ensure!(nearest == name, "no field has that name; did you mean {}?", shell_word(nearest)),

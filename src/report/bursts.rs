@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::index::LetterIndex;
+use super::index::DeadLetterIndex;
 use super::time::{MINUTE, Millis, Span};
 use super::top::top_by;
 
@@ -23,7 +23,7 @@ struct Minute {
 }
 
 /// The largest bursts, largest first.
-pub fn windows(index: &LetterIndex) -> Vec<Span> {
+pub fn windows(index: &DeadLetterIndex) -> Vec<Span> {
     let Some(whole) = index.span() else { return Vec::new() };
     let minutes = whole.length() / MINUTE + 1;
     let is_short = minutes <= SHORT_FILE_MINUTES;
@@ -50,7 +50,7 @@ fn size(run: &[Minute]) -> i64 {
 }
 
 /// In order of time.
-fn failing_minutes(index: &LetterIndex, start: Millis) -> Vec<Minute> {
+fn failing_minutes(index: &DeadLetterIndex, start: Millis) -> Vec<Minute> {
     let mut failing = BTreeMap::new();
     for domain in index.domains() {
         let outages = domain.iter().filter(|row| row.is_outage());

@@ -138,7 +138,7 @@ impl Histogram {
         }
         let top = round_top(columns.iter().map(|classes| classes.values().sum()).max().unwrap_or(0));
         let stacks = columns.into_iter().enumerate().flat_map(|(column, classes)| {
-            axis.stack(column, classes.into_iter().map(|(class, letters)| (class.to_string(), letters)), top)
+            axis.stack(column, classes.into_iter().map(|(class, failed)| (class.to_string(), failed)), top)
         });
         Self { axis, top, bars: stacks.collect() }
     }

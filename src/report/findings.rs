@@ -6,12 +6,12 @@ use std::mem::discriminant;
 
 use serde::Serialize;
 
-use super::index::{Classes, Detail, LetterIndex, Row, hash, span_of};
+use super::index::{Classes, DeadLetterIndex, Detail, Row, hash, span_of};
 use super::patterns::Candidate;
 use super::proxies::{Proxies, ProxyFault};
 use super::replay::replay;
 use super::time::Span;
-use super::wording::{self, Kind, Wording};
+use super::wording::{self, FindingText, Kind};
 use crate::advice::{Action, Problem, RaisedLimits};
 use crate::policy::class::Class;
 use crate::store::dead_letter::DeadLetter;
@@ -58,7 +58,11 @@ impl From<DeadLetter> for Sample {
 }
 
 /// All findings, the largest first.
-pub fn findings(index: &LetterIndex, candidates: Vec<Candidate>, proxies: &Proxies) -> anyhow::Result<Vec<Finding>> {
+pub fn findings(
+    index: &DeadLetterIndex,
+    candidates: Vec<Candidate>,
+    proxies: &Proxies,
+) -> anyhow::Result<Vec<Finding>> {
     let mut found = of_candidates(index, candidates)?;
     found.extend(of_proxies(index, proxies, ProxyFault::Banned)?);
     found.extend(of_proxies(index, proxies, ProxyFault::Dead)?);
@@ -67,7 +71,7 @@ pub fn findings(index: &LetterIndex, candidates: Vec<Candidate>, proxies: &Proxi
     Ok(found)
 }
 
-fn of_candidates(index: &LetterIndex, candidates: Vec<Candidate>) -> anyhow::Result<Vec<Finding>> {
+fn of_candidates(index: &DeadLetterIndex, candidates: Vec<Candidate>) -> anyhow::Result<Vec<Finding>> {
     let mut found = Vec::new();
     let mut of_kind = HashMap::new();
     for mut candidate in candidates {
@@ -85,7 +89,7 @@ fn of_candidates(index: &LetterIndex, candidates: Vec<Candidate>) -> anyhow::Res
     Ok(found)
 }
 
-fn of_proxies(index: &LetterIndex, proxies: &Proxies, fault: ProxyFault) -> anyhow::Result<Vec<Finding>> {
+fn of_proxies(index: &DeadLetterIndex, proxies: &Proxies, fault: ProxyFault) -> anyhow::Result<Vec<Finding>> {
     let mut found = Vec::new();
     for outlier in proxies.outliers(fault, PER_KIND) {
         let detail = Detail::Proxy(hash(outlier.name));
@@ -97,7 +101,7 @@ fn of_proxies(index: &LetterIndex, proxies: &Proxies, fault: ProxyFault) -> anyh
     Ok(found)
 }
 
-fn of_remaining_problems(index: &LetterIndex) -> anyhow::Result<Vec<Finding>> {
+fn of_remaining_problems(index: &DeadLetterIndex) -> anyhow::Result<Vec<Finding>> {
     let mut groups: BTreeMap<(Class, Problem), Vec<&Row>> = BTreeMap::new();
     for row in unexplained(index) {
         groups.entry((row.reason(), row.problem)).or_default().push(row);
@@ -111,7 +115,7 @@ fn of_remaining_problems(index: &LetterIndex) -> anyhow::Result<Vec<Finding>> {
     Ok(found)
 }
 
-fn unexplained(index: &LetterIndex) -> impl Iterator<Item = &Row> {
+fn unexplained(index: &DeadLetterIndex) -> impl Iterator<Item = &Row> {
     index.rows.iter().filter(|row| !row.explained.get())
 }
 
@@ -126,16 +130,16 @@ fn raised_limits(rows: &[&Row]) -> RaisedLimits {
 }
 
 /// The earliest dead letter. One whose URL was requested is preferred, since it has the site's own answer.
-fn sample(index: &LetterIndex, rows: &[&Row]) -> anyhow::Result<Option<DeadLetter>> {
+fn sample(index: &DeadLetterIndex, rows: &[&Row]) -> anyhow::Result<Option<DeadLetter>> {
     let row = rows.iter().min_by_key(|row| (row.class == Class::CircuitOpen, row.span.from));
     row.map(|row| index.letter(row)).transpose()
 }
 
 /// Marks `rows` as explained, so that no later finding counts them.
 fn finding(
-    index: &LetterIndex,
+    index: &DeadLetterIndex,
     rows: &[&Row],
-    wording: Wording,
+    wording: FindingText,
     sample: Option<DeadLetter>,
 ) -> anyhow::Result<Finding> {
     for row in rows {

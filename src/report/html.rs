@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use askama::Template;
 
 use super::chart::{Axis, Histogram, Percent};
-use super::index::LetterIndex;
+use super::index::DeadLetterIndex;
 use super::log::Log;
 use super::summary::Summary;
 use super::time::Span;
@@ -20,7 +20,7 @@ struct Page<'a> {
     timeline: Option<Timeline>,
 }
 
-pub fn page(summary: &Summary, index: &LetterIndex, log: Option<&Log>) -> anyhow::Result<String> {
+pub fn page(summary: &Summary, index: &DeadLetterIndex, log: Option<&Log>) -> anyhow::Result<String> {
     let logged = log.and_then(|log| log.span);
     let axis = |own: Span| match (summary.span, logged) {
         // The two charts of one run share an axis.
@@ -45,12 +45,12 @@ impl Page<'_> {
     }
 
     /// A bar's width, relative to that of the domain with the most failures.
-    fn against_worst(&self, letters: impl Borrow<u64>) -> Percent {
-        Percent::of(*letters.borrow(), self.summary.worst_domains.first().map_or(0, |worst| worst.count))
+    fn against_worst(&self, failed: impl Borrow<u64>) -> Percent {
+        Percent::of(*failed.borrow(), self.summary.worst_domains.first().map_or(0, |worst| worst.count))
     }
 
-    fn share(&self, letters: impl Borrow<u64>) -> String {
-        match Percent::of(*letters.borrow(), self.summary.total).0 {
+    fn share(&self, failed: impl Borrow<u64>) -> String {
+        match Percent::of(*failed.borrow(), self.summary.total).0 {
             share if share > 0.0 && share < 1.0 => "<1%".into(),
             share => format!("{share:.0}%"),
         }

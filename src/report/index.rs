@@ -61,7 +61,7 @@ pub struct Row {
     pub class: Class,
     pub cause: Option<Class>,
     pub problem: Problem,
-    /// Its position in [`LetterIndex::outputs`].
+    /// Its position in [`DeadLetterIndex::outputs`].
     pub output: u8,
     pub detail: Detail,
     /// Whether a finding has counted it.
@@ -95,18 +95,18 @@ impl Row {
     }
 
     pub fn is_outage(&self) -> bool {
-        matches!(self.problem, Problem::Usual(class) if class.traits().outage || class == Class::CircuitOpen)
+        matches!(self.problem, Problem::General(class) if class.traits().outage || class == Class::CircuitOpen)
     }
 }
 
 fn detail(letter: &DeadLetter, problem: Problem) -> Option<Detail> {
     match problem {
         Problem::AnnouncedWait => Some(Detail::NotBefore(letter.not_before?.as_millisecond())),
-        Problem::Usual(Class::NotFound) => Some(Detail::Folders(folder_hashes(&parse_url(&letter.url).ok()?))),
-        Problem::Usual(Class::Content) => {
+        Problem::General(Class::NotFound) => Some(Detail::Folders(folder_hashes(&parse_url(&letter.url).ok()?))),
+        Problem::General(Class::Content) => {
             Some(Detail::Field { name: hash(letter.field.as_ref()?), output: hash(&letter.output) })
         }
-        Problem::Usual(Class::Forbidden | Class::Proxy) => {
+        Problem::General(Class::Forbidden | Class::Proxy) => {
             Some(Detail::Proxy(hash(letter.history.last()?.proxy.as_ref()?)))
         }
         _ => RaisedLimit::for_error(&letter.error).map(Detail::Limit),
@@ -164,7 +164,7 @@ pub struct Output {
     pub secrets: Vec<(String, String)>,
 }
 
-pub struct LetterIndex {
+pub struct DeadLetterIndex {
     pub source: Source,
     /// Sorted by domain, then by time. Code that filters them relies on a domain's rows being adjacent.
     pub rows: Vec<Row>,
@@ -174,7 +174,7 @@ pub struct LetterIndex {
     pub outputs: Vec<Output>,
 }
 
-impl LetterIndex {
+impl DeadLetterIndex {
     pub fn read(source: Source, secrets_of: impl Fn(&str) -> Vec<(String, String)>) -> anyhow::Result<Self> {
         let mut rows = Vec::new();
         let mut unreadable = 0;

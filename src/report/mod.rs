@@ -30,7 +30,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use crate::files;
-use index::LetterIndex;
+use index::DeadLetterIndex;
 use log::Log;
 use source::{Source, is_dash, name_of, overwrites};
 use summary::Summary;
@@ -53,7 +53,7 @@ pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
     let log_source = log_source.transpose()?;
     let source = Source::open(&options.file, "a run creates it at its first failure, where --dlq says")?;
     let index =
-        LetterIndex::read(source, |output| (options.secrets_of)(&files::folder_of(&options.file).join(output)))?;
+        DeadLetterIndex::read(source, |output| (options.secrets_of)(&files::folder_of(&options.file).join(output)))?;
     let mut candidates = patterns::candidates(&index);
     let log = log_source.map(|source| Log::read(source, &mut candidates)).transpose()?;
     let summary = Summary::new(&index, log.as_ref(), candidates)?;

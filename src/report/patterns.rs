@@ -1,7 +1,7 @@
 //! Groups of dead letters that may share one cause. Groups may overlap; `findings` assigns each dead letter to one.
 
 use super::bursts;
-use super::index::{Detail, DomainId, LetterIndex, MAX_FOLDER_DEPTH, Row, one_per_domain, span_of};
+use super::index::{DeadLetterIndex, Detail, DomainId, MAX_FOLDER_DEPTH, Row, one_per_domain, span_of};
 use super::time::{MINUTE, Millis, Span};
 use super::top::top_by;
 use crate::advice::Problem;
@@ -68,13 +68,13 @@ impl<'a> Candidate<'a> {
     }
 
     fn is_large_enough(&self) -> bool {
-        let letters = self.rows.len();
+        let failed = self.rows.len();
         match self.pattern {
-            Pattern::RateLimitedUntil | Pattern::LoginNeeded => letters > 0,
+            Pattern::RateLimitedUntil | Pattern::LoginNeeded => failed > 0,
             Pattern::EverythingAtOnce => one_per_domain(&self.rows).count() >= MIN_DOMAINS_AT_ONCE,
-            Pattern::DomainDown => letters >= MIN_DOWN || self.circuit_opened(),
-            Pattern::FieldVanished => letters >= MIN_EMPTY_FIELDS,
-            Pattern::PrefixNotFound { .. } => letters >= MIN_MISSING,
+            Pattern::DomainDown => failed >= MIN_DOWN || self.circuit_opened(),
+            Pattern::FieldVanished => failed >= MIN_EMPTY_FIELDS,
+            Pattern::PrefixNotFound { .. } => failed >= MIN_MISSING,
         }
     }
 
@@ -102,7 +102,7 @@ impl<'a> Candidate<'a> {
 }
 
 /// Every candidate, in the order in which dead letters are assigned to them.
-pub fn candidates(index: &LetterIndex) -> Vec<Candidate<'_>> {
+pub fn candidates(index: &DeadLetterIndex) -> Vec<Candidate<'_>> {
     let on_each_domain = |find: fn(&[Row]) -> Vec<Candidate<'_>>| {
         top_by(index.domains().flat_map(find).filter(Candidate::is_large_enough), MAX_CANDIDATES, Candidate::weight)
     };
@@ -160,7 +160,7 @@ fn missing_folders(domain: &[Row]) -> Vec<Candidate<'_>> {
 }
 
 /// The outages within `window`, except those of domains that failed about as often just before or after it.
-fn burst(index: &LetterIndex, window: Span) -> Option<Candidate<'_>> {
+fn burst(index: &DeadLetterIndex, window: Span) -> Option<Candidate<'_>> {
     let within = |span: Span| move |row: &&Row| row.is_outage() && span.contains(row.span.to);
     let count = |domain: &[Row], span| domain.iter().filter(within(span)).count();
     let around = window.widened(window.length());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::index::{LetterIndex, Row, one_per_domain};
+use super::index::{DeadLetterIndex, Row, one_per_domain};
 use crate::advice;
 use crate::job::split_port;
 use crate::policy::class::Class;
@@ -18,7 +18,7 @@ pub struct Replay {
 }
 
 /// `extra` holds run flags, already quoted.
-pub fn replay(index: &LetterIndex, rows: &[&Row], extra: &str) -> anyhow::Result<Replay> {
+pub fn replay(index: &DeadLetterIndex, rows: &[&Row], extra: &str) -> anyhow::Result<Replay> {
     let classes: BTreeSet<Class> = rows.iter().map(|row| row.reason()).collect();
     let class_names: Vec<String> = classes.iter().map(Class::to_string).collect();
     let file = if index.source.is_file { &index.source.name } else { "FILE" };
@@ -45,7 +45,7 @@ pub fn replay(index: &LetterIndex, rows: &[&Row], extra: &str) -> anyhow::Result
 }
 
 /// Empty if the domains are too many to name, or if one cannot be named.
-fn domain_patterns(index: &LetterIndex, domains: &[&Row]) -> anyhow::Result<Vec<String>> {
+fn domain_patterns(index: &DeadLetterIndex, domains: &[&Row]) -> anyhow::Result<Vec<String>> {
     if domains.len() > DOMAINS {
         return Ok(Vec::new());
     }
@@ -59,7 +59,7 @@ fn domain_patterns(index: &LetterIndex, domains: &[&Row]) -> anyhow::Result<Vec<
 }
 
 /// What `--only-domain` needs to choose the row's domain and no other; `None` for a name that it would misread.
-fn domain_pattern(index: &LetterIndex, row: &Row) -> anyhow::Result<Option<String>> {
+fn domain_pattern(index: &DeadLetterIndex, row: &Row) -> anyhow::Result<Option<String>> {
     let name = index.letter(row)?.domain;
     if !(1..300).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_graphic() && !",*@".contains(c)) {
         return Ok(None);

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::findings::{Finding, findings};
-use super::index::{Classes, LetterIndex};
+use super::index::{Classes, DeadLetterIndex};
 use super::log::{Activity, Log};
 use super::patterns::Candidate;
 use super::proxies::Usage;
@@ -53,7 +53,7 @@ pub struct LogTotals {
 }
 
 impl Summary {
-    pub fn new(index: &LetterIndex, log: Option<&Log>, candidates: Vec<Candidate>) -> anyhow::Result<Self> {
+    pub fn new(index: &DeadLetterIndex, log: Option<&Log>, candidates: Vec<Candidate>) -> anyhow::Result<Self> {
         let span = index.span();
         // The log is the better source: it also has the failed attempts of URLs that succeeded through another proxy.
         let usable_log = log.filter(|log| log.proxies.all.attempts > 0 && span.is_none_or(|span| log.covers(span)));
@@ -63,7 +63,7 @@ impl Summary {
             Ok(Domain { domain, count: rows.len() as u64, by_class: Classes::of(rows) })
         });
         let worst_proxies = proxies.each.top(WORST).into_iter();
-        let mut notes = notes_on_letters(index);
+        let mut notes = notes_on_dead_letters(index);
         notes.extend(log.and_then(|log| note_on_log(log, span)));
         Ok(Self {
             file: index.source.name.clone(),
@@ -94,7 +94,7 @@ impl Summary {
     }
 }
 
-fn notes_on_letters(index: &LetterIndex) -> Vec<String> {
+fn notes_on_dead_letters(index: &DeadLetterIndex) -> Vec<String> {
     let (name, lines) = (&index.source.name, plural(index.unreadable, "unreadable line"));
     let mut notes = Vec::new();
     if index.unreadable > 0 && index.rows.is_empty() {

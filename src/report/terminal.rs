@@ -40,7 +40,7 @@ fn classes_and_domains(summary: &Summary, out: &mut dyn Write) -> io::Result<()>
     }
     writeln!(out, "\n{:<14}{:>10}     {:<41}{:>10}", "CLASS", "URLS", "TOP DOMAINS", "URLS")?;
     for index in 0..classes.len().max(summary.worst_domains.len().min(DOMAINS)) {
-        let class = classes.get(index).map(|&(class, letters)| format!("{class:<14}{:>10}", count(letters)));
+        let class = classes.get(index).map(|&(class, failed)| format!("{class:<14}{:>10}", count(failed)));
         let domain = summary.worst_domains.get(index);
         let domain = domain.map(|worst| format!("{:<41}{:>10}", shorten(&worst.domain, 40), count(worst.count)));
         let line = format!("{:<29}{}", class.unwrap_or_default(), domain.unwrap_or_default());
@@ -80,8 +80,8 @@ fn findings(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
         }
     }
     if !rest.is_empty() {
-        let letters = plural(rest.iter().map(|finding| finding.count).sum(), "URL");
-        writeln!(out, "\n--html and --json show {} ({letters}).", plural(rest.len() as u64, "more finding"))?;
+        let failed = plural(rest.iter().map(|finding| finding.count).sum(), "URL");
+        writeln!(out, "\n--html and --json show {} ({failed}).", plural(rest.len() as u64, "more finding"))?;
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ pub enum Kind {
     ClassAdvice,
 }
 
-pub struct Wording {
+pub struct FindingText {
     pub kind: Kind,
     /// The domain, proxy, path prefix, field or class that it is about.
     pub subject: Option<String>,
@@ -42,7 +42,7 @@ fn domain_count(rows: &[&Row]) -> String {
 }
 
 /// `shared` is true if the file also holds the dead letters of other outputs, which may have other selectors.
-pub fn for_candidate(candidate: &Candidate, sample: &DeadLetter, shared: bool) -> Wording {
+pub fn for_candidate(candidate: &Candidate, sample: &DeadLetter, shared: bool) -> FindingText {
     let domain = safe_excerpt(&sample.domain);
     match candidate.pattern {
         Pattern::RateLimitedUntil => rate_limited_until(candidate, domain),
@@ -53,17 +53,17 @@ pub fn for_candidate(candidate: &Candidate, sample: &DeadLetter, shared: bool) -
         Pattern::LoginNeeded => {
             let Remedy { detail, action, .. } = Problem::Unauthorized.remedy();
             let title = format!("{domain} needs a login (401)");
-            Wording { kind: Kind::LoginNeeded, title, subject: Some(domain), detail: detail.into(), action }
+            FindingText { kind: Kind::LoginNeeded, title, subject: Some(domain), detail: detail.into(), action }
         }
     }
 }
 
-fn rate_limited_until(candidate: &Candidate, domain: String) -> Wording {
+fn rate_limited_until(candidate: &Candidate, domain: String) -> FindingText {
     let times =
         candidate.rows.iter().filter_map(|row| if let Detail::NotBefore(at) = row.detail { Some(at) } else { None });
     // Rounded up, so that whoever waits until then is not early.
     let until = date_and_time(times.max().unwrap_or(candidate.span.to) + 999);
-    Wording {
+    FindingText {
         kind: Kind::RateLimitedUntil,
         title: format!("{domain} said to wait until {until} UTC"),
         subject: Some(domain),
@@ -72,12 +72,12 @@ fn rate_limited_until(candidate: &Candidate, domain: String) -> Wording {
     }
 }
 
-fn everything_at_once(candidate: &Candidate) -> Wording {
+fn everything_at_once(candidate: &Candidate) -> FindingText {
     let evidence = match candidate.pages {
         Some(pages) => format!("The whole run fetched {} meanwhile.", plural(pages.during, "page")),
         None => "They probably share a cause.".into(),
     };
-    Wording {
+    FindingText {
         kind: Kind::EverythingAtOnce,
         subject: None,
         title: format!("{} failed at once, {}", domain_count(&candidate.rows), candidate.span.in_words()),
@@ -86,7 +86,7 @@ fn everything_at_once(candidate: &Candidate) -> Wording {
     }
 }
 
-fn domain_down(candidate: &Candidate, domain: String) -> Wording {
+fn domain_down(candidate: &Candidate, domain: String) -> FindingText {
     let evidence = match candidate.pages {
         Some(Pages { after: after @ 1.., .. }) => format!("It came back, and served {}.", plural(after, "page")),
         Some(pages) if pages.total() == 0 => "It never served a page: check the name, and replay once it is up.".into(),
@@ -105,7 +105,7 @@ fn domain_down(candidate: &Candidate, domain: String) -> Wording {
     } else {
         "seemed down"
     };
-    Wording {
+    FindingText {
         kind: Kind::DomainDown,
         title: format!("{domain} {state} {}", candidate.span.in_words()),
         subject: Some(domain),
@@ -114,7 +114,7 @@ fn domain_down(candidate: &Candidate, domain: String) -> Wording {
     }
 }
 
-fn field_vanished(candidate: &Candidate, sample: &DeadLetter, shared: bool) -> Wording {
+fn field_vanished(candidate: &Candidate, sample: &DeadLetter, shared: bool) -> FindingText {
     let field = safe_excerpt(sample.field.as_deref().unwrap_or_default());
     let evidence = match candidate.pages {
         Some(Pages { before: before @ 1.., .. }) => {
@@ -124,7 +124,7 @@ fn field_vanished(candidate: &Candidate, sample: &DeadLetter, shared: bool) -> W
         None => "The template may have changed.".into(),
     };
     let output = if shared { flag("only-output", &sample.output) + " " } else { String::new() };
-    Wording {
+    FindingText {
         kind: Kind::FieldVanished,
         title: format!("Field \"{field}\" was empty on {} {}", safe_excerpt(&sample.domain), candidate.span.in_words()),
         detail: format!("{evidence} Open the sample, and put a selector that matches it in place of CSS."),
@@ -133,7 +133,7 @@ fn field_vanished(candidate: &Candidate, sample: &DeadLetter, shared: bool) -> W
     }
 }
 
-fn prefix_not_found(candidate: &Candidate, sample: &DeadLetter, depth: usize) -> Wording {
+fn prefix_not_found(candidate: &Candidate, sample: &DeadLetter, depth: usize) -> FindingText {
     let prefix =
         parse_url(&sample.url).ok().and_then(|url| folders(&url).nth(depth).map(safe_excerpt)).unwrap_or_default();
     let (extent, detail) = match candidate.pages.map(Pages::total) {
@@ -141,17 +141,17 @@ fn prefix_not_found(candidate: &Candidate, sample: &DeadLetter, depth: usize) ->
         Some(pages) => ("Nearly everything", format!("The attempt log shows only {} there.", plural(pages, "page"))),
         None => ("A group of pages", "Others there may be fine: only --attempt-log shows successes.".into()),
     };
-    Wording {
+    FindingText {
         kind: Kind::PrefixNotFound,
         title: format!("{extent} under {prefix} is missing"),
         subject: Some(prefix),
         detail,
-        action: Problem::Usual(Class::NotFound).remedy().action,
+        action: Problem::General(Class::NotFound).remedy().action,
     }
 }
 
 /// `rows` are the dead letters whose last attempt used this proxy.
-pub fn for_proxy(fault: ProxyFault, outlier: &Outlier, rows: &[&Row]) -> Wording {
+pub fn for_proxy(fault: ProxyFault, outlier: &Outlier, rows: &[&Row]) -> FindingText {
     let proxy = safe_excerpt(outlier.name);
     let (kind, state, verb) = match fault {
         ProxyFault::Banned => (Kind::ProxyBanned, "banned", "were refused"),
@@ -165,9 +165,9 @@ pub fn for_proxy(fault: ProxyFault, outlier: &Outlier, rows: &[&Row]) -> Wording
     let (next, action) = if rows.is_empty() {
         ("", Action::Skip("no URL was lost because of it. Remove it from the proxy list."))
     } else {
-        (" List working proxies in PROXY_FILE.", Problem::Usual(Class::Proxy).remedy().action)
+        (" List working proxies in PROXY_FILE.", Problem::General(Class::Proxy).remedy().action)
     };
-    Wording {
+    FindingText {
         kind,
         title: format!("Proxy {proxy} looks {state}"),
         subject: Some(proxy),
@@ -177,7 +177,7 @@ pub fn for_proxy(fault: ProxyFault, outlier: &Outlier, rows: &[&Row]) -> Wording
 }
 
 /// For the dead letters with one problem that fit no pattern.
-pub fn for_problem(rows: &[&Row], sample: &DeadLetter) -> Wording {
+pub fn for_problem(rows: &[&Row], sample: &DeadLetter) -> FindingText {
     let Remedy { title, detail, action } = rows[0].problem.remedy();
     let title = if rows.iter().any(|row| row.domain_id != rows[0].domain_id) {
         format!("{title} on {}", domain_count(rows))
@@ -186,7 +186,7 @@ pub fn for_problem(rows: &[&Row], sample: &DeadLetter) -> Wording {
     } else {
         format!("{title} on {}", safe_excerpt(&sample.domain))
     };
-    Wording {
+    FindingText {
         kind: Kind::ClassAdvice,
         subject: Some(rows[0].reason().to_string()),
         title,

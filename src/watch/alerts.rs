@@ -165,7 +165,7 @@ async fn run(command: String, input: String) -> Result<()> {
     let mut child =
         shell.args([flag, &command]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     if let Some(mut stdin) = child.stdin.take() {
-        // The command need not read its input, so a broken pipe is no error.
+        // The command need not read its input, so a broken pipe is not an error.
         let _ = stdin.write_all(input.as_bytes()).await;
     }
     let Ok(status) = timeout(HOOK_TIMEOUT, child.wait()).await else {

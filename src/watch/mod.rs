@@ -5,6 +5,7 @@ mod attempt_log;
 pub mod console;
 mod destinations;
 pub mod event;
+mod field_stats;
 mod metrics;
 mod progress;
 mod summary;

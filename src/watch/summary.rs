@@ -1,6 +1,6 @@
 //! The totals of a run, for the closing lines and for `--summary`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::destinations::Destinations;
 use super::event::{Event, Listener};
+use super::field_stats::FieldStats;
 use crate::advice::Failures;
 use crate::changes::Change;
 use crate::discover::SkippedCounts;
@@ -16,18 +17,8 @@ use crate::source::filter::{Skip, SkipCounts};
 use crate::text::{count, duration, plural, safe_excerpt, shorten};
 
 const SAMPLES: usize = 3;
-const NULL_LINES: usize = 5;
-/// Empty fields are counted for this many domains, and the rest together.
-const NULL_DOMAINS: usize = 10_000;
-const OTHER_DOMAINS: &str = "other domains";
 /// If responses come faster than this, this machine is the bottleneck, and a higher concurrency would not help.
 const SLOW_RESPONSE: Duration = Duration::from_millis(50);
-
-#[derive(Default)]
-struct Nulls {
-    pages: u64,
-    fields: BTreeMap<String, u64>,
-}
 
 pub struct Summary {
     began: Instant,
@@ -39,10 +30,6 @@ pub struct Summary {
     bytes: u64,
     rows: u64,
     pages_without_items: u64,
-    undecodable_pages: u64,
-    /// The first field that could not be decoded, and its domain.
-    undecodable_sample: Option<String>,
-    long_cells: u64,
     discovered: u64,
     pub not_followed: SkippedCounts,
     changes: BTreeMap<Change, u64>,
@@ -51,7 +38,7 @@ pub struct Summary {
     by_class: BTreeMap<Class, u64>,
     /// The first failure of each class.
     samples: Vec<String>,
-    nulls: HashMap<String, Nulls>,
+    fields: FieldStats,
     /// Whether fields are extracted. If so, each domain's pages are counted, to compare with its empty fields.
     pub has_fields: bool,
     ticks: u64,
@@ -71,9 +58,6 @@ impl Summary {
             bytes: 0,
             rows: 0,
             pages_without_items: 0,
-            undecodable_pages: 0,
-            undecodable_sample: None,
-            long_cells: 0,
             discovered: 0,
             not_followed: SkippedCounts::default(),
             changes: BTreeMap::new(),
@@ -81,7 +65,7 @@ impl Summary {
             time_in_requests: Duration::ZERO,
             by_class: BTreeMap::new(),
             samples: Vec::new(),
-            nulls: HashMap::new(),
+            fields: FieldStats::default(),
             has_fields: false,
             ticks: 0,
             ticks_at_concurrency_limit: 0,
@@ -89,8 +73,6 @@ impl Summary {
     }
 
     pub fn json(&self, skipped: &SkipCounts, status: u8) -> Value {
-        let with_nulls = self.nulls.iter().filter(|(_, nulls)| !nulls.fields.is_empty());
-        let nulls: BTreeMap<_, _> = with_nulls.map(|(domain, nulls)| (domain, &nulls.fields)).collect();
         json!({
             "succeeded": self.succeeded,
             "failed": self.failed,
@@ -103,7 +85,7 @@ impl Summary {
             "bytes": self.bytes,
             "elapsed_ms": self.began.elapsed().as_millis() as u64,
             "failed_by_class": self.by_class,
-            "null_fields": nulls,
+            "null_fields": self.fields.nulls_by_domain(),
             "rows": self.rows,
             "pages_without_items": self.pages_without_items,
             "discovered": self.discovered,
@@ -130,8 +112,8 @@ impl Summary {
         ));
         lines.extend(counts_line("failed", self.by_class.iter().map(|(class, &failed)| (class, failed))));
         lines.extend(self.samples.iter().map(|sample| format!("    {sample}")));
-        lines.extend(self.null_lines());
-        lines.extend(self.value_warnings());
+        lines.extend(self.fields.lines());
+        lines.extend(self.same_page_warning());
         if self.needed_more_concurrency() {
             lines.push(format!(
                 "  the limit of {concurrency} requests at once was reached most of the time: a higher -c would be faster"
@@ -158,56 +140,19 @@ impl Summary {
         totals.into_iter().chain(skipped).collect()
     }
 
-    fn value_warnings(&self) -> impl Iterator<Item = String> {
-        let undecodable = self.undecodable_sample.as_ref().map(|sample| {
-            format!(
-                "  warning: {} had fields with bytes that could not be decoded, such as {sample}; \
-                 name the right charset, as in --page-encoding windows-1252",
-                plural(self.undecodable_pages, "page")
-            )
-        });
-        let long_cells = (self.long_cells > 0).then(|| {
-            format!(
-                "  warning: the CSV has {} longer than the 32,767 characters that Excel can hold; \
-                 select a smaller part, or write to a .jsonl file",
-                plural(self.long_cells, "cell")
-            )
-        });
-        let same_page = self.destinations.commonest().map(|(page, urls)| {
+    fn same_page_warning(&self) -> Option<String> {
+        self.destinations.commonest().map(|(page, urls)| {
             format!(
                 "  warning: {} different URLs ended on {}; if that is a login page, add --logged-out with its path",
                 count(urls),
                 safe_excerpt(page)
             )
-        });
-        undecodable.into_iter().chain(long_cells).chain(same_page)
-    }
-
-    /// The fields that were most often empty.
-    fn null_lines(&self) -> impl Iterator<Item = String> {
-        let mut rows = Vec::new();
-        for (domain, nulls) in &self.nulls {
-            rows.extend(nulls.fields.iter().map(|(field, &empty)| (empty, field, domain, nulls.pages)));
-        }
-        rows.sort();
-        rows.into_iter().rev().take(NULL_LINES).map(|(empty, field, domain, pages)| {
-            format!("  {field} is null on {} of {} on {domain}", count(empty), plural(pages, "page"))
         })
     }
 
     fn needed_more_concurrency(&self) -> bool {
         let waits_on_sites = self.time_in_requests.as_secs_f64() > SLOW_RESPONSE.as_secs_f64() * self.requests as f64;
         waits_on_sites && self.ticks_at_concurrency_limit >= 4 && self.ticks_at_concurrency_limit * 2 > self.ticks
-    }
-
-    fn count_nulls(&mut self, domain: &str, null_fields: &[String]) {
-        let has_room = self.nulls.len() < NULL_DOMAINS || self.nulls.contains_key(domain);
-        let domain = if has_room { domain } else { OTHER_DOMAINS };
-        let nulls = self.nulls.entry(domain.into()).or_default();
-        nulls.pages += 1;
-        for field in null_fields {
-            *nulls.fields.entry(field.clone()).or_default() += 1;
-        }
     }
 }
 
@@ -234,16 +179,11 @@ impl Listener for Summary {
                 if let Some(change) = success.change {
                     *self.changes.entry(change).or_default() += 1;
                 }
-                self.long_cells += success.warnings.long_cells;
-                if let Some(field) = &success.warnings.undecodable_field {
-                    self.undecodable_pages += 1;
-                    self.undecodable_sample
-                        .get_or_insert_with(|| format!("{} on {}", safe_excerpt(field), success.domain));
-                }
                 self.discovered += success.discovered;
                 self.not_followed.add_all(success.skipped);
+                self.fields.add_warnings(success);
                 if self.has_fields {
-                    self.count_nulls(success.domain, success.null_fields);
+                    self.fields.add_nulls(success);
                 }
             }
             Event::Skipped(skipped) => self.not_followed.add_all(skipped),

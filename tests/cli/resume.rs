@@ -205,7 +205,7 @@ fn pages_and_dead_letters_are_never_taken_for_another_purpose() {
     folder.scrape("urls.txt -o first.csv").exits(1);
     for file in ["first.csv", "failed.jsonl"] {
         for flag in ["--summary", "--attempt-log"] {
-            folder.assert_refuses(&format!("urls.txt --dlq other.jsonl {flag} {file}"), "left alone");
+            folder.assert_refuses(&format!("urls.txt --dlq other.jsonl {flag} {file}"), "was not changed");
         }
     }
     for file in ["first.csv", "urls.txt"] {

@@ -7,15 +7,15 @@ use crate::cli::values::{self, Cooldown};
 
 flags! {
     pub struct BreakerFlags under "Pause failing sites (circuit breaker)" {
-        /// Open a domain's circuit when more than this share of first attempts fail [default: 30%]
+        /// Pause a domain (open its circuit) when more than this share of first attempts fail [default: 30%]
         #[flag(value = "SHARE", per_domain)]
         breaker_threshold: Option<f64> = values::share,
 
-        /// The time over which that share is taken
+        /// The period over which --breaker-threshold is measured
         #[flag(value = "TIME", default = "5m", per_domain)]
         breaker_window: Duration = values::positive_duration,
 
-        /// The first attempts needed before that share counts
+        /// The fewest first attempts before --breaker-threshold applies
         #[flag(value = "N", default = "20", per_domain)]
         breaker_min_requests: u32 = values::count,
 
@@ -23,7 +23,7 @@ flags! {
         #[flag(value = "TIME..TIME", default = "1s..10m", per_domain)]
         breaker_cooldown: Cooldown = values::cooldown,
 
-        /// How long URLs wait on a domain that yields nothing [default: 15m, or 1m if it never replied]
+        /// Give up on a domain that has served no page for this long [default: 15m, or 1m if it never replied]
         #[flag(value = "TIME", per_domain)]
         max_wait: Option<Duration> = values::duration,
 
@@ -31,7 +31,7 @@ flags! {
         #[flag(value = "TIME", default = "15m")]
         max_offline: Duration = values::duration,
 
-        /// Turn the breaker off
+        /// Never pause a domain after errors
         #[flag(per_domain)]
         no_breaker: bool = values::switch,
     }

@@ -11,7 +11,7 @@ use crate::discover::crawl::{Crawl, Scope};
 use crate::page::LinkQuery;
 
 flags! {
-    pub struct CrawlFlags under "Crawls and sitemaps" {
+    pub struct CrawlFlags under "Crawl a site or its sitemaps" {
         /// Follow links, breadth first
         #[flag(common, shapes_records)]
         crawl: bool = values::switch,

@@ -7,15 +7,15 @@ use crate::cli::values::{self, Rate};
 
 flags! {
     pub struct LoadFlags under "Limit load, time and size" {
-        /// Requests in flight
+        /// The most requests at a time
         #[flag(short = 'c', value = "N", default = "64", common)]
         concurrency: u32 = values::workers,
 
-        /// Requests in flight to one domain
+        /// The most requests at a time to one domain
         #[flag(value = "N", default = "8", common, per_domain)]
         per_domain: u32 = values::workers,
 
-        /// Ceiling per domain, such as 5/s or 100/m
+        /// The highest request rate for one domain, such as 5/s or 100/m
         #[flag(value = "RATE", common, per_domain)]
         rate: Option<Rate> = values::rate,
 

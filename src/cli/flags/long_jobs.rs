@@ -9,7 +9,7 @@ use crate::cli::values;
 use crate::download::NamePattern;
 
 flags! {
-    pub struct LongJobFlags under "Downloads, changes and logins" {
+    pub struct LongJobFlags under "Download files, track changes and stay logged in" {
         /// Save each body as a file in this folder, and continue interrupted transfers
         ///
         /// --max-body-size and --max-time then apply only if they are given.
@@ -52,7 +52,7 @@ fn command(text: &str) -> Result<String, String> {
 }
 
 fn logged_out_pattern(text: &str) -> Result<Regex, String> {
-    let pattern = Regex::new(text).map_err(|cause| format!("it is no regular expression: {cause}"))?;
+    let pattern = Regex::new(text).map_err(|cause| format!("it is not a regular expression: {cause}"))?;
     if pattern.is_match("") {
         Err("it matches every page; give text that only the login page has".into())
     } else {

@@ -11,7 +11,7 @@ use crate::page::{Extractor, JsonQuery, LinkQuery};
 use crate::text::{safe_excerpt, shell_word};
 
 flags! {
-    pub struct PaginationFlags under "Pagination and detail pages" {
+    pub struct PaginationFlags under "Follow pagination and detail links" {
         /// Follow the first link that matches, page after page; CSS@attr works too
         #[flag(
             value = "CSS",

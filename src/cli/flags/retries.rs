@@ -9,7 +9,7 @@ use crate::policy::backoff::Jitter;
 
 flags! {
     pub struct RetryFlags under "Retry (N retries are N + 1 attempts)" {
-        /// Retries for 5xx, 429 and network errors at once
+        /// Retries for each of 5xx, 429 and network errors
         ///
         /// A class's own flag wins. Retries are counted per class and URL.
         #[flag(
@@ -52,7 +52,7 @@ flags! {
         #[flag(value = "TIME", default = "1s", per_domain)]
         base_delay: Duration = values::duration,
 
-        /// The same for 429 [default: 5 × --base-delay]
+        /// The backoff before the first retry of a 429 [default: 5 × --base-delay]
         #[flag(value = "TIME", per_domain)]
         base_delay_429: Option<Duration> = values::duration,
 
@@ -60,7 +60,7 @@ flags! {
         #[flag(value = "TIME", default = "60s", per_domain)]
         max_delay: Duration = values::duration,
 
-        /// The longest announced wait to sit out; beyond it the domain's URLs are dead-lettered
+        /// The longest wait that a site may ask for; if it asks for more, its URLs fail
         #[flag(value = "TIME", default = "2h", per_domain)]
         max_retry_after: Duration = values::duration,
 

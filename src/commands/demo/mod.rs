@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::DEAD_LETTERS;
+use super::URLS_FAILED;
 use crate::text::shell_word;
 use crate::watch::console::Console;
 
@@ -81,7 +81,7 @@ fn scrape(folder: &Path, arguments: &str) -> Command {
 
 fn run_scrape(command: &mut Command) -> Result<()> {
     let status = command.status()?;
-    ensure!(status.code().is_some_and(|code| code <= DEAD_LETTERS.into()), "a step of the demo ended with {status}");
+    ensure!(status.code().is_some_and(|code| code <= URLS_FAILED.into()), "a step of the demo ended with {status}");
     Ok(())
 }
 

@@ -8,7 +8,11 @@ use clap::ArgMatches;
 use clap::parser::ValueSource;
 
 use crate::cli::{Config, Layer, QueueFlags, suggest};
-use crate::commands::session::{DeadLetters, NextSteps, Session, Setup, USUAL_OUTPUT};
+use crate::commands::DEFAULT_OUTPUT;
+use crate::commands::file_checks::check_paths;
+use crate::commands::next_steps::{DeadLetters, NextSteps};
+use crate::commands::runner::Runner;
+use crate::commands::setup::Setup;
 use crate::fleet::server::Server;
 use crate::fleet::source::QueueSource;
 use crate::fleet::status::{Description, Status};
@@ -27,76 +31,72 @@ pub fn run(queue: &QueueFlags, follow: bool, typed: &Layer, matches: &ArgMatches
             bail!("a worker cannot take --{}; {advice}", flag.name);
         }
     }
-    let output = config.output.output.clone().unwrap_or(USUAL_OUTPUT.into());
+    let output = config.output.output.clone().unwrap_or(DEFAULT_OUTPUT.into());
     let mut setup = Setup::new(typed, config, output)?;
-    setup.check_files(None, &[])?;
+    check_paths(&setup, None, &[])?;
     let request = &setup.config.request;
     let mut server = Server::connect(&queue.queue, &queue.job, request.cacert.as_deref(), request.insecure)?;
     let next = next_steps(queue, follow, matches, typed, &setup)?;
 
-    let mut session = Session::start(&setup)?;
-    server.console = session.context.watch.console.clone();
-    let description = match wait_for_push(&mut server, &session)? {
+    let mut runner = Runner::start(&setup)?;
+    server.console = runner.context.watch.console.clone();
+    let description = match wait_for_push(&mut server, &runner)? {
         Continue(description) => description,
-        Break(end) => return session.finish(end, &next),
+        Break(end) => return runner.finish(end, &next),
     };
     adopt_grouping(&mut setup, &description)?;
     check_placeholders(&setup, &description.columns)?;
-    let end = fetch_share(&mut session, &setup, server, description.columns, follow)?;
-    session.finish(end, &next)
+    let end = fetch_share(&mut runner, &setup, server, description.columns, follow)?;
+    runner.finish(end, &next)
 }
 
 /// Opens the output, joins the fleet, and runs until the job is done or the worker is stopped.
-fn fetch_share(
-    session: &mut Session,
-    setup: &Setup,
-    server: Server,
-    columns: Vec<String>,
-    follow: bool,
-) -> Result<End> {
+fn fetch_share(runner: &mut Runner, setup: &Setup, server: Server, columns: Vec<String>, follow: bool) -> Result<End> {
     let mode = if setup.config.output.overwrite { Mode::Overwrite } else { Mode::Append };
     // A later push may bring other keys.
-    let mut store = session.open(setup, mode, MetaKeys { known: columns, open: true }, None)?;
+    let mut store = runner.open(setup, mode, MetaKeys { known: columns, open: true }, None)?;
     if store.earlier.succeeded() > 0 {
         let pages = plural(store.earlier.succeeded(), "page");
-        session.note(&format!("adding to {}, whose {pages} will not be recorded again", setup.output.display()));
+        runner.note(&format!("adding to {}, whose {pages} will not be recorded again", setup.output.display()));
     }
 
-    let (job, filter) = (server.job.clone(), session.filter_for(&mut store));
+    let (job, filter) = (server.job.clone(), runner.filter_for(&mut store));
     let mut source = QueueSource::new(server, filter.clone(), &setup.settings, follow);
-    let end = match session.run(setup, setup.output.to_string_lossy().into_owned(), store, filter, &mut source) {
-        // The source's errors are the server's, and no fault of the command line.
+    let end = match runner.run(setup, setup.output.to_string_lossy().into_owned(), store, filter, &mut source) {
+        // An error from this source comes from the server, so it is not reported as bad usage.
         End::BadInput(error) => End::Stopped(error),
         end => end,
     };
     match (source.leave(), &end) {
         (Ok(counts), End::Finished) => {
-            session.shared_counts = Some(counts);
+            runner.shared_counts = Some(counts);
             let (succeeded, failed) = (count(counts.succeeded), count(counts.failed));
-            session.note(&format!("job {job} is done: {succeeded} succeeded, {failed} failed. This worker:"));
+            runner.note(&format!("job {job} is done: {succeeded} succeeded, {failed} failed. This worker:"));
         }
-        (Err(_), _) => session.note("could not sign off from the queue; this worker's leases will run out instead"),
+        (Err(_), _) => {
+            runner.note("could not leave the queue cleanly; other workers take over when this worker's leases expire")
+        }
         (Ok(_), _) => {}
     }
     Ok(end)
 }
 
 /// The job's description, or how the worker was stopped before there was one.
-fn wait_for_push(server: &mut Server, session: &Session) -> Result<ControlFlow<End, Description>> {
-    let mut has_said = false;
+fn wait_for_push(server: &mut Server, runner: &Runner) -> Result<ControlFlow<End, Description>> {
+    let mut has_announced_wait = false;
     loop {
         if let Some(status) = Status::peek(server)? {
             return Ok(Continue(status.description));
         }
-        if !has_said {
-            has_said = true;
-            session.note(&format!("waiting for the first push to job {} at {}", server.job, server.address));
+        if !has_announced_wait {
+            has_announced_wait = true;
+            runner.note(&format!("waiting for the first push to job {} at {}", server.job, server.address));
         }
         std::thread::sleep(POLL_INTERVAL);
-        if let Some(status) = session.context.signals.received() {
+        if let Some(status) = runner.context.signals.received() {
             return Ok(Break(End::Signal(status)));
         }
-        if session.context.deadline.is_some_and(|deadline| tokio::time::Instant::now() >= deadline) {
+        if runner.context.deadline.is_some_and(|deadline| tokio::time::Instant::now() >= deadline) {
             return Ok(Break(End::at_deadline()));
         }
     }
@@ -139,7 +139,7 @@ fn next_steps(
     }
     place += &format!(" --job={}", shell_word(&queue.job));
     let work = format!("scrape queue work{place}{}", if follow { " --follow" } else { "" });
-    let work = setup.command_to_go_on(&work, &[], typed);
+    let work = setup.resume_command(&work, &[], typed);
     let trust = typed.only(|flag| flag.name == "cacert" || flag.name == "insecure");
     let command = |name: &str| suggest::command(&format!("scrape queue {name}{place}"), &[], &trust);
     let (dlq, replay) = (command("dlq"), command("replay"));

@@ -9,7 +9,7 @@ use crate::files;
 /// These describe the one request that was copied. Sent with others, they would name the wrong site or get a 304.
 const OF_THE_COPIED_REQUEST: [&str; 3] = ["host", "if-none-match", "if-modified-since"];
 
-/// The file's headers as `Name: value`, with their line numbers. A line that is no header is returned as it is.
+/// The file's headers as `Name: value`, with their line numbers. A line that is not a header is returned as it is.
 pub fn header_lines(text: &str) -> Vec<(usize, String)> {
     static REQUEST_LINE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^[A-Z]+ \S+ (HTTP/[\d.]+|undefined)$").expect("a valid pattern"));

@@ -4,14 +4,16 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, bail, ensure};
 
-use super::grid::{Grid, SEPARATORS, is_comment};
 use super::json::{Json, starts_object};
 use super::lines::Line;
 use super::records::{Record, Records};
 use super::rows::VALUE_COLUMN;
 use super::table::Table;
+use super::table_sample::{SEPARATORS, TableSample, is_comment};
 use super::text::{Text, url_in_line, without_comment};
-use super::value::{Likeness, is_link_word, is_url, likeness, names_links, same_name, trim, unwrapped};
+use super::value::{
+    UrlEvidence, is_one_word_url_column_name, is_url, is_url_column_name, same_name, strip_wrappers, trim, url_evidence,
+};
 use super::{Columns, Format, Options};
 use crate::text::safe_excerpt;
 
@@ -73,7 +75,7 @@ impl Detector<'_> {
     /// A list for `--url` has no URLs to go by, so its name and the flags decide.
     fn detect_for_template(&self) -> Result<Detected> {
         if self.is_named_table() {
-            let header_width = |records: &[Record]| Table::find_header(records, self.options).map(Record::filled);
+            let header_width = |records: &[Record]| Table::find_header(records, self.options).map(Record::filled_cells);
             // The separator that gives the widest header wins. Without a header, it only shapes the error message.
             let fit = |records: &[Record]| header_width(records).map_or((0, widest(records)), |width| (width, 0));
             let best = self.splits()?.into_iter().rev().max_by_key(|(_, records)| fit(records));
@@ -81,7 +83,7 @@ impl Detector<'_> {
             if !self.is_complete && header_width(&records).is_none() {
                 return Ok(None);
             }
-            let table = Grid::for_template(records, Some(separator), self.options).into_table(self.options)?;
+            let table = TableSample::for_template(records, Some(separator), self.options).into_table(self.options)?;
             return Ok(table_reader(table, separator));
         }
         let needs_objects = self.options.placeholders().any(|name| name != VALUE_COLUMN);
@@ -95,16 +97,17 @@ impl Detector<'_> {
     }
 
     fn detect_by_cells(&self) -> Result<Detected> {
-        let (separator, grid) = self.best_grid()?;
+        let (separator, sample) = self.best_table_sample()?;
         // A title or a comment may stand above JSON lines.
         let has_object = || self.above_urls().iter().any(|line| starts_object(&line.text));
-        if self.format.is_none() && grid.header().is_none() && has_object() {
+        if self.format.is_none() && sample.header().is_none() && has_object() {
             return self.json();
         }
-        if grid.has_url_heading() || self.is_table(&grid, separator)? {
+        if sample.has_url_heading() || self.is_table(&sample, separator)? {
             // Without the heading, a column that is empty so far could turn out to hold URLs too.
-            let must_wait = if grid.has_url_heading() { grid.body().is_empty() } else { grid.has_unseen_column() };
-            let table = (self.is_complete || !must_wait).then(|| grid.into_table(self.options)).transpose()?;
+            let must_wait =
+                if sample.has_url_heading() { sample.body().is_empty() } else { sample.has_unseen_column() };
+            let table = (self.is_complete || !must_wait).then(|| sample.into_table(self.options)).transpose()?;
             return Ok(table.and_then(|table| table_reader(table, separator)));
         }
         let is_under_url_heading = self.lines.len() > 1 && self.is_url_heading(&self.lines[0].text);
@@ -114,12 +117,12 @@ impl Detector<'_> {
         if !self.is_complete {
             return Ok(None);
         }
-        // There is no URL. This is an export that found nothing, the wrong table, or lines that will be dead letters.
-        if let Some(header) = grid.lone_header().filter(|_| !self.lines.iter().any(|line| line.is_too_long)) {
+        // There is not a URL. This is an export that found nothing, the wrong table, or lines that will be dead letters.
+        if let Some(header) = sample.lone_header().filter(|_| !self.lines.iter().any(|line| line.is_too_long)) {
             return Ok(Some((Reader::Text(Text { header: None, header_end: header.last_line }), Columns::default())));
         }
         if self.is_named_table() && self.text_heading().is_none() {
-            grid.refuse_without_urls(self.options)?;
+            sample.refuse_without_urls(self.options)?;
         }
         self.text()
     }
@@ -141,45 +144,46 @@ impl Detector<'_> {
                     records.push(reader.starting_with(line, separator)?);
                 }
             }
-            records.retain(|record| record.filled() > 0 || record.unclosed_quote);
+            records.retain(|record| record.filled_cells() > 0 || record.unclosed_quote);
             Ok((separator, records))
         };
         separators.into_iter().map(split).collect()
     }
 
     /// The separator that fits the lines best. Of those that fit equally well, the first wins.
-    fn best_grid(&self) -> Result<(char, Grid)> {
-        let grids = self.splits()?.into_iter().map(|(it, records)| (it, Grid::new(records, Some(it), self.options)));
-        let best = grids.rev().max_by_key(|(separator, grid)| {
-            let split = grid.rows_with_urls().filter(|row| row.cells.len() > 1).count();
-            let surely_split = grid.rows_with_urls().filter(|row| cannot_be_one_url(row, *separator)).count();
-            let splits_other_rows = split == 0 && widest(grid.body()) > 1;
-            (grid.has_url_heading(), split > 0 && grid.header().is_some(), surely_split, split, splits_other_rows)
+    fn best_table_sample(&self) -> Result<(char, TableSample)> {
+        let samples =
+            self.splits()?.into_iter().map(|(it, records)| (it, TableSample::new(records, Some(it), self.options)));
+        let best = samples.rev().max_by_key(|(separator, sample)| {
+            let split = sample.rows_with_urls().filter(|row| row.cells.len() > 1).count();
+            let surely_split = sample.rows_with_urls().filter(|row| cannot_be_one_url(row, *separator)).count();
+            let splits_other_rows = split == 0 && widest(sample.body()) > 1;
+            (sample.has_url_heading(), split > 0 && sample.header().is_some(), surely_split, split, splits_other_rows)
         });
         Ok(best.expect("there is always one separator"))
     }
 
     /// Whether the separators in the lines divide cells, or are parts of URLs, as in `https://a.example/?size=1,2`.
-    fn is_table(&self, grid: &Grid, separator: char) -> Result<bool> {
-        let rows: Vec<_> = grid.rows_with_urls().collect();
+    fn is_table(&self, sample: &TableSample, separator: char) -> Result<bool> {
+        let rows: Vec<_> = sample.rows_with_urls().collect();
         let count = |test: &dyn Fn(&Record) -> bool| rows.iter().filter(|row| test(row)).count();
         let surely_split = count(&|row| cannot_be_one_url(row, separator));
         if surely_split * 2 > rows.len() {
             return Ok(true);
         }
         let Some(first_split) = rows.iter().find(|row| row.cells.len() > 1) else { return Ok(false) };
-        if self.text_heading().is_some_and(|line| line.number > grid.header_end()) {
+        if self.text_heading().is_some_and(|line| line.number > sample.header_end()) {
             return Ok(false);
         }
 
         // Most lines could be either, so the flags, the header and the file's name decide.
-        let header = grid.header().filter(|header| !header.cell(0).starts_with('#'));
+        let header = sample.header().filter(|header| !header.cell(0).starts_with('#'));
         let is_declared = self.format.is_some() || self.separator.is_some() || self.options.url_column.is_some();
-        if is_declared || header.is_some_and(|header| names_links(header.cell(0))) {
+        if is_declared || header.is_some_and(|header| is_url_column_name(header.cell(0))) {
             return Ok(true);
         }
         let is_expected = self.is_named_table() || header.is_some();
-        let width = grid.header().unwrap_or(rows[0]).cells.len();
+        let width = sample.header().unwrap_or(rows[0]).cells.len();
         let is_rectangular = count(&|row| row.cells.len() == width) == rows.len();
         if is_expected && is_rectangular && count(&|row| !row.cell(0).contains('?')) > 0 {
             return Ok(true);
@@ -217,8 +221,8 @@ impl Detector<'_> {
     fn text_heading(&self) -> Option<&Line> {
         let is_heading = |text: &str| match self.options.url_column {
             Some(_) => self.is_url_heading(text),
-            None if self.is_named_table() => names_links(unwrapped(text)),
-            None => is_link_word(unwrapped(text)),
+            None if self.is_named_table() => is_url_column_name(strip_wrappers(text)),
+            None => is_one_word_url_column_name(strip_wrappers(text)),
         };
         self.above_urls().iter().rfind(|line| !is_comment(&line.text) && is_heading(&line.text))
     }
@@ -236,7 +240,7 @@ impl Detector<'_> {
             );
         }
         let text = Text {
-            header: heading.map(|line| unwrapped(&line.text).to_owned()),
+            header: heading.map(|line| strip_wrappers(&line.text).to_owned()),
             header_end: heading.map_or(0, |line| line.number),
         };
         Ok(Some((Reader::Text(text), Columns { only_urls: heading.is_none(), ..Columns::of_bare_urls(self.options) })))
@@ -258,12 +262,12 @@ fn table_reader(table: Table, separator: char) -> Detected {
 }
 
 fn widest(records: &[Record]) -> usize {
-    records.iter().map(Record::filled).max().unwrap_or(0)
+    records.iter().map(Record::filled_cells).max().unwrap_or(0)
 }
 
 /// Whether a row that holds a URL must be several cells, because the whole line is not a plausible URL.
 fn cannot_be_one_url(row: &Record, separator: char) -> bool {
-    let line = unwrapped(without_comment(trim(&row.text)));
+    let line = strip_wrappers(without_comment(trim(&row.text)));
     if row.cells.len() < 2 {
         return false;
     }
@@ -274,6 +278,6 @@ fn cannot_be_one_url(row: &Record, separator: char) -> bool {
     let host = after_scheme.split(['/', '?', '#']).next().and_then(|authority| authority.rsplit('@').next());
     let has_quoted_cell = trim(&row.text).starts_with('"') || line.contains(&format!("{separator}\""));
     let has_second_url =
-        || !row.cell(0).contains('?') && row.cells[1..].iter().any(|cell| likeness(cell) == Likeness::Scheme);
+        || !row.cell(0).contains('?') && row.cells[1..].iter().any(|cell| url_evidence(cell) == UrlEvidence::Scheme);
     !is_url(line) || host.is_some_and(|host| host.contains(separator)) || has_quoted_cell || has_second_url()
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::lines::Line;
 use super::rows::VALUE_COLUMN;
-use super::value::{Likeness, likeness, names_links, quoted_list, same_name, trim, unwrapped};
+use super::value::{UrlEvidence, is_url_column_name, quoted_list, same_name, strip_wrappers, trim, url_evidence};
 use super::{Columns, Entry, Options, markdown};
 use crate::job::Meta;
 use crate::lenient_json;
@@ -114,10 +114,11 @@ fn other_url_key(sample: &[Line]) -> Option<String> {
     if objects(sample).any(|object| object.keys().any(|key| same_name(key, "url"))) {
         return None;
     }
-    let holds_urls =
-        |value: &Value| value.get(0).unwrap_or(value).as_str().is_some_and(|text| likeness(text) == Likeness::Scheme);
+    let holds_urls = |value: &Value| {
+        value.get(0).unwrap_or(value).as_str().is_some_and(|text| url_evidence(text) == UrlEvidence::Scheme)
+    };
     let mut keys = objects(sample).next()?.into_iter().filter(|(_, value)| holds_urls(value)).map(|(key, _)| key);
-    keys.next().filter(|key| names_links(key) && keys.next().is_none())
+    keys.next().filter(|key| is_url_column_name(key) && keys.next().is_none())
 }
 
 fn entry_with_url(value: Value, names: &[String], are_records: bool) -> Result<Entry, String> {
@@ -134,10 +135,10 @@ fn entry_with_url(value: Value, names: &[String], are_records: bool) -> Result<E
         },
         _ => return Err("it is JSON, but neither an object nor a URL".into()),
     };
-    Ok(Entry::new(url.as_str().map(|text| unwrapped(text).into()).unwrap_or(url), meta))
+    Ok(Entry::new(url.as_str().map(|text| strip_wrappers(text).into()).unwrap_or(url), meta))
 }
 
-/// Removes the URL, and leaves what travels as `meta`. A literal key wins over a nested one.
+/// Removes the URL, and leaves what becomes `meta`. A literal key wins over a nested one.
 fn take_url(object: &mut Meta, names: &[String], are_records: bool) -> Option<Value> {
     if let Some(url) = take_key(object, &names[0]) {
         return Some(url);

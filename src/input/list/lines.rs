@@ -46,7 +46,7 @@ impl Lines {
         Self { input, encoding: text.from, max_length, number: 1, after_cr: false, json: None, ended: false }
     }
 
-    /// Whether the next line can be had without waiting.
+    /// Whether the next line can be read without waiting.
     pub fn has_arrived(&self) -> bool {
         let unread = self.input.unread();
         let rest = if self.after_cr { unread.strip_prefix(b"\n").unwrap_or(unread) } else { unread };

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::text::without_comment;
-use super::value::unwrapped;
+use super::value::strip_wrappers;
 
 /// `[text](url)` or `[text](<url> "title")`. The text may hold brackets, and the URL parentheses.
 static LINK: LazyLock<Regex> = LazyLock::new(|| {
@@ -57,7 +57,7 @@ pub fn url_in_item(line: &str) -> Option<&str> {
         urls = without_comment(item).split_whitespace().filter_map(autolink).collect();
     }
     // With several URLs the item stays whole, and becomes a dead letter.
-    Some(if let [url] = urls[..] { url } else { unwrapped(without_comment(item)) })
+    Some(if let [url] = urls[..] { url } else { strip_wrappers(without_comment(item)) })
 }
 
 /// The URL in a word of running text. As on GitHub, final punctuation and unmatched parentheses are not part of it.
@@ -65,7 +65,7 @@ fn autolink(word: &str) -> Option<&str> {
     let inside = word.trim_start_matches(['(', '*', '_', '~']);
     let opening = &word[..word.len() - inside.len()];
     let mut unmatched = inside.matches(')').count().saturating_sub(inside.matches('(').count());
-    let url = unwrapped(inside.trim_end_matches(|c| match c {
+    let url = strip_wrappers(inside.trim_end_matches(|c| match c {
         ')' => unmatched.checked_sub(1).map(|fewer| unmatched = fewer).is_some(),
         // Identifiers in URLs may end in these, so they are removed only as the end of emphasis.
         '*' | '_' | '~' => opening.contains(c),

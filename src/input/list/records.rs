@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 
 use super::lines::Line;
-use super::value::{is_padding, trim, unwrapped};
+use super::value::{is_padding, strip_wrappers, trim};
 use crate::job::scheme;
 
 /// How far a closing quote is looked for, unless rows may be longer than this.
@@ -20,7 +20,7 @@ pub struct Record {
     pub last_line: u64,
     pub text: String,
     pub cells: Vec<String>,
-    /// The hyperlinks of a workbook's cells, each after its column.
+    /// The hyperlinks of a workbook's cells, with their columns.
     pub links: Vec<(usize, String)>,
     pub unclosed_quote: bool,
 }
@@ -34,7 +34,10 @@ impl Record {
     pub fn url(&self, column: usize) -> &str {
         let text = self.cell(column);
         let is_full_url = || {
-            scheme(unwrapped(text)).is_some() && text.contains("://") && !text.ends_with('…') && !text.ends_with("...")
+            scheme(strip_wrappers(text)).is_some()
+                && text.contains("://")
+                && !text.ends_with('…')
+                && !text.ends_with("...")
         };
         self.links.iter().find(|(linked, _)| *linked == column && !is_full_url()).map_or(text, |(_, link)| link)
     }
@@ -44,7 +47,7 @@ impl Record {
     }
 
     /// How many cells hold something.
-    pub fn filled(&self) -> usize {
+    pub fn filled_cells(&self) -> usize {
         self.cells.iter().filter(|cell| !trim(cell).is_empty()).count()
     }
 }
@@ -52,7 +55,7 @@ impl Record {
 pub struct Records<L> {
     unread: VecDeque<Result<Line>>,
     lines: L,
-    /// Lines before this one were searched for a closing quote in vain. Searching again could take quadratic time.
+    /// Lines before this one were already searched for a closing quote. Searching again could take quadratic time.
     searched_to: u64,
     search_bytes: usize,
 }

@@ -8,7 +8,7 @@ use memchr::memchr;
 use regex::Regex;
 use serde_json::Value;
 
-use super::value::{quoted_list, same_name, unwrapped};
+use super::value::{quoted_list, same_name, strip_wrappers};
 use super::{DefaultScheme, Entry, Options};
 use crate::job::{Job, Meta, parse_url, scheme};
 use crate::template::{self, Template, TemplateError};
@@ -127,7 +127,7 @@ impl<I> Rows<I> {
                 "method" => "set the method with -X".to_owned(),
                 _ => format!("to send it, use {{{{{key}}}}} in --data or --json"),
             };
-            (self.warn)(&format!("{source}: the column \"{key}\" only travels as meta, and is not sent; {advice}"));
+            (self.warn)(&format!("{source}: the column \"{key}\" is only copied to meta, and is not sent; {advice}"));
             false
         });
     }
@@ -149,7 +149,7 @@ impl<I: Iterator<Item = Result<Entry>>> Iterator for Rows<I> {
         loop {
             if let Some((entry, urls)) = &mut self.unfinished {
                 if let Some(url) = urls.next() {
-                    let url = url.as_str().map(|text| unwrapped(text).into()).unwrap_or(url);
+                    let url = url.as_str().map(|text| strip_wrappers(text).into()).unwrap_or(url);
                     let entry = Entry { url, meta: entry.meta.clone(), fault: None, source: entry.source.clone() };
                     return Some(Ok(self.row(entry)));
                 }

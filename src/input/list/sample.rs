@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use anyhow::{Error, Result};
 
 use super::detect::{Detector, Reader};
-use super::grid::{SEPARATORS, is_comment};
 use super::json::starts_document;
 use super::lines::{Line, Lines};
 use super::records::declared_separator;
-use super::value::{Likeness, likeness, trim};
+use super::table_sample::{SEPARATORS, is_comment};
+use super::value::{UrlEvidence, trim, url_evidence};
 use super::{Columns, Format, Options};
 
 /// Blank lines and comments do not count as lines.
@@ -116,5 +116,5 @@ impl<'a> Sample<'a> {
 
 /// Such a line looks like a comment, but may be the first row of a table: `# 1 in tea,https://…`.
 fn has_url_in_a_later_cell(line: &str) -> bool {
-    line.split(SEPARATORS).skip(1).any(|cell| likeness(cell) >= Likeness::Host)
+    line.split(SEPARATORS).skip(1).any(|cell| url_evidence(cell) >= UrlEvidence::Host)
 }

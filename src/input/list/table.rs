@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::lines::excerpt;
 use super::records::{Record, declared_separator};
-use super::value::{is_url, same_name, trim, unwrapped, url_or_urls};
+use super::value::{is_url, same_name, strip_wrappers, trim, url_or_urls};
 use super::{Columns, Entry, Options, markdown};
 use crate::job::Meta;
 
@@ -56,7 +56,7 @@ pub struct Layout {
 
 pub struct Table {
     layout: Layout,
-    /// The columns that travel as `meta`, and whether a template uses each.
+    /// The columns that are copied to `meta`, and whether a template uses each.
     meta_columns: Vec<(usize, bool)>,
     max_length: usize,
 }
@@ -101,7 +101,7 @@ impl Table {
             let fault = "a quote opens in this row and never closes: close or remove it";
             return Some(Entry::unreadable(record.text, fault));
         }
-        if record.filled() == 0 || self.is_comment(&record) || self.repeats_header(&record) {
+        if record.filled_cells() == 0 || self.is_comment(&record) || self.repeats_header(&record) {
             return None;
         }
         if let Some(separator) = self.layout.separator.filter(|&separator| self.overflows(&record, separator)) {
@@ -110,7 +110,7 @@ impl Table {
                 format!("the row has {cells} cells, not {columns}: put quotes around a cell that holds {separator:?}");
             return Some(Entry::unreadable(record.text, fault));
         }
-        let url = self.layout.url_column.map(|column| url_or_urls(unwrapped(record.url(column)).to_owned()));
+        let url = self.layout.url_column.map(|column| url_or_urls(strip_wrappers(record.url(column)).to_owned()));
         let (mut cells, mut meta) = (record.cells, Meta::new());
         for &(index, is_required) in &self.meta_columns {
             let column = &self.layout.columns[index];

@@ -2,7 +2,7 @@
 
 use memchr::memchr2;
 
-use super::value::{trim, unwrapped, url_or_urls};
+use super::value::{strip_wrappers, trim, url_or_urls};
 use super::{Entry, markdown};
 use crate::job::Meta;
 
@@ -32,9 +32,9 @@ pub fn url_in_line(line: &str) -> &str {
         return "";
     }
     if memchr2(b' ', b'\t', line.as_bytes()).is_none() {
-        return unwrapped(line);
+        return strip_wrappers(line);
     }
-    markdown::url_in_item(line).unwrap_or_else(|| unwrapped(without_comment(line)))
+    markdown::url_in_item(line).unwrap_or_else(|| strip_wrappers(without_comment(line)))
 }
 
 /// The line without a remark such as ` # slow`, which would leave a space at the end of the URL's path.

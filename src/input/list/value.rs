@@ -27,7 +27,7 @@ pub fn trim(text: &str) -> &str {
 }
 
 /// The value without padding, quotes or Markdown. A final quote goes only with an opening one, since a URL may end in it.
-pub fn unwrapped(text: &str) -> &str {
+pub fn strip_wrappers(text: &str) -> &str {
     let text = trim(text);
     let text = text.strip_prefix("**").and_then(|rest| rest.strip_suffix("**")).unwrap_or(text);
     if let Some(url) = markdown::whole_link(text) {
@@ -48,15 +48,15 @@ pub fn url_or_urls(cell: String) -> Value {
 
 /// `"a", "b", "c"`, for a message.
 pub fn quoted_list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut names = names.into_iter().map(|name| format!("\"{}\"", safe_excerpt(unwrapped(name.as_ref()))));
+    let mut names = names.into_iter().map(|name| format!("\"{}\"", safe_excerpt(strip_wrappers(name.as_ref()))));
     let first: Vec<_> = names.by_ref().take(30).collect();
     first.join(", ") + if names.next().is_some() { ", …" } else { "" }
 }
 
-/// How surely a value is meant as a URL.
+/// How strong the evidence is that a value is meant as a URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Likeness {
-    No,
+pub enum UrlEvidence {
+    None,
     /// It could be fetched, but so could `photo.jpg` and `J.Smith`.
     Dotted,
     /// A host name with a known ending, an address or a port.
@@ -65,26 +65,30 @@ pub enum Likeness {
     Scheme,
 }
 
-pub fn likeness(text: &str) -> Likeness {
-    let text = unwrapped(text);
-    let Ok(url) = parse_url(text) else { return Likeness::No };
+pub fn url_evidence(text: &str) -> UrlEvidence {
+    let text = strip_wrappers(text);
+    let Ok(url) = parse_url(text) else { return UrlEvidence::None };
     if scheme(text).is_some() {
-        return Likeness::Scheme;
+        return UrlEvidence::Scheme;
     }
     let has_known_ending = |name: &str| {
         let ending = name.rsplit('.').next().unwrap_or(name);
         let known = psl::suffix(name.as_bytes()).is_some_and(|suffix| suffix.is_known());
         PRIVATE_ENDINGS.contains(&ending) || (known && (url.path() != "/" || !FILE_ENDINGS.contains(&ending)))
     };
-    if url.port().is_some() || url.domain().is_none_or(has_known_ending) { Likeness::Host } else { Likeness::Dotted }
+    if url.port().is_some() || url.domain().is_none_or(has_known_ending) {
+        UrlEvidence::Host
+    } else {
+        UrlEvidence::Dotted
+    }
 }
 
 pub fn is_url(text: &str) -> bool {
-    parse_url(unwrapped(text)).is_ok()
+    parse_url(strip_wrappers(text)).is_ok()
 }
 
 pub fn same_name(one: &str, other: &str) -> bool {
-    unwrapped(one).to_lowercase() == unwrapped(other).to_lowercase()
+    strip_wrappers(one).to_lowercase() == strip_wrappers(other).to_lowercase()
 }
 
 fn words(text: &str) -> Vec<String> {
@@ -100,7 +104,7 @@ pub fn could_be_name(text: &str) -> bool {
 }
 
 /// Whether `text` names a column of URLs in at most three words, as `Link` and `product_url` do.
-pub fn names_links(text: &str) -> bool {
+pub fn is_url_column_name(text: &str) -> bool {
     let words = words(text);
     let about_links =
         |word: &String| LINK_WORDS.contains(&word.as_str()) || LINK_WORDS.contains(&word.trim_end_matches('s'));
@@ -108,6 +112,6 @@ pub fn names_links(text: &str) -> bool {
 }
 
 /// Whether `text` names a column of URLs in one word.
-pub fn is_link_word(text: &str) -> bool {
-    words(text).len() == 1 && names_links(text)
+pub fn is_one_word_url_column_name(text: &str) -> bool {
+    words(text).len() == 1 && is_url_column_name(text)
 }

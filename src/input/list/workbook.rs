@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use zip::ZipArchive;
 
 use super::bytes::Bytes;
-use super::grid::Grid;
 use super::records::Record;
 use super::sample::SAMPLE_LINES;
 use super::table::Table;
+use super::table_sample::TableSample;
 use super::value::{quoted_list, same_name};
 use super::{Columns, NumberedEntries, Options};
 use crate::text::safe_excerpt;
@@ -68,20 +68,20 @@ fn choose(names: &[String], wanted: Option<&str>, default: usize) -> Result<usiz
 fn find_table(sample: &[Record], options: &Options) -> Result<Option<Table>> {
     ensure!(!sample.is_empty(), "it is empty");
     if options.url_template.is_some() {
-        return Grid::for_template(sample.to_vec(), None, options).into_table(options).map(Some);
+        return TableSample::for_template(sample.to_vec(), None, options).into_table(options).map(Some);
     }
     // Names are often linked too, so hyperlinks count only if no column shows URLs as text.
     let with_links = || sample.iter().map(Record::with_links_as_text).collect();
-    let mut grid = Grid::new(sample.to_vec(), None, options);
-    if !grid.has_url_column() {
-        grid = Grid::new(with_links(), None, options);
+    let mut table = TableSample::new(sample.to_vec(), None, options);
+    if !table.has_url_column() {
+        table = TableSample::new(with_links(), None, options);
     }
-    if grid.has_url_column() {
-        return grid.into_table(options).map(Some);
+    if table.has_url_column() {
+        return table.into_table(options).map(Some);
     }
-    if grid.lone_header().is_some() {
+    if table.lone_header().is_some() {
         return Ok(None);
     }
-    grid.refuse_without_urls(options)?;
+    table.refuse_without_urls(options)?;
     bail!("its first rows hold no URL")
 }

@@ -72,7 +72,7 @@ fn the_declared_encoding_is_used() {
 fn other_replies_are_no_sitemaps() {
     for body in ["", "Not found", "{\"a\":1}", "<!DOCTYPE html><html><body><br>", "<?xml version='1.0'?><Error/>", "<"]
     {
-        assert!(read(body)[0].starts_with("error: it is no sitemap"), "{body}");
+        assert!(read(body)[0].starts_with("error: it is not a sitemap"), "{body}");
     }
 }
 

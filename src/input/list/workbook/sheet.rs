@@ -6,8 +6,8 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::TOO_LARGE;
-use crate::input::list::grid::{MAX_COLUMNS, TOO_MANY_COLUMNS};
 use crate::input::list::records::Record;
+use crate::input::list::table_sample::{MAX_COLUMNS, TOO_MANY_COLUMNS};
 use crate::input::list::value::{is_url, trim};
 use crate::job::scheme;
 

@@ -6,17 +6,19 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::records::Record;
 use super::table::{Column, Layout, Table};
-use super::value::{Likeness, could_be_name, is_url, likeness, names_links, quoted_list, same_name, trim};
+use super::value::{
+    UrlEvidence, could_be_name, is_url, is_url_column_name, quoted_list, same_name, trim, url_evidence,
+};
 use super::{Options, markdown};
 use crate::text::{safe_excerpt, shell_word};
 
-/// The rarest in URLs and prose first.
+/// In order of preference: the earlier ones are rarer in URLs and in prose.
 pub const SEPARATORS: [char; 4] = ['\t', ';', ',', '|'];
 /// Every row gets a key for each column, however short the row is.
 pub const MAX_COLUMNS: usize = 1000;
-pub const TOO_MANY_COLUMNS: &str = "it has more than 1,000 columns: remove those that need not travel with the URLs";
+pub const TOO_MANY_COLUMNS: &str = "it has more than 1,000 columns: remove those that are not needed in the records";
 
-pub struct Grid {
+pub struct TableSample {
     /// `None` for a workbook.
     separator: Option<char>,
     /// The first rows, without empty ones and comments.
@@ -32,27 +34,28 @@ pub struct Grid {
 /// Whether a line says nothing about a list's format. `#,url` and `#1001,https://…` may belong to a table.
 pub fn is_comment(line: &str) -> bool {
     let line = trim(line);
-    let is_remark =
-        |rest: &str| rest.starts_with([' ', '#']) || !rest.contains(SEPARATORS) || likeness(rest) >= Likeness::Host;
+    let is_remark = |rest: &str| {
+        rest.starts_with([' ', '#']) || !rest.contains(SEPARATORS) || url_evidence(rest) >= UrlEvidence::Host
+    };
     line.strip_prefix('#').is_some_and(is_remark) || line.starts_with("// ") || markdown::is_decoration(line)
 }
 
-impl Grid {
+impl TableSample {
     pub fn new(records: Vec<Record>, separator: Option<char>, options: &Options) -> Self {
-        let mut grid = Self { separator, records, header: None, has_url_heading: false, candidates: Vec::new() };
-        if let Some((header, columns)) = options.url_column_names().iter().find_map(|name| grid.header_with(name)) {
-            (grid.header, grid.candidates, grid.has_url_heading) = (Some(header), columns, true);
+        let mut sample = Self { separator, records, header: None, has_url_heading: false, candidates: Vec::new() };
+        if let Some((header, columns)) = options.url_column_names().iter().find_map(|name| sample.header_with(name)) {
+            (sample.header, sample.candidates, sample.has_url_heading) = (Some(header), columns, true);
         } else {
-            grid.candidates = grid.url_columns();
-            grid.header = grid.candidates.first().and_then(|&column| grid.header_over(column));
+            sample.candidates = sample.url_columns();
+            sample.header = sample.candidates.first().and_then(|&column| sample.header_over(column));
         }
-        grid
+        sample
     }
 
     /// A table for `--url`, which has no URL column. `records` is not empty.
     pub fn for_template(records: Vec<Record>, separator: Option<char>, options: &Options) -> Self {
         // If a placeholder is mistyped, the error lists the columns of the first row that is not a title.
-        let widest = records.iter().rev().max_by_key(|record| record.filled());
+        let widest = records.iter().rev().max_by_key(|record| record.filled_cells());
         let line = Table::find_header(&records, options).or(widest).map(|header| header.first_line);
         let header = records.iter().position(|record| Some(record.first_line) == line);
         Self { separator, records, header, has_url_heading: false, candidates: Vec::new() }
@@ -102,54 +105,59 @@ impl Grid {
         let (index, columns) = self.records.iter().enumerate().find_map(|(index, record)| {
             let columns: Vec<_> = (0..record.cells.len()).filter(|&at| same_name(record.cell(at), wanted)).collect();
             let is_header =
-                || self.is_divided(record) && record.cells.iter().all(|cell| likeness(cell) < Likeness::Scheme);
+                || self.is_divided(record) && record.cells.iter().all(|cell| url_evidence(cell) < UrlEvidence::Scheme);
             (!columns.is_empty() && is_header()).then_some((index, columns))
         })?;
         // One row such as `Source,https://…` is a title.
         let above = &self.records[..index];
-        let with_urls = above.iter().filter(|row| row.cells.iter().any(|cell| likeness(cell) >= Likeness::Host));
-        let are_titles = with_urls.count() < 2 && above.iter().all(|row| likeness(row.cell(0)) < Likeness::Scheme);
+        let with_urls = above.iter().filter(|row| row.cells.iter().any(|cell| url_evidence(cell) >= UrlEvidence::Host));
+        let are_titles =
+            with_urls.count() < 2 && above.iter().all(|row| url_evidence(row.cell(0)) < UrlEvidence::Scheme);
         are_titles.then_some((index, columns))
     }
 
     /// Columns with a full URL or mostly hosts. Failing that, those with anything that could be fetched.
     fn url_columns(&self) -> Vec<usize> {
-        let mut columns: Vec<Vec<Likeness>> = Vec::new();
+        let mut columns: Vec<Vec<UrlEvidence>> = Vec::new();
         for record in self.records.iter().skip_while(|record| !record.cells.iter().any(|cell| is_url(cell))) {
             columns.resize(columns.len().max(record.cells.len()), Vec::new());
             for (cell, column) in record.cells.iter().zip(&mut columns) {
                 if !cell.is_empty() {
-                    column.push(likeness(cell));
+                    column.push(url_evidence(cell));
                 }
             }
         }
-        let strength = |cells: &Vec<Likeness>| {
-            let hosts = cells.iter().filter(|&&cell| cell >= Likeness::Host).count();
+        let strength = |cells: &Vec<UrlEvidence>| {
+            let hosts = cells.iter().filter(|&&cell| cell >= UrlEvidence::Host).count();
             // A column that is mostly hosts is as good as one with a full URL.
-            if hosts * 2 > cells.len() { Likeness::Scheme } else { cells.iter().copied().max().unwrap_or(Likeness::No) }
+            if hosts * 2 > cells.len() {
+                UrlEvidence::Scheme
+            } else {
+                cells.iter().copied().max().unwrap_or(UrlEvidence::None)
+            }
         };
-        let strengths: Vec<Likeness> = columns.iter().map(strength).collect();
-        let best = strengths.iter().copied().fold(Likeness::Dotted, Likeness::max);
+        let strengths: Vec<UrlEvidence> = columns.iter().map(strength).collect();
+        let best = strengths.iter().copied().fold(UrlEvidence::Dotted, UrlEvidence::max);
         (0..strengths.len()).filter(|&at| strengths[at] == best).collect()
     }
 
     /// The header among the rows above the first URL of `column`. The others are titles, or data with a bad URL.
     fn header_over(&self, column: usize) -> Option<usize> {
-        let holds_url = |record: &Record| is_url(record.cell(column)) && !names_links(record.cell(column));
+        let holds_url = |record: &Record| is_url(record.cell(column)) && !is_url_column_name(record.cell(column));
         let first_url = self.records.iter().position(holds_url)?;
-        let width = self.records[first_url].filled();
+        let width = self.records[first_url].filled_cells();
         let above = self.records[..first_url].iter().enumerate().filter(|(_, record)| {
             let cell = record.cell(column);
             let has_number =
                 record.cells.iter().any(|cell| cell.contains(char::is_numeric) && !cell.contains(char::is_alphabetic));
-            let fills_the_width = self.is_divided(record) && record.filled() * 2 > width;
-            let has_url = record.cells.iter().any(|cell| likeness(cell) == Likeness::Scheme);
-            fills_the_width && !has_url && (names_links(cell) || (could_be_name(cell) && !has_number))
+            let fills_the_width = self.is_divided(record) && record.filled_cells() * 2 > width;
+            let has_url = record.cells.iter().any(|cell| url_evidence(cell) == UrlEvidence::Scheme);
+            fills_the_width && !has_url && (is_url_column_name(cell) || (could_be_name(cell) && !has_number))
         });
         // A tie goes to the first row: a header taken for data is a dead letter, but data taken for a header is lost.
         let best = above.rev().max_by_key(|&(index, record)| {
             let touches_next_row = self.records[index + 1].first_line == record.last_line + 1;
-            (names_links(record.cell(column)), record.filled(), touches_next_row)
+            (is_url_column_name(record.cell(column)), record.filled_cells(), touches_next_row)
         });
         best.map(|(index, _)| index)
     }
@@ -182,15 +190,15 @@ impl Grid {
     /// The only row of an export that found nothing, such as `Name,Website`.
     pub fn lone_header(&self) -> Option<&Record> {
         let [row] = &self.records[..] else { return None };
-        (row.filled() > 1 && row.cells.iter().any(|cell| names_links(cell))).then_some(row)
+        (row.filled_cells() > 1 && row.cells.iter().any(|cell| is_url_column_name(cell))).then_some(row)
     }
 
     /// The error for a table in which no column was found, if it has several.
     pub fn refuse_without_urls(&self, options: &Options) -> Result<()> {
-        let widest = self.records.iter().rev().max_by_key(|record| record.filled());
+        let widest = self.records.iter().rev().max_by_key(|record| record.filled_cells());
         match (widest, &options.url_column) {
             (Some(row), Some(name)) => bail!(no_such_column(name, &row.cells)),
-            (Some(row), None) if row.filled() > 1 => bail!(
+            (Some(row), None) if row.filled_cells() > 1 => bail!(
                 "no column is called url, and none holds URLs in the first rows: name one of {} with --url-column",
                 quoted_list(&row.cells)
             ),

@@ -1,4 +1,4 @@
-//! Which letters of a dead-letter file a replay takes.
+//! Chooses the dead letters that a replay sends.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -21,16 +21,16 @@ use crate::text::{count, moment, plural, safe_excerpt};
 /// A new CSV output has columns for this many `meta` keys, and the rest go to `meta_extra`.
 const META_COLUMNS: usize = 1000;
 
-/// What a first pass over the file finds.
-pub struct Survey {
+/// The result of a first pass over the dead-letter file.
+pub struct Selection {
     /// This handle keeps reading the file as it was, even once it has been replaced.
     file: File,
     filter: Filter,
     began: Timestamp,
-    /// The outputs that have letters to send, and those letters' `meta` keys.
+    /// The outputs that have dead letters to send, and their `meta` keys.
     pub outputs: BTreeMap<String, MetaKeys>,
-    pub kept: Kept,
-    /// The flags that the letters of each output need, where they need any.
+    pub skipped: Skipped,
+    /// The flags that the dead letters of each output need, where they need any.
     needs: HashMap<String, Needs>,
 }
 
@@ -43,16 +43,16 @@ struct Needs {
 
 /// The lines that are not replayed.
 #[derive(Default)]
-pub struct Kept {
-    unchosen: u64,
+pub struct Skipped {
+    unselected: u64,
     unreadable: u64,
-    /// Letters that are before their `not_before`, and the last of those times.
+    /// Dead letters that are before their `not_before`, and the last of those times.
     early: u64,
     early_until: Timestamp,
 }
 
-impl Survey {
-    pub fn of(source: &Path, flags: &ReplayFlags) -> Result<Self> {
+impl Selection {
+    pub fn read(source: &Path, flags: &ReplayFlags) -> Result<Self> {
         ensure!(
             !files::is_stream(source),
             "--from-dlq must be a file, since it is replaced by what still fails; save it first"
@@ -63,23 +63,23 @@ impl Survey {
         let filter = Filter { classes: flags.only_class.clone(), domains: flags.only_domain.clone() };
         let began = store::now();
         let mut outputs = BTreeMap::<String, MetaKeys>::new();
-        let mut kept = Kept::default();
+        let mut skipped = Skipped::default();
         let mut needs = HashMap::<String, Needs>::new();
         // Comparing paths asks the file system, so it is done once for each output.
-        let mut chosen_outputs = HashMap::new();
+        let mut selected_outputs = HashMap::new();
         for letter in dead_letter::read_all(BufReader::new(&file)) {
             let Some(letter) = letter? else {
-                kept.unreadable += 1;
+                skipped.unreadable += 1;
                 continue;
             };
-            let output_is_chosen = *chosen_outputs
+            let output_is_selected = *selected_outputs
                 .entry(letter.output.clone())
-                .or_insert_with(|| is_chosen(&letter.output, files::folder_of(source), &flags.only_output));
-            if !output_is_chosen || !filter.matches(&letter) {
-                kept.unchosen += 1;
+                .or_insert_with(|| is_selected(&letter.output, files::folder_of(source), &flags.only_output));
+            if !output_is_selected || !filter.matches(&letter) {
+                skipped.unselected += 1;
             } else if let Some(until) = waits_until(&letter, began) {
-                kept.early += 1;
-                kept.early_until = kept.early_until.max(until);
+                skipped.early += 1;
+                skipped.early_until = skipped.early_until.max(until);
             } else {
                 let needs_discovery = letter.lineage.is_some() || letter.purpose == Purpose::Sitemap;
                 if needs_discovery || letter.method.is_some() {
@@ -95,14 +95,14 @@ impl Survey {
                 }
             }
         }
-        Ok(Self { file, filter, began, outputs, kept, needs })
+        Ok(Self { file, filter, began, outputs, skipped, needs })
     }
 
-    /// Refuses settings with which the letters of `output` would be sent as other requests, or lead nowhere. That
+    /// Refuses settings with which the dead letters of `output` would be sent as other requests, or lead nowhere. That
     /// happens if their run saved none.
     pub fn check_settings(&self, output: &str, settings: &Settings) -> Result<()> {
         let Some(Needs { method, discovery }) = self.needs.get(output) else { return Ok(()) };
-        let cause = "and their run's settings were not kept or cannot be found";
+        let cause = "and their run's settings were not saved or cannot be found";
         if let Some(method) = method.as_deref().filter(|_| settings.usual.discovery.request.is_default()) {
             let method = safe_excerpt(method);
             bail!("the failed requests used {method}, {cause}; add the run's -X, --data or --json");
@@ -114,7 +114,7 @@ impl Survey {
         Ok(())
     }
 
-    /// Reads the file again, for the letters to send that name one of `outputs`.
+    /// Reads the file again, for the dead letters to send that name one of `outputs`.
     pub fn candidates(&self, outputs: Vec<String>) -> Result<impl Iterator<Item = Result<Candidate>> + Send + use<>> {
         let mut file = self.file.try_clone()?;
         file.rewind()?;
@@ -132,7 +132,7 @@ impl Survey {
 
     /// What the user should know about the lines that stay.
     pub fn notes(&self, source: &Path) -> Vec<String> {
-        let Kept { unchosen, unreadable, early, early_until } = self.kept;
+        let Skipped { unselected, unreadable, early, early_until } = self.skipped;
         let name = source.display();
         let mut notes = Vec::new();
         if unreadable > 0 {
@@ -143,21 +143,21 @@ impl Survey {
             notes.push(format!("{} must wait, as their sites asked: the last until {until}", count(early)));
         }
         if self.outputs.is_empty() {
-            let why = if unchosen > 0 { "the --only-… flags choose none" } else { "it has none" };
+            let why = if unselected > 0 { "the --only-… flags choose none" } else { "it has none" };
             notes.push(format!("nothing to replay from {name}: {why} that may be sent"));
         }
         notes
     }
 }
 
-impl Kept {
+impl Skipped {
     pub fn total(&self) -> u64 {
-        self.unchosen + self.unreadable + self.early
+        self.unselected + self.unreadable + self.early
     }
 }
 
-/// Whether `--only-output` takes the output that letters in `folder` call `name`.
-fn is_chosen(name: &str, folder: &Path, only: &[PathBuf]) -> bool {
+/// Whether `--only-output` takes the output that dead letters in `folder` call `name`.
+fn is_selected(name: &str, folder: &Path, only: &[PathBuf]) -> bool {
     only.is_empty() || only.iter().any(|path| path == Path::new(name) || files::is_same(path, &folder.join(name)))
 }
 

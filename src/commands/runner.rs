@@ -1,7 +1,4 @@
-//! What every command that fetches needs around its runs: the runtime, signals, the watchers and the closing summary.
-
-mod next_steps;
-mod setup;
+//! Executes the runs of one command. It owns the async runtime, the signal handlers and the closing summary.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -11,9 +8,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
 
-pub use self::next_steps::{DeadLetters, NextSteps};
-pub use self::setup::Setup;
-use super::{BAD_USAGE, DEAD_LETTERS, STDOUT_CLOSED, STOPPED, SUCCESS};
+use super::next_steps::NextSteps;
+use super::setup::Setup;
+use super::{BAD_USAGE, STDOUT_CLOSED, STOPPED, SUCCESS, URLS_FAILED};
 use crate::changes::ChangeFile;
 use crate::cli::Config;
 use crate::files;
@@ -27,27 +24,24 @@ use crate::store::{DeadLetterFile, Mode, Store};
 use crate::text::count;
 use crate::watch::Watch;
 
-pub const USUAL_OUTPUT: &str = "results.jsonl";
-pub const USUAL_DLQ: &str = "failed.jsonl";
-
-pub struct Session {
+pub struct Runner {
     runtime: Runtime,
     pub skipped: Arc<SkipCounts>,
     pub context: RunContext,
-    /// A shared job's dead letters and successes, which decide the exit status in place of this worker's own.
+    /// In a fleet, the totals of the whole job. They decide the exit status instead of this worker's own totals.
     pub shared_counts: Option<Counts>,
-    /// Those of the first run, whose flags for watching and for the exit status are the whole command's.
+    /// The first run's config. Its flags for monitoring and for the exit status apply to the whole command.
     config: Config,
     /// They stay open and locked until the command ends, since several runs of a replay may use one.
     change_files: Vec<Arc<ChangeFile>>,
 }
 
-impl Session {
+impl Runner {
     pub fn start(setup: &Setup) -> Result<Self> {
         let config = setup.config.clone();
         // On one core, more threads would only add context switches.
-        let is_single = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-        let mut builder = if is_single { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+        let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+        let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
         // Responses that are read a few at a time are still in the processor's cache when they become records.
         let runtime = builder.enable_all().max_io_events_per_tick(16).build()?;
         let records_on_terminal = files::is_stdout(&setup.output) && io::stdout().is_terminal();
@@ -117,7 +111,7 @@ impl Session {
         self.runtime.block_on(run.run(source, &mut self.context))
     }
 
-    /// Says how it went and what to type next, and returns the exit status.
+    /// Prints the summary and the commands to run next, and returns the exit status.
     pub fn finish(mut self, end: End, next: &NextSteps) -> Result<u8> {
         self.runtime.block_on(self.context.watch.finish());
         // Requests that were left in flight, and lookups that cannot be cancelled, are not waited for.
@@ -131,7 +125,7 @@ impl Session {
         };
         let status = match &end {
             End::Finished if config.output.max_failed.allows(failed, failed + succeeded) => SUCCESS,
-            End::Finished => DEAD_LETTERS,
+            End::Finished => URLS_FAILED,
             End::BadInput(_) => BAD_USAGE,
             End::Stopped(_) => STOPPED,
             End::Signal(status) => *status,
@@ -153,7 +147,7 @@ impl Session {
             End::Finished if failed == 0 => {}
             End::Finished => {
                 let advice = next.dead_letters.advice(&summary.failures, failed);
-                if config.watch.quiet && status == DEAD_LETTERS {
+                if config.watch.quiet && status == URLS_FAILED {
                     console.warn(&format!("{} failed. {advice}", count(failed)));
                 } else {
                     console.note(&advice);

@@ -1,0 +1,85 @@
+//! Checks on the names of a run's files, made before anything is written.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use super::setup::Setup;
+use crate::files;
+use crate::input::arguments::STDIN;
+use crate::store;
+use crate::store::journal::Journal;
+use crate::store::run_file::RunFile;
+
+/// Refuses to write one file for two purposes, or over one that is read.
+pub fn check_paths(setup: &Setup, dlq: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
+    let watch = &setup.config.watch;
+    let (run_file, journal) = (RunFile::path(&setup.output), Journal::path(&setup.output));
+    let has_run_file = !files::is_stream(&setup.output);
+    let written = [
+        (Some(setup.output.as_path()), "the output"),
+        (has_run_file.then_some(run_file.as_path()), "the output's .run file"),
+        (has_run_file.then_some(journal.as_path()), "the output's journal"),
+        (dlq, "--dlq"),
+        (setup.settings.changes.as_deref(), "--changes"),
+        (watch.summary.as_deref(), "--summary"),
+        (watch.attempt_log.as_deref(), "--attempt-log"),
+    ];
+    let written: Vec<(&Path, &str)> = written.into_iter().filter_map(|(path, role)| Some((path?, role))).collect();
+    let read: Vec<(&Path, &str)> = files_read(setup, inputs).map(|path| (path, "an input")).collect();
+    for (place, (path, role)) in written.iter().enumerate() {
+        let name = path.display();
+        for (other, other_role) in written[..place].iter().chain(&read) {
+            if files::is_same(path, other) {
+                bail!("{name} is both {role} and {other_role}; name another file for {role}");
+            }
+        }
+        ensure!(!path.is_dir(), "{name} is a folder; name a file for {role}");
+        ensure!(
+            files::folder_of(path).is_dir(),
+            "the folder of {name} does not exist; create it, or name another file for {role}"
+        );
+    }
+    for (path, flag) in [(&watch.summary, "--summary"), (&watch.attempt_log, "--attempt-log")] {
+        let Some(path) = path else { continue };
+        ensure!(path != Path::new("-"), "{flag} needs a file, not -; /dev/stderr works too");
+        let name = path.display();
+        ensure!(
+            !store::holds_records(path),
+            "{name} holds records or URLs, so it was not changed; name another file for {flag}"
+        );
+    }
+    Ok(())
+}
+
+fn files_read<'a>(setup: &'a Setup, inputs: &'a [PathBuf]) -> impl Iterator<Item = &'a Path> {
+    let lists = inputs.iter().map(|input| if input == Path::new(STDIN) { Path::new("/dev/stdin") } else { input });
+    lists.chain(setup.config.given().top.input_files())
+}
+
+/// Refuses an extension for a format or a compression that cannot be written.
+pub fn check_extension(output: &Path) -> Result<()> {
+    match store::extension_of(output).as_deref() {
+        _ if store::kind_of(output).is_some() => Ok(()),
+        Some(other @ ("xlsx" | "xls" | "ods" | "tsv" | "parquet" | "db" | "sqlite")) => bail!(
+            "the output can be JSONL or CSV, not .{other}; name it .csv, which spreadsheets open, or add --format"
+        ),
+        Some(other @ ("bz2" | "xz" | "zip" | "7z" | "lz4" | "br" | "zstd" | "tgz")) => {
+            bail!("the output can be compressed as .gz or .zst, not .{other}; rename it")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A warning for a name that suggests that the user expects the page itself, as from `curl -o`.
+pub fn misleading_name(output: &Path) -> Option<String> {
+    let fix = match store::extension_of(output)?.as_str() {
+        "md" | "markdown" => "For pages as Markdown, use --markdown with a .jsonl or .csv output",
+        "jpg" | "jpeg" | "png" | "gif" | "webp" | "avif" | "svg" | "bmp" | "ico" | "tif" | "tiff" | "heic" | "pdf"
+        | "html" | "htm" | "xhtml" | "xml" | "mp3" | "mp4" | "webm" | "wav" | "doc" | "docx" | "pptx" | "epub" => {
+            "To save what is fetched as files, use --download DIR"
+        }
+        _ => return None,
+    };
+    Some(format!("{} will hold JSON records, one a line, and not the page itself. {fix}", output.display()))
+}

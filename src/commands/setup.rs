@@ -1,0 +1,99 @@
+//! One run's settings and output.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::file_checks::{check_extension, misleading_name};
+use crate::changes::ChangeFile;
+use crate::cli::{Config, Layer, SavedConfig, resolve, suggest};
+use crate::download::Downloads;
+use crate::files;
+use crate::job::{GroupBy, MetaKeys};
+use crate::settings::Settings;
+use crate::source::local::LocalOptions;
+use crate::store::format::{Kind, Record};
+use crate::store::{self, DeadLetterFile, Mode, OutputPlan, SharedFiles, Store, bodies};
+use crate::text;
+use crate::watch::console::Console;
+
+/// One run, ready to start.
+pub struct Setup {
+    pub settings: Arc<Settings>,
+    pub output: PathBuf,
+    pub config: Config,
+    pub saved: SavedConfig,
+}
+
+impl Setup {
+    /// `typed` is the command line's part of `config`.
+    pub fn new(typed: &Layer, config: Config, output: PathBuf) -> Result<Self> {
+        if config.output.format.is_none() {
+            check_extension(&output)?;
+            if let Some(warning) = config.output.output.as_deref().and_then(misleading_name) {
+                Console::default().warn(&warning);
+            }
+        }
+        let saved = SavedConfig::new(typed, &config, files::folder_of(&output))?;
+        Ok(Self { settings: Arc::new(resolve::settings(&config)?), output, config, saved })
+    }
+
+    /// Changes what counts as one domain. It must be called before the run starts.
+    pub fn set_group_by(&mut self, group_by: GroupBy) {
+        Arc::get_mut(&mut self.settings).expect("no run shares the settings yet").group_by = group_by;
+        self.saved.add("group-by", &group_by.to_string());
+    }
+
+    /// The command that was typed, changed so that it keeps what has been written.
+    pub fn resume_command(&self, start: &str, inputs: &[PathBuf], typed: &Layer) -> String {
+        let command = suggest::command(start, inputs, &typed.only(|flag| flag.name != "overwrite"));
+        // The `overwrite` may be in the config file, and only `--append` cancels it there.
+        if self.config.output.overwrite && typed.has("config") { command + " --append" } else { command }
+    }
+
+    pub fn local_options(&self) -> LocalOptions {
+        LocalOptions { group_by: self.settings.group_by, ..LocalOptions::default() }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.config.output.format.or_else(|| store::kind_of(&self.output)).unwrap_or_default()
+    }
+
+    pub(super) fn open(
+        &self,
+        mode: Mode,
+        meta: MetaKeys,
+        letters: Option<DeadLetterFile>,
+        changes: Option<Arc<ChangeFile>>,
+    ) -> Result<Store> {
+        let (layout, settings) = (self.settings.layout(meta), serde_json::to_value(&self.saved)?);
+        if let Some(folder) = &self.config.output.body_dir {
+            bodies::prepare(folder)?;
+        }
+        let downloads =
+            self.settings.download.as_ref().map(|folder| Downloads::open(folder, &self.output)).transpose()?;
+        let shared = SharedFiles { downloads: downloads.map(Arc::new), changes };
+        store::open(
+            &OutputPlan { path: self.output.clone(), kind: self.kind(), layout, mode, settings, shared },
+            letters,
+        )
+    }
+
+    /// Refuses a name in `--columns` that no record could have. `meta` is the list's columns.
+    pub fn check_columns(&self, meta: &MetaKeys) -> Result<()> {
+        let layout = self.settings.layout(meta.clone());
+        if layout.has_open_fields || meta.open {
+            return Ok(());
+        }
+        let mut known: Vec<&str> = [&Record::USUAL_FIELDS[..], &Record::OPTIONAL_FIELDS].concat();
+        known.extend(layout.body_path.then_some("body_path"));
+        known.extend(layout.job_fields.iter().map(|field| -> &str { field.into() }));
+        known.extend(layout.fields.iter().chain(&meta.known).map(String::as_str));
+        if let Some(name) = layout.columns.iter().find(|name| !known.contains(&name.as_str())) {
+            let nearest = text::nearest(name, known).unwrap_or("url");
+            bail!("--columns names {name}, which is not a field or a column of the list; did you mean {nearest}?");
+        }
+        Ok(())
+    }
+}
