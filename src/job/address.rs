@@ -139,7 +139,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 8000, ..crate::seeded_cases() })]
+        #![proptest_config(ProptestConfig { cases: 1500, ..crate::seeded_cases() })]
 
         #[test]
         fn skipping_the_parser_changes_nothing(

@@ -63,7 +63,7 @@ fn an_empty_file_and_a_file_of_something_else_are_told_apart() {
     assert_eq!(empty.text(), "No failed URLs in failed.jsonl\n");
     assert!(empty.html().contains("<h1>No failed URLs</h1>"));
     let other = Files::new(&[json!({"url": "https://a.test/", "status": 200})], None).json();
-    assert!(other["notes"][0].as_str().unwrap().starts_with("failed.jsonl is not a dead-letter file"));
+    assert!(other["notes"][0].as_str().unwrap().starts_with("failed.jsonl is not a file of failed URLs"));
 }
 
 #[test]
