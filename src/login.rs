@@ -31,9 +31,10 @@ impl LoginRules {
         self.logged_out.as_ref().is_some_and(|pattern| pattern.is_match(text))
     }
 
-    pub fn is_logged_out(&self, error: &FetchError) -> bool {
+    /// `expects_login` says whether a 401 is enough by itself.
+    pub fn is_logged_out(&self, error: &FetchError, expects_login: bool) -> bool {
         match error.failure.status.filter(|_| !matches!(error.failure.class, Class::Proxy | Class::RateLimited)) {
-            Some(401) if self.command.is_some() => true,
+            Some(401) if expects_login => true,
             Some(401 | 403) => error.excerpt.as_deref().is_some_and(|text| self.matches(text)),
             _ => false,
         }

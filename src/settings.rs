@@ -31,6 +31,8 @@ pub struct Profile {
     /// `None` without `--download`.
     pub file_names: Option<NamePattern>,
     pub hashes: SettingsHashes,
+    /// With `--next-link`, the next page can change while the body does not.
+    pub next_is_in_header: bool,
     pub login: LoginRules,
 }
 

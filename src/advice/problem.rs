@@ -43,6 +43,7 @@ impl Problem {
             _ if letter.not_before.is_some() => Self::AnnouncedWait,
             // Without an answer the host may as well be down, and then a replay helps.
             (Class::Tls, _) if says("--default-scheme") => Self::HttpOnly,
+            (Class::Forbidden, _) if says("--logged-out") => Self::LoginPage,
             // A 401 is the only client error that opens a circuit.
             (Class::ClientError, status) if status == Some(401) || never_sent => Self::Unauthorized,
             (Class::ServerError, Some(501 | 505)) => Self::Unsupported,

@@ -78,7 +78,7 @@ impl ChangeFile {
                 let PageUpdate { page, state } = update?;
                 let json = serde_json::to_vec(&state)?.into_boxed_slice();
                 bytes += json.len() + size_of::<Pending>();
-                batch.push(Pending { page: page.0, json, is_shared: state.shared_in_run.is_some() });
+                batch.push(Pending { page: page.0, json });
                 if bytes >= BATCH_BYTES {
                     insert_all(&transaction, &mut batch)?;
                     bytes = 0;
@@ -96,22 +96,24 @@ impl ChangeFile {
 struct Pending {
     page: u128,
     json: Box<[u8]>,
-    is_shared: bool,
 }
 
 fn insert_all(transaction: &WriteTransaction, batch: &mut Vec<Pending>) -> Result<()> {
     let mut pages = transaction.open_table(PAGES)?;
     batch.sort_by_key(|pending| pending.page);
-    for Pending { page, mut json, is_shared } in batch.drain(..) {
-        if is_shared && let Some(other) = pages.get(page)? {
-            let [mut state, other]: [PageState; 2] =
-                [serde_json::from_slice(&json)?, serde_json::from_slice(other.value())?];
-            if (other.shared_in_run, other.common) == (state.shared_in_run, state.common) {
-                state.rows.extend(other.rows);
-                json = serde_json::to_vec(&state)?.into();
-            }
+    let now = jiff::Timestamp::now().as_millisecond();
+    for Pending { page, json } in batch.drain(..) {
+        let Some(stored) = pages.insert(page, &*json)?.map(|stored| stored.value().to_vec()) else { continue };
+        let [mut state, stored]: [PageState; 2] = [serde_json::from_slice(&json)?, serde_json::from_slice(&stored)?];
+        let identity = |state: &PageState| (state.shared_in_run, state.common, state.is_gone);
+        if state.shared_in_run.is_some() && identity(&state) == identity(&stored) {
+            state.rows.extend(stored.rows);
+        } else if (state.seen_at + 1..=now).contains(&stored.seen_at) {
+            state = stored;
+        } else {
+            continue;
         }
-        pages.insert(page, &*json)?;
+        pages.insert(page, &*serde_json::to_vec(&state)?)?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ mod file;
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::{ETAG, HeaderMap, HeaderName, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
+use http::header::{DATE, ETAG, HeaderMap, HeaderName, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
@@ -39,6 +39,8 @@ pub struct SettingsHashes {
 #[serde(default)]
 pub struct PageState {
     settings: SettingsHashes,
+    /// When this state was first seen, in Unix milliseconds. A run that finishes late must not undo a later one.
+    seen_at: i64,
     #[serde(skip_serializing_if = "is_default")]
     is_gone: bool,
     /// A hash of the URL that the validators came from, after redirects.
@@ -86,16 +88,18 @@ pub struct Observation<'a> {
     pub findings: Option<String>,
 }
 
-/// One job's comparison, from before its request until its result.
-pub struct Comparison {
+/// What a job's page is compared with. It is looked up before the request.
+pub struct Baseline {
     pub page: JobKey,
     pub settings: SettingsHashes,
     pub earlier: Option<PageState>,
+    /// In Unix milliseconds.
+    pub now: i64,
     /// The run's number, if other jobs of the run may have the same page.
     pub shared_in_run: Option<u64>,
 }
 
-impl Comparison {
+impl Baseline {
     /// The earlier state, unless the page counts as new.
     fn comparable(&self) -> Option<&PageState> {
         self.earlier.as_ref().filter(|it| !it.is_gone && it.settings.extraction == self.settings.extraction)
@@ -127,6 +131,7 @@ impl Comparison {
         let is_written = are_new(&now.rows, known_rows);
         let change = match earlier {
             None => Change::New,
+            Some(earlier) if is_written.contains(&true) && earlier.rows.is_empty() => Change::New,
             Some(_) if is_written.contains(&true) => Change::Changed,
             Some(_) => Change::Unchanged,
         };
@@ -135,7 +140,8 @@ impl Comparison {
         let state = PageState {
             url: hash_url(now.url),
             etag: header(ETAG),
-            last_modified: header(LAST_MODIFIED),
+            // A page can change again within the second that its date names.
+            last_modified: header(LAST_MODIFIED).filter(|date| header(DATE).as_ref() != Some(date)),
             common: now.common,
             rows: now.rows,
             findings: now.findings.and_then(compress).map(|bytes| BASE64_STANDARD.encode(bytes)),
@@ -155,18 +161,26 @@ impl Comparison {
         self.earlier.as_ref().is_some_and(|earlier| earlier.is_gone)
     }
 
-    /// The new state after a 404 or 410, or `None` if no run has seen the page.
-    pub fn gone(&self) -> Option<PageUpdate> {
-        let state = PageState { is_gone: true, ..self.empty_state() };
-        self.earlier.is_some().then_some(PageUpdate { page: self.page, state })
+    pub fn had_rows(&self) -> bool {
+        self.earlier.as_ref().is_some_and(|earlier| !earlier.rows.is_empty())
+    }
+
+    /// After a 404 or 410: whether each of the rows that say so is to be written, and the new state. `None` if no run has
+    /// seen the page.
+    pub fn gone(&self, rows: Vec<u64>) -> Option<(Vec<bool>, Option<PageUpdate>)> {
+        let earlier = self.earlier.as_ref()?;
+        let is_written = are_new(&rows, if earlier.is_gone { &earlier.rows } else { &[] });
+        Some((is_written, self.update(PageState { is_gone: true, rows, ..self.empty_state() })))
     }
 
     fn empty_state(&self) -> PageState {
         PageState { settings: self.settings, shared_in_run: self.shared_in_run, ..PageState::default() }
     }
 
-    fn update(&self, state: PageState) -> Option<PageUpdate> {
-        (self.earlier.as_ref() != Some(&state)).then_some(PageUpdate { page: self.page, state })
+    fn update(&self, mut state: PageState) -> Option<PageUpdate> {
+        state.seen_at = self.earlier.as_ref().map_or(0, |earlier| earlier.seen_at);
+        let differs = self.earlier.as_ref() != Some(&state);
+        differs.then_some(PageUpdate { page: self.page, state: PageState { seen_at: self.now, ..state } })
     }
 }
 

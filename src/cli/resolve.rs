@@ -206,12 +206,16 @@ fn profile(
         page_encoding: extract.page_encoding,
         file_names: file_names(config)?,
         hashes: settings_hashes(config),
+        next_is_in_header: config.pagination.next_link,
         login: LoginRules { command: long_job.login_command.clone(), logged_out: long_job.logged_out.clone() },
     }))
 }
 
 fn file_names(config: &Config) -> Result<Option<NamePattern>> {
     match (&config.long_job.download, &config.long_job.name) {
+        (Some(_), _) if config.body.method == Some(http::Method::HEAD) => {
+            bail!("a HEAD request brings no body for --download to save; drop one of them")
+        }
         (Some(_), None) => NamePattern::new("{{basename}}").map(Some),
         (None, Some(_)) => bail!("--name names the files of --download; add --download DIR, or drop it"),
         (_, pattern) => Ok(pattern.clone()),

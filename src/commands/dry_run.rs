@@ -77,7 +77,11 @@ fn describe_request(mut job: Job, settings: &Settings) -> Result<Vec<String>> {
     let payload = profile.discovery.payload(&job)?;
     let hide = |text: &str| target.login_secrets().redact(&settings.secrets.redact(text));
     let mut lines = vec![format!("{} {}", payload.method, hide(target.url.as_str()))];
-    for (name, value) in &profile.request.headers_for(&target, &payload, settings.network.cookies.as_ref(), 0) {
+    let mut sent = profile.request.headers_for(&target, &payload, settings.network.cookies.as_ref(), 0);
+    if profile.downloads(&job, &target.url) {
+        sent.extend(crate::download::request_headers(&target.url, None));
+    }
+    for (name, value) in &sent {
         let value = String::from_utf8_lossy(value.as_bytes());
         let is_secret = headers::is_secret(name.as_str(), &value) && name != "user-agent";
         lines.push(format!("  {name}: {}", if is_secret { "***" } else { &value }));

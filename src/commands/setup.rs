@@ -1,6 +1,6 @@
 //! One run's settings and output.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -71,8 +71,18 @@ impl Setup {
         if let Some(folder) = &self.config.output.body_dir {
             bodies::prepare(folder)?;
         }
-        let downloads =
-            self.settings.download.as_ref().map(|folder| Downloads::open(folder, &self.output)).transpose()?;
+        let reserved = [
+            letters.as_ref().map(DeadLetterFile::path),
+            self.config.watch.summary.as_deref(),
+            self.config.watch.attempt_log.as_deref(),
+        ];
+        let reserved: Vec<&Path> = reserved.into_iter().flatten().collect();
+        let downloads = self
+            .settings
+            .download
+            .as_ref()
+            .map(|folder| Downloads::open(folder, &self.output, &reserved))
+            .transpose()?;
         let shared = SharedFiles { downloads: downloads.map(Arc::new), changes };
         store::open(
             &OutputPlan { path: self.output.clone(), kind: self.kind(), layout, mode, settings, shared },

@@ -6,6 +6,7 @@ mod partial;
 mod range;
 mod registry;
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -41,15 +42,18 @@ pub struct DownloadProgress {
 }
 
 impl Downloads {
-    pub fn open(folder: &Path, output: &Path) -> Result<Self> {
+    /// `reserved` are the other files that the run writes.
+    pub fn open(folder: &Path, output: &Path, reserved: &[&Path]) -> Result<Self> {
         let open = || {
             fs::create_dir_all(folder)?;
             drop(tempfile::tempfile_in(folder)?);
-            NameRegistry::open(folder)
+            NameRegistry::open(folder, reserved)
         };
         let names = open().with_context(|| format!("cannot use --download {}", folder.display()))?;
-        let output = if files::is_stream(output) { PathBuf::new() } else { files::located(output) };
-        let owner = xxh3_64(output.as_os_str().as_encoded_bytes());
+        // Runs that write to a stream can only be told apart by their command lines.
+        let words =
+            if files::is_stream(output) { std::env::args_os().collect() } else { vec![files::located(output).into()] };
+        let owner = xxh3_64(words.join(OsStr::new(" ")).as_encoded_bytes());
         Ok(Self { folder: folder.into(), owner, names, received: 0.into(), outstanding: 0.into() })
     }
 

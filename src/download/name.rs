@@ -9,7 +9,7 @@ use percent_encoding::{percent_decode, percent_decode_str};
 use regex::Regex;
 use serde_json::Value;
 use url::Url;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::extension_for;
 use crate::job::Meta;
@@ -48,7 +48,7 @@ pub struct FileName {
     pub stem: String,
     /// With its dot, or empty.
     pub extension: String,
-    /// Identifies the `--name` that it came from.
+    /// Identifies the `--name` that it came from, and the row's values in it.
     pub pattern: u64,
 }
 
@@ -93,7 +93,9 @@ impl NamePattern {
             len <= MAX_FOLDER_BYTES
         });
         let (stem, extension) = split_extension(&name);
-        Ok(FileName { folders: folders.collect(), stem: stem.into(), extension: extension.into(), pattern: self.hash })
+        let from_row = self.columns().filter_map(|name| values.get(name)?.as_str());
+        let pattern = from_row.fold(self.hash, |hash, value| xxh3_64_with_seed(value.as_bytes(), hash));
+        Ok(FileName { folders: folders.collect(), stem: stem.into(), extension: extension.into(), pattern })
     }
 }
 
@@ -107,16 +109,23 @@ impl NameSource<'_> {
             let extension = split_extension(name).1.trim_start_matches('.').to_ascii_lowercase();
             !extension.is_empty() && !SCRIPT_EXTENSIONS.contains(&extension.as_str())
         };
+        // A file's URL that redirects to a login page or an error page must not give that page the file's name.
+        let extension = extension_for(self.content_type);
+        let names = if self.is_html() { &names[..1] } else { &names };
         if let Some(name) = names.iter().find(has_extension) {
             return name.clone();
         }
-        let name = if names[1].is_empty() { "index" } else { &names[1] };
-        extension_for(self.content_type).map_or_else(|| name.into(), |extension| format!("{name}.{extension}"))
+        let name = names.last().filter(|name| !name.is_empty()).map_or("index", String::as_str);
+        extension.map_or_else(|| name.into(), |extension| format!("{name}.{extension}"))
+    }
+
+    fn is_html(&self) -> bool {
+        extension_for(self.content_type) == Some("html")
     }
 
     /// The folders of the URL's path, and then the file's name.
     fn path(&self, basename: &str) -> String {
-        let mut parts: Vec<String> = segments(self.listed_url).collect();
+        let mut parts: Vec<String> = segments(if self.is_html() { self.final_url } else { self.listed_url }).collect();
         parts.pop();
         parts.push(basename.into());
         parts.iter().map(|part| without_slashes(part)).collect::<Vec<_>>().join("/")

@@ -1,7 +1,7 @@
 //! A body on its way to disk: a hidden `.part` file, and beside it a `.json` file that says how to continue it.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +15,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use url::Url;
 
 use super::Downloads;
-use super::range::Version;
+use super::range::{OVERLAP, Version};
 use crate::fetch::transfer::BodySink;
 use crate::job::JobKey;
 use crate::{files, system};
@@ -99,6 +99,9 @@ pub struct PartialFile {
     len: u64,
     /// The length that the file will have at the end of this response, if that is known.
     end: Option<u64>,
+    /// Stored bytes that the response is about to repeat. If it does not, it is from another file.
+    overlap: Bytes,
+    is_other_file: bool,
     last_sync: (Instant, u64),
     running_sync: Option<JoinHandle<io::Result<()>>>,
 }
@@ -135,6 +138,10 @@ impl PartialFile {
             return Err(StartError::Mismatch);
         };
         version.restore_headers(headers);
+        let mut overlap = Vec::new();
+        (&*partial.file).seek(SeekFrom::Start(range.start))?;
+        (&*partial.file).take(OVERLAP.min(stored - range.start)).read_to_end(&mut overlap)?;
+        partial.overlap = overlap.into();
         partial.seek(range.start, Some(range.end))?;
         Ok(partial)
     }
@@ -153,6 +160,8 @@ impl PartialFile {
             state: State { v: FORMAT_VERSION, owner: downloads.owner, ..earlier.unwrap_or_default() },
             len: 0,
             end: None,
+            overlap: Bytes::new(),
+            is_other_file: false,
             last_sync: (Instant::now(), 0),
             running_sync: None,
             downloads,
@@ -191,6 +200,11 @@ impl PartialFile {
     /// Whether a response that has ended held as many bytes as it said it would.
     pub fn has_announced_len(&self) -> bool {
         self.end.is_none_or(|end| end == self.len)
+    }
+
+    /// Whether the response has turned out not to continue the stored bytes. `push` fails from then on.
+    pub fn is_other_file(&self) -> bool {
+        self.is_other_file
     }
 
     fn outstanding(&self) -> u64 {
@@ -241,6 +255,10 @@ impl PartialFile {
 
 impl BodySink for PartialFile {
     async fn push(&mut self, chunk: Bytes) -> io::Result<()> {
+        if !chunk.starts_with(&self.overlap.split_to(self.overlap.len().min(chunk.len()))) {
+            self.is_other_file = true;
+            return Err(ErrorKind::InvalidData.into());
+        }
         self.writer.write_all(&chunk).await?;
         let len = chunk.len() as u64;
         self.downloads.received.fetch_add(len, Relaxed);

@@ -13,6 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// The statuses that answer a range request, apart from the 200 of a server that sends the whole body.
 pub const RANGE_REPLIES: [u16; 3] = [206, 412, 416];
+/// How many of the stored bytes are compared with a range that repeats them.
+pub const OVERLAP: u64 = 4096;
 /// A 206 may leave out these headers, because the client has them from the first response.
 const KEPT_HEADERS: [HeaderName; 3] = [CONTENT_TYPE, CONTENT_DISPOSITION, CONTENT_ENCODING];
 /// If a response has no `Date`, this machine's clock stands in for the server's, and may be ahead by this much.
@@ -21,7 +23,8 @@ const CLOCK_MARGIN: Duration = Duration::from_secs(60);
 /// One version of a body, which every range that is added to a partial file must belong to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Version {
-    /// A hash of the URL's path. The host and the query may change, as they do with mirrors and signed URLs.
+    /// Hashes of the URL and of its path. The host and the query may change, as they do with mirrors and signed URLs.
+    url: u64,
     path: u64,
     validator: Validator,
     pub len: Option<u64>,
@@ -49,7 +52,13 @@ impl Version {
             Validator::LastModified(text(headers, &LAST_MODIFIED).filter(|_| is_strong)?.into())
         };
         let headers = KEPT_HEADERS.map(|name| headers.get(name).map(|value| value.as_bytes().into()));
-        Some(Self { path: xxh3_64(url.path().as_bytes()), validator, len, headers })
+        Some(Self {
+            url: xxh3_64(url.as_str().as_bytes()),
+            path: xxh3_64(url.path().as_bytes()),
+            validator,
+            len,
+            headers,
+        })
     }
 
     pub fn is_from(&self, url: &Url) -> bool {
@@ -61,7 +70,7 @@ impl Version {
         // Some servers honour `Range` and ignore `If-Range`, so the reply's own validator is checked too.
         let is_same = match &self.validator {
             Validator::Etag(tag) => text(headers, &ETAG) == Some(tag),
-            Validator::LastModified(date) => text(headers, &LAST_MODIFIED).is_none_or(|other| other == date),
+            Validator::LastModified(date) => text(headers, &LAST_MODIFIED) == Some(date),
         };
         let [_, _, encoding] = &self.headers;
         let has_same_encoding =
@@ -85,12 +94,14 @@ impl Version {
     }
 }
 
-/// The headers of a download's request. `stored` is the version and the length of what earlier attempts received.
-pub fn request_headers(stored: Option<&(Version, u64)>) -> HeaderMap {
+/// The headers of a request for `url`. `stored` is the version and the length of what earlier attempts received.
+pub fn request_headers(url: &Url, stored: Option<&(Version, u64)>) -> HeaderMap {
     let mut headers = HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static("identity"))]);
     if let Some((version, stored)) = stored {
         // A range that starts at the end would be refused, so a complete file asks for its last byte again.
         let start = version.len.map_or(*stored, |len| len.saturating_sub(1).min(*stored));
+        // A validator only tells apart the versions of one URL, so another URL must also repeat some stored bytes.
+        let start = start.saturating_sub(if version.url == xxh3_64(url.as_str().as_bytes()) { 0 } else { OVERLAP });
         let (Validator::Etag(validator) | Validator::LastModified(validator)) = &version.validator;
         if let (Ok(range), Ok(validator)) = (format!("bytes={start}-").try_into(), validator.try_into()) {
             headers.extend([(RANGE, range), (IF_RANGE, validator)]);
@@ -123,15 +134,19 @@ mod tests {
         pairs.iter().map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect()
     }
 
+    fn url() -> Url {
+        "http://a.test/f".parse().unwrap()
+    }
+
     fn version(pairs: &[(&'static str, &str)]) -> Option<Version> {
         let now = httpdate::parse_http_date(TUESDAY).unwrap();
-        Version::of(&"http://a.test/f".parse().unwrap(), &headers(pairs), Some(10), now)
+        Version::of(&url(), &headers(pairs), Some(10), now)
     }
 
     #[test]
     fn only_a_strong_validator_is_used() {
         let if_range =
-            |pairs| Some(request_headers(Some(&(version(pairs)?, 4)))[IF_RANGE].to_str().unwrap().to_owned());
+            |pairs| Some(request_headers(&url(), Some(&(version(pairs)?, 4)))[IF_RANGE].to_str().unwrap().to_owned());
         assert_eq!(if_range(&[("etag", "\"a\""), ("last-modified", MONDAY)]).unwrap(), "\"a\"");
         assert_eq!(if_range(&[("last-modified", MONDAY), ("date", TUESDAY)]).unwrap(), MONDAY);
         assert_eq!(if_range(&[("last-modified", MONDAY)]).unwrap(), MONDAY);
@@ -159,6 +174,6 @@ mod tests {
 
     #[test]
     fn a_complete_file_asks_for_its_last_byte() {
-        assert_eq!(request_headers(Some(&(version(&[("etag", "\"a\"")]).unwrap(), 10)))[RANGE], "bytes=9-");
+        assert_eq!(request_headers(&url(), Some(&(version(&[("etag", "\"a\"")]).unwrap(), 10)))[RANGE], "bytes=9-");
     }
 }

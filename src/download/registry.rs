@@ -25,7 +25,7 @@ const FORMAT_VERSION: u64 = 1;
 #[derive(Serialize, Deserialize)]
 struct Claim {
     job: u64,
-    /// Identifies the `--name` that was in use.
+    /// See [`FileName::pattern`].
     pattern: u64,
     name: String,
     /// The file that was written under this name, and the one that it replaced, which a crash may have left in place.
@@ -50,6 +50,8 @@ impl Stamp {
 
 pub struct NameRegistry {
     folder: PathBuf,
+    /// Files of the run itself, which may not exist yet.
+    reserved: Vec<PathBuf>,
     file: File,
     index: Mutex<Index>,
 }
@@ -64,14 +66,20 @@ struct Index {
 }
 
 impl NameRegistry {
-    pub fn open(folder: &Path) -> Result<Self> {
+    pub fn open(folder: &Path, reserved: &[&Path]) -> Result<Self> {
         let (file, path) = open_file(folder)?;
         file.lock()?;
         if file.metadata()?.len() == 0 {
             (&file).write_all(format!("{}\n", json!({"v": FORMAT_VERSION})).as_bytes())?;
             files::sync_folder(&path);
         }
-        let registry = Self { folder: folder.into(), file, index: Mutex::default() };
+        let inside = |path: &&Path| folder.join(files::relative(path, folder));
+        let registry = Self {
+            folder: folder.into(),
+            reserved: reserved.iter().map(inside).collect(),
+            file,
+            index: Mutex::default(),
+        };
         let header: Option<Value> = registry.read_at(0)?;
         let version = header.and_then(|header| header["v"].as_u64());
         let version = version.with_context(|| format!("{} is damaged; delete it", path.display()))?;
@@ -113,6 +121,7 @@ impl NameRegistry {
             let (path, holder) = (self.folder.join(&name), self.find(&index.by_name, hash(&name))?);
             let existing = Stamp::of(&path)?;
             let is_free = match (holder, existing) {
+                _ if self.reserved.contains(&path) => false,
                 (Some(holder), _) if holder.job != job => false,
                 (_, None) => true,
                 // A file that was only copied or touched has another stamp, and can still be replaced by its equal.

@@ -4,7 +4,7 @@
 //! and the page itself is forbidden. It becomes a dead letter, but only after it has been tried once with a fresh login,
 //! because the pages that work may be public.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
 
 use super::{DomainId, Time};
@@ -53,8 +53,8 @@ struct Session<J> {
     logins_without_page: u32,
     /// A login has been wasted on a forbidden page, so one such page no longer causes a login at once.
     has_forbidden_pages: bool,
-    /// When the latest successful request was sent, unless a held job has become a dead letter since.
-    last_success: Option<Time>,
+    /// A held job has become a dead letter with no success after it, so a second one is not a single page any more.
+    has_lost_last_page: bool,
 }
 
 /// The sessions of all domains that share one login command, or that have none. `J` identifies a held job.
@@ -63,15 +63,15 @@ pub struct Sessions<J> {
     is_logging_in: bool,
     logged_in_at: Option<Time>,
     domains: BTreeMap<DomainId, Session<J>>,
-    /// When the latest successful request to any of the domains was sent.
-    last_success: Option<Time>,
+    /// When each domain's latest successful request was sent. A domain that has had none is missing.
+    last_successes: HashMap<DomainId, Time>,
     decisions: VecDeque<Decision<J>>,
 }
 
 impl<J: Copy> Sessions<J> {
     pub fn new(has_command: bool) -> Self {
-        let (domains, decisions) = Default::default();
-        Self { has_command, is_logging_in: false, logged_in_at: None, domains, last_success: None, decisions }
+        let (domains, last_successes, decisions) = Default::default();
+        Self { has_command, is_logging_in: false, logged_in_at: None, domains, last_successes, decisions }
     }
 
     pub fn next_decision(&mut self) -> Option<Decision<J>> {
@@ -83,9 +83,9 @@ impl<J: Copy> Sessions<J> {
     }
 
     pub fn on_success(&mut self, domain: DomainId, sent_at: Time) {
-        self.last_success = self.last_success.max(Some(sent_at));
+        self.last_successes.entry(domain).and_modify(|at| *at = sent_at.max(*at)).or_insert(sent_at);
         let Some(session) = self.domains.get_mut(&domain) else { return };
-        session.last_success = session.last_success.max(Some(sent_at));
+        session.has_lost_last_page = false;
         if self.is_logging_in || Some(sent_at) < self.logged_in_at {
             return;
         }
@@ -109,7 +109,7 @@ impl<J: Copy> Sessions<J> {
             is_paused: false,
             logins_without_page: 0,
             has_forbidden_pages: false,
-            last_success: self.last_success.map(|at| at.min(held.sent_at)),
+            has_lost_last_page: false,
         });
         let LoginHistory { was_repeated, others_worked } = held.history;
         if self.is_logging_in {
@@ -140,12 +140,13 @@ impl<J: Copy> Sessions<J> {
             .filter(|(_, it)| it.unexplained.first().into_iter().chain(it.awaiting_login.first()).any(is_due));
         for domain in due.map(|(&domain, _)| domain).collect::<Vec<_>>() {
             let Some(session) = self.domains.get_mut(&domain).filter(|_| !self.is_logging_in) else { return };
+            let last_success = self.last_successes.get(&domain).copied().filter(|_| !session.has_lost_last_page);
             let held = &session.unexplained;
             let all_had_login = session.awaiting_login.is_empty() && held.iter().all(|it| it.history.was_repeated);
-            let is_single = matches!(held[..], [only] if !only.blocks_others) && session.last_success.is_some();
-            let others_work = is_single || held.iter().all(|held| Some(held.sent_at) < session.last_success);
+            let is_single = matches!(held[..], [only] if !only.blocks_others) && last_success.is_some();
+            let others_work = is_single || held.iter().all(|held| Some(held.sent_at) < last_success);
             if others_work && (all_had_login || !self.has_command) {
-                session.last_success = None;
+                session.has_lost_last_page = true;
                 self.decisions.extend(session.unexplained.drain(..).map(|held| Decision::DeadLetter(domain, held.job)));
             } else {
                 self.on_expired(domain);
@@ -175,7 +176,15 @@ impl<J: Copy> Sessions<J> {
     }
 
     fn on_expired(&mut self, domain: DomainId) {
-        if !self.has_command || self.domains[&domain].logins_without_page >= MAX_LOGINS_WITHOUT_PAGE {
+        let Some(session) = self.domains.get_mut(&domain) else { return };
+        let is_hopeless = session.logins_without_page >= MAX_LOGINS_WITHOUT_PAGE;
+        // If other domains work and this one never has, the login is not for this one.
+        if is_hopeless && !self.last_successes.is_empty() && !self.last_successes.contains_key(&domain) {
+            return self
+                .decisions
+                .extend(session.unexplained.drain(..).map(|held| Decision::DeadLetter(domain, held.job)));
+        }
+        if is_hopeless || !self.has_command {
             return self.decisions.push_back(Decision::Stop(domain));
         }
         self.pause(domain);

@@ -145,7 +145,7 @@ impl<'a> Dispatcher<'a> {
     /// With `--changes`, a known page that has failed with 404 or 410 gives a record and no dead letter.
     fn gone(&self, state: &JobState, status: Option<u16>) -> Result<Option<PageResult>> {
         let (Some(changes), Some(status)) = (&self.pool.processor().changes, status) else { return Ok(None) };
-        Ok(changes.look_up(state)?.and_then(|comparison| changes.gone(state, &comparison, status)))
+        Ok(changes.look_up(state)?.and_then(|baseline| changes.gone(state, &baseline, status)))
     }
 
     /// Carries out the decisions about jobs that look logged out. Returns the reason if the run must stop.
@@ -182,6 +182,11 @@ impl<'a> Dispatcher<'a> {
         match result {
             FetchResult::Page(_, page) => self.on_page(now, ended, *page),
             FetchResult::Redirect(_, to) => self.on_redirect(now, ended, *to),
+            FetchResult::Failed(error, _) if ended.state.has_progressed && is_stale_redirect(&ended.state, &error) => {
+                ended.permit.forbid_repeat();
+                let (mut state, _) = self.settle(now, ended, Outcome::Page);
+                self.queue.restart(now, &mut state)
+            }
             FetchResult::Failed(error, cookies) => {
                 ended.state.target.add_cookies(cookies);
                 self.on_failure(now, ended, *error)
@@ -371,4 +376,9 @@ impl<'a> Dispatcher<'a> {
             self.queue.leave_level(now, state.job())
         }
     }
+}
+
+/// Downloads are often redirected to a signed URL, which may expire before the transfer is continued.
+fn is_stale_redirect(state: &JobState, error: &FetchError) -> bool {
+    !state.target.redirects().is_empty() && matches!(error.failure.status, Some(400..=404 | 410))
 }

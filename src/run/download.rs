@@ -20,6 +20,8 @@ use crate::settings::Profile;
 use crate::store::format::Layout;
 use crate::template::{self, TemplateError};
 
+const MISMATCH: &str = "the reply does not continue the partial file";
+
 /// One attempt at a download.
 pub struct Download<'a> {
     pub downloads: &'a Arc<Downloads>,
@@ -47,9 +49,13 @@ impl Download<'_> {
         transfer.require_min_rate();
         let room = self.max_len.saturating_sub(partial.len());
         let mut error = match transfer.read_into(&mut partial, room, cancel).await {
+            _ if partial.is_other_file() => {
+                partial.abandon().await.map_err(storage_failure)?;
+                return Err(from_first_byte(status, MISMATCH));
+            }
             Ok(()) if !partial.has_announced_len() => {
                 partial.abandon().await.map_err(storage_failure)?;
-                return Err(restart(status, "the body is not as long as its Content-Range says"));
+                return Err(from_first_byte(status, "the body is not as long as its Content-Range says"));
             }
             Ok(()) if partial.whole_len().is_some_and(|len| partial.len() < len) => {
                 FetchError::new(Class::Network, Some(status), "the server sent only a part of the range")
@@ -90,7 +96,7 @@ impl Download<'_> {
                 transfer.headers = headers;
                 Ok(partial)
             }
-            Err(StartError::Mismatch) => Err(restart(status, "the reply does not continue the partial file")),
+            Err(StartError::Mismatch) => Err(from_first_byte(status, MISMATCH)),
             Err(StartError::Locked) => {
                 Err(FetchError::new(Class::Network, Some(status), "another run is downloading the same file").into())
             }
@@ -100,7 +106,7 @@ impl Download<'_> {
 }
 
 /// The next attempt starts from the first byte. It is free, since the failure that left the partial file had its turn.
-fn restart(status: u16, message: &str) -> FetchResult {
+fn from_first_byte(status: u16, message: &str) -> FetchResult {
     let mut error = FetchError::new(Class::Network, Some(status), message);
     error.failure.made_progress = true;
     error.into()

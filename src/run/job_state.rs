@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use http::Method;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::fetch::FetchError;
 use crate::fetch::target::Target;
+use crate::fetch::{FetchError, Payload};
 use crate::job::{Job, JobKey, Purpose, StartId, parse_url, parse_url_beside, scheme};
 use crate::policy::DomainId;
 use crate::policy::class::Class;
@@ -42,6 +43,8 @@ pub struct JobState {
     /// The next level of a crawl no longer waits for it.
     pub has_left_level: bool,
     pub login_history: LoginHistory,
+    /// A download has received new bytes since the job's first request.
+    pub has_progressed: bool,
 }
 
 /// Encodes a job that has not been tried, for the frontier.
@@ -88,6 +91,7 @@ impl JobState {
             counts_for,
             has_left_level: false,
             login_history: LoginHistory::default(),
+            has_progressed: false,
         }
     }
 
@@ -127,15 +131,27 @@ impl JobState {
     }
 
     /// Identifies the job's page from run to run. A detail page stays the same when its item moves to another listing.
-    pub fn page_key(&self) -> JobKey {
+    pub fn page_key(&self, profile: &Profile) -> JobKey {
         let job = self.job();
-        if job.purpose == Purpose::Detail { JobKey::of(&job.url, &job.meta).with(b"detail") } else { self.key }
+        let key = match job.purpose {
+            Purpose::Detail => JobKey::of(&job.url, &job.meta).with(b"detail"),
+            // Several links may redirect to one page, and which of them a crawl meets first varies from run to run.
+            _ if profile.discovery.crawl.is_some() => JobKey::of(self.target.url.as_str(), &job.meta),
+            _ => self.key,
+        };
+        match profile.discovery.payload(job) {
+            Ok(Payload { method, body }) if method != Method::GET || body.is_some() => {
+                key.with(method.as_str().as_bytes()).with(body.unwrap_or_default().1.as_bytes())
+            }
+            _ => key,
+        }
     }
 
     /// Goes back to the job's first request, dropping its redirects and cookies.
     pub fn restart(&mut self, settings: &Settings) -> Result<()> {
         let url = parse_url(&self.job().url).map_err(|cause| anyhow!("a waiting job is damaged: {cause}"))?;
         self.target = first_target(&mut self.queued.job, url, settings);
+        self.has_progressed = false;
         Ok(())
     }
 
@@ -161,6 +177,7 @@ impl JobState {
 
     /// Notes a failed request. One that is not counted as an attempt still shows in the history if a proxy caused it.
     pub fn fail(&mut self, error: FetchError, request: FailedRequest, secrets: &Secrets) {
+        self.has_progressed |= error.failure.made_progress;
         let (history, mut reason) = (&mut self.queued.history, FailureReason::from(error));
         if let (Some(proxy), None) = (&request.proxy, reason.status) {
             reason.message += &format!(" (through {proxy})");

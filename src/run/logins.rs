@@ -93,9 +93,7 @@ impl Logins {
                     Decision::Repeat(domain, job, history) => {
                         let mut state = queue.take(job, domain)?;
                         state.login_history = history;
-                        state.restart(&self.settings)?;
-                        let job = queue.put_back(&state)?;
-                        queue.scheduler.push_first(now, domain, job);
+                        queue.restart(now, &mut state)?;
                         continue;
                     }
                     Decision::LogIn(domain) => {

@@ -13,7 +13,7 @@ use super::encoder::{self, Encoder};
 use super::extraction::{self, Extracted, Refusal};
 use super::job_state::JobState;
 use super::result::{FetchResult, PageResult, storage_failure, unreadable};
-use crate::changes::Comparison;
+use crate::changes::Baseline;
 use crate::discover::Planner;
 use crate::download::{CompleteFile, Downloads};
 use crate::fetch::FetchError;
@@ -47,7 +47,7 @@ pub struct Received {
     pub took: Duration,
     /// With `--download`, the file that holds the body.
     pub file: Option<Box<CompleteFile>>,
-    pub comparison: Option<Box<Comparison>>,
+    pub baseline: Option<Box<Baseline>>,
 }
 
 /// What processing a response came to.
@@ -125,15 +125,17 @@ impl Processor {
         &self,
         state: &JobState,
         error: &FetchError,
-        comparison: Option<&Comparison>,
+        baseline: Option<&Baseline>,
     ) -> Option<FetchResult> {
         let (job, discovery) = (state.job(), &state.profile(&self.settings).discovery);
         let status = error.failure.status.filter(|_| error.failure.class != Class::RateLimited)?;
-        let stays_gone = matches!(status, 404 | 410) && comparison.is_some_and(Comparison::was_gone);
+        let stays_gone = matches!(status, 404 | 410) && baseline.is_some_and(Baseline::was_gone);
         if !(stays_gone || discovery.treats_as_empty(job, status)) {
             return None;
         }
-        let gone = self.changes.as_ref().zip(comparison).and_then(|(changes, it)| changes.gone(state, it, status));
+        // The empty page after the last one is not missed when it starts to answer 404.
+        let baseline = baseline.filter(|it| stays_gone || it.had_rows());
+        let gone = self.changes.as_ref().zip(baseline).and_then(|(changes, it)| changes.gone(state, it, status));
         if let Some(page) = gone {
             return Some(FetchResult::Page(status, Box::new(page)));
         }
@@ -156,7 +158,9 @@ impl Processor {
         let planner = Planner::new(&state.profile(&self.settings).discovery, state.job(), &state.target.url);
         let plan = planner.sitemap(BufReader::new(file)).map_err(|error| {
             let content = response.load(SMALL_BODY as u64).unwrap_or_default();
-            refusal(Refusal::new(Class::Content, format!("{error:#}")), response, &content)
+            let is_logged_out = state.profile(&self.settings).login.matches(&String::from_utf8_lossy(&content));
+            let refuse = || refusal(Refusal::new(Class::Content, format!("{error:#}")), response, &content);
+            if is_logged_out { logged_out(response, &content) } else { refuse() }
         })?;
         Ok(FetchResult::Page(response.status, Box::new(PageResult { plan, body_len, ..PageResult::default() })))
     }
@@ -178,11 +182,7 @@ impl Processor {
             return Ok(Processed::Result(FetchResult::ProbeSucceeded(status)));
         }
         if text.is_some_and(|text| profile.login.matches(text)) {
-            let error = FetchError::new(Class::Forbidden, Some(status), "the page matches --logged-out");
-            return Err(FetchResult::LoggedOut(Box::new(FetchError {
-                excerpt: body::excerpt(bytes, content_type),
-                ..error
-            })));
+            return Err(logged_out(response, bytes));
         }
         if let Some(location) = refresh_location(state, response, bytes, profile) {
             return Ok(Processed::Refresh(status, location));
@@ -197,7 +197,7 @@ impl Processor {
         let undecodable_field = is_lossy.then(|| extraction::undecodable_field(&plan)).flatten();
         let mut rows = if state.queued.is_recorded { Vec::new() } else { std::mem::take(&mut plan.rows) };
         let max_len = received.rules.max_streamed(response);
-        let compared = self.changes.as_ref().zip(received.comparison.as_deref());
+        let compared = self.changes.as_ref().zip(received.baseline.as_deref());
         let compared =
             compared.map(|(changes, it)| changes.page(state, it).keep_changed(&mut rows, findings, response, max_len));
         let (change, update) = compared.transpose().map_err(|error| unreadable(error, response, max_len))?.unzip();
@@ -233,9 +233,18 @@ impl Processor {
     ) -> Result<(Option<String>, u64), FetchResult> {
         let (response, max_len) = (&received.response, received.rules.max_streamed(&received.response));
         if let (Some(file), Some(downloads)) = (&received.file, &self.downloads) {
-            let Some(row) = first_row else { return Ok((None, response.wire_len())) };
+            // An error page that `--accept-status` lets through must not replace the file of an earlier run.
+            let Some(row) = first_row.filter(|_| (200..300).contains(&response.status)) else {
+                return Ok((None, response.wire_len()));
+            };
             let name = download::file_name(state, state.profile(&self.settings), response, row)?;
-            let saved = download::save(downloads, file, response, (state.page_key(), &name), max_len);
+            let saved = download::save(
+                downloads,
+                file,
+                response,
+                (state.page_key(state.profile(&self.settings)), &name),
+                max_len,
+            );
             return saved.map(|(path, len)| (Some(path), len)).map_err(|error| unreadable(error, response, max_len));
         }
         let copy = |mut out: &mut dyn io::Write| match content {
@@ -263,6 +272,12 @@ fn refresh_location(state: &JobState, response: &Response, content: &[u8], profi
     let mut url = state.target.url.join(&location).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
     url.set_fragment(None);
     (url != state.target.url).then_some(location)
+}
+
+fn logged_out(response: &Response, content: &[u8]) -> FetchResult {
+    let error = FetchError::new(Class::Forbidden, Some(response.status), "the page matches --logged-out");
+    let excerpt = body::excerpt(content, response.content_type().as_deref());
+    FetchResult::LoggedOut(Box::new(FetchError { excerpt, ..error }))
 }
 
 fn refusal(reason: Refusal, response: &Response, content: &[u8]) -> FetchResult {

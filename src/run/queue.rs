@@ -79,6 +79,14 @@ impl JobQueue {
         self.frontier.push(|out| state.encode(out))
     }
 
+    /// Sends a job that has left the scheduler again from its first URL, ahead of its domain's untried jobs.
+    pub fn restart(&mut self, now: Time, state: &mut JobState) -> Result<()> {
+        state.restart(&self.settings)?;
+        let id = self.put_back(state)?;
+        self.scheduler.push_first(now, state.home(), id);
+        Ok(())
+    }
+
     /// Lets the next level of a crawl go ahead without this job.
     pub fn leave_level(&mut self, now: Time, job: &Job) -> Result<()> {
         let level = self.levels.as_mut().and_then(|levels| Some((levels, position(job)?)));

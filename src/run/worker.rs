@@ -13,7 +13,7 @@ use super::download::{Download, check_columns};
 use super::job_state::JobState;
 use super::processor::{Effort, Processed, Processor, Received};
 use super::result::{FetchResult, storage_failure};
-use crate::changes::Comparison;
+use crate::changes::Baseline;
 use crate::download::{self, RANGE_REPLIES};
 use crate::fetch::body::{self, BodyBuffer, BodyStorage, Response};
 use crate::fetch::clients::Client;
@@ -74,7 +74,7 @@ struct Attempt {
     began: Instant,
     is_get: bool,
     rules: BodyRules,
-    comparison: Option<Box<Comparison>>,
+    baseline: Option<Box<Baseline>>,
     is_conditional: bool,
     asks_for_range: bool,
 }
@@ -171,7 +171,19 @@ impl Workers {
         };
         let (reply, cookies) = request.send(cancel.as_mut(), on_headers).await;
         let may_be_logged_out = !matches!(state.job().purpose, Purpose::Robots | Purpose::Probe);
+        // A login cannot help a request that carries nothing from it.
+        let has_credentials = || {
+            state.target.is_home()
+                || self.settings.network.cookies.is_some()
+                || self.settings.table_for(&state.target.url).is_some()
+        };
+        let expects_login = profile.login.command.is_some() && has_credentials();
         let (status, location) = match reply {
+            // `--accept-status` may have made this a success.
+            Reply::Success(transfer) if transfer.status == 401 && may_be_logged_out && expects_login => {
+                let error = FetchError::new(Class::ClientError, Some(401), "HTTP 401 Unauthorized");
+                return FetchResult::LoggedOut(Box::new(error));
+            }
             Reply::Success(transfer) => match self.receive(task, transfer, attempt, cancel).await {
                 Ok(Processed::Refresh(status, location)) => (status, location.into_bytes()),
                 Ok(Processed::Result(FetchResult::Failed(error, _))) | Err(FetchResult::Failed(error, _)) => {
@@ -180,13 +192,13 @@ impl Workers {
                 Ok(Processed::Result(result)) | Err(result) => return result,
             },
             Reply::Redirect(status, location) => (status, location.as_bytes().into()),
-            Reply::Failed(error) if may_be_logged_out && profile.login.is_logged_out(&error) => {
+            Reply::Failed(error) if may_be_logged_out && profile.login.is_logged_out(&error, expects_login) => {
                 return FetchResult::LoggedOut(Box::new(error));
             }
             Reply::Failed(error) => {
                 return self
                     .processor
-                    .process_failure(state, &error, attempt.comparison.as_deref())
+                    .process_failure(state, &error, attempt.baseline.as_deref())
                     .unwrap_or(FetchResult::Failed(Box::new(error), cookies));
             }
             Reply::Cancelled => return FetchResult::Cancelled,
@@ -208,22 +220,23 @@ impl Workers {
     fn prepare(&self, state: &JobState, began: Instant, is_get: bool) -> Result<(Attempt, HeaderMap), FetchResult> {
         let rules = BodyRules::of(state, &self.settings, &self.processor.layout);
         let mut attempt =
-            Attempt { began, is_get, rules, comparison: None, is_conditional: false, asks_for_range: false };
+            Attempt { began, is_get, rules, baseline: None, is_conditional: false, asks_for_range: false };
         let mut headers = HeaderMap::new();
         if let Some(downloads) = self.processor.downloads.as_ref().filter(|_| rules.is_download) {
             check_columns(state, state.profile(&self.settings), &self.processor.layout)?;
             let stored = is_get.then(|| downloads.stored(state.key, &state.target.url)).flatten();
-            (headers, attempt.asks_for_range) = (download::request_headers(stored.as_ref()), stored.is_some());
+            (headers, attempt.asks_for_range) =
+                (download::request_headers(&state.target.url, stored.as_ref()), stored.is_some());
         }
         if let Some(changes) = &self.processor.changes {
-            let comparison = changes.look_up(state).map_err(FetchResult::Fatal)?;
+            let baseline = changes.look_up(state).map_err(FetchResult::Fatal)?;
             // A partial file shows that the page has changed already.
-            if let Some(comparison) = comparison.as_ref().filter(|_| is_get && !attempt.asks_for_range) {
-                let conditions = changes.page(state, comparison).conditional_headers();
+            if let Some(baseline) = baseline.as_ref().filter(|_| is_get && !attempt.asks_for_range) {
+                let conditions = changes.page(state, baseline).conditional_headers();
                 attempt.is_conditional = !conditions.is_empty();
                 headers.extend(conditions);
             }
-            attempt.comparison = comparison.map(Box::new);
+            attempt.baseline = baseline.map(Box::new);
         }
         Ok((attempt, headers))
     }
@@ -236,13 +249,13 @@ impl Workers {
         attempt: Attempt,
         cancel: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<Processed, FetchResult> {
-        let (state, Attempt { began, is_get, rules, comparison, is_conditional, asks_for_range }) =
+        let (state, Attempt { began, is_get, rules, baseline, is_conditional, asks_for_range }) =
             (&*task.state, attempt);
-        if let (Some(changes), Some(comparison)) = (&self.processor.changes, &comparison)
+        if let (Some(changes), Some(baseline)) = (&self.processor.changes, &baseline)
             && is_conditional
             && transfer.status == 304
         {
-            let page = changes.page(state, comparison).not_modified().map_err(FetchResult::Fatal)?;
+            let page = changes.page(state, baseline).not_modified(&transfer.headers).map_err(FetchResult::Fatal)?;
             return Ok(Processed::Result(FetchResult::Page(304, Box::new(page))));
         }
         let (response, file) = match self.processor.downloads.as_ref().filter(|_| rules.is_download) {
@@ -256,7 +269,7 @@ impl Workers {
             }
             None => (self.buffer_body(state, rules, transfer, cancel).await?, None),
         };
-        let received = Received { response, rules, took: began.elapsed(), file, comparison };
+        let received = Received { response, rules, took: began.elapsed(), file, baseline };
         if let Some(processed) = self.processor.process(state, &received, Effort::Quick) {
             return Ok(processed);
         }

@@ -218,3 +218,45 @@ fn the_recipe_writes_each_nights_new_prices() {
     assert_eq!(prices("tuesday"), ["3"]);
     assert!(prices("wednesday").is_empty());
 }
+
+#[test]
+fn a_page_that_gains_a_link_header_leads_on() {
+    let site = Site::new(|hit| match (&*hit.path, hit.header("if-none-match")) {
+        (_, Some(_)) => Reply::status(304),
+        ("/1", _) if hit.mended => Reply::html("1").header("ETag", "\"a\"").header("Link", "</2>; rel=next"),
+        _ => Reply::html("1").header("ETag", "\"a\""),
+    });
+    let (folder, words) = (Folder::new(), format!("{} --next-link", site.url("/1")));
+    assert_eq!(night(&folder, &words), ["new /1"]);
+    site.mend();
+    assert_eq!(night(&folder, &words), ["new /2"]);
+}
+
+#[test]
+fn an_item_whose_detail_page_is_gone_is_still_compared() {
+    let pages = EditableSite::new(&[("/", "<p><a href=/a>1</a>"), ("/a", "<b>x</b>")]);
+    let (folder, words) =
+        (Folder::new(), format!("{} --each p --select price=a --detail a --detail-select upc=b", pages.site.url("/")));
+    night(&folder, &words);
+    pages.remove("/a");
+    assert_eq!(night(&folder, &words), ["gone /a 1 -"]);
+    assert!(night(&folder, &words).is_empty());
+    pages.set("/", "<p><a href=/a>2</a>");
+    assert_eq!(night(&folder, &words), ["gone /a 2 -"]);
+}
+
+#[test]
+fn a_run_that_finishes_late_does_not_undo_a_later_one() {
+    let pages = EditableSite::new(&[("/a", "old"), ("/b", "hang")]);
+    let (folder, late) =
+        (Folder::listing(&pages.site.urls("/a /b")), "urls.txt --changes seen.db --timeout 1m -o late.jsonl");
+    let running = folder.start(late);
+    wait_until("a page is recorded", || folder.text("late.jsonl").ends_with('\n'));
+    running.kill();
+    pages.set("/a", "new");
+    pages.set("/b", "1");
+    night(&folder, "urls.txt");
+    folder.scrape(late).exits(0);
+    pages.set("/a", "old");
+    assert_eq!(night(&folder, "urls.txt"), ["changed /a"]);
+}

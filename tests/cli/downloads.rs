@@ -213,3 +213,38 @@ fn the_recipe_names_files_from_a_list() {
     assert_eq!(column(&folder.results(), "body_path"), ["pdfs/A7-manual.pdf"]);
     assert_eq!(folder.text("pdfs/A7-manual.pdf"), "<h1>/manual.pdf</h1>");
 }
+
+#[test]
+fn a_signed_url_that_expires_is_renewed_and_must_lead_to_the_same_bytes() {
+    let site = Site::new(|hit| match hit.path.split_once("?sig=") {
+        None => Reply::redirect(&format!("/blob{}?sig={}", hit.path, hit.earlier)),
+        Some((_, "0")) if hit.earlier > 0 => Reply::status(403),
+        Some((_, "0")) => file(hit, &content(1, 50_000), "\"a\"", 40_000),
+        Some((path, _)) => file(hit, &content(if path == "/blob/same" { 1 } else { 2 }, 50_000), "\"a\"", usize::MAX),
+    });
+    let folder = Folder::listing(&site.urls("/same /other"));
+    folder.scrape(&format!("urls.txt --download dl {ONCE}")).exits(0);
+    assert!(folder.bytes("dl/same") == content(1, 50_000) && folder.bytes("dl/other") == content(2, 50_000));
+    assert_eq!(site.hits("/blob/same?sig=1").iter().map(range_start).collect::<Vec<_>>(), [Some(40_000 - 4096)]);
+}
+
+#[test]
+fn another_request_an_error_page_or_a_login_page_replaces_no_file() {
+    let site = Site::new(|hit| match (&*hit.path, hit.mended) {
+        ("/login", _) => Reply::html("sign in"),
+        ("/private.pdf", true) => Reply::redirect("/login"),
+        ("/missing.pdf", true) => Reply::status(404),
+        (path, _) => Reply::page("application/pdf", format!("{path}{}", hit.body)),
+    });
+    let folder = Folder::listing(&site.urls("/private.pdf /missing.pdf /failed.jsonl"));
+    for form in ["jan", "feb"] {
+        folder.scrape(&format!("{} -d {form} --download forms", site.url("/export"))).exits(0);
+    }
+    assert_eq!((folder.text("forms/export.pdf"), names_in(&folder, "forms").len()), ("/exportjan".into(), 2));
+    for _ in 0..2 {
+        folder.scrape("urls.txt --download . --accept-status 404 --overwrite").exits(0);
+        site.mend();
+    }
+    let texts = ["private.pdf", "missing.pdf", "login.html", "failed.jsonl"].map(|name| folder.text(name));
+    assert_eq!(texts, ["/private.pdf", "/missing.pdf", "sign in", ""]);
+}

@@ -140,3 +140,15 @@ fn the_recipes_log_in_again() {
         assert_eq!(column(&folder.results(), "final_url"), sorted(site.urls("/a*50")));
     }
 }
+
+#[test]
+fn a_domain_that_the_login_is_not_for_does_not_stop_the_run() {
+    let (site, other) = (Site::usual(), Site::new(|_| Reply::status(401)));
+    let folder = with_token(&[]);
+    let mut running = folder.start(&format!("- -H @token.txt {LOGIN}"));
+    running.send_line(&site.url("/a"));
+    wait_until("a page is recorded", || !folder.bytes("results.jsonl").is_empty());
+    other.urls("/a*25").iter().for_each(|url| running.send_line(url));
+    running.wait().exits(1);
+    assert_eq!((folder.letters().len(), folder.text("logins").len()), (25, 2));
+}
