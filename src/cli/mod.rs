@@ -18,7 +18,7 @@ mod values;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 pub use self::config::Config;
 pub use self::layer::Layer;
@@ -76,6 +76,13 @@ pub struct Cli {
     pub inputs: Vec<PathBuf>,
     #[command(flatten)]
     pub flags: Layer,
+}
+
+impl Cli {
+    /// The command with its flags in one list. `-h` shows so few that headings would take up most of the screen.
+    pub fn without_headings() -> clap::Command {
+        Self::command().mut_args(|arg| arg.help_heading(None))
+    }
 }
 
 #[derive(Subcommand, Debug)]

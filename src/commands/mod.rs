@@ -45,7 +45,9 @@ pub fn main() -> u8 {
 }
 
 fn dispatch() -> Result<u8> {
-    let matches = match Cli::command().try_get_matches() {
+    let wants_short_help = std::env::args_os().any(|argument| argument == "-h");
+    let command = if wants_short_help { Cli::without_headings() } else { Cli::command() };
+    let matches = match command.try_get_matches() {
         Ok(matches) => matches,
         Err(error) => bail!(habits::explain(&error).unwrap_or_else(|| error.exit())),
     };
@@ -73,7 +75,7 @@ fn fetch_or_replay(inputs: &[PathBuf], typed: &Layer) -> Result<u8> {
         return replay::run(inputs, typed, &config);
     }
     if inputs.is_empty() && io::stdin().is_terminal() {
-        let _ = writeln!(io::stderr(), "{}", Cli::command().render_help());
+        let _ = writeln!(io::stderr(), "{}", Cli::without_headings().render_help());
         Console::default().warn("name a list or a URL, or pipe a list in");
         return Ok(BAD_USAGE);
     }

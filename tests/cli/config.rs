@@ -66,7 +66,7 @@ fn flags_typed_from_habit_name_the_right_flag() {
     for (habit, fix) in [
         ("--delay 2", "--rate 1/2s"),
         ("--retry=3", "--max-retries"),
-        ("--resume", "run the same command again"),
+        ("--resume", "the same command resumes"),
         ("--follow", "--crawl"),
         ("--render", "no JavaScript"),
         ("-qL", "there is no -L flag: redirects are always followed"),

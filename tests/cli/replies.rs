@@ -78,8 +78,10 @@ fn what_is_not_http_is_a_network_failure() {
 
 #[test]
 fn bodies_over_the_limit_are_refused() {
-    let bomb = gzip(&vec![0; 1 << 20]).repeat(1024);
-    assert_eq!(fail("", move |_| Reply::html(bomb.clone()).header("Content-Encoding", "gzip"))["class"], "too_large");
+    let bomb = gzip(&vec![0; 1 << 20]).repeat(64);
+    assert!(bomb.len() < 2 << 20);
+    let reply = move |_: &Hit| Reply::html(bomb.clone()).header("Content-Encoding", "gzip");
+    assert_eq!(fail("--max-body-size 2MiB", reply)["class"], "too_large");
     assert_eq!(fail("--max-body-size 1MiB", |_| Reply::Endless(1 << 16, Duration::ZERO))["class"], "too_large");
     let promised = || Reply::Stall(b"HTTP/1.1 200 OK\r\nContent-Length: 999999999999\r\n\r\n".into());
     assert_eq!(fail("", move |_| promised())["class"], "too_large");

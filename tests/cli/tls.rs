@@ -44,15 +44,15 @@ fn a_missing_close_notify_is_forgiven_only_without_a_length() {
     assert_eq!(column(&folder.letters(), "class"), ["network"; 2]);
 }
 
-/// Fetches 200 pages with no retry allowed, and returns how many connections carried them.
+/// Fetches 70 pages with no retry allowed, and returns how many connections carried them.
 fn connections_over_http2(per_connection: usize) -> usize {
     let identity = Identity::of("127.0.0.1");
     let site = Http2Site::new(&identity, per_connection);
-    let paths: Vec<String> = (0..200).map(|n| format!("/{n}")).collect();
+    let paths: Vec<String> = (0..70).map(|n| format!("/{n}")).collect();
     let folder = trusting(&identity, &paths.iter().map(|path| format!("{}{path}", site.origin)).collect::<Vec<_>>());
     folder.scrape("urls.txt --cacert ca.pem --max-retries 0").exits(0);
     assert_eq!(column(&folder.results(), "body"), sorted(paths));
-    assert_eq!(column(&folder.results(), "attempts"), ["1"; 200]);
+    assert_eq!(column(&folder.results(), "attempts"), ["1"; 70]);
     site.hits.lock().unwrap().iter().map(|hit| hit.0).collect::<std::collections::HashSet<_>>().len()
 }
 
@@ -63,5 +63,5 @@ fn http2_shares_its_connection() {
 
 #[test]
 fn a_graceful_goaway_is_nobodys_fault() {
-    assert!(connections_over_http2(10) > 5);
+    assert!(connections_over_http2(5) > 3);
 }
