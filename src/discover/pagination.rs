@@ -8,7 +8,7 @@ use url::{Url, form_urlencoded};
 
 use super::Skipped;
 use crate::job::{Job, parse_url};
-use crate::page::{Document, Extractor, JsonQuery, TooComplex};
+use crate::page::{Document, Extractor, JsonQuery, TooComplex, http_url};
 use crate::template::Template;
 
 /// Reads a value from a response. Null means that the response has none.
@@ -101,8 +101,7 @@ impl Pagination {
             (Value::Null, _) => return Err(Skipped::NoNextPage),
             (Value::Bool(false), _) => return Err(Skipped::WhileFalse),
             (_, Self::Url(_)) => {
-                let url = found.as_str().and_then(|text| page_url.join(text).ok());
-                let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
+                let url = found.as_str().and_then(|link| http_url(page_url, link));
                 url.map(|url| NextRequest { url, is_same_request: false, cursor: None })
             }
             _ => self.repeat_request(found, job, is_in_body),

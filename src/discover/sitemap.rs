@@ -8,6 +8,7 @@ use url::Url;
 use crate::fetch::robots;
 use crate::input::sitemap::{self, Entry};
 use crate::job::{Job, Purpose, parse_url};
+use crate::page::http_url;
 
 /// The protocol allows 50 MiB, which is more than the default `--max-body-size`.
 pub const MAX_BYTES: u64 = 64 << 20;
@@ -23,7 +24,7 @@ pub fn robots_url(job: &Job) -> Option<Url> {
 /// Passes each listed URL to `found`, with the purpose of its job. `url` is where the body came from.
 pub fn read(job: &Job, url: &Url, body: impl BufRead + Send, mut found: impl FnMut(Purpose, Url)) -> Result<()> {
     let mut add = |purpose, base: &Url, text: &str| {
-        if let Some(url) = base.join(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {
+        if let Some(url) = http_url(base, text) {
             found(purpose, url);
         }
     };

@@ -10,6 +10,7 @@ pub enum Skipped {
     WhileFalse,
     NextIsNoUrl,
     NextIsKnown,
+    NextFailed,
     NoItems,
     NotFound,
     RepeatedItems,
@@ -37,6 +38,7 @@ impl Skipped {
                 "pagination ended at a next value that is not a URL (a token or number needs --cursor)"
             }
             Self::NextIsKnown => "pagination ended at a next page that the run already has",
+            Self::NextFailed => "pagination stopped at a page that failed, so the pages after it are missing",
             Self::NoItems => "pagination ended at a page with no items",
             Self::NotFound => "pagination ended at a 404",
             Self::RepeatedItems => {

@@ -54,7 +54,7 @@ struct Pool {
     used_at: Time,
 }
 
-/// What a client is built from, beside the run's own settings.
+/// The settings in which one client differs from another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct ClientOptions {
     proxy: Option<u32>,
@@ -158,7 +158,7 @@ impl Clients {
     }
 }
 
-/// Two origins with one key would merely share a client.
+/// A hash collision is harmless, because the two origins would only share a client.
 fn pool_key(url: &Url, proxy: Option<u32>) -> u64 {
     xxh3_64_with_seed(url[..Position::BeforePath].as_bytes(), proxy.map_or(u64::MAX, u64::from))
 }
@@ -174,7 +174,7 @@ fn build(
         .dns_resolver(resolver.within(options.connect_timeout))
         .connect_timeout(options.connect_timeout)
         .redirect(redirect::Policy::none())
-        // Without the zero, each request is still copied for a retry.
+        // Unless the retry limit is zero, the client still copies each request for a retry.
         .retry(retry::never().max_retries_per_request(0))
         .pool_max_idle_per_host(options.idle_per_origin as usize)
         .pool_idle_timeout(idle_timeout)

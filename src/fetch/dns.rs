@@ -48,7 +48,7 @@ pub struct Resolver {
     lookup: Lookup,
     cache: Cache<String, Arc<[IpAddr]>>,
     slots: Arc<Semaphore>,
-    /// How long a name may wait for a slot. It is under the connect timeout, since that would blame the site.
+    /// How long a name may wait for a slot. It is less than the connect timeout, which would blame the site.
     max_queue_time: Duration,
 }
 
@@ -103,7 +103,7 @@ mod tests {
     use super::*;
     use crate::fetch::FetchError;
     use crate::policy::class::Class;
-    use crate::scheduler::Blame;
+    use crate::policy::failure::Blame;
     use std::sync::atomic::{AtomicU32, Ordering};
 
     async fn failure(resolver: Resolver) -> (Class, Blame) {

@@ -1,4 +1,4 @@
-//! Why an attempt failed: a class and a culprit for the scheduler, and a message for people.
+//! Why an attempt failed: a class and who is to blame, for the scheduler, and a message for the user.
 
 use std::error::Error;
 use std::io;
@@ -8,7 +8,7 @@ use url::Url;
 
 use super::dns::Unresolved;
 use crate::policy::class::Class;
-use crate::scheduler::{Blame, Failure};
+use crate::policy::failure::{Blame, Failure};
 use crate::system;
 
 /// The texts of HTTP and SOCKS tunnel errors that mean a refused login.
@@ -74,7 +74,7 @@ impl FetchError {
         Self::new(Class::Network, Some(status), format!("{what}: {cause}"))
     }
 
-    /// The proxy's `status` is only in the message, since the dead letter's own would be taken for the site's.
+    /// The proxy's `status` is only in the message, because a dead letter's `status` would be read as the site's.
     pub(super) fn of_refused_tunnel(status: Option<http::StatusCode>) -> Self {
         let answer = status.map(|status| format!(" with HTTP {status}")).unwrap_or_default();
         let error =
@@ -87,7 +87,7 @@ impl FetchError {
     pub(super) fn of_request(error: reqwest::Error, proxied: bool, to: &Url) -> Self {
         let error = error.without_url();
         let (class, blame) = match classify(&error, proxied) {
-            // On the way to an `http` site, the only TLS is the proxy's.
+            // An `http` site uses no TLS, so this error comes from the proxy.
             (Class::Tls, _) if to.scheme() == "http" => (Class::Proxy, Blame::Proxy),
             other => other,
         };
@@ -160,7 +160,7 @@ fn classify(error: &reqwest::Error, proxied: bool) -> (Class, Blame) {
         if REFUSED_LOGIN.into_iter().any(mentions) {
             return (Class::Proxy, Blame::ProxyLogin);
         }
-        // Without a tunnel, the only TCP connection and the only name are the proxy's.
+        // Without a tunnel, the client resolves and connects only to the proxy, so this error concerns the proxy.
         if mentions("failed to create underlying connection")
             || !through_proxy() && (error.is_dns() || mentions("tcp connect error"))
         {

@@ -48,7 +48,7 @@ const PUBLIC_HEADERS: [&str; 22] = [
 ];
 
 /// Whether a header may hold a secret, which is then redacted, never saved, and sent only to the list's origins.
-/// Sites invent names for their keys, so every unknown header may.
+/// Sites invent names for their keys, so every unknown header counts as one.
 pub fn is_secret(name: &str, value: &str) -> bool {
     let name = name.trim().to_ascii_lowercase();
     if name == REFERER.as_str() {
@@ -169,7 +169,7 @@ impl Headers {
     }
 }
 
-/// An earlier source keeps its names: what the chain has just set wins over the file, and the file over a typed header.
+/// Skips the names that are there already, so the jar's cookies win over those of a typed header.
 fn add_cookies<'a>(cookies: &mut Vec<(&'a str, &'a str)>, source: impl Iterator<Item = (&'a str, &'a str)>) {
     let taken: std::collections::HashSet<&str> = cookies.iter().map(|(name, _)| *name).collect();
     cookies.extend(source.filter(|(name, _)| !taken.contains(name)));

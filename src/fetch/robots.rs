@@ -110,10 +110,10 @@ pub fn sitemaps(body: &[u8]) -> Vec<String> {
     lines.map(|(_, url)| String::from_utf8_lossy(url).into_owned()).collect()
 }
 
-/// The `key: value` lines, less comments.
+/// The `key: value` lines, without comments.
 fn records(body: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let ends_line = |byte: &u8| matches!(byte, b'\r' | b'\n');
-    // Half a rule would cover more than its author meant, so the cut falls between lines.
+    // A truncated rule would match too much, so a long file is cut between two lines.
     let body = body.get(..=MAX_BYTES).map_or(body, |start| &start[..start.iter().rposition(ends_line).unwrap_or(0)]);
     body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).split(ends_line).filter_map(|line| {
         let line = line.split(|&byte| byte == b'#').next()?;
@@ -156,7 +156,7 @@ impl Rule {
         (!written.is_empty()).then(|| Self { allow, pattern: literals.join(&WILDCARD), anchored: unanchored.is_some() })
     }
 
-    /// Each literal is taken at its earliest place, which never needs undoing: the time is linear.
+    /// Each literal is matched at its earliest position. That never needs backtracking, so the time is linear.
     fn matches(&self, target: &[u8]) -> bool {
         let mut literals = self.pattern.split(|&byte| byte == WILDCARD);
         let Some(rest) = literals.next().and_then(|first| target.strip_prefix(first)) else { return false };

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::acks::Acks;
 use super::leases::{Leases, Tails};
 use super::reader::Reader;
-use super::server::{Away, BACKOFF, Script, Server};
+use super::server::{BACKOFF, Script, Server, Unavailable};
 use super::status::Counts;
 use super::{process_name, stream_of};
 use crate::source::SourceEvent;
@@ -169,8 +169,8 @@ impl LeaseManager {
     }
 
     fn on_error(&mut self, error: anyhow::Error) {
-        match error.downcast::<Away>() {
-            Ok(Away { retry_in }) => {
+        match error.downcast::<Unavailable>() {
+            Ok(Unavailable { retry_in }) => {
                 self.paused_until = Instant::now() + retry_in;
                 self.next_tick = self.paused_until;
                 self.missed_a_call = true;
@@ -238,7 +238,7 @@ impl LeaseManager {
         if is_settled {
             self.shares = Some(shares);
         }
-        // A server that was away may have forgotten acks, and those entries are now behind the cursors.
+        // A server that was unavailable may have forgotten acks, and those entries are now behind the cursors.
         if self.missed_a_call || is_done {
             self.missed_a_call = false;
             began_to_leave |= self.leases.release_all();

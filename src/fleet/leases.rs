@@ -60,7 +60,7 @@ impl Leases {
         !streams.is_empty()
     }
 
-    /// The loop has dropped the leaving streams' jobs, and only `busy` still have requests in flight.
+    /// The run loop has dropped the leaving streams' jobs, and only `busy` still have requests in flight.
     pub fn released(&mut self, busy: &HashSet<Stream>) {
         self.to_return.extend(self.leaving.extract_if(|stream| !busy.contains(stream)));
     }

@@ -18,7 +18,7 @@ use crate::job::Shard;
 
 /// Part of the stored format.
 const STREAMS: u32 = 1024;
-/// The most jobs in one call, which keeps the server from being held up by any one client.
+/// The most jobs in one call, so that no client blocks the server for long.
 const BATCH: usize = 1000;
 /// The id before a stream's first entry.
 const START: &str = "0-0";

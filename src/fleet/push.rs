@@ -17,15 +17,16 @@ use crate::policy::class::Class;
 use crate::source::QueuedJob;
 use crate::store::dead_letter::DeadLetter;
 
-/// A push that is silent for this long is taken for dead. It outlasts a lease, so that a server's outage cannot end
-/// the mark without also making the workers wait for everyone to come back.
-const MARK: Duration = Duration::from_secs(15);
-/// A list that has nothing to say gets an empty batch this often, which renews the mark.
+/// Workers stop waiting for a push that is silent for this long. It is longer than a worker's lease, so after an outage
+/// that ends it, the workers' leases have ended too, and they wait for the push to reconnect.
+const PUSH_LEASE: Duration = Duration::from_secs(15);
+/// While the input is idle, an empty batch is sent this often to renew the lease.
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// How long a row waits for others to share its batch.
 const LINGER: Duration = Duration::from_millis(50);
 const BATCH_BYTES: usize = 1 << 20;
 
+/// One entry for a stream or for the dead letters. `origin` makes adding it twice harmless.
 #[derive(Serialize)]
 pub(super) struct Addition {
     origin: Origin,
@@ -77,8 +78,8 @@ impl Push {
         let mut push = Self { name: process_name(), batches: 0, pushed: Pushed::default() };
         push.send(server, json!({"additions": []}))?;
         let filled = fill(&mut push, server);
-        let unmarked = push.send(server, json!({"additions": [], "is_last": true}));
-        filled.and(unmarked)?;
+        let ended = push.send(server, json!({"additions": [], "is_last": true}));
+        filled.and(ended)?;
         Ok(push.pushed)
     }
 
@@ -90,52 +91,53 @@ impl Push {
     fn send(&mut self, server: &mut Server, mut request: serde_json::Value) -> Result<()> {
         request["pusher"] = json!(self.name);
         request["batch"] = json!(self.batches + 1);
-        request["mark_ms"] = json!(MARK.as_millis());
+        request["lease_ms"] = json!(PUSH_LEASE.as_millis());
         self.pushed = Pushed { offered: self.pushed.offered, ..server.call(Script::Push, &request)? };
         self.batches += 1;
         Ok(())
     }
 }
 
-enum Read {
+/// What the thread that reads the lists sends.
+enum ListEvent {
     Opened(Description),
     Row(Addition),
 }
 
-/// `output` is what the dead letters of invalid lines name as theirs.
+/// `output` is the output that the dead letters of invalid lines name.
 pub fn push(
     server: &mut Server,
     open: impl FnOnce() -> Result<Arguments> + Send + 'static,
     group_by: GroupBy,
     output: &'static str,
 ) -> Result<Pushed> {
-    let (sender, reads) = mpsc::sync_channel(BATCH);
-    // A pipe may keep its reader waiting for ever, and the mark must be renewed meanwhile.
+    let (sender, events) = mpsc::sync_channel(BATCH);
+    // A pipe may keep its reader waiting for ever, and the lease must be renewed meanwhile.
     std::thread::spawn(move || -> Result<(), SendError<_>> {
         let arguments = match open() {
             Ok(arguments) => arguments,
             Err(error) => return sender.send(Err(error)),
         };
-        sender.send(Ok(Read::Opened(Description::new(group_by, arguments.meta_keys.known.clone()))))?;
+        sender.send(Ok(ListEvent::Opened(Description::new(group_by, arguments.meta_keys.known.clone()))))?;
         for row in arguments.rows() {
-            sender.send(row.map(|row| Read::Row(addition(row, group_by, output))))?;
+            sender.send(row.map(|row| ListEvent::Row(addition(row, group_by, output))))?;
         }
         Ok(())
     });
-    Push::run(server, |push, server| send_in_batches(push, server, &reads))
+    Push::run(server, |push, server| send_in_batches(push, server, &events))
 }
 
-fn send_in_batches(push: &mut Push, server: &mut Server, reads: &Receiver<Result<Read>>) -> Result<()> {
+fn send_in_batches(push: &mut Push, server: &mut Server, events: &Receiver<Result<ListEvent>>) -> Result<()> {
     loop {
         let mut batch = Vec::new();
         let mut bytes = 0;
         let mut due = Instant::now() + RENEW_EVERY;
         while batch.len() < BATCH && bytes < BATCH_BYTES {
-            match reads.recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Ok(Ok(Read::Opened(description))) => {
+            match events.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                Ok(Ok(ListEvent::Opened(description))) => {
                     push.send(server, json!({"additions": [], "description": description}))?;
                 }
-                Ok(Ok(Read::Row(addition))) => {
+                Ok(Ok(ListEvent::Row(addition))) => {
                     bytes += addition.text.len();
                     due = due.min(Instant::now() + LINGER);
                     batch.push(addition);

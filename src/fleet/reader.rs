@@ -38,16 +38,16 @@ struct PreviousOwners {
     #[serde(skip, default = "Instant::now")]
     read_at: Instant,
     #[serde(skip)]
-    passed_on: HashSet<String>,
+    restored: HashSet<String>,
 }
 
 impl PreviousOwners {
     /// The snapshot to restore before a domain's first job. Even an empty one makes the scheduler leave a `--rate` gap.
     fn take_snapshot(&mut self, domain: &str) -> Option<DomainSnapshot> {
-        if !self.had_owner || self.passed_on.contains(domain) {
+        if !self.had_owner || self.restored.contains(domain) {
             return None;
         }
-        self.passed_on.insert(domain.into());
+        self.restored.insert(domain.into());
         let stored = self.snapshots.remove(domain).and_then(|(age, text)| {
             let snapshot = serde_json::from_str(&text).ok().filter(DomainSnapshot::is_valid)?;
             Some(snapshot.aged(Duration::from_millis(age) + self.read_at.elapsed()))

@@ -49,25 +49,25 @@ impl Script {
 
 /// The server cannot answer for now. The call may or may not have taken effect.
 #[derive(Debug)]
-pub(super) struct Away {
+pub(super) struct Unavailable {
     pub retry_in: Duration,
 }
 
-impl Away {
-    /// Sleeps until the next try if `error` is an `Away`, and passes any other on.
-    pub fn wait_out(error: anyhow::Error) -> Result<()> {
+impl Unavailable {
+    /// Sleeps until the next try if `error` is `Unavailable`, and passes any other on.
+    pub fn sleep_until_retry(error: anyhow::Error) -> Result<()> {
         std::thread::sleep(error.downcast::<Self>()?.retry_in);
         Ok(())
     }
 }
 
-impl std::fmt::Display for Away {
+impl std::fmt::Display for Unavailable {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str("the queue server is not answering")
     }
 }
 
-impl std::error::Error for Away {}
+impl std::error::Error for Unavailable {}
 
 pub struct Server {
     pub job: String,
@@ -125,7 +125,7 @@ impl Server {
         Ok(self.connection.insert(connection))
     }
 
-    /// Makes one attempt. The error is [`Away`] if a later attempt may work. The crate loads a script that the server lacks.
+    /// Makes one attempt. The error is [`Unavailable`] if a later attempt may work. The crate loads a script that the server lacks.
     pub(super) fn try_call<T: DeserializeOwned>(&mut self, script: Script, request: &Value) -> Result<T> {
         let key = format!("scrape:{{{}}}", self.job);
         let invoke =
@@ -147,7 +147,7 @@ impl Server {
                 let retry_in = BACKOFF.wait(self.failed_calls, None, &mut rand::rng());
                 self.connection = None;
                 self.failed_calls = self.failed_calls.saturating_add(1);
-                Err(Away { retry_in }.into())
+                Err(Unavailable { retry_in }.into())
             }
             Err(error) => Err(self.explain(&error)),
         }
@@ -157,7 +157,7 @@ impl Server {
     pub(super) fn call<T: DeserializeOwned>(&mut self, script: Script, request: &Value) -> Result<T> {
         loop {
             match self.try_call(script, request) {
-                Err(error) => Away::wait_out(error)?,
+                Err(error) => Unavailable::sleep_until_retry(error)?,
                 answer => return answer,
             }
         }

@@ -1,4 +1,4 @@
-//! What the server can say of a job: its description, its counts and its dead letters.
+//! The state of a job on the server: its description, its counts and its dead letters.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,12 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::server::{Away, Script, Server};
+use super::server::{Script, Server, Unavailable};
 use super::{BATCH, START};
 use crate::job::GroupBy;
 use crate::text::safe_excerpt;
 
-/// What workers must know of the lists that were pushed.
+/// What workers need to know about the lists that were pushed.
 #[derive(Serialize, Deserialize)]
 pub struct Description {
     pub group_by: String,
@@ -67,27 +67,27 @@ impl Status {
         })
     }
 
-    /// `None` before the first push, and while the server is away.
+    /// `None` before the first push, and while the server is unavailable.
     pub fn peek(server: &mut Server) -> Result<Option<Self>> {
         match server.try_call(Script::Status, &json!({})) {
-            Err(error) => Away::wait_out(error).map(|()| None),
+            Err(error) => Unavailable::sleep_until_retry(error).map(|()| None),
             answer => answer,
         }
     }
 
-    /// The dead letters up to this moment. Those that come later are left, or a replay might never end.
-    pub fn letters(&self) -> Letters {
-        Letters { after: START.into(), last: self.last_letter.clone() }
+    /// The dead letters up to this moment. Later ones are left out, because a replay might otherwise never end.
+    pub fn letters(&self) -> LetterPages {
+        LetterPages { after: START.into(), last: self.last_letter.clone() }
     }
 }
 
-pub struct Letters {
+pub struct LetterPages {
     after: String,
     last: Option<String>,
 }
 
-impl Letters {
-    /// Ids and lines.
+impl LetterPages {
+    /// Each letter's id and its line of JSON, or `None` at the end.
     pub fn next_page(&mut self, server: &mut Server) -> Result<Option<Vec<(String, String)>>> {
         let Some(last) = &self.last else { return Ok(None) };
         let page: Option<Vec<(String, String)>> =

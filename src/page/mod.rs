@@ -30,4 +30,5 @@ pub use document::Document;
 pub use extract::{ExtractOptions, Extractor, Item, is_blank};
 pub use hints::PageHint;
 pub use json::JsonQuery;
+pub use links::http_url;
 pub use refresh::refresh_target;

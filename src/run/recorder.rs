@@ -85,6 +85,9 @@ impl<'a> Recorder<'a> {
 
     pub fn fail(&mut self, mut state: JobState, reason: FailureReason, domain: &str, settings: &Settings) {
         let completion = completion(&mut state, JobOutcome::Failed(Vec::new()));
+        if state.job().is_next_page() {
+            self.watch.emit(&Event::Skipped(&SkippedCounts::of(Skipped::NextFailed, 1)));
+        }
         let method = settings.usual.discovery.request.unusual_method(state.job());
         let letter = state.into_letter(reason, domain, &self.output, &settings.secrets);
         self.write_letter(&letter.with_method(method), completion);

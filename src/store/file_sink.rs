@@ -6,16 +6,19 @@
 //!   crash, that shows whether the last batch is whole, and proves that a partial one was written by this run.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
+use super::format::Format;
 use super::journal::{Checkpoint, Commit, Journal, SavedDomain};
-use super::output::{Output, Packer};
+use super::output::Output;
+use super::packer::Packer;
 use super::run_file::{RunFile, State};
 use super::sink::{Batching, Completion, Sink};
-use super::{DeadLetterFile, SharedFiles};
+use super::{DeadLetterFile, Mode, OutputPlan, SharedFiles};
 use crate::files::crash_point;
 
 /// With the journal first, records reach the output only at a commit, so commits must be frequent. Compressed members
@@ -43,23 +46,23 @@ pub struct FileSink {
 
 impl FileSink {
     pub fn new(
-        (output, packer): (Output, Packer),
+        plan: &OutputPlan,
+        output: Output,
+        format: Arc<dyn Format>,
         letters: Option<DeadLetterFile>,
-        (journal, checkpoint): (Journal, Checkpoint),
+        journal: Journal,
+        checkpoint: Checkpoint,
         run: RunFile,
-        shared: SharedFiles,
-        is_replay: bool,
     ) -> Self {
-        let next_commit = Commit::default();
         Self {
+            packer: Packer::new(format, &output),
             output,
-            packer,
             letters,
             journal,
             run,
-            shared,
-            is_replay,
-            next_commit,
+            shared: plan.shared.clone(),
+            is_replay: plan.mode == Mode::Replay,
+            next_commit: Commit::default(),
             checkpoint,
             has_uncommitted: false,
         }
@@ -76,7 +79,7 @@ impl FileSink {
         self.checkpoint.rows += batch.iter().filter_map(Completion::rows).map(|rows| rows.count).sum::<u64>();
         self.has_uncommitted = true;
         if self.run.needs_journal {
-            self.announce(pieces, batch)?;
+            self.journal_batch(pieces, batch)?;
         }
         self.output.append(pieces)?;
         crash_point()?;
@@ -91,7 +94,7 @@ impl FileSink {
     }
 
     /// Makes the journal entry for `pieces` durable before they are written.
-    fn announce(&mut self, pieces: &[Cow<'_, [u8]>], batch: &[Completion]) -> Result<()> {
+    fn journal_batch(&mut self, pieces: &[Cow<'_, [u8]>], batch: &[Completion]) -> Result<()> {
         if !pieces.is_empty() {
             let mut hasher = Xxh3Default::new();
             pieces.iter().for_each(|piece| hasher.update(piece));

@@ -1,7 +1,6 @@
 //! The rules for an output that may already exist. Anything that is refused is refused before a file is changed, and
 //! the changes come in an order that a crash may interrupt at any point.
 
-use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,15 +10,14 @@ use anyhow::{Result, anyhow, ensure};
 use super::file_sink::FileSink;
 use super::format::{Format, Kind, Layout};
 use super::journal::{Checkpoint, Journal, JournalState, SavedDomain};
-use super::output::{Output, Packer};
+use super::output::Output;
+use super::packer::Packer;
 use super::recovery::{self, Recovery, Repair};
 use super::run_file::{DeadLetterLocation, RunFile, State};
 use super::sink::Sink;
 use super::stream_sink::StreamSink;
-use super::{DeadLetterFile, SharedFiles};
+use super::{DeadLetterFile, EarlierWork, SharedFiles};
 use crate::files::{self, crash_point};
-use crate::job::{Job, JobKey, Meta, StartId};
-use crate::key_set::KeySet;
 use crate::text::shell_word;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,46 +47,6 @@ pub struct Store {
     pub format: Arc<dyn Format>,
     pub earlier: EarlierWork,
     pub shared: SharedFiles,
-}
-
-/// What earlier runs did on this output.
-#[derive(Default)]
-pub struct EarlierWork {
-    /// The `.run` file of the run that is being continued.
-    pub run: Option<RunFile>,
-    pub done: KeySet,
-    /// More jobs that are done, by the keys of [`Format::key_of_job`].
-    pub recorded: KeySet,
-    /// The jobs whose dead letters stand. They are not tried again.
-    pub failed: KeySet,
-    /// Every job that has ever failed and not succeeded since, whether or not its letter is still there.
-    pub ever_failed: KeySet,
-    /// The discovered jobs that have not succeeded.
-    pub unfinished: Option<Box<dyn Iterator<Item = Result<Job>> + Send>>,
-    /// Their keys. A link must not add one of them again, at another depth, before it is read from the journal.
-    pub unfinished_keys: KeySet,
-    /// How many pages each start URL has used of `--max-pages`.
-    pub pages: HashMap<StartId, u64>,
-    pub domains: Vec<SavedDomain>,
-    pub warnings: Vec<String>,
-}
-
-impl EarlierWork {
-    /// How many jobs have succeeded.
-    pub fn succeeded(&self) -> u64 {
-        self.done.len() + self.recorded.len()
-    }
-
-    /// The journal counts only successes against `--max-pages`, but a failed page has used its place too.
-    fn add_unfinished(&mut self, job: &Job) {
-        let key = job.key();
-        if self.unfinished_keys.insert(key)
-            && self.ever_failed.contains(key)
-            && let Some(start) = job.start_id()
-        {
-            *self.pages.entry(start).or_default() += 1;
-        }
-    }
 }
 
 /// `letters` is `None` if the dead letters are kept elsewhere.
@@ -154,23 +112,12 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<S
         journal.domains.insert(name.clone(), SavedDomain::held_until(name.clone(), until));
     }
     let journal_file = Journal::rewrite(path, &journal)?;
-    let mut earlier = EarlierWork {
-        run: earlier_run,
-        done: journal.done,
-        recorded: journal.recorded,
-        failed: KeySet::default(),
-        ever_failed: journal.failed,
-        unfinished: if run.needs_journal { Some(Box::new(journal_file.unfinished_jobs()?)) } else { None },
-        unfinished_keys: KeySet::default(),
-        pages: journal.pages,
-        domains: journal.domains.into_values().collect(),
-        warnings,
-    };
+    let mut earlier = EarlierWork::new(earlier_run, journal, warnings);
     if let Some(letters) = &mut letters {
-        load_letters(letters, plan.mode, &*format, &mut earlier)?;
+        earlier.load_letters(letters, plan.mode, &*format)?;
     }
     if run.needs_journal {
-        journal_file.unfinished_jobs()?.try_for_each(|job| job.map(|job| earlier.add_unfinished(&job)))?;
+        earlier.load_unfinished(&journal_file)?;
     }
     crash_point()?;
 
@@ -180,9 +127,7 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<S
         None if is_replay => run.write(path, State::Finished)?,
         _ => run.write(path, State::Running)?,
     }
-    let packer = Packer::new(format.clone(), &output);
-    let mut sink =
-        FileSink::new((output, packer), letters, (journal_file, checkpoint), run, plan.shared.clone(), is_replay);
+    let mut sink = FileSink::new(plan, output, format.clone(), letters, journal_file, checkpoint, run);
     if !plan.layout.has_open_fields {
         sink.write_header()?;
     }
@@ -283,43 +228,6 @@ fn explain_refusal(plan: &OutputPlan, cause: anyhow::Error) -> anyhow::Error {
              another output with -o"
         )
     }
-}
-
-/// Reads the output's dead letters, and decides which of their jobs this run skips.
-fn load_letters(
-    letters: &mut DeadLetterFile,
-    mode: Mode,
-    format: &dyn Format,
-    earlier: &mut EarlierWork,
-) -> Result<()> {
-    if mode != Mode::Replay {
-        letters.repair()?;
-        let old_name = earlier.run.as_ref().and_then(|run| run.dead_letters.as_ref()).map(|location| &location.output);
-        // If a file still has the old name, this output is a copy, and the letters belong to the original.
-        if let Some(old_name) = old_name.filter(|name| !files::folder_of(letters.path()).join(name).exists()) {
-            letters.adopt(old_name)?;
-        }
-    }
-    let now = super::now();
-    let mut waits = HashMap::new();
-    letters.load(|letter| {
-        let key = letter.key();
-        let recorded_key = || format.key_of_job(JobKey::of(&letter.url, &Meta::new()), &letter.meta);
-        if earlier.done.contains(key) || (!earlier.recorded.is_empty() && earlier.recorded.contains(recorded_key())) {
-            return true;
-        }
-        let not_before = letter.not_before.filter(|&at| at > now && mode == Mode::Append);
-        if let Some(until) = not_before {
-            waits.entry(letter.domain.clone()).and_modify(|latest| *latest = until.max(*latest)).or_insert(until);
-        }
-        if mode == Mode::Resume || not_before.is_some() {
-            earlier.failed.insert(key);
-        }
-        earlier.ever_failed.insert(key);
-        false
-    })?;
-    earlier.domains.extend(waits.into_iter().map(|(name, until)| SavedDomain::held_until(name, until)));
-    Ok(())
 }
 
 fn location_of(letters: &DeadLetterFile, output: &Path) -> DeadLetterLocation {

@@ -6,7 +6,8 @@ use std::io::{BufReader, BufWriter, Seek};
 use anyhow::{Context, Result};
 
 use super::journal::SavedDomain;
-use super::output::{Output, Packer};
+use super::output::Output;
+use super::packer::Packer;
 use super::sink::{Batching, Completion, Sink};
 use super::{DeadLetterFile, SharedFiles};
 use crate::files;

@@ -23,7 +23,7 @@ const WAKE_BYTES: usize = 256 << 10;
 /// Roughly the memory that a job takes, apart from its records.
 const JOB_BYTES: usize = 256;
 
-/// Hears, on the writer's thread, what has become durable.
+/// Is told, on the writer's thread, what has become durable.
 pub trait CommitListener: Send {
     /// Receives the committed jobs that have a receipt, without their records.
     fn on_commit(&mut self, completions: Vec<Completion>);

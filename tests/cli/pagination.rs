@@ -95,7 +95,7 @@ fn a_replay_goes_on_from_a_failed_cursor() {
     let site = Site::new(|hit| if hit.body == "page=2" && !hit.mended { Reply::status(400) } else { api(hit) });
     let folder = Folder::listing(&site.urls("/"));
     let flags = "-d 'page={{at}}' --cursor 'at=$.following' --while '$.more' --each-json '$.items[*]'";
-    folder.scrape(&format!("urls.txt {flags}")).exits(1);
+    folder.scrape(&format!("urls.txt {flags}")).exits(1).says("the pages after it are missing");
     site.mend();
     folder.scrape("--from-dlq failed.jsonl").exits(0);
     assert_eq!((fields(&folder.results(), "id").concat(), site.count("")), ("012345".into(), 4));

@@ -1,4 +1,4 @@
--- Adds a batch, and keeps the push marked as under way until its last. Sending a batch twice changes nothing.
+-- Adds a batch, and keeps the push marked as under way until its last batch. Sending a batch twice changes nothing.
 
 local progress = key('push', request.pusher)
 local so_far = hash(progress)
@@ -63,6 +63,6 @@ if request.is_last then
   redis.call('ZREM', key('pushers'), request.pusher)
   redis.call('ZREMRANGEBYSCORE', key('pushers'), '-inf', now)
 else
-  redis.call('ZADD', key('pushers'), now + request.mark_ms, request.pusher)
+  redis.call('ZADD', key('pushers'), now + request.lease_ms, request.pusher)
 end
 return cjson.encode({ added = added, rejected = rejected })

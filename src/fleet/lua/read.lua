@@ -1,4 +1,4 @@
--- The next entries of some streams. With a stream's first page comes what its earlier owners left.
+-- The next entries of some streams. A stream's first page also has the domain snapshots of its earlier owners.
 
 local pages = {}
 for stream, cursor in pairs(request.cursors) do

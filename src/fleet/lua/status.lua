@@ -1,4 +1,4 @@
--- What the job is and how far it has come, or null before its first push.
+-- The job's description, counts and workers, or null before its first push.
 
 if not info.version then
   return 'null'

@@ -1,5 +1,5 @@
 -- A worker's heartbeat. A stream is leased to its owner for as long as the owner's heartbeat lasts, so one write
--- reupdate all of a worker's leases. It also takes streams back, and hands out free ones up to the worker's quota.
+-- renews all of a worker's leases. It also takes streams back, and hands out free ones up to the worker's quota.
 
 if not info.version then
   return refuse('the server no longer has it, as after a restart without --appendonly yes; push it again')
@@ -23,7 +23,7 @@ for _, stream in ipairs(request.give_back) do
   end
 end
 
--- Only streams with work count. An emptied one stays with its owner, who knows its domains best.
+-- Only streams with work count. An emptied one stays with its owner, which has learned the limits of its domains.
 local workers, load, free, busy = redis.call('ZRANGE', key('workers'), 0, -1), {}, {}, 0
 for _, worker in ipairs(workers) do
   load[worker] = 0
@@ -38,7 +38,7 @@ for stream in pairs(tails) do
   end
 end
 
--- The remainder goes to those who hold most already, so that as few streams as possible move.
+-- The remainder goes to the workers that hold the most already, so that as few streams as possible move.
 local ahead = 0
 for _, worker in ipairs(workers) do
   if load[worker] > load[me] or load[worker] == load[me] and worker < me then
@@ -47,7 +47,7 @@ for _, worker in ipairs(workers) do
 end
 local quota = math.floor(busy / #workers) + (ahead < busy % #workers and 1 or 0)
 
--- A worker that had lapsed must learn what it lost before it gets anything back.
+-- A worker whose lease expired must first learn which streams it lost, so it claims none in this call.
 if request.claims and not lease_expired then
   local reowned = {}
   for i = 1, math.min(#free, quota - load[me]) do

@@ -16,7 +16,7 @@ use crate::policy::snapshot::DomainSnapshot;
 use crate::store::output::Output;
 use crate::store::sink::Completion;
 
-/// How much of the output's end a checkpoint covers, unless it announces a whole batch.
+/// How much of the output's end a checkpoint covers, unless it is written before its batch and covers all of that.
 const CHECKED_TAIL: u64 = 4096;
 
 #[derive(Serialize, Deserialize)]

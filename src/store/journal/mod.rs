@@ -123,7 +123,7 @@ impl Journal {
         if self.droppable_len > self.compact_len.max(MIN_BYTES_TO_COMPACT) { self.compact(false) } else { Ok(()) }
     }
 
-    /// Once a run is over, its waits live on in the `not_before` of its dead letters, so the domains are dropped.
+    /// Once a run is over, its waits are kept in the `not_before` of its dead letters, so the domains are dropped.
     pub(super) fn close(&mut self, is_run_over: bool) -> Result<()> {
         if is_run_over && (self.droppable_len > 0 || self.has_run_state) { self.compact(true) } else { self.sync() }
     }
