@@ -51,6 +51,10 @@ pub struct Announced {
 impl Announced {
     /// `clock` is called only if the reply names a time and has no `Date` header.
     pub fn parse(status: u16, headers: &HeaderMap, clock: impl Fn() -> SystemTime) -> Self {
+        // Most responses are pages that announce nothing, and one pass over their names is faster than every lookup.
+        if status == 200 && !headers.keys().any(|name| is_about_limits(name.as_str())) {
+            return Self::default();
+        }
         let reply = Reply { headers, clock };
         let may_ask_for_wait = match status {
             200 => NOT_READY_HEADERS.iter().any(|name| headers.contains_key(*name)),
@@ -75,6 +79,12 @@ impl Announced {
         let wait = if status < 400 { retry_after.max(reset) } else { retry_after.or(reset) };
         Self { wait, only_this_url, remaining, class: is_rate_limited.then_some(Class::RateLimited) }
     }
+}
+
+fn is_about_limits(name: &str) -> bool {
+    name == "ratelimit"
+        || WAIT_HEADERS.iter().any(|(known, _)| name == *known)
+        || QUOTA_HEADERS.iter().any(|(remaining, _)| name == *remaining)
 }
 
 /// Whether the start of a 403's body says that the refusal is a rate limit, as GitHub's does.
