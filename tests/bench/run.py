@@ -11,6 +11,7 @@ sys.dont_write_bytecode = True
 import bad_days
 import discovery
 import extraction
+import long_jobs
 import scale
 import speed
 
@@ -26,6 +27,8 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "crawl": discovery.beside_peers,
     "large-crawl": discovery.growth,
     "sitemap": discovery.sitemaps,
+    "download": long_jobs.download,
+    "changes": long_jobs.changes,
     "pool": scale.large_pool,
     "fleet": scale.fleet,
 }

@@ -1,4 +1,4 @@
-//! Every later release must resume and replay the files of earlier ones, which `fixtures/v1` and `fixtures/v2`
+//! Every later release must resume and replay the files of earlier ones, which the folders `fixtures/v*`
 //! keep. Their URLs are fetched through a site given as the proxy, so they depend on no port.
 
 use crate::support::shop::*;
@@ -8,9 +8,7 @@ const FLAGS: &str = "--select title=h1 --keep-body --max-retries 0 -A fixture";
 
 fn copy(version: &str) -> Folder {
     let folder = Folder::new();
-    for entry in project_path("fixtures").join(version).read_dir().unwrap().map(Result::unwrap) {
-        std::fs::copy(entry.path(), folder.path(entry.file_name().to_str().unwrap())).unwrap();
-    }
+    folder.shell(&format!("cp -R '{}/.' .", project_path("fixtures").join(version).display())).exits(0);
     folder
 }
 
@@ -80,4 +78,28 @@ fn runs_with_journals_resume_and_replay_in_either_order() {
         // Apart from robots.txt, only two POSTs, two crawled pages, one listing and six products were left.
         assert_eq!(proxy.count("") - proxy.count("http://shop.test/robots.txt"), 11);
     }
+}
+
+/// The second night of `--download` with `--changes`. It was killed after one changed file, and inside another.
+#[test]
+fn a_nightly_download_continues_with_its_names_and_its_changes() {
+    let proxy = Site::new(|hit| {
+        let path = hit.path.trim_start_matches("http://shop.test");
+        let version = if path == "/b/x.txt" { 1 } else { 2 };
+        let (tag, body) =
+            (format!("\"{version}\""), format!("{path}{version}").repeat(if path == "/large.txt" { 3 } else { 1 }));
+        let is_current = hit.header("if-none-match") == Some(&tag);
+        if is_current { Reply::status(304) } else { crate::downloads::file(hit, body.as_bytes(), &tag, usize::MAX) }
+    });
+    let (folder, words) = (copy("v2-nightly"), format!("urls.txt --download dl --proxy {}", proxy.url("")));
+    folder.scrape(&format!("{words} --changes seen.db")).exits(0);
+    assert_eq!(column(&folder.results(), "change"), ["changed"; 2]);
+    assert_eq!(
+        (proxy.hits("")[0].header("range"), folder.text("dl/large.txt")),
+        (Some("bytes=20-"), "/large.txt2".repeat(3))
+    );
+    folder.scrape(&format!("{words} --changes seen.db --overwrite")).exits(0).says("unchanged 3");
+    folder.scrape(&format!("{words} --overwrite")).exits(0);
+    assert_eq!(of(&folder.results(), "/a/x.txt")["body_path"], "dl/x-ea5a0592.txt");
+    assert_eq!(crate::downloads::names_in(&folder, "dl").len(), 3);
 }

@@ -52,6 +52,39 @@ fn the_pace_of_nginx_is_learned_from_503() {
     assert!(refusals < 150, "{refusals}");
 }
 
+#[test]
+#[ignore = "needs nginx"]
+fn nginx_continues_a_download_answers_304_and_takes_a_new_token() {
+    use crate::downloads::{content, names_in};
+    let (folder, port) = (Folder::new(), Port::new());
+    folder.write("site/large.bin", content(1, 4 << 20));
+    folder.write("site/small.bin", "one");
+    // A request with a range is sent at full speed, and any other at 1 MB a second.
+    let speeds = r#"map $http_range $speed { "" 1m; default 0; }"#;
+    let guard = r#"root site; limit_rate $speed; if ($http_authorization != "new") { return 401; }"#;
+    let _nginx = start_nginx(&folder, &port, speeds, guard);
+    folder.write("urls.txt", [port.url("/large.bin"), port.url("/small.bin")].join("\n"));
+    folder.write("token.txt", "Authorization: old");
+    let words =
+        "urls.txt --download dl --changes seen.db -H @token.txt --login-command 'echo Authorization: new > token.txt'";
+
+    let running = folder.start(words);
+    let has_state = || folder.path("dl").exists() && names_in(&folder, "dl").iter().any(|name| name.ends_with(".json"));
+    wait_until("the download can be continued", has_state);
+    running.kill();
+    folder.scrape(words).exits(0);
+    assert!(folder.bytes("dl/large.bin") == content(1, 4 << 20));
+    folder.write("site/small.bin", "three");
+    folder.scrape(&format!("{words} --overwrite")).exits(0);
+    assert_eq!(
+        (column(&folder.results(), "body_path"), folder.text("dl/small.bin")),
+        (vec!["dl/small.bin".into()], "three".into())
+    );
+    for status in [401, 206, 304] {
+        wait_until("nginx has logged the status", || folder.text("access.log").contains(&format!("\" {status} ")));
+    }
+}
+
 /// The manual links to real hosts, so both programs send anything but loopback to a proxy that refuses it.
 #[test]
 #[ignore = "needs nginx, wget and python3.11-doc"]
