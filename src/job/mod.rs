@@ -115,6 +115,11 @@ impl Job {
         self.lineage.as_ref().map_or(0, |lineage| lineage.depth)
     }
 
+    /// Roughly the memory that a discovered job takes.
+    pub fn memory(&self) -> usize {
+        size_of::<Self>() + size_of::<Lineage>() + self.url.len() + 2 * self.found_on.as_ref().map_or(0, String::len)
+    }
+
     pub fn is_next_page(&self) -> bool {
         self.lineage.as_ref().is_some_and(|lineage| lineage.is_next_page)
     }

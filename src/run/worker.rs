@@ -32,6 +32,8 @@ const PROCESSING_BUDGET: u32 = 256 << 10;
 const COPIES_OF_BODY: u64 = 4;
 /// The size of a compressed body is unknown until it is decompressed. It is first tried with room for this much.
 const FIRST_GUESS: u64 = 2 << 20;
+/// A sitemap is streamed, but its jobs are held until they are written, and a small gzip file may list 50,000.
+const SITEMAP_GUESS: u64 = 16 << 20;
 /// RFC 9309 asks a crawler to read at least 500 KiB of robots.txt, and to follow at least five redirects.
 const MAX_ROBOTS_BYTES: u64 = 512 << 10;
 const MIN_ROBOTS_REDIRECTS: u16 = 5;
@@ -308,6 +310,7 @@ impl Workers {
     async fn process_on_thread(&self, state: Arc<JobState>, received: Arc<Received>) -> Option<Processed> {
         let response = &received.response;
         let first_guess = match (received.rules.loads(response), body::is_compressed(&response.headers)) {
+            _ if state.job().purpose == Purpose::Sitemap => SITEMAP_GUESS.max(response.wire_len()),
             (false, _) => 0,
             (true, false) => response.wire_len(),
             (true, true) => FIRST_GUESS.max(response.wire_len()),
@@ -320,7 +323,9 @@ impl Workers {
             let process = move || processor.process(&state, &received, Effort::UpTo(size));
             if let Some(mut processed) = tokio::task::spawn_blocking(process).await.ok()? {
                 if let Processed::Result(FetchResult::Page(_, page)) = &mut processed {
-                    page.rows.memory = memory.split((page.rows.bytes.capacity() >> 10).min(memory.num_permits()));
+                    let jobs: usize = page.plan.jobs.iter().map(|(_, job)| job.memory()).sum();
+                    page.rows.memory =
+                        memory.split(((page.rows.bytes.capacity() + jobs) >> 10).min(memory.num_permits()));
                 }
                 return Some(processed);
             }

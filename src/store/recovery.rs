@@ -45,16 +45,22 @@ pub fn recover(
     }
     let is_finished = run.is_none_or(|run| run.state == State::Finished);
     if !needs_journal {
+        let journal = journal.filter(|journal| !journal.is_damaged);
         return recover_from_records(output, format, journal, run.is_some(), is_finished);
     }
     match journal {
         Some(journal) if !journal.is_damaged => recover_from_journal(output, format, journal, is_finished),
-        journal => bail!(
-            "its journal {} is {}, and the records alone do not say which pages are done; restore the journal",
-            Journal::path(output.path()).display(),
-            if journal.is_some() { "damaged" } else { "missing" },
-        ),
+        Some(_) => bail!(lost_journal(output, "damaged")),
+        None => bail!(lost_journal(output, "missing")),
     }
+}
+
+fn lost_journal(output: &Output, how: &str) -> String {
+    let path = Journal::path(output.path());
+    format!(
+        "its journal {} is {how}, and the records alone do not say which pages are done; restore it",
+        path.display()
+    )
 }
 
 /// For outputs in which every record names its job. The journal only saves reading them all.
@@ -125,6 +131,7 @@ fn recover_from_journal(
     if announced.is_some_and(|checkpoint| checkpoint.rows == scan.rows) {
         journal.accept_unsynced();
     }
+    ensure!(!journal.has_bad_line || scan.rows <= journal.checkpoint.rows, lost_journal(output, "damaged"));
     if journal.checkpoint.rows != scan.rows {
         let (found, written) = (plural(scan.rows, "row"), count(journal.checkpoint.rows));
         match state_of_older_copy(output, &scan)? {

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, oneshot};
 use super::buffer_pool::BufferPool;
 use super::journal::SavedDomain;
 use super::sink::{Batching, Completion, JobOutcome, Sink};
+use crate::job::Job;
 
 /// With more than this many bytes waiting to be written, the run sends no more requests.
 const MAX_BACKLOG: usize = 16 << 20;
@@ -153,7 +154,7 @@ fn memory_of(completion: &Completion) -> usize {
         JobOutcome::Failed(line) => line.capacity(),
     };
     let update = completion.update.as_ref().map_or(0, |update| update.memory());
-    bytes + update + JOB_BYTES + completion.discovered.iter().map(|job| 2 * JOB_BYTES + job.url.len()).sum::<usize>()
+    bytes + update + JOB_BYTES + completion.discovered.iter().map(Job::memory).sum::<usize>()
 }
 
 struct WriterThread {

@@ -1,8 +1,8 @@
-//! The lines of the journal. Each is one JSON value.
+//! The entries of the journal.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, Write};
+use std::io;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -32,25 +32,8 @@ pub enum Entry<'a> {
     /// The records and dead letters of the commit before this line are on disk.
     Synced,
     Domain(SavedDomain),
-}
-
-impl Entry<'_> {
-    pub fn write_to(&self, mut out: impl Write) -> io::Result<()> {
-        serde_json::to_writer(&mut out, self)?;
-        out.write_all(b"\n")
-    }
-
-    /// Each line of a journal, or `None` for a line that is damaged or incomplete.
-    pub fn read_all(mut file: impl BufRead) -> impl Iterator<Item = io::Result<Option<Self>>> {
-        std::iter::from_fn(move || {
-            let mut line = Vec::new();
-            match file.read_until(b'\n', &mut line) {
-                Ok(0) => None,
-                Ok(_) => Some(Ok(line.strip_suffix(b"\n").and_then(|line| serde_json::from_slice(line).ok()))),
-                Err(error) => Some(Err(error)),
-            }
-        })
-    }
+    /// Ends the lines that a compaction wrote. They are written in one step, so only all of them together are valid.
+    Compacted,
 }
 
 /// What one batch of finished jobs changed.

@@ -4,17 +4,19 @@
 //! It is rewritten without the finished discoveries at every start, and whenever they make up most of it.
 
 mod entry;
+mod lines;
 mod state;
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use self::entry::Entry;
 pub use self::entry::{Checkpoint, Commit, SavedDomain};
+use self::lines::{LineReader, LineWriter};
 pub use self::state::JournalState;
 use crate::changes::PageUpdate;
 use crate::files;
@@ -26,7 +28,7 @@ const MIN_BYTES_TO_COMPACT: u64 = 32 << 20;
 
 pub struct Journal {
     output: PathBuf,
-    file: BufWriter<File>,
+    lines: LineWriter<BufWriter<File>>,
     /// The file's length after the last compaction.
     compact_len: u64,
     /// The bytes added since then that a compaction may be able to drop.
@@ -48,8 +50,8 @@ impl Journal {
             files::replace(&path, |out| state.write_compact(old, out))?;
             let file = File::options().append(true).open(&path)?;
             let (compact_len, has_run_state) = (file.metadata()?.len(), !state.domains.is_empty());
-            let file = BufWriter::new(file);
-            io::Result::Ok(Self { output: output.into(), file, compact_len, droppable_len: 0, has_run_state })
+            let lines = LineWriter::new(BufWriter::new(file), compact_len);
+            io::Result::Ok(Self { output: output.into(), lines, compact_len, droppable_len: 0, has_run_state })
         };
         rewrite().with_context(|| cannot_write(output))
     }
@@ -57,8 +59,8 @@ impl Journal {
     /// The discovered jobs that were not done at the last compaction.
     pub(super) fn unfinished_jobs(&self) -> Result<impl Iterator<Item = Result<Job>> + Send + use<>> {
         let file = File::open(Self::path(&self.output))?.take(self.compact_len);
-        Ok(Entry::read_all(BufReader::new(file)).filter_map(|entry| match entry {
-            Ok(Some(Entry::Discovered(job))) => Some(Ok(job.into_owned())),
+        Ok(LineReader::new(BufReader::new(file)).filter_map(|entry| match entry {
+            Ok(Entry::Discovered(job)) => Some(Ok(job.into_owned())),
             Ok(_) => None,
             Err(error) => Some(Err(error.into())),
         }))
@@ -77,8 +79,8 @@ impl Journal {
     /// The updates in the order of their commits. [`Self::close`] then drops them.
     pub(super) fn take_updates(&mut self) -> Result<impl Iterator<Item = Result<PageUpdate>> + use<>> {
         self.has_run_state = true;
-        Ok(Entry::read_all(BufReader::new(File::open(Self::path(&self.output))?)).filter_map(|entry| match entry {
-            Ok(Some(Entry::Update(update))) => Some(Ok(update.into_owned())),
+        Ok(LineReader::new(BufReader::new(File::open(Self::path(&self.output))?)).filter_map(|entry| match entry {
+            Ok(Entry::Update(update)) => Some(Ok(update.into_owned())),
             Ok(_) => None,
             Err(error) => Some(Err(error.into())),
         }))
@@ -103,19 +105,15 @@ impl Journal {
     }
 
     fn append<'a>(&mut self, entries: impl IntoIterator<Item = Entry<'a>>, is_droppable: bool) -> Result<()> {
-        let append = || {
-            let start = self.file.get_ref().metadata()?.len();
-            entries.into_iter().try_for_each(|entry| entry.write_to(&mut self.file))?;
-            self.file.flush()?;
-            io::Result::Ok(self.file.stream_position()?.saturating_sub(start))
-        };
-        let len = append().with_context(|| cannot_write(&self.output))?;
-        self.droppable_len += if is_droppable { len } else { 0 };
+        let start = self.lines.offset();
+        let written = entries.into_iter().try_for_each(|entry| self.lines.write(&entry));
+        written.and_then(|()| self.lines.out.flush()).with_context(|| cannot_write(&self.output))?;
+        self.droppable_len += if is_droppable { self.lines.offset() - start } else { 0 };
         Ok(())
     }
 
     pub(super) fn sync(&self) -> Result<()> {
-        self.file.get_ref().sync_data().with_context(|| cannot_write(&self.output))
+        self.lines.out.get_ref().sync_data().with_context(|| cannot_write(&self.output))
     }
 
     /// Waiting until the journal has doubled keeps the total work of compaction linear.
@@ -129,7 +127,7 @@ impl Journal {
     }
 
     fn compact(&mut self, is_run_over: bool) -> Result<()> {
-        let state = JournalState::read(&self.output)?.filter(|state| !state.is_damaged);
+        let state = JournalState::read(&self.output)?.filter(|state| !state.is_damaged && !state.has_bad_line);
         let mut state = state.with_context(|| {
             format!("another program changed or deleted {} during the run", Self::path(&self.output).display())
         })?;

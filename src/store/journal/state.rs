@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::entry::{Checkpoint, Commit, Entry, KeyList, SavedDomain};
+use super::lines::{LineReader, LineWriter};
 use super::{Journal, VERSION};
 use crate::job::{JobKey, StartId};
 use crate::key_set::KeySet;
@@ -28,8 +29,10 @@ pub struct JournalState {
     commits: usize,
     /// The last commit, if the run stopped before marking it as synced. It is not part of the state.
     pub unsynced: Option<Commit>,
-    /// A line before the last commit is unreadable, so the state may be incomplete.
+    /// The lines of the last compaction are not all there, so the state is useless.
     pub is_damaged: bool,
+    /// The state ends at an unreadable line. That is normal after a crash, unless the output has later records.
+    pub has_bad_line: bool,
     /// The file of `--changes` has taken the pages' updates, so a compaction drops them.
     pub(super) has_applied_updates: bool,
 }
@@ -47,36 +50,24 @@ impl JournalState {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             file => file.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let mut entries = Entry::read_all(BufReader::new(file));
-        match entries.next().transpose()?.flatten() {
-            Some(Entry::Journal(VERSION)) => {}
-            Some(Entry::Journal(_)) => bail!("a later release of scrape wrote {}; upgrade", path.display()),
-            _ => return Ok(Some(Self { is_damaged: true, ..Self::default() })),
-        }
-        let (mut state, mut has_bad_line, mut has_torn_commit, mut is_cut) = (Self::default(), false, false, false);
-        for entry in entries {
+        let mut lines = LineReader::new(BufReader::new(file));
+        let (mut state, mut is_cut) = (Self { is_damaged: true, ..Self::default() }, false);
+        for entry in &mut lines {
             match entry? {
-                Some(Entry::Domain(domain)) if domain.snapshot.is_valid() => {
-                    state.domains.insert(domain.name.clone(), domain);
+                Entry::Journal(VERSION) | Entry::Discovered(_) | Entry::Update(_) => {}
+                Entry::Journal(_) => bail!("a later release of scrape wrote {}; upgrade", path.display()),
+                Entry::Compacted => state.is_damaged = false,
+                Entry::Domain(domain) => {
+                    state.domains.extend(domain.snapshot.is_valid().then(|| (domain.name.clone(), domain)));
                 }
-                Some(Entry::Discovered(_) | Entry::Update(_)) => {}
-                // A crash can only damage the lines of the last commit, and only before it is synced.
-                Some(Entry::Commit(_) | Entry::Synced) if has_torn_commit => state.is_damaged = true,
-                Some(Entry::Commit(_)) if has_bad_line => has_torn_commit = true,
-                Some(Entry::Commit(commit)) => {
-                    state.is_damaged |= state.unsynced.is_some();
+                Entry::Commit(commit) => {
                     is_cut |= is_beyond(&commit.checkpoint);
                     state.unsynced = (!is_cut).then_some(commit);
                 }
-                Some(Entry::Synced) if !has_bad_line => {
-                    if let Some(commit) = state.unsynced.take() {
-                        state.add(commit);
-                    }
-                }
-                _ => has_bad_line = true,
+                Entry::Synced => state.unsynced.take().into_iter().for_each(|commit| state.add(commit)),
             }
         }
-        Ok(Some(state))
+        Ok(Some(Self { has_bad_line: lines.has_bad_line, ..state }))
     }
 
     /// A state in which no job is done, with the waits and limits of `other`.
@@ -117,25 +108,23 @@ impl JournalState {
 
     /// Writes a compact journal with this state, and with the unfinished discoveries and the updates of the journal `old`.
     pub(super) fn write_compact(&self, old: Option<File>, out: &mut dyn Write) -> io::Result<()> {
-        Entry::Journal(VERSION).write_to(&mut *out)?;
-        for domain in self.domains.values() {
-            Entry::Domain(domain.clone()).write_to(&mut *out)?;
-        }
+        let mut lines = LineWriter::new(out, 0);
+        lines.write(&Entry::Journal(VERSION))?;
+        self.domains.values().try_for_each(|domain| lines.write(&Entry::Domain(domain.clone())))?;
         let mut commits = 0;
-        for entry in old.into_iter().flat_map(|old| Entry::read_all(BufReader::new(old))) {
-            match entry? {
+        for entry in old.into_iter().flat_map(|old| LineReader::new(BufReader::new(old))) {
+            let entry = entry?;
+            match &entry {
                 _ if commits == self.commits => break,
-                Some(Entry::Commit(_)) => commits += 1,
-                Some(Entry::Discovered(job)) if !self.done.contains(job.key()) => {
-                    Entry::Discovered(job).write_to(&mut *out)?;
-                }
-                Some(update @ Entry::Update(_)) if !self.has_applied_updates => update.write_to(&mut *out)?,
+                Entry::Commit(_) => commits += 1,
+                Entry::Discovered(job) if !self.done.contains(job.key()) => lines.write(&entry)?,
+                Entry::Update(_) if !self.has_applied_updates => lines.write(&entry)?,
                 _ => {}
             }
         }
         let mut write = |commit: Commit| {
-            Entry::Commit(Commit { checkpoint: self.checkpoint, ..commit }).write_to(&mut *out)?;
-            Entry::Synced.write_to(&mut *out)
+            lines.write(&Entry::Commit(Commit { checkpoint: self.checkpoint, ..commit }))?;
+            lines.write(&Entry::Synced)
         };
         write(Commit {
             pages: self.pages.iter().map(|(&start, &pages)| (start, pages)).collect(),
@@ -143,7 +132,8 @@ impl JournalState {
         })?;
         in_lines(&self.done).try_for_each(|done| write(Commit { done, ..Commit::default() }))?;
         in_lines(&self.failed).try_for_each(|failed| write(Commit { failed, ..Commit::default() }))?;
-        in_lines(&self.recorded).try_for_each(|recorded| write(Commit { recorded, ..Commit::default() }))
+        in_lines(&self.recorded).try_for_each(|recorded| write(Commit { recorded, ..Commit::default() }))?;
+        lines.write(&Entry::Compacted)
     }
 }
 

@@ -56,7 +56,7 @@ fn the_last_commit_of_a_discovery_run_may_be_cut_at_any_byte() {
         let [output, letters, journal, run] = disk.save();
         let lines: Vec<&[u8]> = journal.split_inclusive(|&byte| byte == b'\n').collect();
         let [before, entry] = [lines[..lines.len() - 2].concat(), lines[lines.len() - 2].to_vec()];
-        let commit: Value = serde_json::from_slice(&entry).unwrap();
+        let commit: Value = serde_json::Deserializer::from_slice(&entry).into_iter().next().unwrap().unwrap();
         let start = commit["commit"]["checkpoint"]["checked_from"].as_u64().unwrap() as usize;
         let in_entry = (0..entry.len()).step_by(5).map(|len| (len, cut(&output, start, 0)));
         let in_records =
@@ -77,27 +77,10 @@ fn a_failure_counts_only_once_its_letter_is_written() {
     drop(disk.work(Mode::Resume, "d", "old").unwrap());
     let [output, letters, journal, run] = disk.save();
     for (letters, failed) in [(letters.as_slice(), 1), (b"", 0)] {
-        disk.restore([&output, letters, journal.strip_suffix(b"\"synced\"\n").unwrap(), &run]);
+        disk.restore([&output, letters, &journal[..memchr::memmem::rfind(&journal, b"\"synced").unwrap()], &run]);
         let earlier = disk.open(Mode::Replay).unwrap().earlier;
         assert_eq!((earlier.ever_failed.len(), earlier.unfinished_keys.len()), (failed, 1));
     }
-}
-
-/// A power cut may keep a later block of the journal and lose an earlier one.
-#[test]
-fn a_hole_before_the_last_commit_is_repaired_unless_that_commit_was_synced() {
-    let disk = Disk::new("o.jsonl", RunKind::Discovery);
-    drop(disk.work(Mode::Resume, "", "old").unwrap());
-    let [output, letters, mut journal, run] = disk.save();
-    let find = |journal: &[u8], text: &str| memchr::memmem::find(journal, text.as_bytes()).unwrap();
-    let hole = find(&journal, "{\"discovered\"");
-    journal[hole..hole + 9].fill(0);
-    disk.restore([&output, &letters, &journal, &run]);
-    assert!(disk.run(Mode::Resume, "", "new").unwrap_err().to_string().contains("damaged"));
-    disk.restore([b"", &letters, &journal[..hole + find(&journal[hole..], "\"synced\"")], &run]);
-    assert!(!journal::JournalState::read(&disk.output).unwrap().unwrap().is_damaged);
-    disk.run(Mode::Resume, "", "new").unwrap();
-    assert_eq!(disk.contents(), "abcd|");
 }
 
 /// Stops a run in `mode` after each number of steps, and lets `check` restart it.

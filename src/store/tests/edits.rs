@@ -114,6 +114,24 @@ proptest! {
 }
 
 #[test]
+fn a_journal_that_lost_any_line_or_its_end_never_doubles_a_record() {
+    for (kind, is_finished) in [RunKind::List, RunKind::Discovery].into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let disk = Disk::new("o.jsonl", kind);
+        if is_finished { disk.run(Mode::Resume, "", "old") } else { disk.work(Mode::Resume, "", "old").map(drop) }
+            .unwrap();
+        let [output, letters, journal, run] = disk.save();
+        let lines: Vec<&[u8]> = journal.split_inclusive(|&byte| byte == b'\n').collect();
+        for (lost, kept) in (0..lines.len()).flat_map(|lost| [(lost, &lines[lost + 1..]), (lost, &[])]) {
+            disk.restore([&output, &letters, &[&lines[..lost], kept].concat().concat(), &run]);
+            let is_resumed = disk.run(Mode::Append, "", "new").is_ok();
+            assert!(is_resumed || kind == RunKind::Discovery);
+            assert!(disk.save()[0] == output, "{kind:?} without line {lost}");
+        }
+    }
+}
+
+#[test]
 fn a_lost_journal_is_rebuilt_from_a_lists_records_and_refused_otherwise() {
     for disk in Disk::all() {
         drop(disk.work(Mode::Resume, "d", "old").unwrap());
