@@ -18,7 +18,7 @@ use crate::page::{self, compression};
 
 /// A body of up to this size is always kept in memory, without asking the budget.
 pub const SMALL_BODY: usize = 64 << 10;
-const MAX_IN_MEMORY: usize = 4 << 20;
+const MAX_IN_MEMORY: u64 = 4 << 20;
 const MEMORY_BUDGET: usize = 32 << 20;
 const FILE_BUFFER: usize = 128 << 10;
 /// How many characters of a failed response's text are kept until secrets have been redacted from it.
@@ -46,6 +46,8 @@ pub struct BodyBuffer<'a> {
     storage: &'a BodyStorage,
     /// If false, only the length of a large body matters, and its bytes are dropped.
     keeps_large: bool,
+    /// The length that the response declares, or 0.
+    declared_len: u64,
     len: u64,
     /// Most bodies arrive as one chunk, which is then never copied.
     first: Bytes,
@@ -55,8 +57,17 @@ pub struct BodyBuffer<'a> {
 }
 
 impl<'a> BodyBuffer<'a> {
-    pub fn new(storage: &'a BodyStorage, keeps_large: bool) -> Self {
-        Self { storage, keeps_large, len: 0, first: Bytes::new(), joined: Vec::new(), reserved: None, file: None }
+    pub fn new(storage: &'a BodyStorage, declared_len: Option<u64>, keeps_large: bool) -> Self {
+        Self {
+            storage,
+            keeps_large,
+            declared_len: declared_len.unwrap_or_default(),
+            len: 0,
+            first: Bytes::new(),
+            joined: Vec::new(),
+            reserved: None,
+            file: None,
+        }
     }
 
     fn is_dropping(&self) -> bool {
@@ -71,7 +82,8 @@ impl<'a> BodyBuffer<'a> {
         }
         // The buffer doubles as it grows, so the reservation does too.
         let more = (len.next_power_of_two() - reserved) as u32;
-        let permit = (len <= MAX_IN_MEMORY).then(|| self.storage.budget.clone().try_acquire_many_owned(more).ok());
+        let may_fit = self.len.max(self.declared_len) <= MAX_IN_MEMORY;
+        let permit = may_fit.then(|| self.storage.budget.clone().try_acquire_many_owned(more).ok());
         match (permit.flatten(), &mut self.reserved) {
             (Some(permit), Some(reserved)) => reserved.merge(permit),
             (Some(permit), none) => *none = Some(permit),

@@ -187,7 +187,7 @@ impl Request<'_> {
     async fn finish_unsuccessful(&self, mut transfer: Transfer, mut error: FetchError, is_redirect: bool) -> Reply {
         transfer.limits.deadline = transfer.limits.deadline.min(Instant::now() + ERROR_BODY_TIME);
         transfer.limits.allows_overtime = false;
-        let mut buffer = BodyBuffer::new(self.storage, true);
+        let mut buffer = BodyBuffer::new(self.storage, None, true);
         let _ = transfer.read_into(&mut buffer, SMALL_BODY as u64, pin!(std::future::pending())).await;
         let Transfer { status, mut headers, .. } = transfer;
         if let Some(location) = headers.remove(LOCATION).filter(|_| is_redirect) {

@@ -293,7 +293,7 @@ impl Workers {
             return Err(FetchError::too_large(status, length, max_len).into());
         }
         let keeps_large = rules.is_used || body::is_compressed(&transfer.headers);
-        let mut buffer = BodyBuffer::new(&self.storage, keeps_large);
+        let mut buffer = BodyBuffer::new(&self.storage, length, keeps_large);
         match transfer.read_into(&mut buffer, max_len, cancel).await {
             Ok(()) => {}
             Err(Interruption::TooLarge) if is_for_robots => {}
