@@ -90,7 +90,18 @@ pub fn settings(config: &Config) -> Result<Settings> {
             "{flag} limits discovered pages; add --crawl, --sitemap or --next, or drop it"
         );
     }
+    check_json_from(layers)?;
     Ok(settings)
+}
+
+/// `--json-from` only changes what JSONPaths read. They may be in any of several flags, and each starts with `$`.
+fn check_json_from(layers: &Layers) -> Result<()> {
+    let all = || layers.domains.values().chain([&layers.top]);
+    ensure!(
+        !all().any(|layer| layer.has("json-from")) || all().flat_map(Layer::entries).any(|(_, it)| it.contains('$')),
+        "--json-from says where JSONPaths read from; add --select-json or --each-json, or drop it"
+    );
+    Ok(())
 }
 
 /// What every domain's profile is built from. Its files are read only once.

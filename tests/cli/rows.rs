@@ -89,6 +89,7 @@ fn combinations_that_cannot_work_are_refused_before_any_request() {
     folder.assert_refuses("urls.txt --each li --each-json '$[*]'", "--each-json");
     folder.assert_refuses("urls.txt --each-json '$[*]' --select t=h1", "--select-page");
     folder.assert_refuses("urls.txt --select-regex 'n=(a'", "not a regular expression");
+    folder.assert_refuses("urls.txt --json-from script --select t=h1", "add --select-json");
     folder.assert_refuses("urls.txt --json-from script@html --select-json 'a=$'", "do not give JSON");
     assert_eq!(site.count(""), 0);
 }
