@@ -22,11 +22,11 @@ ROUNDS: int = 3
 def tree_site(levels: int) -> Iterator[str]:
     """Yields the start URL of a site in which each page of about 3 KB has ten children and a menu of twenty links."""
     menu = "".join(f"<li><a href='/docs/p{n // 2}{'0' * (n % 2)}.html'>Section {n}</a>" for n in range(20))
-    page = f"<!doctype html><title>Page $1</title><ul>{menu}</ul><h1>Page $1</h1>" + f"<p>{'Some text. ' * 20}" * 8
-    children = "".join(f"<a href='p${{1}}{n}.html'>Part {n}</a>" for n in range(10))
+    page = f"<!doctype html><title>Page $id</title><ul>{menu}</ul><h1>Page $id</h1>" + f"<p>{'Some text. ' * 20}" * 8
+    children = "".join(f"<a href='p${{id}}{n}.html'>Part {n}</a>" for n in range(10))
     locations = f"""
-        location ~ "^/docs/p(\\d{{{levels}}})\\.html$" {{ return 200 "{page}"; }}
-        location ~ "^/docs/p(\\d*)\\.html$" {{ return 200 "{page}{children}"; }}"""
+        location ~ "^/docs/p(?<id>\\d{{{levels}}})\\.html$" {{ return 200 "{page}"; }}
+        location ~ "^/docs/p(?<id>\\d*)\\.html$" {{ return 200 "{page}{children}"; }}"""
     with local_nginx(locations) as origin:
         yield f"{origin}/docs/p.html"
 
