@@ -42,7 +42,7 @@ impl Skipped {
             Self::NoItems => "pagination ended at a page with no items",
             Self::NotFound => "pagination ended at a 404",
             Self::RepeatedItems => {
-                "pagination ended at a page that repeats earlier items (if early, check --page-param)"
+                "pagination ended at a page that repeats earlier items (if early, check --page-param; a body needs {{NAME}})"
             }
             Self::NoDetailLink => "items in which --detail found no link",
             Self::NoLinks => "start pages with no links (check --links; links that JavaScript adds are not seen)",

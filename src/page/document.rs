@@ -42,6 +42,8 @@ pub struct Document<'a> {
     text: &'a str,
     url: &'a Url,
     syntax: Syntax,
+    /// It is labelled as text that is not markup, such as source code, and does not begin like markup either.
+    is_plain_text: bool,
     /// This holds `None` once the page has turned out to need the standard parser.
     streaming_parser: OnceCell<RefCell<Option<StreamingParser<'a>>>>,
     complete_tree: OnceCell<Tree<'static>>,
@@ -54,11 +56,12 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     /// `text` is `None` for a body that is not text. `url` is the final URL, after redirects.
     pub fn new(text: Option<&'a str>, content_type: Option<&str>, url: &'a Url) -> Self {
-        let text = text.unwrap_or_default();
+        let (text, media) = (text.unwrap_or_default(), Media::of(content_type));
         Self {
             text,
             url,
-            syntax: detect_syntax(text.trim_start(), Media::of(content_type)),
+            syntax: detect_syntax(text.trim_start(), media),
+            is_plain_text: media == Media::OtherText && !text.trim_start().starts_with('<'),
             streaming_parser: OnceCell::new(),
             complete_tree: OnceCell::new(),
             base_url: OnceCell::new(),
@@ -75,6 +78,9 @@ impl<'a> Document<'a> {
 
     /// The HTTP and HTTPS URLs that the matches link to, as absolute URLs in page order, including repeats.
     pub fn links(&self, query: &LinkQuery) -> Result<Vec<Url>, TooComplex> {
+        if self.is_plain_text {
+            return Ok(Vec::new());
+        }
         self.read(Parse::WholePage, |reader| reader.links(query, ROOT, usize::MAX))
     }
 

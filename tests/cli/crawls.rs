@@ -82,6 +82,15 @@ fn depth_is_the_shortest_path_even_if_that_is_slow_or_fails_at_first() {
 }
 
 #[test]
+fn a_tag_that_a_text_file_quotes_is_no_link() {
+    let site = Site::new(|hit| match hit.path.as_str() {
+        "/" => Reply::page("text/plain", "<a href=source.txt>A page with the wrong type</a>"),
+        _ => Reply::page("text/plain", "Write <a href=example> to make a link."),
+    });
+    assert_eq!(run(&site, "/", "--crawl").0, "/ /source.txt");
+}
+
+#[test]
 fn traps_end_by_themselves() {
     let nested = Site::new(|_| links("more/"));
     assert_eq!(run(&nested, "/", "--crawl"), ("/ /more/ /more/more/ /more/more/more/".into(), json!({"trap": 1})));
