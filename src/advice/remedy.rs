@@ -104,7 +104,7 @@ fn general_remedy(class: Class) -> (&'static str, &'static str, Action) {
         Class::NotFound => (
             "Missing pages",
             "To record them as results instead, use --accept-status 404,410.",
-            Skip("the site says they are gone. Fix or remove their rows or links."),
+            Skip("the site says they are gone. Fix the list or the links."),
         ),
         Class::Forbidden => (
             "Refused requests",
