@@ -59,6 +59,10 @@ impl LearnedLimit {
     pub fn of_concurrency(count: u32) -> Self {
         Self { rate: None, concurrency: Some(count) }
     }
+
+    pub fn with_rate_times(self, factor: f64) -> Self {
+        Self { rate: self.rate.map(|rate| rate * factor), ..self }
+    }
 }
 
 impl fmt::Display for LearnedLimit {

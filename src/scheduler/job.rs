@@ -28,6 +28,7 @@ pub struct Prerequisite {
 struct RareState {
     prerequisite: Option<Prerequisite>,
     proxy_failures: u32,
+    free_proxy_changes: u8,
     last_proxy_failure: Option<Time>,
 }
 
@@ -35,15 +36,15 @@ struct RareState {
 struct RetryState {
     /// The failures that used up a retry, by [`Allowance`].
     charged: [u16; Allowance::COUNT],
-    /// Failures on the present domain, charged or not.
+    /// Failures on the present domain that may be the page's fault, charged or not, and whether it has had any failure.
     failures_here: u8,
+    has_failed_here: bool,
     /// The last backoff in seconds, or zero.
     previous_wait: f32,
     /// Network and DNS failures during `silence`, which are refunded if that proves to be a local outage.
     refundable: [u8; 2],
     silence: SilenceId,
     tried_proxies: Tried,
-    free_proxy_changes: u8,
     /// One more than the User-Agent to use next, or zero for the domain's own.
     next_agent: u16,
     /// The next request is the one free resend after a stale connection.
@@ -93,19 +94,19 @@ impl Job {
         self.retry.failures_here
     }
 
-    /// Whether the URL may be broken: it has failed twice, or once in a way that was not put down to load.
-    pub fn is_suspect(&self) -> bool {
-        self.retry.failures_here > u8::from(self.retry.charged == [0; Allowance::COUNT])
+    pub fn has_failed_here(&self) -> bool {
+        self.retry.has_failed_here
     }
 
     /// Notes a failure that is the site's. `may_be_the_page` is false if the site was refusing every page.
     pub fn on_failure(&mut self, may_be_the_page: bool) {
         self.retry.failures_here = self.retry.failures_here.saturating_add(may_be_the_page.into());
-        self.retry.is_resend = false;
+        (self.retry.has_failed_here, self.retry.is_resend) = (true, false);
     }
 
     pub fn on_redirect(&mut self) {
         (self.retry.failures_here, self.retry.is_resend, self.retry.is_recheck) = (0, false, false);
+        self.retry.has_failed_here = false;
     }
 
     pub fn charged(&self, allowance: Allowance) -> u32 {
@@ -178,8 +179,9 @@ impl Job {
 
     /// Uses one of `allowed` free retries through another proxy, if any is left.
     pub fn take_proxy_change(&mut self, allowed: u8) -> bool {
-        let is_left = self.retry.free_proxy_changes < allowed;
-        self.retry.free_proxy_changes += u8::from(is_left);
+        let rare = self.rare.get_or_insert_default();
+        let is_left = rare.free_proxy_changes < allowed;
+        rare.free_proxy_changes += u8::from(is_left);
         is_left
     }
 

@@ -20,3 +20,22 @@ impl Contention {
         class == other_class && (now - at).as_secs_f64() < TUNING.headroom * TUNING.moment
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_takes_two_domains_with_one_class_of_failure_at_about_the_same_time() {
+        let (mut contention, limited) = (Contention::default(), Some(Class::RateLimited));
+        let seen = [
+            (0, 0, limited),
+            (0, 0, limited),
+            (1, 1, limited),
+            (1, 2, Some(Class::Timeout)),
+            (9, 1, Some(Class::Timeout)),
+        ]
+        .map(|(at, domain, class)| contention.observe(Time::from_secs(at), DomainId(domain), class));
+        assert_eq!(seen, [false, false, true, false, false]);
+    }
+}

@@ -1,384 +1,329 @@
 //! Control: sets the rate and the concurrency.
 //!
-//! It goes round one cycle. A refusal cuts the speed to what the site was seen to accept. The speed then rests there,
-//! for longer each time that the same limit is found. After the rest it climbs, until the next refusal or until no
-//! limit is left. Time is counted in rounds, each just long enough to show whether one speed is accepted.
+//! A refusal cuts the speed to what the site was seen to accept. The speed rests there, for longer each time that the
+//! limit is found again. Then it climbs, until the next refusal or until no limit is left. Time is counted in rounds,
+//! each just long enough to show whether one speed is accepted.
 
-use std::collections::VecDeque;
-
+use super::meter::Meter;
 use super::tuning::TUNING;
 use crate::policy::snapshot::LearnedLimit;
 
-/// What a stall found out about a limit.
-#[derive(Clone, Copy, Debug)]
-pub struct Refusal {
-    /// From the first refused request until the site accepted one again.
-    pub began: f64,
-    pub ended: f64,
-    pub cause: Cause,
-    /// The factor by which failures that have nothing to do with load made the count of accepted requests too low.
-    pub undercount: f64,
-    /// Another domain has just failed in the same way.
-    pub is_contended: bool,
-}
+/// The first rise after a rest. It is twice the margin, so that it just crosses a limit that has not changed.
+const FIRST_STEP: f64 = 2.0 * (1.0 - TUNING.margin);
 
+/// What diagnosis found out about a limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
-    /// Some requests were refused, and they were accepted at this rate meanwhile.
-    Rate(f64),
-    /// Everything was refused for a while.
-    Closed(Closure),
+    /// The first refusal says too little to measure a limit, so the search for it starts at this rate.
+    Unmeasured { rate: f64 },
+    /// Requests came too often, and then none was accepted for `penalty` seconds. Noise makes a guess unreliable.
+    Rate { penalty: f64, may_guess: bool },
+    /// Requests came too often for a limit that other domains use too.
+    Shared,
     /// Requests beyond this many at a time were refused.
     Concurrency(u32),
     /// Requests timed out with this many in flight.
     Overload(u32),
 }
 
-/// How a site showed that it was closed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Closure {
-    /// With a 429 or a 403, so it is a ban or a spent allowance.
-    Deliberate,
-    /// With `Retry-After` or the like, which sites also send for reasons other than our speed.
-    Announced,
-    /// With errors, which may be an outage.
-    Errors,
-}
-
-/// The requests that were accepted since the last refusal, over time.
-#[derive(Clone)]
-struct Cycle {
-    began: f64,
-    accepted: f64,
-    last_accepted_at: f64,
-    /// The time and the count at the start of the latest rounds. The speed is constant between two of them.
-    marks: VecDeque<(f64, f64)>,
-}
-
-impl Cycle {
-    fn new(began: f64) -> Self {
-        Self { began, accepted: 0.0, last_accepted_at: began, marks: [(began, 0.0)].into() }
-    }
-
-    fn mark(&mut self) {
-        if self.marks.len() > TUNING.longest_rest as usize {
-            self.marks.pop_front();
-        }
-        self.marks.push_back((self.last_accepted_at, self.accepted));
-    }
-
-    /// The rate of the last `count` accepted requests, if there were that many.
-    fn recent_rate(&self, count: f64) -> Option<f64> {
-        let (start, mut later) = (self.accepted - count, (self.last_accepted_at, self.accepted));
-        for &(at, accepted) in self.marks.iter().rev() {
-            if accepted <= start {
-                let start_at = at + (later.0 - at) * (start - accepted) / (later.1 - accepted);
-                return Some(count / (self.last_accepted_at - start_at)).filter(|rate| rate.is_finite());
-            }
-            later = (at, accepted);
-        }
-        None
-    }
-
-    /// The lowest rate at which a token bucket of size `burst` could have accepted these requests.
-    fn refill_rate(&self, burst: f64) -> f64 {
-        let rates =
-            self.marks.iter().map(|(at, before)| (self.accepted - before - burst) / (self.last_accepted_at - at));
-        rates.filter(|rate| rate.is_finite()).fold(0.0, f64::max)
-    }
+enum Stage {
+    /// No limit is known.
+    Unlimited,
+    /// The speed stays as it is for this many more rounds.
+    Resting(u32),
+    /// The rate rises by this share after the present round.
+    Climbing(f64),
 }
 
 #[derive(Clone)]
 pub struct Controller {
     max_concurrency: u32,
+    stage: Stage,
     speed: LearnedLimit,
-    /// The speed that the last cut chose, if that cut measured a limit.
+    /// The concurrency before the last rise.
+    previous_concurrency: Option<u32>,
+    /// The speed that the last cut chose, and why.
     limit: LearnedLimit,
-    cycle: Cycle,
-    /// The most requests that the site accepts at once after a pause.
+    cause: Option<Cause>,
+    /// The highest rate that the site has been seen to sustain. Any higher limit is a guess.
+    proven: f64,
+    /// The most requests that the site has accepted at once after a pause.
     burst: f64,
-    /// The seconds that a refusal costs, and how long the site was last closed.
-    penalty: f64,
-    last_closed_for: f64,
-    /// A rate that the site has sustained, to fall back on when there is too little else to go by.
-    sustained: f64,
-    best_sustained: f64,
-    /// The speed is a guess from the latest rate, which is too high if the site saves up unused allowance.
-    is_guess: bool,
-    guesses_left: u32,
-    /// Fewer requests at a time were refused too, so there is a limit on the rate.
-    needs_pacing: bool,
-    is_shared: bool,
-    /// Refusals at a speed that a limit would have allowed, since a speed last held for a whole rest.
-    surprises: u32,
-    has_climbed: bool,
+    /// The length of the last rest, in rounds. It is 1 during the first search for a limit.
     rest: u32,
-    rounds_left: u32,
-    step: f64,
-    round_began: f64,
-    round_replies: f64,
+    meter: Meter,
 }
 
 impl Controller {
-    /// The site has accepted `accepted` requests between `since` and `now`, at full speed.
-    pub fn new(max_concurrency: u32, since: f64, accepted: u32, now: f64) -> Self {
-        Self {
-            max_concurrency,
-            speed: LearnedLimit::default(),
-            limit: LearnedLimit::default(),
-            cycle: Cycle { accepted: accepted.into(), last_accepted_at: now, ..Cycle::new(since) },
-            burst: f64::INFINITY,
-            penalty: 0.0,
-            last_closed_for: 0.0,
-            sustained: 0.0,
-            best_sustained: 0.0,
-            is_guess: false,
-            guesses_left: 2,
-            needs_pacing: false,
-            is_shared: false,
-            surprises: 0,
-            has_climbed: false,
-            rest: 1,
-            rounds_left: 1,
-            step: 1.0,
-            round_began: now,
-            round_replies: 0.0,
-        }
+    pub fn new(max_concurrency: u32, meter: Meter) -> Self {
+        let (speed, previous_concurrency, limit, cause, proven, burst) = Default::default();
+        let (stage, rest) = (Stage::Unlimited, 1);
+        Self { max_concurrency, stage, speed, previous_concurrency, limit, cause, proven, burst, rest, meter }
     }
 
     /// Starts from a limit that an earlier run has learned.
     pub fn restore(&mut self, limit: LearnedLimit, penalty: f64) {
-        (self.speed, self.limit, self.penalty, self.last_closed_for) = (limit, limit, penalty, penalty);
-        (self.rest, self.rounds_left, self.step) = (TUNING.rest_growth, TUNING.rest_growth, TUNING.first_step);
+        self.proven = limit.rate.unwrap_or(0.0);
+        self.cause = limit.concurrency.map(Cause::Concurrency).or(Some(Cause::Rate { penalty, may_guess: true }));
+        (self.burst, self.rest) = (penalty * self.proven, TUNING.rest_growth);
+        self.rest_at(limit);
     }
 
     pub fn speed(&self) -> LearnedLimit {
         self.speed
     }
 
-    pub fn limit(&self) -> LearnedLimit {
-        self.limit
+    /// The limit to report and to store, which leaves out the first guesses of a search.
+    pub fn learned(&self) -> LearnedLimit {
+        let rate = match self.cause {
+            Some(Cause::Concurrency(_) | Cause::Overload(_)) => return self.limit,
+            _ if self.penalty() >= TUNING.moment => self.limit.rate,
+            _ => self.limit.rate.map(|rate| rate.min(self.proven)).filter(|&rate| rate > 0.0),
+        };
+        LearnedLimit { rate, concurrency: None }
     }
 
+    /// The seconds that a refusal costs.
     pub fn penalty(&self) -> f64 {
-        self.penalty
-    }
-
-    pub fn last_closed_for(&self) -> f64 {
-        self.last_closed_for
+        if let Some(Cause::Rate { penalty, .. }) = self.cause { penalty } else { 0.0 }
     }
 
     pub fn is_unlimited(&self) -> bool {
-        self.speed == LearnedLimit::default()
+        self.stage == Stage::Unlimited
     }
 
-    /// Whether the speed has been raised since the last cut.
-    pub fn has_climbed(&self) -> bool {
-        self.has_climbed
+    /// Whether the site has been seen to sustain the present speed, so that a refusal now would be a surprise.
+    pub fn is_safe(&self) -> bool {
+        matches!(self.stage, Stage::Resting(_)) && self.speed.rate.is_none_or(|rate| rate <= self.proven)
     }
 
-    /// Forgets the requests so far, because the time until `now` says nothing about the site's rate.
-    pub fn restart_cycle(&mut self, now: f64) {
-        (self.cycle, self.round_began, self.round_replies) = (Cycle::new(now), now, 0.0);
+    pub fn meter(&self) -> &Meter {
+        &self.meter
     }
 
-    pub fn on_accepted(&mut self, sent: f64) {
-        self.cycle.accepted += 1.0;
-        self.cycle.last_accepted_at = self.cycle.last_accepted_at.max(sent);
+    pub fn meter_mut(&mut self) -> &mut Meter {
+        &mut self.meter
     }
 
-    /// One refusal, as a share of the requests since the one before.
-    pub fn refusal_share(&self) -> f64 {
-        1.0 / self.cycle.accepted.max(TUNING.round)
-    }
-
-    pub fn surprises(&self) -> u32 {
-        self.surprises
-    }
-
-    /// Whether other domains seem to use the same limit, so that refusals come whatever this one's speed. That stops
-    /// being believable once the speed is far below one that was sustained.
-    pub fn is_shared(&self) -> bool {
-        self.is_shared && self.speed.rate.is_some_and(|rate| rate > self.best_sustained * TUNING.first_step)
-    }
-
-    /// Climbs quickly, because the cuts so far were for failures that load did not cause.
-    pub fn search_again(&mut self) {
-        (self.rest, self.rounds_left, self.step, self.penalty, self.surprises) = (1, 1, 1.0, 0.0, 0);
-        self.is_shared = false;
-        self.limit = LearnedLimit::default();
-    }
-
-    /// Counts a reply toward the round. At the end of a round that follows the rest, raises the speed.
-    /// Refusals take longer to notice among other failures of their kind, so with `is_noisy` no round is short.
-    pub fn advance(&mut self, now: f64, latency: f64, is_noisy: bool) {
-        self.round_replies += 1.0;
-        let length = self.round_length().max(if is_noisy { TUNING.round } else { 0.0 });
-        if self.round_replies < length || now - self.round_began < TUNING.headroom * latency {
+    /// Ends the round if it is complete.
+    pub fn advance(&mut self, now: f64, latency: f64) {
+        let (began, accepted) = self.meter.round();
+        // Domains that share a limit rise by the clock, so that a slow one is not left behind by the fast ones.
+        let is_complete = match self.cause {
+            Some(Cause::Shared) => now - began >= TUNING.moment,
+            _ => accepted >= self.round_length(),
+        };
+        if self.is_unlimited() || !is_complete || now - began < TUNING.headroom * latency {
             return;
         }
-        (self.round_began, self.round_replies) = (now, 0.0);
-        self.cycle.mark();
-        self.rounds_left = self.rounds_left.saturating_sub(1);
-        if self.rounds_left == 0 && !self.is_unlimited() {
-            self.climb(latency);
-        } else if self.rounds_left == 0 && self.has_climbed {
-            // Full speed has outlasted any allowance that the site could have saved, so the limit is gone.
-            *self = Self::new(self.max_concurrency, self.cycle.began, self.cycle.accepted as u32, now);
+        self.meter.start_round();
+        match self.stage {
+            Stage::Resting(rounds @ 2..) => self.stage = Stage::Resting(rounds - 1),
+            // Full speed has lasted for a whole round, so the limit is gone.
+            _ if self.speed == LearnedLimit::default() => *self = Self::new(self.max_concurrency, self.meter.clone()),
+            Stage::Climbing(step) => self.climb(step, latency),
+            _ => self.climb(if self.rest > 1 { FIRST_STEP } else { 1.0 }, latency),
         }
     }
 
-    /// The replies in a round. Where refusals are costly, a round must outlast the burst allowance to prove anything.
+    /// The requests in a round. Where a refusal is costly, a round outlasts the burst allowance, to prove its rate.
     fn round_length(&self) -> f64 {
-        let Some(rate) = self.speed.rate else {
-            return if self.is_unlimited() && self.burst.is_finite() {
-                self.burst.max(TUNING.round)
-            } else {
-                TUNING.round
-            };
+        let worthwhile = match self.speed {
+            LearnedLimit { rate: Some(rate), .. } => TUNING.headroom * self.penalty() * rate,
+            LearnedLimit { concurrency: Some(_), .. } => 0.0,
+            _ => TUNING.memory as f64,
         };
-        let length = self.burst.min(TUNING.headroom * self.penalty * rate);
-        // A search doubles the rate each round, and can afford to overshoot: the refusal then measures the limit.
-        let is_searching = (self.step == 1.0 || self.is_shared) && self.speed.concurrency.is_none();
-        if is_searching {
-            (length / if self.guesses_left > 0 { 2.0 } else { 1.0 }).max(2.0)
-        } else {
-            length.max(TUNING.round)
-        }
+        let is_searching = self.rest == 1 || self.proven == 0.0;
+        self.burst.min(worthwhile).max(if is_searching { TUNING.round / TUNING.headroom } else { TUNING.round })
     }
 
-    fn climb(&mut self, latency: f64) {
-        let LearnedLimit { rate, concurrency } = self.speed;
+    fn climb(&mut self, step: f64, latency: f64) {
         // One more request at a time is tested at an even pace, or a rate limit would refuse it for arriving too soon.
-        let rate = rate.unwrap_or(f64::from(concurrency.unwrap_or(1)) / latency) * (1.0 + self.step);
-        let concurrency = concurrency.map(|count| count + ((f64::from(count) / TUNING.round) as u32).max(1));
-        self.speed = LearnedLimit { rate: Some(rate), concurrency: concurrency.filter(|&n| n < self.max_concurrency) };
-        if self.speed.concurrency.is_none() && rate * latency >= TUNING.headroom * f64::from(self.max_concurrency) {
-            (self.speed.rate, self.rounds_left) = (None, TUNING.rest_growth);
-        }
-        if self.rest > 1 {
-            self.surprises = 0;
-        }
-        (self.has_climbed, self.is_guess, self.step) =
-            (true, false, (self.step * if self.is_shared { 1.0 + 2.0 * TUNING.first_step } else { 2.0 }).min(1.0));
+        let rate = self.throughput(latency) * (1.0 + step);
+        self.previous_concurrency = self.speed.concurrency;
+        let concurrency = self.speed.concurrency.map(|count| count + (count / TUNING.round as u32).max(1));
+        let concurrency = concurrency.filter(|&count| count < self.max_concurrency);
+        let is_limiting = concurrency.is_some() || rate * latency < TUNING.headroom * f64::from(self.max_concurrency);
+        self.speed = LearnedLimit { rate: is_limiting.then_some(rate), concurrency };
+        self.stage = Stage::Climbing((step * TUNING.headroom).min(1.0));
     }
 
-    /// Lowers the speed. Returns whether the refusal came at a speed that a limit would have allowed.
-    pub fn cut(&mut self, refusal: Refusal, latency: f64) -> bool {
-        let (before, is_first) = (self.limit, self.is_unlimited() && !self.has_climbed);
-        let was_guess = self.is_guess;
-        let is_surprise = !is_first && !self.has_climbed && !was_guess;
-        self.surprises += u32::from(is_surprise);
-        self.is_shared = refusal.is_contended && (self.is_shared || is_surprise);
-        // After a pause, or at the start, the site accepted its whole burst allowance and then no more than its rate.
-        let is_closed = matches!(refusal.cause, Cause::Closed(_));
-        if is_first && self.burst.is_infinite() || is_closed && self.cycle.accepted >= TUNING.round {
-            self.burst = self.burst.min(self.cycle.accepted.max(1.0));
-        }
-        // Without a known penalty the climb was quick, and may have ended far above a window's limit.
-        let was_careful =
-            self.has_climbed && (self.penalty * TUNING.headroom > refusal.ended - refusal.began || !is_closed);
-        let is_measured = !is_closed || self.note_closure(&refusal, is_first);
-        self.speed = self.choose_speed(&refusal, is_first, is_measured, was_careful);
-        if is_measured {
-            self.limit = self.speed;
-        }
-        let throughput = |speed: LearnedLimit| {
-            let concurrency = speed.concurrency.unwrap_or(self.max_concurrency);
-            speed.rate.unwrap_or(f64::INFINITY).min(f64::from(concurrency) / latency)
-        };
-        let change = throughput(self.speed) / throughput(before);
-        let is_confirmed = !is_first && (1.0 / TUNING.headroom..TUNING.headroom).contains(&change);
-        if was_careful && (is_confirmed || self.penalty > 0.0) {
-            self.rest = (self.rest * TUNING.rest_growth).min(TUNING.longest_rest);
-        } else if !is_confirmed && !was_guess || self.has_climbed && !was_careful || was_guess && is_closed {
-            self.rest = 1;
-        }
-        self.step = if self.rest > 1 || was_guess && is_closed { TUNING.first_step } else { 1.0 };
-        // A limit that others use too changes all the time, so it is followed in small steps with no long rests.
-        if self.is_shared {
-            (self.rest, self.step, self.penalty) = (1, TUNING.first_step, 0.0);
-        }
-        // A test is not worth a penalty until the margin under the limit has cost as much.
-        let lost_rounds = self.penalty * self.speed.rate.unwrap_or(0.0) / self.round_length();
-        let worthwhile = if self.rest > 1 { lost_rounds / (1.0 - TUNING.back_off) } else { 0.0 };
-        self.rounds_left = self.rest.max((worthwhile as u32).min(TUNING.longest_rest));
-        self.has_climbed = false;
-        self.restart_cycle(refusal.ended);
-        is_surprise
+    /// Requests a second at the present speed.
+    fn throughput(&self, latency: f64) -> f64 {
+        self.speed.rate.unwrap_or(f64::from(self.speed.concurrency.unwrap_or(self.max_concurrency)) / latency)
     }
 
-    /// Sets the penalty after the site was closed. Returns whether that shows a limit: once may have been an outage.
-    fn note_closure(&mut self, refusal: &Refusal, is_first: bool) -> bool {
-        let (length, has_sample) = (refusal.ended - refusal.began, self.cycle.accepted >= TUNING.round);
-        let is_repeat = self.last_closed_for > 0.0 || !is_first;
-        let is_ban = refusal.cause == Cause::Closed(Closure::Deliberate) && (has_sample || is_repeat);
-        self.penalty = match refusal.cause {
-            _ if is_ban => length,
-            Cause::Closed(Closure::Announced) if has_sample => length.min(self.last_closed_for.max(TUNING.moment)),
-            _ => length.min(self.last_closed_for),
-        };
-        // The shortest wait that can be announced is the mark of a token bucket, which saves up allowance.
-        if refusal.cause == Cause::Closed(Closure::Announced) && length < TUNING.headroom * TUNING.moment {
-            self.guesses_left = 0;
+    /// Lowers the speed. `now` is when the site accepted a request again.
+    pub fn cut(&mut self, cause: Cause, now: f64, latency: f64) {
+        let (refused, was_safe) = (self.throughput(latency), self.is_safe());
+        self.cause = Some(cause);
+        let is_costly = self.penalty() * refused > TUNING.round;
+        match self.stage {
+            Stage::Unlimited => self.burst = self.burst.max(self.meter.accepted()),
+            Stage::Climbing(_) => self.rest = (self.rest * TUNING.rest_growth).min(TUNING.longest_rest),
+            // The limit has fallen. A short count may measure it far too low, which matters if refusals are cheap.
+            Stage::Resting(_) if was_safe => {
+                self.proven = if is_costly { 0.0 } else { self.proven.min(refused) * TUNING.back_off.powi(2) };
+                self.rest = self.rest.min(TUNING.rest_growth);
+            }
+            Stage::Resting(_) => {}
         }
-        self.last_closed_for = length;
-        is_ban || is_repeat
+        let measured = (TUNING.margin * self.meter.allowed_rate(now, self.burst).min(refused)).max(TUNING.lowest_rate);
+        if self.meter.is_proof() || was_safe {
+            self.proven = self.proven.max(measured);
+        }
+        self.proven = self.proven.min(TUNING.margin * refused);
+        let (allowed, concurrency) = (measured.max(self.proven), self.previous_concurrency);
+        let limit = match cause {
+            Cause::Unmeasured { rate } => LearnedLimit { rate: Some(rate), concurrency },
+            Cause::Rate { may_guess, .. } => {
+                let guess = if was_safe { 0.0 } else { self.guess(refused, allowed, is_costly, may_guess) };
+                LearnedLimit { rate: Some(allowed.max(guess)), concurrency }
+            }
+            // The others' load changes all the time, so the rate follows it in small steps with no long rests.
+            Cause::Shared => {
+                self.rest = 2;
+                let rate = (TUNING.back_off * measured).max(refused / TUNING.odds).max(TUNING.lowest_rate);
+                LearnedLimit { rate: Some(rate), concurrency }
+            }
+            Cause::Concurrency(count) => {
+                let below_refused = self.speed.concurrency.unwrap_or(self.max_concurrency) - 1;
+                let rate = self.limit.rate.map(|_| refused.min(TUNING.headroom * allowed));
+                LearnedLimit { rate, concurrency: Some(count.min(below_refused).max(1)) }
+            }
+            Cause::Overload(count) => {
+                let accepted = self.limit.concurrency.filter(|_| matches!(self.stage, Stage::Climbing(_)));
+                LearnedLimit::of_concurrency(accepted.unwrap_or(1).clamp(count / 2, count - 1))
+            }
+        };
+        // A count that is too short to prove anything goes on until the next refusal.
+        if self.is_unlimited() || self.meter.has_sample() {
+            self.meter = Meter::new(now, true);
+        } else {
+            self.meter.start_round();
+        }
+        self.meter.add(now, 1.0);
+        self.rest_at(limit);
     }
 
-    fn choose_speed(
-        &mut self,
-        refusal: &Refusal,
-        is_first: bool,
-        is_measured: bool,
-        was_careful: bool,
-    ) -> LearnedLimit {
-        let LearnedLimit { rate: refused_rate, concurrency } = self.speed;
-        let was_guess = std::mem::take(&mut self.is_guess);
-        // A limiter has no allowance left at a refusal, so it can sustain the average from one refusal to the next.
-        let average = self.cycle.accepted.max(0.5) / (refusal.ended - self.cycle.began).max(f64::EPSILON);
-        let measured = TUNING.margin * refusal.undercount * average.max(self.cycle.refill_rate(self.burst));
-        let has_sample = self.cycle.accepted >= TUNING.round;
-        let proven = if has_sample && !was_guess { measured } else { measured.max(self.sustained) };
-        self.sustained = if has_sample && !is_first { proven } else { self.sustained / TUNING.headroom };
-        self.best_sustained = self.best_sustained.max(self.sustained);
-        let rate = match refusal.cause {
-            // The others' load makes one refusal a poor measure, so the cut is by a fixed share.
-            _ if self.is_shared && refused_rate.is_some() => {
-                proven.max(refused_rate.unwrap_or(0.0) / TUNING.headroom) * TUNING.back_off
-            }
-            Cause::Overload(in_flight) => {
-                let accepted_before = self.limit.concurrency.filter(|_| self.has_climbed).unwrap_or(1);
-                return LearnedLimit::of_concurrency(accepted_before.clamp(in_flight / 2, in_flight - 1));
-            }
-            Cause::Concurrency(count) if !self.needs_pacing || self.has_climbed && self.guesses_left > 0 => {
-                (self.is_guess, self.penalty) = (refused_rate.is_some(), 0.0);
-                let rate = refused_rate.filter(|_| self.needs_pacing).map(|rate| rate.min(TUNING.headroom * proven));
-                return LearnedLimit { rate, concurrency: Some(count) };
-            }
-            Cause::Rate(rate) if is_first => TUNING.margin * refusal.undercount * rate,
-            _ if !is_measured && !has_sample => return self.speed,
-            _ if !is_measured => proven.max(TUNING.round / TUNING.moment),
-            _ if was_careful && self.guesses_left > 0 => {
-                // A window does not save the allowance that a slow climb left unused, so the latest rate is tried.
-                let recent = self.cycle.recent_rate(self.burst.max(TUNING.round)).unwrap_or(0.0);
-                let guess = TUNING.back_off * refusal.undercount * recent;
-                self.is_guess = guess > proven;
-                guess.max(proven)
-            }
-            _ => {
-                let was_concurrency = concurrency.is_some() && !self.has_climbed;
-                self.needs_pacing |= was_concurrency;
-                if was_guess && !was_concurrency {
-                    self.guesses_left =
-                        if self.penalty > 0.0 && has_sample { 0 } else { self.guesses_left.saturating_sub(1) };
-                }
-                proven
-            }
-        };
-        LearnedLimit {
-            rate: Some(rate.min(TUNING.margin * refused_rate.unwrap_or(f64::INFINITY)).max(TUNING.lowest_rate)),
-            concurrency: None,
+    /// A rate that is worth trying although it is not proven, or zero. A window does not save up the allowance that a
+    /// slow climb leaves unused, so its limit is above the average. A costly guess that fails is halved on a log scale.
+    fn guess(&self, refused: f64, allowed: f64, is_costly: bool, may_guess: bool) -> f64 {
+        let recent = self.meter.recent_rate(self.burst.max(TUNING.round));
+        match self.stage {
+            Stage::Climbing(_) if is_costly => TUNING.back_off * recent,
+            Stage::Climbing(_) if may_guess => TUNING.margin * recent,
+            Stage::Resting(_) if is_costly && self.rest > 1 => TUNING.back_off * (refused * allowed).sqrt(),
+            _ => 0.0,
         }
+    }
+
+    fn rest_at(&mut self, limit: LearnedLimit) {
+        (self.speed, self.limit, self.previous_concurrency) = (limit, limit, limit.concurrency);
+        // Another test is not worth its penalty until staying under the limit has cost as much.
+        let lost_rounds = self.penalty() * limit.rate.unwrap_or(0.0) / self.round_length();
+        let worthwhile = if self.rest > 1 { (lost_rounds / (1.0 - TUNING.back_off)) as u32 } else { 0 };
+        self.stage = Stage::Resting(self.rest.max(worthwhile.min(TUNING.longest_rest)));
+    }
+
+    /// Keeps the last cut, because the failures stopped at the speed `passed`. If that was much lower, it cuts further.
+    pub fn confirm(&mut self, passed: LearnedLimit) {
+        let rate = self.speed.rate.map(|rate| passed.rate.map_or(rate, |passed| rate.min(passed / TUNING.back_off)));
+        self.meter.start_round();
+        self.rest_at(LearnedLimit { rate, concurrency: self.speed.concurrency.and(passed.concurrency) });
+    }
+
+    /// Goes back to `before` and ends its rest, because load did not cause the failures.
+    pub fn undo(&mut self, before: Self, now: f64) {
+        *self = Self { burst: self.burst, meter: Meter::new(now, false), ..before };
+        if !self.is_unlimited() {
+            (self.stage, self.rest) = (Stage::Climbing(FIRST_STEP), 1);
+            self.cause = Some(Cause::Rate { penalty: 0.0, may_guess: false });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LATENCY: f64 = 0.01;
+    const CHEAP: Cause = Cause::Rate { penalty: 0.0, may_guess: false };
+
+    /// A controller with a clock. It has had its first refusal, after a burst of 20 requests.
+    struct Run(Controller, f64);
+
+    impl Run {
+        fn after(cause: Cause) -> Self {
+            let mut run = Self(Controller::new(8, Meter::new(0.0, false)), 0.0);
+            run.0.meter_mut().add(0.0, 20.0);
+            run.cut(cause, 1.0);
+            run
+        }
+
+        fn cut(&mut self, cause: Cause, stall: f64) {
+            self.1 += stall;
+            self.0.cut(cause, self.1, LATENCY);
+        }
+
+        /// Sends accepted requests until `is_done`, and returns how many.
+        fn until(&mut self, is_done: impl Fn(&Controller) -> bool) -> usize {
+            let send = |_: &usize| {
+                self.1 += 1.0 / self.0.throughput(LATENCY);
+                self.0.meter_mut().add(self.1, 1.0);
+                self.0.advance(self.1, LATENCY);
+                is_done(&self.0)
+            };
+            (1..10_000).find(send).expect("it happens in time")
+        }
+    }
+
+    #[test]
+    fn a_rest_is_three_times_longer_each_time_the_limit_is_found() {
+        let mut run = Run::after(Cause::Concurrency(3));
+        let rests = [(); 4].map(|()| {
+            run.until(|it| it.speed().concurrency == Some(4));
+            run.cut(Cause::Concurrency(3), 0.0);
+            run.0.stage
+        });
+        assert_eq!(rests, [3, 9, 27, 32].map(Stage::Resting));
+        assert_eq!(run.0.learned(), LearnedLimit::of_concurrency(3));
+    }
+
+    #[test]
+    fn without_refusals_the_limit_is_soon_gone() {
+        let mut run = Run::after(Cause::Unmeasured { rate: 10.0 });
+        assert_eq!(run.0.learned(), LearnedLimit::default());
+        assert!(run.until(Controller::is_unlimited) < 150);
+    }
+
+    #[test]
+    fn the_rate_is_cut_to_just_under_the_average_between_two_refusals() {
+        let mut run = Run::after(Cause::Unmeasured { rate: 10.0 });
+        (run.0.stage, run.0.burst) = (Stage::Resting(100), 100.0);
+        run.until(|it| it.meter().accepted() == 101.0);
+        run.cut(CHEAP, 10.0);
+        assert!((run.0.speed().rate.unwrap() - 5.0 * TUNING.margin).abs() < 1e-9, "{:?}", run.0.speed());
+        assert!(run.0.is_safe() && run.0.learned() == run.0.speed());
+    }
+
+    #[test]
+    fn a_limit_with_a_penalty_is_tested_rarely() {
+        let requests_until_test = |penalty| {
+            let mut run = Run(Controller::new(8, Meter::new(0.0, false)), 0.0);
+            run.0.restore(LearnedLimit { rate: Some(10.0), concurrency: None }, penalty);
+            run.until(|it| it.speed().rate > Some(10.0))
+        };
+        assert_eq!([0.0, 30.0].map(requests_until_test), [24, 3000]);
+    }
+
+    #[test]
+    fn overload_halves_the_concurrency_and_a_failed_test_only_takes_its_step_back() {
+        let mut run = Run::after(Cause::Overload(8));
+        assert_eq!(run.0.speed(), LearnedLimit::of_concurrency(4));
+        run.until(|it| it.speed().concurrency == Some(5));
+        run.cut(Cause::Overload(5), 0.0);
+        assert_eq!(run.0.speed(), LearnedLimit::of_concurrency(4));
     }
 }

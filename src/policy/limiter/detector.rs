@@ -1,24 +1,12 @@
-//! Detection: notices when one kind of failure rises above the share that the site shows at any speed.
+//! Detection: notices when one kind of failure rises above its noise, the share that the site shows at any speed.
 //!
 //! The test is a cumulative sum (CUSUM). Each failure adds to a score, each other reply takes a little away, and the
 //! score never falls below zero. A high score is an alarm.
 
 use super::tuning::TUNING;
-use super::{Kind, Reply};
-use crate::policy::class::Class;
-
-/// A run of failures that the background share does not explain.
-#[derive(Clone, Copy, Debug)]
-pub struct Alarm {
-    pub kind: Kind,
-    /// The failure with which the run began.
-    pub first: Reply,
-    /// The share of replies that have failed since then.
-    pub share: f64,
-}
 
 /// Failures among replies.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Count {
     pub failed: f64,
     pub seen: f64,
@@ -29,148 +17,198 @@ impl Count {
         self.failed += f64::from(failed);
         self.seen += 1.0;
     }
+
+    pub fn share(self) -> f64 {
+        self.failed / self.seen.max(1.0)
+    }
+
+    /// Whether the failures reach this share, and are enough for an alarm.
+    pub fn is_at_least(self, share: f64) -> bool {
+        self.share() >= share && self.evidence(TUNING.noise_floor) >= TUNING.certainty
+    }
+
+    /// The log likelihood ratio that these failures come at raised odds, instead of at the share `noise`.
+    pub fn evidence(self, noise: f64) -> f64 {
+        self.failed * TUNING.odds.ln() - self.seen * (1.0 + (TUNING.odds - 1.0) * noise).ln()
+    }
 }
 
-/// Watches one kind of failure.
+/// A run of failures that the noise does not explain.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Alarm {
+    /// When the first of them was sent.
+    pub began: f64,
+    /// The replies since then.
+    pub count: Count,
+}
+
+/// How likely a failure is to be a refusal, before the detector has seen it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Suspicion {
+    /// No limit is known to cause such failures.
+    Low,
+    /// A limit is known, but the speed should be under it.
+    Medium,
+    /// The speed may be over a known limit, or the site has asked for a wait. One failure is enough.
+    High,
+}
+
+/// Broken pages in a row, whose failures raise no alarm.
+#[derive(Clone, Copy)]
+struct Block {
+    failures: usize,
+    check_after: usize,
+}
+
+#[derive(Default)]
 pub struct Detector {
-    kind: Kind,
-    /// Retries are watched apart from first attempts, because they fail more often on broken pages.
-    of_retries: bool,
     background: Count,
-    score: f64,
-    /// The replies since the score was last zero, and the first failure among them.
-    undecided: Count,
-    first: Option<Reply>,
-    /// Replies that may yet become part of the background.
-    unlearned: Count,
-    /// Replies since the last failure.
-    clean_run: f64,
-    load_related: bool,
+    /// The replies since the score was last zero. The score is their evidence.
+    run: Alarm,
+    replies_since_failure: f64,
+    block: Option<Block>,
 }
 
 impl Detector {
-    pub fn new(kind: Kind, of_retries: bool) -> Self {
-        let (background, undecided, unlearned) = Default::default();
-        Self {
-            kind,
-            of_retries,
-            background,
-            score: 0.0,
-            undecided,
-            unlearned,
-            first: None,
-            clean_run: 0.0,
-            load_related: false,
-        }
-    }
-
-    pub fn kind(&self) -> Kind {
-        self.kind
-    }
-
-    pub fn is_of_retries(&self) -> bool {
-        self.of_retries
-    }
-
-    /// The share of requests that fail in this way however slowly they are sent.
     pub fn noise(&self) -> f64 {
-        // One failure proves nothing.
-        let share = if self.background.failed > 1.5 { self.background.failed / self.background.seen } else { 0.0 };
-        share.clamp(TUNING.noise_floor, TUNING.noise_cap)
+        // A single failure proves nothing.
+        let share = if self.background.failed > 1.5 { self.background.share() } else { 0.0 };
+        share.clamp(TUNING.noise_floor, 1.0 - TUNING.noise_floor)
     }
 
     pub fn is_noisy(&self) -> bool {
         self.noise() > TUNING.noise_floor
     }
 
-    /// Whether the latest replies give no reason to suspect a limit.
+    /// Whether no failure is under suspicion.
     pub fn is_quiet(&self) -> bool {
-        self.first.is_none()
+        self.run.count.failed == 0.0
     }
 
-    /// Whether slowing down or waiting has been seen to stop these failures.
-    pub fn is_load_related(&self) -> bool {
-        self.load_related
+    /// Whether the score is far from an alarm.
+    pub fn is_calm(&self) -> bool {
+        self.score() < TUNING.certainty / TUNING.odds
     }
 
-    pub fn set_load_related(&mut self, load_related: bool) {
-        self.load_related = load_related;
+    pub fn is_in_block(&self) -> bool {
+        self.block.is_some()
     }
 
-    /// Replaces the background with a share that load is known not to cause, as if measured over one round.
-    pub fn set_noise(&mut self, share: f64) {
-        let share = share.max(2.0 * TUNING.noise_floor);
-        let seen = TUNING.round.max(2.0 / share);
-        self.background = Count { failed: share * seen, seen };
-        self.reset();
+    /// Whether nearly all requests fail anyway, so that a limit would not show.
+    pub fn is_blind(&self) -> bool {
+        self.is_in_block() || self.noise() > TUNING.dense
     }
 
-    /// Takes the count of a trial. If nothing failed in it, what was taken for background was load too.
-    pub fn learn_from_trial(&mut self, sample: Count) {
-        if sample.failed == 0.0 {
-            self.background = sample;
-        } else if self.is_noisy() {
-            self.learn(sample);
+    fn score(&self) -> f64 {
+        self.run.count.evidence(self.noise())
+    }
+
+    /// Ignores failures until the next success. A long block is checked again, more rarely each time.
+    pub fn excuse_block(&mut self) {
+        let growth = TUNING.odds as usize;
+        let check_after =
+            self.block.map_or(TUNING.memory / growth, |block| block.check_after.min(TUNING.memory) * growth);
+        self.block = Some(Block { failures: 0, check_after });
+    }
+
+    pub fn end_block(&mut self) {
+        self.block = None;
+    }
+
+    pub fn set_background(&mut self, background: Count) {
+        *self = Self { background, ..Self::default() };
+    }
+
+    /// Adds replies to the background, in which old replies count less and less.
+    pub fn learn(&mut self, sample: Count) {
+        let Count { failed, seen } = self.background;
+        let keep = (TUNING.memory as f64 / (seen + sample.seen)).min(1.0);
+        self.background = Count { failed: (failed + sample.failed) * keep, seen: (seen + sample.seen) * keep };
+    }
+
+    /// Weighs the reply to a request that was `sent` at that time.
+    pub fn observe(&mut self, sent: f64, failed: bool, suspicion: Suspicion) -> Option<Alarm> {
+        if let Some(block) = self.block.as_mut().filter(|block| block.failures < block.check_after) {
+            block.failures += 1;
+            return None;
         }
-    }
-
-    fn learn(&mut self, sample: Count) {
-        let keep = (TUNING.memory as f64 / (self.background.seen + sample.seen)).min(1.0);
-        self.background.failed = (self.background.failed + sample.failed) * keep;
-        self.background.seen = (self.background.seen + sample.seen) * keep;
-    }
-
-    /// Whether the reply is of the sort that this detector watches: a first attempt, or a retry.
-    pub fn watches(&self, reply: &Reply) -> bool {
-        reply.is_retry == self.of_retries
-    }
-
-    /// Weighs a reply. With `learn`, failures that raise no alarm become part of the background.
-    pub fn observe(&mut self, reply: &Reply, learn: bool) {
-        let (failed, noise) = (reply.failure == Some(self.kind), self.noise());
-        let evidence = f64::from(failed) * TUNING.odds.ln() - (1.0 + (TUNING.odds - 1.0) * noise).ln();
-        self.score = (self.score + evidence).max(0.0);
-        self.undecided.add(failed);
-        if failed {
-            self.first.get_or_insert(*reply);
+        self.replies_since_failure = if failed { 0.0 } else { self.replies_since_failure + 1.0 };
+        // So long a run without a failure would be very unlikely if the noise were still as high as it was.
+        if -self.replies_since_failure * (1.0 - self.noise()).ln() > TUNING.certainty {
+            self.background.failed /= TUNING.headroom;
+            self.replies_since_failure = 0.0;
         }
-        self.unlearned.add(failed);
-        // A background that was first estimated too low keeps the score up, so a long run is learned meanwhile.
-        if self.score == 0.0 || self.is_noisy() && self.unlearned.seen >= TUNING.odds * TUNING.round {
-            let sample = std::mem::take(&mut self.unlearned);
-            if learn {
-                self.learn(sample);
+        if self.is_quiet() {
+            self.run.began = sent;
+        }
+        self.run.count.add(failed);
+        let threshold = match suspicion {
+            Suspicion::High if !self.is_noisy() => 0.0,
+            Suspicion::Medium if !self.is_noisy() => TUNING.certainty / TUNING.headroom,
+            _ => TUNING.certainty,
+        };
+        let score = self.score();
+        if score <= 0.0 {
+            let run = std::mem::take(&mut self.run);
+            // At a speed that may be too high, refusals would be learned as noise bit by bit.
+            if suspicion != Suspicion::High {
+                self.learn(run.count);
             }
         }
-        if self.score == 0.0 {
-            self.reset();
-        }
-        // A clean run that the background share makes very unlikely shows that the share has fallen.
-        self.clean_run = if failed { 0.0 } else { self.clean_run + 1.0 };
-        if -self.clean_run * (1.0 - noise).ln() > 2.0 * TUNING.certainty {
-            self.background.failed /= 2.0;
-            self.clean_run = 0.0;
-        }
+        (failed && score > threshold).then(|| std::mem::take(&mut self.run))
     }
 
-    /// Call this after a failure. `is_expected` says that a refusal would be no surprise now, so that one is enough.
-    pub fn take_alarm(&mut self, is_expected: bool) -> Option<Alarm> {
-        let means_refusal = (self.load_related || self.kind.class == Class::RateLimited) && !self.is_noisy();
-        let threshold = match (means_refusal, is_expected) {
-            (true, true) => 0.0,
-            (true, false) => TUNING.certainty / 2.0,
-            // The background is only an estimate, which would otherwise raise many false alarms.
-            (false, _) if self.is_noisy() && self.noise() < 0.5 => TUNING.certainty * 2.0,
-            (false, _) => TUNING.certainty,
-        };
-        let first = self.first.filter(|_| self.score > threshold)?;
-        let share = self.undecided.failed / self.undecided.seen;
-        self.reset();
-        Some(Alarm { kind: self.kind, first, share })
+    pub fn forget_run(&mut self) {
+        self.run = Alarm::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Shows the detector replies (`x` for a failure), and returns the place of the one that raises an alarm.
+    fn first_alarm(detector: &mut Detector, replies: &str, suspicion: Suspicion) -> Option<usize> {
+        replies.chars().position(|reply| detector.observe(0.0, reply == 'x', suspicion).is_some())
     }
 
-    pub fn reset(&mut self) {
-        (self.score, self.undecided, self.first) = (0.0, Count::default(), None);
-        self.unlearned = Count::default();
+    #[test]
+    fn the_more_a_refusal_is_expected_the_fewer_failures_raise_an_alarm() {
+        let alarms = [Suspicion::Low, Suspicion::Medium, Suspicion::High]
+            .map(|suspicion| first_alarm(&mut Detector::default(), "..xxxxxxxx", suspicion));
+        assert_eq!(alarms, [Some(7), Some(4), Some(2)]);
+    }
+
+    #[test]
+    fn rare_failures_raise_no_alarm_and_become_noise() {
+        let mut detector = Detector::default();
+        assert_eq!(first_alarm(&mut detector, &format!("x{}", ".".repeat(59)).repeat(20), Suspicion::Low), None);
+        assert!((0.012..0.022).contains(&detector.noise()), "{}", detector.noise());
+    }
+
+    #[test]
+    fn known_noise_raises_no_alarm_but_a_limit_on_top_of_it_does() {
+        let mut detector = Detector::default();
+        detector.set_background(Count { failed: 30.0, seen: 100.0 });
+        assert_eq!(first_alarm(&mut detector, &"x.xx......".repeat(50), Suspicion::High), None);
+        assert_eq!(first_alarm(&mut detector, &"x".repeat(20), Suspicion::High), Some(10));
+    }
+
+    #[test]
+    fn noise_that_has_stopped_is_forgotten() {
+        let mut detector = Detector::default();
+        detector.set_background(Count { failed: 128.0, seen: 256.0 });
+        first_alarm(&mut detector, &".".repeat(400), Suspicion::Low);
+        assert!(detector.noise() < 0.02, "{}", detector.noise());
+    }
+
+    #[test]
+    fn a_block_of_broken_pages_is_checked_ever_more_rarely() {
+        let mut detector = Detector::default();
+        let alarms = [(); 4].map(|()| {
+            detector.excuse_block();
+            first_alarm(&mut detector, &"x".repeat(2000), Suspicion::High)
+        });
+        assert_eq!(alarms, [64, 256, 1024, 1024].map(Some));
     }
 }

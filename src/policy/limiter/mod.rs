@@ -1,19 +1,32 @@
 //! Learns one domain's limits, a rate and a number of requests at a time, from its replies alone.
 //!
-//! A [`Detector`] raises an alarm when failures rise above their usual share. A [`Stall`] and a [`Trial`] find out
-//! whether load is the cause. If it is, the [`Controller`] cuts the speed, and later tests whether it can rise again.
-//! Times in this module are seconds since the run began.
+//! A [`detector`] raises an alarm when failures rise above their usual share. A [`Stall`] and a [`Trial`] find out
+//! whether load is the cause, and the [`Diagnosis`] says what sort of limit that is. The [`Controller`] then cuts the
+//! speed, and later tests whether it can rise again. Times in this module are seconds since the run began.
 
 mod contention;
 mod controller;
 mod detector;
 mod diagnosis;
+mod history;
+mod meter;
+mod stall;
+mod stats;
+mod trial;
 mod tuning;
 
+#[cfg(test)]
+mod tests;
+
 pub use self::contention::Contention;
-use self::controller::{Cause, Closure, Controller, Refusal};
-use self::detector::{Alarm, Count, Detector};
-use self::diagnosis::{History, Stall, Trial, Verdict};
+use self::controller::Controller;
+use self::detector::{Alarm, Detector};
+use self::diagnosis::Diagnosis;
+use self::history::History;
+use self::meter::Meter;
+use self::stall::{Stall, Verdict};
+use self::stats::KindStats;
+use self::trial::Trial;
 pub use self::tuning::TUNING;
 use super::class::Class;
 use super::snapshot::LearnedLimit;
@@ -64,9 +77,7 @@ impl Reply {
 pub struct Context {
     /// The usual duration of a request that succeeds. It is above zero.
     pub latency: f64,
-    /// No other request is in flight.
-    pub is_drained: bool,
-    /// Every URL that is waiting has failed before.
+    /// Every URL that is waiting has used up a retry.
     pub only_retries_left: bool,
     /// A URL that had failed has succeeded later.
     pub retries_succeed: bool,
@@ -75,35 +86,50 @@ pub struct Context {
     pub longest_pause: f64,
 }
 
+/// An alarm that is being diagnosed.
+#[derive(Clone, Copy)]
+struct Case {
+    /// The place of its kind in [`Limiter::kinds`], and which of that kind's detectors raised it.
+    kind: usize,
+    of_retries: bool,
+    alarm: Alarm,
+}
+
 enum Phase {
     Running,
-    Stalled(Stall),
-    OnTrial(Trial),
+    Stalled(Case, Stall),
+    /// With the controller as it was before the cut that is on trial.
+    OnTrial(Case, Trial, Box<Controller>),
 }
 
 pub struct Limiter {
-    detectors: Vec<Detector>,
+    kinds: Vec<KindStats>,
     history: History,
     controller: Controller,
     phase: Phase,
-    /// The controller as it was before the cut that is on trial, if that is the first for its kind of failure.
-    undo: Option<Controller>,
     /// Replies to requests that were sent before this time say nothing about the present speed.
     speed_changed_at: f64,
-    failures_in_a_row: u32,
+    unexplained_in_a_row: u32,
+    /// The alarms at a safe speed since the last trial.
+    surprises: u32,
+    /// Some alarm was too dense to be noise.
+    has_surely_refused: bool,
 }
 
 impl Limiter {
-    /// A limiter is needed from a domain's first failure on. `accepted` requests succeeded between `since` and `now`.
-    pub fn new(max_concurrency: u32, since: f64, accepted: u32, now: f64) -> Self {
+    /// A limiter is needed from a domain's first failure on. `accepted` requests have succeeded from `since` on.
+    pub fn new(max_concurrency: u32, since: f64, accepted: u32) -> Self {
+        let mut meter = Meter::new(since, false);
+        meter.add(since, accepted.into());
         Self {
-            detectors: Vec::new(),
-            history: History::default(),
-            controller: Controller::new(max_concurrency, since, accepted, now),
+            kinds: Vec::new(),
+            history: History::new(accepted),
+            controller: Controller::new(max_concurrency, meter),
             phase: Phase::Running,
-            undo: None,
             speed_changed_at: 0.0,
-            failures_in_a_row: 0,
+            unexplained_in_a_row: 0,
+            surprises: 0,
+            has_surely_refused: false,
         }
     }
 
@@ -114,21 +140,17 @@ impl Limiter {
 
     /// The speed to send at now.
     pub fn speed(&self) -> LearnedLimit {
-        let speed = self.controller.speed();
-        if let Phase::OnTrial(trial) = &self.phase { trial.speed(speed) } else { speed }
+        if let Phase::OnTrial(_, trial, _) = &self.phase { trial.speed() } else { self.controller.speed() }
     }
 
     /// The most requests to have in flight. An unexplained failure does not free its place until a request succeeds.
     pub fn concurrency(&self, ceiling: u32) -> u32 {
-        self.speed().concurrency.unwrap_or(ceiling).min(ceiling).saturating_sub(self.failures_in_a_row).max(1)
+        self.speed().concurrency.unwrap_or(ceiling).min(ceiling).saturating_sub(self.unexplained_in_a_row).max(1)
     }
 
     /// The limit that has been found, which a cut that is still on trial does not change.
     pub fn limit(&self) -> LearnedLimit {
-        match (&self.phase, &self.undo) {
-            (Phase::OnTrial(_), Some(before)) => before.limit(),
-            _ => self.controller.limit(),
-        }
+        if let Phase::OnTrial(_, _, before) = &self.phase { before.learned() } else { self.controller.learned() }
     }
 
     /// The seconds that crossing the limit costs.
@@ -138,236 +160,202 @@ impl Limiter {
 
     /// During a stall: what to send next, and when.
     pub fn next_probe(&self, is_drained: bool) -> Option<(Probe, f64)> {
-        let Phase::Stalled(stall) = &self.phase else { return None };
-        Some((stall.next_probe(), stall.next_probe_at(is_drained)))
+        let Phase::Stalled(case, stall) = &self.phase else { return None };
+        let (probe, at) = stall.next_probe(is_drained);
+        Some((if case.of_retries && probe != Probe::Control { Probe::Retry } else { probe }, at))
     }
 
     /// Since when the domain has refused everything, including a page that has worked before.
     pub fn closed_since(&self) -> Option<f64> {
-        let Phase::Stalled(stall) = &self.phase else { return None };
+        let Phase::Stalled(_, stall) = &self.phase else { return None };
         stall.looks_closed().then_some(stall.began())
     }
 
     /// Whether load has been seen to cause failures of this class.
     pub fn is_load_related(&self, class: Class) -> bool {
-        self.detectors.iter().any(|detector| detector.kind().class == class && detector.is_load_related())
+        self.kinds.iter().any(|stats| stats.kind.class == class && stats.is_load_related)
     }
 
     /// Whether the latest failures of this class may yet prove to be refusals.
     pub fn is_undecided(&self, class: Class) -> bool {
         !matches!(self.phase, Phase::Running)
-            || self.detectors.iter().any(|detector| detector.kind().class == class && !detector.is_quiet())
+            || self.kinds.iter().any(|stats| stats.kind.class == class && !stats.first_attempts.is_quiet())
     }
 
     /// Ends a stall with no verdict, because there is nothing to probe with or the fault was not the site's.
     pub fn cancel_stall(&mut self, now: f64) {
-        if matches!(self.phase, Phase::Stalled(_)) {
-            (self.phase, self.failures_in_a_row) = (Phase::Running, 0);
-            self.controller.restart_cycle(now);
+        if matches!(self.phase, Phase::Stalled(..)) {
+            (self.phase, self.unexplained_in_a_row) = (Phase::Running, 0);
+            self.on_idle_until(now);
+        }
+    }
+
+    /// Ends a stall as if the pages were broken, so that they use up their retries.
+    pub fn blame_pages(&mut self, now: f64) {
+        if let Phase::Stalled(case, _) = self.phase {
+            self.detector(case).excuse_block();
+            self.cancel_stall(now);
         }
     }
 
     /// Says that the domain had nothing to send until `now`, which must not be mistaken for a low rate.
     pub fn on_idle_until(&mut self, now: f64) {
-        if !matches!(self.phase, Phase::Stalled(_)) {
-            self.controller.restart_cycle(now);
+        if !matches!(self.phase, Phase::Stalled(..)) {
+            *self.controller.meter_mut() = Meter::new(now, false);
         }
     }
 
     /// Learns from a reply. Returns whether it was probably a refusal, which is not the URL's fault.
     pub fn on_reply(&mut self, reply: Reply, context: &Context) -> bool {
-        if matches!(self.phase, Phase::Stalled(_)) {
-            return self.on_reply_in_stall(reply, context);
+        let kind = reply.failure.map(|kind| self.place_of(kind));
+        if let Phase::Stalled(case, _) = self.phase {
+            return self.on_reply_in_stall(case, reply, kind, context);
         }
-        let detector = reply.failure.map(|kind| self.detector(kind, reply.is_retry));
-        let (is_load_related, is_noisy) = detector.map_or((false, false), |it| (it.is_load_related(), it.is_noisy()));
-        // A retry that fails again says more about the URL than about the site. Retries count only where a limit is
-        // known, or where nearly all first attempts fail and so show nothing.
-        let is_blind = |it: &Detector| !it.is_of_retries() && it.noise() > TUNING.back_off && context.retries_succeed;
-        let is_evidence = !reply.is_retry
-            || self.detectors.iter().any(|it| is_blind(it) || it.is_load_related() && context.only_retries_left);
-        if reply.failure.is_none() || !is_evidence || is_noisy && !is_load_related {
-            self.controller.on_accepted(reply.sent);
-        }
-        let is_refusal = is_load_related && !is_noisy;
-        if reply.failure.is_none() {
-            self.failures_in_a_row = 0;
-        } else if !is_evidence || reply.sent < self.speed_changed_at {
+        let is_refusal = kind.is_some_and(|kind| self.kinds[kind].is_load_related);
+        if reply.sent < self.speed_changed_at {
             return is_refusal;
-        } else if !reply.is_retry {
-            self.failures_in_a_row = if is_noisy { 0 } else { self.failures_in_a_row + 1 };
         }
-        self.history.push(reply);
-        if let Phase::OnTrial(trial) = &mut self.phase
-            && let Some(is_load) = trial.on_reply(&reply)
-        {
-            let (alarm, count) = (*trial.alarm(), trial.count());
-            self.end_trial(reply.ended, &alarm, count, is_load);
-        } else if is_evidence && self.detect(&reply, context) {
+        let is_evidence = !reply.is_retry || self.needs_retries_as_evidence(context);
+        let is_unexplained = is_evidence && kind.is_some_and(|kind| !self.kinds[kind].is_explained());
+        if !is_unexplained {
+            // Noise of the limit's own kind counts half, so that noise that was overestimated cannot justify itself.
+            self.controller.meter_mut().add(reply.sent, if is_refusal && is_evidence { 0.5 } else { 1.0 });
+        }
+        if is_evidence || kind.is_none() {
+            self.history.push(reply);
+            self.unexplained_in_a_row =
+                if is_unexplained && !reply.is_retry { self.unexplained_in_a_row + 1 } else { 0 };
+        }
+        if is_evidence && let Some(case) = self.detect(&reply) {
+            self.phase = Phase::Stalled(case, Stall::new(&reply, context.latency, self.controller.penalty()));
             return true;
         }
-        if matches!(self.phase, Phase::Running) && (reply.failure.is_none() || !reply.is_retry && !is_load_related) {
-            let had_climbed = self.controller.has_climbed();
-            self.controller.advance(
-                reply.ended,
-                context.latency,
-                self.detectors.iter().any(|it| it.is_load_related() && it.is_noisy()),
-            );
-            if had_climbed && !self.controller.has_climbed() {
-                self.detectors.iter_mut().for_each(|detector| detector.set_load_related(false));
+        if matches!(self.phase, Phase::OnTrial(..)) {
+            self.on_reply_in_trial(&reply, kind);
+        } else if is_evidence && kind.is_none() {
+            self.advance(reply.ended, context.latency);
+        }
+        is_refusal
+    }
+
+    fn place_of(&mut self, kind: Kind) -> usize {
+        self.kinds.iter().position(|stats| stats.kind == kind).unwrap_or_else(|| {
+            self.kinds.push(KindStats::new(kind));
+            self.kinds.len() - 1
+        })
+    }
+
+    fn detector(&mut self, case: Case) -> &mut Detector {
+        self.kinds[case.kind].detector(case.of_retries)
+    }
+
+    /// A retry that fails again says more about its URL than about the site. So retries are evidence only where first
+    /// attempts show nothing: they all fail, as with a cold cache, or a limited domain has none left.
+    fn needs_retries_as_evidence(&self, context: &Context) -> bool {
+        self.kinds.iter().any(|stats| {
+            stats.first_attempts.is_blind() && context.retries_succeed
+                || stats.is_load_related && context.only_retries_left
+        })
+    }
+
+    /// Passes a reply to the detectors, except for those of a kind that is on trial.
+    fn detect(&mut self, reply: &Reply) -> Option<Case> {
+        let on_trial = if let Phase::OnTrial(case, ..) = self.phase { Some(case.kind) } else { None };
+        let (is_safe, of_retries) = (self.controller.is_safe(), reply.is_retry);
+        let kinds = self.kinds.iter_mut().enumerate().filter(|(kind, _)| Some(*kind) != on_trial);
+        kinds.filter_map(|(kind, stats)| Some(Case { kind, of_retries, alarm: stats.observe(reply, is_safe)? })).last()
+    }
+
+    /// Lets the speed rise, unless an alarm is building up.
+    fn advance(&mut self, now: f64, latency: f64) {
+        let is_calm = |stats: &KindStats| !stats.is_load_related || stats.first_attempts.is_calm();
+        if !self.controller.is_unlimited() && self.kinds.iter().all(is_calm) {
+            self.controller.advance(now, latency);
+            if self.controller.is_unlimited() {
+                self.kinds.iter_mut().for_each(|stats| stats.is_load_related = false);
             }
         }
-        is_refusal
     }
 
-    fn detector(&mut self, kind: Kind, of_retries: bool) -> &mut Detector {
-        let place = self.detectors.iter().position(|it| it.kind() == kind && it.is_of_retries() == of_retries);
-        let place = place.unwrap_or_else(|| {
-            self.detectors.push(Detector::new(kind, of_retries));
-            self.detectors.len() - 1
-        });
-        &mut self.detectors[place]
-    }
-
-    /// Passes a reply to the detectors. Returns whether it is a failure that began a stall.
-    fn detect(&mut self, reply: &Reply, context: &Context) -> bool {
-        let on_trial = if let Phase::OnTrial(trial) = &self.phase { Some(*trial.alarm()) } else { None };
-        let is_watched = |kind| on_trial.is_none_or(|alarm| alarm.kind != kind);
-        let (is_unlimited, has_climbed) = (self.controller.is_unlimited(), self.controller.has_climbed());
-        for detector in self.detectors.iter_mut().filter(|it| it.watches(reply) && is_watched(it.kind())) {
-            // Where a limit is known, its refusals would be learned as background bit by bit.
-            detector.observe(reply, is_unlimited || detector.is_noisy() && !detector.is_load_related());
+    fn on_reply_in_stall(&mut self, case: Case, mut reply: Reply, kind: Option<usize>, context: &Context) -> bool {
+        // Noise of another kind got past the limit, just as a page would have.
+        let is_noise = |stats: &KindStats| stats.is_explained() && !stats.is_load_related;
+        if kind.is_some_and(|kind| kind != case.kind && is_noise(&self.kinds[kind])) {
+            reply.failure = None;
         }
-        let Some(kind) = reply.failure.filter(|&kind| is_watched(kind)) else { return false };
-        let expected_length = self.controller.last_closed_for();
-        let detector = self.detector(kind, reply.is_retry);
-        let Some(alarm) = detector.take_alarm(has_climbed || reply.announced_wait) else { return false };
-        let stall = Stall::new(alarm, reply, context.latency, expected_length, detector);
-        self.phase = Phase::Stalled(stall);
-        true
-    }
-
-    fn end_trial(&mut self, now: f64, alarm: &Alarm, count: Count, is_load: bool) {
-        self.phase = Phase::Running;
-        let detector = self.detector(alarm.kind, alarm.first.is_retry);
-        if !is_load {
-            detector.set_noise(alarm.share.min(count.failed / (count.seen + 1.0)));
-            return self.undo_cuts(now);
-        }
-        detector.learn_from_trial(count);
-        self.mark_load_related(alarm.kind);
-    }
-
-    fn mark_load_related(&mut self, kind: Kind) {
-        for of_retries in [false, true] {
-            self.detector(kind, of_retries).set_load_related(true);
-        }
-    }
-
-    fn undo_cuts(&mut self, now: f64) {
-        match self.undo.take() {
-            Some(before) => self.controller = before,
-            None => self.controller.search_again(),
-        }
-        self.controller.restart_cycle(now);
-    }
-
-    fn on_reply_in_stall(&mut self, mut reply: Reply, context: &Context) -> bool {
-        let Phase::Stalled(stall) = &mut self.phase else { return false };
-        // A background failure of another kind got past the limit, just as a page would.
-        let is_background =
-            |kind| self.detectors.iter().any(|it| it.kind() == kind && it.is_noisy() && !it.is_load_related());
-        reply.failure = reply.failure.filter(|&kind| kind == stall.alarm().kind || !is_background(kind));
-        let is_refusal = reply.failure.is_some_and(|kind| kind == stall.alarm().kind || reply.probe.is_some());
-        let verdict = stall.on_reply(&reply, context.is_drained, context.longest_pause);
         self.history.push(reply);
-        if !is_refusal && reply.probe.is_none() {
-            self.controller.on_accepted(reply.sent);
+        if reply.failure.is_none() && reply.probe.is_none() {
+            self.controller.meter_mut().add(reply.sent, 1.0);
         }
-        if let Some(verdict) = verdict
-            && let Phase::Stalled(stall) = std::mem::replace(&mut self.phase, Phase::Running)
+        if let Phase::Stalled(_, stall) = &mut self.phase
+            && let Some(verdict) = stall.on_reply(&reply, context.longest_pause)
+            && let Phase::Stalled(_, stall) = std::mem::replace(&mut self.phase, Phase::Running)
         {
-            (self.speed_changed_at, self.failures_in_a_row) = (reply.ended, 0);
-            // With a cold cache, retries fail too if their first attempts were refused.
-            let is_cold = stall.alarm().first.is_retry && !context.only_retries_left;
-            let verdict = if verdict == Verdict::BrokenPages && is_cold { Verdict::Partial } else { verdict };
-            self.conclude(&stall, verdict, stall.reopened_at().unwrap_or(reply.ended), context);
-            stall.reopened_at().inspect(|&sent| self.controller.on_accepted(sent));
+            (self.speed_changed_at, self.unexplained_in_a_row) = (reply.ended, 0);
+            for stats in &mut self.kinds {
+                stats.first_attempts.forget_run();
+                stats.retries.forget_run();
+            }
+            match verdict {
+                Verdict::BrokenPages => self.detector(case).excuse_block(),
+                // A block of broken pages has come to its end.
+                Verdict::Partial if self.detector(case).is_in_block() && !self.kinds[case.kind].is_load_related => {}
+                _ => self.on_refusal(case, &stall, verdict == Verdict::Closed, context),
+            }
         }
-        is_refusal
+        reply.failure.is_some() && (kind == Some(case.kind) || reply.probe.is_some())
     }
 
-    /// Acts on a stall's verdict.
-    fn conclude(&mut self, stall: &Stall, verdict: Verdict, ended: f64, context: &Context) {
-        let (alarm, latency) = (*stall.alarm(), context.latency);
-        self.detectors.iter_mut().for_each(Detector::reset);
-        let detector = self.detector(alarm.kind, alarm.first.is_retry);
-        let (noise, mut was_load_related) = (detector.noise(), detector.is_load_related());
-        // Where most requests fail anyway, any success shows that nothing has changed.
-        if verdict == Verdict::BrokenPages || verdict == Verdict::Partial && noise > TUNING.back_off {
-            // Each further check of the same block makes the next one rarer.
-            detector.set_noise(1.0 - (1.0 - noise.max(0.75)) / TUNING.odds);
+    /// Cuts the speed after a stall, and puts the cut on trial unless load was plainly the cause.
+    fn on_refusal(&mut self, case: Case, stall: &Stall, was_closed: bool, context: &Context) {
+        let (stats, history, now) = (&mut self.kinds[case.kind], &self.history, stall.reopened_at());
+        let diagnosis = Diagnosis { kind: stats.kind, since: case.alarm.began, stall, was_closed, history, context };
+        if self.controller.is_unlimited() && diagnosis.is_stray_wait() {
             return;
         }
-        // A few broken pages at the end of a list must not slow it down, and they already go at half the rate.
-        if verdict == Verdict::Partial && alarm.first.is_retry && context.only_retries_left {
-            return;
+        let (is_plain, is_surprise) = (diagnosis.is_plainly_load(), self.controller.is_safe());
+        self.has_surely_refused |= is_plain || diagnosis.count().is_at_least(TUNING.dense);
+        self.surprises += u32::from(is_surprise);
+        let is_noisy = stats.first_attempts.is_noisy();
+        let is_shared = stats.is_load_related && self.has_surely_refused && !is_noisy && diagnosis.may_be_shared();
+        // One surprise may be another domain's doing, or the first sign that an announced limit has fallen.
+        let is_in_doubt = is_surprise && self.surprises > u32::from(is_shared || stall.was_announced());
+        let lately = history.count(stats.kind, 0.0);
+        if is_in_doubt && stall.was_announced() && lately.share() < 1.0 - TUNING.dense {
+            // Slowing down does not prevent these waits, so they are only obeyed.
+            (stats.waits_at_random, stats.is_load_related, self.surprises) = (true, false, 0);
+            stats.detector(case.of_retries).set_background(lately);
+            return self.controller.undo(self.controller.clone(), now);
         }
-        // Behind a shared limit a trial fails through the others' load. But random failures are never this dense.
-        if context.is_contended
-            && !was_load_related
-            && (verdict == Verdict::Closed || self.history.is_nearly_all(&alarm))
-        {
-            self.detector(alarm.kind, false).learn_from_trial(Count::default());
-            was_load_related = true;
-        }
-        let detector = self.detector(alarm.kind, alarm.first.is_retry);
-        let undercount = if was_load_related && detector.is_noisy() { 1.0 / (1.0 - noise.min(0.5)) } else { 1.0 };
-        self.undo = (!was_load_related).then(|| self.controller.clone());
-        let (cause, refusal_share) = (self.cause(stall, verdict, ended, latency), self.controller.refusal_share());
-        let is_surprise = self.controller.cut(
-            Refusal {
-                began: stall.began(),
-                ended,
-                cause,
-                undercount,
-                is_contended: context.is_contended && was_load_related,
-            },
-            latency,
-        );
-        let surprises = self.controller.surprises();
-        if stall.was_announced() && surprises >= 2 {
-            // Slowing down does not prevent these waits, so they are just obeyed.
-            self.detector(alarm.kind, alarm.first.is_retry).set_noise(refusal_share);
-            self.undo_cuts(ended);
-        } else if verdict == Verdict::Partial && (is_surprise && !self.controller.is_shared() || !was_load_related) {
-            let share = if noise > TUNING.noise_floor { alarm.share } else { self.history.share(&alarm) };
-            let LearnedLimit { rate, concurrency } = self.controller.speed();
-            let rate = rate.unwrap_or_else(|| self.history.rate_since(&alarm, ended));
-            let slow_speed = match cause {
-                Cause::Overload(_) => LearnedLimit::of_concurrency(1),
-                _ => LearnedLimit { rate: Some(rate / TUNING.headroom), concurrency },
-            };
-            self.phase = Phase::OnTrial(Trial::new(alarm, share, noise, slow_speed));
+        let cause = diagnosis.cause(&self.controller, is_shared, is_noisy);
+        let before = Box::new(self.controller.clone());
+        self.controller.cut(cause, now, context.latency);
+        if !is_plain && (!stats.is_load_related || is_in_doubt) {
+            let trial = diagnosis.trial(cause, self.controller.speed(), stats.detector(case.of_retries).noise());
+            (self.phase, self.surprises) = (Phase::OnTrial(case, trial, before), 0);
         } else {
-            self.mark_load_related(alarm.kind);
+            stats.is_load_related = true;
         }
     }
 
-    fn cause(&self, stall: &Stall, verdict: Verdict, ended: f64, latency: f64) -> Cause {
-        let alarm = stall.alarm();
-        let says_so = matches!(alarm.kind.class, Class::RateLimited | Class::Forbidden);
-        let timed_out = alarm.kind.class == Class::Timeout || !says_so && self.history.looks_overloaded(alarm, latency);
-        if stall.was_announced() {
-            Cause::Closed(Closure::Announced)
-        } else if timed_out && alarm.first.in_flight > 1 {
-            Cause::Overload(alarm.first.in_flight)
-        } else if verdict == Verdict::Closed {
-            Cause::Closed(if says_so { Closure::Deliberate } else { Closure::Errors })
-        } else if let Some(count) = self.history.concurrency_limit(alarm) {
-            Cause::Concurrency(count)
-        } else {
-            Cause::Rate(self.history.rate_since(alarm, ended))
+    fn on_reply_in_trial(&mut self, reply: &Reply, kind: Option<usize>) {
+        let Phase::OnTrial(case, trial, _) = &mut self.phase else { return };
+        let speed = trial.speed();
+        let verdict = trial.on_reply((reply.is_retry == case.of_retries).then_some(kind == Some(case.kind)));
+        if trial.speed() != speed {
+            self.speed_changed_at = reply.ended;
+        }
+        if let Some(is_load) = verdict
+            && let Phase::OnTrial(case, trial, before) = std::mem::replace(&mut self.phase, Phase::Running)
+        {
+            self.detector(case).set_background(trial.count());
+            if is_load {
+                self.kinds[case.kind].is_load_related = true;
+                self.controller.confirm(trial.speed());
+            } else {
+                self.detector(case).learn(case.alarm.count);
+                self.controller.undo(*before, reply.ended);
+            }
         }
     }
 }

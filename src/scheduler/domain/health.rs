@@ -26,7 +26,6 @@ pub struct Observation<'a> {
     /// The number of other jobs that are waiting, and of those among them that have not been charged a failure.
     pub waiting: u64,
     pub fresh: u64,
-    pub untried: u64,
     pub is_contended: bool,
     pub retries_succeed: bool,
 }
@@ -125,11 +124,11 @@ impl Health {
     }
 
     fn learn(&mut self, rules: &Rules, traffic: &Traffic, seen: &Observation<'_>, failure: Option<Failure>) -> bool {
-        let (now, permit) = (seen.now.as_secs_f64(), seen.permit);
+        let permit = seen.permit;
         // A domain with a single URL has no speed to learn.
         if failure.is_some() && (seen.waiting > 0 || traffic.has_given_page() || !traffic.is_drained()) {
             let (since, pages) = traffic.busy_period();
-            self.limiter.get_or_insert_with(|| Box::new(Limiter::new(rules.per_domain, since, pages, now)));
+            self.limiter.get_or_insert_with(|| Box::new(Limiter::new(rules.per_domain, since, pages)));
         }
         let until_give_up = self.give_up_at(rules, traffic).and_then(|at| at.checked_sub(permit.sent_at));
         let Some(limiter) = &mut self.limiter else { return false };
@@ -138,7 +137,7 @@ impl Health {
             ended: permit.body_at.unwrap_or(seen.now).as_secs_f64(),
             failure: failure.map(|Failure { class, status, .. }| Kind { class, status }),
             probe: permit.role.probe(),
-            is_retry: permit.job.as_ref().is_some_and(|job| job.is_suspect()),
+            is_retry: permit.job.as_ref().is_some_and(|job| job.has_failed_here()),
             in_flight: permit.in_flight,
             announced_wait: failure.is_some_and(|failure| failure.announced.is_some()),
         };
@@ -148,13 +147,19 @@ impl Health {
             if may_be_broken { rules.backoff_for(self.last_class).ceiling(0) } else { rules.backoff.max };
         let context = Context {
             latency: traffic.latency().map_or(reply.ended - reply.sent, |it| it.as_secs_f64()).max(1e-6),
-            is_drained: traffic.is_drained(),
-            only_retries_left: seen.untried == 0,
+            only_retries_left: seen.fresh == 0,
             retries_succeed: seen.retries_succeed,
             is_contended: seen.is_contended,
             longest_pause: longest_pause.min(until_give_up.unwrap_or(Duration::MAX)).as_secs_f64(),
         };
-        limiter.on_reply(reply, &context)
+        let is_refusal = limiter.on_reply(reply, &context);
+        // Without a breaker nothing ends the wait for a site that is down, so its URLs go on to use up their retries.
+        let is_long =
+            limiter.closed_since().is_some_and(|since| reply.ended - since >= rules.backoff.max.as_secs_f64());
+        if is_long && rules.breaker.is_none() && seen.signal == Signal::Down {
+            limiter.blame_pages(reply.ended);
+        }
+        is_refusal
     }
 
     fn update_circuit(&mut self, rules: &Rules, traffic: &Traffic, seen: &Observation<'_>, rng: &mut impl Rng) {
@@ -275,7 +280,7 @@ impl Health {
     pub fn restore(&mut self, rules: &Rules, now: Time, from: &DomainSnapshot) {
         let limit = LearnedLimit { rate: from.pace, concurrency: from.concurrency };
         if rules.adaptive && limit != LearnedLimit::default() {
-            let mut limiter = Limiter::new(rules.per_domain, now.as_secs_f64(), 0, now.as_secs_f64());
+            let mut limiter = Limiter::new(rules.per_domain, now.as_secs_f64(), 0);
             limiter.restore(limit, from.penalty.as_secs_f64());
             self.limiter = Some(Box::new(limiter));
         }

@@ -348,7 +348,6 @@ impl Domain {
             is_contended,
             waiting: self.queue.len(),
             fresh: self.queue.fresh_len(),
-            untried: self.queue.len_of(Lane::Untried) + self.queue.len_of(Lane::Immediate),
             retries_succeed: self.retries.has_any_succeeded(),
         };
         self.health_mut(now);

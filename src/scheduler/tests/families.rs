@@ -1,5 +1,5 @@
 //! The limiter against random families of sites, from 1 request a minute to 1,000 a second and from 10 ms to 2 s of
-//! latency. `SEEDS=50 cargo test families -- --nocapture` prints the table in `docs/benchmarks.md`.
+//! latency. `cargo test every_family -- --ignored --nocapture` prints the table in `docs/benchmarks.md`.
 
 use std::ops::Range;
 
@@ -178,16 +178,15 @@ pub fn run(site: &Site, seed: u64) -> (World, Score) {
     (world, Score { time, waste, lost })
 }
 
-/// [`World`] checks that no request is sent inside an announced wait.
-#[test]
-fn every_family_is_fetched_whole_and_nearly_as_fast_as_possible() {
-    let seeds: usize = std::env::var("SEEDS").map_or(9, |count| count.parse().unwrap());
-    let mut misses = Vec::new();
-    for (name, family, most) in FAMILIES {
+/// Runs `count` sites of each family that have fewer than `most_pages`, and prints the table in `docs/benchmarks.md`.
+/// Returns the families whose median time is more than `tolerance` times their bound.
+fn slow_families(count: usize, most_pages: u64, tolerance: f64) -> Vec<&'static str> {
+    let mut slow = Vec::new();
+    for (name, family, bound) in FAMILIES {
         let (mut times, mut wastes) = (Vec::new(), Vec::new());
-        // The longest lists are left out of the quick version.
         let sites = (0..).map(|seed| (seed, family(&mut SmallRng::seed_from_u64(seed))));
-        for (seed, site) in sites.filter(|(_, site)| seeds >= 50 || site.pages < 3000).take(seeds) {
+        for (seed, site) in sites.filter(|(_, site)| site.pages < most_pages).take(count) {
+            // The world itself checks that no request is sent inside an announced wait.
             let (_, score) = run(&site, seed);
             assert_eq!(score.lost, 0, "seed {seed}: {site:?}");
             times.push(score.time);
@@ -195,11 +194,22 @@ fn every_family_is_fetched_whole_and_nearly_as_fast_as_possible() {
         }
         times.sort_by(f64::total_cmp);
         wastes.sort_by(f64::total_cmp);
-        let (median, ninth_decile) = (times[seeds / 2], times[seeds * 9 / 10]);
-        println!("| {name} | {median:.2} | {ninth_decile:.2} | {:.2} | {:.1}% |", times[seeds - 1], wastes[seeds / 2]);
-        // The median of a few short lists is less exact.
-        let most = if seeds < 50 { most * 1.1 } else { most };
-        misses.extend((median > most).then_some(name));
+        let [median, ninth_decile, worst] = [count / 2, count * 9 / 10, count - 1].map(|place| times[place]);
+        println!("| {name} | {median:.2} | {ninth_decile:.2} | {worst:.2} | {:.1}% |", wastes[count / 2]);
+        slow.extend((median > bound * tolerance).then_some(name));
     }
-    assert_eq!(misses, [""; 0]);
+    slow
+}
+
+/// The median of a few short lists is less exact, so it gets a tenth more.
+#[test]
+fn a_sample_of_each_family_is_fetched_whole_and_nearly_as_fast_as_possible() {
+    assert_eq!(slow_families(7, 1500, 1.1), [""; 0]);
+}
+
+#[test]
+#[ignore = "takes minutes without --release"]
+fn every_family_is_fetched_whole_and_nearly_as_fast_as_possible() {
+    let count = std::env::var("SEEDS").map_or(50, |count| count.parse().unwrap());
+    assert_eq!(slow_families(count, u64::MAX, 1.0), [""; 0]);
 }

@@ -2,6 +2,7 @@
 
 pub mod families;
 mod interface;
+mod limits;
 pub mod scenarios;
 pub mod simulation;
 pub mod sites;

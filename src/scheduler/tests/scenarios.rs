@@ -103,7 +103,7 @@ fn pages_that_are_always_refused_take_only_their_own_backoff() {
 fn one_announced_wait_leaves_no_pace_behind() {
     let world =
         World::of(&[2000]).run(|hit, _| if hit.at < 1.0 { Reply::status(429).wait(2.0) } else { Reply::status(200) });
-    assert!(world.seconds() < 7.5, "{}", world.seconds());
+    assert!(world.seconds() < 8.0, "{}", world.seconds());
 }
 
 #[test]

@@ -1,0 +1,128 @@
+//! The latest replies, from which diagnosis reads what sort of limit refused a request.
+
+use std::collections::VecDeque;
+
+use super::detector::Count;
+use super::tuning::TUNING;
+use super::{Kind, Reply};
+
+pub struct History {
+    replies: VecDeque<Reply>,
+    /// The requests that succeeded before the first of the replies, while those are few enough for that to matter.
+    earlier_successes: u32,
+}
+
+impl History {
+    pub fn new(earlier_successes: u32) -> Self {
+        Self { replies: VecDeque::new(), earlier_successes }
+    }
+
+    pub fn push(&mut self, reply: Reply) {
+        if self.replies.len() == TUNING.memory {
+            self.replies.pop_front();
+            self.earlier_successes = 0;
+        }
+        self.replies.push_back(reply);
+    }
+
+    /// The requests that were sent from `since` on, other than probes.
+    fn ordinary(&self, since: f64) -> impl Iterator<Item = &Reply> {
+        self.replies.iter().filter(move |reply| reply.sent >= since && reply.probe.is_none())
+    }
+
+    /// How many requests failed with `kind`, of those that were sent from `since` on.
+    pub fn count(&self, kind: Kind, since: f64) -> Count {
+        let mut count = Count::default();
+        self.ordinary(since).for_each(|reply| count.add(reply.failure == Some(kind)));
+        count
+    }
+
+    /// Requests accepted a second, between a refusal at `since` and `until`. A site has no burst allowance left at a
+    /// refusal, so this is at most one request above its limit.
+    pub fn accepted_rate(&self, kind: Kind, since: f64, until: f64) -> f64 {
+        let since = self.replies.front().map_or(since, |oldest| oldest.sent.max(since));
+        let accepted = self.replies.iter().filter(|reply| reply.sent > since && reply.failure != Some(kind)).count();
+        accepted.max(1) as f64 / (until - since).max(f64::EPSILON)
+    }
+
+    /// The number of requests at a time that the site accepts, if that explains the refusals from `since` on: they
+    /// met that many others in progress, and most requests that met as many were refused, at least `least` of them.
+    pub fn concurrency_limit(&self, kind: Kind, since: f64, least: f64) -> Option<u32> {
+        let is_refused = |reply: &Reply| reply.failure == Some(kind);
+        let refusals = || self.replies.iter().filter(|reply| reply.sent >= since && is_refused(reply));
+        // Requests that are sent within a fraction of a round trip may reach the server in any order.
+        let disorder = refusals().next()?.duration() / TUNING.round;
+        let others_in_progress = |reply: &Reply| {
+            let overlaps = |other: &&Reply| other.sent <= reply.sent + disorder && reply.sent < other.ended;
+            // Of requests that were accepted together, each met only those before it.
+            let was_met = |other: &&Reply| is_refused(reply) || (other.sent, other.ended) < (reply.sent, reply.ended);
+            self.replies.iter().filter(|other| !is_refused(other)).filter(overlaps).filter(was_met).count() as u32
+        };
+        let mut levels: Vec<u32> = refusals().map(others_in_progress).collect();
+        levels.sort_unstable();
+        let median = Some(levels[levels.len() / 2]).filter(|_| levels[0] > 0)?;
+        let mut as_busy = Count { failed: 0.0, seen: self.earlier_successes.into() };
+        let requests = self.ordinary(0.0).filter(|reply| others_in_progress(reply) >= median);
+        requests.for_each(|reply| as_busy.add(is_refused(reply)));
+        (1.0 - as_busy.share() <= TUNING.sparse && as_busy.failed >= least).then_some(median)
+    }
+
+    /// Whether the failures from `since` on look like timeouts: they took longer than any success, and much longer
+    /// than some. `latency` stands for the successes before then.
+    pub fn look_like_timeouts(&self, kind: Kind, since: f64, latency: f64) -> bool {
+        let durations = |failure| {
+            self.replies
+                .iter()
+                .filter(move |reply| reply.ended >= since && reply.failure == failure)
+                .map(Reply::duration)
+        };
+        let quickest_failure = durations(Some(kind)).fold(f64::INFINITY, f64::min);
+        let successes = || durations(None).chain([latency]);
+        successes().all(|took| took * TUNING.margin < quickest_failure)
+            && successes().any(|took| took * TUNING.headroom.sqrt() < quickest_failure)
+    }
+
+    /// The requests that were in flight when the first failure from `since` on was sent, itself included.
+    pub fn in_flight_at_failure(&self, kind: Kind, since: f64) -> u32 {
+        self.ordinary(since).find(|reply| reply.failure == Some(kind)).map_or(1, |reply| reply.in_flight)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::limiter::tests::{KIND, reply};
+
+    fn history(earlier_successes: u32, replies: &[(f64, f64, bool)]) -> History {
+        let mut history = History::new(earlier_successes);
+        replies.iter().for_each(|&(sent, ended, succeeded)| history.push(reply(sent, ended, succeeded)));
+        history
+    }
+
+    const TWO_AT_A_TIME: [(f64, f64, bool); 4] =
+        [(0.1, 0.2, false), (0.3, 0.4, false), (0.0, 1.0, true), (0.0, 1.1, true)];
+
+    #[test]
+    fn refusals_beside_two_requests_in_progress_show_a_limit_of_two() {
+        assert_eq!(history(0, &TWO_AT_A_TIME).concurrency_limit(KIND, 0.1, 2.0), Some(2));
+    }
+
+    #[test]
+    fn a_refusal_of_a_lone_request_or_a_long_run_of_successes_rules_that_out() {
+        let with_lone = [&TWO_AT_A_TIME[..], &[(2.0, 2.1, false)]].concat();
+        assert_eq!(history(0, &with_lone).concurrency_limit(KIND, 0.1, 2.0), None);
+        assert_eq!(history(50, &TWO_AT_A_TIME).concurrency_limit(KIND, 0.1, 2.0), None);
+    }
+
+    #[test]
+    fn only_failures_that_are_slower_than_every_success_look_like_timeouts() {
+        let timeouts = |took| history(0, &[(0.0, 1.0, true), (0.0, took, false)]).look_like_timeouts(KIND, 0.0, 0.5);
+        assert_eq!([0.1, 0.9, 1.5].map(timeouts), [false, false, true]);
+    }
+
+    #[test]
+    fn the_accepted_rate_counts_from_the_refusal() {
+        let history = history(0, &[(0.0, 0.1, true), (1.0, 1.1, false), (2.0, 2.1, true), (3.0, 3.1, true)]);
+        assert_eq!(history.accepted_rate(KIND, 1.0, 5.0), 0.5);
+    }
+}

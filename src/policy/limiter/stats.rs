@@ -1,0 +1,47 @@
+//! What is known about each kind of failure on one domain.
+
+use super::detector::{Alarm, Detector, Suspicion};
+use super::{Kind, Reply};
+
+pub struct KindStats {
+    pub kind: Kind,
+    /// Retries have a detector of their own, because they fail more often than first attempts where pages are broken.
+    pub first_attempts: Detector,
+    pub retries: Detector,
+    /// Slowing down or waiting has been seen to stop these failures.
+    pub is_load_related: bool,
+    /// They come with announced waits that slowing down does not prevent.
+    pub waits_at_random: bool,
+}
+
+impl KindStats {
+    pub fn new(kind: Kind) -> Self {
+        let (first_attempts, retries) = Default::default();
+        Self { kind, first_attempts, retries, is_load_related: false, waits_at_random: false }
+    }
+
+    pub fn detector(&mut self, of_retries: bool) -> &mut Detector {
+        if of_retries { &mut self.retries } else { &mut self.first_attempts }
+    }
+
+    /// Whether a failure of this kind is, for now, best explained by noise or by broken pages.
+    pub fn is_explained(&self) -> bool {
+        self.first_attempts.is_blind() || self.first_attempts.is_noisy() && self.first_attempts.is_calm()
+    }
+
+    /// Weighs any reply. `is_safe` says that the speed is one that the site has been seen to sustain.
+    pub fn observe(&mut self, reply: &Reply, is_safe: bool) -> Option<Alarm> {
+        let suspicion = match self.is_load_related && !reply.is_retry {
+            _ if reply.announced_wait && !self.waits_at_random => Suspicion::High,
+            true if is_safe => Suspicion::Medium,
+            true => Suspicion::High,
+            false => Suspicion::Low,
+        };
+        let failed = reply.failure == Some(self.kind);
+        let detector = self.detector(reply.is_retry);
+        if reply.failure.is_none() {
+            detector.end_block();
+        }
+        detector.observe(reply.sent, failed, suspicion)
+    }
+}

@@ -1,0 +1,159 @@
+//! The limiter in situations that the random families do not draw.
+
+use std::sync::Arc;
+
+use super::sites::*;
+use super::world::*;
+use crate::policy::breaker::{BreakerRules, Circuit};
+use crate::policy::rules::Rules;
+use crate::policy::{DomainId, Time};
+use crate::scheduler::notice::Notice;
+use crate::scheduler::{Outcome, Scheduler};
+
+const DOMAIN: DomainId = DomainId(0);
+
+fn bucket(pages: u64, rate: f64, status: u16) -> Site {
+    Site::new(pages, 0.02, Limit::Bucket { rate, burst: 10.0 }, Refusal::Status(status))
+}
+
+fn run_on(world: World, site: &Site) -> World {
+    let mut answer = site.start();
+    world.run(|hit, rng| answer(hit, rng).0)
+}
+
+fn median(seconds: impl Fn(u64) -> f64) -> f64 {
+    let mut times = [0, 1, 2, 3, 4].map(seconds);
+    times.sort_by(f64::total_cmp);
+    times[2]
+}
+
+#[test]
+fn a_limit_that_rises_or_falls_is_followed() {
+    for (before, after) in [(10.0, 100.0), (100.0, 10.0)] {
+        let sites = [bucket(0, before, 429), bucket(0, after, 429)];
+        let mut answers = sites.each_ref().map(Site::start);
+        let pages = (before * 20.0 + after * 60.0) as u64;
+        let world = World::of(&[pages]).run(|hit, rng| answers[usize::from(hit.at > 20.0)](hit, rng).0);
+        assert_eq!(world.fetched() as u64, pages);
+        assert!(world.seconds() < 80.0 * 1.4 && world.wasted() < 120, "{} {}", world.seconds(), world.wasted());
+    }
+}
+
+#[test]
+fn a_limit_on_the_rate_and_one_on_concurrency_are_both_kept() {
+    let slots = Site { spread: 0.8, ..Site::new(0, 0.1, Limit::Concurrency(3), Refusal::Status(503)) };
+    let tokens = bucket(0, 20.0, 503);
+    let (mut take_slot, mut take_token) = (slots.start(), tokens.start());
+    let world = World::of(&[1200]).run(|hit, rng| match take_token(hit, rng) {
+        (refusal, true) => refusal,
+        _ => take_slot(hit, rng).0,
+    });
+    assert_eq!(world.fetched(), 1200);
+    assert!(world.seconds() < 60.0 * 1.4 && world.wasted() < 100, "{} {}", world.seconds(), world.wasted());
+}
+
+#[test]
+fn hosts_behind_one_limit_share_it() {
+    let seconds = median(|seed| {
+        let hosts = (0..6).fold(World::new(limits(), seed), |world, _| world.site(rules(), 200));
+        let world = run_on(hosts, &bucket(0, 30.0, 429));
+        assert_eq!(world.fetched(), 1200);
+        world.seconds()
+    });
+    assert!(seconds < 40.0 * 1.4, "{seconds}");
+}
+
+#[test]
+fn a_list_that_is_mostly_broken_keeps_its_speed() {
+    let site = Site { flaw: Flaw::Broken { share: 0.75, status: 500 }, limit: Limit::None, ..bucket(2000, 0.0, 0) };
+    let world = run_on(World::of(&[site.pages]), &site);
+    assert_eq!(world.fetched(), site.good_pages());
+    assert!(world.seconds() < 2.0 * site.best_seconds(), "{}", world.seconds());
+}
+
+#[test]
+fn a_run_with_many_broken_pages_ends_soon_after_its_last_good_page() {
+    let site = Site { flaw: Flaw::Broken { share: 0.1, status: 500 }, limit: Limit::None, ..bucket(10_000, 0.0, 0) };
+    let world = run_on(World::of(&[site.pages]), &site);
+    assert!(world.now.as_secs_f64() < world.seconds() + 130.0, "{:?} {}", world.now, world.seconds());
+}
+
+#[test]
+fn pages_that_hang_at_random_cost_only_their_own_slots() {
+    let answer = |_, rng: &mut _| if chance(rng, 0.05) { Reply::hang() } else { Reply::status(200).after(0.2) };
+    let seconds = median(|seed| World::new(limits(), seed).site(rules(), 2000).run(answer).seconds());
+    assert!(seconds < 1.4 * 2000.0 * (0.2 + 0.05 * 15.0) / 8.0, "{seconds}");
+}
+
+#[test]
+fn a_retry_count_that_the_user_gave_is_exact_under_a_limit() {
+    let exact = Rules { retries: [1; 6], exact_retries: [true; 6], ..rules() };
+    let site = Site { flaw: Flaw::Broken { share: 0.1, status: 503 }, ..bucket(300, 20.0, 503) };
+    let world = run_on(World::new(limits(), 1).site(exact, site.pages), &site);
+    for page in (0..site.pages).filter(|&page| site.broken_status(page).is_some()) {
+        assert_eq!(world.hits.iter().filter(|hit| hit.page == Some(page)).count(), 2, "{page}");
+    }
+}
+
+#[test]
+fn without_a_breaker_the_urls_of_a_dead_site_use_up_their_retries() {
+    let world = World::new(limits(), 1).site(Rules { breaker: None, ..rules() }, 300).run(|_, _| Reply::status(503));
+    assert_eq!(world.hits.len(), 300 * 7);
+    assert!(world.now < secs(1000.0), "{:?}", world.now);
+}
+
+#[test]
+fn the_classic_rule_opens_above_the_threshold_and_pauses_for_exactly_the_cooldown() {
+    let (first_pause, longest_pause) = (secs(600.0), secs(600.0));
+    let breaker = rules().breaker.map(|usual| BreakerRules { classic: true, first_pause, longest_pause, ..usual });
+    for (failures_in_ten, opens) in [(2, false), (4, true)] {
+        let world = World::new(limits(), 1).site(Rules { breaker: breaker.clone(), per_domain: 1, ..rules() }, 200);
+        let fails = |hit: Hit| hit.at < 100.0 && hit.page.is_some_and(|page| page * 7 % 10 < failures_in_ten);
+        let world = world.run(|hit, _| Reply::status(if fails(hit) { 500 } else { 200 }));
+        let is_open = |notice| matches!(notice, &Notice::Circuit { circuit: Circuit::Open(_), .. });
+        let opened_at = world.notices.iter().find(|(_, notice)| is_open(notice)).map(|(at, _)| at.as_secs_f64());
+        assert_eq!(opened_at.is_some(), opens);
+        if let Some(opened_at) = opened_at {
+            let (before, after) = world.hits.split_at(world.hits.partition_point(|hit| hit.at < opened_at));
+            assert_eq!(before.iter().filter_map(|hit| hit.page).max(), Some(19));
+            assert!((after[0].at - opened_at - 600.0).abs() < 0.002, "{}", after[0].at - opened_at);
+        }
+    }
+}
+
+#[test]
+fn the_next_scheduler_starts_from_what_was_learned() {
+    let ban = Limit::Ban { requests: 50.0, seconds: 5.0, ban: 20.0 };
+    for (limit, most_wasted) in [(Limit::Bucket { rate: 20.0, burst: 10.0 }, 4), (Limit::Concurrency(3), 3), (ban, 0)] {
+        let site = Site::new(1000, 0.05, limit, Refusal::Status(429));
+        let first = run_on(World::of(&[site.pages]), &site);
+        let mut next = World::of(&[200]);
+        next.scheduler.restore(Time::ZERO, DOMAIN, first.scheduler.snapshot(first.now, DOMAIN));
+        let (next, best) = (run_on(next, &site), site.best_seconds() / 5.0);
+        assert!(next.wasted() <= most_wasted && next.seconds() < best * 1.5, "{limit:?} {}", next.wasted());
+    }
+}
+
+#[test]
+fn a_crawl_delay_is_handed_over() {
+    let mut first = Scheduler::new(limits(), 1);
+    first.add_domain(Arc::new(rules()), 0..0);
+    first.set_crawl_delay(Time::ZERO, DOMAIN, secs(3.0));
+    let mut next = World::of(&[3]);
+    next.scheduler.restore(Time::ZERO, DOMAIN, first.snapshot(secs(50.0), DOMAIN));
+    let times: Vec<f64> = next.run(|_, _| Reply::status(200)).hits.iter().map(|hit| hit.at.round()).collect();
+    assert_eq!(times, [3.0, 6.0, 9.0]);
+}
+
+#[test]
+fn redirects_run_only_a_little_ahead_of_a_slower_host() {
+    let world = World::of(&[3000, 0]).run(|hit, _| match hit.site {
+        0 => Reply::of(Outcome::Redirect(DomainId(1))).after(0.001),
+        _ => Reply::status(200).after(0.1),
+    });
+    let leads = world.hits.iter().scan(0, |lead, hit| {
+        *lead += if hit.site == 0 { 1 } else { -1 };
+        Some(*lead)
+    });
+    assert!(leads.max() < Some(300) && world.fetched() == 3000 && world.seconds() < 38.0);
+}
