@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::detector::Count;
 use super::tuning::TUNING;
 use super::{Kind, Reply};
+use crate::policy::class::Class;
 
 pub struct History {
     replies: VecDeque<Reply>,
@@ -82,6 +83,13 @@ impl History {
             && successes().any(|took| took * TUNING.headroom.sqrt() < quickest_failure)
     }
 
+    /// Whether this request timed out while a later one succeeded quickly. An overloaded site would have delayed both.
+    pub fn is_lone_hang(&self, reply: &Reply) -> bool {
+        let overtook = |other: &Reply| other.sent > reply.sent && other.duration() * TUNING.round < reply.duration();
+        reply.failure.is_some_and(|kind| kind.class == Class::Timeout || kind.status == Some(504))
+            && self.replies.iter().rev().any(|other| other.failure.is_none() && overtook(other))
+    }
+
     /// The requests that were in flight when the first failure from `since` on was sent, itself included.
     pub fn in_flight_at_failure(&self, kind: Kind, since: f64) -> u32 {
         self.ordinary(since).find(|reply| reply.failure == Some(kind)).map_or(1, |reply| reply.in_flight)
@@ -118,6 +126,13 @@ mod tests {
     fn only_failures_that_are_slower_than_every_success_look_like_timeouts() {
         let timeouts = |took| history(0, &[(0.0, 1.0, true), (0.0, took, false)]).look_like_timeouts(KIND, 0.0, 0.5);
         assert_eq!([0.1, 0.9, 1.5].map(timeouts), [false, false, true]);
+    }
+
+    #[test]
+    fn a_timeout_is_a_lone_hang_if_a_later_request_was_quick() {
+        let timeout = Reply { failure: Some(Kind { class: Class::Timeout, status: None }), ..reply(1.0, 16.0, false) };
+        let successes = [(0.5, 0.6, true), (2.0, 12.0, true), (2.0, 2.1, true)];
+        assert_eq!(successes.map(|success| history(0, &[success]).is_lone_hang(&timeout)), [false, false, true]);
     }
 
     #[test]

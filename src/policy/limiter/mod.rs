@@ -215,7 +215,8 @@ impl Limiter {
         if reply.sent < self.speed_changed_at {
             return is_refusal;
         }
-        let is_evidence = !reply.is_retry || self.needs_retries_as_evidence(context);
+        let is_evidence =
+            (!reply.is_retry || self.needs_retries_as_evidence(context)) && !self.history.is_lone_hang(&reply);
         let is_unexplained = is_evidence && kind.is_some_and(|kind| !self.kinds[kind].is_explained());
         if !is_unexplained {
             // Noise of the limit's own kind counts half, so that noise that was overestimated cannot justify itself.
