@@ -159,17 +159,20 @@ impl Controller {
         let (refused, was_safe) = (self.throughput(latency), self.is_safe());
         self.cause = Some(cause);
         let is_costly = self.penalty() * refused > TUNING.round;
-        match self.stage {
-            Stage::Unlimited => self.burst = self.burst.max(self.meter.accepted()),
-            Stage::Climbing(_) => self.rest = (self.rest * TUNING.rest_growth).min(TUNING.longest_rest),
-            // The limit has fallen. A short count may measure it far too low, which matters if refusals are cheap.
-            Stage::Resting(_) if was_safe => {
-                self.proven = if is_costly { 0.0 } else { self.proven.min(refused) * TUNING.back_off.powi(2) };
-                self.rest = self.rest.min(TUNING.rest_growth);
-            }
-            Stage::Resting(_) => {}
+        if self.is_unlimited() {
+            self.burst = self.burst.max(self.meter.accepted());
         }
         let measured = (TUNING.margin * self.meter.allowed_rate(now, self.burst).min(refused)).max(TUNING.lowest_rate);
+        match self.stage {
+            Stage::Climbing(_) => self.rest = (self.rest * TUNING.rest_growth).min(TUNING.longest_rest),
+            // The limit has fallen. A short count can understate a sliding window, so a small fall is taken in steps.
+            Stage::Resting(_) if was_safe => {
+                let is_large = is_costly || measured * TUNING.odds < refused;
+                self.proven = if is_large { 0.0 } else { self.proven.min(refused) * TUNING.back_off.powi(2) };
+                self.rest = self.rest.min(TUNING.rest_growth);
+            }
+            _ => {}
+        }
         if self.meter.is_proof() || was_safe {
             self.proven = self.proven.max(measured);
         }
@@ -230,6 +233,7 @@ impl Controller {
     /// Keeps the last cut, because the failures stopped at the speed `passed`. If that was much lower, it cuts further.
     pub fn confirm(&mut self, passed: LearnedLimit) {
         let rate = self.speed.rate.map(|rate| passed.rate.map_or(rate, |passed| rate.min(passed / TUNING.back_off)));
+        self.proven = self.proven.min(rate.unwrap_or(f64::INFINITY));
         self.meter.start_round();
         self.rest_at(LearnedLimit { rate, concurrency: self.speed.concurrency.and(passed.concurrency) });
     }
