@@ -27,7 +27,7 @@ impl Problem {
             Self::General(class) => general_remedy(class),
             Self::AnnouncedWait => (
                 "Waits that the site asked for",
-                "Replay after the time in not_before. An earlier replay does not send these URLs.",
+                "Replay after the time in not_before. If that wait is implausible, add --ignore-not-before.",
                 Replay,
             ),
             Self::Unauthorized => (

@@ -55,6 +55,9 @@ pub enum QueueCommand {
         /// Only these domains; *.example.com works too
         #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = values::domain_pattern)]
         only_domain: Vec<String>,
+        /// Also URLs whose site asked for a wait (not_before) that is not over
+        #[arg(long)]
+        ignore_not_before: bool,
     },
 }
 

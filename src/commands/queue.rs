@@ -30,8 +30,9 @@ pub fn run(command: QueueCommand, matches: &ArgMatches) -> Result<u8> {
         QueueCommand::Status { server, json: true } => status_as_json(&mut connect(&server)?)?,
         QueueCommand::Status { server, json: false } => status(&mut connect(&server)?)?,
         QueueCommand::Dlq(server) => dlq(&mut connect(&server)?)?,
-        QueueCommand::Replay { server, only_class, only_domain } => {
-            replay(&mut connect(&server)?, &Filter { classes: only_class, domains: only_domain })?
+        QueueCommand::Replay { server, only_class, only_domain, ignore_not_before } => {
+            let filter = Filter { classes: only_class, domains: only_domain, ignores_not_before: ignore_not_before };
+            replay(&mut connect(&server)?, &filter)?
         }
     }
     Ok(SUCCESS)
@@ -133,7 +134,10 @@ fn dlq(server: &mut Server) -> Result<()> {
 fn replay(server: &mut Server, filter: &Filter) -> Result<()> {
     let Replayed { added, unchosen, invalid, early, last_not_before } = replay::replay(server, filter)?;
     let mut lines = vec![format!("put {} back in job {}", plural(added, "failed URL"), server.job)];
-    let waiting = format!("whose sites asked for a wait, the last until {}", last_not_before.strftime("%F %T UTC"));
+    let waiting = format!(
+        "whose sites asked for a wait, the last until {} (see --ignore-not-before)",
+        last_not_before.strftime("%F %T UTC")
+    );
     for (left, why) in [(unchosen, "not chosen"), (invalid, "with no valid URL"), (early, &waiting)] {
         if left > 0 {
             lines.push(format!("  left {} {why}", count(left)));

@@ -4,6 +4,7 @@ mod selection;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -95,6 +96,10 @@ fn run_one(runner: &mut Runner, run: &OutputRun, selection: &Selection, dlq: &Pa
     runner.note(&format!("replaying into {}", files::output_label(&setup.output)));
     if name == dead_letter::STDOUT {
         runner.note("a run to stdout keeps no settings, so only this command's own headers and fields apply");
+    }
+    // A run that stopped early has the same waits in its journal.
+    if selection.ignores_not_before() {
+        store.earlier.domains.iter_mut().for_each(|domain| domain.snapshot.hold = Duration::ZERO);
     }
     let filter = runner.filter_for(&mut store);
     // A replayed page may link to pages that failed, or that the original output has. Neither is fetched again.

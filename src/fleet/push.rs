@@ -32,11 +32,24 @@ pub(super) struct Addition {
     origin: Origin,
     destination: Destination,
     text: String,
+    /// A domain whose snapshot is deleted, with its stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    forgets: Option<(Stream, String)>,
 }
 
 impl Addition {
     pub fn job(origin: Origin, job: QueuedJob, domain: String) -> Self {
-        Self { origin, destination: Destination::Stream(stream_of(&domain)), text: entry::encode(job, domain) }
+        Self {
+            origin,
+            destination: Destination::Stream(stream_of(&domain)),
+            text: entry::encode(job, domain),
+            forgets: None,
+        }
+    }
+
+    /// Also makes the job forget the wait that `domain` asked for, or the next worker would only give the URL up again.
+    pub fn ending_wait_of(self, domain: String) -> Self {
+        Self { forgets: Some((stream_of(&domain), domain)), ..self }
     }
 }
 
@@ -160,7 +173,9 @@ fn addition(Row { job, fault }: Row, group_by: GroupBy, output: &str) -> Additio
     let origin = Origin::Key(entry::key_text(key));
     match address.map(|address| group_by.name(address.host_and_port())) {
         Ok(domain) => Addition::job(origin, job.into(), domain),
-        Err(why) => Addition { origin, destination: Destination::Dead, text: invalid_letter(job, &why, output) },
+        Err(why) => {
+            Addition { origin, destination: Destination::Dead, forgets: None, text: invalid_letter(job, &why, output) }
+        }
     }
 }
 

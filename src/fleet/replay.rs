@@ -34,13 +34,17 @@ pub fn replay(server: &mut Server, filter: &Filter) -> Result<Replayed> {
                     replayed.invalid += 1;
                     continue;
                 };
-                match letter.not_before {
+                match filter.waits_until(&letter, Timestamp::now()) {
                     _ if !filter.matches(&letter) => replayed.unchosen += 1,
-                    Some(at) if at > Timestamp::now() => {
+                    Some(at) => {
                         replayed.early += 1;
                         replayed.last_not_before = replayed.last_not_before.max(at);
                     }
-                    _ => chosen.push(Addition::job(Origin::Letter(id), (&letter).into(), domain)),
+                    None => {
+                        let addition = Addition::job(Origin::Letter(id), (&letter).into(), domain);
+                        let is_early = letter.not_before.is_some_and(|at| at > Timestamp::now());
+                        chosen.push(if is_early { addition.ending_wait_of(letter.domain) } else { addition });
+                    }
                 }
             }
             push.add(server, &chosen)?;

@@ -12,8 +12,10 @@ use super::source::Source;
 use super::time::{MINUTE, Millis, Span};
 use super::top::{TopCounts, Weighted};
 use crate::job::parse_url;
+use crate::policy::snapshot::LearnedLimit;
 use crate::store::dead_letter::read_bounded_line;
 use crate::store::log_entry::{Entry, Kind};
+use crate::watch::limits::LearnedLimits;
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Activity {
@@ -61,6 +63,7 @@ pub struct Log {
     pub all: Activity,
     pub domains: TopCounts<Activity>,
     pub proxies: Proxies,
+    pub limits: LearnedLimits,
 }
 
 impl Log {
@@ -69,6 +72,7 @@ impl Log {
         let mut span: Option<Span> = None;
         let mut all = Activity::default();
         let mut proxies = Proxies::default();
+        let mut limits = LearnedLimits::default();
         let mut domains = TopCounts::<Activity>::default();
         let mut counter = PageCounter::new(candidates);
         let unreadable = each_entry(&source, |entry, at| {
@@ -76,6 +80,10 @@ impl Log {
             all.add(entry);
             let Some(domain) = &entry.domain else { return };
             domains.entry(domain).add(entry);
+            if entry.event == Kind::Pace {
+                let rate = entry.rate.filter(|rate| (1e-9..1e9).contains(rate));
+                limits.set(domain, LearnedLimit { rate, concurrency: entry.concurrency });
+            }
             if entry.event == Kind::Attempt {
                 counter.on_event(entry, DomainId::of(domain), at);
                 if let Some(proxy) = &entry.proxy {
@@ -86,7 +94,7 @@ impl Log {
         for (candidate, count) in candidates.iter_mut().zip(counter.counts) {
             candidate.pages = count.covered.then_some(count.pages);
         }
-        Ok(Self { source, span, unreadable, all, domains, proxies })
+        Ok(Self { source, span, unreadable, all, domains, proxies, limits })
     }
 
     /// Whether it was being written at about that time.

@@ -65,6 +65,7 @@ impl Summary {
         let worst_proxies = proxies.each.top(WORST).into_iter();
         let mut notes = notes_on_dead_letters(index);
         notes.extend(log.and_then(|log| note_on_log(log, span)));
+        notes.extend(log.iter().flat_map(|log| log.limits.sentences()).map(|sentence| format!("Learned: {sentence}.")));
         Ok(Self {
             file: index.source.name.clone(),
             total: index.rows.len() as u64,

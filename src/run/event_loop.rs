@@ -213,7 +213,7 @@ impl<'a> EventLoop<'a> {
                 Notice::Hold { domain, until } => {
                     Event::Hold { domain: domains.name(domain), wait: until.saturating_sub(now) }
                 }
-                Notice::Limit { domain, limit } => Event::Pace { domain: domains.name(domain), rate: limit.rate },
+                Notice::Limit { domain, limit } => Event::Limit { domain: domains.name(domain), limit },
                 Notice::CrawlDelay { .. } => continue,
                 Notice::Circuit { domain, circuit } => Event::Circuit { domain: domains.name(domain), circuit, now },
                 Notice::Network { up } => Event::Network { up },
@@ -280,7 +280,10 @@ impl<'a> EventLoop<'a> {
             in_flight: pool.len() as u64,
             open_circuits: queue.scheduler.open_circuits(),
             input_ended: self.input_ended,
-            wants_workers: queue.scheduler.wants_workers(),
+            bottleneck: queue
+                .scheduler
+                .bottleneck(now)
+                .filter(|_| !recorder.writer.is_behind() && !pool.is_parser_behind()),
             writer_is_behind: recorder.writer.is_behind(),
             downloads: pool.processor().downloads.as_ref().map(|downloads| downloads.progress()),
             now,

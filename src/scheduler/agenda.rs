@@ -17,6 +17,10 @@ use crate::policy::proxies::Proxies;
 use crate::policy::rules::Limits;
 use crate::policy::{DomainId, Time};
 
+/// With replies quicker than these, more requests at a time would only keep this machine busier.
+const SLOW_FOR_THE_RUN: Duration = Duration::from_millis(50);
+const SLOW_FOR_ONE_DOMAIN: Duration = Duration::from_millis(10);
+
 /// A domain, and which of the agenda's lists it is in.
 struct Entry {
     domain: Domain,
@@ -42,6 +46,8 @@ pub struct Agenda {
     overdue: Vec<DomainId>,
     /// The usual latency of all domains.
     latency: Latency,
+    /// The domain with the most jobs waiting, as far as the reviews have shown, and how many those are.
+    longest_queue: Option<(DomainId, u64)>,
     paid_retries: u64,
     open_circuits: u32,
     notices: VecDeque<Notice>,
@@ -72,6 +78,7 @@ impl Agenda {
             giving_up: VecDeque::new(),
             overdue: Vec::new(),
             latency: Latency::default(),
+            longest_queue: None,
             paid_retries: 0,
             open_circuits: 0,
             notices: VecDeque::new(),
@@ -157,13 +164,16 @@ impl Agenda {
                 self.awaiting_credit.push_back(id);
             }
         }
-        let (in_flight, has_work) = (domain.traffic().in_flight(), domain.queue().len() > 0);
+        let (in_flight, waiting) = (domain.traffic().in_flight(), domain.queue().len());
+        if self.longest_queue.is_none_or(|(longest, most)| longest == id || waiting > most) {
+            self.longest_queue = Some((id, waiting));
+        }
         self.pool.update(
             id,
             &mut entry.member,
             domain.condition(),
             in_flight,
-            has_work,
+            waiting > 0,
             matches!(gate, Gate::Send(..)),
         );
         let paid_retries = domain.queue().len_of(Lane::PaidRetry) as u32;
@@ -268,6 +278,23 @@ impl Agenda {
     pub fn next_wake(&self) -> Option<Time> {
         let credit = (!self.awaiting_credit.is_empty()).then(|| self.budget.next_credit());
         self.timers.peek().map(|Reverse((at, _))| *at).into_iter().chain(credit).min()
+    }
+
+    /// What holds back the run as a whole, or else the domain that has the most left to do.
+    pub fn bottleneck(&self, now: Time, proxies: &Proxies) -> Option<Delay> {
+        if self.pool.is_full() && self.pool.any_ready() {
+            return (self.latency.get()? > SLOW_FOR_THE_RUN).then_some(Delay::Concurrency);
+        }
+        let domain = &self[self.longest_queue.filter(|(_, waiting)| *waiting > 0)?.0];
+        match domain.gate(now, proxies) {
+            Gate::At(_, delay) => Some(delay),
+            Gate::NeedsCredit(_) => Some(Delay::Budget),
+            Gate::Blocked if domain.traffic().in_flight() >= domain.rules().per_domain => {
+                (domain.traffic().latency()? > SLOW_FOR_ONE_DOMAIN).then_some(Delay::PerDomain)
+            }
+            Gate::Blocked => domain.limiter()?.speed().concurrency.map(|_| Delay::Pace),
+            Gate::Send(..) | Gate::GiveUp(..) => None,
+        }
     }
 
     /// The waiting domain that can send soonest, why it waits, and until when. This looks at every timer.

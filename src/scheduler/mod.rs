@@ -156,9 +156,9 @@ impl Scheduler {
         self.domains.open_circuits()
     }
 
-    /// Whether a domain is ready and only `--concurrency` holds it back.
-    pub fn wants_workers(&self) -> bool {
-        self.domains.pool().is_full() && self.domains.pool().any_ready()
+    /// What holds the run back at this moment. It is `None` if replies are so quick that this machine probably does.
+    pub fn bottleneck(&self, now: Time) -> Option<Delay> {
+        self.local.halt_at().map(|_| Delay::Offline).or_else(|| self.domains.bottleneck(now, &self.proxies))
     }
 
     /// Whether so many others come before the domain's next request that its connections are not worth keeping.

@@ -130,18 +130,22 @@ pub enum Halt {
     ProxyLogin,
 }
 
-/// Why nothing is being sent.
+/// Why no more is being sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delay {
     Announced,
     Circuit {
         give_up_at: Time,
     },
+    /// `--concurrency`.
+    Concurrency,
+    /// `--per-domain`.
+    PerDomain,
     /// `--rate`.
     Rate,
     /// `Crawl-delay`.
     Robots,
-    /// The learned rate, or a pause between probes.
+    /// The learned limit, or a pause between probes.
     Pace,
     Backoff,
     Budget,

@@ -163,9 +163,15 @@ impl DeadLetter {
 pub struct Filter {
     pub classes: Vec<Class>,
     pub domains: Vec<String>,
+    pub ignores_not_before: bool,
 }
 
 impl Filter {
+    /// The time before which the letter must not be sent, if that is after `now`.
+    pub fn waits_until(&self, letter: &DeadLetter, now: Timestamp) -> Option<Timestamp> {
+        letter.not_before.filter(|&at| at > now && !self.ignores_not_before)
+    }
+
     pub fn matches(&self, letter: &DeadLetter) -> bool {
         let by_class = self.classes.iter().any(|&class| class == letter.class || Some(class) == letter.cause);
         let by_domain = self.domains.iter().any(|pattern| domain_matches(pattern, &letter.domain));

@@ -31,9 +31,11 @@ pub struct Entry {
     /// On `wait`, and on a `circuit` that is `open`: how long until the next request may go.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_ms: Option<u64>,
-    /// On `pace`: requests a second. Absent when the pace is dropped.
+    /// On `pace`: the learned requests a second, and requests at a time. Each is absent if there is no such limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<u32>,
     /// On `circuit`: `open` (again after each failed probe), `closed` or `given_up`. On `network`: `down` or `up`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,

@@ -1,4 +1,4 @@
-//! `--attempt-log`: a JSON line for each attempt, wait, rate change and circuit change.
+//! `--attempt-log`: a JSON line for each attempt, wait, change of a learned limit and circuit change.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
@@ -90,7 +90,9 @@ fn entry_of(event: &Event<'_>) -> Option<Entry> {
             ..entry(Kind::Wait, attempt.domain)
         },
         Event::Hold { domain, wait } => Entry { wait_ms: millis(wait), ..entry(Kind::Wait, domain) },
-        Event::Pace { domain, rate } => Entry { rate, ..entry(Kind::Pace, domain) },
+        Event::Limit { domain, limit } => {
+            Entry { rate: limit.rate, concurrency: limit.concurrency, ..entry(Kind::Pace, domain) }
+        }
         Event::Circuit { domain, circuit, now } => {
             let (state, wait_ms) = match circuit {
                 Circuit::Closed => ("closed", None),

@@ -10,6 +10,7 @@ use crate::download::DownloadProgress;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::policy::class::Class;
+use crate::policy::snapshot::LearnedLimit;
 use crate::scheduler::Delay;
 use crate::store::dead_letter::DeadLetter;
 
@@ -36,10 +37,10 @@ pub enum Event<'a> {
         domain: &'a str,
         wait: Duration,
     },
-    /// The learned rate changed. `None` means that the domain is no longer slowed down.
-    Pace {
+    /// The learned limit changed, or was restored from an earlier run.
+    Limit {
         domain: &'a str,
-        rate: Option<f64>,
+        limit: LearnedLimit,
     },
     Circuit {
         domain: &'a str,
@@ -107,8 +108,8 @@ pub struct Snapshot<'a> {
     pub in_flight: u64,
     pub open_circuits: u32,
     pub input_ended: bool,
-    /// Whether `--concurrency` is the only thing that holds requests back.
-    pub wants_workers: bool,
+    /// What holds the requests back, unless that is this machine.
+    pub bottleneck: Option<Delay>,
     pub writer_is_behind: bool,
     pub downloads: Option<DownloadProgress>,
     pub now: Time,

@@ -6,6 +6,7 @@ pub mod console;
 mod destinations;
 pub mod event;
 mod field_stats;
+pub mod limits;
 mod metrics;
 mod progress;
 mod summary;

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 
 use super::console::Console;
 use super::event::{Event, Listener, Snapshot, Waiting};
+use super::limits::{self, Bottlenecks};
 use crate::download::DownloadProgress;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
@@ -35,6 +36,9 @@ pub struct Progress {
     /// When to check next why no request is in flight.
     next_wait_check: Instant,
     explained: Option<Explained>,
+    /// The ticks that are being counted, and the bottleneck of those before them.
+    bottlenecks: Bottlenecks,
+    bottleneck: Option<Delay>,
 }
 
 /// The last wait that was explained.
@@ -57,6 +61,8 @@ impl Progress {
             last_line: now,
             next_wait_check: now,
             explained: None,
+            bottlenecks: Bottlenecks::default(),
+            bottleneck: None,
         }
     }
 
@@ -72,6 +78,10 @@ impl Progress {
     fn tick(&mut self, state: &Snapshot<'_>) {
         let now = Instant::now();
         let rates = self.measure_rates(now, state.downloads.map_or(0, |downloads| downloads.received));
+        self.bottlenecks.add(state.bottleneck);
+        if self.bottlenecks.has_enough_ticks() {
+            self.bottleneck = std::mem::take(&mut self.bottlenecks).usual();
+        }
         let status_line = self.status_line(state, rates);
         if let Some(bar) = &self.console.bar {
             bar.update(|bar| {
@@ -133,6 +143,7 @@ impl Progress {
         } else if state.unfinished == 0 {
             parts.push("waiting for input".into());
         }
+        parts.extend(self.bottleneck.map(|bottleneck| format!("limited by {}", limits::name_of(bottleneck))));
         parts.join(", ")
     }
 
@@ -186,10 +197,7 @@ fn verbose_line(event: &Event<'_>) -> Option<String> {
             format!("retry    {} in {}: {class}{status}", safe_excerpt(attempt.url.as_str()), duration(wait))
         }
         Event::Hold { domain, wait } => format!("wait     {domain} asked for {}", duration(wait)),
-        Event::Pace { domain, rate: Some(rate) } => {
-            format!("rate     {domain} allows about {rate:.2} requests a second")
-        }
-        Event::Pace { domain, rate: None } => format!("rate     {domain} is no longer slowed down"),
+        Event::Limit { domain, limit } => format!("limit    {domain} {limit}"),
         Event::Circuit { domain, circuit, now } => match circuit {
             Circuit::Closed => format!("resumed  {domain} works again (circuit closed)"),
             Circuit::Open(pause) => {
@@ -213,7 +221,7 @@ fn reason(delay: Delay, now: Time) -> String {
             "paused after repeated errors (circuit open, --breaker-cooldown); giving up in {} (--max-wait)",
             duration(give_up_at.saturating_sub(now))
         ),
-        Delay::Rate => "limited by --rate".into(),
+        Delay::Concurrency | Delay::PerDomain | Delay::Rate => format!("limited by {}", limits::name_of(delay)),
         Delay::Robots => "limited by the Crawl-delay in its robots.txt (--robots)".into(),
         Delay::Pace => "the site refuses a higher rate (--no-adaptive turns this off)".into(),
         Delay::Backoff => "waiting to retry (--base-delay, --max-delay)".into(),

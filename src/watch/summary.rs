@@ -2,23 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
 use super::destinations::Destinations;
 use super::event::{Event, Listener};
 use super::field_stats::FieldStats;
+use super::limits::{self, Bottlenecks, LearnedLimits};
 use crate::advice::Failures;
 use crate::changes::Change;
 use crate::discover::SkippedCounts;
 use crate::policy::class::Class;
+use crate::scheduler::Delay;
 use crate::source::filter::{Skip, SkipCounts};
 use crate::text::{count, duration, plural, safe_excerpt, shorten};
 
 const SAMPLES: usize = 3;
-/// If responses come faster than this, this machine is the bottleneck, and a higher concurrency would not help.
-const SLOW_RESPONSE: Duration = Duration::from_millis(50);
 
 pub struct Summary {
     began: Instant,
@@ -34,16 +34,14 @@ pub struct Summary {
     pub not_followed: SkippedCounts,
     changes: BTreeMap<Change, u64>,
     destinations: Destinations,
-    time_in_requests: Duration,
     by_class: BTreeMap<Class, u64>,
     /// The first failure of each class.
     samples: Vec<String>,
     fields: FieldStats,
     /// Whether fields are extracted. If so, each domain's pages are counted, to compare with its empty fields.
     pub has_fields: bool,
-    ticks: u64,
-    /// The ticks at which `--concurrency` was the bottleneck.
-    ticks_at_concurrency_limit: u64,
+    limits: LearnedLimits,
+    bottlenecks: Bottlenecks,
 }
 
 impl Summary {
@@ -62,13 +60,12 @@ impl Summary {
             not_followed: SkippedCounts::default(),
             changes: BTreeMap::new(),
             destinations: Destinations::default(),
-            time_in_requests: Duration::ZERO,
             by_class: BTreeMap::new(),
             samples: Vec::new(),
             fields: FieldStats::default(),
             has_fields: false,
-            ticks: 0,
-            ticks_at_concurrency_limit: 0,
+            limits: LearnedLimits::default(),
+            bottlenecks: Bottlenecks::default(),
         }
     }
 
@@ -91,6 +88,7 @@ impl Summary {
             "discovered": self.discovered,
             "not_followed": BTreeMap::from_iter(self.not_followed.iter().map(|(reason, count)| (<&str>::from(reason), count))),
             "changes": self.changes,
+            "learned_limits": self.limits.json(),
             "exit_status": status,
         })
     }
@@ -114,11 +112,13 @@ impl Summary {
         lines.extend(self.samples.iter().map(|sample| format!("    {sample}")));
         lines.extend(self.fields.lines());
         lines.extend(self.same_page_warning());
-        if self.needed_more_concurrency() {
-            lines.push(format!(
+        lines.extend(self.limits.sentences().map(|sentence| format!("  {sentence}")));
+        lines.extend(self.bottlenecks.usual().map(|bottleneck| match bottleneck {
+            Delay::Concurrency => format!(
                 "  the limit of {concurrency} requests at once was reached most of the time: a higher -c would be faster"
-            ));
-        }
+            ),
+            other => format!("  most of the time, the run was limited by {}", limits::name_of(other)),
+        }));
         lines
     }
 
@@ -149,11 +149,6 @@ impl Summary {
             )
         })
     }
-
-    fn needed_more_concurrency(&self) -> bool {
-        let waits_on_sites = self.time_in_requests.as_secs_f64() > SLOW_RESPONSE.as_secs_f64() * self.requests as f64;
-        waits_on_sites && self.ticks_at_concurrency_limit >= 4 && self.ticks_at_concurrency_limit * 2 > self.ticks
-    }
 }
 
 /// `  failed: dns 2, tls 1`, or `None` if every count is 0.
@@ -169,7 +164,6 @@ impl Listener for Summary {
             Event::Attempt(attempt) => {
                 self.requests += 1;
                 self.retries += u64::from(attempt.is_retry);
-                self.time_in_requests += attempt.took;
             }
             Event::Succeeded(success) => {
                 self.succeeded += 1;
@@ -199,10 +193,8 @@ impl Listener for Summary {
                 }
             }
             Event::Unwritten(count) => self.succeeded = self.succeeded.saturating_sub(count),
-            Event::Tick(state) => {
-                self.ticks += 1;
-                self.ticks_at_concurrency_limit += u64::from(state.wants_workers);
-            }
+            Event::Limit { domain, limit } => self.limits.set(domain, limit),
+            Event::Tick(state) => self.bottlenecks.add(state.bottleneck),
             _ => {}
         }
     }

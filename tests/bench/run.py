@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "cpu": speed.cpu_a_url,
     "resume": speed.resume,
     "memory": scale.waiting_urls,
+    "hosts": scale.many_hosts,
     "bodies": scale.large_bodies,
     "feed": scale.endless_feed,
     "crawl": discovery.beside_peers,

@@ -41,6 +41,16 @@ def waiting_urls() -> None:
             print(f"{count:,} waiting URLs: {peak:.0f} MiB, read in {time.monotonic() - began:.1f} s", flush=True)
 
 
+def many_hosts() -> None:
+    """One page on each of 300,000 hosts. nginx stands in as their proxy, so no name is looked up."""
+    write_lines("urls.txt", (f"http://www.shop-{n:06}.test/garden/tables?colour=green" for n in range(300_000)))
+    for name, status in [("succeed", 200), ("fail", 410)]:
+        with local_nginx(f"location / {{ return {status} ok; }}") as proxy:
+            usage = measure(SCRAPE, "urls.txt", "--proxy", proxy, "--overwrite", "--max-failed", "100%")
+        assert usage.status == 0
+        print(f"300,000 hosts that {name}: {usage.peak_mib:.0f} MiB", flush=True)
+
+
 def large_bodies() -> None:
     """64 bodies of 30 MB, all in flight at once. It needs 4 GB of disk."""
     write_lines("large.html", (f"<p>Line {n:06} of a long page, café" for n in range(860_000)))

@@ -167,6 +167,17 @@ fn a_letter_is_not_sent_before_its_time() {
 }
 
 #[test]
+fn ignore_not_before_sends_a_letter_at_once() {
+    let site = Site::new(|hit| if hit.mended { usual(hit) } else { Reply::status(429).header("Retry-After", "9999") });
+    let folder = Folder::listing(&site.urls("/a /b"));
+    folder.scrape("urls.txt").exits(1);
+    site.mend();
+    folder.scrape(REPLAY).exits(1).says("--ignore-not-before");
+    folder.scrape(&format!("{REPLAY} --ignore-not-before")).exits(0);
+    assert_eq!((folder.results().len(), folder.letters().len()), (2, 0));
+}
+
+#[test]
 fn each_output_is_replayed_on_its_own_settings() {
     let site = Site::usual();
     let folder = Folder::listing(&site.urls("/500"));

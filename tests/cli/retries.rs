@@ -53,16 +53,49 @@ fn statuses_can_be_accepted_or_retried() {
 }
 
 #[test]
-fn the_backoff_doubles() {
-    let site = Site::new(|hit| if hit.earlier < 3 { Reply::status(500) } else { usual(hit) });
-    let (folder, flags) = (Folder::new(), "--base-delay 40ms --jitter none --no-breaker -v --attempt-log log");
-    let outcome = folder.scrape(&format!("{} {flags}", site.url("/a")));
-    assert_eq!(outcome.exits(0).says("server_error").records()[0]["attempts"], 4);
-    let waits: Vec<_> = folder.records("log").iter().filter_map(|entry| entry["wait_ms"].as_u64()).collect();
-    assert_eq!(waits, [40, 80, 160]);
-    for (pair, least) in site.hits("").windows(2).zip([40, 80, 160]) {
-        assert!(pair[1].at - pair[0].at >= Duration::from_millis(least));
+fn the_backoff_doubles_up_to_the_longest_delay() {
+    let site = Site::new(|hit| if hit.earlier < 4 { Reply::status(500) } else { usual(hit) });
+    let (folder, flags) = (Folder::new(), "--base-delay 20ms --max-delay 100ms --jitter none -v --attempt-log log");
+    assert_eq!(
+        folder.scrape(&format!("{} {flags}", site.url("/a"))).exits(0).says("server_error").records()[0]["attempts"],
+        5
+    );
+    let waits: Vec<u64> = folder.records("log").iter().filter_map(|entry| entry["wait_ms"].as_u64()).collect();
+    assert_eq!(waits, [20, 40, 80, 100]);
+    for (pair, wait) in site.hits("").windows(2).zip(waits) {
+        assert!(pair[1].at - pair[0].at >= Duration::from_millis(wait));
     }
+}
+
+/// A site that serves two requests at a time, and refuses others with 503.
+fn site_with_two_slots() -> Site {
+    let in_progress = AtomicUsize::new(0);
+    Site::new(move |hit| {
+        if in_progress.fetch_update(SeqCst, SeqCst, |count| (count < 2).then_some(count + 1)).is_err() {
+            return Reply::status(503);
+        }
+        std::thread::sleep(Duration::from_millis(60));
+        in_progress.fetch_sub(1, SeqCst);
+        usual(hit)
+    })
+}
+
+#[test]
+fn a_learned_limit_is_told_in_plain_words_and_survives_a_kill() {
+    let site = site_with_two_slots();
+    let (folder, told) = (Folder::listing(&site.urls("/gone /a*5000")), format!("{} allows about", site.address));
+    let running = folder.start("urls.txt -v --attempt-log log");
+    wait_until("the limit is in the journal", || {
+        running.stderr().contains(&told) && folder.text("results.jsonl.journal").contains(&site.address.to_string())
+    });
+    wait_until("it is in the log", || folder.text("log").contains("\"pace\"") && !folder.letters().is_empty());
+    running.signal("KILL");
+    running.wait();
+    assert!(folder.scrape("report failed.jsonl --attempt-log log").exits(0).stdout.contains(&told));
+
+    // The resumed run has the limit before its first reply, since the first line of its log says so.
+    folder.scrape("urls.txt --deadline 1s --attempt-log resumed").exits(3).says(&told);
+    assert_eq!(folder.records("resumed")[0]["event"], "pace");
 }
 
 #[test]
@@ -83,7 +116,7 @@ fn an_announced_wait_holds_the_whole_domain() {
 }
 
 #[test]
-fn a_wait_beyond_the_limit_sheds_the_domain_unsent() {
+fn a_wait_beyond_the_limit_fails_the_domain_without_more_requests() {
     let site = Site::new(|_| Reply::status(429).header("Retry-After", "86400"));
     let folder = Folder::listing(&site.urls("/a*5"));
     folder.scrape("urls.txt --per-domain 1").exits(1);
@@ -111,11 +144,11 @@ fn a_rate_spaces_requests_and_per_domain_bounds_them() {
 
 #[test]
 fn a_hanging_site_holds_two_workers_and_slows_no_other() {
-    let (sick, healthy) = (Site::usual(), Site::usual());
-    let folder = Folder::listing(&[sick.urls("/hang/*50"), healthy.urls("/a*50")].concat());
+    let (hanging, healthy) = (Site::usual(), Site::usual());
+    let folder = Folder::listing(&[hanging.urls("/hang/*50"), healthy.urls("/a*50")].concat());
     let _running = folder.start("urls.txt -c 4 --timeout 1h");
     wait_until("the healthy site is done", || folder.text("results.jsonl").lines().count() == 50);
-    assert!(sick.count("") <= 2);
+    assert!(hanging.count("") <= 2);
 }
 
 #[test]

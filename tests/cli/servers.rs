@@ -27,29 +27,38 @@ fn start_nginx(folder: &Folder, port: &Port, shared: &str, own: &str) -> Running
     start(folder, "nginx -p \"$PWD\" -c nginx.conf -e error.log", port)
 }
 
-/// Fetches 300 pages from an nginx that allows 50 a second and refuses with `status`. Returns the refusals.
-fn refusals_of_nginx(status: u16) -> usize {
+/// Fetches 300 pages of 8 KiB from an nginx with these limits. Returns its refusals, and the limit that was learned.
+fn fetch_from_nginx(limits: &str) -> (usize, Value) {
     let port = Port::new();
-    let folder = Folder::listing(&(0..300).map(|n| port.url(&format!("/{n}"))).collect::<Vec<_>>());
-    let limit = format!("limit_req zone=all burst=10 nodelay; limit_req_status {status}; location / {{ empty_gif; }}");
-    let _nginx = start_nginx(&folder, &port, "limit_req_zone $server_port zone=all:1m rate=50r/s;", &limit);
-    folder.scrape("urls.txt").exits(0);
+    let folder = Folder::listing(&(0..300).map(|n| port.url(&format!("/page?{n}"))).collect::<Vec<_>>());
+    folder.write("page", "x".repeat(8 << 10));
+    let zones = "limit_req_zone $server_port zone=rate:1m rate=50r/s; limit_conn_zone $server_port zone=slots:1m;";
+    let _nginx = start_nginx(&folder, &port, zones, &format!("root .; {limits}"));
+    folder.scrape("urls.txt --summary summary.json").exits(0);
     assert_eq!(folder.results().len(), 300);
-    folder.text("access.log").matches(&format!("\" {status} ")).count()
+    let refusals = folder.text("access.log").lines().filter(|line| !line.contains("\" 200 ")).count();
+    (refusals, folder.json("summary.json")["learned_limits"][port.address.to_string()].clone())
 }
 
 #[test]
 #[ignore = "needs nginx"]
-fn the_pace_of_nginx_is_learned_from_429() {
-    let refusals = refusals_of_nginx(429);
-    assert!(refusals < 75, "{refusals}");
+fn the_rate_limit_of_nginx_is_learned_however_it_refuses() {
+    // Status 444 makes nginx close the connection without a reply.
+    let with_burst = [429, 503, 403, 444].map(|status| format!("burst=10 nodelay; limit_req_status {status}"));
+    for limit in with_burst.iter().map(String::as_str).chain([""]) {
+        let (refusals, learned) = fetch_from_nginx(&format!("limit_req zone=rate {limit};"));
+        let rate = learned["rate"].as_f64().unwrap_or_default();
+        assert!(refusals < 75 && (20.0..60.0).contains(&rate), "{limit}: {refusals} refusals, {learned}");
+    }
 }
 
 #[test]
 #[ignore = "needs nginx"]
-fn the_pace_of_nginx_is_learned_from_503() {
-    let refusals = refusals_of_nginx(503);
-    assert!(refusals < 150, "{refusals}");
+fn the_connection_limit_of_nginx_is_learned() {
+    // The slow transfer keeps each request in progress for long enough to meet others.
+    let (refusals, learned) =
+        fetch_from_nginx("limit_conn slots 3; limit_rate 100k; output_buffers 1 4k; postpone_output 0;");
+    assert!(refusals < 50 && learned["concurrency"] == 3, "{refusals} refusals, {learned}");
 }
 
 #[test]

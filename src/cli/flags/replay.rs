@@ -33,6 +33,10 @@ flags! {
         #[flag(value = "FILE", path, not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
         only_output: Vec<PathBuf> = values::path,
 
+        /// Replay URLs even if the wait that their site asked for (not_before) is not over
+        #[flag(not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
+        ignore_not_before: bool = values::switch,
+
         /// Inherit only the output format and the fields from the original run
         #[flag(not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
         no_inherit: bool = values::switch,

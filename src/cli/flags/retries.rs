@@ -82,7 +82,7 @@ flags! {
         #[flag(value = "STATUS", comma_separated, per_domain)]
         retry_status: Vec<RetryRange> = statuses::retry_range,
 
-        /// Do not learn a domain's pace from its refusals
+        /// Do not learn a domain's limits from its refusals
         #[flag(per_domain)]
         no_adaptive: bool = values::switch,
     }

@@ -60,7 +60,11 @@ impl Selection {
         let file = files::open(source, "check the name, though a run without failures writes none")
             .with_context(|| format!("cannot read --from-dlq {}", source.display()))?;
         DeadLetterFile::check(source, "--from-dlq")?;
-        let filter = Filter { classes: flags.only_class.clone(), domains: flags.only_domain.clone() };
+        let filter = Filter {
+            classes: flags.only_class.clone(),
+            domains: flags.only_domain.clone(),
+            ignores_not_before: flags.ignore_not_before,
+        };
         let began = store::now();
         let mut outputs = BTreeMap::<String, MetaKeys>::new();
         let mut skipped = Skipped::default();
@@ -77,7 +81,7 @@ impl Selection {
                 .or_insert_with(|| is_selected(&letter.output, files::folder_of(source), &flags.only_output));
             if !output_is_selected || !filter.matches(&letter) {
                 skipped.unselected += 1;
-            } else if let Some(until) = waits_until(&letter, began) {
+            } else if let Some(until) = filter.waits_until(&letter, began) {
                 skipped.early += 1;
                 skipped.early_until = skipped.early_until.max(until);
             } else {
@@ -121,13 +125,17 @@ impl Selection {
         let filter = self.filter.clone();
         let began = self.began;
         let is_sent = move |letter: &DeadLetter| {
-            outputs.contains(&letter.output) && filter.matches(letter) && waits_until(letter, began).is_none()
+            outputs.contains(&letter.output) && filter.matches(letter) && filter.waits_until(letter, began).is_none()
         };
         Ok(dead_letter::read_all(BufReader::new(file)).filter_map(move |line| match line {
             Ok(Some(letter)) if is_sent(&letter) => Some(Ok(QueuedJob::from(&letter).into())),
             Ok(_) => None,
             Err(error) => Some(Err(error.into())),
         }))
+    }
+
+    pub fn ignores_not_before(&self) -> bool {
+        self.filter.ignores_not_before
     }
 
     /// What the user should know about the lines that stay.
@@ -140,7 +148,10 @@ impl Selection {
         }
         if early > 0 {
             let until = moment(early_until);
-            notes.push(format!("{} must wait, as their sites asked: the last until {until}", count(early)));
+            notes.push(format!(
+                "{} must wait, as their sites asked: the last until {until} (--ignore-not-before sends them now)",
+                count(early)
+            ));
         }
         if self.outputs.is_empty() {
             let why = if unselected > 0 { "the --only-… flags choose none" } else { "it has none" };
@@ -159,8 +170,4 @@ impl Skipped {
 /// Whether `--only-output` takes the output that dead letters in `folder` call `name`.
 fn is_selected(name: &str, folder: &Path, only: &[PathBuf]) -> bool {
     only.is_empty() || only.iter().any(|path| path == Path::new(name) || files::is_same(path, &folder.join(name)))
-}
-
-fn waits_until(letter: &DeadLetter, now: Timestamp) -> Option<Timestamp> {
-    letter.not_before.filter(|&at| at > now)
 }

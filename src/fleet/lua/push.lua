@@ -45,6 +45,9 @@ for _, addition in ipairs(request.additions) do
   elseif is_wanted then
     tails[destination.stream] = redis.call('XADD', key('stream', destination.stream), '*', 'job', addition.text)
     added = added + 1
+    if addition.forgets then
+      redis.call('HDEL', key('domains', addition.forgets[1]), addition.forgets[2])
+    end
   end
 end
 if next(tails) then

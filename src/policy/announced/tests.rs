@@ -151,16 +151,40 @@ fn vendors_block_statuses_are_forbidden() {
     assert_eq!([999, 430].map(Class::of_status), [(Class::Forbidden, true); 2]);
 }
 
+/// Every header that the parser reads.
+fn known_headers() -> Vec<&'static str> {
+    let quotas = QUOTA_HEADERS.into_iter().flat_map(|(remaining, reset)| [remaining, reset]);
+    let others = NOT_READY_HEADERS.into_iter().chain(["ratelimit", "date", "age"]);
+    WAIT_HEADERS.into_iter().map(|(name, _)| name).chain(quotas).chain(others).collect()
+}
+
+/// Bytes of any sort, and values that are close to each of the shapes that the parser knows.
+fn any_value() -> impl Strategy<Value = Vec<u8>> {
+    let near_shapes = [
+        "0",
+        "[-+]?[0-9]{1,25}(\\.[0-9]{0,12})?([eE][-+]?[0-9]{1,3})?",
+        "([0-9]{1,21}(\\.[0-9]{1,3})?(ns|ms|s|m|h|d|y)){1,4}",
+        "(\"?[a-z]{0,3}\"?[;,] ?)?((r|t|remaining|reset|limit)=-?[0-9.e]{0,22}[;,]? ?){1,5}",
+        "Sun, [0-3][0-9] Nov [0-9]{4} [0-2][0-9]:[0-6][0-9]:[0-6][0-9] GMT",
+        "[-+]?[0-9]{4,6}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:[0-6][0-9](:[0-6][0-9])?(Z|[-+][0-2][0-9]:00)",
+    ];
+    let near_shapes = near_shapes.map(|pattern| proptest::string::bytes_regex(pattern).unwrap().boxed());
+    let any_bytes = proptest::collection::vec(prop_oneof![b' '..0x7f, 0x80..=0xffu8], 0..40).boxed();
+    proptest::strategy::Union::new(near_shapes.into_iter().chain([any_bytes]))
+}
+
 proptest! {
     #![proptest_config(crate::seeded_cases())]
 
     #[test]
-    fn any_value_gives_a_bounded_wait_or_none(
-        value in "\\PC*|[-+0-9.eE,;=rthms ]{0,30}|Sun, [0-9]{2} Nov [0-9]{4} [0-9:]{8} GMT",
+    fn any_headers_give_a_bounded_wait_or_none(
+        status in proptest::sample::select(&[200, 202, 301, 403, 418, 429, 503, 999][..]),
+        headers in proptest::collection::vec((proptest::sample::select(known_headers()), any_value()), 0..24),
     ) {
-        for name in ["retry-after-ms", "ratelimit", "ratelimit-reset", "date"] {
-            let wait = wait(429, &[(name, &value), ("retry-after", &value)]);
-            prop_assert!(wait.is_none_or(|seconds| (0.0..1e12).contains(&seconds)));
-        }
+        let headers = headers.into_iter().map(|(name, value)| (name.parse().unwrap(), value.try_into().unwrap()));
+        let announced = Announced::parse(status, &headers.collect(), || UNIX_EPOCH + Duration::from_secs(NOW));
+        prop_assert!(announced.wait.is_none_or(|wait| !wait.is_zero() && wait.as_secs_f64() <= CENTURY_SECONDS));
+        // A page is only ever taken for a failure together with a wait, or it would be retried at once.
+        prop_assert!(status >= 400 || announced.class.is_none() || announced.wait.is_some());
     }
 }

@@ -1,10 +1,10 @@
-//! The calls that logins, downloads and the parser rely on, made directly.
+//! The calls that logins, downloads, the parser and the progress line rely on, made directly.
 
 use std::sync::Arc;
 
 use super::world::{limits, rules, secs};
 use crate::policy::class::Class;
-use crate::policy::rules::Rules;
+use crate::policy::rules::{Limits, Rules};
 use crate::policy::{DomainId, Time};
 use crate::scheduler::*;
 
@@ -67,4 +67,21 @@ fn the_slot_is_free_once_the_body_has_arrived() {
     assert!(scheduler.poll(START).is_none());
     scheduler.on_body(secs(0.1), &mut permit);
     assert_eq!(next_permit(&mut scheduler, secs(0.1)).job(), Some(JobId(2)));
+}
+
+#[test]
+fn the_bottleneck_is_whatever_holds_back_the_longest_queue() {
+    let bottleneck = |concurrency, rate, latency| {
+        let mut scheduler = Scheduler::new(Limits { concurrency, ..limits() }, 1);
+        scheduler.add_domain(Arc::new(Rules { rate, ..rules() }), 0..0);
+        (0..100).for_each(|job| scheduler.push(START, DOMAIN, JobId(job)));
+        let (first, now) = (next_permit(&mut scheduler, START), secs(latency));
+        scheduler.settle(now, first, Outcome::Page);
+        while scheduler.poll(now).is_some() {}
+        scheduler.bottleneck(now)
+    };
+    assert_eq!(bottleneck(4, None, 0.2), Some(Delay::Concurrency));
+    assert_eq!(bottleneck(64, None, 0.2), Some(Delay::PerDomain));
+    assert_eq!(bottleneck(64, Some(1.0), 0.2), Some(Delay::Rate));
+    assert_eq!(bottleneck(64, None, 0.001), None);
 }

@@ -1,4 +1,4 @@
-//! One rule at a time.
+//! Small simulated runs, each of which shows one rule of the scheduler.
 
 use super::world::*;
 use crate::policy::DomainId;
@@ -33,25 +33,25 @@ fn ready_domains_take_turns() {
 }
 
 #[test]
-fn in_a_crowd_a_turn_runs_on_but_not_for_ever() {
+fn with_many_domains_a_turn_is_extended_but_not_for_ever() {
     let one_worker = World::new(Limits { concurrency: 1, ..limits() }, 1);
     let world =
         (0..1100).fold(one_worker, |world, _| world.site(rules(), 40)).run(|_, _| Reply::status(200).after(0.01));
     let turns: Vec<_> = world.hits.chunk_by(|a, b| a.site == b.site).map(|turn| (turn[0].site, turn.len())).collect();
     assert_eq!(turns[..1100], (0..1100).map(|site| (site, 32)).collect::<Vec<_>>());
-    // Once the crowd has thinned, a turn is one request again.
+    // Once few domains are left, a turn is one request again.
     assert_eq!((turns[1100], turns[turns.len() - 1]), ((0, 8), (1099, 1)));
 }
 
 #[test]
-fn in_a_crowd_slow_domains_do_not_keep_fast_ones_waiting() {
+fn with_many_domains_slow_ones_do_not_keep_fast_ones_waiting() {
     let world = World::of(&[20; 1500]).run(|hit, _| Reply::status(200).after(if hit.site < 640 { 0.8 } else { 0.01 }));
     let first_fast = world.hits.iter().find(|hit| hit.site == 640).unwrap().at;
     assert!(first_fast < 2.0 * (640.0 / 64.0 * 0.8), "{first_fast}");
 }
 
 #[test]
-fn in_a_crowd_a_redirect_is_followed_at_once() {
+fn with_many_domains_a_redirect_is_followed_at_once() {
     let world = World::of(&[vec![1; 3000], vec![0; 3000]].concat()).run(|hit, _| match hit.site {
         0..3000 => Reply::of(Outcome::Redirect(DomainId(hit.site as u32 + 3000))),
         _ => Reply::status(200),
@@ -83,7 +83,7 @@ fn a_dead_domain_is_given_up_at_max_wait() {
 }
 
 #[test]
-fn a_block_of_broken_pages_cannot_keep_a_site_shut() {
+fn a_block_of_broken_pages_cannot_keep_a_circuit_open() {
     for status in [500, 503] {
         let world =
             World::of(&[1000]).run(|hit, _| ok_or(hit.page.is_some_and(|page| (100..400).contains(&page)), status));
@@ -100,7 +100,7 @@ fn pages_that_are_always_refused_take_only_their_own_backoff() {
 }
 
 #[test]
-fn one_announced_wait_leaves_no_pace_behind() {
+fn one_announced_wait_leaves_no_limit_behind() {
     let world =
         World::of(&[2000]).run(|hit, _| if hit.at < 1.0 { Reply::status(429).wait(2.0) } else { Reply::status(200) });
     assert!(world.seconds() < 8.0, "{}", world.seconds());
@@ -108,12 +108,12 @@ fn one_announced_wait_leaves_no_pace_behind() {
 
 #[test]
 fn an_hourly_quota_is_waited_out_and_a_longer_one_is_not() {
-    for (wait, had) in [(3600.0, 50), (86_400.0, 0)] {
+    for (wait, fetched) in [(3600.0, 50), (86_400.0, 0)] {
         let answer =
             |hit: Hit, _: &mut _| if hit.at < 1.0 { Reply::status(429).wait(wait) } else { Reply::status(200) };
         let world = World::of(&[50]).run(answer);
-        assert_eq!(world.fetched(), had);
-        assert!(had > 0 || world.ends.values().all(|end| *end == (End::Lost(Reason::WaitTooLong), 0.02)));
+        assert_eq!(world.fetched(), fetched);
+        assert!(fetched > 0 || world.ends.values().all(|end| *end == (End::Lost(Reason::WaitTooLong), 0.02)));
     }
 }
 
@@ -153,7 +153,7 @@ fn a_stale_connection_is_nobodys_fault_but_only_once() {
 }
 
 #[test]
-fn our_own_outage_is_refunded() {
+fn a_local_outage_uses_up_no_retries() {
     for (reply, pages, sites) in [(refused(), 300, 20), (Reply::hang(), 300, 20), (refused(), 1, 5000)] {
         let mut impatient = Rules { retries: [0; 6], exact_retries: [true; 6], ..rules() };
         impatient.breaker.as_mut().unwrap().max_wait = secs(30.0);
@@ -170,7 +170,7 @@ fn an_outage_that_does_not_end_stops_the_run_and_blames_no_one() {
 }
 
 #[test]
-fn the_run_goes_on_while_no_witness_may_be_asked() {
+fn the_run_goes_on_while_no_domain_may_be_probed() {
     let world = (0..5).fold(World::new(limits(), 1), |world, _| world.site(Rules { rate: Some(0.001), ..rules() }, 1));
     let world = (0..60).fold(world, |world, _| world.site_from(1.0, rules(), 1, false));
     let world = world.site_from(2.0, rules(), 10, false);
@@ -179,7 +179,7 @@ fn the_run_goes_on_while_no_witness_may_be_asked() {
 }
 
 #[test]
-fn our_own_outage_is_refunded_at_a_slow_rate_too() {
+fn a_local_outage_uses_up_no_retries_at_a_slow_rate() {
     let slow = Rules { rate: Some(0.1), retries: [0; 6], exact_retries: [true; 6], ..rules() };
     let world = (0..8).fold(World::new(limits(), 1), |world, _| world.site(slow.clone(), 10));
     let world = world.run(|hit, _| if (15.0..300.0).contains(&hit.at) { refused() } else { Reply::status(200) });
@@ -187,7 +187,7 @@ fn our_own_outage_is_refunded_at_a_slow_rate_too() {
 }
 
 #[test]
-fn a_bad_page_on_every_site_is_the_sites_own() {
+fn a_hanging_page_on_every_site_is_no_local_outage() {
     let world = World::of(&[10; 8]).run(|hit, _| if hit.page == Some(9) { Reply::hang() } else { Reply::status(200) });
     assert_eq!((world.halt, world.fetched()), (None, 72));
     assert_eq!(world.hits.iter().filter(|hit| hit.page == Some(9)).count(), 8 * 7);
@@ -244,7 +244,7 @@ fn a_proxy_that_answers_everything_itself_loses_its_share() {
 }
 
 #[test]
-fn dead_sites_cannot_bench_the_pool() {
+fn dead_sites_cannot_get_every_proxy_paused() {
     let world = (0..8).fold(with_proxies(3), |world, _| world.site(rules(), 500));
     let world = world.run(|hit, _| if hit.site < 6 { refused() } else { Reply::status(200) });
     assert!(world.halt.is_none() && world.fetched() == 1000 && world.seconds() < 2.0, "{}", world.seconds());

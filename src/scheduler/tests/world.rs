@@ -1,4 +1,4 @@
-//! Drives a scheduler as the run loop does, and checks on every request the invariants.
+//! Drives a scheduler as the run loop does, and checks the invariants on every request.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

@@ -112,6 +112,10 @@ fn a_replay_sums_attempts_and_leaves_what_must_wait() {
     fleet.folder.write("saved.jsonl", &letters);
     fleet.run("--from-dlq saved.jsonl --accept-status 400,410", 1);
     assert_eq!(fleet.recorded(&["results.jsonl"]), sorted(vec![sites.url(1, 0), sites.url(2, 0)]));
+
+    fleet.run("queue replay --only-class rate_limited --ignore-not-before", 0);
+    fleet.run("queue work -o again.jsonl", 1);
+    assert!(fleet.letters().iter().any(|it| it["status"] == 429 && it["attempts"] == 2));
 }
 
 #[test]
