@@ -130,17 +130,19 @@ fn a_reply_that_is_no_whole_sitemap_is_a_dead_letter() {
 
 #[test]
 fn max_pages_leaves_the_later_sitemaps_of_an_index_unread() {
-    let site = Site::new(|hit| match hit.path.strip_prefix("/map") {
-        Some("") => Reply::html(sitemap_index(hit, "/map0 /map1 /map2 /map3")),
+    // Up to 64 sitemaps may be fetched before the first one is parsed, so the index must be longer than that.
+    let maps: String = (0..100).map(|n| format!("/map{n} ")).collect();
+    let site = Site::new(move |hit| match hit.path.strip_prefix("/map") {
+        Some("") => Reply::html(sitemap_index(hit, &maps)),
         Some(n) => Reply::html(urlset(hit, &format!("/{n}a /{n}b"))),
         None => usual(hit),
     });
     let folder = Folder::listing(&site.urls("/map"));
     folder.scrape("urls.txt --sitemap --max-pages 3 -c 1").exits(0).says("--max-pages");
     assert_eq!(folder.results().len(), 3);
-    assert!(site.count("/map") < 5, "{:?}", site.paths());
+    assert!(site.count("/map") < 100, "{:?}", site.paths());
     folder.scrape("urls.txt --sitemap --append").exits(0);
-    assert_eq!((folder.results().len(), site.count("")), (8, 13));
+    assert_eq!((folder.results().len(), site.count("")), (200, 301));
 }
 
 #[test]
