@@ -76,7 +76,8 @@ impl WorkerPool {
             wants_headers: permit.wants_headers,
         };
         self.requests.insert(InFlight { permit, state, received_at: None, cancel: Some(cancel) });
-        tokio::spawn(self.workers.clone().run(task, cancelled));
+        // The future is large, and spawning it without the box would copy it three times.
+        tokio::spawn(Box::pin(self.workers.clone().run(task, cancelled)));
         Ok(())
     }
 

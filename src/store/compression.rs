@@ -1,4 +1,4 @@
-//! `.gz` and `.zst` outputs. Each batch of records is a separate gzip member or zstd frame, so an interrupted
+//! `.gz` and `.zst` outputs. Each batch of records is one or more separate gzip members or zstd frames, so an interrupted
 //! write damages only the last batch.
 
 use std::borrow::Cow;

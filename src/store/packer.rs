@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use super::compression::Compression;
@@ -47,8 +48,34 @@ impl Packer {
             records.insert(0, self.format.header().into());
         }
         match self.compression {
-            Some(compression) => Ok(vec![compression.compress(&records)?.into()]),
+            Some(compression) => compress_in_parallel(compression, &records),
             None => Ok(records),
         }
+    }
+}
+
+/// A batch is larger than one member only if the writer has fallen behind, and then each member gets its own thread.
+fn compress_in_parallel(compression: Compression, records: &[Cow<'_, [u8]>]) -> io::Result<Vec<Cow<'static, [u8]>>> {
+    let bytes: usize = records.iter().map(|record| record.len()).sum();
+    let mut members = records.chunks(records.len().div_ceil((bytes / MIN_MEMBER_BYTES).max(1)).max(1));
+    let first = members.next().unwrap_or_default();
+    thread::scope(|scope| {
+        let start = |member| thread::Builder::new().spawn_scoped(scope, move || compression.compress(member));
+        let others: Vec<_> = members.map(start).collect::<io::Result<_>>()?;
+        let others = others.into_iter().map(|thread| thread.join().expect("compression does not panic"));
+        [compression.compress(first)].into_iter().chain(others).map(|member| member.map(Cow::from)).collect()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_batch_becomes_several_members_in_order() {
+        let records: Vec<Cow<[u8]>> = (0..7).map(|byte| vec![byte; MIN_MEMBER_BYTES / 2].into()).collect();
+        let members = compress_in_parallel(Compression::Zstd, &records).unwrap();
+        assert_eq!(members.len(), 3);
+        assert!(zstd::decode_all(&*members.concat()).unwrap() == records.concat());
     }
 }
