@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
-use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::transfer::BodySink;
@@ -53,7 +52,7 @@ pub struct BodyBuffer<'a> {
     first: Bytes,
     joined: Vec<u8>,
     reserved: Option<OwnedSemaphorePermit>,
-    file: Option<Box<tokio::fs::File>>,
+    file: Option<std::fs::File>,
 }
 
 impl<'a> BodyBuffer<'a> {
@@ -96,30 +95,28 @@ impl<'a> BodyBuffer<'a> {
         if self.joined.is_empty() { std::mem::take(&mut self.first) } else { std::mem::take(&mut self.joined).into() }
     }
 
-    async fn write_to_file(&mut self, chunk: Bytes) -> io::Result<()> {
+    /// This blocks, briefly, because the write only reaches the page cache. Waiting for another thread would keep each
+    /// connection's buffers alive meanwhile, which takes far more memory.
+    fn write_to_file(&mut self, chunk: &[u8]) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
             None => {
-                let mut file = Box::new(tokio::fs::File::from_std(self.storage.temporary_file()?));
-                file.set_max_buf_size(FILE_BUFFER);
-                file.write_all(&self.take_memory()).await?;
+                let mut file = self.storage.temporary_file()?;
+                file.write_all(&self.take_memory())?;
                 self.reserved = None;
                 self.file.insert(file)
             }
         };
-        file.write_all(&chunk).await
+        file.write_all(chunk)
     }
 
-    pub async fn finish(mut self) -> io::Result<Body> {
+    pub fn finish(mut self) -> Body {
         let content = match self.file.take() {
-            Some(mut file) => {
-                file.flush().await?;
-                Content::File(Box::pin(file.into_std()).await)
-            }
+            Some(file) => Content::File(file),
             None if self.is_dropping() => Content::Dropped,
             None => Content::Memory(self.take_memory()),
         };
-        Ok(Body { len: self.len, content, _reserved: self.reserved })
+        Body { len: self.len, content, _reserved: self.reserved }
     }
 }
 
@@ -129,8 +126,7 @@ impl BodySink for BodyBuffer<'_> {
         if self.is_dropping() {
             self.take_memory();
         } else if self.file.is_some() || !self.reserve() {
-            // Boxing keeps this rare case from enlarging the future of every request.
-            Box::pin(self.write_to_file(chunk)).await?;
+            self.write_to_file(&chunk)?;
         } else if self.len == chunk.len() as u64 {
             self.first = chunk;
         } else {

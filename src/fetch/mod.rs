@@ -193,8 +193,7 @@ impl Request<'_> {
         if let Some(location) = headers.remove(LOCATION).filter(|_| is_redirect) {
             return Reply::Redirect(status, location);
         }
-        let Ok(body) = buffer.finish().await else { return Reply::Failed(error) };
-        let response = Response { status, headers, body };
+        let response = Response { status, headers, body: buffer.finish() };
         let body = response.load(16 * SMALL_BODY as u64).unwrap_or_default();
         if status == 403 && error.failure.class == Class::Forbidden && mentions_rate_limit(&body) {
             error.failure.class = Class::RateLimited;

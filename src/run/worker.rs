@@ -302,7 +302,7 @@ impl Workers {
             Err(Interruption::Failed(error)) => return Err(error.into()),
             Err(Interruption::Storage(error)) => return Err(storage_failure(error)),
         }
-        let body = buffer.finish().await.map_err(storage_failure)?;
+        let body = buffer.finish();
         Ok(Response { status, headers: transfer.headers, body })
     }
 
