@@ -60,6 +60,11 @@ impl Outage {
         }
     }
 
+    /// Whether a test of the network may request this domain's page.
+    pub fn may_probe(&self, domain: DomainId) -> bool {
+        self.working.contains(&domain) || self.to_probe.contains(&domain)
+    }
+
     /// The present silence, if it may yet prove to be local.
     pub fn undecided_silence(&self) -> Option<SilenceId> {
         (self.silent_since.is_some() && self.working.len() >= SILENT_WORKING_DOMAINS).then_some(self.silence)

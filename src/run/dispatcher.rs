@@ -243,7 +243,7 @@ impl<'a> Dispatcher<'a> {
         self.recorder.count_beyond_limit(beyond_limit);
         self.leave_level(now, &mut state)?;
         if is_repeatable {
-            self.queue.domains.set_probe_target(domain, state.target);
+            self.queue.set_probe_target(domain, state.target);
         }
         Ok(())
     }
@@ -265,7 +265,7 @@ impl<'a> Dispatcher<'a> {
         let (mut state, _) = self.settle(now, ended, outcome);
         let from = state.redirect(to, took);
         if is_repeatable {
-            self.queue.domains.set_probe_target(domain, from);
+            self.queue.set_probe_target(domain, from);
         }
         if let Outcome::Redirect(_) = outcome {
             self.queue.put_back(&state)?;

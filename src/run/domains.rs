@@ -1,6 +1,6 @@
 //! The names of the domains, and what the run remembers about each. The scheduler knows them only by number.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::job_state::FailureReason;
@@ -8,10 +8,15 @@ use crate::fetch::target::Target;
 use crate::policy::DomainId;
 use crate::policy::class::Class;
 
+/// Beyond this many probe targets, those of finished domains are dropped, the oldest first.
+const KEPT_PROBE_TARGETS: usize = 10_000;
+
 #[derive(Default)]
 pub struct Domains {
     ids: HashMap<Arc<str>, DomainId>,
     domains: Vec<Domain>,
+    /// The domains that have a probe target, the oldest first.
+    with_probe_target: VecDeque<DomainId>,
 }
 
 struct Domain {
@@ -51,10 +56,20 @@ impl Domains {
         self.domains[id.index()].probe_target.as_deref()
     }
 
-    pub fn set_probe_target(&mut self, id: DomainId, target: Target) {
-        match &mut self.domains[id.index()].probe_target {
-            Some(old) => **old = target,
-            none => *none = Some(Box::new(target)),
+    /// `release` is asked whether the scheduler can do without another domain's target.
+    pub fn set_probe_target(&mut self, id: DomainId, target: Target, mut release: impl FnMut(DomainId) -> bool) {
+        if let Some(old) = &mut self.domains[id.index()].probe_target {
+            **old = target;
+            return;
+        }
+        self.domains[id.index()].probe_target = Some(Box::new(target));
+        self.with_probe_target.push_back(id);
+        // Two are checked for each that is added, so that the number falls again after a time of many busy domains.
+        for _ in 0..self.with_probe_target.len().saturating_sub(KEPT_PROBE_TARGETS).min(2) {
+            match self.with_probe_target.pop_front() {
+                Some(oldest) if release(oldest) => self.domains[oldest.index()].probe_target = None,
+                busy => self.with_probe_target.extend(busy),
+            }
         }
     }
 

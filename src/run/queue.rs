@@ -11,6 +11,7 @@ use super::crawl_levels::{CrawlLevels, HeldJobs, Position};
 use super::domains::Domains;
 use super::frontier::Frontier;
 use super::job_state::{self, JobState};
+use crate::fetch::target::Target;
 use crate::job::{Job, parse_url};
 use crate::policy::snapshot::DomainSnapshot;
 use crate::policy::{DomainId, Time};
@@ -67,6 +68,11 @@ impl JobQueue {
     pub fn take(&mut self, id: JobId, domain: DomainId) -> Result<JobState> {
         let neighbour = self.domains.probe_target(domain).map(|target| &target.url);
         JobState::decode(&self.frontier.take(id)?, domain, neighbour, &self.settings)
+    }
+
+    /// Remembers a request that succeeded, to repeat it as a probe.
+    pub fn set_probe_target(&mut self, domain: DomainId, target: Target) {
+        self.domains.set_probe_target(domain, target, |other| self.scheduler.release_repeatable_page(other));
     }
 
     /// Gives `permit` the id under which its job will be stored by the next call of [`Self::put_back`].

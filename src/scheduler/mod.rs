@@ -139,6 +139,17 @@ impl Scheduler {
         }
     }
 
+    /// If the domain has nothing left to do, stops using its page as a probe, and says so. The caller can then drop it.
+    pub fn release_repeatable_page(&mut self, id: DomainId) -> bool {
+        let is_needed = self.local.outage().may_probe(id);
+        let domain = &mut self.domains[id];
+        let is_finished = !is_needed && domain.queue().len() == 0 && domain.traffic().is_drained();
+        if is_finished {
+            domain.traffic_mut().forget_repeatable_page();
+        }
+        is_finished
+    }
+
     /// Jobs and prerequisites that are waiting or in flight.
     pub fn unfinished(&self) -> u64 {
         self.unfinished

@@ -17,6 +17,8 @@ pub struct Diagnosis<'a> {
     pub stall: &'a Stall,
     /// The site accepted nothing for a while.
     pub was_closed: bool,
+    /// An earlier alarm was surely a refusal or an outage.
+    pub is_repeat: bool,
     pub history: &'a History,
     pub context: &'a Context,
 }
@@ -72,8 +74,11 @@ impl Diagnosis<'_> {
         {
             return Cause::Concurrency(count);
         }
-        // One closure may be an outage, unless the site gave a run of pages and then said that it refuses us.
-        let is_ban = self.was_closed && self.is_plainly_load() && is_deliberate && controller.meter().has_sample();
+        // One closure may be an outage, unless it comes after a run of pages and the site says that it refuses us.
+        let is_ban = self.was_closed
+            && self.is_plainly_load()
+            && (is_deliberate || self.is_repeat)
+            && controller.meter().has_sample();
         if controller.is_unlimited() && !is_ban {
             // Where nearly nothing was accepted, the search starts from well under one request at a time.
             let says_little = self.is_plainly_load() || !self.was_closed && self.count().is_at_least(TUNING.dense);

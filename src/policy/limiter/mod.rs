@@ -310,7 +310,9 @@ impl Limiter {
     /// Cuts the speed after a stall, and puts the cut on trial unless load was plainly the cause.
     fn on_refusal(&mut self, case: Case, stall: &Stall, was_closed: bool, context: &Context) {
         let (stats, history, now) = (&mut self.kinds[case.kind], &self.history, stall.reopened_at());
-        let diagnosis = Diagnosis { kind: stats.kind, since: case.alarm.began, stall, was_closed, history, context };
+        let is_repeat = self.has_surely_refused;
+        let diagnosis =
+            Diagnosis { is_repeat, kind: stats.kind, since: case.alarm.began, stall, was_closed, history, context };
         if self.controller.is_unlimited() && diagnosis.is_stray_wait() {
             return;
         }
@@ -349,12 +351,19 @@ impl Limiter {
         if let Some(is_load) = verdict
             && let Phase::OnTrial(case, trial, before) = std::mem::replace(&mut self.phase, Phase::Running)
         {
-            self.detector(case).set_background(trial.count());
+            // If everything failed, a ban or an outage may have begun. The next alarm's probes will tell.
+            let count = trial.count();
+            let is_measure = count.failed < count.seen;
+            if is_measure {
+                self.detector(case).set_background(count);
+            }
             if is_load {
                 self.kinds[case.kind].is_load_related = true;
                 self.controller.confirm(trial.speed());
-            } else {
+            } else if is_measure {
                 self.detector(case).learn(case.alarm.count);
+                self.controller.undo(*before, reply.ended);
+            } else if !self.kinds[case.kind].is_load_related {
                 self.controller.undo(*before, reply.ended);
             }
         }

@@ -48,7 +48,10 @@ impl Trial {
         failed.inspect(|&failed| self.count.add(failed));
         self.replies += 1;
         let evidence = self.count.evidence(self.hoped_share);
-        if evidence.abs() < TUNING.trial_certainty && self.count.failed < TUNING.round && self.replies < TUNING.memory {
+        // At the lowest speed, it takes longer to tell a site that is down from one whose pages are mostly broken.
+        let may_be_down = self.slower.is_empty() && self.count.failed == self.count.seen;
+        let is_unclear = evidence.abs() < TUNING.trial_certainty || may_be_down;
+        if is_unclear && self.count.failed < TUNING.round && self.replies < TUNING.memory {
             return None;
         }
         // After so many failures, those that are left may be refusals too.

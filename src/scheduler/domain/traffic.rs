@@ -85,6 +85,10 @@ impl Traffic {
         self.has_repeatable_page
     }
 
+    pub fn forget_repeatable_page(&mut self) {
+        self.has_repeatable_page = false;
+    }
+
     /// Since when the domain has had work, in seconds, and how many pages it has given in that time.
     pub fn busy_period(&self) -> (f64, u32) {
         (self.busy_since, self.pages_while_busy)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::world::{limits, rules, secs};
+use super::world::{Reply, World, limits, rules, secs};
 use crate::policy::class::Class;
 use crate::policy::rules::{Limits, Rules};
 use crate::policy::{DomainId, Time};
@@ -84,4 +84,11 @@ fn the_bottleneck_is_whatever_holds_back_the_longest_queue() {
     assert_eq!(bottleneck(64, None, 0.2), Some(Delay::PerDomain));
     assert_eq!(bottleneck(64, Some(1.0), 0.2), Some(Delay::Rate));
     assert_eq!(bottleneck(64, None, 0.001), None);
+}
+
+#[test]
+fn a_page_is_kept_for_probes_while_its_domain_has_work_or_may_test_the_network() {
+    let mut world = World::of(&[1; 30]).run(|hit, _| Reply::status(200).after(0.01 * hit.site as f64));
+    world.scheduler.push(world.now, DomainId(1), JobId(1 << 40));
+    assert_eq!([0, 1, 29].map(|id| world.scheduler.release_repeatable_page(DomainId(id))), [true, false, false]);
 }

@@ -155,3 +155,19 @@ fn redirects_run_only_a_little_ahead_of_a_slower_host() {
     });
     assert!(leads.max() < Some(300) && world.fetched() == 3000 && world.seconds() < 38.0);
 }
+
+#[test]
+fn a_ban_that_looks_like_an_outage_is_recognised_the_second_time() {
+    let site = Site::new(8000, 0.02, Limit::Ban { requests: 400.0, seconds: 2.0, ban: 6.0 }, Refusal::Status(503));
+    let world = run_on(World::of(&[site.pages]), &site);
+    assert!(world.fetched() == 8000 && world.wasted() < 80, "{}", world.wasted());
+}
+
+#[test]
+fn an_outage_that_begins_during_a_trial_is_not_taken_for_noise() {
+    let world = World::of(&[3000]).run(|hit, _| {
+        let is_down = (0.5..0.53).contains(&hit.at) || (0.8..200.0).contains(&hit.at);
+        Reply::status(if is_down { 503 } else { 200 })
+    });
+    assert!(world.fetched() == 3000 && world.wasted() < 70, "{} {}", world.fetched(), world.wasted());
+}
