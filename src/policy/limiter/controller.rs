@@ -121,7 +121,9 @@ impl Controller {
         match self.stage {
             Stage::Resting(rounds @ 2..) => self.stage = Stage::Resting(rounds - 1),
             // Full speed has lasted for a whole round, so the limit is gone.
-            _ if self.speed == LearnedLimit::default() => *self = Self::new(self.max_concurrency, self.meter.clone()),
+            _ if self.speed == LearnedLimit::default() => {
+                *self = Self { burst: self.burst, ..Self::new(self.max_concurrency, self.meter.clone()) }
+            }
             Stage::Climbing(step) => self.climb(step, latency),
             _ => self.climb(if self.rest > 1 { FIRST_STEP } else { 1.0 }, latency),
         }
@@ -132,7 +134,8 @@ impl Controller {
         let worthwhile = match self.speed {
             LearnedLimit { rate: Some(rate), .. } => TUNING.headroom * self.penalty() * rate,
             LearnedLimit { concurrency: Some(_), .. } => 0.0,
-            _ => TUNING.memory as f64,
+            // Before an outage the burst is the whole run so far, which need not be outlasted.
+            _ => TUNING.memory as f64 * TUNING.longest_rest as f64,
         };
         let is_searching = self.rest == 1 || self.proven == 0.0;
         self.burst.min(worthwhile).max(if is_searching { TUNING.round / TUNING.headroom } else { TUNING.round })

@@ -354,8 +354,11 @@ impl Limiter {
             // If everything failed, a ban or an outage may have begun. The next alarm's probes will tell.
             let count = trial.count();
             let is_measure = count.failed < count.seen;
-            if is_measure {
-                self.detector(case).set_background(count);
+            match self.detector(case) {
+                // A short trial with a failure in it cannot overturn noise that was measured over many replies.
+                detector if is_load && count.failed > 0.0 && detector.is_noisy() => detector.learn(count),
+                detector if is_measure => detector.set_background(count),
+                _ => {}
             }
             if is_load {
                 self.kinds[case.kind].is_load_related = true;
