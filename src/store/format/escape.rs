@@ -1,75 +1,102 @@
 //! Escapes a page as a JSON string. Outside the kernel and the HTTP client, this is the largest cost of a healthy run.
 //!
-//! HTML has a quote about every twenty bytes. serde_json starts a new search after each one, while this code searches
-//! each block of 64 bytes once with SIMD, and takes under half the time.
+//! HTML has a quote about every twenty bytes. serde_json starts a new search after each one. This code inserts the
+//! backslashes with SIMD shuffles, eight bytes at a time, and has no branch that depends on where they go.
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x64};
+use fearless_simd::{Level, dispatch, prelude::*, u8x16, u8x32, u64x2};
 
-const BLOCK: usize = 64;
-/// The output is collected in a stack buffer of this size, which has spare room so that copies may overshoot.
+const BLOCK: usize = 32;
+/// The output is collected in a stack buffer of this size, which has spare room so that stores may overshoot.
 const SCRATCH: usize = 2048;
-const LONGEST_ESCAPE: usize = br"\u0000".len();
 
-/// What to write for each byte that needs an escape, with its length in the last byte.
-static ESCAPES: [[u8; 8]; 256] = {
-    let (mut escapes, mut byte, hex) = ([[0; 8]; 256], 0, b"0123456789abcdef");
-    while byte < escapes.len() {
-        let letter = match byte as u8 {
-            b'\n' => b'n',
-            b'\r' => b'r',
-            b'\t' => b't',
-            other => other,
-        };
-        escapes[byte] = match letter {
-            ..b' ' => [b'\\', b'u', b'0', b'0', hex[byte / 16], hex[byte % 16], 0, 6],
-            _ => [b'\\', letter, 0, 0, 0, 0, 0, 2],
-        };
-        byte += 1;
+/// The bytes that are written as a backslash and a letter, with that letter. Their low four bits all differ.
+const SHORT_ESCAPES: [[u8; 2]; 5] = [*b"\"\"", *b"\\\\", *b"\nn", *b"\rr", *b"\tt"];
+
+/// Those bytes and their letters by their low four bits, once for each half of a block.
+const BY_LOW_BITS: [[u8; BLOCK]; 2] = {
+    // No byte matches an unused entry, since the entry's low bits are not its index.
+    let (mut tables, mut index) = ([[1; BLOCK]; 2], 0);
+    (tables[0][1], tables[0][17]) = (0, 0);
+    while index < 2 * SHORT_ESCAPES.len() {
+        let [byte, letter] = SHORT_ESCAPES[index / 2];
+        let place = byte as usize % 16 + 16 * (index % 2);
+        (tables[0][place], tables[1][place], index) = (byte, letter, index + 1);
     }
-    escapes
+    tables
+};
+
+/// For each choice among eight bytes, the shuffle that puts byte 8, a backslash, in front of each chosen one.
+static SPREADS: [[u8; 16]; 256] = {
+    let (mut spreads, mut chosen) = ([[8; 16]; 256], 0);
+    while chosen < spreads.len() {
+        let (mut from, mut to) = (0, 0);
+        while from < 8 {
+            to += (chosen >> from) & 1;
+            spreads[chosen][to] = from as u8;
+            (from, to) = (from + 1, to + 1);
+        }
+        chosen += 1;
+    }
+    spreads
 };
 
 /// Appends `text`, in quotes.
 pub fn quote(text: &str, line: &mut Vec<u8>) {
     line.push(b'"');
-    dispatch!(Level::new(), simd => {
-        // `escape_blocks` reads one block ahead, so the end of the text is padded, and the padding is removed after.
-        let rest = escape_blocks(simd, text.as_bytes(), line);
-        let mut padded = [b' '; 3 * BLOCK];
-        padded[..rest.len()].copy_from_slice(rest);
-        escape_blocks(simd, &padded, line);
-        line.truncate(line.len() - (2 * BLOCK - rest.len()));
-    });
+    let (blocks, rest) = text.as_bytes().as_chunks();
+    dispatch!(Level::new(), simd => escape_blocks(simd, blocks, line));
+    escape_bytes(rest, line);
     line.push(b'"');
 }
 
-/// Escapes all but the last two blocks of `text`, and returns the rest. Every copy moves a whole block, and the next
-/// copy overwrites the excess. The `%` operations change no value; they let the compiler drop its bounds checks.
 #[inline(always)]
-fn escape_blocks<'a, S: Simd>(simd: S, mut text: &'a [u8], line: &mut Vec<u8>) -> &'a [u8] {
-    let mut scratch = [0; SCRATCH + 2 * BLOCK];
-    while text.len() >= 2 * BLOCK {
+fn escape_blocks<S: Simd>(simd: S, blocks: &[[u8; BLOCK]], line: &mut Vec<u8>) {
+    let [special, letters] = BY_LOW_BITS.map(|table| u8x32::from_slice(simd, &table));
+    let backslashes: u64x2<S> = u8x16::splat(simd, b'\\').bitcast();
+    let mut scratch = [0; SCRATCH + 3 * BLOCK];
+    for blocks in blocks.chunks(SCRATCH / (2 * BLOCK)) {
         let mut len = 0;
-        while let Some(window) = text.first_chunk::<{ 2 * BLOCK }>()
-            && len < SCRATCH - LONGEST_ESCAPE * BLOCK
-        {
-            let block = u8x64::from_slice(simd, &window[..BLOCK]);
-            block.store_slice(&mut scratch[len..][..BLOCK]);
-            let mut offsets = (block.simd_lt(b' ') | block.simd_eq(b'"') | block.simd_eq(b'\\')).to_bitmask();
-            while offsets != 0 {
-                let offset = offsets.trailing_zeros() as usize % BLOCK;
-                let (escape, room) = (&ESCAPES[usize::from(window[offset])], &mut scratch[(len + offset) % SCRATCH..]);
-                let escape_len = usize::from(escape[7]) % 8;
-                room[..8].copy_from_slice(escape);
-                room[escape_len..][..BLOCK].copy_from_slice(&window[offset + 1..][..BLOCK]);
-                len += escape_len - 1;
-                offsets &= offsets - 1;
+        for bytes in blocks {
+            let block = u8x32::from_slice(simd, bytes);
+            let is_special = special.swizzle_dyn_within_blocks(block & 15).simd_eq(block);
+            let block = is_special.select(letters.swizzle_dyn_within_blocks(block & 15), block);
+            if block.simd_lt(b' ').any_true() {
+                line.extend_from_slice(&scratch[..std::mem::take(&mut len)]);
+                escape_bytes(bytes, line);
+                continue;
             }
-            (len, text) = (len + BLOCK, &text[BLOCK..]);
+            let halves: [u8x16<S>; 2] = block.split().into();
+            let [low, high] = halves.map(|half| half.bitcast::<u64x2<S>>());
+            let quarters = [
+                low.zip_low(backslashes),
+                low.zip_high(backslashes),
+                high.zip_low(backslashes),
+                high.zip_high(backslashes),
+            ];
+            // The `%` changes no value, and lets the compiler drop its bounds checks.
+            let (room, mut used) = (&mut scratch[len % SCRATCH..][..3 * BLOCK], 0);
+            for (quarter, chosen) in quarters.into_iter().zip(is_special.to_bitmask().to_le_bytes()) {
+                let spread = u8x16::from_slice(simd, &SPREADS[usize::from(chosen)]);
+                quarter.bitcast::<u8x16<S>>().swizzle_dyn(spread).store_slice(&mut room[used..][..16]);
+                used += 8 + chosen.count_ones() as usize;
+            }
+            len += used;
         }
         line.extend_from_slice(&scratch[..len]);
     }
-    text
+}
+
+/// The slow way, for the end of the text and for a block with a rare control character.
+fn escape_bytes(bytes: &[u8], line: &mut Vec<u8>) {
+    const HEX: &[u8; 16] = b"0123456789abcdef";
+    for &byte in bytes {
+        let (high, low) = (usize::from(byte / 16), usize::from(byte % 16));
+        match byte {
+            _ if BY_LOW_BITS[0][low] == byte => line.extend([b'\\', BY_LOW_BITS[1][low]]),
+            ..b' ' => line.extend([b'\\', b'u', b'0', b'0', HEX[high], HEX[low]]),
+            _ => line.push(byte),
+        }
+    }
 }
 
 #[cfg(test)]
