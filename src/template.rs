@@ -23,7 +23,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
-    /// The literal text before, between and after the placeholders, so there is one more than of those.
+    /// The literal text before, between and after the placeholders, so there is one more literal than placeholders.
     literals: Vec<String>,
     placeholders: Vec<Placeholder>,
 }

@@ -120,12 +120,12 @@ fn general_remedy(class: Class) -> (&'static str, &'static str, Action) {
         Class::Content => (
             "Empty required fields",
             "Open one of the pages. If it has the value, put the field's name and a selector that matches it in place \
-             of NAME=CSS.",
+             of NAME=CSS. For JSON, use --select-json.",
             ReplayWith("--select NAME=CSS".into()),
         ),
         Class::ClientError => (
             "Rejected requests",
-            "Check the URLs and headers. If this site uses the status for temporary errors, add --retry-status.",
+            "Check the URLs, headers and body. If this site uses the status for temporary errors, add --retry-status.",
             Skip("the same request would get the same answer."),
         ),
         Class::Tls => (

@@ -74,7 +74,9 @@ pub fn check_extension(output: &Path) -> Result<()> {
 /// A warning for a name that suggests that the user expects the page itself, as from `curl -o`.
 pub fn misleading_name(output: &Path) -> Option<String> {
     let fix = match store::extension_of(output)?.as_str() {
-        "md" | "markdown" => "For pages as Markdown, use --markdown with a .jsonl or .csv output",
+        "md" | "markdown" => {
+            "With --markdown, each page's text is a field of its record, so name the output .jsonl or .csv"
+        }
         "jpg" | "jpeg" | "png" | "gif" | "webp" | "avif" | "svg" | "bmp" | "ico" | "tif" | "tiff" | "heic" | "pdf"
         | "html" | "htm" | "xhtml" | "xml" | "mp3" | "mp4" | "webm" | "wav" | "doc" | "docx" | "pptx" | "epub" => {
             "To save what is fetched as files, use --download DIR"

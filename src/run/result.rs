@@ -36,6 +36,11 @@ impl From<FetchError> for FetchResult {
 }
 
 impl FetchResult {
+    /// Gives a failure the cookies that its response set, which the job's retry sends back.
+    pub fn with_cookies(self, cookies: Vec<String>) -> Self {
+        if let Self::Failed(error, _) = self { Self::Failed(error, cookies) } else { self }
+    }
+
     pub fn class(&self) -> Option<Class> {
         match self {
             Self::Failed(error, _) | Self::LoggedOut(error) => Some(error.failure.class),

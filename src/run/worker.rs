@@ -45,9 +45,10 @@ pub struct Task {
     pub domain: DomainId,
     pub client: Arc<Client>,
     pub state: Arc<JobState>,
+    /// Which of the User-Agents to send.
     pub agent: u32,
     pub is_proxied: bool,
-    /// Report the headers even if they announce nothing.
+    /// The scheduler waits for this response's headers, so report them even if they name no wait and no quota.
     pub wants_headers: bool,
 }
 
@@ -91,7 +92,7 @@ impl Attempt {
     }
 }
 
-/// Sends a task's result when it is dropped, so that its permit is settled even if a dependency panics.
+/// Sends a task's result when it is dropped, so that the run loop frees the request's slot even if a dependency panics.
 struct Reporter<'a> {
     events: &'a mpsc::UnboundedSender<WorkerEvent>,
     slot: usize,
@@ -146,6 +147,7 @@ impl Workers {
             Ok(payload) => payload,
             Err(error) => return FetchError::new(Class::InvalidUrl, None, error.to_string()).into(),
         };
+        // The request follows the settings of the host that it goes to, even if the page is read with an earlier host's.
         let (config, method) = (&self.settings.profile_for(&state.target.url).request, payload.method.clone());
         let is_for_robots = state.job().purpose == Purpose::Robots;
         let (attempt, extra_headers) = match self.prepare(state, began, method == Method::GET) {
@@ -173,7 +175,8 @@ impl Workers {
         };
         let (reply, cookies) = request.send(cancel.as_mut(), on_headers).await;
         let may_be_logged_out = !matches!(state.job().purpose, Purpose::Robots | Purpose::Probe);
-        // A login cannot help a request that carries nothing from it.
+        // Another origin than the listed one is sent no token, so a new login could not cure its 401. Cookies and the
+        // headers in a domain's own config table are the exceptions.
         let has_credentials = || {
             state.target.is_home()
                 || self.settings.network.cookies.is_some()
@@ -188,10 +191,7 @@ impl Workers {
             }
             Reply::Success(transfer) => match self.receive(task, transfer, attempt, cancel).await {
                 Ok(Processed::Refresh(status, location)) => (status, location.into_bytes()),
-                Ok(Processed::Result(FetchResult::Failed(error, _))) | Err(FetchResult::Failed(error, _)) => {
-                    return FetchResult::Failed(error, cookies);
-                }
-                Ok(Processed::Result(result)) | Err(result) => return result,
+                Ok(Processed::Result(result)) | Err(result) => return result.with_cookies(cookies),
             },
             Reply::Redirect(status, location) => (status, location.as_bytes().into()),
             Reply::Failed(error) if may_be_logged_out && profile.login.is_logged_out(&error, expects_login) => {
@@ -323,6 +323,7 @@ impl Workers {
             let process = move || processor.process(&state, &received, Effort::UpTo(size));
             if let Some(mut processed) = tokio::task::spawn_blocking(process).await.ok()? {
                 if let Processed::Result(FetchResult::Page(_, page)) = &mut processed {
+                    // The records and jobs keep their part of the memory budget until they are written.
                     let jobs: usize = page.plan.jobs.iter().map(|(_, job)| job.memory()).sum();
                     page.rows.memory =
                         memory.split(((page.rows.bytes.capacity() + jobs) >> 10).min(memory.num_permits()));

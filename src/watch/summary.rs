@@ -132,7 +132,10 @@ impl Summary {
             parts.push(format!("{} discovered", plural(self.discovered, "URL")));
         }
         if self.pages_without_items > 0 {
-            parts.push(format!("{} with no items", plural(self.pages_without_items, "page")));
+            parts.push(format!(
+                "{} with no items (--require NAME makes that a failure)",
+                plural(self.pages_without_items, "page")
+            ));
         }
         let totals = (!parts.is_empty()).then(|| format!("  {}", parts.join(", ")));
         let skipped =
@@ -190,6 +193,13 @@ impl Listener for Summary {
                 if *of_class == 1 && self.samples.len() < SAMPLES {
                     let what = if letter.class == Class::InvalidUrl { &letter.source } else { &letter.url };
                     self.samples.push(format!("{}: {}", shorten(&safe_excerpt(what), 90), shorten(&letter.error, 150)));
+                    // An API says in its response what is wrong with the request.
+                    let reason = letter.body_excerpt.as_ref().filter(|_| letter.class == Class::ClientError);
+                    if let Some((sample, reason)) =
+                        self.samples.last_mut().zip(reason.filter(|it| !it.starts_with('<')))
+                    {
+                        *sample += &format!(": {}", shorten(&safe_excerpt(reason), 150));
+                    }
                 }
             }
             Event::Unwritten(count) => self.succeeded = self.succeeded.saturating_sub(count),

@@ -121,3 +121,9 @@ fn framing_that_the_client_refuses_is_named() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn the_summary_quotes_why_an_api_rejected_a_request() {
+    let site = Site::new(|_| Reply::status(400).body(r#"{"error": "limit is required"}"#));
+    Folder::new().scrape(&site.url("/")).exits(1).says(r#"400 Bad Request: {"error": "limit is required"}"#);
+}

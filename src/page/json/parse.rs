@@ -26,7 +26,7 @@ pub fn looks_like_json(text: &str) -> bool {
 pub fn parse(text: &str) -> Result<Option<Value>, TooComplex> {
     // Some APIs put this in front, so that no other site can run the response as a script.
     let text = text.strip_prefix(XSSI_PREFIX).map_or(text, |rest| rest.trim_start_matches(','));
-    // A short text cannot have too many values, so it need not be measured first.
+    // Each value takes at least a byte, so a short text cannot have too many and need not be measured first.
     let size = if text.len() > MAX_VALUES { Size::of(text).check() } else { Ok(()) };
     if size.is_ok()
         && let Ok(value) = serde_json::from_str(text)
@@ -35,7 +35,7 @@ pub fn parse(text: &str) -> Result<Option<Value>, TooComplex> {
     }
     match size.and_then(|()| Size::of(text).check()) {
         Ok(()) => parse_leniently(text),
-        // Skipping needs neither memory nor recursion, and tells excessive JSON from text that only starts like JSON.
+        // `IgnoredAny` checks the syntax without memory or recursion. That tells excessive JSON from text that only starts like JSON.
         Err(_) if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() => Ok(None),
         Err(excess) => Err(excess),
     }
@@ -56,6 +56,8 @@ fn parse_leniently(text: &str) -> Result<Option<Value>, TooComplex> {
 /// Parses the content of a `<script>`. The JSON may be wrapped in an HTML comment or a CDATA section, be assigned to a
 /// variable, and be followed by a semicolon and more statements.
 pub fn parse_embedded(script: &str) -> Result<Option<Value>, TooComplex> {
+    // Any number of spaces, byte order marks, HTML comments, `<!--` or `<![CDATA[` (perhaps inside a script comment),
+    // and assignments such as `window.data =`. `CLOSING` matches their counterparts, and semicolons.
     static OPENING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?-u)\A(?:\s|(?u:\x{feff})|<!--(?u:[^{\[<>])*-->|(?://|/\*)?\s*(?:<!--|<!\[CDATA\[)(?:\s*\*/)?|\w[\w$. \[\]"']*=)*"#)
             .expect("a valid pattern")

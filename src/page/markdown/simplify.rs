@@ -11,7 +11,8 @@ use crate::page::tree::{Kind, NodeId, ROOT, Tree, Visit};
 
 /// Deeper elements lose their tags and keep their text.
 const MAX_DEPTH: usize = 64;
-/// The crates take about this many steps for each node, and more for each level of its depth.
+/// What Readability and the Markdown writer cost for each node and for each level of its depth, in the units of the
+/// query budget.
 const STEPS_PER_NODE: usize = 60;
 const STEPS_PER_LEVEL: usize = 4;
 
@@ -37,6 +38,7 @@ pub fn simplify(
     is_unwanted: impl Fn(NodeId) -> bool,
 ) -> Result<String, TooComplex> {
     let mut html = String::new();
+    // The name of each open element, or "" for one that gets no end tag.
     let mut end_tags: Vec<&str> = Vec::new();
     let mut walk = tree.walk(root);
     while let Some(visit) = walk.next() {
@@ -66,6 +68,7 @@ pub fn simplify(
             end_tags.push(if node.tag.is_void() { "" } else { name });
         }
         let (levels, written) = (depth.min(MAX_DEPTH), html.len() - length_before);
+        // The conversion also copies the text: about once in general, and again for every eight levels around it.
         budget.steps.spend(STEPS_PER_NODE + levels * STEPS_PER_LEVEL + written * (8 + levels) / 32);
         check_budget(budget)?;
     }
