@@ -471,7 +471,9 @@ impl Scheduler {
     }
 
     fn give_up(&mut self, now: Time, id: DomainId, job: &Job, reason: Reason) {
-        let not_before = Some(self.domains[id].holds().until()).filter(|&until| until > now);
+        // A job that failed for a reason of its own would fail after another request's wait too.
+        let is_wait_its_cause = reason != Reason::Exhausted || job.was_told_to_wait();
+        let not_before = Some(self.domains[id].holds().until()).filter(|&until| is_wait_its_cause && until > now);
         self.decided.push_back(Action::GiveUp { job: job.id(), domain: id, reason, not_before });
         self.finish(now, job);
     }

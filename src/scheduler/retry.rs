@@ -52,6 +52,7 @@ impl FailedJob<'_> {
         let (domain, failure, traits) = (self.domain(), self.failure, self.failure.class.traits());
         let (rules, is_prerequisite) = (domain.rules(), job.prerequisite().is_some());
         job.refund(self.outage);
+        job.set_told_to_wait(failure.announced.is_some());
         if let Some(proxy) = self.permit.proxy {
             job.add_tried_proxy(proxy);
         }

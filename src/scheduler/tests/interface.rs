@@ -61,6 +61,25 @@ fn an_attempt_that_made_progress_uses_up_no_retry() {
 }
 
 #[test]
+fn a_wait_goes_into_the_dead_letter_of_the_job_that_was_given_it_and_no_other() {
+    for status in [400, 404, 500] {
+        let mut scheduler = Scheduler::new(limits(), 1);
+        scheduler.add_domain(Arc::new(Rules { retries: [0; 6], exact_retries: [true; 6], ..rules() }), 0..0);
+        (1..=2).for_each(|job| scheduler.push(START, DOMAIN, JobId(job)));
+        let permits = [(); 2].map(|()| next_permit(&mut scheduler, START));
+        for (permit, reply) in permits.into_iter().zip([Reply::status(429).wait(30.0), Reply::status(status)]) {
+            scheduler.on_headers(START, DOMAIN, reply.announced);
+            scheduler.settle(START, permit, reply.outcome);
+        }
+        let waits = [(); 2].map(|()| match scheduler.poll(START) {
+            Some(Action::GiveUp { not_before, .. }) => not_before,
+            _ => panic!("nothing is given up"),
+        });
+        assert_eq!(waits, [Some(secs(30.0)), None], "{status}");
+    }
+}
+
+#[test]
 fn the_slot_is_free_once_the_body_has_arrived() {
     let mut scheduler = scheduler_with(&[1, 2]);
     let mut permit = next_permit(&mut scheduler, START);
