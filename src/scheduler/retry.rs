@@ -109,7 +109,7 @@ impl FailedJob<'_> {
 
     fn has_retry_left(&self, job: &Job, allowance: Allowance) -> bool {
         let (domain, rules) = (self.domain(), self.domain().rules());
-        let left = (rules.retries[allowance as usize] + 1).saturating_sub(job.charged(allowance));
+        let left = rules.retries[allowance as usize].saturating_add(1).saturating_sub(job.charged(allowance));
         // Many broken pages would otherwise queue for credit long after the run's last good page.
         let is_pointless = self.failure.class.traits().budgeted
             && !self.is_exact()

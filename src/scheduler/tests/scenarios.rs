@@ -26,6 +26,13 @@ fn each_class_has_its_own_count() {
 }
 
 #[test]
+fn the_largest_count_of_retries_does_not_wrap() {
+    let endless = Rules { retries: [u32::MAX; 6], exact_retries: [true; 6], ..rules() };
+    let world = World::new(limits(), 1).site(endless, 1).run(|hit, _| ok_or(hit.at < 500.0, 500));
+    assert_eq!(world.fetched(), 1);
+}
+
+#[test]
 fn ready_domains_take_turns() {
     let world = World::new(Limits { concurrency: 1, ..limits() }, 1).site(rules(), 3).site(rules(), 3).site(rules(), 3);
     let order: Vec<usize> = world.run(|_, _| Reply::status(200)).hits.iter().map(|hit| hit.site).collect();
