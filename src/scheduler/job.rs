@@ -30,6 +30,8 @@ struct RareState {
     proxy_failures: u32,
     free_proxy_changes: u8,
     last_proxy_failure: Option<Time>,
+    /// The reply to its last attempt asked for a wait.
+    was_told_to_wait: bool,
 }
 
 #[derive(Default)]
@@ -51,8 +53,6 @@ struct RetryState {
     is_resend: bool,
     /// It is being retried after a 403 to see whether that was a rate limit.
     is_recheck: bool,
-    /// The reply to its last attempt asked for a wait.
-    was_told_to_wait: bool,
 }
 
 const REFUNDABLE: [Allowance; 2] = [Allowance::Network, Allowance::Dns];
@@ -107,17 +107,19 @@ impl Job {
     }
 
     pub fn was_told_to_wait(&self) -> bool {
-        self.retry.was_told_to_wait
+        self.rare.as_ref().is_some_and(|rare| rare.was_told_to_wait)
     }
 
     pub fn set_told_to_wait(&mut self, was_told: bool) {
-        self.retry.was_told_to_wait = was_told;
+        if was_told != self.was_told_to_wait() {
+            self.rare.get_or_insert_default().was_told_to_wait = was_told;
+        }
     }
 
     pub fn on_redirect(&mut self) {
         (self.retry.failures_here, self.retry.is_resend, self.retry.is_recheck) = (0, false, false);
         self.retry.has_failed_here = false;
-        self.retry.was_told_to_wait = false;
+        self.set_told_to_wait(false);
     }
 
     pub fn charged(&self, allowance: Allowance) -> u32 {
