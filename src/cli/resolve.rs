@@ -321,3 +321,10 @@ fn rules(config: &Config, agents: u32) -> Rules {
         agents,
     }
 }
+
+/// The policy of a command with no flags, which the scheduler's simulation runs on.
+#[cfg(test)]
+pub fn default_policy() -> (Rules, Limits) {
+    let settings = settings(&Config::of(Layer::default()).unwrap()).unwrap();
+    (Rules::clone(&settings.usual.rules), settings.limits)
+}

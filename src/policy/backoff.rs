@@ -82,7 +82,8 @@ mod tests {
             retry in prop_oneof![0..40u32, any::<u32>()],
             seed: u64,
         ) {
-            let (ms, mut rng) = (Duration::from_millis, SmallRng::seed_from_u64(seed));
+            let ms = Duration::from_millis;
+            let mut rng = SmallRng::seed_from_u64(seed);
             let v = ms((base as f64 * 2f64.powi(retry.min(900) as i32)).min(max as f64) as u64);
             for &jitter in Jitter::VARIANTS {
                 let backoff = Backoff { base: ms(base), max: ms(max), jitter };

@@ -108,7 +108,10 @@ impl Breaker {
             Signal::Throttled | Signal::Unclear => return,
             _ if !first_attempt => return,
             Signal::Down => self.down_streak = self.down_streak.saturating_add(1),
-            Signal::Denied => (self.down_streak, self.denied_streak) = (0, self.denied_streak.saturating_add(1)),
+            Signal::Denied => {
+                self.down_streak = 0;
+                self.denied_streak = self.denied_streak.saturating_add(1);
+            }
             Signal::Alive => self.down_streak = 0,
         }
         self.add_to_window(rules, now, signal == Signal::Down);
@@ -132,7 +135,8 @@ impl Breaker {
 
     /// Opens the circuit as another scheduler left it.
     pub fn restore(&mut self, now: Time, pause: Pause) {
-        (self.circuit, self.changed_at) = (Circuit::Open(pause), now);
+        self.circuit = Circuit::Open(pause);
+        self.changed_at = now;
     }
 
     pub fn probe_failed(&mut self, rules: &BreakerRules, now: Time, rng: &mut impl Rng) {
@@ -246,13 +250,16 @@ mod tests {
 
     #[test]
     fn pauses_grow_by_half_and_the_last_probe_is_at_max_wait() {
-        let (mut breaker, mut rng) = (Breaker::default(), SmallRng::seed_from_u64(1));
+        let mut breaker = Breaker::default();
+        let mut rng = SmallRng::seed_from_u64(1);
         breaker.open(&rules(), Time::ZERO, SECOND * 60);
-        let (mut now, mut nominal) = (Time::ZERO, 1.0);
+        let mut now = Time::ZERO;
+        let mut nominal = 1.0;
         while let Circuit::Open(pause) = breaker.circuit {
             let wait = (pause.probe_at - now).as_secs_f64();
             assert!(wait <= nominal && (wait >= nominal * 0.8 || pause.probe_at == SECOND * 60), "{wait}");
-            (now, nominal) = (pause.probe_at, nominal * 1.5);
+            now = pause.probe_at;
+            nominal *= 1.5;
             breaker.probe_failed(&rules(), now, &mut rng);
         }
         assert_eq!(breaker.circuit, Circuit::GivenUp { probe_at: SECOND * 660 });

@@ -27,7 +27,9 @@ fn writes(jitter: Jitter, seed: u64) -> Vec<Duration> {
     // When a message reaches the server, from whom, and for a write the version that was read.
     let mut messages: BinaryHeap<_> =
         (0..CLIENTS).map(|client| Reverse((round_trip(&mut rng) / 2, client, None))).collect();
-    let (mut version, mut clients, mut writes) = (0, [(0, None); CLIENTS], Vec::new());
+    let mut version = 0;
+    let mut clients = [(0, None); CLIENTS];
+    let mut writes = Vec::new();
     while let Some(Reverse((now, client, read))) = messages.pop() {
         writes.extend(read.map(|_| now));
         let (retry, previous) = &mut clients[client];
@@ -62,7 +64,8 @@ fn chart() -> String {
         for at in writes(jitter, 0) {
             slices.get_mut(at.as_millis() as usize / 20).into_iter().for_each(|slice| *slice += 1);
         }
-        let (name, seconds) = (format!("{jitter:?}").to_lowercase(), time.as_secs_f64());
+        let name = format!("{jitter:?}").to_lowercase();
+        let seconds = time.as_secs_f64();
         writeln!(svg, "<text x='16' y='{}' font-weight='bold'>{name}</text>", floor - 44).unwrap();
         writeln!(svg, "<text x='16' y='{}'>{} writes</text>", floor - 24, crate::text::count(count)).unwrap();
         writeln!(svg, "<text x='16' y='{}'>done in {seconds:.1} s</text>", floor - 4).unwrap();

@@ -79,7 +79,9 @@ impl Outage {
         self.silent.push(domain);
         self.silent_working_domains += usize::from(was_working);
         if self.silent_working_domains >= SILENT_WORKING_DOMAINS || self.silent.len() >= SILENT_DOMAINS {
-            (self.network, self.next_round_at, self.rounds) = (Network::InDoubt, now, 0);
+            self.network = Network::InDoubt;
+            self.next_round_at = now;
+            self.rounds = 0;
         }
     }
 
@@ -135,7 +137,8 @@ impl Outage {
                 domains.retain(|&domain| has_closed_circuit(domain));
             }
             domains.truncate(PROBES_PER_ROUND);
-            (self.open_probes, self.to_probe) = (domains.len(), domains);
+            self.open_probes = domains.len();
+            self.to_probe = domains;
             if self.network == Network::Down {
                 self.next_round_at = now + FIRST_PAUSE;
             }

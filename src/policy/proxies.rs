@@ -1,7 +1,7 @@
 //! Which proxy a request takes. A proxy that fails is paused for all domains. One that a domain refuses is avoided
 //! for that domain.
 //!
-//! Avoiding is a preference, not a ban. Otherwise a few forbidden pages would rule out every proxy, and stall a site
+//! Avoiding is a preference, not a ban. Otherwise a few forbidden pages would rule out every proxy, and stop a site
 //! that accepts all of them.
 
 use std::collections::HashMap;
@@ -13,7 +13,7 @@ use super::{DomainId, Time};
 const PAUSE_AFTER_FAILURE: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(60);
 const AVOID_AFTER_REFUSAL: Range<Duration> = Duration::from_secs(30)..Duration::from_secs(1800);
 /// How often a domain looks again while the only proxy left is being tried by another request.
-const TRIAL_POLL: Duration = Duration::from_millis(200);
+const TEST_POLL: Duration = Duration::from_millis(200);
 /// A reply that came through a proxy this recently shows that the proxy works.
 const RECENTLY: Duration = Duration::from_secs(60);
 /// If this many domains in a row give no reply through a proxy, the proxy is at fault.
@@ -61,7 +61,7 @@ impl Cooldown {
 struct Health {
     cooldown: Cooldown,
     /// It is back from its pause, and one request is finding out whether it works.
-    on_trial: bool,
+    is_being_tested: bool,
     dead_since: Option<Time>,
     login_refused: bool,
     /// The last two domains that answered through it.
@@ -73,7 +73,7 @@ struct Health {
 
 impl Health {
     fn usable(&self, now: Time) -> bool {
-        self.cooldown.until <= now && !self.on_trial
+        self.cooldown.until <= now && !self.is_being_tested
     }
 }
 
@@ -97,7 +97,7 @@ impl Proxies {
         if self.of(choice).iter().any(|proxy| proxy.usable(now)) {
             return Time::ZERO;
         }
-        let back_at = |proxy: &Health| if proxy.on_trial { now + TRIAL_POLL } else { proxy.cooldown.until };
+        let back_at = |proxy: &Health| if proxy.is_being_tested { now + TEST_POLL } else { proxy.cooldown.until };
         self.of(choice).iter().map(back_at).min().unwrap_or_default()
     }
 
@@ -117,7 +117,7 @@ impl Proxies {
         let (_, proxy) = best?;
         self.last_picked = proxy - choice.start;
         let health = &mut self.health[proxy as usize];
-        health.on_trial = health.cooldown.failures > 0;
+        health.is_being_tested = health.cooldown.failures > 0;
         Some(proxy)
     }
 
@@ -142,7 +142,7 @@ impl Proxies {
 
     /// Every request through a proxy ends with this, before any of the methods below.
     pub fn release(&mut self, proxy: u32) {
-        self.health[proxy as usize].on_trial = false;
+        self.health[proxy as usize].is_being_tested = false;
     }
 
     /// A reply from the site came through the proxy, whatever its status.

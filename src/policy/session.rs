@@ -70,8 +70,14 @@ pub struct Sessions<J> {
 
 impl<J: Copy> Sessions<J> {
     pub fn new(has_command: bool) -> Self {
-        let (domains, last_successes, decisions) = Default::default();
-        Self { has_command, is_logging_in: false, logged_in_at: None, domains, last_successes, decisions }
+        Self {
+            has_command,
+            is_logging_in: false,
+            logged_in_at: None,
+            domains: Default::default(),
+            last_successes: Default::default(),
+            decisions: Default::default(),
+        }
     }
 
     pub fn next_decision(&mut self) -> Option<Decision<J>> {
@@ -156,7 +162,8 @@ impl<J: Copy> Sessions<J> {
 
     /// The command has succeeded, and its files have been read.
     pub fn on_login(&mut self, now: Time) {
-        (self.is_logging_in, self.logged_in_at) = (false, Some(now));
+        self.is_logging_in = false;
+        self.logged_in_at = Some(now);
         for (&domain, session) in &mut self.domains {
             let held = session.unexplained.drain(..).chain(session.awaiting_login.drain(..));
             self.decisions.extend(held.map(|held| repeat(domain, held)));
@@ -217,12 +224,16 @@ mod tests {
 
     /// Fetches 100 pages, `width` at a time. `works` is given a page, the logins so far, and the requests since the last.
     fn run(has_command: bool, width: usize, works: impl Fn(usize, u32, u32) -> bool) -> Outcome {
-        let (mut sessions, mut outcome, domain) = (Sessions::new(has_command), Outcome::default(), DomainId(0));
+        let mut sessions = Sessions::new(has_command);
+        let mut outcome = Outcome::default();
+        let domain = DomainId(0);
         let mut queue: VecDeque<_> = (0..100).map(|page| (page, LoginHistory::default())).collect();
-        let (mut now, mut used) = (Time::ZERO, 0);
+        let mut now = Time::ZERO;
+        let mut used = 0;
         while !outcome.stopped && (!queue.is_empty() || sessions.held_jobs() > 0) {
             let batch: Vec<_> = queue.drain(..width.min(queue.len())).collect();
-            let (began, answered_at) = (now, now + Duration::from_secs(1));
+            let began = now;
+            let answered_at = now + Duration::from_secs(1);
             for ((job, history), order) in batch.into_iter().zip(1..) {
                 let sent_at = began + Duration::from_millis(order);
                 used += 1;
@@ -239,7 +250,8 @@ mod tests {
             while let Some(decision) = sessions.next_decision() {
                 match decision {
                     Decision::LogIn(_) => {
-                        (outcome.logins, used) = (outcome.logins + 1, 0);
+                        outcome.logins += 1;
+                        used = 0;
                         sessions.on_login(now);
                     }
                     Decision::Repeat(_, job, history) => queue.push_front((job, history)),

@@ -38,7 +38,9 @@ mod tests {
 
     #[test]
     fn a_coarse_timer_still_gives_the_exact_rate() {
-        let (mut spacing, gap, mut sent) = (Spacing::default(), Duration::from_micros(400), 0);
+        let mut spacing = Spacing::default();
+        let gap = Duration::from_micros(400);
+        let mut sent = 0;
         for now in (0..=1000).map(Time::from_millis) {
             while spacing.next(gap) <= now {
                 spacing.sent(now, gap);
@@ -50,7 +52,8 @@ mod tests {
 
     #[test]
     fn a_pause_earns_no_burst() {
-        let (mut spacing, gap) = (Spacing::default(), Duration::from_secs(1));
+        let mut spacing = Spacing::default();
+        let gap = Duration::from_secs(1);
         spacing.sent(Time::ZERO, gap);
         spacing.sent(Time::from_secs(60), gap);
         assert_eq!(spacing.next(gap), Time::from_secs(61));

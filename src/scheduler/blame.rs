@@ -57,7 +57,8 @@ impl FailedRequest<'_> {
         if !has_failed {
             return None;
         }
-        let (now, choice) = (self.now, self.domain.proxies());
+        let now = self.now;
+        let choice = self.domain.proxies();
         let pause = self.pause(proxy, blame);
         let is_dead_too_long = |since| now - since >= self.limits.max_offline;
         let halt = match self.proxies.all_refuse_login(choice) {
@@ -97,7 +98,8 @@ impl FailedRequest<'_> {
     pub fn judge_silence(&mut self) -> ProxyVerdict {
         let mut verdict = ProxyVerdict::default();
         let Some(proxy) = self.permit.proxy.filter(|_| self.is_silence()) else { return verdict };
-        let (id, choice) = (self.permit.domain, self.domain.proxies());
+        let id = self.permit.domain;
+        let choice = self.domain.proxies();
         self.proxies.avoid(self.now, self.permit.sent_at, proxy, id);
         // The last working proxy is never paused on suspicion, so dead sites cannot pause them all.
         if self.proxies.silent(proxy, id) && self.proxies.has_untried(choice, Tried::default().with(proxy)) {
@@ -115,7 +117,8 @@ impl FailedRequest<'_> {
 
     /// What a failure that is not excused says about the domain. A refusal also turns the domain to other proxies.
     pub fn signal(&mut self) -> Signal {
-        let (Failure { class, status, .. }, id) = (self.failure, self.permit.domain);
+        let Failure { class, status, .. } = self.failure;
+        let id = self.permit.domain;
         // A rotating gateway has a new exit for each connection, so there is nothing to avoid.
         let proxy = self.permit.proxy.filter(|_| !self.limits.rotating_proxy);
         let is_refused = |proxy: &u32| match status {

@@ -103,7 +103,8 @@ impl Job {
     /// Notes a failure that is the site's. `may_be_the_page` is false if the site was refusing every page.
     pub fn on_failure(&mut self, may_be_the_page: bool) {
         self.retry.failures_here = self.retry.failures_here.saturating_add(may_be_the_page.into());
-        (self.retry.has_failed_here, self.retry.is_resend) = (true, false);
+        self.retry.has_failed_here = true;
+        self.retry.is_resend = false;
     }
 
     pub fn was_told_to_wait(&self) -> bool {
@@ -117,7 +118,9 @@ impl Job {
     }
 
     pub fn on_redirect(&mut self) {
-        (self.retry.failures_here, self.retry.is_resend, self.retry.is_recheck) = (0, false, false);
+        self.retry.failures_here = 0;
+        self.retry.is_resend = false;
+        self.retry.is_recheck = false;
         self.retry.has_failed_here = false;
         self.set_told_to_wait(false);
     }

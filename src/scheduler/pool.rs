@@ -64,8 +64,15 @@ const UNHEALTHY: usize = Condition::Unhealthy as usize;
 
 impl Pool {
     pub fn new(concurrency: u32) -> Self {
-        let (queues, zeros) = (Default::default(), [0; 3]);
-        Self { concurrency, issued: 0, queues, ready: zeros, in_flight: zeros, with_work: zeros, from_the_back: false }
+        Self {
+            concurrency,
+            issued: 0,
+            queues: Default::default(),
+            ready: [0; 3],
+            in_flight: [0; 3],
+            with_work: [0; 3],
+            from_the_back: false,
+        }
     }
 
     pub fn in_flight(&self) -> u32 {
@@ -99,7 +106,8 @@ impl Pool {
         has_work: bool,
         ready: bool,
     ) {
-        let (old, new) = (member.condition as usize, condition as usize);
+        let old = member.condition as usize;
+        let new = condition as usize;
         self.in_flight[old] -= member.in_flight;
         self.with_work[old] -= u32::from(member.has_work);
         self.in_flight[new] += in_flight;
@@ -107,7 +115,9 @@ impl Pool {
         if old != new || !ready {
             self.leave(member);
         }
-        (member.condition, member.in_flight, member.has_work) = (condition, in_flight, has_work);
+        member.condition = condition;
+        member.in_flight = in_flight;
+        member.has_work = has_work;
         if ready && member.turn.is_none() {
             self.issued += 1;
             member.turn = Some(self.issued);
@@ -131,7 +141,8 @@ impl Pool {
         if is_over || !self.has_many_ready() || member.condition == Condition::Unhealthy {
             return;
         }
-        (member.turn_requests, member.turn_seconds) = (requests, seconds);
+        member.turn_requests = requests;
+        member.turn_seconds = seconds;
         self.issued += 1;
         member.turn = Some(-self.issued);
         self.queues[member.condition as usize].push_front((-self.issued, id));

@@ -1,12 +1,12 @@
 //! Keeps a fast domain's redirects from running far ahead of a slower domain that they lead to.
 //!
 //! A source is held back only when nearly all of its requests lead to domains that are far behind. So one slow or dead
-//! target does not stall a link shortener that leads to many.
+//! target does not hold up a link shortener that leads to many.
 
 use std::collections::HashMap;
 
-use super::agenda::Agenda;
-use super::domain::Lane;
+use super::domain::Subqueue;
+use super::domain_table::DomainTable;
 use crate::policy::{DomainId, Time};
 
 /// A domain is far behind when this many redirect hops are waiting for it.
@@ -24,7 +24,7 @@ pub struct RedirectBacklog {
 
 impl RedirectBacklog {
     /// Notes that a request to `source` succeeded, and where it redirects to if it does.
-    pub fn on_success(&mut self, now: Time, domains: &mut Agenda, source: DomainId, target: Option<DomainId>) {
+    pub fn on_success(&mut self, now: Time, domains: &mut DomainTable, source: DomainId, target: Option<DomainId>) {
         let target = target.filter(|&target| target != source && is_far_behind(domains, target));
         let Some(target) = target else {
             if !self.allowances.is_empty()
@@ -44,7 +44,7 @@ impl RedirectBacklog {
     }
 
     /// Lets one source go on that was waiting for `target`, if that has caught up. The caller must review the source.
-    pub fn release_one(&mut self, now: Time, domains: &mut Agenda, target: DomainId) -> Option<DomainId> {
+    pub fn release_one(&mut self, now: Time, domains: &mut DomainTable, target: DomainId) -> Option<DomainId> {
         if self.held_back.is_empty() || is_far_behind(domains, target) {
             return None;
         }
@@ -58,6 +58,6 @@ impl RedirectBacklog {
     }
 }
 
-fn is_far_behind(domains: &Agenda, id: DomainId) -> bool {
-    domains[id].queue().len_of(Lane::Immediate) >= FAR_BEHIND
+fn is_far_behind(domains: &DomainTable, id: DomainId) -> bool {
+    domains[id].queue().len_of(Subqueue::Immediate) >= FAR_BEHIND
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rand::Rng;
 
-use super::agenda::Agenda;
-use super::domain::{Domain, Lane};
+use super::domain::{Domain, Subqueue};
+use super::domain_table::DomainTable;
 use super::job::Job;
 use super::permit::{Permit, Role};
 use crate::policy::Time;
@@ -22,7 +22,7 @@ const PREREQUISITE_PATIENCE: Duration = Duration::from_secs(60);
 const FREE_REFUSALS: u8 = 2;
 
 pub enum Decision {
-    Retry(Lane, Duration),
+    Retry(Subqueue, Duration),
     /// The failure is final, unless the silence in which it happened proves to be a local outage.
     Defer,
     GiveUp,
@@ -36,7 +36,7 @@ pub struct FailedJob<'a> {
     pub signal: Signal,
     /// The limiter puts the failure down to load.
     pub is_refusal: bool,
-    pub domains: &'a Agenda,
+    pub domains: &'a DomainTable,
     pub proxies: &'a Proxies,
     pub outage: &'a Outage,
     /// Each new connection through the permit's proxy has another address.
@@ -49,8 +49,11 @@ impl FailedJob<'_> {
     }
 
     pub fn decide(&self, job: &mut Job, rng: &mut impl Rng) -> Decision {
-        let (domain, failure, traits) = (self.domain(), self.failure, self.failure.class.traits());
-        let (rules, is_prerequisite) = (domain.rules(), job.prerequisite().is_some());
+        let domain = self.domain();
+        let failure = self.failure;
+        let traits = self.failure.class.traits();
+        let rules = domain.rules();
+        let is_prerequisite = job.prerequisite().is_some();
         job.refund(self.outage);
         job.set_told_to_wait(failure.announced.is_some());
         if let Some(proxy) = self.permit.proxy {
@@ -69,26 +72,27 @@ impl FailedJob<'_> {
             if failure.class == Class::Forbidden && !self.has_new_identity(job) {
                 job.mark_recheck();
             }
-            return Decision::Retry(Lane::Refused, failure.announced.unwrap_or_default());
+            return Decision::Retry(Subqueue::Refused, failure.announced.unwrap_or_default());
         }
         // For a prerequisite, any other reply is its result.
         let retryable = if is_prerequisite { traits.outage || traits.budgeted } else { failure.retryable };
         let (Some(allowance), true) = (traits.allowance, retryable) else { return Decision::GiveUp };
-        let (retry, backoff) = (job.charged(allowance), rules.backoff_for(failure.class));
+        let retry = job.charged(allowance);
+        let backoff = rules.backoff_for(failure.class);
         let silence = self.outage.undecided_silence().filter(|_| failure.status.is_none());
         job.charge(allowance, silence);
         let wait = match failure.announced {
             Some(announced) => backoff.after(announced, rng),
             None => job.next_backoff(backoff, retry, rng),
         };
-        let lane = if traits.budgeted { Lane::PaidRetry } else { Lane::FreeRetry };
+        let subqueue = if traits.budgeted { Subqueue::PaidRetry } else { Subqueue::FreeRetry };
         let retry = match job.prerequisite() {
-            Some(_) => self.prerequisite_time_left(job).map(|left| (lane, wait.min(left))),
+            Some(_) => self.prerequisite_time_left(job).map(|left| (subqueue, wait.min(left))),
             None if failure.class == Class::Forbidden => self.after_forbidden(job, wait),
-            None => self.has_retry_left(job, allowance).then_some((lane, wait)),
+            None => self.has_retry_left(job, allowance).then_some((subqueue, wait)),
         };
         match retry {
-            Some((lane, wait)) => Decision::Retry(lane, wait),
+            Some((subqueue, wait)) => Decision::Retry(subqueue, wait),
             None if silence.is_some() => Decision::Defer,
             None => Decision::GiveUp,
         }
@@ -108,7 +112,8 @@ impl FailedJob<'_> {
     }
 
     fn has_retry_left(&self, job: &Job, allowance: Allowance) -> bool {
-        let (domain, rules) = (self.domain(), self.domain().rules());
+        let domain = self.domain();
+        let rules = self.domain().rules();
         let left = rules.retries[allowance as usize].saturating_add(1).saturating_sub(job.charged(allowance));
         // Many broken pages would otherwise queue for credit long after the run's last good page.
         let is_pointless = self.failure.class.traits().budgeted
@@ -134,11 +139,12 @@ impl FailedJob<'_> {
     }
 
     /// The same request is repeated after a 403 only if the 403 may be a rate limit.
-    fn after_forbidden(&self, job: &Job, wait: Duration) -> Option<(Lane, Duration)> {
-        let (domain, charged) = (self.domain(), job.charged(Allowance::Forbidden));
+    fn after_forbidden(&self, job: &Job, wait: Duration) -> Option<(Subqueue, Duration)> {
+        let domain = self.domain();
+        let charged = job.charged(Allowance::Forbidden);
         let retries = domain.rules().retries;
         if self.has_new_identity(job) && charged <= retries[Allowance::Forbidden as usize] {
-            return Some((Lane::FreeRetry, wait));
+            return Some((Subqueue::FreeRetry, wait));
         }
         // A handful of URLs is no load.
         let urls = u64::from(domain.traffic().busy_period().1 + domain.traffic().in_flight()) + domain.queue().len();
@@ -147,9 +153,9 @@ impl FailedJob<'_> {
         if self.is_exact() {
             None
         } else if domain.retries().forbids_at_times() {
-            (charged <= retries[Allowance::Server as usize]).then_some((Lane::FreeRetry, wait))
+            (charged <= retries[Allowance::Server as usize]).then_some((Subqueue::FreeRetry, wait))
         } else {
-            may_be_limit.then_some((Lane::Undecided, Duration::ZERO))
+            may_be_limit.then_some((Subqueue::Undecided, Duration::ZERO))
         }
     }
 }

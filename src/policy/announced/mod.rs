@@ -62,7 +62,8 @@ impl Announced {
             _ => false,
         };
         let retry_after = may_ask_for_wait.then(|| reply.retry_after()).flatten();
-        let (mut remaining, mut reset) = (None::<u32>, None);
+        let mut remaining = None::<u32>;
+        let mut reset = None;
         reply.for_each_quota(|left, reset_text| {
             remaining = remaining.into_iter().chain(left).min();
             // A 429 with quota remaining comes from some other limit, so this reset says nothing about it.

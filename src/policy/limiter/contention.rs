@@ -17,7 +17,7 @@ impl Contention {
                 [Some((domain, class, now)), if last.is_some_and(|last| last.0 == domain) { before } else { last }];
         }
         let [Some((_, class, _)), Some((_, other_class, at))] = self.0 else { return false };
-        class == other_class && (now - at).as_secs_f64() < TUNING.headroom * TUNING.moment
+        class == other_class && (now - at).as_secs_f64() < TUNING.shared_limit_seconds
     }
 }
 
@@ -27,7 +27,8 @@ mod tests {
 
     #[test]
     fn it_takes_two_domains_with_one_class_of_failure_at_about_the_same_time() {
-        let (mut contention, limited) = (Contention::default(), Some(Class::RateLimited));
+        let mut contention = Contention::default();
+        let limited = Some(Class::RateLimited);
         let seen = [
             (0, 0, limited),
             (0, 0, limited),

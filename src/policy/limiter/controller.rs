@@ -57,16 +57,28 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(max_concurrency: u32, meter: Meter) -> Self {
-        let (speed, previous_concurrency, limit, cause, proven, burst) = Default::default();
-        let (stage, rest) = (Stage::Unlimited, 1);
-        Self { max_concurrency, stage, speed, previous_concurrency, limit, cause, proven, burst, rest, meter }
+        let stage = Stage::Unlimited;
+        let rest = 1;
+        Self {
+            max_concurrency,
+            stage,
+            speed: LearnedLimit::default(),
+            previous_concurrency: None,
+            limit: LearnedLimit::default(),
+            cause: None,
+            proven: 0.0,
+            burst: 0.0,
+            rest,
+            meter,
+        }
     }
 
     /// Starts from a limit that an earlier run has learned.
     pub fn restore(&mut self, limit: LearnedLimit, penalty: f64) {
         self.proven = limit.rate.unwrap_or(0.0);
         self.cause = limit.concurrency.map(Cause::Concurrency).or(Some(Cause::Rate { penalty, may_guess: true }));
-        (self.burst, self.rest) = (penalty * self.proven, TUNING.rest_growth);
+        self.burst = penalty * self.proven;
+        self.rest = TUNING.rest_growth;
         self.rest_at(limit);
     }
 
@@ -114,7 +126,7 @@ impl Controller {
             Some(Cause::Shared) => now - began >= TUNING.moment,
             _ => accepted >= self.round_length(),
         };
-        if self.is_unlimited() || !is_complete || now - began < TUNING.headroom * latency {
+        if self.is_unlimited() || !is_complete || now - began < TUNING.round_latencies * latency {
             return;
         }
         self.meter.start_round();
@@ -132,13 +144,13 @@ impl Controller {
     /// The requests in a round. Where a refusal is costly, a round outlasts the burst allowance, to prove its rate.
     fn round_length(&self) -> f64 {
         let worthwhile = match self.speed {
-            LearnedLimit { rate: Some(rate), .. } => TUNING.headroom * self.penalty() * rate,
+            LearnedLimit { rate: Some(rate), .. } => TUNING.round_penalties * self.penalty() * rate,
             LearnedLimit { concurrency: Some(_), .. } => 0.0,
             // Before an outage the burst is the whole run so far, which need not be outlasted.
             _ => TUNING.memory as f64 * TUNING.longest_rest as f64,
         };
         let is_searching = self.rest == 1 || self.proven == 0.0;
-        self.burst.min(worthwhile).max(if is_searching { TUNING.round / TUNING.headroom } else { TUNING.round })
+        self.burst.min(worthwhile).max(if is_searching { TUNING.search_round } else { TUNING.round })
     }
 
     fn climb(&mut self, step: f64, latency: f64) {
@@ -147,9 +159,9 @@ impl Controller {
         self.previous_concurrency = self.speed.concurrency;
         let concurrency = self.speed.concurrency.map(|count| count + (count / TUNING.round as u32).max(1));
         let concurrency = concurrency.filter(|&count| count < self.max_concurrency);
-        let is_limiting = concurrency.is_some() || rate * latency < TUNING.headroom * f64::from(self.max_concurrency);
+        let is_limiting = concurrency.is_some() || rate * latency < TUNING.spare_rate * f64::from(self.max_concurrency);
         self.speed = LearnedLimit { rate: is_limiting.then_some(rate), concurrency };
-        self.stage = Stage::Climbing((step * TUNING.headroom).min(1.0));
+        self.stage = Stage::Climbing((step * TUNING.step_growth).min(1.0));
     }
 
     /// Requests a second at the present speed.
@@ -159,7 +171,8 @@ impl Controller {
 
     /// Lowers the speed. `now` is when the site accepted a request again.
     pub fn cut(&mut self, cause: Cause, now: f64, latency: f64) {
-        let (refused, was_safe) = (self.throughput(latency), self.is_safe());
+        let refused = self.throughput(latency);
+        let was_safe = self.is_safe();
         self.cause = Some(cause);
         let is_costly = self.penalty() * refused > TUNING.round;
         if self.is_unlimited() {
@@ -180,7 +193,8 @@ impl Controller {
             self.proven = self.proven.max(measured);
         }
         self.proven = self.proven.min(TUNING.margin * refused);
-        let (allowed, concurrency) = (measured.max(self.proven), self.previous_concurrency);
+        let allowed = measured.max(self.proven);
+        let concurrency = self.previous_concurrency;
         let limit = match cause {
             Cause::Unmeasured { rate } => LearnedLimit { rate: Some(rate), concurrency },
             Cause::Rate { may_guess, .. } => {
@@ -195,7 +209,7 @@ impl Controller {
             }
             Cause::Concurrency(count) => {
                 let below_refused = self.speed.concurrency.unwrap_or(self.max_concurrency) - 1;
-                let rate = self.limit.rate.map(|_| refused.min(TUNING.headroom * allowed));
+                let rate = self.limit.rate.map(|_| refused.min(TUNING.spare_rate * allowed));
                 LearnedLimit { rate, concurrency: Some(count.min(below_refused).max(1)) }
             }
             Cause::Overload(count) => {
@@ -226,7 +240,9 @@ impl Controller {
     }
 
     fn rest_at(&mut self, limit: LearnedLimit) {
-        (self.speed, self.limit, self.previous_concurrency) = (limit, limit, limit.concurrency);
+        self.speed = limit;
+        self.limit = limit;
+        self.previous_concurrency = limit.concurrency;
         // Another test is not worth its penalty until staying under the limit has cost as much.
         let lost_rounds = self.penalty() * limit.rate.unwrap_or(0.0) / self.round_length();
         let worthwhile = if self.rest > 1 { (lost_rounds / (1.0 - TUNING.back_off)) as u32 } else { 0 };
@@ -245,7 +261,8 @@ impl Controller {
     pub fn undo(&mut self, before: Self, now: f64) {
         *self = Self { burst: self.burst, meter: Meter::new(now, false), ..before };
         if !self.is_unlimited() {
-            (self.stage, self.rest) = (Stage::Climbing(FIRST_STEP), 1);
+            self.stage = Stage::Climbing(FIRST_STEP);
+            self.rest = 1;
             self.cause = Some(Cause::Rate { penalty: 0.0, may_guess: false });
         }
     }
@@ -269,8 +286,8 @@ mod tests {
             run
         }
 
-        fn cut(&mut self, cause: Cause, stall: f64) {
-            self.1 += stall;
+        fn cut(&mut self, cause: Cause, probing: f64) {
+            self.1 += probing;
             self.0.cut(cause, self.1, LATENCY);
         }
 
@@ -308,7 +325,8 @@ mod tests {
     #[test]
     fn the_rate_is_cut_to_just_under_the_average_between_two_refusals() {
         let mut run = Run::after(Cause::Unmeasured { rate: 10.0 });
-        (run.0.stage, run.0.burst) = (Stage::Resting(100), 100.0);
+        run.0.stage = Stage::Resting(100);
+        run.0.burst = 100.0;
         run.until(|it| it.meter().accepted() == 101.0);
         run.cut(CHEAP, 10.0);
         assert!((run.0.speed().rate.unwrap() - 5.0 * TUNING.margin).abs() < 1e-9, "{:?}", run.0.speed());

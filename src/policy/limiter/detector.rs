@@ -7,12 +7,12 @@ use super::tuning::TUNING;
 
 /// Failures among replies.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Count {
+pub struct FailureCount {
     pub failed: f64,
     pub seen: f64,
 }
 
-impl Count {
+impl FailureCount {
     pub fn add(&mut self, failed: bool) {
         self.failed += f64::from(failed);
         self.seen += 1.0;
@@ -39,7 +39,7 @@ pub struct Alarm {
     /// When the first of them was sent.
     pub began: f64,
     /// The replies since then.
-    pub count: Count,
+    pub count: FailureCount,
 }
 
 /// How likely a failure is to be a refusal, before the detector has seen it.
@@ -62,7 +62,7 @@ struct Block {
 
 #[derive(Default)]
 pub struct Detector {
-    background: Count,
+    background: FailureCount,
     /// The replies since the score was last zero. The score is their evidence.
     run: Alarm,
     replies_since_failure: f64,
@@ -115,15 +115,15 @@ impl Detector {
         self.block = None;
     }
 
-    pub fn set_background(&mut self, background: Count) {
+    pub fn set_background(&mut self, background: FailureCount) {
         *self = Self { background, ..Self::default() };
     }
 
     /// Adds replies to the background, in which old replies count less and less.
-    pub fn learn(&mut self, sample: Count) {
-        let Count { failed, seen } = self.background;
+    pub fn learn(&mut self, sample: FailureCount) {
+        let FailureCount { failed, seen } = self.background;
         let keep = (TUNING.memory as f64 / (seen + sample.seen)).min(1.0);
-        self.background = Count { failed: (failed + sample.failed) * keep, seen: (seen + sample.seen) * keep };
+        self.background = FailureCount { failed: (failed + sample.failed) * keep, seen: (seen + sample.seen) * keep };
     }
 
     /// Weighs the reply to a request that was `sent` at that time.
@@ -135,7 +135,7 @@ impl Detector {
         self.replies_since_failure = if failed { 0.0 } else { self.replies_since_failure + 1.0 };
         // So long a run without a failure would be very unlikely if the noise were still as high as it was.
         if -self.replies_since_failure * (1.0 - self.noise()).ln() > TUNING.certainty {
-            self.background.failed /= TUNING.headroom;
+            self.background.failed *= TUNING.noise_decay;
             self.replies_since_failure = 0.0;
         }
         if self.is_quiet() {
@@ -144,7 +144,7 @@ impl Detector {
         self.run.count.add(failed);
         let threshold = match suspicion {
             Suspicion::High if !self.is_noisy() => 0.0,
-            Suspicion::Medium if !self.is_noisy() => TUNING.certainty / TUNING.headroom,
+            Suspicion::Medium if !self.is_noisy() => TUNING.certainty_at_limit,
             _ => TUNING.certainty,
         };
         let score = self.score();
@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn known_noise_raises_no_alarm_but_a_limit_on_top_of_it_does() {
         let mut detector = Detector::default();
-        detector.set_background(Count { failed: 30.0, seen: 100.0 });
+        detector.set_background(FailureCount { failed: 30.0, seen: 100.0 });
         assert_eq!(first_alarm(&mut detector, &"x.xx......".repeat(50), Suspicion::High), None);
         assert_eq!(first_alarm(&mut detector, &"x".repeat(20), Suspicion::High), Some(10));
     }
@@ -197,7 +197,7 @@ mod tests {
     #[test]
     fn noise_that_has_stopped_is_forgotten() {
         let mut detector = Detector::default();
-        detector.set_background(Count { failed: 128.0, seen: 256.0 });
+        detector.set_background(FailureCount { failed: 128.0, seen: 256.0 });
         first_alarm(&mut detector, &".".repeat(400), Suspicion::Low);
         assert!(detector.noise() < 0.02, "{}", detector.noise());
     }

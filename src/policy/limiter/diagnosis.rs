@@ -1,20 +1,20 @@
-//! What a finished stall, and the replies around it, say about the limit that caused it.
+//! What the probes, and the replies around them, say about the limit that raised an alarm.
 
 use super::controller::{Cause, Controller};
-use super::detector::Count;
+use super::detector::FailureCount;
 use super::history::History;
-use super::stall::Stall;
-use super::trial::Trial;
+use super::probing::Probing;
+use super::reply::{Context, FailureKind};
+use super::slowdown::Slowdown;
 use super::tuning::TUNING;
-use super::{Context, Kind};
 use crate::policy::class::Class;
 use crate::policy::snapshot::LearnedLimit;
 
 pub struct Diagnosis<'a> {
     /// The kind of failure that raised the alarm, and when the first of those was sent.
-    pub kind: Kind,
+    pub kind: FailureKind,
     pub since: f64,
-    pub stall: &'a Stall,
+    pub probing: &'a Probing,
     /// The site accepted nothing for a while.
     pub was_closed: bool,
     /// An earlier alarm was surely a refusal or an outage.
@@ -25,35 +25,35 @@ pub struct Diagnosis<'a> {
 
 impl Diagnosis<'_> {
     /// The failures from the alarm's first on, with the requests that were still in flight at the alarm.
-    pub fn count(&self) -> Count {
+    pub fn count(&self) -> FailureCount {
         self.history.count(self.kind, self.since)
     }
 
     /// Whether the site asked for a wait but accepted the requests that followed, which a limit would not.
     pub fn is_stray_wait(&self) -> bool {
-        self.stall.was_announced() && self.count().share() <= TUNING.sparse
+        self.probing.was_announced() && self.count().share() <= TUNING.sparse
     }
 
-    /// Whether it needs no trial to show that load was the cause.
+    /// Whether it needs no slowdown to show that load was the cause.
     pub fn is_plainly_load(&self) -> bool {
         let says_so = self.kind.class == Class::RateLimited;
-        // Behind a limit that other domains use too, a trial would fail through their load.
-        self.stall.was_surely_closed()
+        // Behind a limit that other domains use too, a slowdown would fail through their load.
+        self.probing.was_surely_closed()
             || says_so && (self.was_closed || self.count().is_at_least(1.0 - TUNING.sparse))
             || self.context.is_contended && self.count().is_at_least(TUNING.dense)
     }
 
     /// Whether other domains may be using the same limit. A ban is too costly to find that out.
     pub fn may_be_shared(&self) -> bool {
-        self.context.is_contended && self.penalty() < TUNING.headroom * TUNING.moment
+        self.context.is_contended && self.penalty() < TUNING.shared_limit_seconds
     }
 
     fn penalty(&self) -> f64 {
-        self.stall.reopened_at() - self.stall.began()
+        self.probing.reopened_at() - self.probing.began()
     }
 
     fn accepted_rate(&self) -> f64 {
-        self.history.accepted_rate(self.kind, self.since, self.stall.reopened_at())
+        self.history.accepted_rate(self.kind, self.since, self.probing.reopened_at())
     }
 
     pub fn cause(&self, controller: &Controller, is_shared: bool, is_noisy: bool) -> Cause {
@@ -62,7 +62,7 @@ impl Diagnosis<'_> {
         let timed_out =
             kind.class == Class::Timeout || !is_deliberate && history.look_like_timeouts(kind, since, context.latency);
         let in_flight = history.in_flight_at_failure(kind, since);
-        if timed_out && in_flight > 1 && !self.stall.was_announced() {
+        if timed_out && in_flight > 1 && !self.probing.was_announced() {
             return Cause::Overload(in_flight);
         }
         // One refusal is enough to confirm a limit on concurrency, but not to find one.
@@ -88,12 +88,15 @@ impl Diagnosis<'_> {
         if is_shared { Cause::Shared } else { Cause::Rate { penalty: self.penalty(), may_guess: !is_noisy } }
     }
 
-    /// The trial for a cut to the speed `chosen`.
-    pub fn trial(&self, cause: Cause, chosen: LearnedLimit, noise: f64) -> Trial {
+    /// The slowdown that tests a cut to the speed `chosen`.
+    pub fn slowdown(&self, cause: Cause, chosen: LearnedLimit, noise: f64) -> Slowdown {
         let slow = match cause {
             Cause::Overload(_) => LearnedLimit::of_concurrency(1),
-            _ => LearnedLimit { rate: Some(chosen.rate.unwrap_or(self.accepted_rate()) / TUNING.headroom), ..chosen },
+            _ => LearnedLimit {
+                rate: Some(chosen.rate.unwrap_or(self.accepted_rate()) * TUNING.slowdown_step),
+                ..chosen
+            },
         };
-        Trial::new(chosen, slow, self.count(), noise)
+        Slowdown::new(chosen, slow, self.count(), noise)
     }
 }

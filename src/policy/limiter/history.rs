@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::detector::Count;
+use super::detector::FailureCount;
+use super::reply::{FailureKind, Reply};
 use super::tuning::TUNING;
-use super::{Kind, Reply};
 use crate::policy::class::Class;
 
 pub struct History {
@@ -32,15 +32,15 @@ impl History {
     }
 
     /// How many requests failed with `kind`, of those that were sent from `since` on.
-    pub fn count(&self, kind: Kind, since: f64) -> Count {
-        let mut count = Count::default();
+    pub fn count(&self, kind: FailureKind, since: f64) -> FailureCount {
+        let mut count = FailureCount::default();
         self.ordinary(since).for_each(|reply| count.add(reply.failure == Some(kind)));
         count
     }
 
     /// Requests accepted a second, between a refusal at `since` and `until`. A site has no burst allowance left at a
     /// refusal, so this is at most one request above its limit.
-    pub fn accepted_rate(&self, kind: Kind, since: f64, until: f64) -> f64 {
+    pub fn accepted_rate(&self, kind: FailureKind, since: f64, until: f64) -> f64 {
         let since = self.replies.front().map_or(since, |oldest| oldest.sent.max(since));
         let accepted = self.replies.iter().filter(|reply| reply.sent > since && reply.failure != Some(kind)).count();
         accepted.max(1) as f64 / (until - since).max(f64::EPSILON)
@@ -48,7 +48,7 @@ impl History {
 
     /// The number of requests at a time that the site accepts, if that explains the refusals from `since` on: they
     /// met that many others in progress, and most requests that met as many were refused, at least `least` of them.
-    pub fn concurrency_limit(&self, kind: Kind, since: f64, least: f64) -> Option<u32> {
+    pub fn concurrency_limit(&self, kind: FailureKind, since: f64, least: f64) -> Option<u32> {
         let is_refused = |reply: &Reply| reply.failure == Some(kind);
         let refusals = || self.replies.iter().filter(|reply| reply.sent >= since && is_refused(reply));
         // Requests that are sent within a fraction of a round trip may reach the server in any order.
@@ -62,7 +62,7 @@ impl History {
         let mut levels: Vec<u32> = refusals().map(others_in_progress).collect();
         levels.sort_unstable();
         let median = Some(levels[levels.len() / 2]).filter(|_| levels[0] > 0)?;
-        let mut as_busy = Count { failed: 0.0, seen: self.earlier_successes.into() };
+        let mut as_busy = FailureCount { failed: 0.0, seen: self.earlier_successes.into() };
         let requests = self.ordinary(0.0).filter(|reply| others_in_progress(reply) >= median);
         requests.for_each(|reply| as_busy.add(is_refused(reply)));
         (1.0 - as_busy.share() <= TUNING.sparse && as_busy.failed >= least).then_some(median)
@@ -70,7 +70,7 @@ impl History {
 
     /// Whether the failures from `since` on look like timeouts: they took longer than any success, and much longer
     /// than some. `latency` stands for the successes before then.
-    pub fn look_like_timeouts(&self, kind: Kind, since: f64, latency: f64) -> bool {
+    pub fn look_like_timeouts(&self, kind: FailureKind, since: f64, latency: f64) -> bool {
         let durations = |failure| {
             self.replies
                 .iter()
@@ -80,7 +80,7 @@ impl History {
         let quickest_failure = durations(Some(kind)).fold(f64::INFINITY, f64::min);
         let successes = || durations(None).chain([latency]);
         successes().all(|took| took * TUNING.margin < quickest_failure)
-            && successes().any(|took| took * TUNING.headroom.sqrt() < quickest_failure)
+            && successes().any(|took| took * TUNING.timeout_slowness < quickest_failure)
     }
 
     /// Whether this request timed out while a later one succeeded quickly. An overloaded site would have delayed both.
@@ -91,7 +91,7 @@ impl History {
     }
 
     /// The requests that were in flight when the first failure from `since` on was sent, itself included.
-    pub fn in_flight_at_failure(&self, kind: Kind, since: f64) -> u32 {
+    pub fn in_flight_at_failure(&self, kind: FailureKind, since: f64) -> u32 {
         self.ordinary(since).find(|reply| reply.failure == Some(kind)).map_or(1, |reply| reply.in_flight)
     }
 }
@@ -130,7 +130,8 @@ mod tests {
 
     #[test]
     fn a_timeout_is_a_lone_hang_if_a_later_request_was_quick() {
-        let timeout = Reply { failure: Some(Kind { class: Class::Timeout, status: None }), ..reply(1.0, 16.0, false) };
+        let timeout =
+            Reply { failure: Some(FailureKind { class: Class::Timeout, status: None }), ..reply(1.0, 16.0, false) };
         let successes = [(0.5, 0.6, true), (2.0, 12.0, true), (2.0, 2.1, true)];
         assert_eq!(successes.map(|success| history(0, &[success]).is_lone_hang(&timeout)), [false, false, true]);
     }

@@ -65,7 +65,8 @@ impl Meter {
     /// The rate of the last `count` requests, or zero if there were fewer. If a window of that many requests has
     /// refused the next one, this is its limit.
     pub fn recent_rate(&self, count: f64) -> f64 {
-        let (start, mut later) = (self.accepted - count, (self.last_accepted_at, self.accepted));
+        let start = self.accepted - count;
+        let mut later = (self.last_accepted_at, self.accepted);
         for &(at, accepted) in self.marks.iter().rev() {
             if accepted <= start {
                 let start_at = at + (later.0 - at) * (start - accepted) / (later.1 - accepted);

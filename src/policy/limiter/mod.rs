@@ -1,6 +1,6 @@
 //! Learns one domain's limits, a rate and a number of requests at a time, from its replies alone.
 //!
-//! A [`detector`] raises an alarm when failures rise above their usual share. A [`Stall`] and a [`Trial`] find out
+//! A [`detector`] raises an alarm when failures rise above their usual share. [`Probing`] and a [`Slowdown`] find out
 //! whether load is the cause, and the [`Diagnosis`] says what sort of limit that is. The [`Controller`] then cuts the
 //! speed, and later tests whether it can rise again. Times in this module are seconds since the run began.
 
@@ -10,9 +10,10 @@ mod detector;
 mod diagnosis;
 mod history;
 mod meter;
-mod stall;
+mod probing;
+mod reply;
+mod slowdown;
 mod stats;
-mod trial;
 mod tuning;
 
 #[cfg(test)]
@@ -24,71 +25,17 @@ use self::detector::{Alarm, Detector};
 use self::diagnosis::Diagnosis;
 use self::history::History;
 use self::meter::Meter;
-use self::stall::{Stall, Verdict};
+use self::probing::{Probing, Verdict};
+pub use self::reply::{Context, FailureKind, Probe, Reply};
+use self::slowdown::Slowdown;
 use self::stats::KindStats;
-use self::trial::Trial;
 pub use self::tuning::TUNING;
 use super::class::Class;
 use super::snapshot::LearnedLimit;
 
-/// A kind of failure. A site's limit shows as one kind, and its broken pages often as another.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Kind {
-    pub class: Class,
-    pub status: Option<u16>,
-}
-
-/// What to send as the next request of a stall.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Probe {
-    /// The next URL that is waiting.
-    Waiting,
-    /// A waiting URL drawn at random, so that a block of broken pages does not supply every probe.
-    Random,
-    /// A URL that has failed before.
-    Retry,
-    /// A page that has worked before.
-    Control,
-}
-
-/// How one request ended.
-#[derive(Clone, Copy, Debug)]
-pub struct Reply {
-    pub sent: f64,
-    pub ended: f64,
-    /// `None` if the site dealt with the request, even if it answered with a 404 or the like.
-    pub failure: Option<Kind>,
-    pub probe: Option<Probe>,
-    /// The URL had failed before.
-    pub is_retry: bool,
-    /// The requests in flight when it was sent, itself included.
-    pub in_flight: u32,
-    pub announced_wait: bool,
-}
-
-impl Reply {
-    fn duration(&self) -> f64 {
-        self.ended - self.sent
-    }
-}
-
-/// The state of the domain when a reply arrives.
-#[derive(Clone, Copy, Debug)]
-pub struct Context {
-    /// The usual duration of a request that succeeds. It is above zero.
-    pub latency: f64,
-    /// Every URL that is waiting has used up a retry.
-    pub only_retries_left: bool,
-    /// A URL that had failed has succeeded later.
-    pub retries_succeed: bool,
-    /// Another domain has just failed in the same way, so the two may be behind one limit.
-    pub is_contended: bool,
-    pub longest_pause: f64,
-}
-
 /// An alarm that is being diagnosed.
 #[derive(Clone, Copy)]
-struct Case {
+struct Incident {
     /// The place of its kind in [`Limiter::kinds`], and which of that kind's detectors raised it.
     kind: usize,
     of_retries: bool,
@@ -97,9 +44,9 @@ struct Case {
 
 enum Phase {
     Running,
-    Stalled(Case, Stall),
-    /// With the controller as it was before the cut that is on trial.
-    OnTrial(Case, Trial, Box<Controller>),
+    Probing(Incident, Probing),
+    /// With the controller as it was before the cut that is being tested.
+    Slowdown(Incident, Slowdown, Box<Controller>),
 }
 
 pub struct Limiter {
@@ -110,7 +57,7 @@ pub struct Limiter {
     /// Replies to requests that were sent before this time say nothing about the present speed.
     speed_changed_at: f64,
     unexplained_in_a_row: u32,
-    /// The alarms at a safe speed since the last trial.
+    /// The alarms at a safe speed since the last slowdown.
     surprises: u32,
     /// Some alarm was too dense to be noise.
     has_surely_refused: bool,
@@ -140,7 +87,7 @@ impl Limiter {
 
     /// The speed to send at now.
     pub fn speed(&self) -> LearnedLimit {
-        if let Phase::OnTrial(_, trial, _) = &self.phase { trial.speed() } else { self.controller.speed() }
+        if let Phase::Slowdown(_, slowdown, _) = &self.phase { slowdown.speed() } else { self.controller.speed() }
     }
 
     /// The most requests to have in flight. An unexplained failure does not free its place until a request succeeds.
@@ -148,9 +95,9 @@ impl Limiter {
         self.speed().concurrency.unwrap_or(ceiling).min(ceiling).saturating_sub(self.unexplained_in_a_row).max(1)
     }
 
-    /// The limit that has been found, which a cut that is still on trial does not change.
+    /// The limit that has been found, which a cut that is still being tested does not change.
     pub fn limit(&self) -> LearnedLimit {
-        if let Phase::OnTrial(_, _, before) = &self.phase { before.learned() } else { self.controller.learned() }
+        if let Phase::Slowdown(_, _, before) = &self.phase { before.learned() } else { self.controller.learned() }
     }
 
     /// The seconds that crossing the limit costs.
@@ -158,17 +105,17 @@ impl Limiter {
         self.controller.penalty()
     }
 
-    /// During a stall: what to send next, and when.
+    /// While probing: what to send next, and when.
     pub fn next_probe(&self, is_drained: bool) -> Option<(Probe, f64)> {
-        let Phase::Stalled(case, stall) = &self.phase else { return None };
-        let (probe, at) = stall.next_probe(is_drained);
-        Some((if case.of_retries && probe != Probe::Control { Probe::Retry } else { probe }, at))
+        let Phase::Probing(incident, probing) = &self.phase else { return None };
+        let (probe, at) = probing.next_probe(is_drained);
+        Some((if incident.of_retries && probe != Probe::Control { Probe::Retry } else { probe }, at))
     }
 
     /// Since when the domain has refused everything, including a page that has worked before.
     pub fn closed_since(&self) -> Option<f64> {
-        let Phase::Stalled(_, stall) = &self.phase else { return None };
-        stall.looks_closed().then_some(stall.began())
+        let Phase::Probing(_, probing) = &self.phase else { return None };
+        probing.looks_closed().then_some(probing.began())
     }
 
     /// Whether load has been seen to cause failures of this class.
@@ -182,25 +129,26 @@ impl Limiter {
             || self.kinds.iter().any(|stats| stats.kind.class == class && !stats.first_attempts.is_quiet())
     }
 
-    /// Ends a stall with no verdict, because there is nothing to probe with or the fault was not the site's.
-    pub fn cancel_stall(&mut self, now: f64) {
-        if matches!(self.phase, Phase::Stalled(..)) {
-            (self.phase, self.unexplained_in_a_row) = (Phase::Running, 0);
+    /// Ends the probing with no verdict, because there is nothing to probe with or the fault was not the site's.
+    pub fn cancel_probing(&mut self, now: f64) {
+        if matches!(self.phase, Phase::Probing(..)) {
+            self.phase = Phase::Running;
+            self.unexplained_in_a_row = 0;
             self.on_idle_until(now);
         }
     }
 
-    /// Ends a stall as if the pages were broken, so that they use up their retries.
+    /// Ends the probing as if the pages were broken, so that they use up their retries.
     pub fn blame_pages(&mut self, now: f64) {
-        if let Phase::Stalled(case, _) = self.phase {
-            self.detector(case).excuse_block();
-            self.cancel_stall(now);
+        if let Phase::Probing(incident, _) = self.phase {
+            self.detector(incident).excuse_block();
+            self.cancel_probing(now);
         }
     }
 
     /// Says that the domain had nothing to send until `now`, which must not be mistaken for a low rate.
     pub fn on_idle_until(&mut self, now: f64) {
-        if !matches!(self.phase, Phase::Stalled(..)) {
+        if !matches!(self.phase, Phase::Probing(..)) {
             *self.controller.meter_mut() = Meter::new(now, false);
         }
     }
@@ -208,8 +156,8 @@ impl Limiter {
     /// Learns from a reply. Returns whether it was probably a refusal, which is not the URL's fault.
     pub fn on_reply(&mut self, reply: Reply, context: &Context) -> bool {
         let kind = reply.failure.map(|kind| self.place_of(kind));
-        if let Phase::Stalled(case, _) = self.phase {
-            return self.on_reply_in_stall(case, reply, kind, context);
+        if let Phase::Probing(incident, _) = self.phase {
+            return self.on_reply_in_probing(incident, reply, kind, context);
         }
         let is_refusal = kind.is_some_and(|kind| self.kinds[kind].is_load_related);
         if reply.sent < self.speed_changed_at {
@@ -227,27 +175,27 @@ impl Limiter {
             self.unexplained_in_a_row =
                 if is_unexplained && !reply.is_retry { self.unexplained_in_a_row + 1 } else { 0 };
         }
-        if is_evidence && let Some(case) = self.detect(&reply) {
-            self.phase = Phase::Stalled(case, Stall::new(&reply, context.latency, self.controller.penalty()));
+        if is_evidence && let Some(incident) = self.detect(&reply) {
+            self.phase = Phase::Probing(incident, Probing::new(&reply, context.latency, self.controller.penalty()));
             return true;
         }
-        if matches!(self.phase, Phase::OnTrial(..)) {
-            self.on_reply_in_trial(&reply, kind);
+        if matches!(self.phase, Phase::Slowdown(..)) {
+            self.on_reply_in_slowdown(&reply, kind);
         } else if is_evidence && kind.is_none() {
             self.advance(reply.ended, context.latency);
         }
         is_refusal
     }
 
-    fn place_of(&mut self, kind: Kind) -> usize {
+    fn place_of(&mut self, kind: FailureKind) -> usize {
         self.kinds.iter().position(|stats| stats.kind == kind).unwrap_or_else(|| {
             self.kinds.push(KindStats::new(kind));
             self.kinds.len() - 1
         })
     }
 
-    fn detector(&mut self, case: Case) -> &mut Detector {
-        self.kinds[case.kind].detector(case.of_retries)
+    fn detector(&mut self, incident: Incident) -> &mut Detector {
+        self.kinds[incident.kind].detector(incident.of_retries)
     }
 
     /// A retry that fails again says more about its URL than about the site. So retries are evidence only where first
@@ -259,12 +207,15 @@ impl Limiter {
         })
     }
 
-    /// Passes a reply to the detectors, except for those of a kind that is on trial.
-    fn detect(&mut self, reply: &Reply) -> Option<Case> {
-        let on_trial = if let Phase::OnTrial(case, ..) = self.phase { Some(case.kind) } else { None };
-        let (is_safe, of_retries) = (self.controller.is_safe(), reply.is_retry);
-        let kinds = self.kinds.iter_mut().enumerate().filter(|(kind, _)| Some(*kind) != on_trial);
-        kinds.filter_map(|(kind, stats)| Some(Case { kind, of_retries, alarm: stats.observe(reply, is_safe)? })).last()
+    /// Passes a reply to the detectors, except for those of a kind that a slowdown is testing.
+    fn detect(&mut self, reply: &Reply) -> Option<Incident> {
+        let tested = if let Phase::Slowdown(incident, ..) = self.phase { Some(incident.kind) } else { None };
+        let is_safe = self.controller.is_safe();
+        let of_retries = reply.is_retry;
+        let kinds = self.kinds.iter_mut().enumerate().filter(|(kind, _)| Some(*kind) != tested);
+        kinds
+            .filter_map(|(kind, stats)| Some(Incident { kind, of_retries, alarm: stats.observe(reply, is_safe)? }))
+            .last()
     }
 
     /// Lets the speed rise, unless an alarm is building up.
@@ -278,95 +229,117 @@ impl Limiter {
         }
     }
 
-    fn on_reply_in_stall(&mut self, case: Case, mut reply: Reply, kind: Option<usize>, context: &Context) -> bool {
+    fn on_reply_in_probing(
+        &mut self,
+        incident: Incident,
+        mut reply: Reply,
+        kind: Option<usize>,
+        context: &Context,
+    ) -> bool {
         // Noise of another kind got past the limit, just as a page would have.
         let is_noise = |stats: &KindStats| stats.is_explained() && !stats.is_load_related;
-        if kind.is_some_and(|kind| kind != case.kind && is_noise(&self.kinds[kind])) {
+        if kind.is_some_and(|kind| kind != incident.kind && is_noise(&self.kinds[kind])) {
             reply.failure = None;
         }
         self.history.push(reply);
         if reply.failure.is_none() && reply.probe.is_none() {
             self.controller.meter_mut().add(reply.sent, 1.0);
         }
-        if let Phase::Stalled(_, stall) = &mut self.phase
-            && let Some(verdict) = stall.on_reply(&reply, context.longest_pause)
-            && let Phase::Stalled(_, stall) = std::mem::replace(&mut self.phase, Phase::Running)
+        if let Phase::Probing(_, probing) = &mut self.phase
+            && let Some(verdict) = probing.on_reply(&reply, context.longest_pause)
+            && let Phase::Probing(_, probing) = std::mem::replace(&mut self.phase, Phase::Running)
         {
-            (self.speed_changed_at, self.unexplained_in_a_row) = (reply.ended, 0);
+            self.speed_changed_at = reply.ended;
+            self.unexplained_in_a_row = 0;
             for stats in &mut self.kinds {
                 stats.first_attempts.forget_run();
                 stats.retries.forget_run();
             }
             match verdict {
-                Verdict::BrokenPages => self.detector(case).excuse_block(),
+                Verdict::BrokenPages => self.detector(incident).excuse_block(),
                 // A block of broken pages has come to its end.
-                Verdict::Partial if self.detector(case).is_in_block() && !self.kinds[case.kind].is_load_related => {}
-                _ => self.on_refusal(case, &stall, verdict == Verdict::Closed, context),
+                Verdict::Partial
+                    if self.detector(incident).is_in_block() && !self.kinds[incident.kind].is_load_related => {}
+                _ => self.on_refusal(incident, &probing, verdict == Verdict::Closed, context),
             }
         }
-        reply.failure.is_some() && (kind == Some(case.kind) || reply.probe.is_some())
+        reply.failure.is_some() && (kind == Some(incident.kind) || reply.probe.is_some())
     }
 
-    /// Cuts the speed after a stall, and puts the cut on trial unless load was plainly the cause.
-    fn on_refusal(&mut self, case: Case, stall: &Stall, was_closed: bool, context: &Context) {
-        let (stats, history, now) = (&mut self.kinds[case.kind], &self.history, stall.reopened_at());
+    /// Cuts the speed after probing, and tests the cut with a slowdown unless load was plainly the cause.
+    fn on_refusal(&mut self, incident: Incident, probing: &Probing, was_closed: bool, context: &Context) {
+        let stats = &mut self.kinds[incident.kind];
+        let history = &self.history;
+        let now = probing.reopened_at();
         let is_repeat = self.has_surely_refused;
-        let diagnosis =
-            Diagnosis { is_repeat, kind: stats.kind, since: case.alarm.began, stall, was_closed, history, context };
+        let diagnosis = Diagnosis {
+            is_repeat,
+            kind: stats.kind,
+            since: incident.alarm.began,
+            probing,
+            was_closed,
+            history,
+            context,
+        };
         if self.controller.is_unlimited() && diagnosis.is_stray_wait() {
             return;
         }
-        let (is_plain, is_surprise) = (diagnosis.is_plainly_load(), self.controller.is_safe());
+        let is_plain = diagnosis.is_plainly_load();
+        let is_surprise = self.controller.is_safe();
         self.has_surely_refused |= is_plain || diagnosis.count().is_at_least(TUNING.dense);
         self.surprises += u32::from(is_surprise);
         let is_noisy = stats.first_attempts.is_noisy();
         let is_shared = stats.is_load_related && self.has_surely_refused && !is_noisy && diagnosis.may_be_shared();
         // One surprise may be another domain's doing, or the first sign that an announced limit has fallen.
-        let is_in_doubt = is_surprise && self.surprises > u32::from(is_shared || stall.was_announced());
+        let is_in_doubt = is_surprise && self.surprises > u32::from(is_shared || probing.was_announced());
         let lately = history.count(stats.kind, 0.0);
-        if is_in_doubt && stall.was_announced() && lately.share() < 1.0 - TUNING.dense {
+        if is_in_doubt && probing.was_announced() && lately.share() < 1.0 - TUNING.dense {
             // Slowing down does not prevent these waits, so they are only obeyed.
-            (stats.waits_at_random, stats.is_load_related, self.surprises) = (true, false, 0);
-            stats.detector(case.of_retries).set_background(lately);
+            stats.waits_at_random = true;
+            stats.is_load_related = false;
+            self.surprises = 0;
+            stats.detector(incident.of_retries).set_background(lately);
             return self.controller.undo(self.controller.clone(), now);
         }
         let cause = diagnosis.cause(&self.controller, is_shared, is_noisy);
         let before = Box::new(self.controller.clone());
         self.controller.cut(cause, now, context.latency);
         if !is_plain && (!stats.is_load_related || is_in_doubt) {
-            let trial = diagnosis.trial(cause, self.controller.speed(), stats.detector(case.of_retries).noise());
-            (self.phase, self.surprises) = (Phase::OnTrial(case, trial, before), 0);
+            let slowdown =
+                diagnosis.slowdown(cause, self.controller.speed(), stats.detector(incident.of_retries).noise());
+            self.phase = Phase::Slowdown(incident, slowdown, before);
+            self.surprises = 0;
         } else {
             stats.is_load_related = true;
         }
     }
 
-    fn on_reply_in_trial(&mut self, reply: &Reply, kind: Option<usize>) {
-        let Phase::OnTrial(case, trial, _) = &mut self.phase else { return };
-        let speed = trial.speed();
-        let verdict = trial.on_reply((reply.is_retry == case.of_retries).then_some(kind == Some(case.kind)));
-        if trial.speed() != speed {
+    fn on_reply_in_slowdown(&mut self, reply: &Reply, kind: Option<usize>) {
+        let Phase::Slowdown(incident, slowdown, _) = &mut self.phase else { return };
+        let speed = slowdown.speed();
+        let verdict = slowdown.on_reply((reply.is_retry == incident.of_retries).then_some(kind == Some(incident.kind)));
+        if slowdown.speed() != speed {
             self.speed_changed_at = reply.ended;
         }
         if let Some(is_load) = verdict
-            && let Phase::OnTrial(case, trial, before) = std::mem::replace(&mut self.phase, Phase::Running)
+            && let Phase::Slowdown(incident, slowdown, before) = std::mem::replace(&mut self.phase, Phase::Running)
         {
             // If everything failed, a ban or an outage may have begun. The next alarm's probes will tell.
-            let count = trial.count();
+            let count = slowdown.count();
             let is_measure = count.failed < count.seen;
-            match self.detector(case) {
-                // A short trial with a failure in it cannot overturn noise that was measured over many replies.
+            match self.detector(incident) {
+                // A short slowdown with a failure in it cannot overturn noise that was measured over many replies.
                 detector if is_load && count.failed > 0.0 && detector.is_noisy() => detector.learn(count),
                 detector if is_measure => detector.set_background(count),
                 _ => {}
             }
             if is_load {
-                self.kinds[case.kind].is_load_related = true;
-                self.controller.confirm(trial.speed());
+                self.kinds[incident.kind].is_load_related = true;
+                self.controller.confirm(slowdown.speed());
             } else if is_measure {
-                self.detector(case).learn(case.alarm.count);
+                self.detector(incident).learn(incident.alarm.count);
                 self.controller.undo(*before, reply.ended);
-            } else if !self.kinds[case.kind].is_load_related {
+            } else if !self.kinds[incident.kind].is_load_related {
                 self.controller.undo(*before, reply.ended);
             }
         }

@@ -1,10 +1,10 @@
 //! What is known about each kind of failure on one domain.
 
 use super::detector::{Alarm, Detector, Suspicion};
-use super::{Kind, Reply};
+use super::reply::{FailureKind, Reply};
 
 pub struct KindStats {
-    pub kind: Kind,
+    pub kind: FailureKind,
     /// Retries have a detector of their own, because they fail more often than first attempts where pages are broken.
     pub first_attempts: Detector,
     pub retries: Detector,
@@ -15,9 +15,14 @@ pub struct KindStats {
 }
 
 impl KindStats {
-    pub fn new(kind: Kind) -> Self {
-        let (first_attempts, retries) = Default::default();
-        Self { kind, first_attempts, retries, is_load_related: false, waits_at_random: false }
+    pub fn new(kind: FailureKind) -> Self {
+        Self {
+            kind,
+            first_attempts: Detector::default(),
+            retries: Detector::default(),
+            is_load_related: false,
+            waits_at_random: false,
+        }
     }
 
     pub fn detector(&mut self, of_retries: bool) -> &mut Detector {

@@ -2,7 +2,7 @@
 
 use super::*;
 
-pub const KIND: Kind = Kind { class: Class::ServerError, status: Some(503) };
+pub const KIND: FailureKind = FailureKind { class: Class::ServerError, status: Some(503) };
 const LATENCY: f64 = 0.01;
 
 pub fn reply(sent: f64, ended: f64, succeeded: bool) -> Reply {
@@ -19,7 +19,8 @@ fn limit_after(mut accepts: impl FnMut(u32, f64, Option<Probe>) -> bool) -> Lear
         is_contended: false,
         longest_pause: 60.0,
     };
-    let (mut limiter, mut now) = (Limiter::new(1, 0.0, 0), 0.0);
+    let mut limiter = Limiter::new(1, 0.0, 0);
+    let mut now = 0.0;
     for number in 0..2000 {
         let (probe, at) = limiter.next_probe(true).unzip();
         now = (now + limiter.speed().rate.map_or(0.0, f64::recip).max(LATENCY)).max(at.unwrap_or(0.0));

@@ -7,8 +7,10 @@ pub struct Tuning {
     pub odds: f64,
     /// The log likelihood ratio that raises an alarm. On a clean site, six failures close together reach it.
     pub certainty: f64,
-    /// The log likelihood ratio that ends a trial. The wrong verdict then comes less than once in a hundred trials.
-    pub trial_certainty: f64,
+    /// The same where a limit is known, though the speed should be under it. Three failures reach it.
+    pub certainty_at_limit: f64,
+    /// The log likelihood ratio that ends a slowdown. Fewer than one verdict in a hundred is then wrong.
+    pub slowdown_certainty: f64,
     /// Random failure almost never reaches this share of a run of requests, and a limit usually does.
     pub dense: f64,
     /// Below this share of a run of requests, failures are more likely to be random than to come from a limit.
@@ -17,13 +19,31 @@ pub struct Tuning {
     pub memory: usize,
     /// The fewest requests by which one speed can be judged.
     pub round: f64,
-    /// The factor between "about the same" and "clearly more". A search raises the rate by it, for example.
-    pub headroom: f64,
+    /// The requests by which a speed is judged during the first search for a limit, when a mistake is cheap.
+    pub search_round: f64,
+    /// A round lasts for at least this many latencies, so that its refusals arrive before it ends.
+    pub round_latencies: f64,
+    /// A round need not last for more than this many penalties, or it would cost more than the refusal that it avoids.
+    pub round_penalties: f64,
+    /// Each rise of the rate is this many times the one before, until the rate doubles in each round.
+    pub step_growth: f64,
+    /// A rate this many times what the concurrency lets through holds nothing back.
+    pub spare_rate: f64,
+    /// A slowdown in which the failures go on continues at this share of its rate.
+    pub slowdown_step: f64,
+    /// Before the first probe, requests in flight get this many times as long as a slow request takes.
+    pub drain_factor: f64,
+    /// A failure may be a timeout if it took this many times as long as a success.
+    pub timeout_slowness: f64,
+    /// What is left of the usual share of failures after a run of successes that is too long for it.
+    pub noise_decay: f64,
+    /// Domains that fail in the same way within this many seconds may be behind one limit.
+    pub shared_limit_seconds: f64,
     /// This many probes in a row seldom fail by chance. The next one is a control, which costs an extra request.
     pub probes_per_control: u32,
-    /// The pause between probes, as a share of how long the stall has lasted. That bounds the time overslept.
+    /// The pause between probes, as a share of how long the probing has lasted. That bounds the time overslept.
     pub pause_share: f64,
-    /// A time in seconds that is too short to be worth many requests. Until a stall is this long, its pauses double.
+    /// A time in seconds that is too short to be worth many requests. The pauses between probes double up to it.
     pub moment: f64,
     /// The share of a measured limit to run at, which leaves room for uneven arrival at the server.
     pub margin: f64,
@@ -41,12 +61,22 @@ pub const TUNING: Tuning = Tuning {
     noise_floor: 0.01,
     odds: 4.0,
     certainty: 8.0,
-    trial_certainty: 5.0,
+    certainty_at_limit: 4.0,
+    slowdown_certainty: 5.0,
     dense: 0.8,
     sparse: 0.4,
     memory: 256,
     round: 8.0,
-    headroom: 2.0,
+    search_round: 4.0,
+    round_latencies: 2.0,
+    round_penalties: 2.0,
+    step_growth: 2.0,
+    spare_rate: 2.0,
+    slowdown_step: 0.5,
+    drain_factor: 2.0,
+    timeout_slowness: 1.4,
+    noise_decay: 0.5,
+    shared_limit_seconds: 2.0,
     probes_per_control: 3,
     pause_share: 0.5,
     moment: 1.0,

@@ -9,7 +9,7 @@ use crate::policy::Time;
 use crate::policy::breaker::{Breaker, Circuit, Pause, Signal};
 use crate::policy::class::Class;
 use crate::policy::failure::Failure;
-use crate::policy::limiter::{Context, Kind, Limiter, Probe, Reply};
+use crate::policy::limiter::{Context, FailureKind, Limiter, Probe, Reply};
 use crate::policy::rules::Rules;
 use crate::policy::snapshot::{DomainSnapshot, LearnedLimit};
 use crate::scheduler::permit::{Permit, Role};
@@ -135,7 +135,7 @@ impl Health {
         let reply = Reply {
             sent: permit.sent_at.as_secs_f64(),
             ended: permit.body_at.unwrap_or(seen.now).as_secs_f64(),
-            failure: failure.map(|Failure { class, status, .. }| Kind { class, status }),
+            failure: failure.map(|Failure { class, status, .. }| FailureKind { class, status }),
             probe: permit.role.probe(),
             is_retry: permit.job.as_ref().is_some_and(|job| job.has_failed_here()),
             in_flight: permit.in_flight,
@@ -164,7 +164,8 @@ impl Health {
 
     fn update_circuit(&mut self, rules: &Rules, traffic: &Traffic, seen: &Observation<'_>, rng: &mut impl Rng) {
         let (Some(breaker_rules), Some(max_wait)) = (&rules.breaker, max_wait(rules, traffic)) else { return };
-        let (now, permit) = (seen.now, seen.permit);
+        let now = seen.now;
+        let permit = seen.permit;
         if !self.breaker.is_closed() {
             match (permit.role, seen.signal) {
                 (Role::CircuitProbe(_), Signal::Down | Signal::Denied) => {
@@ -188,7 +189,7 @@ impl Health {
         let opens = if is_classic {
             has_streak || self.breaker.is_over_threshold(breaker_rules)
         } else {
-            // The limiter deals with shorter stalls, with random failures and with broken pages.
+            // The limiter deals with shorter closures, with random failures and with broken pages.
             let is_long = closed_for.is_some_and(|seconds| seconds >= breaker_rules.first_pause.as_secs_f64());
             has_streak && (is_long || !traffic.has_replied() || !traffic.has_given_page() && seen.fresh == 0)
         };
@@ -216,9 +217,9 @@ impl Health {
         self.no_page_since = if self.is_failing { self.no_page_since } else { self.no_page_since.max(now) } + span;
     }
 
-    pub fn cancel_stall(&mut self, now: Time) {
+    pub fn cancel_probing(&mut self, now: Time) {
         if let Some(limiter) = &mut self.limiter {
-            limiter.cancel_stall(now.as_secs_f64());
+            limiter.cancel_probing(now.as_secs_f64());
         }
     }
 
@@ -234,7 +235,7 @@ impl Health {
         self.no_page_since = now.min(self.no_page_since + (now - since));
         if self.breaker.is_closed() || self.breaker.changed_at() >= since {
             self.breaker.close(now);
-            self.cancel_stall(now);
+            self.cancel_probing(now);
         }
     }
 
@@ -246,7 +247,8 @@ impl Health {
 
     /// The learned limit, if it has changed noticeably since it was last returned.
     pub fn take_limit_change(&mut self) -> Option<LearnedLimit> {
-        let (limit, reported) = (self.limiter()?.limit(), self.reported_limit);
+        let limit = self.limiter()?.limit();
+        let reported = self.reported_limit;
         let is_same_rate = match (limit.rate, reported.rate) {
             (Some(rate), Some(reported)) => (rate / reported - 1.0).abs() < WORTH_REPORTING,
             (rate, reported) => rate == reported,

@@ -50,7 +50,8 @@ impl Holds {
     pub fn hold(&mut self, now: Time, wait: Duration, max_retry_after: Duration) -> Duration {
         let added = (now + wait).saturating_sub(self.until.max(now));
         if !added.is_zero() {
-            (self.until, self.is_too_long) = (now + wait, wait > max_retry_after);
+            self.until = now + wait;
+            self.is_too_long = wait > max_retry_after;
         }
         added
     }

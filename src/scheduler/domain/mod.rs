@@ -14,7 +14,7 @@ use rand::Rng;
 
 use self::health::{Health, Observation};
 use self::holds::Holds;
-pub use self::queue::{Lane, Queue};
+pub use self::queue::{Queue, Subqueue};
 pub use self::retries::RetryRecord;
 pub use self::traffic::{Latency, Traffic};
 use super::job::Job;
@@ -35,11 +35,11 @@ const UNTIL_FIRST_REPLY: u32 = 2;
 
 /// What a domain can do now.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Gate {
-    /// Send a job from this lane, or with `None` a page that has already succeeded.
-    Send(Role, Option<Lane>),
-    /// Give up a job from this lane without sending it.
-    GiveUp(Lane, Reason),
+pub enum NextStep {
+    /// Send a job from this subqueue, or with `None` a page that has already succeeded.
+    Send(Role, Option<Subqueue>),
+    /// Give up a job from this subqueue without sending it.
+    GiveUp(Subqueue, Reason),
     At(Time, Delay),
     /// Only a retry is due, and it has no credit. Something else happens at the time given.
     NeedsCredit(Option<Time>),
@@ -64,15 +64,14 @@ pub struct Domain {
 
 impl Domain {
     pub fn new(rules: Arc<Rules>, proxies: Choice) -> Self {
-        let (queue, traffic, spacing, retries) = Default::default();
         Self {
             rules,
             proxies,
             agent: 0,
-            queue,
-            traffic,
-            spacing,
-            retries,
+            queue: Queue::default(),
+            traffic: Traffic::default(),
+            spacing: Spacing::default(),
+            retries: RetryRecord::default(),
             has_credit: false,
             holds: None,
             health: None,
@@ -151,7 +150,7 @@ impl Domain {
     }
 
     /// Checks the limits that hold for every request, whatever it is for. `None` if they allow one now.
-    pub fn limits(&self, now: Time, proxies: &Proxies) -> Option<Gate> {
+    pub fn limits(&self, now: Time, proxies: &Proxies) -> Option<NextStep> {
         let holds = self.holds();
         let max_in_flight = [
             Some(self.rules.per_domain),
@@ -160,7 +159,7 @@ impl Domain {
             self.health.as_ref().map(|health| health.max_in_flight(&self.rules)),
         ];
         if holds.is_paused() || max_in_flight.into_iter().flatten().any(|most| self.traffic.in_flight() >= most) {
-            return Some(Gate::Blocked);
+            return Some(NextStep::Blocked);
         }
         let (gap, spaced_by) = self.gap();
         let (at, delay) = latest([
@@ -168,123 +167,127 @@ impl Domain {
             (proxies.ready_at(now, &self.proxies), Delay::Proxies),
             (holds.until(), Delay::Announced),
         ]);
-        (at > now).then_some(Gate::At(at, delay))
+        (at > now).then_some(NextStep::At(at, delay))
     }
 
     /// Decides what the domain can do now. This is the only place that admits a request.
-    pub fn gate(&self, now: Time, proxies: &Proxies) -> Gate {
-        let Some(any_lane) = self.queue.any_lane().filter(|_| !self.holds().is_paused()) else { return Gate::Blocked };
+    pub fn next_step(&self, now: Time, proxies: &Proxies) -> NextStep {
+        let Some(any_subqueue) = self.queue.any_subqueue().filter(|_| !self.holds().is_paused()) else {
+            return NextStep::Blocked;
+        };
         if self.holds().is_too_long(now) {
-            return Gate::GiveUp(any_lane, Reason::WaitTooLong);
+            return NextStep::GiveUp(any_subqueue, Reason::WaitTooLong);
         }
         let next_probe = self.health.as_ref().and_then(|it| Some((it, it.next_probe(self.traffic.is_drained())?)));
         let Some((health, (role, probe_at))) = next_probe else {
-            return self.limits(now, proxies).unwrap_or_else(|| self.ordinary_gate(now));
+            return self.limits(now, proxies).unwrap_or_else(|| self.ordinary_step(now));
         };
-        let give_up = Gate::GiveUp(any_lane, Reason::CircuitOpen(health.last_class()));
+        let give_up = NextStep::GiveUp(any_subqueue, Reason::CircuitOpen(health.last_class()));
         let (give_up_at, delay) = match health.circuit() {
             Circuit::Closed => (Time::MAX, Delay::Pace),
             Circuit::Open(pause) => (pause.give_up_at, Delay::Circuit { give_up_at: pause.give_up_at }),
             Circuit::GivenUp { .. } => (Time::ZERO, Delay::Pace),
         };
-        let wait = |at: Time, delay| if now < give_up_at { Gate::At(at.min(give_up_at), delay) } else { give_up };
+        let wait = |at: Time, delay| if now < give_up_at { NextStep::At(at.min(give_up_at), delay) } else { give_up };
         if now < probe_at {
             return wait(probe_at, delay);
         }
-        self.limits(now, proxies).unwrap_or_else(|| match self.probe_gate(now, role) {
+        self.limits(now, proxies).unwrap_or_else(|| match self.probe_step(now, role) {
             // A long backoff must not put off the end of `--max-wait`.
-            Gate::At(at, delay) => wait(at, delay),
-            gate => gate,
+            NextStep::At(at, delay) => wait(at, delay),
+            step => step,
         })
     }
 
-    fn ordinary_gate(&self, now: Time) -> Gate {
-        let (holds, queue) = (self.holds(), &self.queue);
-        let sample_at = holds.next_sample_at().filter(|&at| now < at && queue.is_due(Lane::Untried, now));
-        let is_open = |lane| match lane {
-            Lane::Prerequisite => true,
+    fn ordinary_step(&self, now: Time) -> NextStep {
+        let holds = self.holds();
+        let queue = &self.queue;
+        let sample_at = holds.next_sample_at().filter(|&at| now < at && queue.is_due(Subqueue::Untried, now));
+        let is_open = |subqueue| match subqueue {
+            Subqueue::Prerequisite => true,
             _ if holds.awaits_prerequisite() => false,
-            Lane::PaidRetry => self.has_credit,
-            Lane::Untried => sample_at.is_none(),
+            Subqueue::PaidRetry => self.has_credit,
+            Subqueue::Untried => sample_at.is_none(),
             _ => true,
         };
-        match queue.next_lane(now, is_open) {
-            Some(Lane::PaidRetry) => Gate::Send(Role::PaidRetry, Some(Lane::PaidRetry)),
-            Some(lane) => Gate::Send(Role::Ordinary, Some(lane)),
-            None if !holds.awaits_prerequisite() && queue.is_due(Lane::PaidRetry, now) => {
+        match queue.next_subqueue(now, is_open) {
+            Some(Subqueue::PaidRetry) => NextStep::Send(Role::PaidRetry, Some(Subqueue::PaidRetry)),
+            Some(subqueue) => NextStep::Send(Role::Ordinary, Some(subqueue)),
+            None if !holds.awaits_prerequisite() && queue.is_due(Subqueue::PaidRetry, now) => {
                 let give_up_at = self.health.as_ref().and_then(|health| health.give_up_at(&self.rules, &self.traffic));
                 if give_up_at.is_some_and(|at| at <= now) {
-                    return Gate::GiveUp(Lane::PaidRetry, Reason::Exhausted);
+                    return NextStep::GiveUp(Subqueue::PaidRetry, Reason::Exhausted);
                 }
-                let other = queue.next_due(&[Lane::Prerequisite, Lane::Refused, Lane::FreeRetry]);
-                Gate::NeedsCredit([other, sample_at, give_up_at].into_iter().flatten().min())
+                let other = queue.next_due(&[Subqueue::Prerequisite, Subqueue::Refused, Subqueue::FreeRetry]);
+                NextStep::NeedsCredit([other, sample_at, give_up_at].into_iter().flatten().min())
             }
             None => self.wait_for_job(sample_at),
         }
     }
 
     /// Chooses the probe. It needs no credit, and a retry stands in for a control if no page may be repeated.
-    fn probe_gate(&self, now: Time, role: Role) -> Gate {
-        let due = |lanes: &[Lane]| {
-            let is_open = |lane| lane == Lane::Prerequisite || !self.holds().awaits_prerequisite();
-            lanes.iter().copied().find(|&lane| is_open(lane) && self.queue.is_due(lane, now))
+    fn probe_step(&self, now: Time, role: Role) -> NextStep {
+        let due = |subqueues: &[Subqueue]| {
+            let is_open = |subqueue| subqueue == Subqueue::Prerequisite || !self.holds().awaits_prerequisite();
+            subqueues.iter().copied().find(|&subqueue| is_open(subqueue) && self.queue.is_due(subqueue, now))
         };
-        let retry = due(&[Lane::Prerequisite, Lane::Refused, Lane::FreeRetry, Lane::PaidRetry]);
-        let waiting = due(&[Lane::Prerequisite, Lane::Immediate, Lane::Untried]).or(retry);
+        let retry = due(&[Subqueue::Prerequisite, Subqueue::Refused, Subqueue::FreeRetry, Subqueue::PaidRetry]);
+        let waiting = due(&[Subqueue::Prerequisite, Subqueue::Immediate, Subqueue::Untried]).or(retry);
         let as_probe =
             |probe| if let Role::LimitProbe(_) = role { Role::LimitProbe(probe) } else { Role::CircuitProbe(probe) };
         let has_control = self.traffic.has_repeatable_page();
         match role.probe() {
-            Some(Probe::Control) if has_control => Gate::Send(role, None),
-            Some(Probe::Control | Probe::Retry) if retry.is_some() => Gate::Send(role, retry),
-            Some(Probe::Control) if waiting.is_some() => Gate::Send(as_probe(Probe::Random), waiting),
-            _ if waiting.is_some() => Gate::Send(role, waiting),
-            _ if has_control && matches!(role, Role::CircuitProbe(_)) => Gate::Send(as_probe(Probe::Control), None),
+            Some(Probe::Control) if has_control => NextStep::Send(role, None),
+            Some(Probe::Control | Probe::Retry) if retry.is_some() => NextStep::Send(role, retry),
+            Some(Probe::Control) if waiting.is_some() => NextStep::Send(as_probe(Probe::Random), waiting),
+            _ if waiting.is_some() => NextStep::Send(role, waiting),
+            _ if has_control && matches!(role, Role::CircuitProbe(_)) => NextStep::Send(as_probe(Probe::Control), None),
             _ => self.wait_for_job(None),
         }
     }
 
-    fn wait_for_job(&self, sample_at: Option<Time>) -> Gate {
+    fn wait_for_job(&self, sample_at: Option<Time>) -> NextStep {
         let due = match self.holds().awaits_prerequisite() {
-            true => self.queue.next_due(&[Lane::Prerequisite]),
+            true => self.queue.next_due(&[Subqueue::Prerequisite]),
             false => {
-                let lanes = [Lane::Prerequisite, Lane::Refused, Lane::FreeRetry, Lane::PaidRetry];
-                self.queue.next_due(&lanes).into_iter().chain(sample_at).min()
+                let subqueues = [Subqueue::Prerequisite, Subqueue::Refused, Subqueue::FreeRetry, Subqueue::PaidRetry];
+                self.queue.next_due(&subqueues).into_iter().chain(sample_at).min()
             }
         };
-        due.map_or(Gate::Blocked, |due| Gate::At(due, Delay::Backoff))
+        due.map_or(NextStep::Blocked, |due| NextStep::At(due, Delay::Backoff))
     }
 
     /// Whether a retry is due that would need credit from the budget.
     pub fn wants_credit(&self, now: Time) -> bool {
-        !self.has_credit && self.queue.is_due(Lane::PaidRetry, now)
+        !self.has_credit && self.queue.is_due(Subqueue::PaidRetry, now)
     }
 
     pub fn grant_credit(&mut self) {
         self.has_credit = true;
     }
 
-    /// Takes the job for a request that the gate has admitted, and counts the request as sent. Returns the job, and
+    /// Takes the job for a request that [`Self::next_step`] has admitted, and counts the request as sent. Returns the job, and
     /// the spacing to go back to if the request is not sent after all.
     pub fn start_request(
         &mut self,
         now: Time,
         role: Role,
-        lane: Option<Lane>,
+        subqueue: Option<Subqueue>,
         rng: &mut impl Rng,
     ) -> (Option<Job>, Spacing) {
-        let job = match lane {
-            Some(Lane::Untried) if role.probe() == Some(Probe::Random) => self.queue.pop_random_untried(rng),
-            Some(Lane::Untried) if self.holds().next_sample_at().is_some() => {
+        let job = match subqueue {
+            Some(Subqueue::Untried) if role.probe() == Some(Probe::Random) => self.queue.pop_random_untried(rng),
+            Some(Subqueue::Untried) if self.holds().next_sample_at().is_some() => {
                 // The other end of the list is the likeliest to lead somewhere else.
                 self.holds_mut().on_sample_sent(now);
                 self.queue.switch_ends();
-                self.queue.pop(Lane::Untried)
+                self.queue.pop(Subqueue::Untried)
             }
-            _ => lane.and_then(|lane| self.queue.pop(lane)),
+            _ => subqueue.and_then(|subqueue| self.queue.pop(subqueue)),
         };
         self.has_credit &= role != Role::PaidRetry;
-        let (spacing_before, (gap, spaced_by)) = (self.spacing, self.gap());
+        let spacing_before = self.spacing;
+        let (gap, spaced_by) = self.gap();
         self.spacing.sent(now, gap);
         // A URL that keeps failing goes at half the learned rate, so that load cannot be what makes it a dead letter.
         if spaced_by == Delay::Pace && role.probe().is_none() && job.as_ref().is_some_and(|job| job.failures_here() > 1)
@@ -358,17 +361,17 @@ impl Domain {
         self.health.get_or_insert_with(|| Box::new(Health::new(now)))
     }
 
-    /// Takes a job that the gate says to give up.
-    pub fn take_to_give_up(&mut self, now: Time, lane: Lane, reason: Reason) -> Option<Job> {
+    /// Takes a job that [`Self::next_step`] says to give up.
+    pub fn take_to_give_up(&mut self, now: Time, subqueue: Subqueue, reason: Reason) -> Option<Job> {
         if let (Reason::CircuitOpen(_), Some(health)) = (reason, &mut self.health) {
             health.give_up(&self.rules, now);
         }
-        self.queue.pop(lane)
+        self.queue.pop(subqueue)
     }
 
     /// Takes a job that got a 403, once it is clear whether to request it again, and says whether to.
     pub fn take_decided(&mut self) -> Option<(Job, bool)> {
-        let undecided = Some(self.queue.len_of(Lane::Undecided)).filter(|&count| count > 0)?;
+        let undecided = Some(self.queue.len_of(Subqueue::Undecided)).filter(|&count| count > 0)?;
         let is_clear = self.limiter().is_none_or(|limiter| !limiter.is_undecided(Class::Forbidden));
         let is_list_done = self.queue.fresh_len() == 0 && self.traffic.is_drained();
         let is_last = is_list_done && self.queue.len() == undecided;
@@ -376,7 +379,7 @@ impl Domain {
             return None;
         }
         let is_load_related = self.limiter().is_some_and(|limiter| limiter.is_load_related(Class::Forbidden));
-        let mut job = self.queue.pop(Lane::Undecided)?;
+        let mut job = self.queue.pop(Subqueue::Undecided)?;
         let is_rechecked = self.traffic.has_given_page() && self.retries.start_recheck(&mut job, is_load_related);
         Some((job, is_rechecked))
     }
@@ -403,14 +406,14 @@ impl Domain {
     }
 
     /// Call this after every change. It returns the changes that are worth reporting: the old and new circuit, and
-    /// the new limit. It also ends a stall that has nothing to probe with, and frees state that is no longer needed.
+    /// the new limit. It also ends probing that has nothing to probe with, and frees state that is no longer needed.
     pub fn tidy(&mut self, now: Time) -> (Option<(Circuit, Circuit)>, Option<LearnedLimit>) {
         let Some(health) = &mut self.health else { return (None, None) };
         let changes = (health.take_circuit_change(), health.take_limit_change());
         let is_empty = self.queue.len() == 0;
         if self.traffic.is_drained() && self.queue.fresh_len() == 0 && (is_empty || !self.traffic.has_repeatable_page())
         {
-            health.cancel_stall(now);
+            health.cancel_probing(now);
         }
         // A domain that works may get more jobs, and its failures so far would then still matter.
         if self.traffic.is_drained() && is_empty && !self.traffic.has_replied() && health.is_forgettable(&self.rules) {

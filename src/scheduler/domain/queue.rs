@@ -12,9 +12,9 @@ use crate::scheduler::job::{Job, JobId};
 /// However badly retries fare, one goes after this many untried jobs, so that an endless list does not starve them.
 const MOST_UNTRIED_PER_RETRY: u8 = 32;
 
-/// The part of the queue in which a job waits.
+/// The part of a domain's queue in which a job waits.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lane {
+pub enum Subqueue {
     /// Requests that the pages wait for, such as the one for robots.txt.
     Prerequisite,
     /// Redirect hops, and jobs that came back through no fault of the site's.
@@ -29,9 +29,15 @@ pub enum Lane {
     Untried,
 }
 
-/// The lanes in which each job has a time at which it is due.
-const TIMED_LANES: [Lane; 6] =
-    [Lane::Prerequisite, Lane::Immediate, Lane::Refused, Lane::FreeRetry, Lane::PaidRetry, Lane::Undecided];
+/// The subqueues in which each job has a time at which it is due.
+const TIMED_SUBQUEUES: [Subqueue; 6] = [
+    Subqueue::Prerequisite,
+    Subqueue::Immediate,
+    Subqueue::Refused,
+    Subqueue::FreeRetry,
+    Subqueue::PaidRetry,
+    Subqueue::Undecided,
+];
 
 struct Waiting {
     /// Microseconds, which take half the space of a [`Time`].
@@ -61,7 +67,7 @@ impl Eq for Waiting {}
 
 #[derive(Default)]
 struct Timed {
-    lanes: [BinaryHeap<Waiting>; TIMED_LANES.len()],
+    subqueues: [BinaryHeap<Waiting>; TIMED_SUBQUEUES.len()],
     /// How many untried jobs go between two retries. It doubles when a retry fails, and is zero after one succeeds.
     untried_per_retry: u8,
     untried_since_retry: u8,
@@ -77,62 +83,68 @@ pub struct Queue {
 
 impl Queue {
     pub fn len(&self) -> u64 {
-        self.untried.len() + self.timed.iter().flat_map(|timed| &timed.lanes).map(|lane| lane.len() as u64).sum::<u64>()
+        self.untried.len()
+            + self.timed.iter().flat_map(|timed| &timed.subqueues).map(|subqueue| subqueue.len() as u64).sum::<u64>()
     }
 
-    pub fn len_of(&self, lane: Lane) -> u64 {
-        match lane {
-            Lane::Untried => self.untried.len(),
-            _ => self.timed.as_ref().map_or(0, |timed| timed.lanes[lane as usize].len() as u64),
+    pub fn len_of(&self, subqueue: Subqueue) -> u64 {
+        match subqueue {
+            Subqueue::Untried => self.untried.len(),
+            _ => self.timed.as_ref().map_or(0, |timed| timed.subqueues[subqueue as usize].len() as u64),
         }
     }
 
     /// How many jobs are waiting that have not been charged a failure for their last attempt.
     pub fn fresh_len(&self) -> u64 {
-        self.len_of(Lane::Untried) + self.len_of(Lane::Immediate) + self.len_of(Lane::Refused)
+        self.len_of(Subqueue::Untried) + self.len_of(Subqueue::Immediate) + self.len_of(Subqueue::Refused)
     }
 
     pub fn push_untried(&mut self, id: JobId) {
         self.untried.push(id);
     }
 
-    /// Adds a job that is due at `due`, or at once. A prerequisite goes to its own lane, whichever is named.
-    pub fn push(&mut self, lane: Lane, now: Time, due: Time, job: Job) {
-        let lane = if job.prerequisite().is_some() { Lane::Prerequisite } else { lane };
+    /// Adds a job that is due at `due`, or at once. A prerequisite goes to its own subqueue, whichever is named.
+    pub fn push(&mut self, subqueue: Subqueue, now: Time, due: Time, job: Job) {
+        let subqueue = if job.prerequisite().is_some() { Subqueue::Prerequisite } else { subqueue };
         // A wait is rounded up, so that nothing is early.
         let due = u64::try_from(due.as_micros() + u128::from(due > now)).unwrap_or(u64::MAX);
-        let heap = &mut self.timed.get_or_insert_default().lanes[lane as usize];
+        let heap = &mut self.timed.get_or_insert_default().subqueues[subqueue as usize];
         if heap.capacity() == 0 {
             heap.reserve_exact(1);
         }
         heap.push(Waiting { due, job });
     }
 
-    /// When the first job of any of these lanes is due.
-    pub fn next_due(&self, lanes: &[Lane]) -> Option<Time> {
+    /// When the first job of any of these subqueues is due.
+    pub fn next_due(&self, subqueues: &[Subqueue]) -> Option<Time> {
         let timed = self.timed.as_ref()?;
-        lanes.iter().filter_map(|&lane| Some(timed.lanes[lane as usize].peek()?.due)).min().map(Time::from_micros)
+        subqueues
+            .iter()
+            .filter_map(|&subqueue| Some(timed.subqueues[subqueue as usize].peek()?.due))
+            .min()
+            .map(Time::from_micros)
     }
 
-    pub fn is_due(&self, lane: Lane, now: Time) -> bool {
-        match lane {
-            Lane::Untried => self.untried.len() > 0,
-            _ => self.next_due(&[lane]).is_some_and(|due| due <= now),
+    pub fn is_due(&self, subqueue: Subqueue, now: Time) -> bool {
+        match subqueue {
+            Subqueue::Untried => self.untried.len() > 0,
+            _ => self.next_due(&[subqueue]).is_some_and(|due| due <= now),
         }
     }
 
-    /// The lane whose job goes next, among those that `is_open` allows. Untried jobs go before refused ones, and before
+    /// The subqueue whose job goes next, among those that `is_open` allows. Untried jobs go before refused ones, and before
     /// retries unless retries have been succeeding.
-    pub fn next_lane(&self, now: Time, is_open: impl Fn(Lane) -> bool) -> Option<Lane> {
-        let is_ready = |lane: &Lane| self.is_due(*lane, now) && is_open(*lane);
-        let Some(timed) = &self.timed else { return Some(Lane::Untried).filter(is_ready) };
-        let goes_before_untried = |lane: &Lane| match lane {
-            Lane::Refused => timed.untried_since_refused >= MOST_UNTRIED_PER_RETRY,
-            Lane::FreeRetry | Lane::PaidRetry => timed.untried_since_retry >= timed.untried_per_retry,
+    pub fn next_subqueue(&self, now: Time, is_open: impl Fn(Subqueue) -> bool) -> Option<Subqueue> {
+        let is_ready = |subqueue: &Subqueue| self.is_due(*subqueue, now) && is_open(*subqueue);
+        let Some(timed) = &self.timed else { return Some(Subqueue::Untried).filter(is_ready) };
+        let goes_before_untried = |subqueue: &Subqueue| match subqueue {
+            Subqueue::Refused => timed.untried_since_refused >= MOST_UNTRIED_PER_RETRY,
+            Subqueue::FreeRetry | Subqueue::PaidRetry => timed.untried_since_retry >= timed.untried_per_retry,
             _ => true,
         };
-        let lanes = [Lane::Prerequisite, Lane::Immediate, Lane::Refused, Lane::FreeRetry, Lane::PaidRetry];
-        lanes.into_iter().filter(goes_before_untried).chain([Lane::Untried]).chain(lanes).find(is_ready)
+        let subqueues =
+            [Subqueue::Prerequisite, Subqueue::Immediate, Subqueue::Refused, Subqueue::FreeRetry, Subqueue::PaidRetry];
+        subqueues.into_iter().filter(goes_before_untried).chain([Subqueue::Untried]).chain(subqueues).find(is_ready)
     }
 
     /// Notes how a job that had failed before fared this time.
@@ -143,9 +155,9 @@ impl Queue {
         }
     }
 
-    pub fn pop(&mut self, lane: Lane) -> Option<Job> {
-        let job = match (lane, &mut self.timed) {
-            (Lane::Untried, timed) => {
+    pub fn pop(&mut self, subqueue: Subqueue) -> Option<Job> {
+        let job = match (subqueue, &mut self.timed) {
+            (Subqueue::Untried, timed) => {
                 if let Some(timed) = timed {
                     timed.untried_since_retry = timed.untried_since_retry.saturating_add(1);
                     timed.untried_since_refused = timed.untried_since_refused.saturating_add(1);
@@ -154,21 +166,21 @@ impl Queue {
             }
             (_, timed) => {
                 let timed = timed.as_mut()?;
-                match lane {
-                    Lane::Refused => timed.untried_since_refused = 0,
-                    Lane::FreeRetry | Lane::PaidRetry => timed.untried_since_retry = 0,
+                match subqueue {
+                    Subqueue::Refused => timed.untried_since_refused = 0,
+                    Subqueue::FreeRetry | Subqueue::PaidRetry => timed.untried_since_retry = 0,
                     _ => {}
                 }
-                timed.lanes[lane as usize].pop().map(|waiting| waiting.job)
+                timed.subqueues[subqueue as usize].pop().map(|waiting| waiting.job)
             }
         };
         self.free_if_empty();
         job
     }
 
-    /// The first lane that has a job, due or not.
-    pub fn any_lane(&self) -> Option<Lane> {
-        TIMED_LANES.into_iter().chain([Lane::Untried]).find(|&lane| self.len_of(lane) > 0)
+    /// The first subqueue that has a job, due or not.
+    pub fn any_subqueue(&self) -> Option<Subqueue> {
+        TIMED_SUBQUEUES.into_iter().chain([Subqueue::Untried]).find(|&subqueue| self.len_of(subqueue) > 0)
     }
 
     pub fn pop_random_untried(&mut self, rng: &mut impl Rng) -> Option<Job> {
@@ -185,10 +197,10 @@ impl Queue {
     /// Returns the tried jobs, and the number of untried ones.
     pub fn evict(&mut self, all_untried: bool, mut leaves: impl FnMut(JobId) -> bool) -> (Vec<Job>, u64) {
         let mut gone = Vec::new();
-        for lane in self.timed.iter_mut().flat_map(|timed| &mut timed.lanes) {
-            let mut jobs = std::mem::take(lane).into_vec();
+        for subqueue in self.timed.iter_mut().flat_map(|timed| &mut timed.subqueues) {
+            let mut jobs = std::mem::take(subqueue).into_vec();
             gone.extend(jobs.extract_if(.., |waiting| leaves(waiting.job.id())).map(|waiting| waiting.job));
-            *lane = jobs.into();
+            *subqueue = jobs.into();
         }
         let untried =
             std::iter::from_fn(|| if all_untried { self.untried.pop().map(&mut leaves) } else { None }).count();
@@ -212,11 +224,12 @@ mod tests {
         assert!(size_of::<Waiting>() <= 56, "{}", size_of::<Waiting>());
     }
 
-    /// The number of untried jobs that go before the next job of `lane`.
-    fn untried_before(queue: &mut Queue, lane: Lane) -> usize {
-        queue.push(lane, Time::ZERO, Time::ZERO, Job::new(JobId(0)));
-        let lanes = std::iter::from_fn(|| queue.next_lane(Time::ZERO, |_| true).inspect(|&next| drop(queue.pop(next))));
-        lanes.take_while(|&next| next != lane).count()
+    /// The number of untried jobs that go before the next job of `subqueue`.
+    fn untried_before(queue: &mut Queue, subqueue: Subqueue) -> usize {
+        queue.push(subqueue, Time::ZERO, Time::ZERO, Job::new(JobId(0)));
+        let subqueues =
+            std::iter::from_fn(|| queue.next_subqueue(Time::ZERO, |_| true).inspect(|&next| drop(queue.pop(next))));
+        subqueues.take_while(|&next| next != subqueue).count()
     }
 
     #[test]
@@ -224,13 +237,14 @@ mod tests {
         let mut queue = Queue::default();
         (1..1000).for_each(|id| queue.push_untried(JobId(id)));
         let gaps = [false, false, false, false, false, false, false, true, true].map(|succeeds| {
-            let gap = untried_before(&mut queue, Lane::PaidRetry);
+            let gap = untried_before(&mut queue, Subqueue::PaidRetry);
             queue.on_retry_ended(succeeds);
             gap
         });
         assert_eq!(gaps, [0, 1, 2, 4, 8, 16, 32, 32, 0]);
         assert_eq!(
-            [Lane::Refused, Lane::Refused, Lane::Immediate].map(|lane| untried_before(&mut queue, lane)),
+            [Subqueue::Refused, Subqueue::Refused, Subqueue::Immediate]
+                .map(|subqueue| untried_before(&mut queue, subqueue)),
             [0, 32, 0]
         );
     }

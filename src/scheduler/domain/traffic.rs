@@ -98,7 +98,8 @@ impl Traffic {
     pub fn on_sent(&mut self, now: Time, held_until: Time, wait: Duration) -> bool {
         let was_idle = self.is_drained() && (!self.has_replied || now > self.last_activity.max(held_until) + wait);
         if was_idle {
-            (self.busy_since, self.pages_while_busy) = (now.as_secs_f64(), 0);
+            self.busy_since = now.as_secs_f64();
+            self.pages_while_busy = 0;
         }
         if self.in_flight == 0 {
             self.last_activity = now;
@@ -130,7 +131,8 @@ impl Traffic {
         self.is_failing = failure.is_some_and(|failure| failure.class.traits().outage);
         self.last_was_answered = !self.is_failing && failure.is_none_or(|failure| failure.blame == Blame::Site);
         let Some(status) = failure.map_or(Some(200), |failure| failure.status) else { return };
-        (self.has_replied, self.last_activity) = (true, now);
+        self.has_replied = true;
+        self.last_activity = now;
         self.has_accepted_us |= !matches!(status, 401 | 403);
         // A refusal is much quicker than a page, so it only stands in until the domain has given one.
         if failure.is_none() || !self.has_given_page {

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::scheduler::JobId;
+use crate::scheduler::job::JobId;
 
 #[derive(Default)]
 pub struct Untried {

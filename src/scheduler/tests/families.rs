@@ -37,7 +37,7 @@ fn site(rng: &mut SmallRng, rate: f64, least: f64, latency: f64, limit: Limit, r
 /// A rate, and a latency at which the default concurrency can exceed it. Near 1,000 a second that is below 10 ms.
 fn rate_and_latency(rng: &mut SmallRng) -> (f64, f64) {
     let rate = any_size(rng, 1.0 / 60.0..1000.0);
-    let longest = (0.8 * PER_DOMAIN / rate).min(2.0);
+    let longest = (0.8 * per_domain() / rate).min(2.0);
     (rate, any_size(rng, longest.min(0.01)..longest))
 }
 
@@ -75,25 +75,29 @@ fn ban(rng: &mut SmallRng) -> Site {
 }
 
 fn concurrency(rng: &mut SmallRng) -> Site {
-    let (most, latency, refusal) = (rng.random_range(1..8), any_size(rng, 0.01..2.0), any(rng, &REFUSALS[1..]));
+    let most = rng.random_range(1..8);
+    let latency = any_size(rng, 0.01..2.0);
+    let refusal = any(rng, &REFUSALS[1..]);
     site(rng, most as f64 / latency, 300.0, latency, Limit::Concurrency(most), refusal)
 }
 
 fn overload(rng: &mut SmallRng) -> Site {
-    let (workers, latency) = (rng.random_range(1..4), any_size(rng, 0.01..2.0));
-    let patience = rng.random_range(2.2..PER_DOMAIN / workers as f64);
+    let workers = rng.random_range(1..4);
+    let latency = any_size(rng, 0.01..2.0);
+    let patience = rng.random_range(2.2..per_domain() / workers as f64);
     let refusal = any(rng, &[Refusal::Timeout, Refusal::Status(504), Refusal::Status(503)]);
     site(rng, workers as f64 / latency, 300.0, latency, Limit::Overload { workers, patience }, refusal)
 }
 
 fn slow_link(rng: &mut SmallRng) -> Site {
-    let (latency, patience) = (any_size(rng, 0.1..2.0), rng.random_range(2.2..PER_DOMAIN));
+    let latency = any_size(rng, 0.1..2.0);
+    let patience = rng.random_range(2.2..per_domain());
     site(rng, 1.0 / latency, 200.0, latency, Limit::SlowLink { patience }, Refusal::Timeout)
 }
 
 fn unlimited(rng: &mut SmallRng) -> Site {
     let latency = any_size(rng, 0.01..2.0);
-    site(rng, PER_DOMAIN / latency, 600.0, latency, Limit::None, Refusal::Timeout)
+    site(rng, per_domain() / latency, 600.0, latency, Limit::None, Refusal::Timeout)
 }
 
 fn random_flaw(rng: &mut SmallRng) -> Flaw {
@@ -101,7 +105,8 @@ fn random_flaw(rng: &mut SmallRng) -> Flaw {
 }
 
 fn broken_flaw(rng: &mut SmallRng, pages: u64) -> Flaw {
-    let (share, status) = (any_size(rng, 0.02..0.5), any(rng, &[403, 500, 503]));
+    let share = any_size(rng, 0.02..0.5);
+    let status = any(rng, &[403, 500, 503]);
     let length = (pages as f64 * share) as u64;
     let start = rng.random_range(0..pages - length);
     if chance(rng, 0.5) {
@@ -167,13 +172,15 @@ pub struct Score {
 }
 
 pub fn run(site: &Site, seed: u64) -> (World, Score) {
-    let (mut answer, mut wasted) = (site.start(), 0);
+    let mut answer = site.start();
+    let mut wasted = 0;
     let world = World::new(limits(), seed).site(rules(), site.pages).run(|hit, rng| {
         let (reply, was_refused) = answer(hit, rng);
         wasted += u32::from(was_refused || hit.page.is_none());
         reply
     });
-    let (time, waste) = (world.seconds() / site.best_seconds(), f64::from(wasted) / site.pages as f64);
+    let time = world.seconds() / site.best_seconds();
+    let waste = f64::from(wasted) / site.pages as f64;
     let lost = site.good_pages() - world.fetched();
     (world, Score { time, waste, lost })
 }
@@ -183,7 +190,8 @@ pub fn run(site: &Site, seed: u64) -> (World, Score) {
 fn slow_families(count: usize, most_pages: u64, tolerance: f64) -> Vec<&'static str> {
     let mut slow = Vec::new();
     for (name, family, bound) in FAMILIES {
-        let (mut times, mut wastes) = (Vec::new(), Vec::new());
+        let mut times = Vec::new();
+        let mut wastes = Vec::new();
         let sites = (0..).map(|seed| (seed, family(&mut SmallRng::seed_from_u64(seed))));
         for (seed, site) in sites.filter(|(_, site)| site.pages < most_pages).take(count) {
             // The world itself checks that no request is sent inside an announced wait.

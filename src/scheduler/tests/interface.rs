@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::world::{Reply, World, limits, rules, secs};
 use crate::policy::class::Class;
+use crate::policy::failure::Failure;
 use crate::policy::rules::{Limits, Rules};
 use crate::policy::{DomainId, Time};
 use crate::scheduler::*;
@@ -94,7 +95,8 @@ fn the_bottleneck_is_whatever_holds_back_the_longest_queue() {
         let mut scheduler = Scheduler::new(Limits { concurrency, ..limits() }, 1);
         scheduler.add_domain(Arc::new(Rules { rate, ..rules() }), 0..0);
         (0..100).for_each(|job| scheduler.push(START, DOMAIN, JobId(job)));
-        let (first, now) = (next_permit(&mut scheduler, START), secs(latency));
+        let first = next_permit(&mut scheduler, START);
+        let now = secs(latency);
         scheduler.settle(now, first, Outcome::Page);
         while scheduler.poll(now).is_some() {}
         scheduler.bottleneck(now)

@@ -42,7 +42,8 @@ fn a_limit_that_rises_or_falls_is_followed() {
 fn a_limit_on_the_rate_and_one_on_concurrency_are_both_kept() {
     let slots = Site { spread: 0.8, ..Site::new(0, 0.1, Limit::Concurrency(3), Refusal::Status(503)) };
     let tokens = bucket(0, 20.0, 503);
-    let (mut take_slot, mut take_token) = (slots.start(), tokens.start());
+    let mut take_slot = slots.start();
+    let mut take_token = tokens.start();
     let world = World::of(&[1200]).run(|hit, rng| match take_token(hit, rng) {
         (refusal, true) => refusal,
         _ => take_slot(hit, rng).0,
@@ -103,7 +104,8 @@ fn without_a_breaker_the_urls_of_a_dead_site_use_up_their_retries() {
 
 #[test]
 fn the_classic_rule_opens_above_the_threshold_and_pauses_for_exactly_the_cooldown() {
-    let (first_pause, longest_pause) = (secs(600.0), secs(600.0));
+    let first_pause = secs(600.0);
+    let longest_pause = secs(600.0);
     let breaker = rules().breaker.map(|usual| BreakerRules { classic: true, first_pause, longest_pause, ..usual });
     for (failures_in_ten, opens) in [(2, false), (4, true)] {
         let world = World::new(limits(), 1).site(Rules { breaker: breaker.clone(), per_domain: 1, ..rules() }, 200);
@@ -127,7 +129,8 @@ fn the_next_scheduler_starts_from_what_was_learned() {
         next.scheduler.restore(Time::ZERO, DOMAIN, first.scheduler.snapshot(first.now, DOMAIN));
         let learned = next.scheduler.snapshot(Time::ZERO, DOMAIN);
         assert!(learned.pace.is_some() || learned.concurrency == Some(3), "{learned:?}");
-        let (next, best) = (run_on(next, &site), site.best_seconds() / 5.0);
+        let next = run_on(next, &site);
+        let best = site.best_seconds() / 5.0;
         assert!(next.wasted() <= most_wasted && next.seconds() < best * 1.5, "{limit:?} {}", next.wasted());
     }
 }
@@ -164,7 +167,7 @@ fn a_ban_that_looks_like_an_outage_is_recognised_the_second_time() {
 }
 
 #[test]
-fn an_outage_that_begins_during_a_trial_is_not_taken_for_noise() {
+fn an_outage_that_begins_during_a_slowdown_is_not_taken_for_noise() {
     let world = World::of(&[3000]).run(|hit, _| {
         let is_down = (0.5..0.53).contains(&hit.at) || (0.8..200.0).contains(&hit.at);
         Reply::status(if is_down { 503 } else { 200 })

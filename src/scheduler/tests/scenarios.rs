@@ -3,8 +3,9 @@
 use super::world::*;
 use crate::policy::DomainId;
 use crate::policy::class::Class;
+use crate::policy::failure::Blame;
 use crate::policy::rules::{Limits, Rules};
-use crate::scheduler::{Blame, Halt, Outcome, Reason};
+use crate::scheduler::{Halt, Outcome, Reason};
 
 fn ok_or(fails: bool, status: u16) -> Reply {
     Reply::status(if fails { status } else { 200 })
@@ -289,8 +290,8 @@ fn a_block_of_refused_urls_does_not_hold_up_the_rest() {
 fn stray_announced_waits_cost_little_more_than_themselves() {
     let answer = |_, rng: &mut _| if chance(rng, 0.02) { Reply::status(429).wait(1.0) } else { Reply::status(200) };
     let worlds: Vec<World> = (0..10).map(|seed| World::new(limits(), seed).site(rules(), 600).run(answer)).collect();
-    let (seconds, waits) =
-        (worlds.iter().map(World::seconds).sum::<f64>(), worlds.iter().map(World::wasted).sum::<usize>());
+    let seconds = worlds.iter().map(World::seconds).sum::<f64>();
+    let waits = worlds.iter().map(World::wasted).sum::<usize>();
     assert!(seconds < waits as f64 * 1.75, "{seconds} {waits}");
 }
 

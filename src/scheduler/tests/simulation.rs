@@ -10,8 +10,9 @@ use super::world::*;
 use crate::policy::DomainId;
 use crate::policy::backoff::Jitter;
 use crate::policy::class::Class;
+use crate::policy::failure::Blame;
 use crate::policy::rules::{Limits, Rules};
-use crate::scheduler::{Blame, Outcome};
+use crate::scheduler::Outcome;
 
 fn any<T: Clone>(rng: &mut SmallRng, choices: &[T]) -> T {
     choices.choose(rng).unwrap().clone()
@@ -26,10 +27,12 @@ fn random_rules(rng: &mut SmallRng) -> Rules {
     rules.backoff.base = secs(any(rng, &[0.0, 0.02, 1.0, 100.0]));
     rules.backoff.jitter = any(rng, Jitter::VARIANTS);
     rules.max_retry_after = secs(any(rng, &[10.0, 7200.0]));
-    (rules.adaptive, rules.agents) = (chance(rng, 0.8), any(rng, &[1, 3]));
+    rules.adaptive = chance(rng, 0.8);
+    rules.agents = any(rng, &[1, 3]);
     rules.breaker = rules.breaker.filter(|_| chance(rng, 0.85)).map(|mut breaker| {
         let (first, longest) = any(rng, &[(1.0, 600.0), (1.0, 600.0), (0.05, 2.0), (30.0, 30.0)]);
-        (breaker.first_pause, breaker.longest_pause) = (secs(first), secs(longest));
+        breaker.first_pause = secs(first);
+        breaker.longest_pause = secs(longest);
         breaker.classic = first == longest || chance(rng, 0.1);
         breaker.max_wait = secs(any(rng, &[0.0, 5.0, 900.0]));
         breaker.max_wait_unproven = breaker.max_wait.min(secs(60.0));
@@ -63,14 +66,16 @@ fn simulate(seed: u64) {
     let mut world = World::new(limits, seed);
     world.forbids_repeats = chance(rng, 0.2);
     for _ in 0..sites {
-        let (at, pages) = (any(rng, &[0.0, 0.0, 1.0, 2000.0]), any(rng, &[1, 5, 40, 90]));
+        let at = any(rng, &[0.0, 0.0, 1.0, 2000.0]);
+        let pages = any(rng, &[1, 5, 40, 90]);
         world = world.site_from(at, random_rules(rng), pages, chance(rng, 0.2));
     }
     // Each site has one usual trouble, some share of the time, and all of the time during a bad period.
     let period = |rng: &mut SmallRng| any(rng, &[0.0..0.0, 0.0..0.0, 0.1..3.0, 0.0..40.0, 0.3..f64::MAX]);
     let troubles: Vec<_> =
         (0..sites).map(|_| (random_trouble(rng, sites), any(rng, &[0.0, 0.1, 0.5]), period(rng))).collect();
-    let (offline, dead_proxy) = (period(rng), period(rng));
+    let offline = period(rng);
+    let dead_proxy = period(rng);
     let proxy_fault = any(rng, &[Blame::Proxy, Blame::ProxyLogin]);
     world.run(|hit, rng| {
         let (trouble, share, period) = &troubles[hit.site];

@@ -11,7 +11,9 @@ use crate::policy::class::Class;
 use crate::policy::failure::Blame;
 
 /// The default of `--per-domain`.
-pub const PER_DOMAIN: f64 = 8.0;
+pub fn per_domain() -> f64 {
+    rules().per_domain.into()
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Limit {
@@ -123,12 +125,13 @@ impl Site {
             Limit::Concurrency(workers) | Limit::Overload { workers, .. } => requests * self.latency / workers as f64,
             Limit::SlowLink { .. } => requests * self.latency,
         };
-        limited.max(requests * self.latency / PER_DOMAIN)
+        limited.max(requests * self.latency / per_domain())
     }
 
     /// Starts the site, and returns how it answers each request, and whether its limit refused it.
     pub fn start(&self) -> impl FnMut(Hit, &mut SmallRng) -> (Reply, bool) {
-        let (mut load, mut attempts) = (Load::default(), HashMap::new());
+        let mut load = Load::default();
+        let mut attempts = HashMap::new();
         move |hit, rng| {
             let cost = self.latency * (1.0 + self.spread * rng.random_range(-1.0..1.0));
             // Requests reach a site a little unevenly.
@@ -172,7 +175,8 @@ struct Load {
 impl Load {
     /// How long the request takes. If it is refused, also how much too early it came.
     fn admit(&mut self, limit: Limit, at: f64, cost: f64, latency: f64) -> Result<f64, (f64, f64)> {
-        let (now, last) = (at.max(self.last), self.last);
+        let now = at.max(self.last);
+        let last = self.last;
         self.last = now;
         let refuse = |wait: f64| Err((latency / 2.0, wait));
         match limit {

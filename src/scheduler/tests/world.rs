@@ -1,16 +1,16 @@
 //! Drives a scheduler as the run loop does, and checks the invariants on every request.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::policy::announced::Announced;
-use crate::policy::backoff::{Backoff, Jitter};
-use crate::policy::breaker::{BreakerRules, Circuit};
+use crate::policy::breaker::Circuit;
 use crate::policy::class::Class;
+use crate::policy::failure::{Blame, Failure};
 use crate::policy::rules::{Limits, Rules};
 use crate::policy::spacing::TIMER_SLACK;
 use crate::policy::{DomainId, Time};
@@ -21,39 +21,15 @@ pub fn secs(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
 }
 
+/// What a command with no flags runs on.
+static DEFAULTS: LazyLock<(Rules, Limits)> = LazyLock::new(crate::cli::resolve::default_policy);
+
 pub fn rules() -> Rules {
-    Rules {
-        per_domain: 8,
-        rate: None,
-        retries: [6, 8, 6, 1, 1, 3],
-        exact_retries: [false; 6],
-        backoff: Backoff { base: secs(1.0), max: secs(60.0), jitter: Jitter::Full },
-        base_delay_429: secs(5.0),
-        max_retry_after: secs(7200.0),
-        adaptive: true,
-        breaker: Some(BreakerRules {
-            threshold: 0.3,
-            classic: false,
-            window: secs(300.0),
-            min_requests: 20,
-            first_pause: secs(1.0),
-            longest_pause: secs(600.0),
-            max_wait: secs(900.0),
-            max_wait_unproven: secs(60.0),
-        }),
-        agents: 1,
-    }
+    DEFAULTS.0.clone()
 }
 
 pub fn limits() -> Limits {
-    Limits {
-        concurrency: 64,
-        retry_budget: 0.5,
-        retry_floor: 10.0,
-        max_offline: secs(900.0),
-        proxies: 0,
-        rotating_proxy: false,
-    }
+    DEFAULTS.1.clone()
 }
 
 /// A request, as a site sees it.
@@ -224,7 +200,8 @@ impl World {
                 self.end(job, End::Lost(reason));
             }
         }
-        let (mut waiting, homes) = (BTreeSet::new(), Vec::from_iter((0..self.sites.len() as u32).map(DomainId)));
+        let mut waiting = BTreeSet::new();
+        let homes = Vec::from_iter((0..self.sites.len() as u32).map(DomainId));
         self.scheduler.evict(self.now, &homes, |job| {
             assert!(waiting.insert(job) && !self.ends.contains_key(&place_of(job)), "{job:?} is there twice");
             true
@@ -240,7 +217,8 @@ impl World {
     }
 
     fn send(&mut self, mut permit: Permit, answer: &mut impl FnMut(Hit, &mut SmallRng) -> Reply) {
-        let (now, site) = (self.now, permit.domain.index());
+        let now = self.now;
+        let site = permit.domain.index();
         let (rules, state) = &mut self.sites[site];
         if permit.job().is_some() && std::mem::take(&mut state.wants_prerequisite) {
             return self.scheduler.run_prerequisite_first(now, permit, job_id(site, PREREQUISITE));
@@ -278,7 +256,8 @@ impl World {
     }
 
     fn on_response(&mut self, permit: Permit, reply: Reply) {
-        let (job, state) = (permit.job(), &mut self.sites[permit.domain.index()].1);
+        let job = permit.job();
+        let state = &mut self.sites[permit.domain.index()].1;
         state.in_flight -= 1;
         state.probes -= u32::from(matches!(permit.role, Role::CircuitProbe(_)));
         if !matches!(reply.outcome, Outcome::Cancelled | Outcome::Failed(Failure { status: None, .. })) {

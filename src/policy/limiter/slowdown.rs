@@ -2,34 +2,34 @@
 //!
 //! This is a sequential test (SPRT) of whether the failures have become rare.
 
-use super::detector::Count;
+use super::detector::FailureCount;
 use super::tuning::TUNING;
 use crate::policy::snapshot::LearnedLimit;
 
-pub struct Trial {
+pub struct Slowdown {
     speed: LearnedLimit,
-    /// The speeds to go on at if the trial itself may be too fast, the next one last.
+    /// The speeds to go on at if the slowdown itself may be too fast, the next one last.
     slower: Vec<LearnedLimit>,
     /// The share of failures at the last higher speed, and the share to expect now if load was their cause.
     share_before: f64,
     hoped_share: f64,
-    count: Count,
+    count: FailureCount,
     /// All replies, including those that say nothing about the alarm.
     replies: usize,
 }
 
-impl Trial {
-    /// The trial begins a little below the `chosen` speed. `slow` is well below what the site was seen to accept,
+impl Slowdown {
+    /// It begins a little below the `chosen` speed. `slow` is well below what the site was seen to accept,
     /// `before` counts the failures that raised the alarm, and `noise` is the share that was known before them.
-    pub fn new(chosen: LearnedLimit, slow: LearnedLimit, before: Count, noise: f64) -> Self {
+    pub fn new(chosen: LearnedLimit, slow: LearnedLimit, before: FailureCount, noise: f64) -> Self {
         // Two more successes keep the odds finite, and allow for an alarm's run being worse than the average.
         let odds = before.failed / (before.seen - before.failed + 2.0) / TUNING.odds;
         Self {
             speed: chosen.with_rate_times(TUNING.back_off * TUNING.margin),
-            slower: vec![slow.with_rate_times(1.0 / TUNING.headroom), slow],
+            slower: vec![slow.with_rate_times(TUNING.slowdown_step), slow],
             share_before: before.share(),
             hoped_share: (odds / (1.0 + odds)).min(noise.max(1.0 - TUNING.back_off)),
-            count: Count::default(),
+            count: FailureCount::default(),
             replies: 0,
         }
     }
@@ -39,7 +39,7 @@ impl Trial {
     }
 
     /// The replies at the present speed, which measure the noise.
-    pub fn count(&self) -> Count {
+    pub fn count(&self) -> FailureCount {
         self.count
     }
 
@@ -50,7 +50,7 @@ impl Trial {
         let evidence = self.count.evidence(self.hoped_share);
         // At the lowest speed, it takes longer to tell a site that is down from one whose pages are mostly broken.
         let may_be_down = self.slower.is_empty() && self.count.failed == self.count.seen;
-        let is_unclear = evidence.abs() < TUNING.trial_certainty || may_be_down;
+        let is_unclear = evidence.abs() < TUNING.slowdown_certainty || may_be_down;
         if is_unclear && self.count.failed < TUNING.round && self.replies < TUNING.memory {
             return None;
         }
@@ -59,7 +59,9 @@ impl Trial {
             && self.share_before > TUNING.sparse
             && let Some(slower) = self.slower.pop()
         {
-            (self.speed, self.share_before, self.count) = (slower, self.count.share(), Count::default());
+            self.speed = slower;
+            self.share_before = self.count.share();
+            self.count = FailureCount::default();
             return None;
         }
         Some(evidence < 0.0)
@@ -70,12 +72,12 @@ impl Trial {
 mod tests {
     use super::*;
 
-    /// Runs a trial of 100 a second after an alarm, and returns its verdict and its last rate.
+    /// Runs a slowdown from 100 a second after an alarm, and returns its verdict and its last rate.
     fn verdict(failed: f64, seen: f64, mut fails: impl FnMut(usize, f64) -> bool) -> (bool, f64) {
         let at = |rate| LearnedLimit { rate: Some(rate), concurrency: None };
-        let mut trial = Trial::new(at(100.0), at(50.0), Count { failed, seen }, TUNING.noise_floor);
-        let is_load = (0..).find_map(|n| trial.on_reply(Some(fails(n, trial.speed().rate.unwrap())))).unwrap();
-        (is_load, trial.speed().rate.unwrap().round())
+        let mut slowdown = Slowdown::new(at(100.0), at(50.0), FailureCount { failed, seen }, TUNING.noise_floor);
+        let is_load = (0..).find_map(|n| slowdown.on_reply(Some(fails(n, slowdown.speed().rate.unwrap())))).unwrap();
+        (is_load, slowdown.speed().rate.unwrap().round())
     }
 
     #[test]
@@ -95,8 +97,9 @@ mod tests {
     }
 
     #[test]
-    fn a_trial_without_evidence_ends_and_keeps_no_cut() {
-        let mut trial = Trial::new(LearnedLimit::default(), LearnedLimit::default(), Count::default(), 0.0);
-        assert_eq!((0..TUNING.memory).find_map(|_| trial.on_reply(None)), Some(false));
+    fn a_slowdown_without_evidence_ends_and_keeps_no_cut() {
+        let mut slowdown =
+            Slowdown::new(LearnedLimit::default(), LearnedLimit::default(), FailureCount::default(), 0.0);
+        assert_eq!((0..TUNING.memory).find_map(|_| slowdown.on_reply(None)), Some(false));
     }
 }

@@ -1,13 +1,13 @@
 //! All domains, sorted by what each is waiting for: a slot, a time, retry credit, or its jobs to be given up.
 //!
-//! Every change to a domain ends with [`Agenda::review`], so nothing here has to look at all domains.
+//! Every change to a domain ends with [`DomainTable::review`], so nothing here has to look at all domains.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
-use super::domain::{Domain, Gate, Lane, Latency};
+use super::domain::{Domain, Latency, NextStep, Subqueue};
 use super::notice::Notice;
 use super::permit::{Delay, Reason, Role};
 use super::pool::{Membership, Pool};
@@ -21,22 +21,22 @@ use crate::policy::{DomainId, Time};
 const SLOW_FOR_THE_RUN: Duration = Duration::from_millis(50);
 const SLOW_FOR_ONE_DOMAIN: Duration = Duration::from_millis(10);
 
-/// A domain, and which of the agenda's lists it is in.
-struct Entry {
+/// A domain, and which of the table's lists it is in.
+struct Row {
     domain: Domain,
     member: Membership,
     /// The time of its timer. Timers with any other time are stale.
     wake_at: Option<Time>,
-    /// What it adds to the agenda's count of paid retries.
+    /// What it adds to the table's count of paid retries.
     paid_retries: u32,
     awaits_credit: bool,
     is_giving_up: bool,
     is_overdue: bool,
 }
 
-pub struct Agenda {
-    #[expect(clippy::vec_box, reason = "growing a table of whole entries would briefly need twice their memory")]
-    entries: Vec<Box<Entry>>,
+pub struct DomainTable {
+    #[expect(clippy::vec_box, reason = "growing a table of whole rows would briefly need twice their memory")]
+    rows: Vec<Box<Row>>,
     pool: Pool,
     timers: BinaryHeap<Reverse<(Time, DomainId)>>,
     budget: Budget,
@@ -53,24 +53,24 @@ pub struct Agenda {
     notices: VecDeque<Notice>,
 }
 
-impl Index<DomainId> for Agenda {
+impl Index<DomainId> for DomainTable {
     type Output = Domain;
 
     fn index(&self, id: DomainId) -> &Domain {
-        &self.entries[id.index()].domain
+        &self.rows[id.index()].domain
     }
 }
 
-impl IndexMut<DomainId> for Agenda {
+impl IndexMut<DomainId> for DomainTable {
     fn index_mut(&mut self, id: DomainId) -> &mut Domain {
-        &mut self.entries[id.index()].domain
+        &mut self.rows[id.index()].domain
     }
 }
 
-impl Agenda {
+impl DomainTable {
     pub fn new(limits: &Limits) -> Self {
         Self {
-            entries: Vec::new(),
+            rows: Vec::new(),
             pool: Pool::new(limits.concurrency),
             timers: BinaryHeap::new(),
             budget: Budget::new(limits.retry_budget, limits.retry_floor),
@@ -86,21 +86,20 @@ impl Agenda {
     }
 
     pub fn add(&mut self, domain: Domain) -> DomainId {
-        let (member, wake_at, paid_retries, awaits_credit, is_giving_up, is_overdue) = Default::default();
-        self.entries.push(Box::new(Entry {
+        self.rows.push(Box::new(Row {
             domain,
-            member,
-            wake_at,
-            paid_retries,
-            awaits_credit,
-            is_giving_up,
-            is_overdue,
+            member: Membership::default(),
+            wake_at: None,
+            paid_retries: 0,
+            awaits_credit: false,
+            is_giving_up: false,
+            is_overdue: false,
         }));
-        DomainId(self.entries.len() as u32 - 1)
+        DomainId(self.rows.len() as u32 - 1)
     }
 
     pub fn ids(&self) -> impl Iterator<Item = DomainId> + use<> {
-        (0..self.entries.len() as u32).map(DomainId)
+        (0..self.rows.len() as u32).map(DomainId)
     }
 
     pub fn pool(&self) -> &Pool {
@@ -133,65 +132,68 @@ impl Agenda {
     }
 
     pub fn is_far_back(&self, id: DomainId) -> bool {
-        self.pool.is_far_back(&self.entries[id.index()].member)
+        self.pool.is_far_back(&self.rows[id.index()].member)
     }
 
     pub fn extend_turn(&mut self, id: DomainId, took: Duration) {
-        self.pool.extend_turn(id, &mut self.entries[id.index()].member, took);
+        self.pool.extend_turn(id, &mut self.rows[id.index()].member, took);
     }
 
     /// Sends the domain to the back of the pool's queue at its next review.
     pub fn end_turn(&mut self, id: DomainId) {
-        self.pool.leave(&mut self.entries[id.index()].member);
+        self.pool.leave(&mut self.rows[id.index()].member);
     }
 
     /// Looks at what the domain can do now, and puts it in the lists that follow from that.
-    pub fn review(&mut self, now: Time, id: DomainId, proxies: &Proxies) -> Gate {
+    pub fn review(&mut self, now: Time, id: DomainId, proxies: &Proxies) -> NextStep {
         self.report_changes(now, id);
-        let entry = &mut *self.entries[id.index()];
-        let domain = &mut entry.domain;
-        let mut gate = domain.gate(now, proxies);
+        let row = &mut *self.rows[id.index()];
+        let domain = &mut row.domain;
+        let mut step = domain.next_step(now, proxies);
         let could_retry = matches!(
-            gate,
-            Gate::NeedsCredit(_) | Gate::Send(Role::Ordinary, Some(Lane::Untried)) | Gate::GiveUp(_, Reason::Exhausted)
+            step,
+            NextStep::NeedsCredit(_)
+                | NextStep::Send(Role::Ordinary, Some(Subqueue::Untried))
+                | NextStep::GiveUp(_, Reason::Exhausted)
         );
-        if could_retry && !entry.awaits_credit && domain.wants_credit(now) {
+        if could_retry && !row.awaits_credit && domain.wants_credit(now) {
             if self.awaiting_credit.is_empty() && self.budget.spend(now) {
                 domain.grant_credit();
-                gate = domain.gate(now, proxies);
+                step = domain.next_step(now, proxies);
             } else {
-                entry.awaits_credit = true;
+                row.awaits_credit = true;
                 self.awaiting_credit.push_back(id);
             }
         }
-        let (in_flight, waiting) = (domain.traffic().in_flight(), domain.queue().len());
+        let in_flight = domain.traffic().in_flight();
+        let waiting = domain.queue().len();
         if self.longest_queue.is_none_or(|(longest, most)| longest == id || waiting > most) {
             self.longest_queue = Some((id, waiting));
         }
         self.pool.update(
             id,
-            &mut entry.member,
+            &mut row.member,
             domain.condition(),
             in_flight,
             waiting > 0,
-            matches!(gate, Gate::Send(..)),
+            matches!(step, NextStep::Send(..)),
         );
-        let paid_retries = domain.queue().len_of(Lane::PaidRetry) as u32;
+        let paid_retries = domain.queue().len_of(Subqueue::PaidRetry) as u32;
         self.paid_retries += u64::from(paid_retries);
-        self.paid_retries -= u64::from(std::mem::replace(&mut entry.paid_retries, paid_retries));
-        if matches!(gate, Gate::GiveUp(..)) && !std::mem::replace(&mut entry.is_giving_up, true) {
+        self.paid_retries -= u64::from(std::mem::replace(&mut row.paid_retries, paid_retries));
+        if matches!(step, NextStep::GiveUp(..)) && !std::mem::replace(&mut row.is_giving_up, true) {
             self.giving_up.push_back(id);
         }
-        let gate_at = match gate {
-            Gate::At(at, _) | Gate::NeedsCredit(Some(at)) => Some(at),
+        let step_at = match step {
+            NextStep::At(at, _) | NextStep::NeedsCredit(Some(at)) => Some(at),
             _ => None,
         };
-        let wake_at = gate_at.into_iter().chain(domain.traffic().overdue_at(self.latency)).min();
-        if let Some(at) = wake_at.filter(|&at| entry.wake_at.is_none_or(|set| at < set)) {
-            entry.wake_at = Some(at);
+        let wake_at = step_at.into_iter().chain(domain.traffic().overdue_at(self.latency)).min();
+        if let Some(at) = wake_at.filter(|&at| row.wake_at.is_none_or(|set| at < set)) {
+            row.wake_at = Some(at);
             self.timers.push(Reverse((at, id)));
         }
-        gate
+        step
     }
 
     fn report_changes(&mut self, now: Time, id: DomainId) {
@@ -209,13 +211,13 @@ impl Agenda {
     pub fn fire_timers(&mut self, now: Time, proxies: &Proxies) {
         while let Some(&Reverse((at, id))) = self.timers.peek().filter(|Reverse((at, _))| *at <= now) {
             self.timers.pop();
-            let entry = &mut *self.entries[id.index()];
-            if entry.wake_at.take_if(|set| *set == at).is_none() {
+            let row = &mut *self.rows[id.index()];
+            if row.wake_at.take_if(|set| *set == at).is_none() {
                 continue;
             }
-            if entry.domain.traffic().overdue_at(self.latency).is_some_and(|at| at <= now) {
-                entry.domain.traffic_mut().mark_overdue();
-                if !std::mem::replace(&mut entry.is_overdue, true) {
+            if row.domain.traffic().overdue_at(self.latency).is_some_and(|at| at <= now) {
+                row.domain.traffic_mut().mark_overdue();
+                if !std::mem::replace(&mut row.is_overdue, true) {
                     self.overdue.push(id);
                 }
             }
@@ -226,37 +228,37 @@ impl Agenda {
     /// Domains get credit in the order in which they asked, for one retry each.
     pub fn grant_credit(&mut self, now: Time, proxies: &Proxies) {
         while let Some(&id) = self.awaiting_credit.front() {
-            let entry = &mut *self.entries[id.index()];
-            if entry.domain.wants_credit(now) {
+            let row = &mut *self.rows[id.index()];
+            if row.domain.wants_credit(now) {
                 if !self.budget.spend(now) {
                     return;
                 }
-                entry.domain.grant_credit();
+                row.domain.grant_credit();
             }
-            entry.awaits_credit = false;
+            row.awaits_credit = false;
             self.awaiting_credit.pop_front();
             self.review(now, id, proxies);
         }
     }
 
-    /// The next domain that may send a request, with the request's role and the lane of its job.
-    pub fn next_to_send(&mut self, now: Time, proxies: &Proxies) -> Option<(DomainId, Role, Option<Lane>)> {
-        while let Some(id) = self.pool.next(|turn, id| self.entries[id.index()].member.has_turn(turn)) {
+    /// The next domain that may send a request, with the request's role and the subqueue of its job.
+    pub fn next_to_send(&mut self, now: Time, proxies: &Proxies) -> Option<(DomainId, Role, Option<Subqueue>)> {
+        while let Some(id) = self.pool.next(|turn, id| self.rows[id.index()].member.has_turn(turn)) {
             // A retry may have fallen due, or the last proxy may have failed, since the domain became ready.
-            if let Gate::Send(role, lane) = self.review(now, id, proxies) {
-                return Some((id, role, lane));
+            if let NextStep::Send(role, subqueue) = self.review(now, id, proxies) {
+                return Some((id, role, subqueue));
             }
         }
         None
     }
 
     /// The next domain with a job to give up without a request.
-    pub fn next_to_give_up(&mut self, now: Time, proxies: &Proxies) -> Option<(DomainId, Lane, Reason)> {
+    pub fn next_to_give_up(&mut self, now: Time, proxies: &Proxies) -> Option<(DomainId, Subqueue, Reason)> {
         while let Some(id) = self.giving_up.pop_front() {
-            let gate = self.review(now, id, proxies);
-            self.entries[id.index()].is_giving_up = false;
-            if let Gate::GiveUp(lane, reason) = gate {
-                return Some((id, lane, reason));
+            let step = self.review(now, id, proxies);
+            self.rows[id.index()].is_giving_up = false;
+            if let NextStep::GiveUp(subqueue, reason) = step {
+                return Some((id, subqueue, reason));
             }
         }
         None
@@ -267,7 +269,7 @@ impl Agenda {
     pub fn next_to_cancel(&mut self) -> Option<DomainId> {
         while self.pool.needs_slots_back() {
             let id = self.overdue.pop()?;
-            self.entries[id.index()].is_overdue = false;
+            self.rows[id.index()].is_overdue = false;
             if self[id].traffic().is_unhealthy() && self[id].traffic().in_flight() > 0 {
                 return Some(id);
             }
@@ -286,23 +288,23 @@ impl Agenda {
             return (self.latency.get()? > SLOW_FOR_THE_RUN).then_some(Delay::Concurrency);
         }
         let domain = &self[self.longest_queue.filter(|(_, waiting)| *waiting > 0)?.0];
-        match domain.gate(now, proxies) {
-            Gate::At(_, delay) => Some(delay),
-            Gate::NeedsCredit(_) => Some(Delay::Budget),
-            Gate::Blocked if domain.traffic().in_flight() >= domain.rules().per_domain => {
+        match domain.next_step(now, proxies) {
+            NextStep::At(_, delay) => Some(delay),
+            NextStep::NeedsCredit(_) => Some(Delay::Budget),
+            NextStep::Blocked if domain.traffic().in_flight() >= domain.rules().per_domain => {
                 (domain.traffic().latency()? > SLOW_FOR_ONE_DOMAIN).then_some(Delay::PerDomain)
             }
-            Gate::Blocked => domain.limiter()?.speed().concurrency.map(|_| Delay::Pace),
-            Gate::Send(..) | Gate::GiveUp(..) => None,
+            NextStep::Blocked => domain.limiter()?.speed().concurrency.map(|_| Delay::Pace),
+            NextStep::Send(..) | NextStep::GiveUp(..) => None,
         }
     }
 
     /// The waiting domain that can send soonest, why it waits, and until when. This looks at every timer.
     pub fn shortest_delay(&self, now: Time, proxies: &Proxies) -> Option<(DomainId, Delay, Time)> {
         let waiting = self.timers.iter().map(|Reverse((_, id))| *id).chain(self.awaiting_credit.front().copied());
-        let delays = waiting.filter_map(|id| match self[id].gate(now, proxies) {
-            Gate::At(at, delay) => Some((id, delay, at)),
-            Gate::NeedsCredit(_) => Some((id, Delay::Budget, self.budget.next_credit())),
+        let delays = waiting.filter_map(|id| match self[id].next_step(now, proxies) {
+            NextStep::At(at, delay) => Some((id, delay, at)),
+            NextStep::NeedsCredit(_) => Some((id, Delay::Budget, self.budget.next_credit())),
             _ => None,
         });
         delays.min_by_key(|(_, _, at)| *at)
@@ -315,6 +317,6 @@ mod tests {
 
     #[test]
     fn a_domain_that_never_failed_takes_little_memory() {
-        assert!(size_of::<Entry>() <= 256, "{}", size_of::<Entry>());
+        assert!(size_of::<Row>() <= 256, "{}", size_of::<Row>());
     }
 }

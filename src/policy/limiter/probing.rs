@@ -2,8 +2,8 @@
 //!
 //! That tells a site that refuses everything from one that refuses some requests, and both from broken pages.
 
+use super::reply::{Probe, Reply};
 use super::tuning::TUNING;
-use super::{Probe, Reply};
 
 /// The probes that follow a control that worked, with whether broken pages would let each succeed. No limit accepts
 /// one request, refuses two and then accepts two, all at the same spacing.
@@ -20,7 +20,7 @@ pub enum Verdict {
     Partial,
 }
 
-pub struct Stall {
+pub struct Probing {
     began: f64,
     /// Requests that are still in flight at this time are not waited for.
     drain_until: f64,
@@ -36,12 +36,12 @@ pub struct Stall {
     reopened_at: Option<f64>,
 }
 
-impl Stall {
+impl Probing {
     /// `last` is the failure that raised the alarm.
     pub fn new(last: &Reply, latency: f64, expected_length: f64) -> Self {
         Self {
             began: last.sent,
-            drain_until: last.ended + TUNING.headroom * last.duration().max(TUNING.headroom * latency),
+            drain_until: last.ended + TUNING.drain_factor * last.duration().max(TUNING.drain_factor * latency),
             next_probe_at: last.ended,
             expected_length,
             was_announced: last.announced_wait,
@@ -60,7 +60,7 @@ impl Stall {
         self.was_announced
     }
 
-    /// When the site accepted a request again. Until it has, this is when the stall began.
+    /// When the site accepted a request again. Until it has, this is when the probing began.
     pub fn reopened_at(&self) -> f64 {
         self.reopened_at.unwrap_or(self.began)
     }
@@ -88,10 +88,11 @@ impl Stall {
         (probe, if is_drained { self.next_probe_at } else { self.next_probe_at.max(self.drain_until) })
     }
 
-    /// Takes any reply that ends during the stall, and returns the verdict once there is one.
+    /// Takes any reply that ends during the probing, and returns the verdict once there is one.
     pub fn on_reply(&mut self, reply: &Reply, longest_pause: f64) -> Option<Verdict> {
         self.was_announced |= reply.announced_wait;
-        let (probe, succeeded) = (reply.probe?, reply.failure.is_none());
+        let probe = reply.probe?;
+        let succeeded = reply.failure.is_none();
         if succeeded {
             self.reopened_at.get_or_insert(reply.sent);
         }
@@ -112,7 +113,7 @@ impl Stall {
         None
     }
 
-    /// Probes close in on the expected end, and after it they become rarer the longer the stall lasts.
+    /// Probes close in on the expected end, and after it they become rarer the longer the site stays closed.
     fn pause(&self, length: f64) -> f64 {
         match self.expected_length - length {
             left if left > 0.0 => (left * TUNING.pause_share).max(self.expected_length / TUNING.round).min(left),
@@ -128,15 +129,16 @@ mod tests {
 
     /// Probes a site that `accepts` a probe at a time or not. Returns the verdict, and the times of the probes.
     fn diagnose(expected_length: f64, accepts: impl Fn(Probe, f64) -> bool) -> (Verdict, Vec<f64>) {
-        let (mut stall, mut now, mut times) =
-            (Stall::new(&reply(0.0, 0.1, false), 0.1, expected_length), 0.1f64, vec![]);
+        let mut probing = Probing::new(&reply(0.0, 0.1, false), 0.1, expected_length);
+        let mut now = 0.1f64;
+        let mut times = vec![];
         loop {
-            let (probe, at) = stall.next_probe(true);
+            let (probe, at) = probing.next_probe(true);
             let sent = now.max(at);
             now = sent + 0.1;
             times.push(sent);
             let reply = Reply { probe: Some(probe), ..reply(sent, now, accepts(probe, sent)) };
-            if let Some(verdict) = stall.on_reply(&reply, 60.0) {
+            if let Some(verdict) = probing.on_reply(&reply, 60.0) {
                 return (verdict, times);
             }
         }

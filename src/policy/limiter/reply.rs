@@ -1,0 +1,58 @@
+//! What the limiter is told about each request, and the probes that it asks for.
+
+use crate::policy::class::Class;
+
+/// A kind of failure. A site's limit shows as one kind, and its broken pages often as another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FailureKind {
+    pub class: Class,
+    pub status: Option<u16>,
+}
+
+/// What to send as the next probe.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Probe {
+    /// The next URL that is waiting.
+    Waiting,
+    /// A waiting URL drawn at random, so that a block of broken pages does not supply every probe.
+    Random,
+    /// A URL that has failed before.
+    Retry,
+    /// A page that has worked before.
+    Control,
+}
+
+/// How one request ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Reply {
+    pub sent: f64,
+    pub ended: f64,
+    /// `None` if the site dealt with the request, even if it answered with a 404 or the like.
+    pub failure: Option<FailureKind>,
+    pub probe: Option<Probe>,
+    /// The URL had failed before.
+    pub is_retry: bool,
+    /// The requests in flight when it was sent, itself included.
+    pub in_flight: u32,
+    pub announced_wait: bool,
+}
+
+impl Reply {
+    pub fn duration(&self) -> f64 {
+        self.ended - self.sent
+    }
+}
+
+/// The state of the domain when a reply arrives.
+#[derive(Clone, Copy, Debug)]
+pub struct Context {
+    /// The usual duration of a request that succeeds. It is above zero.
+    pub latency: f64,
+    /// Every URL that is waiting has used up a retry.
+    pub only_retries_left: bool,
+    /// A URL that had failed has succeeded later.
+    pub retries_succeed: bool,
+    /// Another domain has just failed in the same way, so the two may be behind one limit.
+    pub is_contended: bool,
+    pub longest_pause: f64,
+}
