@@ -73,6 +73,13 @@ impl Config {
         Layers { top, ..Layers::default() }.try_into()
     }
 
+    /// This config with other values for one flag.
+    pub fn with(&self, name: &str, values: Vec<String>) -> Result<Self> {
+        let mut layers = self.layers.clone();
+        layers.top.set(name, values);
+        layers.try_into()
+    }
+
     /// The flags that were given, as text. It tells a flag that was set from one that has its default.
     pub fn given(&self) -> &Layers {
         &self.layers

@@ -61,8 +61,7 @@ impl SavedConfig {
 
     /// The config of a replay: its own flags over the saved ones. `folder` is where the `.run` file is.
     pub fn for_replay(&self, own: &Config, folder: &Path, format: Option<Kind>) -> Result<Config> {
-        let rebase =
-            |layer: &Layer| layer.clone().with_paths(|path| files::relative(&folder.join(path), Path::new(".")));
+        let rebase = |layer: &Layer| from_folder(layer, folder);
         let mut inherited = self.shape.given().map(rebase);
         if !own.replay.no_inherit {
             self.require_secrets(&own.given().top)?;
@@ -81,6 +80,14 @@ impl SavedConfig {
             inherited.top.set("format", vec![kind.to_string()]);
         }
         own.given().over(inherited).try_into()
+    }
+
+    /// The run's values of `--header`, with placeholders for those that were not saved.
+    pub fn headers(&self, folder: &Path) -> Vec<String> {
+        let flags = from_folder(&self.flags, folder);
+        let saved = Config::load(&flags).map_or_else(|_| flags.values("header").into(), |it| it.request.header);
+        let secret = self.secrets.iter().filter(|(name, _)| name == "header");
+        secret.map(|(_, placeholder)| placeholder.clone()).chain(saved).collect()
     }
 
     /// The flags that the run had and `given` lacks.
@@ -122,6 +129,11 @@ impl SavedConfig {
             _ => absolute,
         }
     }
+}
+
+/// Saved flags, with their paths changed to count from the working directory. `folder` is where they were saved.
+fn from_folder(layer: &Layer, folder: &Path) -> Layer {
+    layer.clone().with_paths(|path| files::relative(&folder.join(path), Path::new(".")))
 }
 
 /// Whether `given` supplies the secret that the flag `name` had, for which `placeholder` stands.

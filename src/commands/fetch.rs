@@ -10,13 +10,13 @@ use super::file_checks::check_paths;
 use super::next_steps::{DeadLetters, NextSteps};
 use super::runner::Runner;
 use super::setup::Setup;
-use super::{DEFAULT_DLQ, DEFAULT_OUTPUT, dry_run};
+use super::{DEFAULT_DLQ, DEFAULT_OUTPUT, credentials, dry_run};
 use crate::cli::flags::output::OutputFlags;
 use crate::cli::{Config, Layer, suggest};
 use crate::files;
 use crate::input::arguments::{Arguments, STDIN, is_url};
 use crate::input::list;
-use crate::source::local::{Candidate, LocalOptions, LocalSource};
+use crate::source::local::{Candidate, Candidates, LocalOptions, LocalSource};
 use crate::store::format::Layout;
 use crate::store::{self, DeadLetterFile, Mode};
 use crate::text::shell_word;
@@ -50,15 +50,16 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let mut runner = Runner::start(&setup)?;
     let mode = mode(&config.output);
     let output_name = store::output_name(&setup.output, &dlq);
-    let mut store =
-        runner.open(&setup, mode, arguments.meta_keys.clone(), Some(DeadLetterFile::new(&dlq, output_name.clone())))?;
+    let meta_keys = arguments.meta_keys.clone();
+    let rows = arguments.warn_on(runner.context.watch.console.clone()).rows();
+    let mut rows: Candidates = Box::new(rows.map(|row| row.map(Candidate::from)));
+    let letters = DeadLetterFile::new(&dlq, output_name.clone());
+    let mut store = runner.open(&setup, mode, meta_keys, Some(letters), &mut |earlier| {
+        credentials::check_resume(&setup, earlier, &mut rows)
+    })?;
     warn_if_pipe_gets_nothing(&runner, &setup);
     resume::announce(&runner, &setup, mode, &store.earlier);
-    let rows = resume::require_rows(
-        arguments.warn_on(runner.context.watch.console.clone()).rows().map(|row| row.map(Candidate::from)),
-        mode,
-        &store.earlier,
-    );
+    let rows = resume::require_rows(rows, mode, &store.earlier);
     let candidates = Box::new(resume::unfinished_discoveries(&mut store.earlier).chain(rows));
     let filter = runner.filter_for(&mut store);
     let end =

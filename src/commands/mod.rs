@@ -1,5 +1,6 @@
 //! The commands. Each connects the flags to the modules that do the work.
 
+mod credentials;
 mod demo;
 mod dry_run;
 mod fetch;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use self::selection::Selection;
+use super::credentials::{self, ReplayedRun};
 use super::file_checks::check_paths;
 use super::next_steps::{DeadLetters, NextSteps};
 use super::runner::Runner;
@@ -20,6 +21,7 @@ use crate::run::End;
 use crate::source::QueuedJob;
 use crate::source::filter::Skip;
 use crate::source::local::LocalSource;
+use crate::store::format::Kind;
 use crate::store::journal::JournalState;
 use crate::store::run_file::RunFile;
 use crate::store::{self, DeadLetterFile, Mode, dead_letter};
@@ -33,8 +35,7 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     }
     let selection = Selection::read(source, &config.replay)?;
     let dlq = config.output.dlq.as_ref().filter(|dlq| !files::is_same(dlq, source)).unwrap_or(source);
-    let runs = selection.outputs.keys().map(|name| OutputRun::new(name, source, dlq, typed, config));
-    let runs: Vec<OutputRun> = runs.collect::<Result<_>>()?;
+    let runs = OutputRun::all(&selection, source, dlq, typed, config)?;
     runs.iter().try_for_each(|run| selection.check_settings(&run.name, &run.setup.settings))?;
     let first = match runs.first() {
         Some(run) => &run.setup,
@@ -92,7 +93,8 @@ fn run_all(runner: &mut Runner, runs: &[OutputRun], selection: &Selection, dlq: 
 fn run_one(runner: &mut Runner, run: &OutputRun, selection: &Selection, dlq: &Path) -> Result<End> {
     let OutputRun { name, name_in_dlq, original, setup } = run;
     let letters = DeadLetterFile::new(dlq, name_in_dlq.clone());
-    let mut store = runner.open(setup, Mode::Replay, selection.outputs[name].clone(), Some(letters))?;
+    let mut store =
+        runner.open(setup, Mode::Replay, selection.outputs[name].clone(), Some(letters), &mut |_| Ok(()))?;
     runner.note(&format!("replaying into {}", files::output_label(&setup.output)));
     if name == dead_letter::STDOUT {
         runner.note("a run to stdout keeps no settings, so only this command's own headers and fields apply");
@@ -142,31 +144,62 @@ struct OutputRun {
 }
 
 impl OutputRun {
-    fn new(name: &str, source: &Path, dlq: &Path, typed: &Layer, config: &Config) -> Result<Self> {
-        let original = if name == dead_letter::STDOUT || Path::new(name).is_absolute() {
-            PathBuf::from(name)
-        } else {
-            files::relative(&files::folder_of(source).join(name), Path::new("."))
+    fn all(selection: &Selection, source: &Path, dlq: &Path, typed: &Layer, config: &Config) -> Result<Vec<Self>> {
+        let originals = selection.outputs.keys().map(|name| Original::find(name, source));
+        let originals: Vec<Original<'_>> = originals.collect::<Result<_>>()?;
+        let replayed = originals.iter().map(|original| ReplayedRun {
+            output: original.name,
+            headers: original.saved.iter().flat_map(|(saved, _)| saved.headers(original.folder())).collect(),
+            sites: &selection.sites[original.name],
+        });
+        let headers = credentials::share_among(&replayed.collect::<Vec<_>>(), &config.request.header)?;
+        let new = |(original, headers): (Original<'_>, Vec<String>)| {
+            let output = match config.output.output.clone() {
+                Some(elsewhere) => elsewhere,
+                None if files::is_stream(&original.path) || original.path.is_file() => original.path.clone(),
+                None => DEFAULT_OUTPUT.into(),
+            };
+            let config = original.config_for(config.with("header", headers)?, &output)?;
+            let name = original.name.to_owned();
+            let name_in_dlq = if dlq == source { name.clone() } else { store::output_name(&original.path, dlq) };
+            Ok(Self { name, name_in_dlq, original: original.path, setup: Setup::new(typed, config, output)? })
         };
-        let output = match config.output.output.clone() {
-            Some(elsewhere) => elsewhere,
-            None if files::is_stream(&original) || original.is_file() => original.clone(),
-            None => DEFAULT_OUTPUT.into(),
-        };
-        let config = with_inherited(config, &original, &output)?;
-        let name_in_dlq = if dlq == source { name.into() } else { store::output_name(&original, dlq) };
-        Ok(Self { name: name.into(), name_in_dlq, original, setup: Setup::new(typed, config, output)? })
+        originals.into_iter().zip(headers).map(new).collect()
     }
 }
 
-/// `own` over the settings of the run that wrote `original`, if it saved any.
-fn with_inherited(own: &Config, original: &Path, output: &Path) -> Result<Config> {
-    let run = if files::is_stream(original) { None } else { RunFile::read(original)? };
-    let Some(run) = run else { return Ok(own.clone()) };
-    let cannot = || format!("cannot replay into {}", output.display());
-    let saved: SavedConfig =
-        serde_json::from_value(run.settings).context("its .run file is damaged").with_context(cannot)?;
-    // Another output's own extension says more than the run's format.
-    let keeps_format = files::is_same(output, original) || store::kind_of(output).is_none();
-    saved.for_replay(own, files::folder_of(original), keeps_format.then_some(run.format)).with_context(cannot)
+/// An output that dead letters name.
+struct Original<'a> {
+    name: &'a str,
+    path: PathBuf,
+    /// The settings and the format of its run, if they were saved.
+    saved: Option<(SavedConfig, Kind)>,
+}
+
+impl<'a> Original<'a> {
+    fn find(name: &'a str, dlq: &Path) -> Result<Self> {
+        let path = if name == dead_letter::STDOUT || Path::new(name).is_absolute() {
+            PathBuf::from(name)
+        } else {
+            files::relative(&files::folder_of(dlq).join(name), Path::new("."))
+        };
+        let run = if files::is_stream(&path) { None } else { RunFile::read(&path)? };
+        let saved = run.map(|run| serde_json::from_value(run.settings).map(|saved| (saved, run.format))).transpose();
+        let saved =
+            saved.with_context(|| format!("cannot replay into {}: its .run file is damaged", path.display()))?;
+        Ok(Self { name, path, saved })
+    }
+
+    fn folder(&self) -> &Path {
+        files::folder_of(&self.path)
+    }
+
+    /// The config for a replay into `output`: the replay's `own` over the saved settings.
+    fn config_for(&self, own: Config, output: &Path) -> Result<Config> {
+        let Some((saved, format)) = &self.saved else { return Ok(own) };
+        // Another output's own extension says more than the run's format.
+        let keeps_format = files::is_same(output, &self.path) || store::kind_of(output).is_none();
+        let config = saved.for_replay(&own, self.folder(), keeps_format.then_some(*format));
+        config.with_context(|| format!("cannot replay into {}", output.display()))
+    }
 }

@@ -20,7 +20,7 @@ use crate::run::signals::Signals;
 use crate::run::{End, Run, RunContext};
 use crate::source::Source;
 use crate::source::filter::{JobFilter, Skip, SkipCounts};
-use crate::store::{DeadLetterFile, Mode, Store};
+use crate::store::{Check, DeadLetterFile, Mode, Store};
 use crate::text::count;
 use crate::watch::Watch;
 
@@ -74,9 +74,10 @@ impl Runner {
         mode: Mode,
         meta: MetaKeys,
         letters: Option<DeadLetterFile>,
+        check: Check<'_>,
     ) -> Result<Store> {
         let changes = setup.settings.changes.as_deref().map(|path| self.change_file(path)).transpose()?;
-        setup.open(mode, meta, letters, changes)
+        setup.open(mode, meta, letters, changes, check)
     }
 
     fn change_file(&mut self, path: &Path) -> Result<Arc<ChangeFile>> {

@@ -14,7 +14,7 @@ use crate::job::{GroupBy, MetaKeys};
 use crate::settings::Settings;
 use crate::source::local::LocalOptions;
 use crate::store::format::{Kind, Record};
-use crate::store::{self, DeadLetterFile, Mode, OutputPlan, SharedFiles, Store, bodies};
+use crate::store::{self, Check, DeadLetterFile, Mode, OutputPlan, SharedFiles, Store, bodies};
 use crate::text;
 use crate::watch::console::Console;
 
@@ -66,6 +66,7 @@ impl Setup {
         meta: MetaKeys,
         letters: Option<DeadLetterFile>,
         changes: Option<Arc<ChangeFile>>,
+        check: Check<'_>,
     ) -> Result<Store> {
         let (layout, settings) = (self.settings.layout(meta), serde_json::to_value(&self.saved)?);
         if let Some(folder) = &self.config.output.body_dir {
@@ -87,6 +88,7 @@ impl Setup {
         store::open(
             &OutputPlan { path: self.output.clone(), kind: self.kind(), layout, mode, settings, shared },
             letters,
+            check,
         )
     }
 

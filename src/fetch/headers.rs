@@ -57,6 +57,18 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     !PUBLIC_HEADERS.iter().any(|public| name == *public || public.ends_with('-') && name.starts_with(public))
 }
 
+/// The names, in lower case, of the secret headers in one value of `--header`. They are unknown for a pipe, which can
+/// be read only once, and for a file that a login has yet to fill.
+pub fn secret_names(value: &str) -> Option<Vec<String>> {
+    let lines = match value.strip_prefix('@').map(Path::new) {
+        Some(path) if !path.is_file() => return None,
+        Some(path) => file::header_lines(&files::read_text(path).ok().filter(|text| !text.trim().is_empty())?),
+        None => vec![(1, value.to_owned())],
+    };
+    let headers = lines.iter().filter_map(|(_, line)| line.split_once(':'));
+    Some(headers.filter(|(name, text)| is_secret(name, text)).map(|(name, _)| name.trim().to_lowercase()).collect())
+}
+
 #[derive(Default)]
 pub struct Headers {
     /// For the origin that the list named.

@@ -111,6 +111,12 @@ impl Job {
         }
     }
 
+    /// The host and port of the job's start URL, which is the only site that gets the user's secret headers.
+    pub fn home_site(&self) -> Option<String> {
+        let start = self.lineage.as_ref().map_or(&self.url, |lineage| &lineage.start);
+        Address::of(start).ok().map(|address| GroupBy::Host.name(address.host_and_port()))
+    }
+
     pub fn depth(&self) -> u32 {
         self.lineage.as_ref().map_or(0, |lineage| lineage.depth)
     }

@@ -3,6 +3,7 @@
 use std::thread;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::filter::{JobFilter, Skip};
@@ -11,6 +12,7 @@ use crate::input::list::Row;
 use crate::job::{Address, GroupBy, JobKey, Shard};
 
 /// A job that may or may not be run.
+#[derive(Serialize, Deserialize)]
 pub struct Candidate {
     pub job: QueuedJob,
     /// Why it cannot be fetched, whatever its URL is.

@@ -38,7 +38,7 @@ use self::compression::Compression;
 pub use self::dead_letter_file::DeadLetterFile;
 pub use self::earlier_work::EarlierWork;
 use self::format::Kind;
-pub use self::open::{Mode, OutputPlan, Store, open};
+pub use self::open::{Check, EarlierRun, Mode, OutputPlan, Store, open};
 use self::run_file::RunFile;
 pub use self::shared_files::SharedFiles;
 use crate::files;

@@ -18,6 +18,7 @@ use super::sink::Sink;
 use super::stream_sink::StreamSink;
 use super::{DeadLetterFile, EarlierWork, SharedFiles};
 use crate::files::{self, crash_point};
+use crate::job::Job;
 use crate::text::shell_word;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,12 +50,34 @@ pub struct Store {
     pub shared: SharedFiles,
 }
 
+/// The run that is about to be continued, as it is before any file is changed.
+pub struct EarlierRun<'a> {
+    pub file: &'a RunFile,
+    journal: &'a JournalState,
+    output: &'a Path,
+}
+
+impl EarlierRun<'_> {
+    /// Whether any job has succeeded.
+    pub fn has_results(&self) -> bool {
+        !self.journal.done.is_empty() || !self.journal.recorded.is_empty()
+    }
+
+    /// The discovered jobs that have not succeeded.
+    pub fn waiting_jobs(&self) -> impl Iterator<Item = Result<Job>> {
+        self.journal.waiting_jobs(self.output)
+    }
+}
+
+/// Refuses to continue an earlier run, by returning the reason.
+pub type Check<'a> = &'a mut dyn FnMut(&EarlierRun<'_>) -> Result<()>;
+
 /// `letters` is `None` if the dead letters are kept elsewhere.
-pub fn open(plan: &OutputPlan, letters: Option<DeadLetterFile>) -> Result<Store> {
+pub fn open(plan: &OutputPlan, letters: Option<DeadLetterFile>, check: Check<'_>) -> Result<Store> {
     if let Some(letters) = &letters {
         DeadLetterFile::check(letters.path(), "--dlq")?;
     }
-    if files::is_stream(&plan.path) { open_stream(plan, letters) } else { open_file(plan, letters) }
+    if files::is_stream(&plan.path) { open_stream(plan, letters) } else { open_file(plan, letters, check) }
 }
 
 fn open_stream(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<Store> {
@@ -71,7 +94,7 @@ fn open_stream(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result
     Ok(Store { sink: Box::new(sink), format, earlier: EarlierWork::default(), shared: plan.shared.clone() })
 }
 
-fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<Store> {
+fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>, check: Check<'_>) -> Result<Store> {
     let (path, is_replay) = (&plan.path, plan.mode == Mode::Replay);
     ensure!(
         files::folder_of(path).is_dir(),
@@ -89,7 +112,7 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<S
             clear(&mut output, &mut run, letters.as_mut().filter(|_| !is_replay))?;
             Recovery { format, journal: JournalState::default(), repair: Repair::None, warnings: Vec::new() }
         }
-        earlier_run => check_existing(plan, &output, format, earlier_run.as_ref(), &run, letters.as_ref())
+        earlier_run => check_existing(plan, &output, format, earlier_run.as_ref(), &run, letters.as_ref(), check)
             .map_err(|cause| explain_refusal(plan, cause))?,
     };
     let Recovery { format, mut journal, repair, warnings } = recovery;
@@ -179,6 +202,7 @@ fn check_existing(
     earlier: Option<&RunFile>,
     run: &RunFile,
     letters: Option<&DeadLetterFile>,
+    check: Check<'_>,
 ) -> Result<Recovery> {
     let resumes = plan.mode == Mode::Resume;
     if let Some(earlier) = earlier {
@@ -201,6 +225,9 @@ fn check_existing(
         "it has records but no .run file, so they may be old; if it was renamed, rename its .run and .journal files \
          too, or add --append to keep its records and fetch what it lacks"
     );
+    if let Some(file) = earlier {
+        check(&EarlierRun { file, journal: &recovery.journal, output: &plan.path })?;
+    }
     Ok(recovery)
 }
 

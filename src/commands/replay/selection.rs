@@ -1,6 +1,6 @@
 //! Chooses the dead letters that a replay sends.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
@@ -29,6 +29,8 @@ pub struct Selection {
     began: Timestamp,
     /// The outputs that have dead letters to send, and their `meta` keys.
     pub outputs: BTreeMap<String, MetaKeys>,
+    /// The sites of those letters, for each output.
+    pub sites: HashMap<String, BTreeSet<String>>,
     pub skipped: Skipped,
     /// The flags that the dead letters of each output need, where they need any.
     needs: HashMap<String, Needs>,
@@ -67,6 +69,7 @@ impl Selection {
         };
         let began = store::now();
         let mut outputs = BTreeMap::<String, MetaKeys>::new();
+        let mut sites = HashMap::<String, BTreeSet<String>>::new();
         let mut skipped = Skipped::default();
         let mut needs = HashMap::<String, Needs>::new();
         // Comparing paths asks the file system, so it is done once for each output.
@@ -85,6 +88,7 @@ impl Selection {
                 skipped.early += 1;
                 skipped.early_until = skipped.early_until.max(until);
             } else {
+                sites.entry(letter.output.clone()).or_default().extend(letter.job().home_site());
                 let needs_discovery = letter.lineage.is_some() || letter.purpose == Purpose::Sitemap;
                 if needs_discovery || letter.method.is_some() {
                     let needs = needs.entry(letter.output.clone()).or_default();
@@ -99,7 +103,7 @@ impl Selection {
                 }
             }
         }
-        Ok(Self { file, filter, began, outputs, skipped, needs })
+        Ok(Self { file, filter, began, outputs, sites, skipped, needs })
     }
 
     /// Refuses settings with which the dead letters of `output` would be sent as other requests, or lead nowhere. That

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use super::entry::{Checkpoint, Commit, Entry, KeyList, SavedDomain};
 use super::lines::{LineReader, LineWriter};
 use super::{Journal, VERSION};
-use crate::job::{JobKey, StartId};
+use crate::job::{Job, JobKey, StartId};
 use crate::key_set::KeySet;
 
 /// Bounds the length of a line in a compacted journal.
@@ -106,21 +106,39 @@ impl JournalState {
         }
     }
 
+    /// The discovered jobs in the journal of `output` that have not succeeded.
+    pub(in crate::store) fn waiting_jobs(&self, output: &Path) -> impl Iterator<Item = Result<Job>> {
+        self.pending_entries(File::open(Journal::path(output)).ok()).filter_map(|entry| match entry {
+            Ok(Entry::Discovered(job)) => Some(Ok(job.into_owned())),
+            Ok(_) => None,
+            Err(error) => Some(Err(error.into())),
+        })
+    }
+
+    /// The discoveries and updates in `file` that belong to this state's commits, and are still needed.
+    fn pending_entries(&self, file: Option<File>) -> impl Iterator<Item = io::Result<Entry<'static>>> {
+        let mut commits = 0;
+        let entries = file.into_iter().flat_map(|file| LineReader::new(BufReader::new(file)));
+        let committed = entries.take_while(move |entry| {
+            let is_committed = commits < self.commits;
+            commits += usize::from(matches!(entry, Ok(Entry::Commit(_))));
+            is_committed
+        });
+        committed.filter(|entry| match entry {
+            Ok(Entry::Discovered(job)) => !self.done.contains(job.key()),
+            Ok(Entry::Update(_)) => !self.has_applied_updates,
+            Ok(_) => false,
+            Err(_) => true,
+        })
+    }
+
     /// Writes a compact journal with this state, and with the unfinished discoveries and the updates of the journal `old`.
     pub(super) fn write_compact(&self, old: Option<File>, out: &mut dyn Write) -> io::Result<()> {
         let mut lines = LineWriter::new(out, 0);
         lines.write(&Entry::Journal(VERSION))?;
         self.domains.values().try_for_each(|domain| lines.write(&Entry::Domain(domain.clone())))?;
-        let mut commits = 0;
-        for entry in old.into_iter().flat_map(|old| LineReader::new(BufReader::new(old))) {
-            let entry = entry?;
-            match &entry {
-                _ if commits == self.commits => break,
-                Entry::Commit(_) => commits += 1,
-                Entry::Discovered(job) if !self.done.contains(job.key()) => lines.write(&entry)?,
-                Entry::Update(_) if !self.has_applied_updates => lines.write(&entry)?,
-                _ => {}
-            }
+        for entry in self.pending_entries(old) {
+            lines.write(&entry?)?;
         }
         let mut write = |commit: Commit| {
             lines.write(&Entry::Commit(Commit { checkpoint: self.checkpoint, ..commit }))?;

@@ -81,7 +81,7 @@ impl Disk {
             settings: json!({}),
             shared: Default::default(),
         };
-        open(&plan, Some(DeadLetterFile::new(&self.dlq, self.name.into())))
+        open(&plan, Some(DeadLetterFile::new(&self.dlq, self.name.into())), &mut |_| Ok(()))
     }
 
     /// Does what a run does with the store, short of closing it. The jobs in `failing` fail.

@@ -1,0 +1,60 @@
+//! A resume, an append or a replay whose command is not that of the run which it continues.
+
+use crate::support::shop::*;
+use crate::support::*;
+
+const SHOP: Shop = Shop { pages: 3, per_page: 2 };
+
+/// A shop whose second listing and second product hang until it is mended.
+fn slow_shop() -> Site {
+    Site::new(|hit| match hit.path.as_str() {
+        "/?page=2" | "/product/1" if !hit.mended => Reply::Stall(Vec::new()),
+        _ => SHOP.answer(hit),
+    })
+}
+
+/// Kills a run on a [`slow_shop`] once its first row is committed, and mends the shop.
+fn interrupt(folder: &Folder, site: &Site, words: &str) {
+    let running = folder.start(words);
+    wait_until("a row is written", || folder.text("o.csv").contains("Tea 0"));
+    site.wait_for("/?page=2", 1);
+    site.wait_for("/product/1", 1);
+    running.kill();
+    site.mend();
+}
+
+fn keys(site: &Site) -> Vec<String> {
+    let mut keys = sorted(site.hits("").iter().map(|hit| hit.header("x-key").unwrap_or("none").into()).collect());
+    keys.dedup();
+    keys
+}
+
+#[test]
+fn a_resume_sends_its_key_only_to_the_sites_of_its_own_list() {
+    let (a, b, folder) = (slow_shop(), Site::new(|hit| SHOP.answer(hit)), Folder::new());
+    interrupt(&folder, &a, &format!("{} {CATALOGUE} -o o.csv -H 'X-Key: key-a'", a.url("/")));
+    folder.write("key.txt", "X-Key: key-b");
+    for header in ["'X-Key: key-b'", "@key.txt", "@<(cat key.txt)"] {
+        let words = format!("{} {CATALOGUE} -o o.csv -H {header}", b.url("/"));
+        folder.assert_refuses(&words, &format!("unfinished pages of {}", a.address));
+    }
+    let list = format!("printf '%s\\n' {} {}", b.url("/"), a.url("/"));
+    folder.shell(&format!("{list} | scrape {CATALOGUE} -o o.csv -H 'X-Key: renewed'")).exits(0);
+    assert_eq!([keys(&a), keys(&b)].concat(), ["key-a", "renewed", "renewed"]);
+    assert_eq!(folder.records("o.csv").len(), 12);
+}
+
+#[test]
+fn a_replay_sends_a_key_only_to_the_runs_that_had_one() {
+    let ([a, b, open], folder) = ([(); 3].map(|()| Site::usual()), Folder::new());
+    folder.scrape(&format!("{} -o a.jsonl -H 'X-Key: key-a' {ONCE}", a.url("/500"))).exits(1);
+    folder.scrape(&format!("{} -o open.jsonl {ONCE}", open.url("/500"))).exits(1);
+    folder.scrape("--from-dlq failed.jsonl -H 'X-Key: key-a'").exits(1);
+    folder.assert_refuses("--from-dlq failed.jsonl -H 'X-Key: key-a' -H 'X-New: secret'", "--only-output a.jsonl");
+
+    folder.write("key.txt", "X-Key: key-b");
+    folder.scrape(&format!("{} -o b.jsonl -H @key.txt {ONCE}", b.url("/500"))).exits(1);
+    folder.assert_refuses("--from-dlq failed.jsonl -H 'X-Key: key-a'", "--only-output a.jsonl");
+    folder.scrape("--from-dlq failed.jsonl -H 'X-Key: key-a' --only-output a.jsonl").exits(1);
+    assert_eq!([keys(&a), keys(&b), keys(&open)].concat(), ["key-a", "key-b", "none"]);
+}
