@@ -121,6 +121,8 @@ pub struct Flag {
     pub not_inherited: bool,
     /// It decides what the records hold, so a replay inherits it even with `--no-inherit`.
     pub shapes_records: bool,
+    /// Although it shapes records, a resume may give it another value. Every other such flag is fixed at the start.
+    pub may_change: bool,
 
     // Which commands refuse it.
     pub replay_only: bool,

@@ -3,19 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::config::{Config, find_flag};
 use super::flag::Merge;
-use super::flags::body::BodyFlags;
 use super::flags::crawl::CrawlFlags;
-use super::flags::pagination::PaginationFlags;
 use super::layer::Layer;
 use crate::files;
 use crate::store::format::Kind;
 use crate::store::run_file::RunFile;
-use crate::text::shell_word;
+use crate::text::{printable, shell_word};
 
 /// Relative paths in it count from the folder of the `.run` file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,11 +27,14 @@ pub struct SavedConfig {
     /// `--body-dir` or `--download` as it is written in the run's records.
     #[serde(skip_serializing_if = "Option::is_none")]
     body_dir: Option<PathBuf>,
+    /// A hash of the request body's template, which shows whether its file was edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_hash: Option<u32>,
 }
 
 impl SavedConfig {
     /// `typed` is the command line's part of `config`, and `folder` is where the `.run` file will be.
-    pub fn new(typed: &Layer, config: &Config, folder: &Path) -> Result<Self> {
+    pub fn new(typed: &Layer, config: &Config, body_hash: Option<u32>, folder: &Path) -> Result<Self> {
         let rebase = |layer: Layer| layer.with_paths(|path| files::relative(path, folder));
         let inherited = typed.only(|flag| !flag.not_inherited);
         let secrets =
@@ -43,6 +44,7 @@ impl SavedConfig {
             secrets: secrets.collect(),
             shape: config.given().map(|layer| rebase(layer.only(|flag| flag.shapes_records))).try_into()?,
             body_dir: config.output.body_dir.clone().or(config.long_job.download.clone()),
+            body_hash,
         })
     }
 
@@ -96,12 +98,49 @@ impl SavedConfig {
         missing.map(|flag| format!("--{}", flag.name)).chain(self.missing_secrets(given)).collect()
     }
 
-    /// The flags that decide which requests are made, and whose values differ in `other`. `--max-pages` is not among
-    /// them, because a run can go on from where that limit stopped it.
-    pub fn changed_requests(&self, other: &Self) -> Vec<String> {
-        let flags = [BodyFlags::declarations(), PaginationFlags::declarations(), CrawlFlags::declarations()];
-        let names = flags.into_iter().flatten().map(|flag| flag.name).filter(|name| name != "max-pages");
-        let (old, new) = (&self.shape.given().top, &other.shape.given().top);
+    /// Fails, showing the difference, unless the run `next` is the same job. Both were saved in `folder`.
+    pub fn check_same_job(&self, next: &Self, folder: &Path) -> Result<()> {
+        let knows_bodies = self.body_hash.is_some() && next.body_hash.is_some();
+        let mut old = self.job_flags(folder, knows_bodies);
+        let mut new = next.job_flags(folder, knows_bodies);
+        let same: Vec<JobFlag> = old.iter().filter(|it| new.iter().any(|other| it.is_same(other))).cloned().collect();
+        old.retain(|flag| !same.iter().any(|it| it.is_same(flag)));
+        new.retain(|flag| !same.iter().any(|it| it.is_same(flag)));
+        let list = |flags: &[JobFlag]| Vec::from_iter(flags.iter().map(|flag| flag.text.as_str())).join(" ");
+        let difference = match (list(&old), list(&new)) {
+            (old, new) if !old.is_empty() && !new.is_empty() => format!("with {old}, and this command has {new}"),
+            (old, _) if !old.is_empty() => format!("with {old}, which this command lacks"),
+            (_, new) if !new.is_empty() => format!("without {new}"),
+            _ if knows_bodies && self.body_hash != next.body_hash => "with another body in --data or --json".into(),
+            _ => return Ok(()),
+        };
+        bail!("its run began {difference}; repeat that run's flags")
+    }
+
+    /// The flags that make the job what it is. A body's text says more than its file's name, if it is known.
+    fn job_flags(&self, folder: &Path, knows_body: bool) -> Vec<JobFlag> {
+        let layers = self.shape.given().map(|layer| from_folder(layer, folder));
+        let tables = layers.domains.iter().map(|(pattern, layer)| (format!(" for {pattern}"), layer));
+        let mut flags = Vec::new();
+        for (place, layer) in tables.chain([(String::new(), &layers.top)]) {
+            for (flag, value) in layer.entries() {
+                let path = flag.path_in(value);
+                if flag.may_change || (knows_body && flag.at_file) {
+                    continue;
+                }
+                let value = if flag.is_switch() { String::new() } else { format!(" {}", shell_word(value)) };
+                let text = printable(&format!("--{}{value}{place}", flag.name)).into_owned();
+                flags.push(JobFlag { name: &flag.name, text, path: path.map(PathBuf::from) });
+            }
+        }
+        flags
+    }
+
+    /// The flags that choose a crawl's pages, and whose values differ in `other`.
+    pub fn changed_selection(&self, other: &Self) -> Vec<String> {
+        let old = &self.shape.given().top;
+        let new = &other.shape.given().top;
+        let names = CrawlFlags::declarations().into_iter().map(|flag| flag.name);
         names.filter(|name| old.values(name) != new.values(name)).map(|name| format!("--{name}")).collect()
     }
 
@@ -127,6 +166,27 @@ impl SavedConfig {
         match &self.body_dir {
             Some(as_written) if files::located(as_written) == absolute => as_written.clone(),
             _ => absolute,
+        }
+    }
+}
+
+/// One value of a flag that a resume must repeat.
+#[derive(Clone)]
+struct JobFlag {
+    name: &'static str,
+    /// As it would be typed.
+    text: String,
+    path: Option<PathBuf>,
+}
+
+impl JobFlag {
+    /// A file has several names, and one that is not where it was may have been moved.
+    fn is_same(&self, other: &Self) -> bool {
+        match (&self.path, &other.path) {
+            (Some(one), Some(another)) if self.name == other.name => {
+                !one.exists() || !another.exists() || files::is_same(one, another)
+            }
+            _ => self.text == other.text,
         }
     }
 }

@@ -55,6 +55,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let mut rows: Candidates = Box::new(rows.map(|row| row.map(Candidate::from)));
     let letters = DeadLetterFile::new(&dlq, output_name.clone());
     let mut store = runner.open(&setup, mode, meta_keys, Some(letters), &mut |earlier| {
+        setup.check_same_job(earlier)?;
         credentials::check_resume(&setup, earlier, &mut rows)
     })?;
     warn_if_pipe_gets_nothing(&runner, &setup);

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use serde::Deserialize;
 
 use super::file_checks::{check_extension, misleading_name};
 use crate::changes::ChangeFile;
@@ -14,7 +15,7 @@ use crate::job::{GroupBy, MetaKeys};
 use crate::settings::Settings;
 use crate::source::local::LocalOptions;
 use crate::store::format::{Kind, Record};
-use crate::store::{self, Check, DeadLetterFile, Mode, OutputPlan, SharedFiles, Store, bodies};
+use crate::store::{self, Check, DeadLetterFile, EarlierRun, Mode, OutputPlan, SharedFiles, Store, bodies};
 use crate::text;
 use crate::watch::console::Console;
 
@@ -35,8 +36,18 @@ impl Setup {
                 Console::default().warn(&warning);
             }
         }
-        let saved = SavedConfig::new(typed, &config, files::folder_of(&output))?;
-        Ok(Self { settings: Arc::new(resolve::settings(&config)?), output, config, saved })
+        let settings = Arc::new(resolve::settings(&config)?);
+        let body_hash = settings.usual.discovery.request.body_hash;
+        let saved = SavedConfig::new(typed, &config, body_hash, files::folder_of(&output))?;
+        Ok(Self { settings, output, config, saved })
+    }
+
+    /// Refuses to add to an earlier run's results with flags that would give its rows another meaning, or too few.
+    pub fn check_same_job(&self, earlier: &EarlierRun<'_>) -> Result<()> {
+        match SavedConfig::deserialize(&earlier.file.settings) {
+            Ok(saved) if earlier.has_results() => saved.check_same_job(&self.saved, files::folder_of(&self.output)),
+            _ => Ok(()),
+        }
     }
 
     /// Changes what counts as one domain. It must be called before the run starts.

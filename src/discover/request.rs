@@ -12,6 +12,8 @@ pub struct RequestTemplate {
     pub method: Method,
     /// The body's Content-Type and template. A job stores only the values, so an `@FILE` is copied nowhere.
     pub body: Option<(&'static str, Template)>,
+    /// A hash of the template's text.
+    pub body_hash: Option<u32>,
 }
 
 impl RequestTemplate {

@@ -58,3 +58,34 @@ fn a_replay_sends_a_key_only_to_the_runs_that_had_one() {
     folder.scrape("--from-dlq failed.jsonl -H 'X-Key: key-a' --only-output a.jsonl").exits(1);
     assert_eq!([keys(&a), keys(&b), keys(&open)].concat(), ["key-a", "key-b", "none"]);
 }
+
+#[test]
+fn a_resume_or_an_append_must_be_the_same_job_but_may_have_other_limits() {
+    let (site, folder) = (slow_shop(), Folder::new());
+    let words = format!("{} {CATALOGUE} -o o.csv", site.url("/"));
+    interrupt(&folder, &site, &words);
+    for (old, new, difference) in [
+        ("name=h3", "name=.sale", "with --select name=h3, and this command has --select name=.sale"),
+        ("--next a.next", "", "with --next a.next, which this command lacks"),
+        ("--each .product", "--each div", "this command has --each div"),
+        ("-o ", "-d a=1 -o ", "without --data a=1"),
+    ] {
+        folder.assert_refuses(&words.replace(old, new), difference);
+        folder.assert_refuses(&format!("{} --append", words.replace(old, new)), difference);
+    }
+    folder.write("job.toml", "next = 'a.next'\nmax-retries = 1");
+    folder.scrape(&format!("{} --max-pages 9 -c 2", words.replace("--next a.next", "--config job.toml"))).exits(0);
+    assert_eq!(catalogue_rows(&folder.records("o.csv")), SHOP.rows());
+}
+
+#[test]
+fn a_body_file_may_be_renamed_but_not_edited_and_the_changes_file_must_stay() {
+    let (site, folder) = (Site::usual(), Folder::new());
+    folder.write("q.json", "[1]");
+    let words = format!("{} -o o.jsonl --append --json @q.json --changes a.db", site.url("/page"));
+    folder.scrape(&words).exits(0);
+    folder.scrape(&words.replace("a.db", "b.db")).exits(2).says("with --changes a.db, and this command has");
+    folder.shell("mv q.json r.json && mv a.db c.db && echo [2] > q.json").exits(0);
+    folder.scrape(&words.replace("a.db", "c.db")).exits(2).says("with another body");
+    folder.scrape(&words.replace("a.db", "c.db").replace("q.json", "r.json")).exits(0);
+}

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use http::Method;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cli::flag::flags;
 use crate::cli::values;
@@ -34,10 +35,11 @@ fn method(text: &str) -> Result<Method, String> {
 
 impl BodyFlags {
     pub fn template(&self) -> Result<RequestTemplate> {
-        let body = if let Some(json) = &self.json {
-            Some(("application/json", Template::json(&read(json, "--json")?).context("bad --json")?))
+        let (body, text) = if let Some(json) = &self.json {
+            let json = read(json, "--json")?;
+            (Some(("application/json", Template::json(&json).context("bad --json")?)), json)
         } else if self.data.is_empty() {
-            None
+            (None, String::new())
         } else {
             // As in curl, several values are joined by `&`, and the line breaks in a file are dropped.
             let part = |value: &String| {
@@ -45,10 +47,11 @@ impl BodyFlags {
                     .map(|text| if value.starts_with('@') { text.replace(['\r', '\n'], "") } else { text })
             };
             let form = self.data.iter().map(part).collect::<Result<Vec<_>>>()?.join("&");
-            Some(("application/x-www-form-urlencoded", Template::form(&form).context("bad --data")?))
+            (Some(("application/x-www-form-urlencoded", Template::form(&form).context("bad --data")?)), form)
         };
+        let body_hash = body.is_some().then(|| xxh3_64(text.trim().as_bytes()) as u32);
         let method = self.method.clone().unwrap_or(if body.is_some() { Method::POST } else { Method::GET });
-        Ok(RequestTemplate { method, body })
+        Ok(RequestTemplate { method, body, body_hash })
     }
 }
 

@@ -21,27 +21,27 @@ flags! {
         sitemap: bool = values::switch,
 
         /// Where a crawl may go [default: prefix]
-        #[flag(value = "SCOPE", choices = choices::<Scope>(), per_domain, shapes_records)]
+        #[flag(value = "SCOPE", choices = choices::<Scope>(), per_domain, shapes_records, may_change)]
         scope: Option<Scope> = values::choice::<Scope>,
 
         /// Follow at most this many links from a start URL
-        #[flag(value = "N", shapes_records)]
+        #[flag(value = "N", shapes_records, may_change)]
         depth: Option<u32> = values::count,
 
         /// Follow only the links that match; CSS@attr works too
-        #[flag(value = "CSS", per_domain, shapes_records)]
+        #[flag(value = "CSS", per_domain, shapes_records, may_change)]
         links: Option<String> = values::text,
 
         /// Record only pages whose URL matches; a crawl still reads the others for links. Repeatable
-        #[flag(value = "REGEX", per_domain, shapes_records)]
+        #[flag(value = "REGEX", per_domain, shapes_records, may_change)]
         include: Vec<String> = values::text,
 
         /// Never request a discovered URL that matches. Repeatable
-        #[flag(value = "REGEX", per_domain, shapes_records)]
+        #[flag(value = "REGEX", per_domain, shapes_records, may_change)]
         exclude: Vec<String> = values::text,
 
         /// Crawl without obeying robots.txt and nofollow
-        #[flag(shapes_records, conflicts_with = ["robots"])]
+        #[flag(shapes_records, may_change, conflicts_with = ["robots"])]
         no_robots: bool = values::switch,
     }
 }

@@ -49,11 +49,11 @@ flags! {
         markdown: bool = values::switch,
 
         /// Fail a page whose field NAME is empty
-        #[flag(value = "NAME", per_domain, shapes_records)]
+        #[flag(value = "NAME", per_domain, shapes_records, may_change)]
         require: Vec<String> = values::text,
 
         /// Treat a page that matches this pattern as a 403; repeatable
-        #[flag(value = "REGEX", per_domain, shapes_records)]
+        #[flag(value = "REGEX", per_domain, shapes_records, may_change)]
         block_pattern: Vec<String> = values::text,
 
         /// Decode pages in this encoding, whatever they declare

@@ -17,7 +17,7 @@ flags! {
         download: Option<PathBuf> = values::path,
 
         /// Name each download from the row's columns and {{basename}}, {{ext}}, {{host}} and {{path}}
-        #[flag(value = "TEMPLATE", per_domain, shapes_records)]
+        #[flag(value = "TEMPLATE", per_domain, shapes_records, may_change)]
         name: Option<NamePattern> = name_pattern,
 
         /// Write only what has changed since the last run that used this file

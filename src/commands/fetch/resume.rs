@@ -29,8 +29,8 @@ pub fn announce(runner: &Runner, setup: &Setup, mode: Mode, earlier: &EarlierWor
     if mode == Mode::Resume && !missing.is_empty() {
         runner.warn(&format!("the run began with {}, and goes on without", missing.join(", ")));
     }
-    // Finished jobs are not requested again, so a wider crawl or another body would silently give too few rows.
-    let changed = saved.changed_requests(&setup.saved);
+    // Finished jobs are not requested again, so a wider crawl would silently give too few rows.
+    let changed = saved.changed_selection(&setup.saved);
     if !changed.is_empty() {
         runner.warn(&format!(
             "{} changed since the run began, but pages that are done are not requested again; to apply the change to \

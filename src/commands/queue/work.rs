@@ -54,7 +54,9 @@ pub fn run(queue: &QueueFlags, follow: bool, typed: &Layer, matches: &ArgMatches
 fn fetch_share(runner: &mut Runner, setup: &Setup, server: Server, columns: Vec<String>, follow: bool) -> Result<End> {
     let mode = if setup.config.output.overwrite { Mode::Overwrite } else { Mode::Append };
     // A later push may bring other keys.
-    let mut store = runner.open(setup, mode, MetaKeys { known: columns, open: true }, None, &mut |_| Ok(()))?;
+    let mut store = runner.open(setup, mode, MetaKeys { known: columns, open: true }, None, &mut |earlier| {
+        setup.check_same_job(earlier)
+    })?;
     if store.earlier.succeeded() > 0 {
         let pages = plural(store.earlier.succeeded(), "page");
         runner.note(&format!("adding to {}, whose {pages} will not be recorded again", setup.output.display()));
