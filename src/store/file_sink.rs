@@ -176,6 +176,10 @@ impl Sink for FileSink {
         self.output.check_untouched()?;
         let is_run_over = finished && (!self.is_replay || self.run.state == State::Finished);
         if is_run_over {
+            if self.shared.changes.is_some() && !self.is_replay {
+                self.run.has_shared_updates = true;
+                self.run.write(self.output.path(), State::Running)?;
+            }
             self.shared.finish(|| self.journal.take_updates())?;
             crash_point()?;
         }

@@ -106,6 +106,8 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>, check: Chec
         run.dead_letters = letters.as_ref().map(|letters| location_of(letters, path));
     }
     let (mut output, earlier_run) = lock_output(plan, &mut run)?;
+    run.has_shared_updates = earlier_run.as_ref().is_some_and(|earlier| earlier.has_shared_updates);
+    let keeps_rows = plan.mode == Mode::Overwrite && run.has_shared_updates;
     let format = plan.kind.format(&plan.layout);
     let recovery = match &earlier_run {
         None if output.len() == 0 || plan.mode == Mode::Overwrite => {
@@ -115,7 +117,7 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>, check: Chec
         earlier_run => check_existing(plan, &output, format, earlier_run.as_ref(), &run, letters.as_ref(), check)
             .map_err(|cause| explain_refusal(plan, cause))?,
     };
-    let Recovery { format, mut journal, repair, warnings } = recovery;
+    let Recovery { format, mut journal, repair, mut warnings } = recovery;
     match repair {
         Repair::None => {}
         Repair::Truncate(len) => output.truncate(len)?,
@@ -126,7 +128,11 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>, check: Chec
 
     let checkpoint = Checkpoint::at_end_of(&output, journal.checkpoint.rows, journal.checkpoint.last_row)?;
     let is_finished = earlier_run.as_ref().is_some_and(|run| run.state == State::Finished);
-    if plan.mode == Mode::Append && is_finished && plan.shared.changes.is_some() {
+    if keeps_rows {
+        plan.shared.finish(|| Ok(journal.updates(path)))?;
+        warnings.push(format!("{} keeps its rows, as its run stopped while --changes took them", path.display()));
+    }
+    if keeps_rows || (plan.mode == Mode::Append && is_finished && plan.shared.changes.is_some()) {
         // This run checks every job again, and adds only what has changed.
         journal = JournalState::with_domains_of(Some(journal));
     }
@@ -167,7 +173,10 @@ fn lock_output(plan: &OutputPlan, run: &mut RunFile) -> Result<(Output, Option<R
         return Ok((Output::open_locked(path)?, None));
     }
     let mut output = Output::open_locked(path)?;
-    let earlier = if plan.mode == Mode::Overwrite { None } else { RunFile::read(path)? };
+    let earlier = match RunFile::read(path) {
+        earlier if plan.mode != Mode::Overwrite => earlier?,
+        earlier => earlier.ok().flatten().filter(|earlier| earlier.has_shared_updates && plan.shared.changes.is_some()),
+    };
     if earlier.as_ref().is_some_and(|earlier| earlier.state == State::Clearing) {
         ensure!(
             plan.mode != Mode::Replay || output.len() == 0,
@@ -247,7 +256,7 @@ fn explain_refusal(plan: &OutputPlan, cause: anyhow::Error) -> anyhow::Error {
         cause.context(format!("cannot continue {name}"))
     } else if cause.is::<AlreadyFinished>() {
         anyhow!("{name} {cause}")
-    } else if plan.mode == Mode::Replay {
+    } else if plan.mode != Mode::Resume && plan.mode != Mode::Append {
         anyhow!("cannot add to {name}, which was not changed: {cause:#}. Or name another output with -o")
     } else {
         anyhow!(

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::format::{Kind, Layout};
 use crate::files;
+use crate::job::is_default;
 
 /// Version 2 has a journal beside it.
 const VERSION: u32 = 2;
@@ -40,6 +41,10 @@ pub struct RunFile {
     /// The records alone do not say which jobs are done.
     #[serde(default)]
     pub needs_journal: bool,
+    /// The file of `--changes` may have taken the changes in the output, although the run has not finished. The output
+    /// is then their only copy, so not even `--overwrite` deletes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_shared_updates: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_letters: Option<DeadLetterLocation>,
     /// What a replay starts from. The store does not look inside it.
@@ -69,6 +74,7 @@ impl RunFile {
             job_fields: layout.job_fields.iter().map(ToString::to_string).collect(),
             columns: layout.columns.clone(),
             needs_journal: layout.needs_journal(),
+            has_shared_updates: false,
             dead_letters: None,
             settings,
             holds: BTreeMap::new(),
@@ -96,6 +102,7 @@ impl RunFile {
 
     pub fn write(&mut self, output: &Path, state: State) -> Result<()> {
         self.state = state;
+        self.has_shared_updates &= state == State::Running;
         let path = Self::path(output);
         let written = files::replace(&path, |file| writeln!(file, "{}", serde_json::to_string_pretty(self)?));
         written.with_context(|| format!("cannot write {}", path.display()))

@@ -89,3 +89,25 @@ fn a_body_file_may_be_renamed_but_not_edited_and_the_changes_file_must_stay() {
     folder.scrape(&words.replace("a.db", "c.db")).exits(2).says("with another body");
     folder.scrape(&words.replace("a.db", "c.db").replace("q.json", "r.json")).exits(0);
 }
+
+#[test]
+fn an_overwrite_after_a_stop_at_the_very_end_loses_no_change() {
+    // A write to one of these temporary files fails, before and after the changes are stored.
+    for blocked in ["o.jsonl.run.tmp~", "o.jsonl.journal.tmp~"] {
+        let folder = Folder::new();
+        let link = folder.path(blocked);
+        let site = Site::new(move |hit| {
+            if hit.path == "/0" && hit.earlier == 1 {
+                std::os::unix::fs::symlink("/dev/full", &link).unwrap();
+            }
+            Reply::html(if hit.earlier == 0 || (hit.earlier == 1 && hit.path == "/2") { "old" } else { "new" })
+        });
+        let nightly = format!("{} --changes c.db -o o.jsonl --overwrite", site.urls("/0 /1 /2").join(" "));
+        folder.scrape(&nightly).exits(0);
+        folder.scrape(&nightly).exits(3);
+        folder.scrape(&nightly).exits(0);
+        assert_eq!(column(&folder.records("o.jsonl"), "body"), ["new"; 3], "{blocked}");
+        folder.scrape(&nightly).exits(0);
+        assert!(folder.records("o.jsonl").is_empty(), "{blocked}");
+    }
+}

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use super::entry::{Checkpoint, Commit, Entry, KeyList, SavedDomain};
 use super::lines::{LineReader, LineWriter};
 use super::{Journal, VERSION};
+use crate::changes::PageUpdate;
 use crate::job::{Job, JobKey, StartId};
 use crate::key_set::KeySet;
 
@@ -110,6 +111,15 @@ impl JournalState {
     pub(in crate::store) fn waiting_jobs(&self, output: &Path) -> impl Iterator<Item = Result<Job>> {
         self.pending_entries(File::open(Journal::path(output)).ok()).filter_map(|entry| match entry {
             Ok(Entry::Discovered(job)) => Some(Ok(job.into_owned())),
+            Ok(_) => None,
+            Err(error) => Some(Err(error.into())),
+        })
+    }
+
+    /// The updates in the journal of `output`.
+    pub(in crate::store) fn updates(&self, output: &Path) -> impl Iterator<Item = Result<PageUpdate>> {
+        self.pending_entries(File::open(Journal::path(output)).ok()).filter_map(|entry| match entry {
+            Ok(Entry::Update(update)) => Some(Ok(update.into_owned())),
             Ok(_) => None,
             Err(error) => Some(Err(error.into())),
         })
