@@ -217,7 +217,7 @@ mod tests {
     const RUN: &str = "--rate 5/s --select t=h1 --deadline 1h -H 'X-Key: hush' -H 'Accept: a/b' --proxy h:1:me:hush";
 
     fn replay(words: &str) -> Result<Layer> {
-        let saved = SavedConfig::new(&typed(RUN), &Config::load(&typed(RUN))?, Path::new("."))?;
+        let saved = SavedConfig::new(&typed(RUN), &Config::load(&typed(RUN))?, None, Path::new("."))?;
         assert!(!serde_json::to_string(&saved)?.contains("hush"));
         Ok(saved.for_replay(&Config::load(&typed(words))?, Path::new("."), None)?.given().top.clone())
     }

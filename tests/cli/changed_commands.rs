@@ -92,19 +92,20 @@ fn a_body_file_may_be_renamed_but_not_edited_and_the_changes_file_must_stay() {
 
 #[test]
 fn an_overwrite_after_a_stop_at_the_very_end_loses_no_change() {
-    // A write to one of these temporary files fails, before and after the changes are stored.
+    // A folder in the place of a temporary file stops the run, before and after the changes are stored.
     for blocked in ["o.jsonl.run.tmp~", "o.jsonl.journal.tmp~"] {
         let folder = Folder::new();
-        let link = folder.path(blocked);
+        let obstacle = folder.path(blocked);
         let site = Site::new(move |hit| {
             if hit.path == "/0" && hit.earlier == 1 {
-                std::os::unix::fs::symlink("/dev/full", &link).unwrap();
+                std::fs::create_dir(&obstacle).unwrap();
             }
             Reply::html(if hit.earlier == 0 || (hit.earlier == 1 && hit.path == "/2") { "old" } else { "new" })
         });
         let nightly = format!("{} --changes c.db -o o.jsonl --overwrite", site.urls("/0 /1 /2").join(" "));
         folder.scrape(&nightly).exits(0);
         folder.scrape(&nightly).exits(3);
+        std::fs::remove_dir(folder.path(blocked)).unwrap();
         folder.scrape(&nightly).exits(0);
         assert_eq!(column(&folder.records("o.jsonl"), "body"), ["new"; 3], "{blocked}");
         folder.scrape(&nightly).exits(0);
