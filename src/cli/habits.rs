@@ -52,7 +52,7 @@ const HABITS: &[(&str, &str)] = &[
     ),
     ("--csv --jsonl --output-format", "name the output .csv or .jsonl, or use --format"),
     ("--css --selector --field --extract", "use --select NAME=CSS"),
-    ("--xpath", "XPath is not supported; use --select NAME=CSS"),
+    ("--xpath", "--select takes XPath too, as in --select 'title=//h1'"),
     ("--jq --jsonpath", "use --select-json NAME=PATH"),
     ("-k --no-check-certificate --no-verify --ignore-ssl", "use --insecure, or --cacert FILE to trust one certificate"),
     ("--ca-certificate --capath", "use --cacert FILE"),

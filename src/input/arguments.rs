@@ -39,13 +39,16 @@ impl Arguments {
     pub fn open(inputs: &[PathBuf], options: Options, needs_keys: bool) -> Result<Self> {
         let names_columns = options.url_column.is_some() || !options.required_columns.is_empty();
         let opens_pipes = needs_keys || names_columns || options.url_template.is_some() || options.sheet.is_some();
-        let (mut arguments, mut meta_keys) = (Vec::new(), MetaKeys::default());
+        let mut arguments = Vec::new();
+        let mut meta_keys = MetaKeys::default();
         let mut add_keys = |columns: &Columns| {
             let keys = columns.meta_keys();
             meta_keys.add(keys.known);
             meta_keys.open |= keys.open;
         };
-        let (mut lists, mut lists_of_bare_urls, mut workbooks) = (0, 0, 0);
+        let mut lists = 0;
+        let mut lists_of_bare_urls = 0;
+        let mut workbooks = 0;
         for (input, number) in inputs.iter().zip(1..) {
             let is_pipe = input == Path::new(STDIN) || files::is_stream(input);
             arguments.push(if is_url(input) {

@@ -191,7 +191,8 @@ impl<'a> XmlSitemap<'a> {
     /// Reads to the end of an item. Children with another prefix, such as `image:loc`, belong to extensions.
     fn read_item(&mut self, item_prefix: &str) -> Result<Option<String>> {
         let inside_item = self.parser.depth();
-        let (mut link, mut permalink) = (None, None);
+        let mut link = None;
+        let mut permalink = None;
         while self.parser.depth() >= inside_item {
             let is_child = self.parser.depth() == inside_item;
             let Event::Start(tag) = self.parser.next()? else { continue };
@@ -230,7 +231,8 @@ fn prefix<'t>(tag: &'t BytesStart) -> &'t str {
 
 /// The trimmed text up to the end of the element that has just started.
 fn read_text(parser: &mut Parser<Bytes>) -> Result<String> {
-    let (inside, mut text) = (parser.depth(), String::new());
+    let inside = parser.depth();
+    let mut text = String::new();
     while parser.depth() >= inside {
         append_text(&parser.next()?, &mut text);
         ensure!(text.len() <= MAX_LINE, "it has a URL of more than 64 KiB");

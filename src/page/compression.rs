@@ -251,7 +251,8 @@ mod tests {
 
     #[test]
     fn gzip_members_are_joined_and_junk_after_them_is_ignored() {
-        let (first, second) = (gzipped(&PAGE[..9]), gzipped(&PAGE[9..]));
+        let first = gzipped(&PAGE[..9]);
+        let second = gzipped(&PAGE[9..]);
         let whole = [&first[..], &second, b"\r\n<!-- cached -->"].concat();
         assert_eq!(decompress(&whole, "gzip", u64::MAX).unwrap(), PAGE);
         assert!(is_too_large(decompress(&whole, "gzip", 20)));

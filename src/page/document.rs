@@ -3,14 +3,17 @@
 use std::cell::{OnceCell, RefCell};
 use std::sync::LazyLock;
 
+use http::HeaderMap;
 use regex::Regex;
 use serde_json::Value;
 use url::Url;
 
 use super::budget::{QueryBudget, TooComplex};
-use super::css::{CssQuery, LinkQuery, Reader};
-use super::html::{StreamingParser, Tag, parse_standard};
+use super::css::CssSelector;
+use super::html::{StreamingParser, parse_standard};
 use super::json;
+use super::reader::Reader;
+use super::tag::Tag;
 use super::text::Media;
 use super::tree::{NodeId, ROOT, Tree};
 use super::xml;
@@ -20,9 +23,9 @@ const MAX_MARKUP_BYTES: usize = 1 << 30;
 /// How much to parse before trying a query for the first time. Each further try has four times as much.
 const FIRST_READ_BYTES: usize = 4096;
 
-/// What a query needs from the parser.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Parse {
+/// What a query needs from the parser. Each also serves the queries of those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Parse {
     /// Only as much of the page as it takes to answer the query.
     UntilAnswered,
     WholePage,
@@ -41,6 +44,7 @@ enum Syntax {
 pub struct Document<'a> {
     text: &'a str,
     url: &'a Url,
+    headers: Option<&'a HeaderMap>,
     syntax: Syntax,
     /// It is labelled as text that is not markup, such as source code, and does not begin like markup either.
     is_plain_text: bool,
@@ -56,10 +60,12 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     /// `text` is `None` for a body that is not text. `url` is the final URL, after redirects.
     pub fn new(text: Option<&'a str>, content_type: Option<&str>, url: &'a Url) -> Self {
-        let (text, media) = (text.unwrap_or_default(), Media::of(content_type));
+        let text = text.unwrap_or_default();
+        let media = Media::of(content_type);
         Self {
             text,
             url,
+            headers: None,
             syntax: detect_syntax(text.trim_start(), media),
             is_plain_text: media == Media::OtherText && !text.trim_start().starts_with('<'),
             streaming_parser: OnceCell::new(),
@@ -71,27 +77,30 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// The first match that links to an HTTP or HTTPS URL, as an absolute URL.
-    pub fn first_link(&self, query: &LinkQuery) -> Result<Option<Url>, TooComplex> {
-        self.read(Parse::UntilAnswered, |reader| Ok(reader.links(query, ROOT, 1)?.pop()))
-    }
-
-    /// The HTTP and HTTPS URLs that the matches link to, as absolute URLs in page order, including repeats.
-    pub fn links(&self, query: &LinkQuery) -> Result<Vec<Url>, TooComplex> {
-        if self.is_plain_text {
-            return Ok(Vec::new());
-        }
-        self.read(Parse::WholePage, |reader| reader.links(query, ROOT, usize::MAX))
+    /// Gives `%header{NAME}` the response's headers.
+    pub fn with_headers(self, headers: &'a HeaderMap) -> Self {
+        Self { headers: Some(headers), ..self }
     }
 
     /// Whether a robots `<meta>` tag asks crawlers not to follow the page's links.
     pub fn is_nofollow(&self) -> bool {
-        static ROBOTS_TAGS: LazyLock<CssQuery> = LazyLock::new(|| {
-            CssQuery::parse("meta[name=robots i], meta[name=scrape i] @content").expect("a valid selector")
-        });
-        let tags = self.read(Parse::WholePage, |reader| reader.values(&ROBOTS_TAGS, ROOT, usize::MAX));
+        static ROBOTS_TAGS: LazyLock<CssSelector> =
+            LazyLock::new(|| CssSelector::parse("meta[name=robots i], meta[name=scrape i]").expect("a valid selector"));
         let forbids = |rule: &str| rule.eq_ignore_ascii_case("nofollow") || rule.eq_ignore_ascii_case("none");
-        tags.unwrap_or_default().iter().any(|tag| tag.split([',', ';', ' ']).any(forbids))
+        let found = self.read(Parse::WholePage, |reader| {
+            let mut tags =
+                reader.elements(&ROBOTS_TAGS, ROOT).into_iter().filter_map(|id| reader.attribute(id, "content"));
+            Ok(tags.any(|tag| tag.trim().split([',', ';', ' ']).any(forbids)))
+        });
+        found.unwrap_or_default()
+    }
+
+    pub(super) fn headers(&self) -> Option<&'a HeaderMap> {
+        self.headers
+    }
+
+    pub(super) fn is_plain_text(&self) -> bool {
+        self.is_plain_text
     }
 
     pub(super) fn source(&self) -> &'a str {
@@ -152,7 +161,7 @@ impl<'a> Document<'a> {
         let reader = Reader::new(tree, &self.budget, self.url, &self.base_url);
         let result = query(&reader);
         match tree.limit_reached() {
-            Some(cause) if reader.needs_more() => Err(cause.clone()),
+            Some(cause) if reader.matcher.needs_more() => Err(cause.clone()),
             _ => self.within_budget(result),
         }
     }
@@ -178,7 +187,7 @@ impl<'a> Document<'a> {
             }
             let reader = Reader::new(parser.tree(), &self.budget, self.url, &self.base_url);
             let result = query(&reader);
-            if parser.is_finished() || (result.is_ok() && !reader.needs_more()) {
+            if parser.is_finished() || (result.is_ok() && !reader.matcher.needs_more()) {
                 return Some(self.within_budget(result));
             }
             self.budget.restore(&unspent);
@@ -191,10 +200,12 @@ impl<'a> Document<'a> {
 
 /// The JSON-LD blocks inside `scope`, as one array.
 pub(super) fn linked_data(reader: &Reader, scope: NodeId) -> Result<Value, TooComplex> {
-    static BLOCKS: LazyLock<CssQuery> = LazyLock::new(|| {
-        CssQuery::parse_json_source("script[type*='application/ld+json' i]").expect("a valid selector")
-    });
-    json::join_blocks(&reader.values(&BLOCKS, scope, usize::MAX)?)
+    static BLOCKS: LazyLock<CssSelector> =
+        LazyLock::new(|| CssSelector::parse("script[type*='application/ld+json' i]").expect("a valid selector"));
+    let blocks: Vec<String> = reader.elements(&BLOCKS, scope).into_iter().map(|id| reader.exact_text(id)).collect();
+    reader.budget.output.spend(blocks.iter().map(String::len).sum());
+    reader.budget.check()?;
+    json::join_blocks(&blocks)
 }
 
 /// The Content-Type is not trusted alone: servers label HTML error pages as JSON or XML, and feeds as HTML.

@@ -1,190 +1,61 @@
 //! The fields that the user asked for, and the rows that they give on a page.
 
-use anyhow::{anyhow, bail, ensure};
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::ptr;
+
+use regex::Regex;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::budget::TooComplex;
-use super::css::{CssQuery, LinkQuery, Selector};
+use super::budget::{QueryBudget, TooComplex};
 use super::document::{Document, Parse};
-use super::field::{Query, Scope, Target};
-use super::json::{JsonQuery, copy_value};
-use super::links::{http_url, without_login};
-use crate::text::{count, shell_word, shorten};
+use super::json::copy_value;
+use super::selector::{Finds, Match, Scope, Selector};
+use crate::text::count;
 
 /// The most fields, over all of a page's items, that are held in memory.
 const MAX_CELLS: usize = 4_000_000;
-
-/// The values of the extraction flags, as they were typed.
-#[derive(Clone, Debug, Default)]
-pub struct ExtractOptions {
-    pub select: Vec<String>,
-    pub select_all: Vec<String>,
-    pub select_json: Vec<String>,
-    pub select_json_all: Vec<String>,
-    pub select_regex: Vec<String>,
-    pub select_page: Vec<String>,
-    pub require: Vec<String>,
-    pub each: Option<String>,
-    pub each_json: Option<String>,
-    pub json_from: Option<String>,
-    pub markdown: bool,
-    pub detail: Option<String>,
-}
 
 /// One row.
 #[derive(Debug, Default)]
 pub struct Item {
     pub fields: Map<String, Value>,
-    /// The link that `--detail` found in the item.
+    /// The first link that [`Extractor::detail`] found in the item.
     pub detail_url: Option<Url>,
 }
 
 #[derive(Clone, Default)]
 pub struct Extractor {
-    fields: Vec<Field>,
-    required: Vec<String>,
-    each: Option<Each>,
-    json_from: Option<CssQuery>,
-    detail: Option<DetailLink>,
+    pub fields: Vec<Field>,
+    /// The fields without which a page fails.
+    pub required: Vec<String>,
+    /// Each match is an item. Without it, the page is the only item.
+    pub each: Option<Selector>,
+    /// Where a page's JSON is, if it is not the response itself or its JSON-LD.
+    pub json_source: Option<Selector>,
+    /// The link to each item's own page.
+    pub detail: Option<Selector>,
 }
 
 #[derive(Clone)]
-struct Field {
-    name: String,
-    query: Query,
-    /// The field is read once from the whole page, and repeated in each row.
-    is_page_level: bool,
+pub struct Field {
+    pub name: String,
+    pub source: FieldSource,
+    /// The field is read from the whole page, and repeated in each row.
+    pub is_page_level: bool,
 }
 
 #[derive(Clone)]
-enum Each {
-    Element(Selector),
-    Json(JsonQuery),
-}
-
-#[derive(Clone)]
-enum DetailLink {
-    Css(LinkQuery),
-    Json(JsonQuery),
-}
-
-/// A flag that defines a field: its name, an example value, and the parser for the part after `NAME=`.
-type FieldFlag = (&'static str, &'static str, fn(&str) -> anyhow::Result<Query>);
-
-const SELECT: FieldFlag = ("--select", "title=h1", |css| CssQuery::parse(css).map(Query::Css));
-const SELECT_ALL: FieldFlag = ("--select-all", "links=a@href", |css| CssQuery::parse(css).map(Query::CssAll));
-const SELECT_JSON: FieldFlag =
-    ("--select-json", "price='$..price'", |path| JsonQuery::parse(path.trim()).map(Query::Json));
-const SELECT_JSON_ALL: FieldFlag =
-    ("--select-json-all", "tags='$.tags[*]'", |path| JsonQuery::parse(path.trim()).map(Query::JsonAll));
-const SELECT_REGEX: FieldFlag = ("--select-regex", r"stock='(\d+) in stock'", Query::parse_regex);
-const SELECT_PAGE: FieldFlag = ("--select-page", "category=h1", |expression| {
-    if is_json_path(expression) { SELECT_JSON.2(expression) } else { SELECT.2(expression) }
-});
-
-fn is_json_path(expression: &str) -> bool {
-    expression.trim_start().starts_with('$')
-}
-
-/// Puts the flag and its value in front of an error.
-fn in_flag<T>(flag: &str, value: &str, result: anyhow::Result<T>) -> anyhow::Result<T> {
-    result.map_err(|cause| anyhow!("{flag} {}: {cause}", shell_word(&shorten(value, 200))))
-}
-
-fn parse_flag<T>(
-    flag: &str,
-    value: &Option<String>,
-    parse: impl Fn(&str) -> anyhow::Result<T>,
-) -> anyhow::Result<Option<T>> {
-    value.as_deref().map(|value| in_flag(flag, value, parse(value.trim()))).transpose()
+pub enum FieldSource {
+    First(Selector),
+    All(Selector),
+    Regex(Regex),
+    MainContent,
 }
 
 impl Extractor {
-    pub fn from_options(options: &ExtractOptions) -> anyhow::Result<Self> {
-        ensure!(
-            options.each.is_none() || options.each_json.is_none(),
-            "--each and --each-json both define the rows; use only one of them"
-        );
-        let each_element = parse_flag("--each", &options.each, |css| {
-            ensure!(!is_json_path(css), "that is a JSONPath; use --each-json");
-            Selector::parse(css).map(Each::Element)
-        })?;
-        let each_json = parse_flag("--each-json", &options.each_json, |path| JsonQuery::parse(path).map(Each::Json))?;
-        let json_from = parse_flag("--json-from", &options.json_from, CssQuery::parse_json_source)?;
-        let detail = parse_flag("--detail", &options.detail, |link| {
-            if is_json_path(link) {
-                return JsonQuery::parse(link).map(DetailLink::Json);
-            }
-            ensure!(each_json.is_none(), "the items of --each-json are JSON; give a JSONPath, such as '$.url'");
-            LinkQuery::parse(link).map(DetailLink::Css)
-        })?;
-        let mut extractor = Self { each: each_element.or(each_json), json_from, detail, ..Self::default() };
-
-        extractor.add_fields(SELECT, &options.select)?;
-        extractor.add_fields(SELECT_ALL, &options.select_all)?;
-        extractor.add_fields(SELECT_JSON, &options.select_json)?;
-        extractor.add_fields(SELECT_JSON_ALL, &options.select_json_all)?;
-        extractor.add_fields(SELECT_REGEX, &options.select_regex)?;
-        if options.each.is_some()
-            && options.detail.is_none()
-            && options.select_page.is_empty()
-            && extractor.fields.is_empty()
-        {
-            extractor.add_field(SELECT, "text=:scope")?;
-        }
-        extractor.add_fields(SELECT_PAGE, &options.select_page)?;
-        if options.markdown {
-            let is_free = extractor.names().all(|name| name != "markdown");
-            ensure!(is_free, "--markdown adds a field named markdown, and another field has that name; rename it");
-            extractor.fields.push(Field { name: "markdown".into(), query: Query::MainContent, is_page_level: true });
-        }
-        for name in &options.require {
-            in_flag("--require", name, extractor.require(name.trim()))?;
-        }
-        Ok(extractor)
-    }
-
-    /// The extractor for `--detail-select` and `--detail-select-json`.
-    pub fn for_detail_page(select: &[String], select_json: &[String]) -> anyhow::Result<Self> {
-        let mut extractor = Self::default();
-        extractor.add_fields(("--detail-select", SELECT.1, SELECT.2), select)?;
-        extractor.add_fields(("--detail-select-json", SELECT_JSON.1, SELECT_JSON.2), select_json)?;
-        Ok(extractor)
-    }
-
-    fn add_fields(&mut self, flag: FieldFlag, values: &[String]) -> anyhow::Result<()> {
-        values.iter().try_for_each(|value| in_flag(flag.0, value, self.add_field(flag, value)))
-    }
-
-    fn add_field(&mut self, (flag, example, parse): FieldFlag, value: &str) -> anyhow::Result<()> {
-        let (name, expression) = value.split_once('=').unwrap_or_default();
-        let name = name.trim();
-        // In `a[rel=next]` the `=` belongs to the selector.
-        let is_name = !name.is_empty() && name.matches('[').count() == name.matches(']').count();
-        ensure!(is_name, "the field has no name; put NAME= first, as in {example}");
-        ensure!(!name.contains(char::is_control), "the name holds a control character; remove it");
-        ensure!(self.names().all(|taken| taken != name), "another field has that name; rename one of them");
-        let (query, is_page_level) = (parse(expression)?, flag == SELECT_PAGE.0);
-        ensure!(
-            is_page_level || !query.is_css() || !matches!(self.each, Some(Each::Json(_))),
-            "the items of --each-json are JSON; use --select-json, or --select-page for a value from the page"
-        );
-        self.fields.push(Field { name: name.into(), query, is_page_level });
-        Ok(())
-    }
-
-    fn require(&mut self, name: &str) -> anyhow::Result<()> {
-        match crate::text::nearest(name, self.names()) {
-            _ if self.has_open_fields() => {}
-            None => bail!("there are no fields; define it with --select, --select-all or --select-json"),
-            Some(nearest) => ensure!(nearest == name, "no field has that name; did you mean {}?", shell_word(nearest)),
-        }
-        self.required.push(name.into());
-        Ok(())
-    }
-
-    /// The names of the fields that the flags define.
+    /// The names of the fields that are known before any page is read.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.fields.iter().map(|field| field.name.as_str())
     }
@@ -194,86 +65,96 @@ impl Extractor {
         self.fields.is_empty() && self.each.is_none() && self.detail.is_none()
     }
 
-    /// Whether a page gives one row for each match of `--each` or `--each-json`.
+    /// Whether a page can give any number of rows, instead of exactly one.
     pub fn has_items(&self) -> bool {
         self.each.is_some()
     }
 
+    pub fn has_json_items(&self) -> bool {
+        self.each.as_ref().is_some_and(|each| each.finds() == Finds::Json)
+    }
+
     /// Whether the members of each JSON item become fields, so that their names are not known in advance.
     pub fn has_open_fields(&self) -> bool {
-        matches!(self.each, Some(Each::Json(_))) && self.fields.iter().all(|field| field.is_page_level)
+        self.has_json_items() && self.fields.iter().all(|field| field.is_page_level)
     }
 
-    /// The page's rows. Without `--each` or `--each-json` there is exactly one.
+    /// The whole page, to apply any selector to.
+    pub fn page<'a, 'text>(&'a self, document: &'a Document<'text>) -> Scope<'a, 'text> {
+        Scope::page(document, self.json_source.as_ref())
+    }
+
+    /// The page's rows.
     pub fn items(&self, document: &Document) -> Result<Vec<Item>, TooComplex> {
-        let page = self.scope(document, Target::Page);
-        let Some(each) = &self.each else {
-            let fields = self.fields.iter().map(|field| Ok((field.name.clone(), field.value(&page)?)));
-            let fields = fields.collect::<Result<_, _>>()?;
-            return Ok(vec![Item { fields, detail_url: self.detail_url(document, &page)? }]);
-        };
-        let page_values = self.fields.iter().map(|field| field.is_page_level.then(|| field.value(&page)).transpose());
-        let page_values = page_values.collect::<Result<Vec<_>, _>>()?;
-        let rows = |targets: Vec<Target>| {
-            if targets.len() * (self.fields.len() + 3) > MAX_CELLS {
-                let items = count(targets.len() as u64);
-                return Err(TooComplex(format!("the page has {items} items, too many to hold; select fewer")));
+        let page = self.page(document);
+        let is_shared = |field: &Field| self.has_items() && !field.depends_on_item();
+        let shared = self.fields.iter().map(|field| is_shared(field).then(|| field.value(&page)).transpose());
+        let shared = shared.collect::<Result<Vec<_>, _>>()?;
+        let in_items = self.fields.iter().filter(|field| !is_shared(field)).filter_map(|it| it.source.selector());
+        self.map_items(&page, in_items.chain(&self.detail), |scope| self.item(scope, &shared))
+    }
+
+    /// Calls `read` for each of the page's items. `selectors` are those that it will apply to them.
+    pub fn map_items<'a, T>(
+        &'a self,
+        page: &Scope,
+        selectors: impl IntoIterator<Item = &'a Selector>,
+        read: impl Fn(&Scope) -> Result<T, TooComplex>,
+    ) -> Result<Vec<T>, TooComplex> {
+        let Some(each) = &self.each else { return Ok(vec![read(page)?]) };
+        let parse = selectors
+            .into_iter()
+            .chain(&self.json_source)
+            .filter_map(Selector::parse_mode)
+            .fold(Parse::WholePage, Ord::max);
+        let most_items = MAX_CELLS / (self.fields.len() + 3);
+        let seen = Cell::new(0);
+        page.collect(each, parse, usize::MAX, |found| {
+            if seen.replace(seen.get() + 1) == most_items {
+                let most_items = count(most_items as u64);
+                return Err(TooComplex(format!(
+                    "the page has over {most_items} items, too many to hold; select fewer"
+                )));
             }
-            targets.into_iter().map(|target| self.item(document, target, &page_values)).collect()
-        };
-        match each {
-            Each::Json(path) => rows(path.matches(page.json()?)?.into_iter().map(Target::Json).collect()),
-            Each::Element(selector) => {
-                let needs_standard = self.fields.iter().any(|field| field.query.parse_mode() == Parse::Standard);
-                document.read(if needs_standard { Parse::Standard } else { Parse::WholePage }, |reader| {
-                    rows(reader.elements(selector).into_iter().map(|id| Target::Element(reader, id)).collect())
-                })
-            }
+            read(&page.inside(found)).map(Some)
+        })
+    }
+
+    /// The first match in the whole page, or null. A path such as `$..hasNextPage` can also match inside JSON items,
+    /// and those matches count only if there is no other.
+    pub fn json_value(&self, document: &Document, selector: &Selector) -> Result<Value, TooComplex> {
+        let page = self.page(document);
+        let is_ambiguous = self.has_json_items()
+            && selector.finds() == Finds::Json
+            && page.collect(selector, Parse::WholePage, 2, |_| Ok(Some(())))?.len() > 1;
+        if !is_ambiguous {
+            return page.first(selector);
         }
+        let in_items = self.map_items(&page, [], |item| Ok(addresses_inside(item.json()?, document.budget())))?;
+        let in_items: HashSet<*const Value> = in_items.into_iter().flatten().collect();
+        let mut outside = page.collect(selector, Parse::WholePage, 1, |found| {
+            let is_inside = matches!(found, Match::Json(value) if in_items.contains(&ptr::from_ref(value)));
+            if is_inside { Ok(None) } else { page.value_of(found, selector) }
+        })?;
+        outside.pop().map_or_else(|| page.first(selector), Ok)
     }
 
-    /// The first match, or null, in the JSON that the fields are read from.
-    pub fn json_value(&self, document: &Document, query: &JsonQuery) -> Result<Value, TooComplex> {
-        query.first(self.scope(document, Target::Page).json()?, document.budget())
-    }
-
-    fn scope<'a, 'text>(&'a self, document: &'a Document<'text>, target: Target<'a>) -> Scope<'a, 'text> {
-        Scope::new(document, target, self.json_from.as_ref())
-    }
-
-    /// `page_values` has an entry for each field, which is `Some` for those that come from the whole page.
-    fn item(&self, document: &Document, target: Target, page_values: &[Option<Value>]) -> Result<Item, TooComplex> {
-        let scope = self.scope(document, target);
+    /// `shared` has an entry for each field, which is `Some` for those that are the same in every item.
+    fn item(&self, scope: &Scope, shared: &[Option<Value>]) -> Result<Item, TooComplex> {
+        let budget = scope.document.budget();
         let mut fields = Map::with_capacity(self.fields.len());
         if self.has_open_fields() {
-            fields = match copy_value(scope.json()?, document.budget())? {
+            fields = match copy_value(scope.json()?, budget)? {
                 Value::Object(members) => members,
                 other => Map::from_iter([("value".into(), other)]),
             };
         }
-        for (field, page_value) in self.fields.iter().zip(page_values) {
-            let value = match page_value {
-                Some(value) => copy_value(value, document.budget())?,
-                None => field.value(&scope)?,
-            };
+        for (field, shared) in self.fields.iter().zip(shared) {
+            let value = shared.as_ref().map_or_else(|| field.value(scope), |value| copy_value(value, budget))?;
             fields.insert(field.name.clone(), value);
         }
-        Ok(Item { fields, detail_url: self.detail_url(document, &scope)? })
-    }
-
-    fn detail_url(&self, document: &Document, scope: &Scope) -> Result<Option<Url>, TooComplex> {
-        match &self.detail {
-            None => Ok(None),
-            Some(DetailLink::Css(query)) => {
-                scope.read(Parse::UntilAnswered, |reader, id| Ok(reader.links(query, id, 1)?.pop()))
-            }
-            Some(DetailLink::Json(path)) => {
-                let link = path.first(scope.json()?, document.budget())?;
-                let url = link.as_str().and_then(|link| http_url(&without_login(document.url()), link));
-                document.budget().output.spend(url.as_ref().map_or(0, |url| url.as_str().len()));
-                Ok(url)
-            }
-        }
+        let links = self.detail.as_ref().map(|link| scope.links(link, 1)).transpose()?;
+        Ok(Item { fields, detail_url: links.and_then(|mut links| links.pop()) })
     }
 
     /// The first required field that is blank in every item. If there are no items, every field is missing.
@@ -283,15 +164,85 @@ impl Extractor {
     }
 }
 
-impl Field {
-    fn value(&self, scope: &Scope) -> Result<Value, TooComplex> {
-        scope
-            .value(&self.query)
-            .map_err(|TooComplex(cause)| TooComplex(format!("cannot extract {}: {cause}", self.name)))
+/// Where `value` and everything in it are in the parsed page. Equal values can occur in several places.
+fn addresses_inside(value: &Value, budget: &QueryBudget) -> Vec<*const Value> {
+    let mut addresses = Vec::new();
+    let mut waiting = vec![value];
+    while let Some(value) = waiting.pop().filter(|_| budget.steps.spend(8)) {
+        addresses.push(ptr::from_ref(value));
+        waiting.extend(value.as_array().into_iter().flatten());
+        waiting.extend(value.as_object().into_iter().flat_map(Map::values));
     }
+    addresses
+}
+
+impl Field {
+    fn depends_on_item(&self) -> bool {
+        !self.is_page_level && self.source.selector().is_none_or(Selector::depends_on_item)
+    }
+
+    fn value(&self, scope: &Scope) -> Result<Value, TooComplex> {
+        let value = match &self.source {
+            FieldSource::First(selector) => scope.first(selector),
+            FieldSource::All(selector) => scope.values(selector, usize::MAX).map(Value::Array),
+            FieldSource::Regex(regex) => search(regex, scope),
+            FieldSource::MainContent => {
+                scope.read(Parse::WholePage, |reader, _| reader.main_content().map(Value::from))
+            }
+        };
+        value.map_err(|TooComplex(cause)| TooComplex(format!("cannot extract {}: {cause}", self.name)))
+    }
+}
+
+impl FieldSource {
+    pub fn selector(&self) -> Option<&Selector> {
+        match self {
+            Self::First(selector) | Self::All(selector) => Some(selector),
+            Self::Regex(_) | Self::MainContent => None,
+        }
+    }
+}
+
+/// Searches an item's text, or else the page's source.
+fn search(regex: &Regex, scope: &Scope) -> Result<Value, TooComplex> {
+    let budget = scope.document.budget();
+    let found = match scope.item {
+        Some(Match::Node(reader, id)) => first_capture(regex, &reader.text(id)),
+        Some(Match::Json(Value::String(text))) => first_capture(regex, text),
+        Some(Match::Json(value)) => {
+            let text = value.to_string();
+            budget.steps.spend(text.len() / 8);
+            first_capture(regex, &text)
+        }
+        _ => first_capture(regex, scope.document.source()),
+    };
+    budget.output.spend(found.as_ref().map_or(0, String::len));
+    budget.check().map(|()| found.into())
+}
+
+/// The first group that took part in the first match, or the whole match if the pattern has no groups.
+fn first_capture(regex: &Regex, text: &str) -> Option<String> {
+    let captures = regex.captures(text)?;
+    let skip_whole_match = usize::from(captures.len() > 1);
+    captures.iter().skip(skip_whole_match).flatten().next().map(|found| found.as_str().into())
 }
 
 /// Null, `""` or `[]`. Zero and `false` are not blank.
 pub fn is_blank(value: &Value) -> bool {
     value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty)
+}
+
+impl Document<'_> {
+    /// The first HTTP or HTTPS URL that a match links to.
+    pub fn first_link(&self, selector: &Selector) -> Result<Option<Url>, TooComplex> {
+        Ok(Scope::page(self, None).links(selector, 1)?.pop())
+    }
+
+    /// The HTTP and HTTPS URLs that the matches link to, in page order. Text that only quotes markup has none.
+    pub fn links(&self, selector: &Selector) -> Result<Vec<Url>, TooComplex> {
+        if self.is_plain_text() && selector.reads_markup() {
+            return Ok(Vec::new());
+        }
+        Scope::page(self, None).links(selector, usize::MAX)
+    }
 }

@@ -4,9 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::css::CssQuery;
-use super::document::{Document, Parse};
-use super::tree::ROOT;
+use super::document::Document;
+use super::selector::{Scope, Selector};
 
 /// A page with less visible text than this has no content of its own.
 const EMPTY_PAGE_CHARS: usize = 200;
@@ -25,9 +24,10 @@ impl PageHint {
             Regex::new("(?i)(enable|requires?|turn on|need|without).{0,20}javascript|javascript.{0,20}(required|abled)")
                 .expect("a valid pattern")
         });
-        let values = |css: &str| {
-            let query = CssQuery::parse(css).expect("a valid selector");
-            document.read(Parse::WholePage, |reader| reader.values(&query, ROOT, 20)).unwrap_or_default()
+        let values = |css: &str| -> Vec<String> {
+            let selector = Selector::parse(css).expect("a valid selector");
+            let values = Scope::page(document, None).values(&selector, 20).unwrap_or_default();
+            values.iter().filter_map(|value| value.as_str().map(String::from)).collect()
         };
         let text = values("body").pop()?;
         let length = text.chars().count();

@@ -1,34 +1,37 @@
 //! From a response's bytes to text, fields and links. Nothing here does I/O or reads a clock.
 //!
 //! [`compression`] and [`text`] turn a body into a string. A [`Document`] parses that string as HTML, XML or JSON when
-//! a query first needs it, and an [`Extractor`] runs the user's queries against it.
+//! a query first needs it, and an [`Extractor`] runs the user's [`Selector`]s against it.
 
 mod budget;
 mod charset;
 pub mod compression;
 mod css;
 mod document;
+mod entities;
 mod extract;
-mod field;
 mod hints;
 mod html;
 mod json;
 mod links;
 mod markdown;
+mod reader;
 mod refresh;
 mod render;
+mod selector;
 mod syntax;
+mod tag;
 #[cfg(test)]
 mod tests;
 pub mod text;
 mod tree;
 mod xml;
+mod xpath;
 
 pub use budget::TooComplex;
-pub use css::LinkQuery;
 pub use document::Document;
-pub use extract::{ExtractOptions, Extractor, Item, is_blank};
+pub use extract::{Extractor, Field, FieldSource, Item, is_blank};
 pub use hints::PageHint;
-pub use json::JsonQuery;
 pub use links::http_url;
 pub use refresh::refresh_target;
+pub use selector::{Finds, Selector, Selector as JsonQuery, Selector as LinkQuery};

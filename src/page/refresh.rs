@@ -1,6 +1,7 @@
 //! Finds a redirect that is made with a `Refresh` header or `<meta http-equiv="refresh">`.
 
-use super::html::{Tokenizer, decode_attribute};
+use super::entities::decode_attribute;
+use super::html::Tokenizer;
 
 /// How much of a page is searched.
 const SEARCH_BYTES: usize = 64 << 10;

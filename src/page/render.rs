@@ -1,7 +1,7 @@
 //! Turns part of a tree back into a string: its visible text, or its markup.
 
 use super::budget::Budget;
-use super::tree::{Kind, NodeId, Tree, Visit};
+use super::tree::{NodeId, NodeKind, Tree, Visit};
 
 /// The text that a reader sees in `element`, on one line. Each run of white space becomes one space.
 pub fn visible_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
@@ -10,7 +10,7 @@ pub fn visible_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
     while let Some(visit) = walk.next().filter(|_| steps.spend(1)) {
         let (Visit::Enter(id) | Visit::Leave(id)) = visit;
         let node = tree.node(id);
-        if matches!(node.kind, Kind::Text | Kind::RawText) {
+        if node.is_text() {
             let content = tree.content(id);
             steps.spend(content.len() / 8);
             push_words(&mut text, &content);
@@ -43,8 +43,8 @@ fn push_space(text: &mut String) {
 
 /// All the text in `element`, with its white space as it was written.
 pub fn exact_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
-    let nodes = tree.descendants(element).take_while(|_| steps.spend(1));
-    nodes.filter(|&id| matches!(tree.node(id).kind, Kind::Text | Kind::RawText)).map(|id| tree.content(id)).collect()
+    let nodes = (element..tree.end(element)).take_while(|_| steps.spend(1));
+    nodes.filter(|&id| tree.node(id).is_text()).map(|id| tree.content(id)).collect()
 }
 
 /// The markup of `element`, including its own tags.
@@ -53,11 +53,11 @@ pub fn markup(tree: &Tree, element: NodeId, steps: &Budget) -> String {
     for visit in tree.walk(element).take_while(|_| steps.spend(4)) {
         match visit {
             Visit::Enter(id) => match tree.node(id).kind {
-                Kind::Text => push_escaped(&mut markup, &tree.content(id), tree.is_xml()),
-                Kind::RawText => markup.push_str(&tree.content(id)),
-                Kind::Comment => markup.extend(["<!--", &tree.content(id), "-->"]),
-                Kind::Document => {}
-                Kind::HtmlElement | Kind::XmlElement => {
+                NodeKind::Text => push_escaped(&mut markup, &tree.content(id), tree.is_xml()),
+                NodeKind::RawText => markup.push_str(&tree.content(id)),
+                NodeKind::Comment => markup.extend(["<!--", &tree.content(id), "-->"]),
+                NodeKind::Document => {}
+                NodeKind::HtmlElement | NodeKind::XmlElement => {
                     markup.extend(["<", tree.name(id)]);
                     tree.attributes(id).for_each(|(name, value)| push_attribute(&mut markup, name, &value));
                     markup.push('>');
@@ -72,7 +72,7 @@ pub fn markup(tree: &Tree, element: NodeId, steps: &Budget) -> String {
 
 pub fn has_end_tag(tree: &Tree, id: NodeId) -> bool {
     let node = tree.node(id);
-    node.kind == Kind::XmlElement || (node.kind == Kind::HtmlElement && !node.tag.is_void())
+    node.kind == NodeKind::XmlElement || (node.kind == NodeKind::HtmlElement && !node.tag.is_void())
 }
 
 pub fn push_attribute(markup: &mut String, name: &str, value: &str) {

@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::*;
+use crate::cli::flags::extraction::ExtractOptions;
 
 /// `flags` are written as `--flag value`, and separated by ` --`.
-fn extractor(flags: &str) -> anyhow::Result<Extractor> {
+pub(super) fn extractor(flags: &str) -> anyhow::Result<Extractor> {
     let mut options = ExtractOptions::default();
     for flag in format!(" {flags}").split(" --").skip(1) {
         let (name, value) = flag.split_once(' ').unwrap_or((flag, ""));
@@ -34,7 +35,7 @@ fn url() -> Url {
     "https://me:secret@shop.test/tea/1".parse().unwrap()
 }
 
-fn try_items(flags: &str, content_type: &str, page: &str) -> Result<Vec<Item>, TooComplex> {
+pub(super) fn try_items(flags: &str, content_type: &str, page: &str) -> Result<Vec<Item>, TooComplex> {
     extractor(flags).unwrap().items(&Document::new(Some(page), Some(content_type), &url()))
 }
 
@@ -160,6 +161,33 @@ fn json_items_give_their_members_or_the_named_fields() {
 }
 
 #[test]
+fn a_jsonpath_or_a_header_goes_wherever_css_does() {
+    let url = url();
+    let headers = [("x-tag", "a"), ("x-tag", "b"), ("x-next", "?p=2"), ("x-page", r#"{"of":9}"#)];
+    let headers = headers.into_iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+    let page = r#"{"all":[{"id":1}],"next":{"href":"2"}}"#;
+    let document = Document::new(Some(page), None, &url).with_headers(&headers);
+    let row = |flags| Value::Object(extractor(flags).unwrap().items(&document).unwrap().remove(0).fields);
+    let flags = "--each $.all[*] --select id=$.id --select none=%header{ETag} --select-all tags=%header{X-Tag}";
+    assert_eq!(row(flags), json!({"id": 1, "none": null, "tags": ["a", "b"]}));
+    assert_eq!(row("--json-from %header{X-Page} --select of=$.of"), json!({"of": 9}));
+    for (link, expected) in [("$.next", "https://shop.test/tea/2"), ("%header{X-Next}", "https://shop.test/tea/1?p=2")]
+    {
+        assert_eq!(document.first_link(&Selector::parse(link).unwrap()).unwrap().unwrap().as_str(), expected);
+    }
+}
+
+#[test]
+fn a_match_outside_the_items_comes_before_those_inside() {
+    let url = url();
+    let page = r#"{"all":[{"id":1,"tags":{"more":false}},{"id":2}],"more":{"more":true}}"#;
+    let document = Document::new(Some(page), None, &url);
+    let extractor = extractor("--each $.all[*]").unwrap();
+    let value = |path| extractor.json_value(&document, &Selector::parse(path).unwrap()).unwrap();
+    assert_eq!(["$.*..more", "$..id"].map(value), [json!(true), json!(1)]);
+}
+
+#[test]
 fn json_from_reads_an_element_or_an_attribute() {
     let page = r#"<script id=s>self.state = {"all":[{"a":"x  y"}]};</script><p data-j='{"a":1}'><p data-j=oops>"#;
     assert_eq!(rows("--json-from #s --each-json $.all[*]", page), json!([{"a": "x  y"}]));
@@ -264,6 +292,8 @@ fn quadratic_matching_and_output_exceed_the_budget() {
         ("--select-all v=body:has(h1)", "<span>".repeat(1100), "steps"),
         ("--select-all v=div:contains(x)", "<div>".repeat(500), "steps"),
         ("--each p --select v=~ h1", "<p>".repeat(500), "steps"),
+        ("--select-all v=//p[count(//p[count(//p) > 1]) > 1]", "<p>".repeat(30), "steps"),
+        ("--select v=(//p < //p)", "<p>".repeat(500), "steps"),
         ("--select-all v=div", "<div>some words".repeat(100), "MiB"),
         ("--select-all v=div@html", "<div>".repeat(100), "MiB"),
         ("--each p --select-page v=body", "<p>some words".repeat(100), "MiB"),
@@ -291,12 +321,12 @@ fn links_are_absolute_http_urls() {
         <a href=1#x></a><area href=2><iframe src=3></iframe><p data-next=4>";
     let url = url();
     let document = Document::new(Some(page), Some("text/html"), &url);
-    let links = document.links(&LinkQuery::anchors()).unwrap();
+    let links = document.links(&Selector::anchors()).unwrap();
     assert_eq!(
         links.iter().map(Url::as_str).collect::<Vec<_>>(),
         ["1#x", "2", "3"].map(|to| format!("https://shop.test/b/{to}"))
     );
-    let first = |css| document.first_link(&LinkQuery::parse(css).unwrap()).unwrap().map(|url| url.path().to_owned());
+    let first = |css| document.first_link(&Selector::parse(css).unwrap()).unwrap().map(|url| url.path().to_owned());
     assert_eq!(["a", "p@data-next", "p"].map(first), [Some("/b/1".into()), Some("/b/4".into()), None]);
     assert!(document.is_nofollow());
     assert!(!Document::new(Some("<meta name=robots content=noindex>"), None, &url).is_nofollow());
@@ -304,7 +334,8 @@ fn links_are_absolute_http_urls() {
 
 #[test]
 fn login_pages_and_empty_script_shells_are_recognised() {
-    let (url, article) = (url(), "Tea is a drink. ".repeat(200));
+    let url = url();
+    let article = "Tea is a drink. ".repeat(200);
     let hint = |page: &str| PageHint::of(&Document::new(Some(page), None, &url));
     assert_eq!(hint("<form>Sign in <input type=PASSWORD></form>"), Some(PageHint::Login));
     for page in
@@ -323,7 +354,9 @@ fn a_bad_flag_is_named_with_its_value_and_a_fix() {
         ("--select h1", "--select h1: the field has no name"),
         ("--select-all a[rel=next]", "as in links=a@href"),
         ("--select t=h1::text", "the text is taken by default"),
-        ("--select t=//h1", "XPath"),
+        ("--select t=li/a", "XPath starts with / or ./"),
+        ("--select t=%header(ETag)", "%header{NAME}"),
+        ("--each //a/@href", "select the element"),
         ("--select t=a@", "as in a@href"),
         ("--select t=h1 --select-all t=h2", "--select-all t=h2: another field has that name"),
         ("--select markdown=h1 --markdown", "rename it"),
@@ -331,9 +364,8 @@ fn a_bad_flag_is_named_with_its_value_and_a_fix() {
         ("--select-regex p=(a", "not a regular expression (unclosed group)"),
         ("--select price=b --require prise", "--require prise: no field has that name; did you mean price?"),
         ("--require price", "define it with --select"),
-        ("--each $.a", "use --each-json"),
         ("--each a --each-json $", "only one"),
-        ("--each-json $ --select t=h1", "use --select-json, or --select-page"),
+        ("--each-json $ --select t=h1", "or use --select-page"),
         ("--each-json $ --detail a", "give a JSONPath"),
         ("--detail a@html", "do not give a URL"),
         (&format!("--select a={}p", ":is(".repeat(100)), "nest more than"),

@@ -103,7 +103,8 @@ mod tests {
 
     #[test]
     fn precedence_is_flag_then_header_then_meta_then_xml_declaration() {
-        let (xml, meta) = ("<?xml version='1.0' encoding='cp1251'?>", "<meta charset=latin1>");
+        let xml = "<?xml version='1.0' encoding='cp1251'?>";
+        let meta = "<meta charset=latin1>";
         assert_eq!(e9_after(xml, "application/rss+xml"), 'й');
         assert_eq!(e9_after(&format!("{xml}{meta}"), "text/html"), 'é');
         assert_eq!(e9_after(meta, "Text/HTML;Charset=\"Windows-1251\""), 'й');

@@ -7,7 +7,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::budget::TooComplex;
-use super::html::{Tag, decode_attribute, decode_text, normalize_newlines};
+use super::entities::{decode_attribute, decode_text, normalize_newlines};
+use super::tag::Tag;
 
 /// An index into the list of nodes.
 pub type NodeId = u32;
@@ -39,7 +40,7 @@ pub struct Attribute {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum NodeKind {
     Document,
     HtmlElement,
     /// An SVG, MathML or XML element.
@@ -52,7 +53,7 @@ pub enum Kind {
 
 #[derive(Debug)]
 pub struct Node {
-    pub kind: Kind,
+    pub kind: NodeKind,
     pub tag: Tag,
     /// Parsing stopped inside this node, so the page may have more of its content.
     pub is_unfinished: bool,
@@ -67,12 +68,16 @@ pub struct Node {
 
 impl Node {
     pub fn is_element(&self) -> bool {
-        matches!(self.kind, Kind::HtmlElement | Kind::XmlElement)
+        matches!(self.kind, NodeKind::HtmlElement | NodeKind::XmlElement)
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self.kind, NodeKind::Text | NodeKind::RawText)
     }
 
     /// The content of a `<template>` is not part of the page, so selectors do not see it.
     pub fn is_template(&self) -> bool {
-        self.tag == Tag::Template && self.kind == Kind::HtmlElement
+        self.tag == Tag::Template && self.kind == NodeKind::HtmlElement
     }
 }
 
@@ -107,7 +112,7 @@ impl<'a> Tree<'a> {
         let attributes = Vec::with_capacity(nodes.capacity() / 2);
         let mut tree =
             Self { strings, is_xml, nodes, attributes, current: NONE, last_child: NONE, limit_reached: None };
-        tree.open(Kind::Document, Tag::Other, Span::default(), &[]);
+        tree.open(NodeKind::Document, Tag::Other, Span::default(), &[]);
         tree
     }
 
@@ -119,12 +124,14 @@ impl<'a> Tree<'a> {
 
     /// Adds an element. Later nodes go inside it until it is closed.
     #[inline(always)]
-    pub fn open(&mut self, kind: Kind, tag: Tag, name: Span, attributes: &[Attribute]) {
+    pub fn open(&mut self, kind: NodeKind, tag: Tag, name: Span, attributes: &[Attribute]) {
         let first_attribute = self.attributes.len();
         self.attributes.extend(attributes.iter().copied());
         let attributes = Span::new(first_attribute, self.attributes.len());
-        let (parent, previous_element) = (self.current, self.last_child);
-        (self.current, self.last_child) = (self.len(), NONE);
+        let parent = self.current;
+        let previous_element = self.last_child;
+        self.current = self.len();
+        self.last_child = NONE;
         let node = Node { kind, tag, is_unfinished: true, parent, previous_element, end: NONE, text: name, attributes };
         self.nodes.push(node);
     }
@@ -143,8 +150,10 @@ impl<'a> Tree<'a> {
     pub fn close(&mut self) {
         let end = self.len();
         let node = &mut self.nodes[self.current as usize];
-        (node.end, node.is_unfinished) = (end, false);
-        (self.last_child, self.current) = (self.current, node.parent);
+        node.end = end;
+        node.is_unfinished = false;
+        self.last_child = self.current;
+        self.current = node.parent;
     }
 
     /// Closes the innermost open element, although the page may have more of its content.
@@ -155,8 +164,10 @@ impl<'a> Tree<'a> {
 
     /// Adds text or a comment.
     #[inline(always)]
-    pub fn add_leaf(&mut self, kind: Kind, text: Span) {
-        let (parent, end, attributes) = (self.current, self.len() + 1, Span::default());
+    pub fn add_leaf(&mut self, kind: NodeKind, text: Span) {
+        let parent = self.current;
+        let end = self.len() + 1;
+        let attributes = Span::default();
         let tag = Tag::Other;
         self.nodes.push(Node {
             kind,
@@ -168,6 +179,15 @@ impl<'a> Tree<'a> {
             text,
             attributes,
         });
+    }
+
+    /// Stores text, as part of the previous node if that is the text just before it.
+    pub fn append_text(&mut self, text: &str) {
+        let added = self.store(text);
+        match self.nodes.last_mut() {
+            Some(last) if last.is_text() && last.parent == self.current => last.text.end = added.end,
+            _ => self.add_leaf(NodeKind::Text, added),
+        }
     }
 
     /// Records why the parser stopped before the end of the page.
@@ -224,6 +244,11 @@ impl Tree<'_> {
         self.outermost(self.end(id)..self.end(self.parent(id)))
     }
 
+    /// The parent, its parent and so on, up to and including the document.
+    pub fn ancestors(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(id), |&id| (id != ROOT).then(|| self.parent(id))).skip(1)
+    }
+
     fn outermost(&self, mut range: Range<NodeId>) -> impl Iterator<Item = NodeId> {
         std::iter::from_fn(move || range.next().inspect(|&id| range.start = self.end(id)))
     }
@@ -275,7 +300,7 @@ impl Tree<'_> {
         let text = &self.strings[node.text.range()];
         match (&self.strings, node.kind) {
             (Cow::Owned(_), _) => text.into(),
-            (_, Kind::Text) => decode_text(text),
+            (_, NodeKind::Text) => decode_text(text),
             _ => normalize_newlines(text),
         }
     }
@@ -291,6 +316,15 @@ impl Tree<'_> {
     /// Names and values. A name can occur more than once, and the first occurrence is the one that counts.
     pub fn attributes(&self, id: NodeId) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
         self.raw_attributes(id).iter().map(|attribute| (&self.strings[attribute.name.range()], self.value(attribute)))
+    }
+
+    /// The name of the attribute at `index`, which is less than [`Tree::attribute_count`].
+    pub fn attribute_name(&self, id: NodeId, index: usize) -> &str {
+        &self.strings[self.raw_attributes(id)[index].name.range()]
+    }
+
+    pub fn attribute_value(&self, id: NodeId, index: usize) -> Cow<'_, str> {
+        self.value(&self.raw_attributes(id)[index])
     }
 
     pub fn attribute(&self, id: NodeId, name: &str) -> Option<Cow<'_, str>> {

@@ -5,8 +5,9 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
 use super::budget::{MAX_TREE_SIZE, TooComplex};
-use super::html::{Tag, decode_attribute, decode_text};
-use super::tree::{Attribute, Kind, Tree};
+use super::entities::{decode_attribute, decode_text};
+use super::tag::Tag;
+use super::tree::{Attribute, NodeKind, Tree};
 
 /// How many unclosed elements one end tag can close.
 const MAX_UNCLOSED: usize = 32;
@@ -16,7 +17,9 @@ pub fn parse(source: &str) -> Tree<'static> {
     let mut open_names: Vec<String> = Vec::new();
     let mut reader = Reader::from_str(source);
     let config = reader.config_mut();
-    (config.allow_dangling_amp, config.allow_unmatched_ends, config.check_end_names) = (true, true, false);
+    config.allow_dangling_amp = true;
+    config.allow_unmatched_ends = true;
+    config.check_end_names = false;
     while tree.size() <= MAX_TREE_SIZE {
         match reader.read_event() {
             Ok(Event::Start(tag)) => {
@@ -34,9 +37,9 @@ pub fn parse(source: &str) -> Tree<'static> {
                     tree.close();
                 }
             }
-            Ok(Event::Text(text)) => add_text(&mut tree, &text.xml10_content()),
-            Ok(Event::CData(text)) => add_text(&mut tree, &text.xml10_content()),
-            Ok(Event::GeneralRef(name)) => add_text(&mut tree, &decode_text(&format!("&{};", name.xml10_content()))),
+            Ok(Event::Text(text)) => tree.append_text(&text.xml10_content()),
+            Ok(Event::CData(text)) => tree.append_text(&text.xml10_content()),
+            Ok(Event::GeneralRef(name)) => tree.append_text(&decode_text(&format!("&{};", name.xml10_content()))),
             // The reader can continue after markup that is ill-formed, but not after a syntax error.
             Err(quick_xml::Error::IllFormed(_)) => {}
             Ok(Event::Eof) | Err(_) => {
@@ -54,16 +57,12 @@ fn open_element(tree: &mut Tree, tag: &BytesStart) {
     let mut attributes = Vec::new();
     // The check for duplicate names is off because it is quadratic.
     for attribute in tag.html_attributes().with_checks(false).flatten().take(MAX_TREE_SIZE) {
-        let (name, value) = (tree.store(attribute.key.0), tree.store(&decode_attribute(&attribute.value)));
+        let name = tree.store(attribute.key.0);
+        let value = tree.store(&decode_attribute(&attribute.value));
         attributes.push(Attribute { name, value });
     }
     // Neighbouring elements hold separate values, except for XHTML's inline markup, as in `<b>T</b>ea`.
     let is_inline = matches!(Tag::of(tag.name().0.as_bytes()), Tag::A | Tag::Formatting | Tag::Inline);
     let name = tree.store(tag.name().0);
-    tree.open(Kind::XmlElement, if is_inline { Tag::Inline } else { Tag::Block }, name, &attributes);
-}
-
-fn add_text(tree: &mut Tree, text: &str) {
-    let text = tree.store(text);
-    tree.add_leaf(Kind::Text, text);
+    tree.open(NodeKind::XmlElement, if is_inline { Tag::Inline } else { Tag::Block }, name, &attributes);
 }

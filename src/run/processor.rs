@@ -190,7 +190,8 @@ impl Processor {
 
         let gunzipped = gunzipped.map(|file| text::decode(file, content_type, profile.page_encoding));
         let source = gunzipped.as_ref().or(decoded.as_ref());
-        let document = Document::new(source.and_then(|source| source.text.as_deref()), content_type, url);
+        let document = Document::new(source.and_then(|source| source.text.as_deref()), content_type, url)
+            .with_headers(&response.headers);
         let Extracted { mut plan, null_fields, has_no_items, findings } =
             extraction::extract(state, profile, &document, &response.headers, &self.settings).map_err(refuse)?;
         let is_lossy = source.is_some_and(|source| source.lossy);

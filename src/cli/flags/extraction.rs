@@ -1,14 +1,19 @@
 //! Flags that turn a page into fields.
 
+use anyhow::{Result, anyhow, bail, ensure};
 use encoding_rs::Encoding;
+use regex::Regex;
 
 use crate::cli::flag::{Merge, flags};
 use crate::cli::values;
-use crate::page::ExtractOptions;
+use crate::page::{Extractor, Field, FieldSource, Finds, Selector};
+use crate::text::{nearest, printable, shell_word, shorten};
 
 flags! {
     pub struct ExtractFlags under "Extract data" {
         /// Record the first match's text, or CSS@attr, CSS@html or CSS@markdown
+        ///
+        /// Wherever a flag takes a selector, it may be CSS, XPath (//h1), a JSONPath ($.name) or %header{NAME}.
         #[flag(value = "NAME=CSS", common, per_domain, shapes_records, merge = Merge::Fields)]
         select: Vec<String> = values::text,
 
@@ -36,7 +41,7 @@ flags! {
         #[flag(value = "PATH", per_domain, shapes_records)]
         each_json: Option<String> = values::text,
 
-        /// Record a value from the whole page in each of its records; a JSONPath works too
+        /// Record a value from the whole page in each of its records
         #[flag(value = "NAME=CSS", per_domain, shapes_records, merge = Merge::Fields)]
         select_page: Vec<String> = values::text,
 
@@ -79,4 +84,162 @@ impl ExtractFlags {
             detail: None,
         }
     }
+}
+
+/// The values of the extraction flags, as they were typed.
+#[derive(Clone, Debug, Default)]
+pub struct ExtractOptions {
+    pub select: Vec<String>,
+    pub select_all: Vec<String>,
+    pub select_json: Vec<String>,
+    pub select_json_all: Vec<String>,
+    pub select_regex: Vec<String>,
+    pub select_page: Vec<String>,
+    pub require: Vec<String>,
+    pub each: Option<String>,
+    pub each_json: Option<String>,
+    pub json_from: Option<String>,
+    pub markdown: bool,
+    pub detail: Option<String>,
+}
+
+/// A flag that defines fields.
+#[derive(Clone, Copy)]
+struct FieldFlag {
+    name: &'static str,
+    example: &'static str,
+    /// Parses the part after `NAME=`.
+    parse: fn(&str) -> Result<FieldSource>,
+}
+
+const SELECT: FieldFlag =
+    FieldFlag { name: "--select", example: "title=h1", parse: |text| Selector::parse(text).map(FieldSource::First) };
+const SELECT_ALL: FieldFlag = FieldFlag {
+    name: "--select-all",
+    example: "links=a@href",
+    parse: |text| Selector::parse(text).map(FieldSource::All),
+};
+const SELECT_JSON: FieldFlag = FieldFlag {
+    name: "--select-json",
+    example: "price='$..price'",
+    parse: |text| Selector::parse_json_path(text).map(FieldSource::First),
+};
+const SELECT_JSON_ALL: FieldFlag = FieldFlag {
+    name: "--select-json-all",
+    example: "tags='$.tags[*]'",
+    parse: |text| Selector::parse_json_path(text).map(FieldSource::All),
+};
+const SELECT_REGEX: FieldFlag =
+    FieldFlag { name: "--select-regex", example: r"stock='(\d+) in stock'", parse: parse_regex };
+const SELECT_PAGE: FieldFlag = FieldFlag { name: "--select-page", example: "category=h1", ..SELECT };
+
+impl Extractor {
+    pub fn from_options(options: &ExtractOptions) -> Result<Self> {
+        ensure!(
+            options.each.is_none() || options.each_json.is_none(),
+            "--each and --each-json both define the rows; use only one of them"
+        );
+        let each = parse_flag("--each", &options.each, parse_items)?;
+        let each_json = parse_flag("--each-json", &options.each_json, Selector::parse_json_path)?;
+        let json_source = parse_flag("--json-from", &options.json_from, Selector::parse_json_source)?;
+        let mut extractor = Self { each: each.or(each_json), json_source, ..Self::default() };
+        extractor.detail = parse_flag("--detail", &options.detail, |text| {
+            let link = Selector::parse_link(text)?;
+            let is_usable = !(extractor.has_json_items() && link.reads_markup());
+            ensure!(is_usable, "the items are JSON; give a JSONPath, such as '$.url'");
+            Ok(link)
+        })?;
+
+        add_fields(&mut extractor, SELECT, &options.select)?;
+        add_fields(&mut extractor, SELECT_ALL, &options.select_all)?;
+        add_fields(&mut extractor, SELECT_JSON, &options.select_json)?;
+        add_fields(&mut extractor, SELECT_JSON_ALL, &options.select_json_all)?;
+        add_fields(&mut extractor, SELECT_REGEX, &options.select_regex)?;
+        let names_nothing = extractor.fields.is_empty() && options.detail.is_none() && options.select_page.is_empty();
+        if names_nothing && extractor.has_items() && !extractor.has_open_fields() {
+            add_field(&mut extractor, SELECT, "text=.")?;
+        }
+        add_fields(&mut extractor, SELECT_PAGE, &options.select_page)?;
+        if options.markdown {
+            let is_free = extractor.names().all(|name| name != "markdown");
+            ensure!(is_free, "--markdown adds a field named markdown, and another field has that name; rename it");
+            extractor.fields.push(Field {
+                name: "markdown".into(),
+                source: FieldSource::MainContent,
+                is_page_level: true,
+            });
+        }
+        for name in &options.require {
+            in_flag("--require", name, check_field_exists(&extractor, name.trim()))?;
+            extractor.required.push(name.trim().into());
+        }
+        Ok(extractor)
+    }
+
+    /// The extractor for `--detail-select` and `--detail-select-json`.
+    pub fn for_detail_page(select: &[String], select_json: &[String]) -> Result<Self> {
+        let mut extractor = Self::default();
+        add_fields(&mut extractor, FieldFlag { name: "--detail-select", ..SELECT }, select)?;
+        add_fields(&mut extractor, FieldFlag { name: "--detail-select-json", ..SELECT_JSON }, select_json)?;
+        Ok(extractor)
+    }
+}
+
+fn parse_items(text: &str) -> Result<Selector> {
+    let selector = Selector::parse(text)?;
+    ensure!(
+        selector.finds() != Finds::Values,
+        "that gives values, and an item is an element or part of the JSON; select the element, \
+         and take the value with --select, as in --each a --select link=@href"
+    );
+    Ok(selector)
+}
+
+fn parse_regex(pattern: &str) -> Result<FieldSource> {
+    Regex::new(pattern).map(FieldSource::Regex).map_err(|error| {
+        // The lines before the last repeat the pattern and point into it.
+        let message = error.to_string();
+        let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        anyhow!(r"not a regular expression ({}); write one such as '(\d+) in stock'", printable(cause))
+    })
+}
+
+fn add_fields(extractor: &mut Extractor, flag: FieldFlag, values: &[String]) -> Result<()> {
+    values.iter().try_for_each(|value| in_flag(flag.name, value, add_field(extractor, flag, value)))
+}
+
+fn add_field(extractor: &mut Extractor, flag: FieldFlag, value: &str) -> Result<()> {
+    let (name, expression) = value.split_once('=').unwrap_or_default();
+    let name = name.trim();
+    // In `a[rel=next]` the `=` belongs to the selector.
+    let is_name = !name.is_empty() && name.matches('[').count() == name.matches(']').count();
+    ensure!(is_name, "the field has no name; put NAME= first, as in {}", flag.example);
+    ensure!(!name.contains(char::is_control), "the name holds a control character; remove it");
+    ensure!(extractor.names().all(|taken| taken != name), "another field has that name; rename one of them");
+    let source = (flag.parse)(expression)?;
+    let is_page_level = flag.name == SELECT_PAGE.name;
+    ensure!(
+        is_page_level || !extractor.has_json_items() || !source.selector().is_some_and(Selector::reads_markup),
+        "the items are JSON; give a JSONPath, such as '$.name', or use --select-page for a value from the page"
+    );
+    extractor.fields.push(Field { name: name.into(), source, is_page_level });
+    Ok(())
+}
+
+fn check_field_exists(extractor: &Extractor, name: &str) -> Result<()> {
+    match nearest(name, extractor.names()) {
+        _ if extractor.has_open_fields() => {}
+        None => bail!("there are no fields; define it with --select, --select-all or --select-json"),
+        Some(nearest) => ensure!(nearest == name, "no field has that name; did you mean {}?", shell_word(nearest)),
+    }
+    Ok(())
+}
+
+/// Puts the flag and its value in front of an error.
+fn in_flag<T>(flag: &str, value: &str, result: Result<T>) -> Result<T> {
+    result.map_err(|cause| anyhow!("{flag} {}: {cause}", shell_word(&shorten(value, 200))))
+}
+
+fn parse_flag<T>(flag: &str, value: &Option<String>, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    value.as_deref().map(|value| in_flag(flag, value, parse(value.trim()))).transpose()
 }

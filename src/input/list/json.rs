@@ -165,7 +165,8 @@ fn take_key(object: &mut Meta, name: &str) -> Option<Value> {
 
 fn take_nested(object: &mut Meta, path: &str) -> Option<Value> {
     path.match_indices('.').find_map(|(dot, _)| {
-        let (inner, rest) = (object.get_mut(&path[..dot])?.as_object_mut()?, &path[dot + 1..]);
+        let inner = object.get_mut(&path[..dot])?.as_object_mut()?;
+        let rest = &path[dot + 1..];
         take_key(inner, rest).or_else(|| take_nested(inner, rest))
     })
 }

@@ -149,7 +149,8 @@ impl Buffer {
     /// Returns `false` at the end of the input. `line` is for the error message.
     fn read_more(&mut self, line: u64) -> Result<bool> {
         self.bytes.copy_within(self.start..self.end, 0);
-        (self.start, self.end) = (0, self.end - self.start);
+        self.end -= self.start;
+        self.start = 0;
         while !self.at_end {
             match self.reader.read(&mut self.bytes[self.end..]) {
                 Ok(0) => self.at_end = true,

@@ -45,7 +45,9 @@ impl<'a> Sample<'a> {
 
     /// Reads a full sample of a file. From a pipe it takes what has arrived, and waits only while that is not enough.
     pub fn read_until_detected(&mut self, source: &mut Lines, origin: Origin) -> Result<(Reader, Columns)> {
-        let (mut count, mut count_at_last_try, mut bytes) = (0, 0, 0);
+        let mut count = 0;
+        let mut count_at_last_try = 0;
+        let mut bytes = 0;
         while count < SAMPLE_LINES && bytes < SAMPLE_BYTES {
             if origin == Origin::Pipe && count > count_at_last_try && !source.has_arrived() {
                 count_at_last_try = count;

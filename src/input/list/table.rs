@@ -105,13 +105,15 @@ impl Table {
             return None;
         }
         if let Some(separator) = self.layout.separator.filter(|&separator| self.overflows(&record, separator)) {
-            let (cells, columns) = (record.cells.len(), self.layout.columns.len());
+            let cells = record.cells.len();
+            let columns = self.layout.columns.len();
             let fault =
                 format!("the row has {cells} cells, not {columns}: put quotes around a cell that holds {separator:?}");
             return Some(Entry::unreadable(record.text, fault));
         }
         let url = self.layout.url_column.map(|column| url_or_urls(strip_wrappers(record.url(column)).to_owned()));
-        let (mut cells, mut meta) = (record.cells, Meta::new());
+        let mut cells = record.cells;
+        let mut meta = Meta::new();
         for &(index, is_required) in &self.meta_columns {
             let column = &self.layout.columns[index];
             // The cells that a short row lacks count as empty, except where a template would send them.

@@ -44,7 +44,9 @@ impl TableSample {
     pub fn new(records: Vec<Record>, separator: Option<char>, options: &Options) -> Self {
         let mut sample = Self { separator, records, header: None, has_url_heading: false, candidates: Vec::new() };
         if let Some((header, columns)) = options.url_column_names().iter().find_map(|name| sample.header_with(name)) {
-            (sample.header, sample.candidates, sample.has_url_heading) = (Some(header), columns, true);
+            sample.header = Some(header);
+            sample.candidates = columns;
+            sample.has_url_heading = true;
         } else {
             sample.candidates = sample.url_columns();
             sample.header = sample.candidates.first().and_then(|&column| sample.header_over(column));

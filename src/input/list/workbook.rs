@@ -48,7 +48,8 @@ pub fn read(bytes: Bytes, options: &Options) -> Result<(Columns, NumberedEntries
         _ => format!("in the sheet {} (--sheet chooses one of {})", quoted_list([&names[chosen]]), quoted_list(&names)),
     })?;
     let Some(table) = table else { return Ok((Columns::default(), Box::new(std::iter::empty()))) };
-    let (columns, header_end) = (table.columns(), table.header_end());
+    let columns = table.columns();
+    let header_end = table.header_end();
     let body = sample.into_iter().chain(records).filter(move |record| record.first_line > header_end);
     Ok((columns, Box::new(body.filter_map(move |record| Some(Ok((record.first_line, table.entry(record)?)))))))
 }

@@ -15,10 +15,10 @@ use selectors::matching::{
 };
 use selectors::{Element, OpaqueElement};
 
-use super::selector::{Contains, CssString, Dialect, NoPseudoElement, Selector};
+use super::selector::{Contains, CssSelector, CssString, Dialect, NoPseudoElement};
 use crate::page::budget::Budget;
 use crate::page::render::visible_text;
-use crate::page::tree::{Kind, NodeId, ROOT, Tree};
+use crate::page::tree::{NodeId, NodeKind, ROOT, Tree};
 
 /// How far below an element `:has()` may look.
 const MAX_DESCENT: u32 = 1000;
@@ -52,7 +52,7 @@ impl<'a> Matcher<'a> {
 
     /// Calls `visit` for each match inside `scope`, in document order, until that returns false. The matches are
     /// meaningless once the budget is exceeded.
-    pub fn for_each(&self, selector: &Selector, scope: NodeId, mut visit: impl FnMut(NodeId) -> bool) {
+    pub fn for_each(&self, selector: &CssSelector, scope: NodeId, mut visit: impl FnMut(NodeId) -> bool) {
         let mut caches = SelectorCaches::default();
         let mut context = MatchingContext::new(
             MatchingMode::Normal,
@@ -62,7 +62,9 @@ impl<'a> Matcher<'a> {
             NeedsSelectorFlags::No,
             MatchingForInvalidation::No,
         );
-        let (mut candidates, mut outermost, mut searched) = (self.tree.descendants(scope), scope, scope);
+        let mut candidates = self.tree.descendants(scope);
+        let mut outermost = scope;
+        let mut searched = scope;
         // A selector with `:scope` says itself how it relates to the item, so it may look outside the item.
         if selector.uses_scope && scope != ROOT {
             context.scope_element = Some(OpaqueElement::new(self.tree.node(scope)));
@@ -72,7 +74,8 @@ impl<'a> Matcher<'a> {
             outermost = ROOT;
             searched = if selector.sibling_reach > 0 { self.tree.parent(scope) } else { scope };
         }
-        let (mut previous, is_xml) = (candidates.start, self.tree.is_xml());
+        let mut previous = candidates.start;
+        let is_xml = self.tree.is_xml();
         for id in self.tree.elements_where(candidates.clone(), |tag| is_xml | selector.may_match(tag)) {
             if !self.steps.spend(1 + (id - std::mem::replace(&mut previous, id)) as usize / NODES_SKIPPED_PER_STEP) {
                 return;
@@ -155,7 +158,7 @@ impl Element for Candidate<'_> {
     }
 
     fn is_empty(&self) -> bool {
-        let is_comment = |id| self.matcher.steps.spend(1) && self.tree().node(id).kind == Kind::Comment;
+        let is_comment = |id| self.matcher.steps.spend(1) && self.tree().node(id).kind == NodeKind::Comment;
         self.matcher.depend_on(self.id);
         self.tree().children(self.id).all(is_comment)
     }

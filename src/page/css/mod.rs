@@ -1,10 +1,7 @@
-//! CSS selectors: parsing them, matching them against a tree, and reading values from the matches.
+//! CSS selectors: parsing them, and matching them against a tree.
 
 mod matching;
-mod query;
-mod reader;
 mod selector;
 
-pub use query::{CssQuery, LinkQuery};
-pub use reader::Reader;
-pub use selector::Selector;
+pub use matching::Matcher;
+pub use selector::CssSelector;

@@ -2,19 +2,19 @@
 
 use std::fmt;
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use cssparser::{CowRcStr, ParseError, ParseErrorKind, ToCss};
 use precomputed_hash::PrecomputedHash;
 use selectors::parser::{self, Combinator, Component, ParseRelative, SelectorParseErrorKind};
 use selectors::{SelectorImpl, SelectorList};
 
-use crate::page::html::Tag;
 use crate::page::syntax::{check_size, unquoted_bytes};
+use crate::page::tag::Tag;
 
 #[derive(Clone)]
-pub struct Selector {
+pub struct CssSelector {
     pub(super) list: SelectorList<Dialect>,
-    /// It refers to the item of `--each` as `:scope`.
+    /// It refers to the item as `:scope`.
     pub(super) uses_scope: bool,
     /// How many of the item's following siblings it can reach, as `:scope + dd` does.
     pub(super) sibling_reach: usize,
@@ -22,20 +22,21 @@ pub struct Selector {
     possible_tags: u64,
 }
 
-impl Selector {
+impl CssSelector {
     pub fn parse(css: &str) -> anyhow::Result<Self> {
         check_size(css)?;
         let css = css.trim();
-        let is_xpath = css.starts_with('/') || css.starts_with("./");
-        ensure!(!is_xpath, "that looks like XPath; write a CSS selector, such as div.price or a@href");
         let css = if css.starts_with(['>', '+', '~']) { format!(":scope {css}") } else { css.into() };
         let list = SelectorList::parse(&Dialect, &mut cssparser::Parser::new(&css), ParseRelative::No);
         let list = list.map_err(|error| match error.kind {
             ParseErrorKind::Custom(SelectorParseErrorKind::UnsupportedPseudoClassOrElement) => anyhow!(
                 "that pseudo-class or pseudo-element is not supported; the text is taken by default, \
-                 and an attribute with CSS@attr. For an XML prefix, write 'g\\:price'"
+                 and an attribute with CSS@attr. For an XML prefix, write 'g\\:price'. XPath starts with / or ./"
             ),
-            _ => anyhow!("not a CSS selector; write one such as div.price, or a[rel=\"next\"]@href for an attribute"),
+            _ => anyhow!(
+                "not a CSS selector; write one such as div.price, or a[rel=\"next\"]@href for an attribute. \
+                 XPath starts with / or ./, and a JSONPath with $"
+            ),
         })?;
         let canonical = list.to_css_string();
         let uses_scope =

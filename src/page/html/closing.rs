@@ -1,7 +1,7 @@
 //! The streaming parser's rules for which open elements a tag closes.
 
-use super::Tag;
 use super::open_elements::{OpenElements, Outcome, Unsupported, require};
+use crate::page::tag::Tag;
 
 /// Links do not nest.
 pub fn close_previous_link(open: &mut OpenElements) -> Outcome {

@@ -17,7 +17,8 @@ pub fn find_page_wide_tag(html: &[u8]) -> Option<usize> {
 /// Tests the first two letters after each `<`. It has no branches, so that the compiler uses SIMD instructions.
 fn may_hold_tag(block: &[u8; BLOCK_BYTES + 2]) -> bool {
     (0..BLOCK_BYTES).fold(false, |found, at| {
-        let (first, second) = (block[at + 1] | 0x20, block[at + 2] | 0x20);
+        let first = block[at + 1] | 0x20;
+        let second = block[at + 2] | 0x20;
         let is_start = PAGE_WIDE_TAGS.iter().fold(false, |any, tag| any | ((first == tag[1]) & (second == tag[2])));
         found | ((block[at] == b'<') & is_start)
     })

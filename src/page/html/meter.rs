@@ -12,8 +12,8 @@ use html5ever::tokenizer::{self, StartTag, Token, TokenSink, TokenSinkResult};
 use html5ever::tree_builder::{Tracer, TreeBuilder};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Tag;
 use crate::page::budget::{Budget, MAX_TREE_SIZE, TooComplex};
+use crate::page::tag::Tag;
 use crate::text::count;
 
 /// A step is about one look at one open element.
@@ -121,7 +121,8 @@ impl<'a> Meter<'a> {
         let open = all.windows(2).take_while(|pair| pair[0] < pair[1]).count() + 1;
         let size = |id| self.builder.sink.tree.query_node_or(id, 0, size_of_node);
         let sizes = all[open..].iter().map(size);
-        let (formatting_size, largest_formatting) = (sizes.clone().sum(), sizes.max().unwrap_or(0));
+        let formatting_size = sizes.clone().sum();
+        let largest_formatting = sizes.max().unwrap_or(0);
         self.budget.steps.spend(all.len() + formatting_size);
         self.stack.set(StackSize {
             depth: all.len(),
@@ -177,7 +178,8 @@ impl TokenSink for Meter<'_> {
         document.errors.borrow_mut().clear();
 
         // One token can create many nodes: every paragraph gets a copy of the unclosed formatting elements.
-        let (created, stack) = (document.tree.len() - nodes_before, self.stack.get());
+        let created = document.tree.len() - nodes_before;
+        let stack = self.stack.get();
         let copies = created.saturating_sub(1);
         self.budget.steps.spend(copies * stack.depth / 8);
         self.budget.size.spend(created + (copies * stack.largest_formatting).min(stack.formatting_size));

@@ -5,19 +5,15 @@
 
 mod attribute_count;
 mod closing;
-mod entities;
 mod lookahead;
 mod meter;
 mod open_elements;
 mod standard;
 mod streaming;
-mod tag;
 #[cfg(test)]
 pub mod tests;
 mod tokenizer;
 
-pub use entities::{decode_attribute, decode_text, normalize_newlines};
 pub use standard::parse_standard;
 pub use streaming::StreamingParser;
-pub use tag::Tag;
-pub use tokenizer::{Token, Tokenizer};
+pub use tokenizer::Tokenizer;

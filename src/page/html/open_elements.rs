@@ -1,8 +1,8 @@
 //! The streaming parser's stack of open elements, and the tree that it adds them to.
 
-use super::Tag;
 use crate::page::budget::MAX_TREE_SIZE;
-use crate::page::tree::{Attribute, Kind, Span, Tree};
+use crate::page::tag::Tag;
+use crate::page::tree::{Attribute, NodeKind, Span, Tree};
 
 /// The page needs a rule that only the standard parser implements.
 #[derive(Debug)]
@@ -66,13 +66,13 @@ impl<'a> OpenElements<'a> {
 
     #[inline(always)]
     pub fn push(&mut self, tag: Tag, name: Span, attributes: &[Attribute]) {
-        self.tree.open(Kind::HtmlElement, tag, name, attributes);
+        self.tree.open(NodeKind::HtmlElement, tag, name, attributes);
         self.stack.push(OpenElement { tag, name: &self.source[name.range()], is_foreign: false });
         self.paragraphs += usize::from(tag == Tag::P);
     }
 
     pub fn push_foreign(&mut self, tag: Tag, name: Span, attributes: &[Attribute]) {
-        self.tree.open(Kind::XmlElement, tag, name, attributes);
+        self.tree.open(NodeKind::XmlElement, tag, name, attributes);
         self.stack.push(OpenElement { tag, name: &self.source[name.range()], is_foreign: true });
     }
 
@@ -88,7 +88,7 @@ impl<'a> OpenElements<'a> {
     }
 
     #[inline(always)]
-    pub fn add_text(&mut self, kind: Kind, text: Span) {
+    pub fn add_text(&mut self, kind: NodeKind, text: Span) {
         if !text.range().is_empty() {
             self.tree.add_leaf(kind, text);
         }

@@ -6,12 +6,12 @@ use dom_query::{Document, Element, NodeData, NodeId, NodeRef};
 use html5ever::tokenizer::{BufferQueue, Tokenizer, TokenizerOpts};
 use html5ever::{TokenizerResult, ns};
 
-use super::Tag;
 use super::attribute_count::PendingTags;
 use super::meter::{Meter, ParseBudget};
 use super::tokenizer::MAX_ATTRIBUTES_PER_TAG;
 use crate::page::budget::TooComplex;
-use crate::page::tree::{Attribute, Kind, Tree};
+use crate::page::tag::Tag;
+use crate::page::tree::{Attribute, NodeKind, Tree};
 use crate::text::count;
 
 const CHUNK_BYTES: usize = 4096;
@@ -51,7 +51,7 @@ impl Parsed {
 
     /// Copies the content of `parent` into `tree`. With a `budget`, the content of `<noscript>` is parsed too.
     fn copy_children(&self, parent: NodeRef, tree: &mut Tree, budget: Option<&ParseBudget>) -> Result<(), TooComplex> {
-        let mut ancestors: Vec<(NodeRef, Kind)> = Vec::new();
+        let mut ancestors: Vec<(NodeRef, NodeKind)> = Vec::new();
         let mut next = parent.first_child();
         loop {
             let Some(node) = next else {
@@ -65,13 +65,13 @@ impl Parsed {
                 continue;
             };
             let Some(element) = node.element_ref() else {
-                copy_leaf(node, ancestors.last().map_or(Kind::Text, |(_, text_kind)| *text_kind), tree);
+                copy_leaf(node, ancestors.last().map_or(NodeKind::Text, |(_, text_kind)| *text_kind), tree);
                 next = node.next_sibling();
                 continue;
             };
             let html_name = if element.name.ns == ns!(html) { &*element.name.local } else { "" };
             open_element(&element, tree);
-            ancestors.push((node, if holds_raw_text(html_name) { Kind::RawText } else { Kind::Text }));
+            ancestors.push((node, if holds_raw_text(html_name) { NodeKind::RawText } else { NodeKind::Text }));
             next = element.template_contents.map_or(node, |id| NodeRef::new(id, node.tree)).first_child();
             if let (Some(content), Some(budget), "noscript") = (next, budget, html_name) {
                 copy_noscript(&content.text(), tree, budget)?;
@@ -102,16 +102,16 @@ fn open_element(element: &Element, tree: &mut Tree) {
         };
         attributes.push(Attribute { name, value: tree.store(&attribute.value) });
     }
-    let kind = if element.name.ns == ns!(html) { Kind::HtmlElement } else { Kind::XmlElement };
+    let kind = if element.name.ns == ns!(html) { NodeKind::HtmlElement } else { NodeKind::XmlElement };
     let name = tree.store(&element.name.local);
     tree.open(kind, Tag::of(element.name.local.as_bytes()), name, &attributes);
 }
 
-fn copy_leaf(node: NodeRef, text_kind: Kind, tree: &mut Tree) {
+fn copy_leaf(node: NodeRef, text_kind: NodeKind, tree: &mut Tree) {
     node.query(|node| {
         let (kind, content) = match &node.data {
             NodeData::Text { contents } => (text_kind, contents),
-            NodeData::Comment { contents } => (Kind::Comment, contents),
+            NodeData::Comment { contents } => (NodeKind::Comment, contents),
             _ => return,
         };
         let content = tree.store(content);
@@ -123,7 +123,8 @@ fn copy_leaf(node: NodeRef, text_kind: Kind, tree: &mut Tree) {
 fn feed(tokenizer: &Tokenizer<Meter>, source: &str, budget: &ParseBudget) -> Result<(), TooComplex> {
     let input = BufferQueue::default();
     let mut pending = PendingTags::default();
-    let (mut fed, mut inspected) = (0, 0);
+    let mut fed = 0;
+    let mut inspected = 0;
     while fed < source.len() {
         let end = source.ceil_char_boundary(fed + CHUNK_BYTES);
         let tokens_before = tokenizer.sink.tokens();

@@ -9,8 +9,9 @@ use html5ever::tree_builder::QuirksMode;
 use super::closing::{close_for_end_tag, close_foreign, close_previous_link, prepare_table_for};
 use super::lookahead::find_page_wide_tag;
 use super::open_elements::{OpenElements, Outcome, Unsupported, require};
-use super::{Tag, Token, Tokenizer};
-use crate::page::tree::{Kind, Span, Tree};
+use super::tokenizer::{Token, Tokenizer};
+use crate::page::tag::Tag;
+use crate::page::tree::{NodeKind, Span, Tree};
 
 /// How much further to read before checking again whether it is safe to pause.
 const PAUSE_INTERVAL: usize = 512;
@@ -139,7 +140,7 @@ impl<'a> StreamingParser<'a> {
             let words = self.source[text.range()].trim_ascii_start();
             let words_start = text.end - words.len() as u32;
             if self.phase == Phase::InHead {
-                self.open.add_text(Kind::Text, Span { end: words_start, ..text });
+                self.open.add_text(NodeKind::Text, Span { end: words_start, ..text });
             }
             if words.is_empty() {
                 return Ok(());
@@ -151,7 +152,7 @@ impl<'a> StreamingParser<'a> {
         } else if self.open.current().tag.is_table_structure() {
             require(self.source[text.range()].trim_ascii_start().is_empty())?;
         }
-        self.open.add_text(Kind::Text, text);
+        self.open.add_text(NodeKind::Text, text);
         Ok(())
     }
 
@@ -302,7 +303,7 @@ impl<'a> StreamingParser<'a> {
         }
         let content = self.tokenizer.raw_text(name).ok_or(Unsupported)?;
         match tag {
-            Tag::Title | Tag::Textarea => self.open.add_text(Kind::Text, content),
+            Tag::Title | Tag::Textarea => self.open.add_text(NodeKind::Text, content),
             Tag::Noscript => {
                 // The content is parsed on its own, so that a mistake in it cannot affect the rest of the page.
                 let inner = Tokenizer::new(&self.source.as_bytes()[..content.range().end], content.range().start);
@@ -310,7 +311,7 @@ impl<'a> StreamingParser<'a> {
                 self.read_tokens(usize::MAX)?;
                 self.tokenizer = outer;
             }
-            _ => self.open.add_text(Kind::RawText, content),
+            _ => self.open.add_text(NodeKind::RawText, content),
         }
         self.open.truncate(depth);
         Ok(())

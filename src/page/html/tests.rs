@@ -9,7 +9,7 @@ use proptest::test_runner::TestRunner;
 
 use super::meter::ParseBudget;
 use super::{StreamingParser, parse_standard};
-use crate::page::tree::{Kind, ROOT, Tree, Visit};
+use crate::page::tree::{NodeKind, ROOT, Tree, Visit};
 
 /// Everything about a tree that a query other than `@html` can observe.
 fn describe(tree: &Tree) -> String {
@@ -27,7 +27,8 @@ fn describe(tree: &Tree) -> String {
             }
             // White space between the head and the body is never part of a value.
             Visit::Enter(id)
-                if matches!(tree.node(id).kind, Kind::Text | Kind::RawText) && tree.parent(tree.parent(id)) != ROOT =>
+                if matches!(tree.node(id).kind, NodeKind::Text | NodeKind::RawText)
+                    && tree.parent(tree.parent(id)) != ROOT =>
             {
                 out += &tree.content(id)
             }

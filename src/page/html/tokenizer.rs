@@ -2,7 +2,7 @@
 
 use memchr::{memchr, memchr_iter, memchr2_iter};
 
-use super::Tag;
+use crate::page::tag::Tag;
 use crate::page::tree::{Attribute, Span};
 
 pub const MAX_ATTRIBUTES_PER_TAG: usize = 5000;
@@ -165,7 +165,8 @@ impl<'a> Tokenizer<'a> {
     /// Call this after a start tag such as `<style>`, whose content is not markup. It returns the content and moves
     /// past the end tag, or returns `None` if that tag is unsupported.
     pub fn raw_text(&mut self, name: Span) -> Option<Span> {
-        let (start, name) = (self.position, &self.source[name.range()]);
+        let start = self.position;
+        let name = &self.source[name.range()];
         let rest = &self.source[start..];
         let length = if name.eq_ignore_ascii_case(b"script") {
             script_length(rest)
@@ -214,11 +215,13 @@ fn starts_with_tag(text: &[u8], opener: &[u8], name: &[u8]) -> bool {
 
 /// Finds a script's end tag. Between `<!--` and `-->`, a nested `<script>` hides the next `</script>`.
 fn script_length(text: &[u8]) -> Option<usize> {
-    let (mut in_comment, mut in_nested_script) = (false, false);
+    let mut in_comment = false;
+    let mut in_nested_script = false;
     memchr2_iter(b'<', b'>', text).find(|&at| {
         let rest = &text[at..];
         if rest[0] == b'>' && text[..at].ends_with(b"--") {
-            (in_comment, in_nested_script) = (false, false);
+            in_comment = false;
+            in_nested_script = false;
         } else if rest.starts_with(b"<!--") {
             in_comment = true;
         } else if in_comment && starts_with_tag(rest, b"<", b"script") {

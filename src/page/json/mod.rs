@@ -4,4 +4,4 @@ mod parse;
 mod path;
 
 pub use parse::{join_blocks, looks_like_json, parse, parse_embedded};
-pub use path::{JsonQuery, copy_value};
+pub use path::{JsonPath, copy_value};

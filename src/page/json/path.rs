@@ -2,7 +2,6 @@
 
 use anyhow::anyhow;
 use serde_json::{Map, Value};
-use serde_json_path::JsonPath;
 
 use crate::page::budget::{QueryBudget, TooComplex};
 use crate::page::syntax::{UnquotedByte, check_size, unquoted_bytes};
@@ -12,19 +11,18 @@ const MAX_VISITS: usize = 20_000_000;
 /// What a copied value counts against the output budget in addition to its text, for the memory that it takes.
 const BYTES_PER_VALUE: usize = 16;
 
-#[derive(Clone)]
-pub struct JsonQuery {
-    path: JsonPath,
+pub struct JsonPath {
+    path: serde_json_path::JsonPath,
     /// How many times `..` occurs in the path.
     descents: usize,
     /// How deep the filters that search from the root again are nested.
     root_searches: u32,
 }
 
-impl JsonQuery {
+impl JsonPath {
     pub fn parse(expression: &str) -> anyhow::Result<Self> {
         check_size(expression)?;
-        let path = JsonPath::parse(expression).map_err(|error| {
+        let path = serde_json_path::JsonPath::parse(expression).map_err(|error| {
             let cause = error.to_string();
             anyhow!(
                 "not a JSONPath ({}); write one such as $..offers.price or $['a-b'][0], \
@@ -37,14 +35,9 @@ impl JsonQuery {
         Ok(Self { path, descents: descents(&bytes), root_searches: root_searches(&bytes[1..]) })
     }
 
-    pub(in crate::page) fn matches<'a>(&self, json: &'a Value) -> Result<Vec<&'a Value>, TooComplex> {
+    pub fn matches<'a>(&self, json: &'a Value) -> Result<Vec<&'a Value>, TooComplex> {
         self.check_work(json)?;
         Ok(self.path.query(json).all())
-    }
-
-    /// The first match, or null.
-    pub(in crate::page) fn first(&self, json: &Value, budget: &QueryBudget) -> Result<Value, TooComplex> {
-        self.matches(json)?.first().map_or(Ok(Value::Null), |value| copy_value(value, budget))
     }
 
     /// A query cannot be stopped once it runs, so its worst case is calculated first.
@@ -134,7 +127,7 @@ mod tests {
     use super::*;
 
     fn first(path: &str, json: &Value) -> Result<Value, TooComplex> {
-        JsonQuery::parse(path).unwrap().first(json, &QueryBudget::default())
+        Ok(JsonPath::parse(path).unwrap().matches(json)?[0].clone())
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! section whose id contains a word such as "header" or "comment". But manuals mark their content with `<main>` or
 //! `<article>`, so that element is used instead, without the navigation inside it.
 
-use crate::page::html::Tag;
+use crate::page::tag::Tag;
 use crate::page::tree::{NodeId, ROOT, Tree};
 
 /// Words in a class name that mark something other than the content.
@@ -71,7 +71,8 @@ impl<'a> Landmark<'a> {
 
     /// Whether an element inside the landmark is something other than the content.
     pub fn is_clutter(&self, id: NodeId) -> bool {
-        let (tree, tag) = (self.tree, self.tree.node(id).tag);
+        let tree = self.tree;
+        let tag = self.tree.node(id).tag;
         let has = |attribute, words: &[&str]| has_word(tree, id, attribute, words);
         // A wrapper around most of the content may be a form, or have a class such as `with-sidebar`.
         let is_small = 2 * self.size(id) < self.size(self.id);
@@ -93,7 +94,8 @@ pub fn is_navigation(tree: &Tree, id: NodeId) -> bool {
 
 /// Whether a link inside a heading points to itself, to that heading or to the heading's section.
 fn is_permalink(tree: &Tree, link: NodeId) -> bool {
-    let (heading, href) = (tree.parent(link), tree.attribute(link, "href").unwrap_or_default());
+    let heading = tree.parent(link);
+    let href = tree.attribute(link, "href").unwrap_or_default();
     let is_target = |id| tree.attribute(id, "id").is_some_and(|name| href.strip_prefix('#') == Some(&name));
     [link, heading, tree.parent(heading)].into_iter().any(is_target)
 }

@@ -50,13 +50,6 @@ pub fn main_content(tree: &Tree, base: &Url, budget: &QueryBudget) -> Result<Str
     }
 }
 
-fn check_budget(budget: &QueryBudget) -> Result<(), TooComplex> {
-    if budget.steps.is_exceeded() {
-        return Err(TooComplex("that is too much to convert to Markdown; select a part, with CSS@markdown".into()));
-    }
-    Ok(())
-}
-
 fn convert(html: &str, budget: &QueryBudget) -> Result<String, TooComplex> {
     budget.steps.spend(SETUP_STEPS);
     let document = dom_query::Document::from(format!("<!doctype html><body>{html}"));

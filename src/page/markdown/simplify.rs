@@ -3,11 +3,10 @@
 
 use url::Url;
 
-use super::check_budget;
 use crate::page::budget::{QueryBudget, TooComplex};
-use crate::page::html::Tag;
 use crate::page::render::{exact_text, push_attribute, push_escaped};
-use crate::page::tree::{Kind, NodeId, ROOT, Tree, Visit};
+use crate::page::tag::Tag;
+use crate::page::tree::{NodeId, NodeKind, ROOT, Tree, Visit};
 
 /// Deeper elements lose their tags and keep their text.
 const MAX_DEPTH: usize = 64;
@@ -48,11 +47,14 @@ pub fn simplify(
             }
             continue;
         };
-        let (node, length_before, depth) = (tree.node(id), html.len(), end_tags.len());
-        if matches!(node.kind, Kind::Text | Kind::RawText) {
+        let node = tree.node(id);
+        let length_before = html.len();
+        let depth = end_tags.len();
+        if matches!(node.kind, NodeKind::Text | NodeKind::RawText) {
             push_escaped(&mut html, &tree.content(id), true);
             walk.skip_node();
-        } else if id != root && (node.kind == Kind::Comment || is_never_shown(tree, id, budget) || is_unwanted(id)) {
+        } else if id != root && (node.kind == NodeKind::Comment || is_never_shown(tree, id, budget) || is_unwanted(id))
+        {
             walk.skip_node();
         } else if node.tag == Tag::Pre {
             push_code_block(&mut html, tree, id, budget);
@@ -67,12 +69,20 @@ pub fn simplify(
             push_start_tag(&mut html, tree, id, name, base);
             end_tags.push(if node.tag.is_void() { "" } else { name });
         }
-        let (levels, written) = (depth.min(MAX_DEPTH), html.len() - length_before);
+        let levels = depth.min(MAX_DEPTH);
+        let written = html.len() - length_before;
         // The conversion also copies the text: about once in general, and again for every eight levels around it.
         budget.steps.spend(STEPS_PER_NODE + levels * STEPS_PER_LEVEL + written * (8 + levels) / 32);
         check_budget(budget)?;
     }
     Ok(html)
+}
+
+pub fn check_budget(budget: &QueryBudget) -> Result<(), TooComplex> {
+    if budget.steps.is_exceeded() {
+        return Err(TooComplex("that is too much to convert to Markdown; select a part, with CSS@markdown".into()));
+    }
+    Ok(())
 }
 
 fn has_class(tree: &Tree, id: NodeId, names: &[&str]) -> bool {
@@ -141,7 +151,7 @@ fn push_code_block(html: &mut String, tree: &Tree, pre: NodeId, budget: &QueryBu
     let mut walk = tree.walk(pre);
     while let Some(visit) = walk.next().filter(|_| budget.steps.spend(4)) {
         match visit {
-            Visit::Enter(id) if tree.node(id).kind == Kind::Text => code.push_str(&tree.content(id)),
+            Visit::Enter(id) if tree.node(id).kind == NodeKind::Text => code.push_str(&tree.content(id)),
             Visit::Enter(id) if tree.node(id).tag == Tag::Br => code.push('\n'),
             Visit::Enter(id)
                 if id != pre

@@ -2,7 +2,7 @@
 
 use dom_query::{Document, NodeRef};
 
-use super::check_budget;
+use super::simplify::check_budget;
 use crate::page::budget::{QueryBudget, TooComplex};
 
 const STEPS_PER_ADDED_CELL: usize = 60;

@@ -14,7 +14,8 @@ use crate::input::xml::{MAX_PIECE_BYTES, Parser, append_text, attribute};
 type Archive<'a> = ZipArchive<Cursor<&'a [u8]>>;
 
 pub fn sheet_names(archive: &mut Archive) -> Result<Vec<String>> {
-    let (mut parser, mut names) = (content(archive)?, Vec::new());
+    let mut parser = content(archive)?;
+    let mut names = Vec::new();
     while let Some(name) = next_sheet(&mut parser)? {
         names.push(name);
         parser.skip_element()?;
@@ -29,8 +30,10 @@ pub fn read_sheet(archive: &mut Archive, index: usize) -> Result<Sheet> {
         parser.skip_element()?;
     }
     next_sheet(&mut parser)?;
-    let (inside, mut sheet) = (parser.depth(), Sheet::default());
-    let (mut rows, mut column) = (0..0u32, 0u32);
+    let inside = parser.depth();
+    let mut sheet = Sheet::default();
+    let mut rows = 0..0u32;
+    let mut column = 0u32;
     while parser.depth() >= inside {
         let Event::Start(tag) = parser.next()? else { continue };
         match tag.name().0 {
@@ -81,7 +84,8 @@ fn count(tag: &BytesStart, name: &str) -> u32 {
 /// The cell's trimmed text, and its link or an empty string.
 fn read_cell(parser: &mut Parser<impl BufRead>, cell: &BytesStart) -> Result<(String, String)> {
     let mut link = attribute(cell, "table:formula").and_then(|formula| Some(link_in_formula(&formula)?.to_owned()));
-    let (inside, mut text) = (parser.depth(), String::new());
+    let inside = parser.depth();
+    let mut text = String::new();
     while parser.depth() >= inside {
         let in_paragraph = parser.depth() > inside;
         match parser.next()? {
@@ -99,7 +103,8 @@ fn read_cell(parser: &mut Parser<impl BufRead>, cell: &BytesStart) -> Result<(St
         }
         ensure!(text.len() as u64 <= MAX_PIECE_BYTES, TOO_LARGE);
     }
-    let (shown, link) = (trim(&text), link.unwrap_or_default());
+    let shown = trim(&text);
+    let link = link.unwrap_or_default();
     // The text of numbers and dates is rounded and follows the locale. Plain digits are kept for their leading zeros.
     let is_padded = |number: &String| shown.trim_start_matches('0') == number;
     let date = attribute(cell, "office:date-value").map(|date| date.trim_end_matches("T00:00:00").to_owned());

@@ -52,7 +52,8 @@ impl<'a> Workbook<'a> {
             ((2..=32).contains(&code.len()) && code.bytes().all(|byte| byte == b'0')).then_some(code.len())
         };
         let widths: Vec<Option<usize>> = cells.styles().iter().map(width_of).collect();
-        let (mut found, any) = (HashMap::new(), widths.iter().any(Option::is_some));
+        let mut found = HashMap::new();
+        let any = widths.iter().any(Option::is_some);
         while any && let Some((cell, style)) = cells.next_cell_with_style_id()? {
             found.extend(widths.get(style).copied().flatten().map(|width| (cell.get_position(), width)));
         }
@@ -67,7 +68,8 @@ impl<'a> Workbook<'a> {
             };
             // Excel keeps a URL's fragment apart.
             url.extend(link.location.map(|fragment| format!("#{fragment}")));
-            let (start, end) = (link.range.start, link.range.end);
+            let start = link.range.start;
+            let end = link.range.end;
             for row in start.0..=end.0.min(last_row) {
                 (start.1..=end.1.min(last_column)).try_for_each(|column| sheet.set_link((row, column), &url))?;
             }
