@@ -1,6 +1,6 @@
 //! Helpers for files and paths.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -83,19 +83,35 @@ pub fn is_stream(path: &Path) -> bool {
     is_descriptor(path) || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
+/// Options that create a file for its owner alone, because it may hold a password.
+pub fn for_owner() -> OpenOptions {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+/// Who may use a file after it has been replaced.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Owner,
+    Unchanged,
+}
+
 /// Replaces the file at `path` in one step that survives a power cut. The caller holds the lock that guards it, so
-/// the temporary file can have a fixed name, and one that a crash left behind is simply used again.
-pub fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+/// the temporary file can have a fixed name.
+pub fn replace(path: &Path, access: Access, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let temporary = path.with_added_extension("tmp~");
     let write = || {
-        let mut file = io::BufWriter::new(File::create(&temporary)?);
-        if let Ok(old) = fs::metadata(&path) {
+        // What a crash left there may have other permissions, and a link there would lead to someone else's file.
+        let _ = fs::remove_file(&temporary);
+        let mut file = io::BufWriter::new(for_owner().write(true).create_new(true).open(&temporary)?);
+        if let (Access::Unchanged, Ok(old)) = (access, fs::metadata(&path)) {
             file.get_ref().set_permissions(old.permissions())?;
         }
         fill(&mut file)?;
-        file.into_inner()?.sync_all()?;
-        crash_point()?;
+        sync(&file.into_inner()?)?;
         fs::rename(&temporary, &path)
     };
     if let Err(error) = write() {
@@ -110,7 +126,7 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>)
 pub fn truncate(path: &Path, len: u64) -> io::Result<()> {
     let file = File::options().write(true).open(path)?;
     file.set_len(len)?;
-    file.sync_all()
+    sync(&file)
 }
 
 pub fn hash_content(mut file: File) -> io::Result<u128> {
@@ -118,20 +134,22 @@ pub fn hash_content(mut file: File) -> io::Result<u128> {
     io::copy(&mut file, &mut hasher).map(|_| hasher.digest128())
 }
 
+/// Makes a file's content durable. The store syncs only through this and [`sync_folder`], so a test can cut the power.
+pub fn sync(file: &File) -> io::Result<()> {
+    #[cfg(test)]
+    BEFORE_SYNC.with_borrow_mut(|observer| observer.iter_mut().for_each(|observe| observe(file)));
+    file.sync_data()
+}
+
 /// Makes a file's name durable. Not every system can sync a folder, and those that cannot do not need it.
 pub fn sync_folder(of: &Path) {
-    let _ = File::open(folder_of(of)).and_then(|folder| folder.sync_all());
+    let _ = File::open(folder_of(of)).and_then(|folder| sync(&folder));
 }
 
 #[cfg(test)]
-thread_local! {
-    /// How many more crash points the current test passes before one fails.
-    pub static STEPS_LEFT: std::cell::Cell<u32> = const { std::cell::Cell::new(u32::MAX) };
-}
+type SyncObserver = Box<dyn FnMut(&File)>;
 
-/// Marks a place between two steps on disk, where tests stop the work as a crash would.
-pub fn crash_point() -> io::Result<()> {
-    #[cfg(test)]
-    STEPS_LEFT.set(STEPS_LEFT.get().checked_sub(1).ok_or(io::ErrorKind::Interrupted)?);
-    Ok(())
+#[cfg(test)]
+thread_local! {
+    pub static BEFORE_SYNC: std::cell::RefCell<Option<SyncObserver>> = const { std::cell::RefCell::new(None) };
 }

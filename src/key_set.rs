@@ -92,7 +92,8 @@ mod tests {
 
     #[test]
     fn it_agrees_with_a_plain_set() {
-        let (mut keys, mut plain) = (KeySet::default(), std::collections::HashSet::new());
+        let mut keys = KeySet::default();
+        let mut plain = std::collections::HashSet::new();
         // All in one bucket, so that it is a long one.
         let key = |n: u64| JobKey(u128::from((n * n % 1009).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
         for n in 0..3000 {

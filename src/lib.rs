@@ -3,21 +3,23 @@
 mod advice;
 mod changes;
 mod cli;
+mod clock;
 mod commands;
-mod discover;
+mod console;
 mod download;
-mod fetch;
+mod engine;
 mod files;
 mod fleet;
 mod input;
 mod job;
 mod key_set;
 mod lenient_json;
-mod login;
 mod page;
 mod policy;
+mod process;
+mod recipe;
 mod report;
-mod run;
+mod robots;
 mod scheduler;
 mod secrets;
 mod settings;
@@ -26,6 +28,7 @@ mod store;
 mod system;
 mod template;
 mod text;
+mod transport;
 mod watch;
 
 pub fn main() -> std::process::ExitCode {

@@ -4,66 +4,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use regex::bytes::RegexSet;
 use url::Url;
 
-use crate::changes::SettingsHashes;
-use crate::discover::Discovery;
-use crate::download::NamePattern;
-use crate::fetch::headers::Headers;
-use crate::fetch::{self, Network};
-use crate::job::{GroupBy, Job, MetaKeys, Purpose, domain_matches};
-use crate::login::LoginRules;
-use crate::page::Extractor;
+use crate::job::{GroupBy, Job, MetaKeys, domain_matches};
 use crate::policy::rules::{Limits, Rules};
+use crate::recipe::crawl::Crawl;
+use crate::recipe::{Recipe, Step};
 use crate::secrets::Secrets;
 use crate::store::format::{JobField, Layout};
+use crate::transport::http::headers::Headers;
+use crate::transport::http::{Network, RequestConfig};
 
 /// The settings that may differ by domain.
 pub struct Profile {
     pub rules: Arc<Rules>,
-    pub request: fetch::RequestConfig,
-    pub extractor: Extractor,
-    pub discovery: Discovery,
-    pub follows_refresh: bool,
-    pub block_patterns: RegexSet,
-    pub page_encoding: Option<&'static encoding_rs::Encoding>,
-    /// `None` without `--download`.
-    pub file_names: Option<NamePattern>,
-    pub hashes: SettingsHashes,
-    /// With `--next-link`, the next page can change while the body does not.
-    pub next_is_in_header: bool,
-    pub login: LoginRules,
-}
-
-impl Profile {
-    /// Whether pages are parsed, for their fields or their links.
-    pub fn parses_pages(&self) -> bool {
-        self.extracts() || self.discovery.reads_pages()
-    }
-
-    /// Whether a page's text decides if it counts as a success.
-    pub fn checks_text(&self) -> bool {
-        !self.block_patterns.is_empty() || self.login.logged_out.is_some()
-    }
-
-    pub fn is_block_page(&self, text: &str) -> bool {
-        !self.block_patterns.is_empty() && self.block_patterns.is_match(text.as_bytes())
-    }
-
-    /// Whether the body at `url` is to be saved by `--download`. A page that only leads to other pages is not.
-    pub fn downloads(&self, job: &Job, url: &Url) -> bool {
-        self.file_names.is_some()
-            && match job.purpose {
-                Purpose::Page => self.discovery.detail.is_none() && self.discovery.records(url),
-                Purpose::Detail => true,
-                Purpose::Sitemap | Purpose::Robots | Purpose::Probe => false,
-            }
-    }
-
-    pub fn extracts(&self) -> bool {
-        !self.extractor.is_empty() || self.extractor.has_items()
-    }
+    pub request: RequestConfig,
+    pub recipe: Recipe,
 }
 
 pub struct Settings {
@@ -79,7 +35,7 @@ pub struct Settings {
     pub keep_body: bool,
     pub no_body: bool,
     pub limits: Limits,
-    pub network: Network,
+    pub network: Arc<Network>,
     pub secrets: Secrets,
     /// The profile of every domain that has no table in the config file.
     pub usual: Arc<Profile>,
@@ -101,23 +57,43 @@ impl Settings {
         self.table_for(url).unwrap_or(&self.usual)
     }
 
-    /// Whether a page on any domain can lead to other jobs.
-    pub fn discovers(&self) -> bool {
-        self.profiles().any(|profile| profile.discovery.is_active())
+    /// The steps of every domain.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.profiles().flat_map(|profile| profile.recipe.steps())
     }
 
-    /// The placeholder that pagination fills in, on any domain.
-    pub fn cursor_name(&self) -> Option<&str> {
-        self.profiles().find_map(|profile| profile.discovery.cursor_name())
+    /// The step with this name in `profile`. A job may have come from a domain whose table alone has its step.
+    pub fn step<'a>(&'a self, profile: &'a Profile, name: &str) -> Option<&'a Step> {
+        profile.recipe.step(name).or_else(|| self.steps().find(|step| step.name == name))
+    }
+
+    /// A listed job gets its step when it starts, and a discovered one may have been stored under other flags.
+    pub fn has_step_for(&self, job: &Job) -> bool {
+        job.lineage.is_none() || self.step(&self.usual, &job.step).is_some()
+    }
+
+    /// Whether a page on any domain can lead to other jobs.
+    pub fn discovers(&self) -> bool {
+        self.steps().any(Step::leads_on)
+    }
+
+    pub fn crawl(&self) -> Option<&Crawl> {
+        self.usual.recipe.steps().iter().find_map(|step| step.crawl.as_ref())
+    }
+
+    /// The placeholders that pagination fills in, on any domain.
+    pub fn cursor_names(&self) -> impl Iterator<Item = &str> {
+        self.steps().filter_map(|step| step.pagination.as_ref()?.parameter())
     }
 
     /// The columns of the list that the request's body and `--name` use.
     pub fn required_columns(&self) -> impl Iterator<Item = &str> {
-        let is_cursor = |name| self.profiles().any(|profile| profile.discovery.cursor_name() == Some(name));
         let Layout { fields, has_open_fields, .. } = self.layout(MetaKeys::default());
-        let in_file_names = self.usual.file_names.iter().flat_map(NamePattern::columns);
-        let in_file_names = in_file_names.filter(move |name| !has_open_fields && !fields.iter().any(|it| it == name));
-        self.usual.discovery.request.names().filter(move |&name| !is_cursor(name)).chain(in_file_names)
+        let recipe = &self.usual.recipe;
+        let in_file_names = recipe.steps().iter().flat_map(|step| &step.file_names).flat_map(|names| &names.columns);
+        let in_file_names = in_file_names.filter(move |name| !has_open_fields && !fields.contains(name));
+        let in_body = recipe.first().request.names().filter(|&name| self.cursor_names().all(|cursor| cursor != name));
+        in_body.chain(in_file_names.map(String::as_str))
     }
 
     pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
@@ -149,15 +125,14 @@ impl Settings {
     /// What the records hold, given the list's `meta` keys.
     pub fn layout(&self, meta: MetaKeys) -> Layout {
         let mut fields = MetaKeys::default();
-        fields
-            .add(self.profiles().flat_map(|profile| profile.extractor.names().chain(profile.discovery.detail_names())));
+        fields.add(self.steps().flat_map(|step| step.extractor.names()));
         let job_fields = [
-            (JobField::Item, self.profiles().any(|profile| profile.extractor.has_items())),
+            (JobField::Item, self.steps().any(|step| step.extractor.has_items())),
             (JobField::FoundOn, self.discovers()),
-            (JobField::Depth, self.usual.discovery.crawl.is_some()),
+            (JobField::Depth, self.crawl().is_some()),
             (JobField::Change, self.changes.is_some()),
         ];
-        let has_fields = !fields.known.is_empty() || self.profiles().any(Profile::extracts);
+        let has_fields = self.steps().any(Step::extracts);
         // With `--columns`, a long value is only kept if a column asks for it.
         let wants = |name: &str, is_usual: bool| match self.columns.as_slice() {
             [] => is_usual,
@@ -172,7 +147,7 @@ impl Settings {
             headers: wants("headers", self.include_headers),
             body: wants("body", usually_has_body) || wants("body_base64", false),
             body_path,
-            has_open_fields: self.profiles().any(|profile| profile.extractor.has_open_fields()),
+            has_open_fields: self.steps().any(|step| step.extractor.has_open_fields()),
             job_fields: job_fields.into_iter().filter_map(|(field, is_used)| is_used.then_some(field)).collect(),
             columns: self.columns.clone(),
             fields: fields.known,

@@ -15,7 +15,8 @@ pub fn signal_listener() -> io::Result<impl AsyncFnMut() -> u8> {
     const SIGXFSZ: i32 = 25;
     // With a handler for this signal, reaching `ulimit -f` is an ordinary write error and does not kill the process.
     let _ = signal(SignalKind::from_raw(SIGXFSZ))?;
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move || {
         tokio::select! {
             _ = interrupt.recv() => INTERRUPTED,

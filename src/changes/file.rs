@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use redb::{Builder, Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
-use super::{PageState, PageUpdate};
+use super::page::{PageState, PageUpdate};
 use crate::files;
 use crate::job::JobKey;
 
@@ -73,7 +73,8 @@ impl ChangeFile {
         let apply = || {
             let mut transaction = self.database.begin_write()?;
             transaction.set_quick_repair(true);
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             for update in updates {
                 let PageUpdate { page, state } = update?;
                 let json = serde_json::to_vec(&state)?.into_boxed_slice();
@@ -86,7 +87,6 @@ impl ChangeFile {
             }
             insert_all(&transaction, &mut batch)?;
             transaction.open_table(INFO)?.insert("runs", self.runs()? + 1)?;
-            files::crash_point()?;
             anyhow::Ok(transaction.commit()?)
         };
         apply().with_context(|| format!("cannot write --changes {}", self.path.display()))

@@ -1,17 +1,12 @@
 //! The typed value of every flag, after the command line, the config file and a saved run have been merged.
 
-use std::sync::LazyLock;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::config_file;
-use super::flag::Flag;
 use super::flags::*;
 use super::layer::{Layer, Layers};
 
-/// Defines [`Config`] and [`FLAGS`] from one list of the groups of flags.
-macro_rules! groups {
+macro_rules! define_config {
     ($($group:ident: $Group:ty,)*) => {
         /// It is serialised as the text of the flags that were given, so defaults are never stored. That text may
         /// hold secrets: `SavedConfig` chooses what is safe to write to a file.
@@ -27,47 +22,15 @@ macro_rules! groups {
 
             fn try_from(layers: Layers) -> Result<Self> {
                 layers.top.check_conflicts()?;
-                Ok(Self { $($group: <$Group>::read(&layers.top)?,)* layers })
+                Ok(Self { $($group: <$Group>::read(|name| layers.top.values(name))?,)* layers })
             }
         }
-
-        /// Every flag's declaration, in the order of `--help`.
-        pub static FLAGS: LazyLock<Vec<Flag>> =
-            LazyLock::new(|| [$(<$Group>::declarations()),*].into_iter().flatten().collect());
     };
 }
 
-groups! {
-    list: input::ListFlags,
-    input: input::InputFlags,
-    output: output::OutputFlags,
-    extract: extraction::ExtractFlags,
-    pagination: pagination::PaginationFlags,
-    crawl: crawl::CrawlFlags,
-    request: requests::RequestFlags,
-    body: body::BodyFlags,
-    long_job: long_jobs::LongJobFlags,
-    load: load::LoadFlags,
-    retry: retries::RetryFlags,
-    breaker: breaker::BreakerFlags,
-    replay: replay::ReplayFlags,
-    watch: watching::WatchFlags,
-}
-
-pub fn find_flag(name: &str) -> Option<&'static Flag> {
-    FLAGS.iter().find(|flag| flag.name == name)
-}
+with_groups!(define_config);
 
 impl Config {
-    /// The flags of a command line, merged with the config file that they name.
-    pub fn load(typed: &Layer) -> Result<Self> {
-        let config = Self::of(typed.clone())?;
-        match &config.input.config {
-            Some(path) => config.layers.over(config_file::read(path)?).try_into(),
-            None => Ok(config),
-        }
-    }
-
     /// The flags of one layer alone.
     pub fn of(top: Layer) -> Result<Self> {
         Layers { top, ..Layers::default() }.try_into()

@@ -5,8 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml::{Table, Value};
 
-use super::config::{Config, FLAGS, find_flag};
+use super::config::Config;
 use super::flag::{Flag, Merge};
+use super::flags::{FLAGS, find_flag};
 use super::habits;
 use super::layer::{Layer, Layers};
 use super::values;
@@ -20,7 +21,18 @@ enum Scope {
     Domain,
 }
 
-pub fn read(path: &Path) -> Result<Layers> {
+impl Config {
+    /// The flags of a command line, merged with the config file that they name.
+    pub fn load(typed: &Layer) -> Result<Self> {
+        let config = Self::of(typed.clone())?;
+        match &config.input.config {
+            Some(path) => config.given().over(read(path)?).try_into(),
+            None => Ok(config),
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Layers> {
     let text = files::read_text(path).with_context(|| format!("cannot read --config {}", path.display()))?;
     let layers = parse(&text).with_context(|| format!("in {}", path.display()))?;
     let folder = path.parent().unwrap_or(Path::new(""));

@@ -48,8 +48,15 @@ macro_rules! flags {
                 }),*]
             }
 
-            pub(in crate::cli) fn read(layer: &$crate::cli::layer::Layer) -> anyhow::Result<Self> {
-                Ok(Self { $($field: layer.read(&$crate::cli::flag::name_of(stringify!($field)), $parse)?,)* })
+            /// `given` returns the values of the flag with a name.
+            pub(in crate::cli) fn read<'a>(given: impl Fn(&str) -> &'a [String]) -> anyhow::Result<Self> {
+                let mut flags = Self::declarations().into_iter();
+                Ok(Self {
+                    $($field: {
+                        let flag = flags.next().expect("each field has a declaration");
+                        flag.read(given(&flag.name), $parse)?
+                    },)*
+                })
             }
         }
     };
@@ -67,7 +74,7 @@ macro_rules! property {
 pub(super) use {flags, property};
 
 /// The name of the flag that a field holds. A field named by a keyword is written as `r#while`.
-pub fn name_of(field: &str) -> String {
+fn name_of(field: &str) -> String {
     field.trim_start_matches("r#").replace('_', "-")
 }
 

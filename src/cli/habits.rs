@@ -100,7 +100,7 @@ pub fn explain(error: &clap::Error) -> Option<String> {
 mod tests {
     use std::collections::HashSet;
 
-    use super::super::config::{FLAGS, find_flag};
+    use super::super::flags::{FLAGS, find_flag};
     use super::*;
 
     #[test]

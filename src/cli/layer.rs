@@ -10,8 +10,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use serde::{Deserialize, Serialize};
 
-use super::config::{FLAGS, find_flag};
-use super::flag::{Field, Flag, Merge, Parse};
+use super::flag::{Flag, Merge};
+use super::flags::{FLAGS, find_flag};
 use crate::text::safe_excerpt;
 
 /// The values of flags, under their long names. A switch's value is `true` or `false`.
@@ -131,10 +131,6 @@ impl Layer {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn read<F: Field<T>, T>(&self, name: &str, parse: Parse<T>) -> Result<F> {
-        declared(name).read(self.values(name), parse)
     }
 }
 

@@ -10,6 +10,7 @@ pub mod flags;
 pub mod habits;
 mod layer;
 mod queue;
+mod recipe;
 pub mod resolve;
 mod saved;
 mod statuses;
@@ -22,6 +23,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 pub use self::config::Config;
 pub use self::layer::Layer;
+#[cfg(test)]
+pub use self::layer::tests::typed;
 pub use self::queue::{QueueCommand, QueueFlags, ServerFlags};
 pub use self::saved::SavedConfig;
 use crate::report;

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
 
-use super::config::find_flag;
+use super::flags::find_flag;
 use super::flags::input::ListFlags;
-use super::{Layer, flag, values};
+use super::layer::Layer;
+use super::{flag, values};
 use crate::policy::class::Class;
 
 #[derive(Subcommand, Debug)]

@@ -3,31 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use regex::bytes::{Regex, RegexSet};
-use xxhash_rust::xxh3::xxh3_64;
+use anyhow::{Context, Result, ensure};
 
 use super::config::Config;
-use super::flag::Flag;
 use super::layer::{Layer, Layers};
-use super::statuses;
 use super::values::Cooldown;
-use crate::changes::SettingsHashes;
-use crate::discover::{Discovery, RequestTemplate};
-use crate::download::NamePattern;
-use crate::fetch::credentials::{CookieJar, ProfileHeaders};
-use crate::fetch::headers::Headers;
-use crate::fetch::proxy::ProxyList;
-use crate::fetch::{self, Network, tls};
+use super::{recipe, statuses};
+use crate::console::Console;
 use crate::job::{domain_matches, split_port};
-use crate::login::LoginRules;
-use crate::page::Extractor;
 use crate::policy::backoff::Backoff;
 use crate::policy::breaker::BreakerRules;
 use crate::policy::rules::{Limits, Rules};
+use crate::recipe::RequestTemplate;
 use crate::secrets::Secrets;
 use crate::settings::{Profile, Settings};
-use crate::watch::console::Console;
+use crate::transport::http::credentials::{CookieJar, ProfileHeaders};
+use crate::transport::http::headers::Headers;
+use crate::transport::http::proxy::ProxyList;
+use crate::transport::http::{self, Network, tls};
 
 const MAX_WARNINGS: usize = 10;
 const MAX_BODY_IN_MEMORY: u64 = 4 << 30;
@@ -58,7 +51,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
     };
     let network = Network {
         tls,
-        idle_sockets: fetch::clients::idle_socket_budget(limits.concurrency)?,
+        idle_sockets: http::clients::idle_socket_budget(limits.concurrency)?,
         proxies: shared.proxies,
         cookies,
         header_values: request.header.clone(),
@@ -77,7 +70,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
         keep_body: config.output.keep_body,
         no_body: config.output.no_body,
         limits,
-        network,
+        network: Arc::new(network),
         secrets,
         usual,
         tables,
@@ -108,7 +101,7 @@ fn check_json_from(layers: &Layers) -> Result<()> {
 struct Shared {
     headers: Headers,
     proxies: ProxyList,
-    tunnel_client: Option<fetch::clients::Client>,
+    tunnel_client: Option<http::clients::Client>,
     request: RequestTemplate,
 }
 
@@ -177,21 +170,13 @@ fn profile(
     secrets: &mut Secrets,
     warnings: &mut Vec<String>,
 ) -> Result<Arc<Profile>> {
-    let Config { load, retry, extract, long_job, .. } = config;
+    let Config { load, retry, long_job, .. } = config;
     ensure!(
         load.max_body_size <= MAX_BODY_IN_MEMORY || long_job.download.is_some(),
         "--max-body-size can be up to 4GiB, as pages are held in memory; add --download DIR for larger files"
     );
     let statuses = statuses::expand(&retry.accept_status, &retry.retry_status)?;
-    for pattern in &extract.block_pattern {
-        let regex =
-            Regex::new(pattern).with_context(|| format!("--block-pattern {pattern} is not a regular expression"))?;
-        ensure!(
-            !regex.is_match(b""),
-            "--block-pattern '{pattern}' matches every page; give text that only a block page has"
-        );
-    }
-    let request = fetch::RequestConfig {
+    let request = http::RequestConfig {
         headers: ProfileHeaders::read(&shared.headers, own_headers, &config.request.user_agent, secrets, warnings)?,
         connect_timeout: load.connect_timeout,
         timeout: load.timeout,
@@ -205,78 +190,9 @@ fn profile(
         retry_status: statuses.retried,
         tunnel_client: shared.tunnel_client.clone(),
     };
-    let (extractor, discovery) = extraction(config, &shared.request)?;
     let agents = request.headers.current().agents.len() as u32;
-    Ok(Arc::new(Profile {
-        rules: Arc::new(rules(config, agents)),
-        request,
-        extractor,
-        discovery,
-        follows_refresh: !config.request.no_refresh,
-        block_patterns: RegexSet::new(&extract.block_pattern)?,
-        page_encoding: extract.page_encoding,
-        file_names: file_names(config)?,
-        hashes: settings_hashes(config),
-        next_is_in_header: config.pagination.next_link,
-        login: LoginRules { command: long_job.login_command.clone(), logged_out: long_job.logged_out.clone() },
-    }))
-}
-
-fn file_names(config: &Config) -> Result<Option<NamePattern>> {
-    match (&config.long_job.download, &config.long_job.name) {
-        (Some(_), _) if config.body.method == Some(http::Method::HEAD) => {
-            bail!("a HEAD request brings no body for --download to save; drop one of them")
-        }
-        (Some(_), None) => NamePattern::new("{{basename}}").map(Some),
-        (None, Some(_)) => bail!("--name names the files of --download; add --download DIR, or drop it"),
-        (_, pattern) => Ok(pattern.clone()),
-    }
-}
-
-/// The file of `--changes` keeps these for years, so they depend only on the names and values of the flags given.
-fn settings_hashes(config: &Config) -> SettingsHashes {
-    const CHECKS: [&str; 2] = ["require", "block-pattern"];
-    const FIND_LINKS: [&str; 12] = [
-        "next",
-        "next-json",
-        "next-link",
-        "cursor",
-        "page-param",
-        "while",
-        "crawl",
-        "links",
-        "include",
-        "no-robots",
-        "robots",
-        "sitemap",
-    ];
-    let hash = |selects: &dyn Fn(&Flag) -> bool| {
-        let mut entries: Vec<_> = config.given().top.entries().filter(|(flag, _)| selects(flag)).collect();
-        entries.sort_by_key(|(flag, value)| (&flag.name, *value));
-        // A replay spells the folder of `--download` differently, so only its presence counts.
-        let lines =
-            entries.iter().map(|(flag, value)| format!("{}={}\n", flag.name, if flag.path { "" } else { value }));
-        xxh3_64(lines.collect::<String>().as_bytes()) as u32
-    };
-    let finds_links = |flag: &Flag| FIND_LINKS.contains(&flag.name.as_str());
-    let makes_rows = |flag: &Flag| {
-        let extracts = flag.shapes_records && flag.per_domain && !CHECKS.contains(&flag.name.as_str());
-        (extracts && !finds_links(flag)) || flag.name == "download"
-    };
-    SettingsHashes { extraction: hash(&makes_rows), discovery: hash(&finds_links) }
-}
-
-fn extraction(config: &Config, request: &RequestTemplate) -> Result<(Extractor, Discovery)> {
-    let mut options = config.extract.options();
-    options.detail.clone_from(&config.pagination.detail);
-    let detail = config.pagination.detail()?;
-    let is_detail_field = |name: &mut String| detail.iter().flat_map(Extractor::names).any(|it| it == name.trim());
-    let required_details = options.require.extract_if(.., is_detail_field).map(|name| name.trim().into()).collect();
-    let page_fields =
-        options.select_page.iter().filter_map(|field| Some(field.split_once('=')?.0.trim().into())).collect();
-    let extractor = Extractor::from_options(&options)?;
-    let discovery = config.pagination.discovery(&config.crawl, &extractor)?;
-    Ok((extractor, Discovery { request: request.clone(), required_details, page_fields, ..discovery }))
+    let recipe = recipe::compile(config, &shared.request)?;
+    Ok(Arc::new(Profile { rules: Arc::new(rules(config, agents)), request, recipe }))
 }
 
 fn rules(config: &Config, agents: u32) -> Rules {

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::config::{Config, find_flag};
+use super::config::Config;
 use super::flag::Merge;
 use super::flags::crawl::CrawlFlags;
+use super::flags::find_flag;
 use super::layer::Layer;
 use crate::files;
-use crate::store::format::Kind;
+use crate::store::OutputFormat;
 use crate::store::run_file::RunFile;
 use crate::text::{printable, shell_word};
 
@@ -62,7 +63,7 @@ impl SavedConfig {
     }
 
     /// The config of a replay: its own flags over the saved ones. `folder` is where the `.run` file is.
-    pub fn for_replay(&self, own: &Config, folder: &Path, format: Option<Kind>) -> Result<Config> {
+    pub fn for_replay(&self, own: &Config, folder: &Path, format: Option<OutputFormat>) -> Result<Config> {
         let rebase = |layer: &Layer| from_folder(layer, folder);
         let mut inherited = self.shape.given().map(rebase);
         if !own.replay.no_inherit {

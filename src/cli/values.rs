@@ -123,7 +123,8 @@ pub struct Cooldown {
 
 pub fn cooldown(text: &str) -> Result<Cooldown, String> {
     let (first, longest) = text.split_once("..").unwrap_or((text, text));
-    let (first, longest) = (positive_duration(first)?, positive_duration(longest)?);
+    let first = positive_duration(first)?;
+    let longest = positive_duration(longest)?;
     if first > longest {
         return Err("write the shorter pause first, as in 1s..10m".into());
     }

@@ -6,11 +6,11 @@ use std::io::{BufReader, BufWriter, Seek};
 use anyhow::{Result, bail};
 
 use super::setup::Setup;
-use crate::fetch::headers::secret_names;
 use crate::files;
 use crate::source::local::Candidates;
 use crate::store::EarlierRun;
 use crate::text::safe_excerpt;
+use crate::transport::http::headers::secret_names;
 
 /// Refuses a resume that has secret headers, if jobs wait for a site that its own list lacks. It reads as many `rows`
 /// as that takes, and puts them back.

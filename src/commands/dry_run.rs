@@ -6,16 +6,15 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::SUCCESS;
-use crate::fetch::headers;
+use super::exit_status::SUCCESS;
 use crate::job::{Job, parse_url};
 use crate::policy::rules::Rules;
-use crate::run;
 use crate::settings::Settings;
 use crate::source::SourceEvent;
 use crate::source::filter::{JobFilter, Skip};
 use crate::source::local::{self, Candidates, LocalOptions};
 use crate::text::{count, duration, plural, printable, shorten};
+use crate::transport::http::headers;
 
 /// How many domains and invalid lines are listed, and how many requests are shown.
 const SHOWN: usize = 10;
@@ -35,7 +34,8 @@ pub fn run(settings: &Settings, candidates: Candidates, options: LocalOptions) -
 }
 
 fn describe_list(candidates: Candidates, options: LocalOptions, first_jobs: &mut Vec<Job>) -> Result<Vec<String>> {
-    let (filter, is_sharded) = (JobFilter::default(), options.shard.is_some());
+    let filter = JobFilter::default();
+    let is_sharded = options.shard.is_some();
     let mut urls_by_domain = HashMap::<String, u64>::new();
     let mut invalid = 0;
     let mut first_invalid = Vec::new();
@@ -72,13 +72,14 @@ fn describe_list(candidates: Candidates, options: LocalOptions, first_jobs: &mut
 /// A job's first request as it would be sent, with its secrets hidden.
 fn describe_request(mut job: Job, settings: &Settings) -> Result<Vec<String>> {
     let url = parse_url(&job.url).map_err(anyhow::Error::msg)?;
-    let target = run::first_target(&mut job, url, settings);
-    let profile = settings.profile_for(&target.url);
-    let payload = profile.discovery.payload(&job)?;
-    let hide = |text: &str| target.login_secrets().redact(&settings.secrets.redact(text));
+    let profile = settings.profile_for(&url);
+    let target = profile.recipe.start(&mut job, url);
+    let step = settings.step(profile, &job.step).unwrap_or(profile.recipe.first());
+    let payload = step.payload(&job)?;
+    let hide = |text: &str| target.redact(text, &settings.secrets);
     let mut lines = vec![format!("{} {}", payload.method, hide(target.url.as_str()))];
     let mut sent = profile.request.headers_for(&target, &payload, settings.network.cookies.as_ref(), 0);
-    if profile.downloads(&job, &target.url) {
+    if step.downloads(&target.url) {
         sent.extend(crate::download::request_headers(&target.url, None));
     }
     for (name, value) in &sent {

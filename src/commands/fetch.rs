@@ -9,15 +9,14 @@ use anyhow::{Result, bail};
 use super::file_checks::check_paths;
 use super::next_steps::{DeadLetters, NextSteps};
 use super::runner::Runner;
-use super::setup::Setup;
-use super::{DEFAULT_DLQ, DEFAULT_OUTPUT, credentials, dry_run};
+use super::setup::{DEFAULT_DLQ, DEFAULT_OUTPUT, Setup};
+use super::{credentials, dry_run};
 use crate::cli::flags::output::OutputFlags;
 use crate::cli::{Config, Layer, suggest};
 use crate::files;
 use crate::input::arguments::{Arguments, STDIN, is_url};
 use crate::input::list;
 use crate::source::local::{Candidate, Candidates, LocalOptions, LocalSource};
-use crate::store::format::Layout;
 use crate::store::{self, DeadLetterFile, Mode};
 use crate::text::shell_word;
 
@@ -28,7 +27,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let inputs = if typed_inputs.is_empty() { &[STDIN.into()] } else { typed_inputs };
     let default_output = if inputs.iter().all(|input| is_url(input)) { "-" } else { DEFAULT_OUTPUT };
     let setup = Setup::new(typed, config.clone(), config.output.output.clone().unwrap_or(default_output.into()))?;
-    let needs_meta_keys = setup.kind().format(&Layout::default()).has_header() || !config.output.columns.is_empty();
+    let needs_meta_keys = setup.format().has_header() || !config.output.columns.is_empty();
     let arguments = Arguments::open(inputs, list_options(&setup), needs_meta_keys)?;
     setup.check_columns(&arguments.meta_keys)?;
     let options = LocalOptions {
@@ -77,7 +76,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
 fn list_options(setup: &Setup) -> list::Options {
     list::Options {
         required_columns: setup.settings.required_columns().map(String::from).collect(),
-        cursor_name: setup.settings.cursor_name().map(String::from),
+        cursor_name: setup.settings.cursor_names().next().map(String::from),
         ..setup.config.list.options()
     }
 }

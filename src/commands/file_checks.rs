@@ -8,13 +8,14 @@ use super::setup::Setup;
 use crate::files;
 use crate::input::arguments::STDIN;
 use crate::store;
-use crate::store::journal::Journal;
+use crate::store::journal;
 use crate::store::run_file::RunFile;
 
 /// Refuses to write one file for two purposes, or over one that is read.
 pub fn check_paths(setup: &Setup, dlq: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
     let watch = &setup.config.watch;
-    let (run_file, journal) = (RunFile::path(&setup.output), Journal::path(&setup.output));
+    let run_file = RunFile::path(&setup.output);
+    let journal = journal::path_of(&setup.output);
     let has_run_file = !files::is_stream(&setup.output);
     let written = [
         (Some(setup.output.as_path()), "the output"),
@@ -55,33 +56,4 @@ pub fn check_paths(setup: &Setup, dlq: Option<&Path>, inputs: &[PathBuf]) -> Res
 fn files_read<'a>(setup: &'a Setup, inputs: &'a [PathBuf]) -> impl Iterator<Item = &'a Path> {
     let lists = inputs.iter().map(|input| if input == Path::new(STDIN) { Path::new("/dev/stdin") } else { input });
     lists.chain(setup.config.given().top.input_files())
-}
-
-/// Refuses an extension for a format or a compression that cannot be written.
-pub fn check_extension(output: &Path) -> Result<()> {
-    match store::extension_of(output).as_deref() {
-        _ if store::kind_of(output).is_some() => Ok(()),
-        Some(other @ ("xlsx" | "xls" | "ods" | "tsv" | "parquet" | "db" | "sqlite")) => bail!(
-            "the output can be JSONL or CSV, not .{other}; name it .csv, which spreadsheets open, or add --format"
-        ),
-        Some(other @ ("bz2" | "xz" | "zip" | "7z" | "lz4" | "br" | "zstd" | "tgz")) => {
-            bail!("the output can be compressed as .gz or .zst, not .{other}; rename it")
-        }
-        _ => Ok(()),
-    }
-}
-
-/// A warning for a name that suggests that the user expects the page itself, as from `curl -o`.
-pub fn misleading_name(output: &Path) -> Option<String> {
-    let fix = match store::extension_of(output)?.as_str() {
-        "md" | "markdown" => {
-            "With --markdown, each page's text is a field of its record, so name the output .jsonl or .csv"
-        }
-        "jpg" | "jpeg" | "png" | "gif" | "webp" | "avif" | "svg" | "bmp" | "ico" | "tif" | "tiff" | "heic" | "pdf"
-        | "html" | "htm" | "xhtml" | "xml" | "mp3" | "mp4" | "webm" | "wav" | "doc" | "docx" | "pptx" | "epub" => {
-            "To save what is fetched as files, use --download DIR"
-        }
-        _ => return None,
-    };
-    Some(format!("{} will hold JSON records, one a line, and not the page itself. {fix}", output.display()))
 }

@@ -3,10 +3,12 @@
 mod credentials;
 mod demo;
 mod dry_run;
+mod exit_status;
 mod fetch;
 mod file_checks;
 mod man;
 mod next_steps;
+mod output_name;
 mod queue;
 mod replay;
 mod runner;
@@ -18,19 +20,10 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::{CommandFactory, FromArgMatches};
 
+use self::exit_status::{BAD_USAGE, STDOUT_CLOSED, STOPPED, SUCCESS};
 use crate::cli::{Cli, Command, Config, Layer, habits};
+use crate::console::Console;
 use crate::report;
-use crate::watch::console::Console;
-
-const DEFAULT_OUTPUT: &str = "results.jsonl";
-const DEFAULT_DLQ: &str = "failed.jsonl";
-
-// Exit statuses. Those for signals are in `run::signals`.
-const SUCCESS: u8 = 0;
-const URLS_FAILED: u8 = 1;
-const BAD_USAGE: u8 = 2;
-const STOPPED: u8 = 3;
-const STDOUT_CLOSED: u8 = 141;
 
 /// Runs the command line, and returns the exit status.
 pub fn main() -> u8 {

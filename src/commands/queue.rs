@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use clap::ArgMatches;
 use serde_json::json;
 
-use super::{DEFAULT_OUTPUT, SUCCESS};
+use super::exit_status::SUCCESS;
+use super::setup::DEFAULT_OUTPUT;
 use crate::cli::{Config, QueueCommand, ServerFlags};
 use crate::fleet::push;
 use crate::fleet::replay::{self, Replayed};
@@ -45,7 +46,8 @@ fn connect(flags: &ServerFlags) -> Result<Server> {
 fn push(flags: &ServerFlags, inputs: Vec<PathBuf>, config: &Config) -> Result<()> {
     ensure!(!inputs.is_empty() || !io::stdin().is_terminal(), "there is nothing to push; name a list, or pipe one in");
     let inputs = if inputs.is_empty() { vec![STDIN.into()] } else { inputs };
-    let (options, group_by) = (list_options(config)?, config.list.group_by);
+    let options = list_options(config)?;
+    let group_by = config.list.group_by;
     let mut server = connect(flags)?;
     let pushed = push::push(&mut server, move || Arguments::open(&inputs, options, true), group_by, DEFAULT_OUTPUT)?;
     let known = pushed.offered.saturating_sub(pushed.added + pushed.rejected);

@@ -10,18 +10,18 @@ use anyhow::{Context, Result, bail, ensure};
 
 use self::selection::Selection;
 use super::credentials::{self, ReplayedRun};
+use super::dry_run;
 use super::file_checks::check_paths;
 use super::next_steps::{DeadLetters, NextSteps};
 use super::runner::Runner;
-use super::setup::Setup;
-use super::{DEFAULT_OUTPUT, dry_run};
+use super::setup::{DEFAULT_OUTPUT, Setup};
 use crate::cli::{Config, Layer, SavedConfig, suggest};
+use crate::engine::End;
 use crate::files;
-use crate::run::End;
 use crate::source::QueuedJob;
 use crate::source::filter::Skip;
 use crate::source::local::LocalSource;
-use crate::store::format::Kind;
+use crate::store::OutputFormat;
 use crate::store::journal::JournalState;
 use crate::store::run_file::RunFile;
 use crate::store::{self, DeadLetterFile, Mode, dead_letter};
@@ -64,12 +64,15 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
 
 /// The dead letters of several runs may go to one file, if their records are alike.
 fn check_shared_outputs(runs: &[OutputRun]) -> Result<()> {
-    let shape =
-        |run: &OutputRun| (run.setup.kind(), BTreeSet::from_iter(run.setup.settings.layout(Default::default()).fields));
+    let shape = |run: &OutputRun| {
+        (run.setup.format(), BTreeSet::from_iter(run.setup.settings.layout(Default::default()).fields))
+    };
     let mut first_for: HashMap<&Path, &OutputRun> = HashMap::new();
     for run in runs.iter().filter(|run| !files::is_stream(&run.setup.output)) {
         let first = first_for.entry(&run.setup.output).or_insert(run);
-        let (one, other, output) = (safe_excerpt(&first.name), safe_excerpt(&run.name), run.setup.output.display());
+        let one = safe_excerpt(&first.name);
+        let other = safe_excerpt(&run.name);
+        let output = run.setup.output.display();
         ensure!(
             shape(first) == shape(run),
             "the records of {one} and {other} differ in fields or format, so {output} cannot take both; \
@@ -145,7 +148,8 @@ struct OutputRun {
 
 impl OutputRun {
     fn all(selection: &Selection, source: &Path, dlq: &Path, typed: &Layer, config: &Config) -> Result<Vec<Self>> {
-        let originals = selection.outputs.keys().map(|name| Original::find(name, source));
+        let originals =
+            selection.outputs.keys().map(|name| Original::find(name, source, config.output.output.as_deref()));
         let originals: Vec<Original<'_>> = originals.collect::<Result<_>>()?;
         let replayed = originals.iter().map(|original| ReplayedRun {
             output: original.name,
@@ -173,16 +177,22 @@ struct Original<'a> {
     name: &'a str,
     path: PathBuf,
     /// The settings and the format of its run, if they were saved.
-    saved: Option<(SavedConfig, Kind)>,
+    saved: Option<(SavedConfig, OutputFormat)>,
 }
 
 impl<'a> Original<'a> {
-    fn find(name: &'a str, dlq: &Path) -> Result<Self> {
+    /// `chosen` is the replay's `-o`, which may be the same output under a new name.
+    fn find(name: &'a str, dlq: &Path, chosen: Option<&Path>) -> Result<Self> {
         let path = if name == dead_letter::STDOUT || Path::new(name).is_absolute() {
             PathBuf::from(name)
         } else {
             files::relative(&files::folder_of(dlq).join(name), Path::new("."))
         };
+        let had_name = |output: &&Path| {
+            let run = RunFile::read(output).ok().flatten();
+            !RunFile::path(&path).exists() && run.and_then(|run| run.dead_letters).is_some_and(|it| it.output == name)
+        };
+        let path = chosen.filter(had_name).map_or(path.clone(), PathBuf::from);
         let run = if files::is_stream(&path) { None } else { RunFile::read(&path)? };
         let saved = run.map(|run| serde_json::from_value(run.settings).map(|saved| (saved, run.format))).transpose();
         let saved =
@@ -198,7 +208,7 @@ impl<'a> Original<'a> {
     fn config_for(&self, own: Config, output: &Path) -> Result<Config> {
         let Some((saved, format)) = &self.saved else { return Ok(own) };
         // Another output's own extension says more than the run's format.
-        let keeps_format = files::is_same(output, &self.path) || store::kind_of(output).is_none();
+        let keeps_format = files::is_same(output, &self.path) || store::format_of(output).is_none();
         let config = saved.for_replay(&own, self.folder(), keeps_format.then_some(*format));
         config.with_context(|| format!("cannot replay into {}", output.display()))
     }

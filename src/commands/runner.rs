@@ -8,16 +8,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
 
+use super::exit_status::{BAD_USAGE, STDOUT_CLOSED, STOPPED, SUCCESS, URLS_FAILED};
 use super::next_steps::NextSteps;
 use super::setup::Setup;
-use super::{BAD_USAGE, STDOUT_CLOSED, STOPPED, SUCCESS, URLS_FAILED};
 use crate::changes::ChangeFile;
 use crate::cli::Config;
+use crate::engine::signals::Signals;
+use crate::engine::{End, Run, RunContext, SharedFiles};
 use crate::files;
 use crate::fleet::status::Counts;
 use crate::job::MetaKeys;
-use crate::run::signals::Signals;
-use crate::run::{End, Run, RunContext};
 use crate::source::Source;
 use crate::source::filter::{JobFilter, Skip, SkipCounts};
 use crate::store::{Check, DeadLetterFile, Mode, Store};
@@ -34,6 +34,8 @@ pub struct Runner {
     config: Config,
     /// They stay open and locked until the command ends, since several runs of a replay may use one.
     change_files: Vec<Arc<ChangeFile>>,
+    /// Those of the run that was opened last.
+    shared: SharedFiles,
 }
 
 impl Runner {
@@ -46,7 +48,8 @@ impl Runner {
         // Polling the sockets only when a batch is done keeps each step's code in the cache too, which saves about 6%.
         let runtime = builder.enable_all().max_io_events_per_tick(32).event_interval(255).build()?;
         let records_on_terminal = files::is_stdout(&setup.output) && io::stdout().is_terminal();
-        let (options, tls) = (config.watch.options()?, &setup.settings.network.tls);
+        let options = config.watch.options()?;
+        let tls = &setup.settings.network.tls;
         let watch = runtime.block_on(async { Watch::new(&options, tls, records_on_terminal) })?;
         let deadline = config.load.deadline.map(|span| tokio::time::Instant::now() + span);
         Ok(Self {
@@ -56,6 +59,7 @@ impl Runner {
             context: RunContext { watch, signals: Signals::listen()?, deadline, domains: Vec::new() },
             config,
             change_files: Vec::new(),
+            shared: SharedFiles::default(),
         })
     }
 
@@ -77,7 +81,9 @@ impl Runner {
         check: Check<'_>,
     ) -> Result<Store> {
         let changes = setup.settings.changes.as_deref().map(|path| self.change_file(path)).transpose()?;
-        setup.open(mode, meta, letters, changes, check)
+        let (store, shared) = setup.open(mode, meta, letters, changes, check)?;
+        self.shared = shared;
+        Ok(store)
     }
 
     fn change_file(&mut self, path: &Path) -> Result<Arc<ChangeFile>> {
@@ -92,7 +98,7 @@ impl Runner {
     /// Shows the warnings about an output that was just opened, and returns the filter for its jobs.
     pub fn filter_for(&self, store: &mut Store) -> JobFilter {
         store.earlier.warnings.iter().for_each(|warning| self.warn(warning));
-        JobFilter::new(&mut store.earlier, store.format.clone(), self.skipped.clone())
+        JobFilter::new(&mut store.earlier, store.encoder.clone(), self.skipped.clone())
     }
 
     /// `output_name` is the name that dead letters give the output.
@@ -109,7 +115,14 @@ impl Runner {
             if files::is_stream(&setup.output) { std::env::temp_dir() } else { files::folder_of(&setup.output).into() };
         let layout = setup.settings.layout(MetaKeys::default());
         self.context.watch.summary.has_fields |= !layout.fields.is_empty() || layout.has_open_fields;
-        let run = Run { settings: setup.settings.clone(), store, filter, output_name, temporary_folder };
+        let run = Run {
+            settings: setup.settings.clone(),
+            store,
+            shared: std::mem::take(&mut self.shared),
+            filter,
+            output_name,
+            temporary_folder,
+        };
         self.runtime.block_on(run.run(source, &mut self.context))
     }
 

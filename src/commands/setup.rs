@@ -6,18 +6,22 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 
-use super::file_checks::{check_extension, misleading_name};
+use super::output_name::{check_extension, misleading_name};
 use crate::changes::ChangeFile;
 use crate::cli::{Config, Layer, SavedConfig, resolve, suggest};
-use crate::download::Downloads;
+use crate::console::Console;
+use crate::download::{Downloads, body_dir};
+use crate::engine::SharedFiles;
 use crate::files;
 use crate::job::{GroupBy, MetaKeys};
 use crate::settings::Settings;
 use crate::source::local::LocalOptions;
-use crate::store::format::{Kind, Record};
-use crate::store::{self, Check, DeadLetterFile, EarlierRun, Mode, OutputPlan, SharedFiles, Store, bodies};
+use crate::store::format::Record;
+use crate::store::{self, Check, DeadLetterFile, EarlierRun, Mode, OutputFormat, OutputPlan, Store};
 use crate::text;
-use crate::watch::console::Console;
+
+pub const DEFAULT_OUTPUT: &str = "results.jsonl";
+pub const DEFAULT_DLQ: &str = "failed.jsonl";
 
 /// One run, ready to start.
 pub struct Setup {
@@ -37,7 +41,7 @@ impl Setup {
             }
         }
         let settings = Arc::new(resolve::settings(&config)?);
-        let body_hash = settings.usual.discovery.request.body_hash;
+        let body_hash = settings.usual.recipe.first().request.body_hash;
         let saved = SavedConfig::new(typed, &config, body_hash, files::folder_of(&output))?;
         Ok(Self { settings, output, config, saved })
     }
@@ -67,8 +71,8 @@ impl Setup {
         LocalOptions { group_by: self.settings.group_by, ..LocalOptions::default() }
     }
 
-    pub fn kind(&self) -> Kind {
-        self.config.output.format.or_else(|| store::kind_of(&self.output)).unwrap_or_default()
+    pub fn format(&self) -> OutputFormat {
+        self.config.output.format.or_else(|| store::format_of(&self.output)).unwrap_or_default()
     }
 
     pub(super) fn open(
@@ -78,10 +82,11 @@ impl Setup {
         letters: Option<DeadLetterFile>,
         changes: Option<Arc<ChangeFile>>,
         check: Check<'_>,
-    ) -> Result<Store> {
-        let (layout, settings) = (self.settings.layout(meta), serde_json::to_value(&self.saved)?);
+    ) -> Result<(Store, SharedFiles)> {
+        let layout = self.settings.layout(meta);
+        let settings = serde_json::to_value(&self.saved)?;
         if let Some(folder) = &self.config.output.body_dir {
-            bodies::prepare(folder)?;
+            body_dir::prepare(folder)?;
         }
         let reserved = [
             letters.as_ref().map(DeadLetterFile::path),
@@ -96,11 +101,9 @@ impl Setup {
             .map(|folder| Downloads::open(folder, &self.output, &reserved))
             .transpose()?;
         let shared = SharedFiles { downloads: downloads.map(Arc::new), changes };
-        store::open(
-            &OutputPlan { path: self.output.clone(), kind: self.kind(), layout, mode, settings, shared },
-            letters,
-            check,
-        )
+        let finisher = Arc::new(shared.clone());
+        let plan = OutputPlan { path: self.output.clone(), format: self.format(), layout, mode, settings, finisher };
+        Ok((store::open(&plan, letters, check)?, shared))
     }
 
     /// Refuses a name in `--columns` that no record could have. `meta` is the list's columns.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::extension_for;
+use super::extensions::extension_for;
 use crate::job::Meta;
 use crate::template::{Template, TemplateError, column};
 

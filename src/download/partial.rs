@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
+use anyhow::Context;
 use bytes::Bytes;
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
@@ -14,9 +15,9 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::task::{JoinHandle, spawn_blocking};
 use url::Url;
 
-use super::Downloads;
+use super::folder::Downloads;
+use super::name::FileName;
 use super::range::{OVERLAP, Version};
-use crate::fetch::transfer::BodySink;
 use crate::job::JobKey;
 use crate::{files, system};
 
@@ -49,7 +50,7 @@ impl State {
     }
 
     fn write(&self, part: &Path) -> io::Result<()> {
-        files::replace(&state_path(part), |out| Ok(serde_json::to_writer(out, self)?))
+        files::replace(&state_path(part), files::Access::Owner, |out| Ok(serde_json::to_writer(out, self)?))
     }
 
     /// How many bytes of the `.part` file can be trusted.
@@ -74,6 +75,22 @@ impl From<io::Error> for StartError {
 }
 
 impl Downloads {
+    /// Gives a complete file its name, durably, and returns its path. `job` keeps that name in later runs.
+    pub fn publish(&self, file: &CompleteFile, job: JobKey, wanted: &FileName) -> io::Result<PathBuf> {
+        file.sync()?;
+        let path = self.folder.join(self.names.claim(job, wanted, file.path())?);
+        fs::rename(file.path(), &path)
+            .map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))?;
+        files::sync_folder(&path);
+        Ok(path)
+    }
+
+    /// Deletes what failed downloads have left. It is called when the run has no jobs left.
+    pub fn remove_partial_files(&self) -> anyhow::Result<()> {
+        remove_all(&self.folder, self.owner)
+            .with_context(|| format!("cannot remove the partial files in {}", self.folder.display()))
+    }
+
     fn part_path(&self, job: JobKey) -> PathBuf {
         self.folder.join(format!("{PREFIX}{:032x}.part", job.0))
     }
@@ -148,11 +165,14 @@ impl PartialFile {
 
     fn open(downloads: Arc<Downloads>, job: JobKey) -> Result<Self, StartError> {
         let path = downloads.part_path(job);
+        // A crash just after a file got its name leaves its state behind, and a new start would never seem to progress.
+        let is_new = !path.exists();
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
         if !try_lock(&file)? {
             return Err(StartError::Locked);
         }
-        let earlier = State::read(&path);
+        let earlier =
+            State::read(&path).map(|state| State { furthest: if is_new { 0 } else { state.furthest }, ..state });
         Ok(Self {
             writer: BufWriter::with_capacity(BUFFER_BYTES, tokio::fs::File::from_std(file.try_clone()?)),
             file: Arc::new(file),
@@ -181,7 +201,9 @@ impl PartialFile {
             self.file.set_len(start)?;
         }
         (&*self.file).seek(SeekFrom::Start(start))?;
-        (self.len, self.end, self.last_sync.1) = (start, end, start);
+        self.len = start;
+        self.end = end;
+        self.last_sync.1 = start;
         self.downloads.outstanding.fetch_add(self.outstanding(), Relaxed);
         self.state.synced = self.state.synced.min(start);
         self.state.boot_id = system::boot_id().map(String::from);
@@ -202,7 +224,7 @@ impl PartialFile {
         self.end.is_none_or(|end| end == self.len)
     }
 
-    /// Whether the response has turned out not to continue the stored bytes. `push` fails from then on.
+    /// Whether the response has turned out not to continue the stored bytes. `append` fails from then on.
     pub fn is_other_file(&self) -> bool {
         self.is_other_file
     }
@@ -213,8 +235,11 @@ impl PartialFile {
 
     async fn start_sync(&mut self) -> io::Result<()> {
         self.flush().await?;
-        let (file, path, mut state) = (self.file.clone(), self.path.clone(), self.state.clone());
-        let (len, is_first) = (self.len, !std::mem::replace(&mut self.has_state_file, true));
+        let file = self.file.clone();
+        let path = self.path.clone();
+        let mut state = self.state.clone();
+        let len = self.len;
+        let is_first = !std::mem::replace(&mut self.has_state_file, true);
         self.last_sync = (Instant::now(), len);
         self.running_sync = Some(spawn_blocking(move || {
             if is_first {
@@ -251,10 +276,8 @@ impl PartialFile {
         self.flush().await?;
         Ok(CompleteFile { path: self.path.clone(), file: self.file.clone(), has_state_file: self.has_state_file })
     }
-}
 
-impl BodySink for PartialFile {
-    async fn push(&mut self, chunk: Bytes) -> io::Result<()> {
+    pub async fn append(&mut self, chunk: Bytes) -> io::Result<()> {
         if !chunk.starts_with(&self.overlap.split_to(self.overlap.len().min(chunk.len()))) {
             self.is_other_file = true;
             return Err(ErrorKind::InvalidData.into());

@@ -118,7 +118,8 @@ impl NameRegistry {
         let fresh = suffixes.map(|suffix| (wanted.folders.clone(), format!("{stem}{suffix}{extension}")));
         for (folders, name) in earlier.into_iter().chain(fresh) {
             let name = self.create_folders(index, &folders)? + &name;
-            let (path, holder) = (self.folder.join(&name), self.find(&index.by_name, hash(&name))?);
+            let path = self.folder.join(&name);
+            let holder = self.find(&index.by_name, hash(&name))?;
             let existing = Stamp::of(&path)?;
             let is_free = match (holder, existing) {
                 _ if self.reserved.contains(&path) => false,
@@ -162,7 +163,8 @@ impl NameRegistry {
 
     /// Reads the claims that have been added since the last call, by this process or another.
     fn catch_up(&self, index: &mut Index) -> io::Result<()> {
-        let (mut reader, mut line) = (BufReader::new(&self.file), Vec::new());
+        let mut reader = BufReader::new(&self.file);
+        let mut line = Vec::new();
         reader.seek(SeekFrom::Start(index.len))?;
         while reader.read_until(b'\n', &mut line)? > 0 {
             if let Ok(claim) = serde_json::from_slice::<Claim>(&line) {
@@ -185,7 +187,8 @@ impl NameRegistry {
     }
 
     fn read_at<T: serde::de::DeserializeOwned>(&self, position: u64) -> io::Result<Option<T>> {
-        let (mut reader, mut line) = (BufReader::new(&self.file), Vec::new());
+        let mut reader = BufReader::new(&self.file);
+        let mut line = Vec::new();
         reader.seek(SeekFrom::Start(position))?;
         reader.read_until(b'\n', &mut line)?;
         Ok(serde_json::from_slice(&line).ok())

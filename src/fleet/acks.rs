@@ -11,7 +11,7 @@ use super::{BATCH, Stream, entry, stream_of};
 use crate::job::{Address, GroupBy, Job};
 use crate::policy::snapshot::DomainSnapshot;
 use crate::store::journal::SavedDomain;
-use crate::store::sink::{Completion, JobOutcome};
+use crate::store::{Completion, JobOutcome};
 
 pub struct Acks {
     group_by: GroupBy,
@@ -75,8 +75,9 @@ impl Acks {
 
     fn to_entry(&self, job: Job) -> Option<Discovered> {
         let domain = self.group_by.name(Address::of(&job.url).ok()?.host_and_port());
-        let start = self.max_discovered_pages.and_then(|_| job.start_id()).map(|start| start.to_string());
-        let (key, stream) = (entry::key_text(job.key()), stream_of(&domain));
+        let start = self.max_discovered_pages.and_then(|_| job.counts_for()).map(|start| start.to_string());
+        let key = entry::key_text(job.key());
+        let stream = stream_of(&domain);
         Some(Discovered { key, stream, text: entry::encode(job.into(), domain), start })
     }
 

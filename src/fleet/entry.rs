@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Stream, stream_of};
-use crate::job::{Address, Job, JobKey, Lineage, Meta, Purpose, is_default};
+use crate::job::{Address, Job, JobKey, Lineage, Meta, is_default};
 use crate::source::QueuedJob;
 use crate::store::dead_letter::AttemptHistory;
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct StoredJob {
     url: String,
     /// The name that the pusher gave it, so that workers with another public suffix list agree on it.
     domain: String,
@@ -17,8 +17,8 @@ struct Entry {
     meta: Meta,
     #[serde(default, rename = "past", skip_serializing_if = "is_default")]
     history: AttemptHistory,
-    #[serde(default, skip_serializing_if = "is_default")]
-    purpose: Purpose,
+    #[serde(default, rename = "purpose", skip_serializing_if = "String::is_empty")]
+    step: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     found_on: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -26,18 +26,18 @@ struct Entry {
 }
 
 pub(super) fn encode(queued: QueuedJob, domain: String) -> String {
-    let QueuedJob { job: Job { url, meta, source, purpose, found_on, lineage }, history, .. } = queued;
-    let entry = Entry { url, domain, source, meta, history, purpose, found_on, lineage };
+    let QueuedJob { job: Job { url, meta, source, step, found_on, lineage }, history, .. } = queued;
+    let entry = StoredJob { url, domain, source, meta, history, step, found_on, lineage };
     serde_json::to_string(&entry).expect("an entry has only string keys")
 }
 
 /// Returns the job and its domain, or `None` if the text is not a job of this stream.
 pub(super) fn decode(stream: Stream, text: &str) -> Option<(QueuedJob, String)> {
-    let Entry { url, domain, source, meta, history, purpose, found_on, lineage } = serde_json::from_str(text).ok()?;
+    let StoredJob { url, domain, source, meta, history, step, found_on, lineage } = serde_json::from_str(text).ok()?;
     if stream_of(&domain) != stream || Address::of(&url).is_err() {
         return None;
     }
-    Some((QueuedJob { history, ..Job { url, meta, source, purpose, found_on, lineage }.into() }, domain))
+    Some((QueuedJob { history, ..Job { url, meta, source, step, found_on, lineage }.into() }, domain))
 }
 
 /// A job's key as the server's set of known jobs holds it.
@@ -64,7 +64,8 @@ mod tests {
         let lineage = Some(Box::new(Lineage { depth: 2, ..Lineage::default() }));
         let job = Job { url: "a.test/é".into(), meta, source: "urls.txt:1".into(), lineage, ..Job::default() };
         let queued = QueuedJob { history: AttemptHistory { attempts: 3, ..AttemptHistory::default() }, ..job.into() };
-        let (text, stream) = (encode(queued.clone(), "a.test".into()), stream_of("a.test"));
+        let text = encode(queued.clone(), "a.test".into());
+        let stream = stream_of("a.test");
         assert_eq!(decode(stream, &text), Some((queued, "a.test".into())));
         assert_eq!([decode(stream + 1, &text), decode(stream, "{")], [None, None]);
     }

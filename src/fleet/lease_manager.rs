@@ -18,8 +18,8 @@ use super::server::{BACKOFF, Script, Server, Unavailable};
 use super::status::Counts;
 use super::{process_name, stream_of};
 use crate::source::SourceEvent;
+use crate::store::Completion;
 use crate::store::journal::SavedDomain;
-use crate::store::sink::Completion;
 
 const TICK: Duration = Duration::from_millis(250);
 /// A worker that is silent for this long loses its streams.

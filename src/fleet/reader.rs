@@ -11,7 +11,7 @@ use super::acks::Acks;
 use super::leases::Leases;
 use super::server::{Script, Server};
 use super::{BATCH, Stream, entry};
-use crate::job::{Job, JobKey, Meta, Purpose};
+use crate::job::{Job, JobKey, Meta};
 use crate::key_set::KeySet;
 use crate::policy::snapshot::DomainSnapshot;
 use crate::source::filter::{JobFilter, Skip};
@@ -99,7 +99,7 @@ impl Reader {
                 };
                 // The discoveries of a page that was never acknowledged are lost, so it is fetched again for those.
                 let is_recorded = self.is_recorded(&queued.job);
-                if is_recorded && (!self.discovers || queued.job.purpose == Purpose::Detail) {
+                if is_recorded && (!self.discovers || !queued.job.carried_rows().is_empty()) {
                     acks.add_receipt(receipt);
                     continue;
                 }

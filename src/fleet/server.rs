@@ -10,10 +10,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::{Position, Url};
 
+use crate::console::Console;
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::secrets::Secrets;
 use crate::text::safe_excerpt;
-use crate::watch::console::Console;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const BACKOFF: Backoff =
@@ -168,7 +168,8 @@ impl Server {
     }
 
     fn explain(&self, error: &RedisError) -> anyhow::Error {
-        let (address, cause) = (&self.address, self.cause(error));
+        let address = &self.address;
+        let cause = self.cause(error);
         match error_code(error) {
             Some("REFUSED") => anyhow!("job {}: {}", self.job, safe_excerpt(error.detail().unwrap_or_default())),
             Some("NOAUTH") => anyhow!("{address} needs a login; give --queue as redis://[user]:password@host"),

@@ -13,8 +13,8 @@ use super::status::Counts;
 use crate::settings::Settings;
 use crate::source::filter::JobFilter;
 use crate::source::{Source, SourceEvent};
+use crate::store::Completion;
 use crate::store::journal::SavedDomain;
-use crate::store::sink::Completion;
 use crate::store::writer::CommitListener;
 
 pub struct QueueSource {

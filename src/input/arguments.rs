@@ -6,10 +6,10 @@ use std::{io, iter};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::list::{Columns, Entry, List, Options, Row, Rows};
+use crate::console::Console;
 use crate::files;
 use crate::job::{self, MetaKeys};
 use crate::text::safe_excerpt;
-use crate::watch::console::Console;
 
 pub const STDIN: &str = "-";
 

@@ -4,7 +4,8 @@ use std::net::Ipv4Addr;
 
 use url::{Host, Position, Url};
 
-use super::{MAX_LINE, split_port};
+/// The longest line of a list, and so the longest URL.
+pub const MAX_LINE: usize = 64 * 1024;
 
 /// A URL in its normal form. Parsing is most of the cost of reading a list or an output, and most URLs need none.
 pub enum Address<'a> {
@@ -108,6 +109,10 @@ fn without_scheme(text: &str) -> Option<Url> {
             (plain && last.starts_with(|c: char| c.is_ascii_alphabetic())).then_some(url)
         }
     }
+}
+
+pub fn split_port(name: &str) -> (&str, Option<u16>) {
+    name.rsplit_once(':').and_then(|(host, port)| Some((host, Some(port.parse().ok()?)))).unwrap_or((name, None))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::address::host_and_port;
+use super::address::{host_and_port, split_port};
 
 /// What shares one set of limits and one circuit.
 #[derive(
@@ -67,16 +67,13 @@ impl Shard {
 /// Whether `pattern` (`example.com`, `example.com:8080` or `*.example.com`) covers the domain called `name`.
 /// Without a port it covers every port, and a wildcard covers the bare name too.
 pub fn domain_matches(pattern: &str, name: &str) -> bool {
-    let ((wanted, wanted_port), (host, port)) = (split_port(pattern), split_port(name));
+    let (wanted, wanted_port) = split_port(pattern);
+    let (host, port) = split_port(name);
     let same_host = match wanted.strip_prefix("*.") {
         Some(parent) => host.strip_suffix(parent).is_some_and(|head| head.is_empty() || head.ends_with('.')),
         None => host == wanted,
     };
     same_host && wanted_port.is_none_or(|wanted| wanted == port.unwrap_or(443))
-}
-
-pub fn split_port(name: &str) -> (&str, Option<u16>) {
-    name.rsplit_once(':').and_then(|(host, port)| Some((host, Some(port.parse().ok()?)))).unwrap_or((name, None))
 }
 
 #[cfg(test)]

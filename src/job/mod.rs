@@ -2,16 +2,15 @@
 
 mod address;
 mod domain;
+mod target;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-pub use self::address::{Address, host_and_port, parse_url, parse_url_beside, scheme};
-pub use self::domain::{GroupBy, Shard, domain_matches, split_port};
-
-/// The longest line of a list, and so the longest URL.
-pub const MAX_LINE: usize = 64 * 1024;
+pub use self::address::{Address, MAX_LINE, host_and_port, parse_url, parse_url_beside, scheme, split_port};
+pub use self::domain::{GroupBy, Shard, domain_matches};
+pub use self::target::{Payload, Redirect, Target, basic_login};
 
 /// The other columns or keys of a list's row.
 pub type Meta = Map<String, Value>;
@@ -25,31 +24,15 @@ pub struct Job {
     pub meta: Meta,
     /// Where the job, or the row that led to it, was listed, such as `urls.txt:12`.
     pub source: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub purpose: Purpose,
+    /// The name of the step that reads its response. The main step's name is empty.
+    #[serde(default, rename = "purpose", skip_serializing_if = "String::is_empty")]
+    pub step: String,
     /// The page that led to a discovered job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found_on: Option<String>,
     /// `None` for a job that comes from a list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Box<Lineage>>,
-}
-
-/// What a job's response is used for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Purpose {
-    /// It gives rows, and may lead to other jobs.
-    #[default]
-    Page,
-    /// It completes the rows of the items that link to it.
-    Detail,
-    /// It lists pages or other sitemaps, and gives no rows.
-    Sitemap,
-    /// It holds the robots.txt rules that other jobs wait for.
-    Robots,
-    /// It repeats an earlier request to see whether the site works, and is not recorded.
-    Probe,
 }
 
 /// What a discovered job carries over from the pages before it. It is enough to continue from the job in a replay.
@@ -90,11 +73,26 @@ pub struct Row {
     pub fields: Meta,
 }
 
-/// A URL that answered with a redirect.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Redirect {
-    pub url: String,
-    pub status: u16,
+impl Row {
+    /// Roughly the memory that it takes.
+    pub fn memory(&self) -> usize {
+        size_of::<Self>() + memory_of_members(&self.fields)
+    }
+}
+
+fn memory_of_members(members: &Meta) -> usize {
+    members.iter().map(|(name, value)| size_of::<String>() + name.len() + memory_of_value(value)).sum()
+}
+
+fn memory_of_value(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Number(number) => number.as_str().len(),
+            Value::Array(values) => values.iter().map(memory_of_value).sum(),
+            Value::Object(members) => memory_of_members(members),
+            Value::Null | Value::Bool(_) => 0,
+        }
 }
 
 impl Job {
@@ -123,22 +121,28 @@ impl Job {
 
     /// Roughly the memory that a discovered job takes.
     pub fn memory(&self) -> usize {
-        size_of::<Self>() + size_of::<Lineage>() + self.url.len() + 2 * self.found_on.as_ref().map_or(0, String::len)
+        let urls = self.url.len() + 2 * self.found_on.as_ref().map_or(0, String::len);
+        let rows: usize = self.carried_rows().iter().map(Row::memory).sum();
+        size_of::<Self>() + size_of::<Lineage>() + urls + rows + memory_of_members(&self.meta)
+    }
+
+    /// The rows that wait for this job's page to complete them.
+    pub fn carried_rows(&self) -> &[Row] {
+        self.lineage.as_ref().map_or(&[], |lineage| &lineage.rows)
     }
 
     pub fn is_next_page(&self) -> bool {
         self.lineage.as_ref().is_some_and(|lineage| lineage.is_next_page)
     }
 
-    /// Identifies the list's row that a discovered page descends from. `None` for any other job.
+    /// Identifies the list's row that a discovered job descends from.
     pub fn start_id(&self) -> Option<StartId> {
-        self.start_id_if(Purpose::Page)
+        Some(JobKey::of_url(&self.lineage.as_ref()?.start).with_meta(&self.meta).0 as u64)
     }
 
-    /// The same, for a discovered job with this purpose.
-    pub fn start_id_if(&self, purpose: Purpose) -> Option<StartId> {
-        let lineage = self.lineage.as_ref().filter(|_| self.purpose == purpose)?;
-        Some(JobKey::of_url(&lineage.start).with_meta(&self.meta).0 as u64)
+    /// The start URL whose `--max-pages` the job counts against. Only the main step's discovered pages count.
+    pub fn counts_for(&self) -> Option<StartId> {
+        if self.step.is_empty() { self.start_id() } else { None }
     }
 }
 

@@ -33,7 +33,8 @@ pub fn windows(index: &DeadLetterIndex) -> Vec<Span> {
     let busy: Vec<Minute> = failing.into_iter().filter(|minute| minute.domains >= 2.max(3 * usual)).collect();
 
     let stands_out = |run: &[Minute]| {
-        let (inside, length) = (size(run), run.len() as i64);
+        let inside = size(run);
+        let length = run.len() as i64;
         let elsewhere = if is_short { 0.0 } else { (total - inside) as f64 / (minutes - length).max(1) as f64 };
         length <= LONGEST_MINUTES && inside as f64 / length as f64 >= (8.0 * elsewhere).max(2.5)
     };

@@ -14,7 +14,7 @@ use super::top::{TopCounts, Weighted};
 use crate::job::parse_url;
 use crate::policy::snapshot::LearnedLimit;
 use crate::store::dead_letter::read_bounded_line;
-use crate::store::log_entry::{Entry, Kind};
+use crate::store::log_entry::{LogEntry, LogEvent};
 use crate::watch::limits::LearnedLimits;
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -30,17 +30,17 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub fn add(&mut self, entry: &Entry) {
+    pub fn add(&mut self, entry: &LogEntry) {
         match entry.event {
-            Kind::Attempt => {
+            LogEvent::Attempt => {
                 self.requests += 1;
                 self.pages += u64::from(is_page(entry));
                 self.failures += u64::from(entry.class.is_some());
             }
-            Kind::Wait => self.waits += u64::from(entry.url.is_none()),
-            Kind::Pace => self.pace_changes += 1,
-            Kind::Circuit => self.circuit_pauses += u64::from(entry.state.as_deref() == Some("open")),
-            Kind::Network => {}
+            LogEvent::Wait => self.waits += u64::from(entry.url.is_none()),
+            LogEvent::Pace => self.pace_changes += 1,
+            LogEvent::Circuit => self.circuit_pauses += u64::from(entry.state.as_deref() == Some("open")),
+            LogEvent::Network => {}
         }
     }
 }
@@ -52,7 +52,7 @@ impl Weighted for Activity {
     }
 }
 
-fn is_page(entry: &Entry) -> bool {
+fn is_page(entry: &LogEntry) -> bool {
     entry.class.is_none() && entry.purpose.as_deref() != Some("robots") && !matches!(entry.status, Some(300..400))
 }
 
@@ -80,11 +80,11 @@ impl Log {
             all.add(entry);
             let Some(domain) = &entry.domain else { return };
             domains.entry(domain).add(entry);
-            if entry.event == Kind::Pace {
+            if entry.event == LogEvent::Pace {
                 let rate = entry.rate.filter(|rate| (1e-9..1e9).contains(rate));
                 limits.set(domain, LearnedLimit { rate, concurrency: entry.concurrency });
             }
-            if entry.event == Kind::Attempt {
+            if entry.event == LogEvent::Attempt {
                 counter.on_event(entry, DomainId::of(domain), at);
                 if let Some(proxy) = &entry.proxy {
                     proxies.record(proxy, entry.class);
@@ -104,14 +104,15 @@ impl Log {
 }
 
 /// Passes each entry and its time to `visit`, and returns the number of unreadable lines.
-pub fn each_entry(source: &Source, mut visit: impl FnMut(&Entry, Millis)) -> anyhow::Result<u64> {
+pub fn each_entry(source: &Source, mut visit: impl FnMut(&LogEntry, Millis)) -> anyhow::Result<u64> {
     source.read_from(0, |reader| {
-        let (mut line, mut unreadable) = (Vec::new(), 0);
+        let mut line = Vec::new();
+        let mut unreadable = 0;
         while read_bounded_line(reader, &mut line)? {
             if !line.ends_with(b"\n") {
                 reader.skip_until(b'\n')?;
             }
-            match serde_json::from_slice::<Entry>(&line) {
+            match serde_json::from_slice::<LogEntry>(&line) {
                 Ok(entry) => visit(&entry, entry.at.as_millisecond()),
                 Err(_) => unreadable += u64::from(!line.trim_ascii().is_empty()),
             }
@@ -149,7 +150,7 @@ impl PageCounter {
         counter
     }
 
-    fn on_event(&mut self, attempt: &Entry, domain_id: DomainId, at: Millis) {
+    fn on_event(&mut self, attempt: &LogEntry, domain_id: DomainId, at: Millis) {
         let folders = match &attempt.url {
             Some(url) if self.with_folders.contains(&domain_id) => parse_url(url).ok().map(|url| folder_hashes(&url)),
             _ => None,

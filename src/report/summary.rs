@@ -96,7 +96,8 @@ impl Summary {
 }
 
 fn notes_on_dead_letters(index: &DeadLetterIndex) -> Vec<String> {
-    let (name, lines) = (&index.source.name, plural(index.unreadable, "unreadable line"));
+    let name = &index.source.name;
+    let lines = plural(index.unreadable, "unreadable line");
     let mut notes = Vec::new();
     if index.unreadable > 0 && index.rows.is_empty() {
         notes.push(format!(
@@ -113,7 +114,8 @@ fn notes_on_dead_letters(index: &DeadLetterIndex) -> Vec<String> {
 }
 
 fn note_on_log(log: &Log, failures: Option<Span>) -> Option<String> {
-    let (name, lines) = (&log.source.name, plural(log.unreadable, "unreadable line"));
+    let name = &log.source.name;
+    let lines = plural(log.unreadable, "unreadable line");
     match log.span {
         None if log.unreadable == 0 => Some(format!("The attempt log {name} is empty, so it adds nothing.")),
         None => Some(format!(

@@ -72,7 +72,8 @@ impl Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (from, to) = (date_and_time(self.from), date_and_time(self.to));
+        let from = date_and_time(self.from);
+        let to = date_and_time(self.to);
         if from == to {
             return write!(out, "{from} UTC");
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::chart::{Axis, Bar, Percent};
 use super::log::{Activity, Log, each_entry};
 use super::time::Millis;
-use crate::store::log_entry::{Entry, Kind};
+use crate::store::log_entry::{LogEntry, LogEvent};
 use crate::text::safe_excerpt;
 
 const LANES: usize = 12;
@@ -100,7 +100,8 @@ fn width_of(cells: usize) -> Percent {
 impl Track<f64> {
     fn pace(&self) -> Option<Pace> {
         let rates = || self.cells.iter().flatten().copied();
-        let (low, high) = (rates().reduce(f64::min)?, rates().reduce(f64::max)?);
+        let low = rates().reduce(f64::min)?;
+        let high = rates().reduce(f64::max)?;
         let mut line = String::new();
         let mut last_end = None;
         for (cells, rate) in self.segments() {
@@ -148,13 +149,13 @@ impl Recorder {
         }
     }
 
-    fn record(&mut self, entry: &Entry, at: Millis, axis: Axis) {
+    fn record(&mut self, entry: &LogEntry, at: Millis, axis: Axis) {
         let cell = axis.part(at, CELLS);
         let wait_ends = at.saturating_add_unsigned(entry.wait_ms.unwrap_or(0));
         self.activity.add(entry);
         self.last_cell = self.last_cell.max(cell);
         match entry.event {
-            Kind::Attempt => {
+            LogEvent::Attempt => {
                 let column = &mut self.columns[axis.column(at)];
                 if entry.class.is_some() {
                     column.failed += 1;
@@ -166,16 +167,16 @@ impl Recorder {
                     }
                 }
             }
-            Kind::Wait => {
+            LogEvent::Wait => {
                 let track = if entry.url.is_some() { &mut self.backing_off } else { &mut self.waiting };
                 track.fill(cell, axis.part(wait_ends, CELLS), ());
             }
-            Kind::Pace => self.pace.set(cell, entry.rate.filter(|&rate| rate > 0.0)),
-            Kind::Circuit => {
+            LogEvent::Pace => self.pace.set(cell, entry.rate.filter(|&rate| rate > 0.0)),
+            LogEvent::Circuit => {
                 self.open.switch(cell, entry.state.as_deref() == Some("open"));
                 self.pause_ends = wait_ends;
             }
-            Kind::Network => {}
+            LogEvent::Network => {}
         }
     }
 
@@ -205,7 +206,7 @@ impl Timeline {
         let mut recorders: Vec<_> = chosen.map(|(domain, _)| (domain, Recorder::new(axis))).collect();
         let mut offline = Track::new();
         each_entry(&log.source, |entry, at| {
-            if entry.event == Kind::Network {
+            if entry.event == LogEvent::Network {
                 offline.switch(axis.part(at, CELLS), entry.state.as_deref() == Some("down"));
             } else if let Some((_, recorder)) =
                 recorders.iter_mut().find(|(name, _)| Some(*name) == entry.domain.as_deref())

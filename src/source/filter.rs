@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::job::{Job, JobKey};
 use crate::key_set::KeySet;
 use crate::store::EarlierWork;
-use crate::store::format::Format;
+use crate::store::format::Encoder;
 
 /// Why a job is not run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +46,7 @@ struct Sets {
     seen: KeySet,
     /// The jobs that earlier runs finished. A key moves to `seen` when the job is met, so memory stays level.
     done: KeySet,
-    recorded: Option<(KeySet, Arc<dyn Format>)>,
+    recorded: Option<(KeySet, Arc<dyn Encoder>)>,
     failed: KeySet,
     /// Jobs that only the source may add. A link to one of them is ignored.
     reserved: KeySet,
@@ -54,7 +54,7 @@ struct Sets {
 
 impl JobFilter {
     /// Takes the key sets out of `earlier`.
-    pub fn new(earlier: &mut EarlierWork, format: Arc<dyn Format>, counts: Arc<SkipCounts>) -> Self {
+    pub fn new(earlier: &mut EarlierWork, format: Arc<dyn Encoder>, counts: Arc<SkipCounts>) -> Self {
         let recorded = std::mem::take(&mut earlier.recorded);
         let sets = Sets {
             done: std::mem::take(&mut earlier.done),
@@ -111,7 +111,7 @@ impl JobFilter {
 impl Sets {
     fn check(&mut self, job: &Job, url_key: JobKey) -> Result<(), Skip> {
         let key = job.key_with_url(url_key);
-        let take_record = |(keys, format): &mut (KeySet, Arc<dyn Format>)| {
+        let take_record = |(keys, format): &mut (KeySet, Arc<dyn Encoder>)| {
             !keys.is_empty() && keys.take(format.key_of_job(url_key, &job.meta))
         };
         if !self.seen.insert(key) {

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Job, JobKey, Lineage, Meta, Purpose, domain_matches, is_default};
+use crate::job::{Job, JobKey, Lineage, Meta, domain_matches};
 use crate::policy::class::Class;
 use crate::text::{printable, shorten};
 
@@ -50,8 +50,11 @@ pub struct DeadLetter {
     pub output: String,
     #[serde(default, skip_serializing_if = "Meta::is_empty")]
     pub meta: Meta,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub purpose: Purpose,
+    /// The fields that its run extracted. A replay must extract them too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<String>,
+    #[serde(default, rename = "purpose", skip_serializing_if = "String::is_empty")]
+    pub step: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found_on: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,7 +103,7 @@ impl DeadLetter {
             error: printable(&shorten(error, MAX_TEXT)).into_owned(),
             attempts: 0,
             first_attempt_at: None,
-            failed_at: super::now(),
+            failed_at: crate::clock::now(),
             history: Vec::new(),
             body_excerpt: None,
             not_before: None,
@@ -109,7 +112,8 @@ impl DeadLetter {
             source: job.source,
             output: output.into(),
             meta: job.meta,
-            purpose: job.purpose,
+            fields: Vec::new(),
+            step: job.step,
             found_on: job.found_on,
             lineage: job.lineage,
             method: None,
@@ -137,7 +141,7 @@ impl DeadLetter {
             url: self.url.clone(),
             meta: self.meta.clone(),
             source: self.source.clone(),
-            purpose: self.purpose,
+            step: self.step.clone(),
             found_on: self.found_on.clone(),
             lineage: self.lineage.clone(),
         }

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use same_file::Handle;
 
+use super::completion::{Completion, JobOutcome};
 use super::dead_letter::{self, DeadLetter};
-use super::sink::{Completion, JobOutcome};
-use crate::files;
+use crate::files::{self, Access};
 use crate::key_set::KeySet;
 
 /// How every letter begins.
@@ -32,8 +32,14 @@ pub struct DeadLetterFile {
 impl DeadLetterFile {
     /// `output` is the name that the letters give this run's output.
     pub fn new(path: &Path, output: String) -> Self {
-        let (existing, outdated) = Default::default();
-        Self { path: path.into(), output, existing, outdated, replacements: None, unsynced: None }
+        Self {
+            path: path.into(),
+            output,
+            existing: KeySet::default(),
+            outdated: KeySet::default(),
+            replacements: None,
+            unsynced: None,
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -149,7 +155,7 @@ impl DeadLetterFile {
 
     pub(super) fn sync(&mut self) -> Result<()> {
         if let Some(file) = self.unsynced.take() {
-            file.sync_data().with_context(|| self.cannot_write())?;
+            files::sync(&file).with_context(|| self.cannot_write())?;
             files::sync_folder(&self.path);
         }
         Ok(())
@@ -175,7 +181,7 @@ impl DeadLetterFile {
     ) -> io::Result<()> {
         let if_missing = if additions.is_some() { IfMissing::Create } else { IfMissing::Skip };
         let Some(old) = lock(&self.path, if_missing)? else { return Ok(()) };
-        files::replace(&self.path, |new| {
+        files::replace(&self.path, Access::Unchanged, |new| {
             // The old file is borrowed, so that its lock is held until the new file is in place.
             let mut old = BufReader::new(&old);
             let mut line = Vec::new();
@@ -212,7 +218,7 @@ enum IfMissing {
 fn lock(path: &Path, if_missing: IfMissing) -> io::Result<Option<File>> {
     let create = if_missing == IfMissing::Create;
     while !files::is_stream(path) {
-        let file = match OpenOptions::new().read(true).append(true).create(create).open(path) {
+        let file = match files::for_owner().read(true).append(true).create(create).open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !create => break,
             file => file?,
         };

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::format::Format;
+use super::dead_letter_file::DeadLetterFile;
+use super::format::Encoder;
 use super::journal::{Journal, JournalState, SavedDomain};
+use super::plan::Mode;
 use super::run_file::RunFile;
-use super::{DeadLetterFile, Mode};
 use crate::files;
 use crate::job::{Job, JobKey, Meta, StartId};
 use crate::key_set::KeySet;
@@ -17,7 +18,7 @@ pub struct EarlierWork {
     /// The `.run` file of the run that is being continued.
     pub run: Option<RunFile>,
     pub done: KeySet,
-    /// More jobs that are done, by the keys of [`Format::key_of_job`].
+    /// More jobs that are done, by the keys of [`Encoder::key_of_job`].
     pub recorded: KeySet,
     /// The failed jobs that this run does not try again.
     pub failed: KeySet,
@@ -53,7 +54,12 @@ impl EarlierWork {
     }
 
     /// Reads the output's dead letters, and decides which of their jobs this run skips.
-    pub(super) fn load_letters(&mut self, letters: &mut DeadLetterFile, mode: Mode, format: &dyn Format) -> Result<()> {
+    pub(super) fn load_letters(
+        &mut self,
+        letters: &mut DeadLetterFile,
+        mode: Mode,
+        format: &dyn Encoder,
+    ) -> Result<()> {
         if mode != Mode::Replay {
             letters.repair()?;
             let old_name = self.run.as_ref().and_then(|run| run.dead_letters.as_ref()).map(|location| &location.output);
@@ -62,7 +68,7 @@ impl EarlierWork {
                 letters.adopt(old_name)?;
             }
         }
-        let now = super::now();
+        let now = crate::clock::now();
         let mut waits = HashMap::new();
         letters.load(|letter| {
             let key = letter.key();
@@ -92,7 +98,7 @@ impl EarlierWork {
             // The journal counts only successes against `--max-pages`, but a failed page has used its place too.
             if self.unfinished_keys.insert(key)
                 && self.ever_failed.contains(key)
-                && let Some(start) = job.start_id()
+                && let Some(start) = job.counts_for()
             {
                 *self.pages.entry(start).or_default() += 1;
             }

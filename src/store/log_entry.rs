@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::policy::class::Class;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct LogEntry {
     /// For an attempt, when it ended.
     pub at: Timestamp,
-    pub event: Kind,
+    pub event: LogEvent,
     /// Absent on `network`, which concerns the whole run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub domain: Option<String>,
@@ -43,7 +43,7 @@ pub struct Entry {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum LogEvent {
     #[default]
     Attempt,
     Wait,

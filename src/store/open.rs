@@ -2,52 +2,29 @@
 //! the changes come in an order that a crash may interrupt at any point.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::file_sink::FileSink;
-use super::format::{Format, Kind, Layout};
-use super::journal::{Checkpoint, Journal, JournalState, SavedDomain};
-use super::output::Output;
-use super::packer::Packer;
-use super::recovery::{self, Recovery, Repair};
+use super::committer::{Committer, Progress};
+use super::dead_letter_file::DeadLetterFile;
+use super::destination::{EarlierState, Recovery, Resumable};
+use super::earlier_work::EarlierWork;
+use super::format::Encoder;
+use super::journal::{Journal, JournalState, SavedDomain};
+use super::names::output_name;
+use super::plan::{Mode, OutputPlan};
 use super::run_file::{DeadLetterLocation, RunFile, State};
-use super::sink::Sink;
-use super::stream_sink::StreamSink;
-use super::{DeadLetterFile, EarlierWork, SharedFiles};
-use crate::files::{self, crash_point};
+use crate::files;
 use crate::job::Job;
 use crate::text::shell_word;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
-    /// Start a run, or continue an unfinished one.
-    Resume,
-    Overwrite,
-    /// Like `Resume`, but also after a finished run, and failed jobs are tried again.
-    Append,
-    /// Add to the output, and leave the state of its run as it is.
-    Replay,
-}
-
-pub struct OutputPlan {
-    pub path: PathBuf,
-    pub kind: Kind,
-    pub layout: Layout,
-    pub mode: Mode,
-    /// For the `.run` file.
-    pub settings: serde_json::Value,
-    pub shared: SharedFiles,
-}
-
 /// An output that is ready to be written.
 pub struct Store {
-    pub sink: Box<dyn Sink>,
-    pub format: Arc<dyn Format>,
+    pub committer: Committer,
+    pub encoder: Arc<dyn Encoder>,
     pub earlier: EarlierWork,
-    pub shared: SharedFiles,
 }
 
 /// The run that is about to be continued, as it is before any file is changed.
@@ -81,124 +58,101 @@ pub fn open(plan: &OutputPlan, letters: Option<DeadLetterFile>, check: Check<'_>
 }
 
 fn open_stream(plan: &OutputPlan, mut letters: Option<DeadLetterFile>) -> Result<Store> {
-    let (output, format) = (Output::open_stream(&plan.path)?, plan.kind.format(&plan.layout));
+    let stream = plan.format.open_stream(&plan.path, &plan.layout)?;
     if let Some(letters) = &mut letters {
         // No job is skipped, but a job's new result replaces its old letter.
         letters.load(|_| false)?;
     }
-    let packer = Packer::new(format.clone(), &output);
-    let mut sink = StreamSink::new(output, packer, letters, plan.shared.clone())?;
-    if !plan.layout.has_open_fields {
-        sink.write_header()?;
-    }
-    Ok(Store { sink: Box::new(sink), format, earlier: EarlierWork::default(), shared: plan.shared.clone() })
+    let encoder = stream.encoder();
+    let committer = Committer::new(stream, letters, plan.finisher.clone(), None)?;
+    Ok(Store { committer, encoder, earlier: EarlierWork::default() })
 }
 
 fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>, check: Check<'_>) -> Result<Store> {
-    let (path, is_replay) = (&plan.path, plan.mode == Mode::Replay);
-    ensure!(
-        files::folder_of(path).is_dir(),
-        "the folder of {} does not exist; create it, or name another with -o",
-        path.display()
-    );
-    let mut run = RunFile::new(plan.kind, &plan.layout, plan.settings.clone());
+    let path = &plan.path;
+    let is_replay = plan.mode == Mode::Replay;
+    let mut run = RunFile::new(plan.format, &plan.layout, plan.settings.clone());
     if !is_replay {
         run.dead_letters = letters.as_ref().map(|letters| location_of(letters, path));
     }
     let (mut output, earlier_run) = lock_output(plan, &mut run)?;
-    run.has_shared_updates = earlier_run.as_ref().is_some_and(|earlier| earlier.has_shared_updates);
-    let keeps_rows = plan.mode == Mode::Overwrite && run.has_shared_updates;
-    let format = plan.kind.format(&plan.layout);
-    let recovery = match &earlier_run {
-        None if output.len() == 0 || plan.mode == Mode::Overwrite => {
-            clear(&mut output, &mut run, letters.as_mut().filter(|_| !is_replay))?;
-            Recovery { format, journal: JournalState::default(), repair: Repair::None, warnings: Vec::new() }
+    let Recovery { mut journal, mut warnings } = match &earlier_run {
+        None if output.is_empty() || plan.mode == Mode::Overwrite => {
+            clear(&mut *output, path, &mut run, letters.as_mut().filter(|_| !is_replay))?;
+            Recovery { journal: JournalState::default(), warnings: Vec::new() }
         }
-        earlier_run => check_existing(plan, &output, format, earlier_run.as_ref(), &run, letters.as_ref(), check)
+        earlier_run => check_existing(plan, &mut *output, earlier_run.as_ref(), &run, letters.as_ref(), check)
             .map_err(|cause| explain_refusal(plan, cause))?,
     };
-    let Recovery { format, mut journal, repair, mut warnings } = recovery;
-    match repair {
-        Repair::None => {}
-        Repair::Truncate(len) => output.truncate(len)?,
-        Repair::AddLineBreak => output.append(&[format.line_break().into()])?,
-    }
-    output.sync()?;
-    crash_point()?;
-
-    let checkpoint = Checkpoint::at_end_of(&output, journal.checkpoint.rows, journal.checkpoint.last_row)?;
-    let is_finished = earlier_run.as_ref().is_some_and(|run| run.state == State::Finished);
-    if keeps_rows {
-        plan.shared.finish(|| Ok(journal.updates(path)))?;
-        warnings.push(format!("{} keeps its rows, as its run stopped while --changes took them", path.display()));
-    }
-    if keeps_rows || (plan.mode == Mode::Append && is_finished && plan.shared.changes.is_some()) {
-        // This run checks every job again, and adds only what has changed.
-        journal = JournalState::with_domains_of(Some(journal));
+    let checkpoint = output.repair(journal.checkpoint)?;
+    if let Some(earlier) = &earlier_run {
+        journal = carry_over(plan, earlier, journal, &mut warnings)?;
+        run.started_at = earlier.started_at;
+        run.has_shared_updates = earlier.has_shared_updates;
     }
     journal.checkpoint = checkpoint;
-    for (name, &until) in earlier_run.iter().flat_map(|run| &run.holds) {
-        journal.domains.insert(name.clone(), SavedDomain::held_until(name.clone(), until));
-    }
+
     let journal_file = Journal::rewrite(path, &journal)?;
+    let encoder = output.encoder();
     let mut earlier = EarlierWork::new(earlier_run, journal, warnings);
     if let Some(letters) = &mut letters {
-        earlier.load_letters(letters, plan.mode, &*format)?;
+        earlier.load_letters(letters, plan.mode, &*encoder)?;
     }
     if run.needs_journal {
         earlier.load_unfinished(&journal_file)?;
     }
-    crash_point()?;
-
-    run.started_at = earlier.run.as_ref().map_or(run.started_at, |earlier| earlier.started_at);
     match &earlier.run {
         Some(earlier) if is_replay => run.state = earlier.state,
         None if is_replay => run.write(path, State::Finished)?,
         _ => run.write(path, State::Running)?,
     }
-    let mut sink = FileSink::new(plan, output, format.clone(), letters, journal_file, checkpoint, run);
-    if !plan.layout.has_open_fields {
-        sink.write_header()?;
-    }
-    Ok(Store { sink: Box::new(sink), format, earlier, shared: plan.shared.clone() })
+    let progress = Progress { output: path.clone(), journal: journal_file, run, is_replay };
+    Ok(Store { committer: Committer::new(output, letters, plan.finisher.clone(), Some(progress))?, encoder, earlier })
 }
 
 /// Locks the output. Also returns the `.run` file of the run to continue, or `None` if there is nothing to continue.
-fn lock_output(plan: &OutputPlan, run: &mut RunFile) -> Result<(Output, Option<RunFile>)> {
+fn lock_output(plan: &OutputPlan, run: &mut RunFile) -> Result<(Box<dyn Resumable>, Option<RunFile>)> {
     let path = &plan.path;
+    ensure!(
+        files::folder_of(path).is_dir(),
+        "the folder of {} does not exist; create it, or name another with -o",
+        path.display()
+    );
     if !path.exists() && RunFile::path(path).exists() {
         // If the old `.run` file outlived the creation of the new output, a crash could make the two look like one run.
         run.write(path, State::Clearing)?;
-        crash_point()?;
-        return Ok((Output::open_locked(path)?, None));
+        return Ok((plan.format.open_file(path, &plan.layout)?, None));
     }
-    let mut output = Output::open_locked(path)?;
+    let mut output = plan.format.open_file(path, &plan.layout)?;
+    let takes_updates = plan.finisher.takes_updates_in().is_some();
     let earlier = match RunFile::read(path) {
         earlier if plan.mode != Mode::Overwrite => earlier?,
-        earlier => earlier.ok().flatten().filter(|earlier| earlier.has_shared_updates && plan.shared.changes.is_some()),
+        earlier => earlier.ok().flatten().filter(|earlier| earlier.has_shared_updates && takes_updates),
     };
     if earlier.as_ref().is_some_and(|earlier| earlier.state == State::Clearing) {
         ensure!(
-            plan.mode != Mode::Replay || output.len() == 0,
+            plan.mode != Mode::Replay || output.is_empty(),
             "{} was being overwritten when its run stopped; finish that run instead",
             path.display()
         );
-        output.truncate(0)?;
+        output.clear()?;
         return Ok((output, None));
     }
     Ok((output, earlier))
 }
 
 /// Removes the output's old records and dead letters.
-fn clear(output: &mut Output, run: &mut RunFile, letters: Option<&mut DeadLetterFile>) -> Result<()> {
-    let path = output.path().to_owned();
-    let old_location = RunFile::read(&path).ok().flatten().and_then(|old| old.dead_letters);
-    run.write(&path, State::Clearing)?;
-    crash_point()?;
-    output.truncate(0)?;
-    crash_point()?;
+fn clear(
+    output: &mut dyn Resumable,
+    path: &Path,
+    run: &mut RunFile,
+    letters: Option<&mut DeadLetterFile>,
+) -> Result<()> {
+    let old_location = RunFile::read(path).ok().flatten().and_then(|old| old.dead_letters);
+    run.write(path, State::Clearing)?;
+    output.clear()?;
     let Some(letters) = letters else { return Ok(()) };
-    if let Some(mut old) = old_location.and_then(|old| other_letter_file(&old, letters, &path)) {
+    if let Some(mut old) = old_location.and_then(|old| other_letter_file(&old, letters, path)) {
         old.clear()?;
     }
     letters.clear()
@@ -206,19 +160,21 @@ fn clear(output: &mut Output, run: &mut RunFile, letters: Option<&mut DeadLetter
 
 fn check_existing(
     plan: &OutputPlan,
-    output: &Output,
-    format: Arc<dyn Format>,
+    output: &mut dyn Resumable,
     earlier: Option<&RunFile>,
     run: &RunFile,
     letters: Option<&DeadLetterFile>,
     check: Check<'_>,
 ) -> Result<Recovery> {
     let resumes = plan.mode == Mode::Resume;
-    if let Some(earlier) = earlier {
-        ensure!(!(resumes && earlier.state == State::Finished), AlreadyFinished);
-        if output.len() > 0 {
-            earlier.check_same_records(run)?;
-        }
+    let state = match earlier {
+        None => EarlierState::Unknown,
+        Some(earlier) if earlier.state == State::Finished => EarlierState::Finished,
+        Some(_) => EarlierState::Interrupted,
+    };
+    ensure!(!(resumes && state == EarlierState::Finished), AlreadyFinished);
+    if let Some(earlier) = earlier.filter(|_| !output.is_empty()) {
+        earlier.check_same_records(run)?;
     }
     if let (Some(location), Some(letters)) = (earlier.and_then(|earlier| earlier.dead_letters.as_ref()), letters)
         && plan.mode != Mode::Replay
@@ -227,7 +183,7 @@ fn check_existing(
         let name = shell_word(&old.path().to_string_lossy());
         ensure!(old.load(|_| false)? == 0, "its failed URLs are in {name}; add --dlq {name}");
     }
-    let recovery = recovery::recover(output, format, earlier, run.needs_journal)?;
+    let recovery = output.recover(JournalState::read(&plan.path)?, state)?;
     // This comes after the recovery, so that a file which scrape did not write is named as such.
     ensure!(
         !(resumes && earlier.is_none()),
@@ -238,6 +194,28 @@ fn check_existing(
         check(&EarlierRun { file, journal: &recovery.journal, output: &plan.path })?;
     }
     Ok(recovery)
+}
+
+/// What this run keeps of the `earlier` run's journal.
+fn carry_over(
+    plan: &OutputPlan,
+    earlier: &RunFile,
+    mut journal: JournalState,
+    warnings: &mut Vec<String>,
+) -> Result<JournalState> {
+    if plan.mode == Mode::Overwrite {
+        plan.finisher.finish(&mut journal.updates(&plan.path))?;
+        warnings.push(format!("{} keeps its rows, as its run stopped while --changes took them", plan.path.display()));
+    }
+    let adds_to_finished = plan.mode == Mode::Append && earlier.state == State::Finished;
+    if plan.mode == Mode::Overwrite || (adds_to_finished && plan.finisher.takes_updates_in().is_some()) {
+        // This run checks every job again, and adds only what has changed.
+        journal = JournalState::with_domains_of(Some(journal));
+    }
+    for (name, &until) in &earlier.holds {
+        journal.domains.insert(name.clone(), SavedDomain::held_until(name.clone(), until));
+    }
+    Ok(journal)
 }
 
 #[derive(Debug)]
@@ -275,5 +253,5 @@ fn location_of(letters: &DeadLetterFile, output: &Path) -> DeadLetterLocation {
 fn other_letter_file(location: &DeadLetterLocation, letters: &DeadLetterFile, output: &Path) -> Option<DeadLetterFile> {
     let path = files::relative(&files::folder_of(output).join(&location.file), Path::new("."));
     let is_other = path.is_file() && !files::is_stream(&path) && !files::is_same(&path, letters.path());
-    is_other.then(|| DeadLetterFile::new(&path, super::output_name(output, &path)))
+    is_other.then(|| DeadLetterFile::new(&path, output_name(output, &path)))
 }

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::format::{Kind, Layout};
-use crate::files;
+use super::format::Layout;
+use super::output_format::OutputFormat;
+use crate::files::{self, Access};
 use crate::job::is_default;
 
 /// Version 2 has a journal beside it.
@@ -30,7 +31,7 @@ pub struct RunFile {
     v: u32,
     pub state: State,
     pub started_at: Timestamp,
-    pub format: Kind,
+    pub format: OutputFormat,
     fields: Vec<String>,
     /// The record fields that only some runs have, such as `item`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -64,11 +65,11 @@ pub struct DeadLetterLocation {
 }
 
 impl RunFile {
-    pub fn new(format: Kind, layout: &Layout, settings: serde_json::Value) -> Self {
+    pub fn new(format: OutputFormat, layout: &Layout, settings: serde_json::Value) -> Self {
         Self {
             v: VERSION,
             state: State::Running,
-            started_at: super::now(),
+            started_at: crate::clock::now(),
             format,
             fields: layout.fields.clone(),
             job_fields: layout.job_fields.iter().map(ToString::to_string).collect(),
@@ -104,7 +105,8 @@ impl RunFile {
         self.state = state;
         self.has_shared_updates &= state == State::Running;
         let path = Self::path(output);
-        let written = files::replace(&path, |file| writeln!(file, "{}", serde_json::to_string_pretty(self)?));
+        let written =
+            files::replace(&path, Access::Owner, |file| writeln!(file, "{}", serde_json::to_string_pretty(self)?));
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 
@@ -113,10 +115,12 @@ impl RunFile {
         ensure!(self.format == next.format, "it is in another format");
         let all_fields = |run: &Self| [run.job_fields.as_slice(), &run.fields].concat();
         let list = |names: &[String]| if names.is_empty() { "none".into() } else { names.join(", ") };
-        let (old, new) = (all_fields(self), all_fields(next));
+        let old = all_fields(self);
+        let new = all_fields(next);
         let same_fields = old.len() == new.len() && new.iter().all(|field| old.contains(field));
         ensure!(same_fields, "its fields are {}, and this run's are {}", list(&old), list(&new));
-        let (old, new) = (&self.columns, &next.columns);
+        let old = &self.columns;
+        let new = &next.columns;
         ensure!(old == new, "its --columns are {}, and this run's are {}", list(old), list(new));
         Ok(())
     }
@@ -132,7 +136,7 @@ mod tests {
 
         #[test]
         fn damage_never_panics_and_never_changes_the_version(offset in 0..100usize, junk: Vec<u8>) {
-            let run = RunFile::new(Kind::Csv, &Layout::default(), serde_json::json!({"flags": {}}));
+            let run = RunFile::new(OutputFormat::Csv, &Layout::default(), serde_json::json!({"flags": {}}));
             let mut bytes = serde_json::to_vec(&run).unwrap();
             bytes.splice(offset..offset, junk.clone());
             prop_assert!(RunFile::parse(&bytes).ok().is_none_or(|run| run.v <= VERSION));

@@ -1,4 +1,4 @@
-//! The one thread that writes. It groups finished jobs into batches, passes them to the sink, and commits on a timer.
+//! The one thread that writes. It groups finished jobs into batches, and commits each batch.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -10,8 +10,10 @@ use anyhow::{Result, anyhow, ensure};
 use tokio::sync::{Notify, oneshot};
 
 use super::buffer_pool::BufferPool;
+use super::committer::Committer;
+use super::completion::{Completion, JobOutcome};
+use super::destination::Batching;
 use super::journal::SavedDomain;
-use super::sink::{Batching, Completion, JobOutcome, Sink};
 use crate::job::Job;
 
 /// With more than this many bytes waiting to be written, the run sends no more requests.
@@ -61,21 +63,21 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(sink: Box<dyn Sink>, buffers: BufferPool, listener: Option<Box<dyn CommitListener>>) -> Self {
-        let ((messages, inbox), (result_sender, result)) = (mpsc::channel(), oneshot::channel());
-        let (shared, batching) = (Arc::<Shared>::default(), sink.batching());
-        let (batch, uncommitted) = Default::default();
+    pub fn start(committer: Committer, buffers: BufferPool, listener: Option<Box<dyn CommitListener>>) -> Self {
+        let (messages, inbox) = mpsc::channel();
+        let (result_sender, result) = oneshot::channel();
+        let shared = Arc::<Shared>::default();
+        let batching = committer.batching();
         let state = WriterThread {
-            sink,
+            committer,
             batching,
             shared: shared.clone(),
             buffers,
             listener,
-            batch,
+            batch: Vec::new(),
             batch_bytes: 0,
-            uncommitted,
         };
-        // `run` drops the sink, so the output's lock is free by the time the result arrives.
+        // `run` drops the committer, so the output's lock is free by the time the result arrives.
         let thread = thread::spawn(move || _ = result_sender.send(state.run(&inbox))).thread().clone();
         Self { messages, shared, thread, result: Some(result), may_block: batching.may_block }
     }
@@ -153,21 +155,19 @@ fn memory_of(completion: &Completion) -> usize {
         JobOutcome::Succeeded(rows) => rows.bytes.capacity(),
         JobOutcome::Failed(line) => line.capacity(),
     };
-    let update = completion.update.as_ref().map_or(0, |update| update.memory());
+    let update = completion.update.as_ref().map_or(0, |update| update.get().len());
     bytes + update + JOB_BYTES + completion.discovered.iter().map(Job::memory).sum::<usize>()
 }
 
 struct WriterThread {
-    sink: Box<dyn Sink>,
+    committer: Committer,
     batching: Batching,
     shared: Arc<Shared>,
     buffers: BufferPool,
     listener: Option<Box<dyn CommitListener>>,
-    /// Not yet written.
+    /// Not yet committed.
     batch: Vec<Completion>,
     batch_bytes: usize,
-    /// Written but not yet committed. Only jobs with a receipt are kept.
-    uncommitted: Vec<Completion>,
 }
 
 impl WriterThread {
@@ -180,18 +180,13 @@ impl WriterThread {
                 first => first.ok(),
             };
             let request = self.receive(first.into_iter().chain(inbox.try_iter()))?;
-            let is_due =
-                *commit_at.get_or_insert_with(|| Instant::now() + self.batching.commit_interval) <= Instant::now();
-            let commits = is_due || request.is_some();
-            if commits || self.batch_bytes >= self.batching.min_bytes {
-                self.write()?;
-            }
-            if commits {
+            let is_due = *commit_at.get_or_insert_with(|| Instant::now() + self.batching.max_delay) <= Instant::now();
+            if is_due || request.is_some() || self.batch_bytes >= self.batching.min_bytes {
                 self.commit()?;
                 commit_at = None;
             }
             match request {
-                Some(Message::Close { finished }) => return self.sink.close(finished),
+                Some(Message::Close { finished }) => return self.committer.close(finished),
                 Some(Message::Commit(answer)) => _ = answer.send(()),
                 _ if self.shared.backlog.load(Relaxed) <= WAKE_BYTES => thread::park_timeout(SLEEP),
                 _ => {}
@@ -201,7 +196,8 @@ impl WriterThread {
 
     /// Adds messages to the batch until it is full. Returns a request to commit or close, if one comes.
     fn receive(&mut self, messages: impl Iterator<Item = Message>) -> Result<Option<Message>> {
-        let (mut received, mut request) = (0, None);
+        let mut received = 0;
+        let mut request = None;
         for message in messages {
             match message {
                 Message::Completion(completion) => {
@@ -209,7 +205,7 @@ impl WriterThread {
                     self.batch.push(completion);
                 }
                 Message::Domain(domain) => {
-                    self.sink.save_domain(&domain)?;
+                    self.committer.save_domain(&domain)?;
                     if let Some(listener) = &mut self.listener {
                         listener.on_domain_change(domain);
                     }
@@ -227,28 +223,23 @@ impl WriterThread {
         Ok(request)
     }
 
-    fn write(&mut self) -> Result<()> {
+    fn commit(&mut self) -> Result<()> {
         // A reader that may block gets one job at a time, so that an abort falls between two jobs.
         let chunk_len = if self.batching.may_block && self.batching.min_bytes == 0 { 1 } else { usize::MAX };
         for chunk in self.batch.chunks(chunk_len) {
             ensure!(!self.shared.is_aborted.load(Relaxed), "the output was abandoned");
-            self.sink.write(chunk)?;
+            self.committer.commit(chunk)?;
             self.shared.unwritten.fetch_sub(chunk.iter().filter_map(Completion::rows).count() as u64, Relaxed);
         }
         self.buffers.recycle(self.batch.iter_mut().filter_map(|completion| match &mut completion.outcome {
             JobOutcome::Succeeded(rows) => Some(std::mem::take(rows).bytes),
             JobOutcome::Failed(_) => None,
         }));
-        self.uncommitted.extend(self.batch.drain(..).filter(|completion| completion.receipt.is_some()));
-        self.batch_bytes = 0;
-        Ok(())
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        self.sink.commit()?;
-        if let Some(listener) = &mut self.listener {
-            listener.on_commit(std::mem::take(&mut self.uncommitted));
+        let with_receipts: Vec<_> = self.batch.drain(..).filter(|completion| completion.receipt.is_some()).collect();
+        if let Some(listener) = self.listener.as_mut().filter(|_| !with_receipts.is_empty()) {
+            listener.on_commit(with_receipts);
         }
+        self.batch_bytes = 0;
         Ok(())
     }
 }

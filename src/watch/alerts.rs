@@ -10,9 +10,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::console::Console;
 use super::event::{Event, Listener};
 use super::webhook::{AlertFormat, Webhook};
+use crate::console::Console;
 use crate::policy::class::Class;
 use crate::text::{duration, plural, safe_excerpt};
 
@@ -99,7 +99,8 @@ impl Alerts {
 
     /// The alert as JSON. The only text from a server in it is the name of a domain that a redirect may have led to.
     fn describe(&self, output: &str) -> Value {
-        let (mut classes, mut domains) = (BTreeMap::<Class, u64>::new(), BTreeMap::<&str, u64>::new());
+        let mut classes = BTreeMap::<Class, u64>::new();
+        let mut domains = BTreeMap::<&str, u64>::new();
         for (_, (class, domain)) in &self.trigger.recent {
             *classes.entry(*class).or_default() += 1;
             *domains.entry(domain).or_default() += 1;
@@ -107,11 +108,12 @@ impl Alerts {
         let class = most_common(&classes).map(Class::to_string).unwrap_or_default();
         let domain = most_common(&domains).filter(|name| !name.is_empty());
         let place = domain.map(|domain| format!(" on {}", safe_excerpt(domain))).unwrap_or_default();
-        let (count, period) = (self.trigger.count as u64, self.trigger.period);
+        let count = self.trigger.count as u64;
+        let period = self.trigger.period;
         let urls = plural(count, "failed URL");
         json!({
             "text": format!("scrape: alert: {urls} within {}, mostly {class}{place}", duration(period)),
-            "at": crate::store::now(),
+            "at": crate::clock::now(),
             "count": count,
             "window_ms": period.as_millis() as u64,
             "by_class": classes,

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::console::Console;
 use super::event::{Event, Listener};
+use crate::console::Console;
 use crate::policy::breaker::Circuit;
-use crate::store::log_entry::{Entry, Kind};
+use crate::store::log_entry::{LogEntry, LogEvent};
 
 const BATCH_BYTES: usize = 64 << 10;
 
@@ -65,33 +65,33 @@ impl Listener for AttemptLog {
     }
 }
 
-fn entry_of(event: &Event<'_>) -> Option<Entry> {
-    let entry = |event: Kind, domain: &str| Entry {
-        at: crate::store::now(),
+fn entry_of(event: &Event<'_>) -> Option<LogEntry> {
+    let entry = |event: LogEvent, domain: &str| LogEntry {
+        at: crate::clock::now(),
         event,
         domain: Some(domain.into()),
-        ..Entry::default()
+        ..LogEntry::default()
     };
     let millis = |span: Duration| Some(span.as_millis() as u64);
     Some(match *event {
-        Event::Attempt(attempt) => Entry {
+        Event::Attempt(attempt) => LogEntry {
             url: Some(attempt.url.to_string()),
             purpose: Some(attempt.purpose.into()),
             status: attempt.status,
             class: attempt.class,
             proxy: attempt.proxy.map(String::from),
             elapsed_ms: millis(attempt.took),
-            ..entry(Kind::Attempt, attempt.domain)
+            ..entry(LogEvent::Attempt, attempt.domain)
         },
-        Event::Retry { attempt, class, wait } => Entry {
+        Event::Retry { attempt, class, wait } => LogEntry {
             url: Some(attempt.url.to_string()),
             class: Some(class),
             wait_ms: millis(wait),
-            ..entry(Kind::Wait, attempt.domain)
+            ..entry(LogEvent::Wait, attempt.domain)
         },
-        Event::Hold { domain, wait } => Entry { wait_ms: millis(wait), ..entry(Kind::Wait, domain) },
+        Event::Hold { domain, wait } => LogEntry { wait_ms: millis(wait), ..entry(LogEvent::Wait, domain) },
         Event::Limit { domain, limit } => {
-            Entry { rate: limit.rate, concurrency: limit.concurrency, ..entry(Kind::Pace, domain) }
+            LogEntry { rate: limit.rate, concurrency: limit.concurrency, ..entry(LogEvent::Pace, domain) }
         }
         Event::Circuit { domain, circuit, now } => {
             let (state, wait_ms) = match circuit {
@@ -99,11 +99,13 @@ fn entry_of(event: &Event<'_>) -> Option<Entry> {
                 Circuit::Open(pause) => ("open", millis(pause.probe_at.saturating_sub(now))),
                 Circuit::GivenUp { .. } => ("given_up", None),
             };
-            Entry { state: Some(state.into()), wait_ms, ..entry(Kind::Circuit, domain) }
+            LogEntry { state: Some(state.into()), wait_ms, ..entry(LogEvent::Circuit, domain) }
         }
-        Event::Network { up } => {
-            Entry { domain: None, state: Some(if up { "up" } else { "down" }.into()), ..entry(Kind::Network, "") }
-        }
+        Event::Network { up } => LogEntry {
+            domain: None,
+            state: Some(if up { "up" } else { "down" }.into()),
+            ..entry(LogEvent::Network, "")
+        },
         _ => return None,
     })
 }

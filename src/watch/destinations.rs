@@ -20,7 +20,8 @@ impl Destinations {
             return;
         }
         // A login page is usually told where to go afterwards, so its query differs each time.
-        let (path, query) = (to.path().to_ascii_lowercase(), percent_decode_str(to.query().unwrap_or_default()));
+        let path = to.path().to_ascii_lowercase();
+        let query = percent_decode_str(to.query().unwrap_or_default());
         let has_varying_query = LOGIN_WORDS.iter().any(|word| path.contains(word))
             || (from.path() != "/" && query.decode_utf8_lossy().contains(from.path()));
         let page = &to[..if has_varying_query { Position::AfterPath } else { Position::AfterQuery }];

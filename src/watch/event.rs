@@ -5,12 +5,12 @@ use std::time::Duration;
 use url::Url;
 
 use crate::changes::Change;
-use crate::discover::SkippedCounts;
 use crate::download::DownloadProgress;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::policy::class::Class;
 use crate::policy::snapshot::LearnedLimit;
+use crate::recipe::SkippedCounts;
 use crate::scheduler::Delay;
 use crate::store::dead_letter::DeadLetter;
 

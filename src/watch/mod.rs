@@ -2,7 +2,6 @@
 
 mod alerts;
 mod attempt_log;
-pub mod console;
 mod destinations;
 pub mod event;
 mod field_stats;
@@ -20,12 +19,12 @@ use anyhow::Result;
 pub use self::alerts::AlertOptions;
 use self::alerts::Alerts;
 use self::attempt_log::AttemptLog;
-use self::console::Console;
 use self::event::{Event, Listener};
 use self::metrics::Metrics;
 use self::progress::Progress;
 use self::summary::Summary;
 pub use self::webhook::AlertFormat;
+use crate::console::Console;
 
 pub struct Options {
     pub quiet: bool,

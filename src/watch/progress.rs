@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 
-use super::console::Console;
 use super::event::{Event, Listener, Snapshot, Waiting};
 use super::limits::{self, Bottlenecks};
+use crate::console::Console;
 use crate::download::DownloadProgress;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
@@ -157,7 +157,7 @@ impl Progress {
         self.explained = Some(Explained { kind, wait, at: now });
         self.next_wait_check = now + wait.min(LINE_INTERVAL);
         let domain = domain.unwrap_or("the network");
-        let until = crate::store::now().checked_add(wait).unwrap_or_default().strftime("%H:%M:%S");
+        let until = crate::clock::now().checked_add(wait).unwrap_or_default().strftime("%H:%M:%S");
         let why = reason(delay, state.now);
         self.console.note(&format!("waiting {} for {domain}, until {until} UTC: {why}", duration(wait)));
     }

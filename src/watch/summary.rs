@@ -12,8 +12,8 @@ use super::field_stats::FieldStats;
 use super::limits::{self, Bottlenecks, LearnedLimits};
 use crate::advice::Failures;
 use crate::changes::Change;
-use crate::discover::SkippedCounts;
 use crate::policy::class::Class;
+use crate::recipe::SkippedCounts;
 use crate::scheduler::Delay;
 use crate::source::filter::{Skip, SkipCounts};
 use crate::text::{count, duration, plural, safe_excerpt, shorten};
@@ -94,8 +94,11 @@ impl Summary {
     }
 
     pub fn lines(&self, skipped: &SkipCounts, concurrency: u32) -> Vec<String> {
-        let (succeeded, failed, elapsed) = (count(self.succeeded), count(self.failed), duration(self.began.elapsed()));
-        let (requests, retries) = (plural(self.requests, "request"), plural(self.retries, "retry"));
+        let succeeded = count(self.succeeded);
+        let failed = count(self.failed);
+        let elapsed = duration(self.began.elapsed());
+        let requests = plural(self.requests, "request");
+        let retries = plural(self.retries, "retry");
         let mut lines = vec![format!("{succeeded} succeeded, {failed} failed in {elapsed} ({requests}, {retries})")];
         lines.extend(self.discovery_lines());
         lines.extend(counts_line("pages", self.changes.iter().map(|(change, &pages)| (change, pages))));

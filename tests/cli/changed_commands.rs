@@ -112,3 +112,55 @@ fn an_overwrite_after_a_stop_at_the_very_end_loses_no_change() {
         assert!(folder.records("o.jsonl").is_empty(), "{blocked}");
     }
 }
+
+#[test]
+fn a_narrower_exclude_or_depth_stops_the_links_that_wait_in_a_resume_and_in_a_replay() {
+    for narrower in ["--exclude /delete/", "--depth 0"] {
+        let site = Site::new(|hit| match hit.path.as_str() {
+            "/" => links("/delete/failed /delete/waiting"),
+            "/delete/failed" => Reply::status(500),
+            _ => Reply::status(404),
+        });
+        let folder = Folder::new();
+        let words = format!("{} --crawl -o o.jsonl -c 1 {ONCE}", site.url("/"));
+        folder.scrape(&format!("{words} --max-pages 2")).exits(1);
+        folder.shell("mkdir copy && cp o.* failed.jsonl copy").exits(0);
+        folder.scrape(&format!("--from-dlq copy/failed.jsonl {narrower} --max-pages 9")).exits(0);
+        folder.scrape(&format!("{words} --append {narrower}")).exits(0);
+        assert_eq!((site.count("/delete/"), folder.records("o.jsonl").len()), (1, 1), "{narrower}");
+    }
+}
+
+#[test]
+fn an_excluded_detail_page_is_never_requested_and_its_row_is_kept() {
+    let site = Site::new(|hit| match hit.path.as_str() {
+        "/product/0" => Reply::redirect("/delete/0"),
+        "/product/1" => Reply::status(500),
+        _ => Shop { pages: 1, per_page: 3 }.answer(hit),
+    });
+    let folder = Folder::new();
+    folder.scrape(&format!("{} {CATALOGUE} -o o.jsonl --exclude /delete/ {ONCE}", site.url("/"))).exits(1);
+    folder.scrape("--from-dlq failed.jsonl --exclude /product/").exits(0).says("--exclude");
+    assert_eq!(catalogue_rows(&folder.records("o.jsonl")), ["Tea 0 null", "Tea 1 null", "Tea 2 U2"]);
+    assert_eq!((site.count("/delete/"), site.count("/product/1")), (0, 1));
+}
+
+#[test]
+fn a_renamed_output_takes_its_replay_and_no_letter_is_replayed_without_its_fields() {
+    let (site, folder) = (Site::usual(), Folder::new());
+    folder.scrape(&format!("{} --select title=h1 -o old.csv {ONCE}", site.urls("/a /500").join(" "))).exits(1);
+    folder.shell("for end in '' .run .journal; do mv old.csv$end new.csv$end; done").exits(0);
+    site.mend();
+    folder.assert_refuses("--from-dlq failed.jsonl", "need the field title");
+    folder.scrape("--from-dlq failed.jsonl -o new.csv").exits(0);
+    assert_eq!(column(&folder.records("new.csv"), "title"), ["/500", "/a"]);
+}
+
+#[test]
+fn the_files_that_may_hold_a_password_are_for_their_owner_alone() {
+    let (site, folder) = (Site::usual(), Folder::new());
+    let run = format!("scrape {} -o o.jsonl {ONCE}", site.url("/500"));
+    let modes = "stat -c %a o.jsonl o.jsonl.run o.jsonl.journal failed.jsonl | xargs";
+    folder.shell(&format!("umask 022; {run}; {modes}")).prints("644 600 600 600");
+    folder.shell(&format!("chmod 640 failed.jsonl o.jsonl.*; {run} --append; {modes}")).prints("644 600 600 640");
+}

@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cli::flag::flags;
 use crate::cli::values;
-use crate::discover::RequestTemplate;
 use crate::files;
+use crate::recipe::RequestTemplate;
 use crate::template::Template;
 
 flags! {

@@ -6,9 +6,9 @@ use regex::RegexSet;
 use super::pagination::parse;
 use crate::cli::flag::{choices, flags};
 use crate::cli::values;
-use crate::discover::Discovery;
-use crate::discover::crawl::{Crawl, Scope};
 use crate::page::LinkQuery;
+use crate::recipe::UrlFilter;
+use crate::recipe::crawl::{Crawl, Scope};
 
 flags! {
     pub struct CrawlFlags under "Crawl a site or its sitemaps" {
@@ -47,22 +47,15 @@ flags! {
 }
 
 impl CrawlFlags {
-    /// The settings for discovery that these flags give alone.
-    pub(super) fn discovery(&self) -> Result<Discovery> {
+    pub fn filter(&self) -> Result<UrlFilter> {
         ensure!(
             self.include.is_empty() || self.crawl || self.sitemap,
             "--include chooses among the pages of a crawl or a sitemap; add --crawl or --sitemap"
         );
-        Ok(Discovery {
-            crawl: self.crawl()?,
-            reads_sitemaps: self.sitemap,
-            include: patterns("--include", &self.include)?,
-            exclude: patterns("--exclude", &self.exclude)?,
-            ..Discovery::default()
-        })
+        Ok(UrlFilter { include: patterns("--include", &self.include)?, exclude: patterns("--exclude", &self.exclude)? })
     }
 
-    fn crawl(&self) -> Result<Option<Crawl>> {
+    pub fn crawl(&self) -> Result<Option<Crawl>> {
         if self.crawl {
             let links = parse("--links", &self.links, LinkQuery::parse)?.unwrap_or_else(LinkQuery::anchors);
             return Ok(Some(Crawl { links, scope: self.scope.unwrap_or(Scope::Prefix), max_depth: self.depth }));

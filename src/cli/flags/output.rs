@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::cli::flag::{choices, flags};
 use crate::cli::values::{self, MaxFailed};
-use crate::store::format;
+use crate::store::OutputFormat;
 
 flags! {
     pub struct OutputFlags under "Write results" {
@@ -15,8 +15,8 @@ flags! {
         output: Option<PathBuf> = values::path,
 
         /// The output's format, if its extension does not say
-        #[flag(value = "FORMAT", choices = choices::<format::Kind>(), shapes_records, may_change)]
-        format: Option<format::Kind> = values::choice::<format::Kind>,
+        #[flag(value = "FORMAT", choices = choices::<OutputFormat>(), shapes_records, may_change)]
+        format: Option<OutputFormat> = values::choice::<OutputFormat>,
 
         /// Where failed URLs go (the dead-letter file) [default: failed.jsonl, or the file that is replayed]
         #[flag(

@@ -1,13 +1,11 @@
-//! Flags for pagination and detail pages. A new kind of pagination is a flag here, and an entry in `pagination`.
+//! Flags for pagination and detail pages.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
-use super::crawl::CrawlFlags;
 use crate::cli::flag::{Merge, flags};
 use crate::cli::values;
-use crate::discover::pagination::Pagination;
-use crate::discover::{Discovery, link_header};
 use crate::page::{Extractor, JsonQuery, LinkQuery};
+use crate::recipe::pagination::{Counter, Cursor, JsonLink, Link, LinkHeader, Pagination};
 use crate::text::{safe_excerpt, shell_word};
 
 flags! {
@@ -63,22 +61,23 @@ flags! {
 }
 
 impl PaginationFlags {
-    /// The kind that was asked for: where its value is read, and how that gives the next request.
     pub fn pagination(&self) -> Result<Option<Pagination>> {
-        let kinds = [
-            parse("--next", &self.next, |css| {
-                let query = LinkQuery::parse(css)?;
-                Ok(Pagination::url(move |page| Ok(page.document.first_link(&query)?.map(String::from).into())))
-            })?,
-            parse("--next-json", &self.next_json, |path| {
-                let path = JsonQuery::parse(path)?;
-                Ok(Pagination::url(move |page| page.json_value(&path)))
-            })?,
-            self.next_link.then(|| Pagination::url(|page| Ok(link_header::next_in(page.headers).into()))),
-            parse("--cursor", &self.cursor, cursor)?,
-            parse("--page-param", &self.page_param, counter)?,
+        let styles = [
+            parse("--next", &self.next, LinkQuery::parse)?.map(Link).map(Pagination::new),
+            parse("--next-json", &self.next_json, JsonQuery::parse)?.map(JsonLink).map(Pagination::new),
+            self.next_link.then(|| Pagination::new(LinkHeader)),
+            parse("--cursor", &self.cursor, Cursor::parse)?.map(Pagination::new),
+            parse("--page-param", &self.page_param, Counter::parse)?.map(Pagination::new),
         ];
-        Ok(kinds.into_iter().flatten().next())
+        let Some(mut pagination) = styles.into_iter().flatten().next() else {
+            ensure!(
+                self.r#while.is_none(),
+                "--while says when pagination ends; add --cursor, --page-param or one of the --next flags"
+            );
+            return Ok(None);
+        };
+        pagination.condition = parse("--while", &self.r#while, JsonQuery::parse)?;
+        Ok(Some(pagination))
     }
 
     /// The extractor for detail pages.
@@ -91,47 +90,6 @@ impl PaginationFlags {
             (Some(_), _) => Extractor::for_detail_page(&self.detail_select, &self.detail_select_json).map(Some),
         }
     }
-
-    /// The settings for discovery that these flags and `crawl` give. `items` extracts the rows of a listing page.
-    pub fn discovery(&self, crawl: &CrawlFlags, items: &Extractor) -> Result<Discovery> {
-        let (pagination, detail) = (self.pagination()?, self.detail()?);
-        ensure!(
-            self.page_param.is_none() || items.has_items(),
-            "--page-param ends at a page with no items, so it needs --each or --each-json"
-        );
-        ensure!(
-            self.r#while.is_none() || pagination.is_some(),
-            "--while says when pagination ends; add --cursor, --page-param or one of the --next flags"
-        );
-        if let Some(name) = detail.iter().flat_map(Extractor::names).find(|name| items.names().any(|it| it == *name)) {
-            bail!("the item and its detail page both have a field named {name}; rename one of them");
-        }
-        Ok(Discovery {
-            pagination,
-            condition: parse("--while", &self.r#while, JsonQuery::parse)?,
-            detail,
-            ..crawl.discovery()?
-        })
-    }
-}
-
-/// Parses `NAME=PATH`.
-fn cursor(text: &str) -> Result<Pagination> {
-    let (name, path) = text.split_once('=').context("write NAME=PATH, such as after=$..endCursor")?;
-    ensure!(!name.trim().is_empty() && !name.starts_with('$'), "put a name first, as in after=$..endCursor");
-    let path = JsonQuery::parse(path.trim())?;
-    Ok(Pagination::cursor(name.trim(), move |page| page.json_value(&path)))
-}
-
-/// Parses `NAME` or `NAME+STEP`.
-fn counter(text: &str) -> Result<Pagination> {
-    let advice = || anyhow!("write a parameter's name, such as page, or a name and a step, such as offset+20");
-    let (name, first, step) = match text.rsplit_once('+') {
-        Some((name, step)) => (name, 0, step.trim().parse().ok().filter(|&step| step > 0).ok_or_else(advice)?),
-        None => (text, 1, 1),
-    };
-    ensure!(!name.trim().is_empty() && !name.contains(['=', '&']), advice());
-    Ok(Pagination::counter(name.trim(), first, step))
 }
 
 fn page_count(text: &str) -> Result<u32, String> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::cli::flag::{Merge, Placeholder, flags};
 use crate::cli::values;
-use crate::fetch::headers;
+use crate::transport::http::headers;
 
 flags! {
     pub struct RequestFlags under "Customise requests" {

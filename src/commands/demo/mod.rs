@@ -11,9 +11,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::URLS_FAILED;
+use super::exit_status::URLS_FAILED;
+use crate::console::Console;
 use crate::text::shell_word;
-use crate::watch::console::Console;
 
 const DEFAULT_FOLDER: &str = "scrape-demo";
 const SHOWN_COLUMNS: [&str; 4] = ["name", "price", "sale", "origin"];
@@ -34,7 +34,8 @@ pub fn run(folder: Option<PathBuf>) -> Result<()> {
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {name}"))?;
     ensure!(folder.read_dir()?.next().is_none(), "{name} has files in it; name a new folder");
 
-    let (console, url) = (Console::default(), server::start(0)?);
+    let console = Console::default();
+    let url = server::start(0)?;
     console.note(&format!("A tea shop is running on this machine.\n{}\n\n$ cd {name}", shop::DESCRIPTION));
     let catalogue = [
         &format!("{url}/tea --each .product --next a.next"),

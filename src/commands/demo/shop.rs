@@ -119,7 +119,8 @@ struct Product {
 
 impl Product {
     fn new(id: usize) -> Self {
-        let ((tea, origin), style) = (TEAS[(id - 1) % TEAS.len()], STYLES[(id - 1) / TEAS.len()]);
+        let (tea, origin) = TEAS[(id - 1) % TEAS.len()];
+        let style = STYLES[(id - 1) / TEAS.len()];
         Self { id, name: format!("{style} {tea}"), origin, price: format!("{}.{}0", 3 + id * 7 % 6, id * 3 % 10) }
     }
 

@@ -17,9 +17,11 @@ use crate::text::{count, moment};
 /// If the output has an earlier run, says what is skipped, and warns about flags that differ from that run's.
 pub fn announce(runner: &Runner, setup: &Setup, mode: Mode, earlier: &EarlierWork) {
     let Some(run) = &earlier.run else { return };
-    let (name, since) = (setup.output.display(), moment(run.started_at));
+    let name = setup.output.display();
+    let since = moment(run.started_at);
     let doing = if mode == Mode::Append { "adding to" } else { "resuming" };
-    let (succeeded, failed) = (count(earlier.succeeded()), count(earlier.failed.len()));
+    let succeeded = count(earlier.succeeded());
+    let failed = count(earlier.failed.len());
     runner
         .note(&format!("{doing} {name}, begun {since}: skipping {succeeded} that succeeded and {failed} that failed"));
 

@@ -8,17 +8,16 @@ use clap::ArgMatches;
 use clap::parser::ValueSource;
 
 use crate::cli::{Config, Layer, QueueFlags, suggest};
-use crate::commands::DEFAULT_OUTPUT;
 use crate::commands::file_checks::check_paths;
 use crate::commands::next_steps::{DeadLetters, NextSteps};
 use crate::commands::runner::Runner;
-use crate::commands::setup::Setup;
+use crate::commands::setup::{DEFAULT_OUTPUT, Setup};
+use crate::engine::End;
 use crate::fleet::server::Server;
 use crate::fleet::source::QueueSource;
 use crate::fleet::status::{Description, Status};
 use crate::input::list;
 use crate::job::MetaKeys;
-use crate::run::End;
 use crate::store::Mode;
 use crate::text::{count, plural, shell_word, without_logins};
 
@@ -62,7 +61,8 @@ fn fetch_share(runner: &mut Runner, setup: &Setup, server: Server, columns: Vec<
         runner.note(&format!("adding to {}, whose {pages} will not be recorded again", setup.output.display()));
     }
 
-    let (job, filter) = (server.job.clone(), runner.filter_for(&mut store));
+    let job = server.job.clone();
+    let filter = runner.filter_for(&mut store);
     let mut source = QueueSource::new(server, filter.clone(), &setup.settings, follow);
     let end = match runner.run(setup, setup.output.to_string_lossy().into_owned(), store, filter, &mut source) {
         // An error from this source comes from the server, so it is not reported as bad usage.
@@ -72,7 +72,8 @@ fn fetch_share(runner: &mut Runner, setup: &Setup, server: Server, columns: Vec<
     match (source.leave(), &end) {
         (Ok(counts), End::Finished) => {
             runner.shared_counts = Some(counts);
-            let (succeeded, failed) = (count(counts.succeeded), count(counts.failed));
+            let succeeded = count(counts.succeeded);
+            let failed = count(counts.failed);
             runner.note(&format!("job {job} is done: {succeeded} succeeded, {failed} failed. This worker:"));
         }
         (Err(_), _) => {
@@ -108,7 +109,8 @@ fn wait_for_push(server: &mut Server, runner: &Runner) -> Result<ControlFlow<End
 fn check_placeholders(setup: &Setup, columns: &[String]) -> Result<()> {
     let is_column = |name: &str| {
         // A placeholder such as `fields.link` may read a key inside a column.
-        let (name, starts) = (name.to_lowercase() + ".", columns.iter().map(|column| column.to_lowercase() + "."));
+        let name = name.to_lowercase() + ".";
+        let starts = columns.iter().map(|column| column.to_lowercase() + ".");
         starts.into_iter().any(|start| name.starts_with(&start))
     };
     match setup.settings.required_columns().find(|name| !is_column(name)) {
@@ -144,7 +146,8 @@ fn next_steps(
     let work = setup.resume_command(&work, &[], typed);
     let trust = typed.only(|flag| flag.name == "cacert" || flag.name == "insecure");
     let command = |name: &str| suggest::command(&format!("scrape queue {name}{place}"), &[], &trust);
-    let (dlq, replay) = (command("dlq"), command("replay"));
+    let dlq = command("dlq");
+    let replay = command("replay");
     Ok(NextSteps {
         resume: format!("Its jobs stay in the queue. To join again:\n  {work}"),
         dead_letters: DeadLetters::Queue { dlq, replay, work },

@@ -10,12 +10,12 @@ use jiff::Timestamp;
 
 use crate::cli::flags::replay::ReplayFlags;
 use crate::files;
-use crate::job::{MetaKeys, Purpose};
+use crate::job::MetaKeys;
 use crate::settings::Settings;
 use crate::source::QueuedJob;
 use crate::source::local::Candidate;
+use crate::store::DeadLetterFile;
 use crate::store::dead_letter::{self, DeadLetter, Filter};
-use crate::store::{self, DeadLetterFile};
 use crate::text::{count, moment, plural, safe_excerpt};
 
 /// A new CSV output has columns for this many `meta` keys, and the rest go to `meta_extra`.
@@ -32,7 +32,7 @@ pub struct Selection {
     /// The sites of those letters, for each output.
     pub sites: HashMap<String, BTreeSet<String>>,
     pub skipped: Skipped,
-    /// The flags that the dead letters of each output need, where they need any.
+    /// The flags that the dead letters of each output need.
     needs: HashMap<String, Needs>,
 }
 
@@ -41,6 +41,7 @@ struct Needs {
     /// The method of a request that was not a plain GET.
     method: Option<String>,
     discovery: bool,
+    fields: BTreeSet<String>,
 }
 
 /// The lines that are not replayed.
@@ -67,7 +68,7 @@ impl Selection {
             domains: flags.only_domain.clone(),
             ignores_not_before: flags.ignore_not_before,
         };
-        let began = store::now();
+        let began = crate::clock::now();
         let mut outputs = BTreeMap::<String, MetaKeys>::new();
         let mut sites = HashMap::<String, BTreeSet<String>>::new();
         let mut skipped = Skipped::default();
@@ -89,12 +90,10 @@ impl Selection {
                 skipped.early_until = skipped.early_until.max(until);
             } else {
                 sites.entry(letter.output.clone()).or_default().extend(letter.job().home_site());
-                let needs_discovery = letter.lineage.is_some() || letter.purpose == Purpose::Sitemap;
-                if needs_discovery || letter.method.is_some() {
-                    let needs = needs.entry(letter.output.clone()).or_default();
-                    needs.discovery |= needs_discovery;
-                    needs.method = needs.method.take().or(letter.method);
-                }
+                let needs = needs.entry(letter.output.clone()).or_default();
+                needs.discovery |= letter.lineage.is_some() || !letter.step.is_empty();
+                needs.method = needs.method.take().or(letter.method);
+                needs.fields.extend(letter.fields);
                 let keys = outputs.entry(letter.output).or_default();
                 if keys.known.len() < META_COLUMNS {
                     keys.add(letter.meta.keys());
@@ -106,12 +105,12 @@ impl Selection {
         Ok(Self { file, filter, began, outputs, sites, skipped, needs })
     }
 
-    /// Refuses settings with which the dead letters of `output` would be sent as other requests, or lead nowhere. That
-    /// happens if their run saved none.
+    /// Refuses settings with which the dead letters of `output` would be sent as other requests, lead nowhere or
+    /// lose their fields. That happens if their run saved none.
     pub fn check_settings(&self, output: &str, settings: &Settings) -> Result<()> {
-        let Some(Needs { method, discovery }) = self.needs.get(output) else { return Ok(()) };
+        let Some(Needs { method, discovery, fields }) = self.needs.get(output) else { return Ok(()) };
         let cause = "and their run's settings were not saved or cannot be found";
-        if let Some(method) = method.as_deref().filter(|_| settings.usual.discovery.request.is_default()) {
+        if let Some(method) = method.as_deref().filter(|_| settings.usual.recipe.first().request.is_default()) {
             let method = safe_excerpt(method);
             bail!("the failed requests used {method}, {cause}; add the run's -X, --data or --json");
         }
@@ -119,6 +118,15 @@ impl Selection {
             !discovery || settings.discovers(),
             "the failed URLs are from a run that discovers pages, {cause}; add its flags, such as --next or --crawl"
         );
+        let extracted = settings.layout(MetaKeys::default()).extracted_names();
+        if let Some(field) = fields.iter().find(|field| !extracted.contains(field)) {
+            bail!(
+                "the failed URLs of {} need the field {}, {cause}; add that run's flags, or -o with the output's new \
+                 name if it was renamed with its .run and .journal files",
+                safe_excerpt(output),
+                safe_excerpt(field)
+            );
+        }
         Ok(())
     }
 

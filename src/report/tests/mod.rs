@@ -74,7 +74,8 @@ impl Files {
             fs::write(&path, lines.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
             path
         };
-        let (file, attempt_log) = (write("failed.jsonl", letters), log.map(|log| write("attempts.jsonl", log)));
+        let file = write("failed.jsonl", letters);
+        let attempt_log = log.map(|log| write("attempts.jsonl", log));
         Self { folder, options: Options { file, json: false, html: None, attempt_log, secrets_of: |_| Vec::new() } }
     }
 

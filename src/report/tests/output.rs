@@ -34,7 +34,8 @@ fn text_from_servers_is_escaped_and_logins_are_hidden() {
     let letters: Vec<_> =
         classes.iter().flat_map(|class| all_with(series("a.test/", class, 5), changes.clone())).collect();
     let mut files = Files::new(&letters, Some(&log_of(&letters, [])));
-    let (text, page) = (files.text(), files.html());
+    let text = files.text();
+    let page = files.html();
     assert!(page.contains("&#60;script&#62;alert(1)") && text.contains("https://***@a.test"));
     for markup in ["<script", "href", "src=", "url(", "@import"] {
         assert!(!page.contains(markup), "{markup}");
@@ -82,7 +83,8 @@ fn a_log_that_cannot_be_used_is_always_mentioned() {
 fn the_page_never_replaces_an_input_under_any_name() {
     let mut files = Files::new(&series("a.test/", "tls", 1), Some(&[page("a.test/", 0)]));
     for (name, alias) in [("failed.jsonl", "one.html"), ("attempts.jsonl", "two.html")] {
-        let (input, alias) = (files.folder.path().join(name), files.folder.path().join(alias));
+        let input = files.folder.path().join(name);
+        let alias = files.folder.path().join(alias);
         let before = fs::read(&input).unwrap();
         fs::hard_link(&input, &alias).unwrap();
         files.options.html = Some(alias);
@@ -105,7 +107,8 @@ fn the_timeline_draws_waits_circuits_and_pace_of_the_twelve_domains_with_most_tr
     let log: Vec<_> = events.into_iter().chain((0..50).map(|n| page(&format!("{n}.test/"), n))).collect();
     let page = Files::new(&[], Some(&log)).html();
     assert_eq!(page.matches("class=\"lane\"").count(), 12);
-    let (held, open) = (r#""held" x="0" width="20.2""#, r#""open" x="40" width="20.2""#);
+    let held = r#""held" x="0" width="20.2""#;
+    let open = r#""open" x="40" width="20.2""#;
     for drawn in [held, open, "M60 56H80L80 12H90.2", "2.0–4.0/s"] {
         assert!(page.contains(drawn), "{drawn}");
     }
@@ -120,7 +123,8 @@ fn a_circuit_left_open_by_an_interrupted_run_ends_at_the_first_page_after_its_pa
 
 #[test]
 fn extreme_timestamps_break_no_chart() {
-    let (first, last) = (jiff::Timestamp::MIN.to_string(), jiff::Timestamp::MAX.to_string());
+    let first = jiff::Timestamp::MIN.to_string();
+    let last = jiff::Timestamp::MAX.to_string();
     let letters = [&first, &last]
         .map(|at| with(letter("a.test/", "network", 0), json!({"failed_at": at, "not_before": at, "cause": "tls"})));
     let log = [event("wait", 0, json!({"at": last, "wait_ms": u64::MAX})), event("pace", 0, json!({"rate": 1e308}))];

@@ -9,9 +9,9 @@ use regex::bytes::Regex;
 use serde_json::Value;
 
 use super::csv_cells::{self, as_text};
-use super::{Format, Layout, Reading, Record, Tail, without_final_zeros};
+use super::encoder::{Encoder, Reading, Tail, TextFormat, starts_like, without_final_zeros};
+use super::record::{Layout, Record};
 use crate::job::{JobKey, Meta, MetaKeys, Row};
-use crate::store::scan::starts_like;
 use crate::text::safe_excerpt;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -146,7 +146,8 @@ fn cells_by_heading<'a>(
     extra: &str,
 ) -> Vec<String> {
     let index_of = |heading: &str| headings.iter().position(|other| other == heading);
-    let (mut cells, mut others) = (vec![String::new(); headings.len()], Meta::new());
+    let mut cells = vec![String::new(); headings.len()];
+    let mut others = Meta::new();
     for (name, value) in values {
         match index_of(&heading_of(name)) {
             Some(index) => cells[index] = csv_cells::of_value(value),
@@ -160,7 +161,7 @@ fn cells_by_heading<'a>(
     cells
 }
 
-impl Format for Csv {
+impl Encoder for Csv {
     fn prepare(&self, rows: &[Row]) {
         if rows.is_empty() {
             return;
@@ -195,6 +196,13 @@ impl Format for Csv {
         csv_cells::count_long(record)
     }
 
+    /// Cells have no types, so a job is identified by the cells that it would be written as.
+    fn key_of_job(&self, url: JobKey, meta: &Meta) -> JobKey {
+        self.meta_cells(meta).iter().fold(url, |key, cell| key.with(cell.as_bytes()))
+    }
+}
+
+impl TextFormat for Csv {
     fn has_header(&self) -> bool {
         true
     }
@@ -205,11 +213,12 @@ impl Format for Csv {
         header
     }
 
-    fn with_existing_header(self: Arc<Self>, header: &[u8]) -> Result<Arc<dyn Format>> {
+    fn with_existing_header(self: Arc<Self>, header: &[u8]) -> Result<Arc<dyn TextFormat>> {
         let cells = csv_cells::read_row(header).unwrap_or_default();
         let found: Vec<String> = cells.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
         let mismatch = || {
-            let (found, wanted) = (safe_excerpt(&found.join(",")), safe_excerpt(&self.headings().join(",")));
+            let found = safe_excerpt(&found.join(","));
+            let wanted = safe_excerpt(&self.headings().join(","));
             format!("line 1 has the columns {found}, and this run has {wanted}")
         };
         if !self.layout.columns.is_empty() {
@@ -262,11 +271,6 @@ impl Format for Csv {
         let has_every_cell = csv_cells::read_row(&line).is_some_and(|cells| cells.len() == self.column_count());
         let is_whole = has_every_cell && csv_cells::row_len(&line).is_some() && !bytes.ends_with(&[0]);
         if is_whole { Tail::Uncertain } else { Tail::Partial }
-    }
-
-    /// Cells have no types, so a job is identified by the cells that it would be written as.
-    fn key_of_job(&self, url: JobKey, meta: &Meta) -> JobKey {
-        self.meta_cells(meta).iter().fold(url, |key, cell| key.with(cell.as_bytes()))
     }
 }
 
@@ -329,7 +333,8 @@ mod tests {
         first.prepare(&[r#"{"id":1,"sku":2}"#, r#"{"url":3}"#].map(|json| Row { item: None, fields: meta(json) }));
         assert!(first.header().ends_with(b",bytes,sku,item,id,field_sku,field_url,fields_extra\r\n"));
         let later = Arc::new(Csv::new(&layout)).with_existing_header(&first.header()).unwrap();
-        let (job, fields) = (Job { meta: meta(r#"{"sku":"a"}"#), ..Job::default() }, meta(r#"{"sku":5,"late":6}"#));
+        let job = Job { meta: meta(r#"{"sku":"a"}"#), ..Job::default() };
+        let fields = meta(r#"{"sku":5,"late":6}"#);
         let row = encode(&*later, &Record { item: Some(2), ..record(&job, &fields, "") });
         assert!(row.ends_with(b",a,2,,5,,\"{\"\"late\"\":6}\"\r\n"), "{}", row.escape_ascii());
     }

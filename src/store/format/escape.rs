@@ -15,25 +15,32 @@ const SHORT_ESCAPES: [[u8; 2]; 5] = [*b"\"\"", *b"\\\\", *b"\nn", *b"\rr", *b"\t
 /// Those bytes and their letters by their low four bits, once for each half of a block.
 const BY_LOW_BITS: [[u8; BLOCK]; 2] = {
     // No byte matches an unused entry, since the entry's low bits are not its index.
-    let (mut tables, mut index) = ([[1; BLOCK]; 2], 0);
-    (tables[0][1], tables[0][17]) = (0, 0);
+    let mut tables = [[1; BLOCK]; 2];
+    let mut index = 0;
+    tables[0][1] = 0;
+    tables[0][17] = 0;
     while index < 2 * SHORT_ESCAPES.len() {
         let [byte, letter] = SHORT_ESCAPES[index / 2];
         let place = byte as usize % 16 + 16 * (index % 2);
-        (tables[0][place], tables[1][place], index) = (byte, letter, index + 1);
+        tables[0][place] = byte;
+        tables[1][place] = letter;
+        index = index + 1;
     }
     tables
 };
 
 /// For each choice among eight bytes, the shuffle that puts byte 8, a backslash, in front of each chosen one.
 static SPREADS: [[u8; 16]; 256] = {
-    let (mut spreads, mut chosen) = ([[8; 16]; 256], 0);
+    let mut spreads = [[8; 16]; 256];
+    let mut chosen = 0;
     while chosen < spreads.len() {
-        let (mut from, mut to) = (0, 0);
+        let mut from = 0;
+        let mut to = 0;
         while from < 8 {
             to += (chosen >> from) & 1;
             spreads[chosen][to] = from as u8;
-            (from, to) = (from + 1, to + 1);
+            from = from + 1;
+            to = to + 1;
         }
         chosen += 1;
     }
@@ -74,7 +81,8 @@ fn escape_blocks<S: Simd>(simd: S, blocks: &[[u8; BLOCK]], line: &mut Vec<u8>) {
                 high.zip_high(backslashes),
             ];
             // The `%` changes no value, and lets the compiler drop its bounds checks.
-            let (room, mut used) = (&mut scratch[len % SCRATCH..][..3 * BLOCK], 0);
+            let room = &mut scratch[len % SCRATCH..][..3 * BLOCK];
+            let mut used = 0;
             for (quarter, chosen) in quarters.into_iter().zip(is_special.to_bitmask().to_le_bytes()) {
                 let spread = u8x16::from_slice(simd, &SPREADS[usize::from(chosen)]);
                 quarter.bitcast::<u8x16<S>>().swizzle_dyn(spread).store_slice(&mut room[used..][..16]);
@@ -90,7 +98,8 @@ fn escape_blocks<S: Simd>(simd: S, blocks: &[[u8; BLOCK]], line: &mut Vec<u8>) {
 fn escape_bytes(bytes: &[u8], line: &mut Vec<u8>) {
     const HEX: &[u8; 16] = b"0123456789abcdef";
     for &byte in bytes {
-        let (high, low) = (usize::from(byte / 16), usize::from(byte % 16));
+        let high = usize::from(byte / 16);
+        let low = usize::from(byte % 16);
         match byte {
             _ if BY_LOW_BITS[0][low] == byte => line.extend([b'\\', BY_LOW_BITS[1][low]]),
             ..b' ' => line.extend([b'\\', b'u', b'0', b'0', HEX[high], HEX[low]]),

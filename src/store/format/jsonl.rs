@@ -10,9 +10,10 @@ use memchr::memmem;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::{Format, Layout, Reading, Record, Tail, escape, without_final_zeros};
+use super::encoder::{Encoder, Reading, Tail, TextFormat, starts_like, without_final_zeros};
+use super::escape;
+use super::record::{Layout, Record};
 use crate::job::{JobKey, Meta};
-use crate::store::scan::starts_like;
 
 /// How every record begins, unless `--columns` is given.
 const SIGNATURE: &[u8] = b"{\"url\":";
@@ -73,7 +74,7 @@ impl Jsonl {
     }
 }
 
-impl Format for Jsonl {
+impl Encoder for Jsonl {
     fn encode(&self, record: &Record<'_>, out: &mut Vec<u8>) {
         out.reserve(1024 + record.text.map_or(0, |text| text.len() + text.len() / 8));
         if self.layout.columns.is_empty() {
@@ -83,8 +84,10 @@ impl Format for Jsonl {
         }
         out.extend_from_slice(b"}\n");
     }
+}
 
-    fn with_existing_header(self: Arc<Self>, _: &[u8]) -> Result<Arc<dyn Format>> {
+impl TextFormat for Jsonl {
+    fn with_existing_header(self: Arc<Self>, _: &[u8]) -> Result<Arc<dyn TextFormat>> {
         Ok(self)
     }
 
@@ -118,10 +121,6 @@ impl Format for Jsonl {
         let bytes = without_final_zeros(bytes);
         let is_cut_short = serde_json::from_slice::<IgnoredAny>(bytes).is_err_and(|error| error.is_eof());
         if is_cut_short && self.could_begin(bytes) { Tail::Partial } else { Tail::Unterminated }
-    }
-
-    fn key_of_job(&self, url: JobKey, meta: &Meta) -> JobKey {
-        url.with_meta(meta)
     }
 }
 
@@ -195,7 +194,8 @@ mod tests {
             meta: meta(r#"{"id":12345678901234567890123}"#),
             ..Job::default()
         };
-        let (fields, text) = (meta(r#"{"meta":{"x":1}}"#), "\0\"\\\n\u{7f}é".repeat(900));
+        let fields = meta(r#"{"meta":{"x":1}}"#);
+        let text = "\0\"\\\n\u{7f}é".repeat(900);
         let line = encode(&format, &record(&job, &fields, &text));
         let json: serde_json::Value = serde_json::from_slice(&line).unwrap();
         assert_eq!(

@@ -1,12 +1,12 @@
 //! One record of the output, and which fields the records of an output have.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::changes::Change;
 use crate::job::{Job, Meta, MetaKeys, Redirect};
 
 /// Which fields the records of one output have.
@@ -29,6 +29,12 @@ impl Layout {
     /// Whether the records alone cannot say which jobs are done: a job may have any number of them, or they lack its URL.
     pub fn needs_journal(&self) -> bool {
         !self.job_fields.is_empty() || !self.columns.is_empty()
+    }
+
+    /// The names of the fields that extraction gives, with `item` if pages are split into items.
+    pub fn extracted_names(&self) -> Vec<String> {
+        let item = self.job_fields.iter().filter(|&&field| field == JobField::Item).map(ToString::to_string);
+        self.fields.iter().cloned().chain(item).collect()
     }
 }
 
@@ -54,7 +60,7 @@ pub struct Record<'a> {
     pub bytes: u64,
     pub redirects: &'a [Redirect],
     pub item: Option<u32>,
-    pub change: Option<Change>,
+    pub change: Option<&'static str>,
     pub fields: &'a Meta,
     pub headers: Option<&'a Meta>,
     pub body_path: Option<&'a str>,
@@ -63,7 +69,30 @@ pub struct Record<'a> {
     pub binary: Option<&'a [u8]>,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// A record of `job` that has nothing else yet.
+    pub fn of(job: &'a Job) -> Self {
+        static NO_FIELDS: LazyLock<Meta> = LazyLock::new(Meta::new);
+        Self {
+            job,
+            final_url: "",
+            status: 0,
+            attempts: 0,
+            elapsed_ms: 0,
+            fetched_at: Timestamp::UNIX_EPOCH,
+            content_type: None,
+            bytes: 0,
+            redirects: &[],
+            item: None,
+            change: None,
+            fields: &NO_FIELDS,
+            headers: None,
+            body_path: None,
+            text: None,
+            binary: None,
+        }
+    }
+
     /// The names of the record's own fields that every run has.
     pub const USUAL_FIELDS: [&'static str; 8] =
         ["url", "final_url", "status", "attempts", "elapsed_ms", "fetched_at", "content_type", "bytes"];

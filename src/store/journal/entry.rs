@@ -2,38 +2,58 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
 
-use crate::changes::PageUpdate;
 use crate::job::{Job, JobKey, StartId};
 use crate::key_set::KEY_BYTES;
 use crate::policy::snapshot::DomainSnapshot;
-use crate::store::output::Output;
-use crate::store::sink::Completion;
+use crate::store::completion::Completion;
 
-/// How much of the output's end a checkpoint covers, unless it is written before its batch and covers all of that.
-const CHECKED_TAIL: u64 = 4096;
+pub const VERSION: u32 = 1;
+
+pub fn path_of(output: &Path) -> PathBuf {
+    output.with_added_extension("journal")
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Entry<'a> {
+pub enum JournalLine<'a> {
     /// The first line, with the format version.
     Journal(u32),
     /// A job that a page led to. It belongs to the commit after this line.
     Discovered(Cow<'a, Job>),
-    /// A page's new state, which the next commit makes count. The file of `--changes` takes it when the run finishes.
-    Update(Cow<'a, PageUpdate>),
+    /// A job's update, which the next commit makes count. It is passed on when the run finishes.
+    Update(Cow<'a, RawValue>),
     Commit(Commit),
     /// The records and dead letters of the commit before this line are on disk.
     Synced,
     Domain(SavedDomain),
     /// Ends the lines that a compaction wrote. They are written in one step, so only all of them together are valid.
     Compacted,
+}
+
+impl JournalLine<'_> {
+    pub fn into_job(self) -> Option<Job> {
+        if let Self::Discovered(job) = self { Some(job.into_owned()) } else { None }
+    }
+
+    pub fn into_update(self) -> Option<Box<RawValue>> {
+        if let Self::Update(update) = self { Some(update.into_owned()) } else { None }
+    }
+}
+
+/// What `select` takes from the lines.
+pub fn select<T>(
+    lines: impl Iterator<Item = std::io::Result<JournalLine<'static>>>,
+    select: fn(JournalLine<'static>) -> Option<T>,
+) -> impl Iterator<Item = anyhow::Result<T>> {
+    lines.filter_map(move |line| line.map(select).map_err(Into::into).transpose())
 }
 
 /// What one batch of finished jobs changed.
@@ -54,15 +74,17 @@ pub struct Commit {
 }
 
 impl Commit {
-    pub fn add(&mut self, batch: &[Completion]) {
+    pub fn of(batch: &[Completion], checkpoint: Checkpoint) -> Self {
+        let mut commit = Self { checkpoint, ..Self::default() };
         for completion in batch {
-            let keys = if completion.rows().is_some() { &mut self.done } else { &mut self.failed };
+            let keys = if completion.rows().is_some() { &mut commit.done } else { &mut commit.failed };
             keys.0.push(completion.key);
-            self.done.0.extend(&completion.aliases);
+            commit.done.0.extend(&completion.aliases);
             if let Some(start) = completion.counts_for.filter(|_| completion.rows().is_some()) {
-                *self.pages.entry(start).or_default() += 1;
+                *commit.pages.entry(start).or_default() += 1;
             }
         }
+        commit
     }
 }
 
@@ -78,19 +100,6 @@ pub struct Checkpoint {
     pub last_row: u64,
 }
 
-impl Checkpoint {
-    pub(in crate::store) fn at_end_of(output: &Output, rows: u64, last_row: u64) -> io::Result<Self> {
-        let (len, checked_from) = (output.len(), output.len().saturating_sub(CHECKED_TAIL));
-        Ok(Self { len, rows, checksum: output.checksum(checked_from..len)?, checked_from, last_row })
-    }
-
-    /// Whether the output still has the bytes that this checkpoint describes. More may follow them.
-    pub(in crate::store) fn matches(&self, output: &Output) -> io::Result<bool> {
-        Ok(self.len == 0
-            || (self.len <= output.len() && output.checksum(self.checked_from..self.len)? == self.checksum))
-    }
-}
-
 /// A domain's announced wait and learned limits. The durations in `snapshot` count from `at`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SavedDomain {
@@ -101,18 +110,18 @@ pub struct SavedDomain {
 
 impl SavedDomain {
     pub fn new(name: String, snapshot: DomainSnapshot) -> Self {
-        Self { name, at: crate::store::time_after(Duration::ZERO), snapshot }
+        Self { name, at: crate::clock::time_after(Duration::ZERO), snapshot }
     }
 
     /// A domain that must not be sent anything before `until`.
     pub fn held_until(name: String, until: Timestamp) -> Self {
-        let hold = until.duration_since(crate::store::now()).try_into().unwrap_or_default();
+        let hold = until.duration_since(crate::clock::now()).try_into().unwrap_or_default();
         Self::new(name, DomainSnapshot { hold, ..DomainSnapshot::default() })
     }
 
     /// The snapshot with the time since it was saved taken off.
     pub fn current(&self) -> DomainSnapshot {
-        self.snapshot.aged(crate::store::now().duration_since(self.at).try_into().unwrap_or_default())
+        self.snapshot.aged(crate::clock::now().duration_since(self.at).try_into().unwrap_or_default())
     }
 }
 

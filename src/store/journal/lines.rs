@@ -7,7 +7,7 @@ use std::io::{self, BufRead, Write};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::entry::Entry;
+use super::entry::JournalLine;
 
 /// The space, eight hexadecimal digits and the line break.
 const SUFFIX_BYTES: usize = 10;
@@ -32,7 +32,7 @@ impl<W: Write> LineWriter<W> {
         self.offset
     }
 
-    pub fn write(&mut self, entry: &Entry<'_>) -> io::Result<()> {
+    pub fn write(&mut self, entry: &JournalLine<'_>) -> io::Result<()> {
         self.line.clear();
         serde_json::to_writer(&mut self.line, entry)?;
         self.line.extend(suffix(&self.line, self.offset).bytes());
@@ -54,7 +54,7 @@ impl<R: BufRead> LineReader<R> {
         Self { file, offset: 0, line: Vec::new(), has_bad_line: false }
     }
 
-    fn read(&mut self) -> io::Result<Option<Entry<'static>>> {
+    fn read(&mut self) -> io::Result<Option<JournalLine<'static>>> {
         self.line.clear();
         if self.has_bad_line || self.file.read_until(b'\n', &mut self.line)? == 0 {
             return Ok(None);
@@ -69,7 +69,7 @@ impl<R: BufRead> LineReader<R> {
 }
 
 impl<R: BufRead> Iterator for LineReader<R> {
-    type Item = io::Result<Entry<'static>>;
+    type Item = io::Result<JournalLine<'static>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         self.read().transpose()

@@ -13,16 +13,16 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde_json::value::RawValue;
 
-use self::entry::Entry;
-pub use self::entry::{Checkpoint, Commit, SavedDomain};
+pub use self::entry::{Checkpoint, Commit, SavedDomain, path_of};
+use self::entry::{JournalLine, select};
 use self::lines::{LineReader, LineWriter};
 pub use self::state::JournalState;
-use crate::changes::PageUpdate;
-use crate::files;
+use super::completion::Update;
+use crate::files::{self, Access};
 use crate::job::Job;
 
-const VERSION: u32 = 1;
 /// A journal is not compacted during a run until it has at least this much that could go.
 const MIN_BYTES_TO_COMPACT: u64 = 32 << 20;
 
@@ -38,18 +38,15 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn path(output: &Path) -> PathBuf {
-        output.with_added_extension("journal")
-    }
-
     /// Replaces the journal of `output` atomically by a compact one with `state`, and opens it for appending.
     pub(super) fn rewrite(output: &Path, state: &JournalState) -> Result<Self> {
-        let path = Self::path(output);
+        let path = path_of(output);
         let rewrite = || {
             let old = if path.exists() { Some(File::open(&path)?) } else { None };
-            files::replace(&path, |out| state.write_compact(old, out))?;
+            files::replace(&path, Access::Owner, |out| state.write_compact(old, out))?;
             let file = File::options().append(true).open(&path)?;
-            let (compact_len, has_run_state) = (file.metadata()?.len(), !state.domains.is_empty());
+            let compact_len = file.metadata()?.len();
+            let has_run_state = !state.domains.is_empty();
             let lines = LineWriter::new(BufWriter::new(file), compact_len);
             io::Result::Ok(Self { output: output.into(), lines, compact_len, droppable_len: 0, has_run_state })
         };
@@ -58,42 +55,36 @@ impl Journal {
 
     /// The discovered jobs that were not done at the last compaction.
     pub(super) fn unfinished_jobs(&self) -> Result<impl Iterator<Item = Result<Job>> + Send + use<>> {
-        let file = File::open(Self::path(&self.output))?.take(self.compact_len);
-        Ok(LineReader::new(BufReader::new(file)).filter_map(|entry| match entry {
-            Ok(Entry::Discovered(job)) => Some(Ok(job.into_owned())),
-            Ok(_) => None,
-            Err(error) => Some(Err(error.into())),
-        }))
+        let file = File::open(path_of(&self.output))?.take(self.compact_len);
+        Ok(select(LineReader::new(BufReader::new(file)), JournalLine::into_job))
     }
 
     /// The jobs count only once the next commit is appended.
     pub(super) fn append_discovered<'a>(&mut self, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
-        self.append(jobs.map(|job| Entry::Discovered(Cow::Borrowed(job))), true)
+        self.append(jobs.map(|job| JournalLine::Discovered(Cow::Borrowed(job))), true)
     }
 
     /// The updates count only once the next commit is appended.
-    pub(super) fn append_updates<'a>(&mut self, updates: impl Iterator<Item = &'a PageUpdate>) -> Result<()> {
-        self.append(updates.map(|update| Entry::Update(Cow::Borrowed(update))), false)
+    pub(super) fn append_updates<'a>(&mut self, updates: impl Iterator<Item = &'a RawValue>) -> Result<()> {
+        self.append(updates.map(|update| JournalLine::Update(Cow::Borrowed(update))), false)
     }
 
     /// The updates in the order of their commits. [`Self::close`] then drops them.
-    pub(super) fn take_updates(&mut self) -> Result<impl Iterator<Item = Result<PageUpdate>> + use<>> {
+    pub(super) fn take_updates(&mut self) -> Result<impl Iterator<Item = Result<Update>> + use<>> {
         self.has_run_state = true;
-        Ok(LineReader::new(BufReader::new(File::open(Self::path(&self.output))?)).filter_map(|entry| match entry {
-            Ok(Entry::Update(update)) => Some(Ok(update.into_owned())),
-            Ok(_) => None,
-            Err(error) => Some(Err(error.into())),
-        }))
+        Ok(select(LineReader::new(BufReader::new(File::open(path_of(&self.output))?)), JournalLine::into_update))
     }
 
     pub(super) fn append_commit(&mut self, commit: Commit) -> Result<()> {
         // The keys of a plain list are needed for good, so compacting a commit with many would gain nothing.
         let is_droppable = commit.done.0.len() < 100;
-        self.append([Entry::Commit(commit)], is_droppable)
+        self.append([JournalLine::Commit(commit)], is_droppable)
     }
 
+    /// Ends a commit. Waiting until the journal has doubled keeps the total work of compaction linear.
     pub(super) fn mark_synced(&mut self) -> Result<()> {
-        self.append([Entry::Synced], false)
+        self.append([JournalLine::Synced], false)?;
+        if self.droppable_len > self.compact_len.max(MIN_BYTES_TO_COMPACT) { self.compact(false) } else { Ok(()) }
     }
 
     pub(super) fn append_domain(&mut self, domain: &SavedDomain) -> Result<()> {
@@ -101,10 +92,10 @@ impl Journal {
         // A later run finds out afresh whether the site is down.
         domain.snapshot.circuit = None;
         self.has_run_state = true;
-        self.append([Entry::Domain(domain)], true)
+        self.append([JournalLine::Domain(domain)], true)
     }
 
-    fn append<'a>(&mut self, entries: impl IntoIterator<Item = Entry<'a>>, is_droppable: bool) -> Result<()> {
+    fn append<'a>(&mut self, entries: impl IntoIterator<Item = JournalLine<'a>>, is_droppable: bool) -> Result<()> {
         let start = self.lines.offset();
         let written = entries.into_iter().try_for_each(|entry| self.lines.write(&entry));
         written.and_then(|()| self.lines.out.flush()).with_context(|| cannot_write(&self.output))?;
@@ -113,12 +104,7 @@ impl Journal {
     }
 
     pub(super) fn sync(&self) -> Result<()> {
-        self.lines.out.get_ref().sync_data().with_context(|| cannot_write(&self.output))
-    }
-
-    /// Waiting until the journal has doubled keeps the total work of compaction linear.
-    pub(super) fn compact_if_bloated(&mut self) -> Result<()> {
-        if self.droppable_len > self.compact_len.max(MIN_BYTES_TO_COMPACT) { self.compact(false) } else { Ok(()) }
+        files::sync(self.lines.out.get_ref()).with_context(|| cannot_write(&self.output))
     }
 
     /// Once a run is over, its waits are kept in the `not_before` of its dead letters, so the domains are dropped.
@@ -129,7 +115,7 @@ impl Journal {
     fn compact(&mut self, is_run_over: bool) -> Result<()> {
         let state = JournalState::read(&self.output)?.filter(|state| !state.is_damaged && !state.has_bad_line);
         let mut state = state.with_context(|| {
-            format!("another program changed or deleted {} during the run", Self::path(&self.output).display())
+            format!("another program changed or deleted {} during the run", path_of(&self.output).display())
         })?;
         if is_run_over {
             state.domains.clear();
@@ -141,5 +127,5 @@ impl Journal {
 }
 
 fn cannot_write(output: &Path) -> String {
-    format!("cannot write {}", Journal::path(output).display())
+    format!("cannot write {}", path_of(output).display())
 }

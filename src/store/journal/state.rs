@@ -7,12 +7,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use super::entry::{Checkpoint, Commit, Entry, KeyList, SavedDomain};
+use super::entry::{Checkpoint, Commit, JournalLine, KeyList, SavedDomain, VERSION, path_of, select};
 use super::lines::{LineReader, LineWriter};
-use super::{Journal, VERSION};
-use crate::changes::PageUpdate;
 use crate::job::{Job, JobKey, StartId};
 use crate::key_set::KeySet;
+use crate::store::completion::Update;
 
 /// Bounds the length of a line in a compacted journal.
 const KEYS_PER_LINE: usize = 1 << 16;
@@ -34,7 +33,7 @@ pub struct JournalState {
     pub is_damaged: bool,
     /// The state ends at an unreadable line. That is normal after a crash, unless the output has later records.
     pub has_bad_line: bool,
-    /// The file of `--changes` has taken the pages' updates, so a compaction drops them.
+    /// The jobs' updates have been passed on, so a compaction drops them.
     pub(super) has_applied_updates: bool,
 }
 
@@ -46,26 +45,27 @@ impl JournalState {
 
     /// Reads up to the first commit for whose checkpoint `is_beyond` returns true.
     pub(in crate::store) fn read_until(output: &Path, is_beyond: impl Fn(&Checkpoint) -> bool) -> Result<Option<Self>> {
-        let path = Journal::path(output);
+        let path = path_of(output);
         let file = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             file => file.with_context(|| format!("cannot read {}", path.display()))?,
         };
         let mut lines = LineReader::new(BufReader::new(file));
-        let (mut state, mut is_cut) = (Self { is_damaged: true, ..Self::default() }, false);
+        let mut state = Self { is_damaged: true, ..Self::default() };
+        let mut is_cut = false;
         for entry in &mut lines {
             match entry? {
-                Entry::Journal(VERSION) | Entry::Discovered(_) | Entry::Update(_) => {}
-                Entry::Journal(_) => bail!("a later release of scrape wrote {}; upgrade", path.display()),
-                Entry::Compacted => state.is_damaged = false,
-                Entry::Domain(domain) => {
+                JournalLine::Journal(VERSION) | JournalLine::Discovered(_) | JournalLine::Update(_) => {}
+                JournalLine::Journal(_) => bail!("a later release of scrape wrote {}; upgrade", path.display()),
+                JournalLine::Compacted => state.is_damaged = false,
+                JournalLine::Domain(domain) => {
                     state.domains.extend(domain.snapshot.is_valid().then(|| (domain.name.clone(), domain)));
                 }
-                Entry::Commit(commit) => {
+                JournalLine::Commit(commit) => {
                     is_cut |= is_beyond(&commit.checkpoint);
                     state.unsynced = (!is_cut).then_some(commit);
                 }
-                Entry::Synced => state.unsynced.take().into_iter().for_each(|commit| state.add(commit)),
+                JournalLine::Synced => state.unsynced.take().into_iter().for_each(|commit| state.add(commit)),
             }
         }
         Ok(Some(Self { has_bad_line: lines.has_bad_line, ..state }))
@@ -109,34 +109,26 @@ impl JournalState {
 
     /// The discovered jobs in the journal of `output` that have not succeeded.
     pub(in crate::store) fn waiting_jobs(&self, output: &Path) -> impl Iterator<Item = Result<Job>> {
-        self.pending_entries(File::open(Journal::path(output)).ok()).filter_map(|entry| match entry {
-            Ok(Entry::Discovered(job)) => Some(Ok(job.into_owned())),
-            Ok(_) => None,
-            Err(error) => Some(Err(error.into())),
-        })
+        select(self.pending_entries(File::open(path_of(output)).ok()), JournalLine::into_job)
     }
 
     /// The updates in the journal of `output`.
-    pub(in crate::store) fn updates(&self, output: &Path) -> impl Iterator<Item = Result<PageUpdate>> {
-        self.pending_entries(File::open(Journal::path(output)).ok()).filter_map(|entry| match entry {
-            Ok(Entry::Update(update)) => Some(Ok(update.into_owned())),
-            Ok(_) => None,
-            Err(error) => Some(Err(error.into())),
-        })
+    pub(in crate::store) fn updates(&self, output: &Path) -> impl Iterator<Item = Result<Update>> {
+        select(self.pending_entries(File::open(path_of(output)).ok()), JournalLine::into_update)
     }
 
     /// The discoveries and updates in `file` that belong to this state's commits, and are still needed.
-    fn pending_entries(&self, file: Option<File>) -> impl Iterator<Item = io::Result<Entry<'static>>> {
+    fn pending_entries(&self, file: Option<File>) -> impl Iterator<Item = io::Result<JournalLine<'static>>> {
         let mut commits = 0;
         let entries = file.into_iter().flat_map(|file| LineReader::new(BufReader::new(file)));
         let committed = entries.take_while(move |entry| {
             let is_committed = commits < self.commits;
-            commits += usize::from(matches!(entry, Ok(Entry::Commit(_))));
+            commits += usize::from(matches!(entry, Ok(JournalLine::Commit(_))));
             is_committed
         });
         committed.filter(|entry| match entry {
-            Ok(Entry::Discovered(job)) => !self.done.contains(job.key()),
-            Ok(Entry::Update(_)) => !self.has_applied_updates,
+            Ok(JournalLine::Discovered(job)) => !self.done.contains(job.key()),
+            Ok(JournalLine::Update(_)) => !self.has_applied_updates,
             Ok(_) => false,
             Err(_) => true,
         })
@@ -145,14 +137,14 @@ impl JournalState {
     /// Writes a compact journal with this state, and with the unfinished discoveries and the updates of the journal `old`.
     pub(super) fn write_compact(&self, old: Option<File>, out: &mut dyn Write) -> io::Result<()> {
         let mut lines = LineWriter::new(out, 0);
-        lines.write(&Entry::Journal(VERSION))?;
-        self.domains.values().try_for_each(|domain| lines.write(&Entry::Domain(domain.clone())))?;
+        lines.write(&JournalLine::Journal(VERSION))?;
+        self.domains.values().try_for_each(|domain| lines.write(&JournalLine::Domain(domain.clone())))?;
         for entry in self.pending_entries(old) {
             lines.write(&entry?)?;
         }
         let mut write = |commit: Commit| {
-            lines.write(&Entry::Commit(Commit { checkpoint: self.checkpoint, ..commit }))?;
-            lines.write(&Entry::Synced)
+            lines.write(&JournalLine::Commit(Commit { checkpoint: self.checkpoint, ..commit }))?;
+            lines.write(&JournalLine::Synced)
         };
         write(Commit {
             pages: self.pages.iter().map(|(&start, &pages)| (start, pages)).collect(),
@@ -161,7 +153,7 @@ impl JournalState {
         in_lines(&self.done).try_for_each(|done| write(Commit { done, ..Commit::default() }))?;
         in_lines(&self.failed).try_for_each(|failed| write(Commit { failed, ..Commit::default() }))?;
         in_lines(&self.recorded).try_for_each(|recorded| write(Commit { recorded, ..Commit::default() }))?;
-        lines.write(&Entry::Compacted)
+        lines.write(&JournalLine::Compacted)
     }
 }
 

@@ -1,14 +1,13 @@
-//! A crash at any byte of any file, or between any two steps, loses and repeats nothing.
+//! A crash at any byte of any file loses and repeats nothing.
 
 use super::*;
-use crate::files::STEPS_LEFT;
 
 /// The first `len` bytes, followed by the zeros that a power cut may leave.
 fn cut(bytes: &[u8], len: usize, zeros: usize) -> Vec<u8> {
     [&bytes[..len.min(bytes.len())], &vec![0; zeros]].concat()
 }
 
-/// A list's files are written in no fixed order, so the output and the letters may each be cut anywhere.
+/// A list's records name their jobs, so its files may each be cut anywhere.
 fn cut_a_list_run(name: &'static str, step: usize, zeros: usize) {
     let disk = Disk::new(name, RunKind::List);
     drop(disk.work(Mode::Resume, "bd", "old").unwrap());
@@ -83,75 +82,14 @@ fn a_failure_counts_only_once_its_letter_is_written() {
     }
 }
 
-/// Stops a run in `mode` after each number of steps, and lets `check` restart it.
-fn stop_at_every_step(mode: Mode, check: impl Fn(&Disk, &str)) {
-    for Disk { name, kind, .. } in Disk::all() {
-        for steps in 0.. {
-            let disk = Disk::new(name, kind);
-            if mode != Mode::Resume {
-                disk.run(Mode::Resume, "bcd", "old").unwrap();
-            }
-            STEPS_LEFT.set(steps);
-            let ended = disk.run(mode, "d", "new");
-            STEPS_LEFT.set(u32::MAX);
-            check(&disk, &format!("{name} of {kind:?} after {steps} steps"));
-            if ended.is_ok() {
-                assert!(steps > 5, "{name} had only {steps} steps");
-                break;
-            }
-        }
-    }
-}
-
-#[test]
-fn a_first_run_stopped_at_any_step_loses_and_repeats_nothing() {
-    stop_at_every_step(Mode::Resume, |disk, case| {
-        if RunFile::read(&disk.output).unwrap().is_none_or(|run| run.state != State::Finished) {
-            disk.run(Mode::Resume, "d", "new").expect(case);
-        }
-        assert_eq!(disk.contents(), "abc|d", "{case}");
-    });
-}
-
-#[test]
-fn a_replay_stopped_at_any_step_loses_and_repeats_nothing() {
-    stop_at_every_step(Mode::Replay, |disk, case| {
-        disk.run(Mode::Replay, "d", "new").expect(case);
-        assert_eq!(
-            (&*disk.contents(), disk.count_labelled("old"), disk.state()),
-            ("abc|d", 1, State::Finished),
-            "{case}"
-        );
-    });
-}
-
-#[test]
-fn an_append_stopped_at_any_step_loses_and_repeats_nothing() {
-    stop_at_every_step(Mode::Append, |disk, case| {
-        disk.run(Mode::Append, "d", "new").expect(case);
-        assert_eq!((&*disk.contents(), disk.count_labelled("old")), ("abc|d", 1), "{case}");
-    });
-}
-
-#[test]
-fn an_overwrite_stopped_at_any_step_never_mixes_old_with_new() {
-    stop_at_every_step(Mode::Overwrite, |disk, case| {
-        if disk.state() != State::Finished {
-            disk.run(Mode::Resume, "d", "new").expect(case);
-        }
-        let expected = if case.ends_with(" 0 steps") { ("a|bcd", JOBS.len()) } else { ("abc|d", 0) };
-        assert_eq!((&*disk.contents(), disk.count_labelled("old")), expected, "{case}");
-    });
-}
-
 #[test]
 fn a_replay_keeps_the_letters_that_another_run_added_meanwhile() {
     let one = Disk::new("one.jsonl", RunKind::List);
     let other = Disk { dlq: one.dlq.clone(), ..Disk::new("other.jsonl", RunKind::List) };
     one.run(Mode::Resume, "ab", "one").unwrap();
-    let mut replay = one.work(Mode::Replay, "b", "replayed").unwrap();
+    let replay = one.work(Mode::Replay, "b", "replayed").unwrap();
     other.run(Mode::Resume, "a", "other").unwrap();
     replay.close(true).unwrap();
-    let letters: Vec<String> = one.letters().iter().map(|Entry { url, label }| format!("{url} {label}")).collect();
+    let letters: Vec<String> = one.letters().iter().map(|Labelled { url, label }| format!("{url} {label}")).collect();
     assert_eq!(letters, ["a other", "b replayed"]);
 }

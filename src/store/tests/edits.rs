@@ -50,13 +50,10 @@ proptest! {
         edits in edits(),
     ) {
         let disk = Disk::new(name, kind);
-        let mut sink = disk.work(Mode::Resume, "", "old").unwrap();
-        if is_finished {
-            sink.commit().and_then(|()| sink.close(true)).unwrap();
-        }
-        drop(sink);
+        disk.work(Mode::Resume, "", "old").unwrap().close(is_finished).unwrap();
         // A part is a record, or in a compressed file the member that holds a job's records.
-        let (original, format) = (fs::read(&disk.output).unwrap(), kind_of(&disk.output).unwrap().format(&Layout::default()));
+let original = fs::read(&disk.output).unwrap();
+let format = format_of(&disk.output).unwrap().text(&Layout::default());
         let mut rest = original.as_slice();
         let parts: Vec<&[u8]> = std::iter::from_fn(|| {
             let len = match Compression::of(&disk.output) {
@@ -106,7 +103,7 @@ proptest! {
         let disk = Disk::new("o.jsonl", kind);
         drop(disk.work(Mode::Resume, "", "old").unwrap());
         let before = disk.text();
-        apply(edits, &Journal::path(&disk.output));
+        apply(edits, &journal::path_of(&disk.output));
         let is_resumed = disk.run(Mode::Resume, "", "new").is_ok();
         prop_assert!(is_resumed || kind == RunKind::Discovery);
         prop_assert_eq!(disk.text(), before);
@@ -135,7 +132,7 @@ fn a_journal_that_lost_any_line_or_its_end_never_doubles_a_record() {
 fn a_lost_journal_is_rebuilt_from_a_lists_records_and_refused_otherwise() {
     for disk in Disk::all() {
         drop(disk.work(Mode::Resume, "d", "old").unwrap());
-        fs::remove_file(Journal::path(&disk.output)).unwrap();
+        fs::remove_file(journal::path_of(&disk.output)).unwrap();
         match disk.run(Mode::Resume, "d", "new") {
             Ok(()) => assert_eq!((disk.kind, disk.count_labelled("old")), (RunKind::List, 4)),
             Err(error) => assert!(disk.kind == RunKind::Discovery && error.to_string().contains(".journal is missing")),
@@ -148,7 +145,8 @@ fn a_lost_journal_is_rebuilt_from_a_lists_records_and_refused_otherwise() {
 fn rows_that_do_not_name_their_jobs_may_be_corrected_but_not_removed() {
     let disk = Disk::new("o.jsonl", RunKind::Discovery);
     drop(disk.work(Mode::Resume, "", "old").unwrap());
-    let ([_, letters, journal, run], text) = (disk.save(), disk.text());
+    let [_, letters, journal, run] = disk.save();
+    let text = disk.text();
     let lines: Vec<&str> = text.split_inclusive('\n').collect();
     let resume_with = |output: String| {
         disk.restore([output.as_bytes(), &letters, &journal, &run]);

@@ -2,22 +2,26 @@
 
 mod crashes;
 mod edits;
+mod power_cuts;
 
-use std::fs;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::committer::Committer;
 use super::dead_letter::DeadLetter;
 use super::format::tests::{meta, record};
-use super::format::{Format, JobField, Layout, Record};
-use super::journal::Journal;
-use super::run_file::State;
-use super::sink::{Completion, JobOutcome, Rows, Sink};
+use super::format::{Encoder, JobField, Layout, Record};
+use super::run_file::{RunFile, State};
+use super::text::Compression;
 use super::*;
-use crate::files::crash_point;
+use crate::engine::SharedFiles;
 use crate::job::{Job, JobKey, Lineage, Meta, MetaKeys};
 use crate::policy::class::Class;
 use crate::source::filter::JobFilter;
@@ -25,7 +29,7 @@ use crate::source::filter::JobFilter;
 const OUTPUTS: [&str; 6] = ["o.jsonl", "o.jsonl.gz", "o.jsonl.zst", "o.csv", "o.csv.gz", "o.csv.zst"];
 const JOBS: [&str; 4] = ["a", "b", "c", "d"];
 
-/// The two ways in which a run commits.
+/// Whether the records of a run name their jobs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum RunKind {
     /// Every job is listed, and gives one record.
@@ -40,11 +44,13 @@ struct Disk {
     dlq: PathBuf,
     name: &'static str,
     kind: RunKind,
-    _folder: TempDir,
+    /// How many jobs have been reported as committed.
+    committed: Arc<AtomicUsize>,
+    folder: TempDir,
 }
 
 /// A record or a dead letter, with a label that says which run wrote it.
-struct Entry {
+struct Labelled {
     url: String,
     label: String,
 }
@@ -53,7 +59,14 @@ impl Disk {
     fn new(name: &'static str, kind: RunKind) -> Self {
         // Syncing a real disk thousands of times would take minutes.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-        Self { output: folder.path().join(name), dlq: folder.path().join("failed.jsonl"), name, kind, _folder: folder }
+        Self {
+            output: folder.path().join(name),
+            dlq: folder.path().join("failed.jsonl"),
+            name,
+            kind,
+            committed: Arc::default(),
+            folder,
+        }
     }
 
     /// One for each format and each kind of run.
@@ -72,26 +85,20 @@ impl Disk {
             body: true,
             ..Layout::default()
         };
-        let kind = kind_of(&self.output).unwrap();
-        let plan = OutputPlan {
-            path: self.output.clone(),
-            kind,
-            layout,
-            mode,
-            settings: json!({}),
-            shared: Default::default(),
-        };
+        let format = format_of(&self.output).unwrap();
+        let finisher = Arc::new(SharedFiles::default());
+        let plan = OutputPlan { path: self.output.clone(), format, layout, mode, settings: json!({}), finisher };
         open(&plan, Some(DeadLetterFile::new(&self.dlq, self.name.into())), &mut |_| Ok(()))
     }
 
     /// Does what a run does with the store, short of closing it. The jobs in `failing` fail.
-    fn work(&self, mode: Mode, failing: &str, label: &str) -> Result<Box<dyn Sink>> {
+    fn work(&self, mode: Mode, failing: &str, label: &str) -> Result<Committer> {
         let mut waiting: Vec<Job> = match (mode, self.kind) {
             (Mode::Replay, _) => self.dead_letters().iter().map(DeadLetter::job).collect(),
             (_, RunKind::List) => JOBS.map(job).into(),
             (_, RunKind::Discovery) => vec![job("a")],
         };
-        let Store { mut sink, format, mut earlier, .. } = self.open(mode)?;
+        let Store { mut committer, encoder: format, mut earlier } = self.open(mode)?;
         waiting.extend(earlier.unfinished.take().into_iter().flatten().map(Result::unwrap));
         let filter = JobFilter::new(&mut earlier, format.clone(), Default::default());
         waiting.retain(|job| filter.check(job, JobKey::of(&job.url, &Meta::new())).is_ok());
@@ -108,18 +115,16 @@ impl Disk {
                 completion.discovered = discovered.filter(|job| filter.is_new(job.key())).collect();
                 waiting.extend(completion.discovered.clone());
             }
-            sink.write(&[completion])?;
-            // The later jobs of a list stay beyond its last commit, as they do when a run is killed.
-            if job.url == "a" {
-                sink.commit()?;
-            }
-            crash_point()?;
+            committer.commit(&[completion])?;
+            self.committed.fetch_add(1, Ordering::Relaxed);
         }
-        Ok(sink)
+        Ok(committer)
     }
 
-    fn rows(&self, format: &dyn Format, job: &Job, label: &str) -> Rows {
-        let (mut bytes, text, fields) = (Vec::new(), format!("\"\r\n{label}"), Meta::new());
+    fn rows(&self, format: &dyn Encoder, job: &Job, label: &str) -> Rows {
+        let mut bytes = Vec::new();
+        let text = format!("\"\r\n{label}");
+        let fields = Meta::new();
         for item in 1..=self.rows_per_job() as u32 {
             format.encode(&Record { item: Some(item), ..record(job, &fields, &text) }, &mut bytes);
         }
@@ -127,9 +132,7 @@ impl Disk {
     }
 
     fn run(&self, mode: Mode, failing: &str, label: &str) -> Result<()> {
-        let mut sink = self.work(mode, failing, label)?;
-        sink.commit()?;
-        sink.close(true)
+        self.work(mode, failing, label)?.close(true)
     }
 
     /// The output's text, read without the store's own code.
@@ -143,9 +146,9 @@ impl Disk {
         std::io::read_to_string(plain).unwrap()
     }
 
-    fn records(&self) -> Vec<Entry> {
+    fn records(&self) -> Vec<Labelled> {
         let entry =
-            |url: &str, body: &str| Entry { url: url.into(), label: body.strip_prefix("\"\r\n").unwrap().into() };
+            |url: &str, body: &str| Labelled { url: url.into(), label: body.strip_prefix("\"\r\n").unwrap().into() };
         let text = self.text();
         if self.name.contains("csv") {
             let rows = csv::Reader::from_reader(text.as_bytes()).into_records().map(Result::unwrap);
@@ -160,13 +163,13 @@ impl Disk {
         text.lines().map(|line| DeadLetter::parse(line.as_bytes()).unwrap()).collect()
     }
 
-    fn letters(&self) -> Vec<Entry> {
-        self.dead_letters().into_iter().map(|letter| Entry { url: letter.url, label: letter.error }).collect()
+    fn letters(&self) -> Vec<Labelled> {
+        self.dead_letters().into_iter().map(|letter| Labelled { url: letter.url, label: letter.error }).collect()
     }
 
     /// The jobs that have exactly their records, a bar, and the jobs with dead letters, such as `abc|d`.
     fn contents(&self) -> String {
-        let urls = |entries: Vec<Entry>, per_job: usize| {
+        let urls = |entries: Vec<Labelled>, per_job: usize| {
             let mut urls: Vec<String> = entries.into_iter().map(|entry| entry.url).collect();
             urls.sort();
             let name = |same: &[String]| format!("{}{}", same[0], if same.len() == per_job { "" } else { "!" });
@@ -177,7 +180,7 @@ impl Disk {
 
     /// How many jobs have the results of the run with this label.
     fn count_labelled(&self, label: &str) -> usize {
-        let count = |entries: Vec<Entry>| entries.iter().filter(|entry| entry.label == label).count();
+        let count = |entries: Vec<Labelled>| entries.iter().filter(|entry| entry.label == label).count();
         count(self.records()) / self.rows_per_job() + count(self.letters())
     }
 
@@ -187,7 +190,7 @@ impl Disk {
 
     /// The output, the dead letters, the journal and the `.run` file.
     fn paths(&self) -> [PathBuf; 4] {
-        [self.output.clone(), self.dlq.clone(), Journal::path(&self.output), RunFile::path(&self.output)]
+        [self.output.clone(), self.dlq.clone(), journal::path_of(&self.output), RunFile::path(&self.output)]
     }
 
     fn save(&self) -> [Vec<u8>; 4] {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rand::prelude::*;
 
-use self::scenarios::{SCENARIOS, Scenario, Stage};
+use self::scenarios::{NewScenario, Scenario, Stage};
 use crate::support::*;
 
 const KILLED: i32 = -9;
@@ -35,15 +35,28 @@ fn kill_once(scenario: &Scenario, output: &str, words: &str, rng: &mut StdRng) -
     was_killed
 }
 
+/// Kills the command while the site keeps its second request waiting, so that the kill is sure to land.
+fn kill_at_a_request(Scenario { site, folder, .. }: &Scenario, words: &str) {
+    let hit = site.count("") + 2;
+    site.hold_from(Some(hit));
+    let running = folder.start(words);
+    site.wait_for("", hit);
+    running.kill().exits(KILLED);
+    site.hold_from(None);
+}
+
 /// Kills a run until it finishes, and then its replay. Returns how many kills found each of them running.
 fn kill_until_done(scenario: &Scenario, output: &str, rng: &mut StdRng) -> [u32; 2] {
-    let mut kills = [0, 0];
+    let words = format!("{} -o {output} {ONCE}", scenario.words);
+    kill_at_a_request(scenario, &words);
+    let mut kills = [1, 1];
     let is_finished = || scenario.folder.text(&format!("{output}.run")).contains("\"finished\"");
-    while !is_finished() && kill_once(scenario, output, &format!("{} -o {output} {ONCE}", scenario.words), rng) {
+    while !is_finished() && kill_once(scenario, output, &words, rng) {
         kills[0] += 1;
     }
     (scenario.check)(scenario, output, Stage::Run);
     scenario.site.mend();
+    kill_at_a_request(scenario, "--from-dlq failed.jsonl");
     while kill_once(scenario, output, "--from-dlq failed.jsonl", rng) {
         kills[1] += 1;
     }
@@ -51,14 +64,28 @@ fn kill_until_done(scenario: &Scenario, output: &str, rng: &mut StdRng) -> [u32;
     kills
 }
 
-#[test]
-fn kills_in_every_scenario_and_format_lose_and_double_nothing() {
+fn kill_in_every_format(new_scenario: NewScenario) {
     let mut rng = StdRng::seed_from_u64(1);
-    let pairs = SCENARIOS.iter().cycle().zip(OUTPUTS.iter().cycle());
-    for ((_, new_scenario), output) in pairs.take(SCENARIOS.len().max(OUTPUTS.len())) {
-        kill_until_done(&new_scenario(&mut rng), output, &mut rng);
-    }
+    let kills = OUTPUTS.map(|output| kill_until_done(&new_scenario(&mut rng), output, &mut rng));
+    assert!(kills.iter().flatten().any(|&count| count > 1), "no kill at a random moment landed");
 }
+
+macro_rules! scenarios {
+    ($($name:ident),*) => {
+        const SCENARIOS: &[(&str, NewScenario)] = &[$((stringify!($name), scenarios::$name)),*];
+
+        mod lose_and_double_nothing {
+            $(
+                #[test]
+                fn $name() {
+                    super::kill_in_every_format(super::scenarios::$name);
+                }
+            )*
+        }
+    };
+}
+
+scenarios!(list, crawl, catalogue, large_pages, downloads, changes);
 
 #[test]
 #[ignore = "takes minutes"]

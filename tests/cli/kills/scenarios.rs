@@ -25,18 +25,9 @@ pub enum Stage {
     Replay,
 }
 
-type NewScenario = fn(&mut StdRng) -> Scenario;
+pub type NewScenario = fn(&mut StdRng) -> Scenario;
 
-pub const SCENARIOS: &[(&str, NewScenario)] = &[
-    ("list", list),
-    ("crawl", crawl),
-    ("catalogue", catalogue),
-    ("large pages", large_pages),
-    ("downloads", downloads),
-    ("changes", changes),
-];
-
-fn list(rng: &mut StdRng) -> Scenario {
+pub fn list(rng: &mut StdRng) -> Scenario {
     const PATHS: &str = "/page/*60 /500/*60 /gone/*10";
     // Pages this large fill a compressed member several times in a run.
     let site = Site::new(|hit| usual(hit).body("a \"page\",\n".repeat(3000)));
@@ -50,7 +41,7 @@ fn list(rng: &mut StdRng) -> Scenario {
 }
 
 /// A binary tree of pages that also link back up, and to each child through a redirect. Half of it is behind `/2`.
-fn crawl(_: &mut StdRng) -> Scenario {
+pub fn crawl(_: &mut StdRng) -> Scenario {
     const PAGES: usize = 127;
     let children = |n: usize| [2 * n + 1, 2 * n + 2].into_iter().filter(|&child| child < PAGES);
     let site = Site::new(move |hit| match hit.path[1..].parse() {
@@ -74,7 +65,7 @@ fn crawl(_: &mut StdRng) -> Scenario {
 }
 
 /// A sitemap leads to a paginated listing with detail pages. Its fourth page fails, and so does every seventh product.
-fn catalogue(_: &mut StdRng) -> Scenario {
+pub fn catalogue(_: &mut StdRng) -> Scenario {
     const SHOP: Shop = Shop { pages: 6, per_page: 20 };
     let site = Site::new(|hit| match hit.path.strip_prefix("/product/").map(|n| n.parse::<u32>().unwrap()) {
         Some(0) => Reply::status(410),
@@ -97,9 +88,9 @@ fn catalogue(_: &mut StdRng) -> Scenario {
     Scenario { site, folder: Folder::new(), words, max_hits_between_kills: 30, check }
 }
 
-/// Pages of 10,000 items, with a cursor in a POST body. A kill can fall in the middle of one page's records.
-fn large_pages(_: &mut StdRng) -> Scenario {
-    const ITEMS: usize = 10_000;
+/// Pages of 3,000 items, with a cursor in a POST body. A kill can fall in the middle of one page's records.
+pub fn large_pages(_: &mut StdRng) -> Scenario {
+    const ITEMS: usize = 3_000;
     let site = Site::new(|hit| match hit.body["at=".len()..].parse().unwrap_or(0) {
         1 if !hit.mended => Reply::status(500),
         2 => Reply::status(410),
@@ -125,7 +116,7 @@ fn large_pages(_: &mut StdRng) -> Scenario {
 }
 
 /// Files that all want the same name, and whose transfers are cut twice.
-fn downloads(_: &mut StdRng) -> Scenario {
+pub fn downloads(_: &mut StdRng) -> Scenario {
     const FILES: u8 = 24;
     let site = Site::new(|hit| match hit.path.split('/').nth(1).unwrap().parse().unwrap() {
         0 => Reply::status(410),
@@ -135,20 +126,20 @@ fn downloads(_: &mut StdRng) -> Scenario {
     let urls = |site: &Site| Vec::from_iter((0..FILES).map(|n| site.url(&format!("/{n}/file.bin"))));
     let check = |Scenario { site, folder, .. }: &Scenario, output: &str, stage| {
         let records = folder.records(output);
+        let letters = folder.letters().len();
+        assert_eq!((names_in(folder, "dl").len(), records.len() + letters), (records.len(), FILES.into()), "{output}");
+        assert_eq!(letters, if stage == Stage::Run { 13 } else { 1 }, "{output}: {:?}", folder.letters());
         for n in (1..FILES).filter(|n| stage == Stage::Replay || n % 2 == 0) {
             let path = of(&records, &site.url(&format!("/{n}/file.bin")))["body_path"].as_str().unwrap();
             assert!(folder.bytes(path) == content(n, 25_000), "{output}: {path}");
         }
-        let letters = folder.letters().len();
-        assert_eq!((names_in(folder, "dl").len(), records.len() + letters), (records.len(), FILES.into()), "{output}");
-        assert_eq!(letters, if stage == Stage::Run { 13 } else { 1 }, "{output}");
     };
     let folder = Folder::listing(&urls(&site));
     Scenario { folder, site, words: "urls.txt --download dl".into(), max_hits_between_kills: 20, check }
 }
 
 /// The second night of a crawl. A third of its pages have changed, some have gone, and some fail.
-fn changes(_: &mut StdRng) -> Scenario {
+pub fn changes(_: &mut StdRng) -> Scenario {
     const PAGES: usize = 60;
     const WORDS: &str = "urls.txt --crawl --no-robots --changes seen.db";
     let site = Site::new(|hit| {

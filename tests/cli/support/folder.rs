@@ -110,6 +110,8 @@ impl Folder {
         let appending = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
         let mut command = Command::new("bash");
         command.args(["--norc", "-o", "pipefail", "-c", script]).current_dir(&self.0).env_clear().env("PATH", path);
+        // Reading the system's certificates would take a third of a short run.
+        command.env("SSL_CERT_FILE", "/dev/null");
         let child = command.stdin(Stdio::piped()).stdout(appending(&stdout)).stderr(appending(&stderr)).spawn();
         Running { child: child.unwrap(), stdout, stderr }
     }

@@ -127,6 +127,8 @@ pub fn usual(hit: &Hit) -> Reply {
 struct Log {
     hits: Vec<Hit>,
     mended: bool,
+    /// While there are at least this many hits, none is answered.
+    holds_from: Option<usize>,
 }
 
 pub struct Site {
@@ -187,6 +189,11 @@ impl Site {
         self.log.lock().unwrap().mended = true;
     }
 
+    /// Leaves requests unanswered from this hit on, or with `None`, answers again.
+    pub fn hold_from(&self, hit: Option<usize>) {
+        self.log.lock().unwrap().holds_from = hit;
+    }
+
     /// The hits whose path starts with `prefix`, in order.
     pub fn hits(&self, prefix: &str) -> Vec<Hit> {
         self.log.lock().unwrap().hits.iter().filter(|hit| hit.path.starts_with(prefix)).cloned().collect()
@@ -222,6 +229,8 @@ fn serve(stream: impl Read + Write, log: &Mutex<Log>, script: &dyn Fn(&Hit) -> R
             (hit.earlier, hit.mended) = (log.hits.iter().filter(|it| it.path == hit.path).count(), log.mended);
             log.hits.push(hit.clone());
         }
+        let is_holding = |log: &Log| log.holds_from.is_some_and(|hits| log.hits.len() >= hits);
+        wait_until("the site answers again", || !is_holding(&log.lock().unwrap()));
         if !script(&hit).send(stream.get_mut()).ok()? {
             break;
         }

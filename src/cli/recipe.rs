@@ -1,0 +1,137 @@
+//! Compiles the flags for requests, extraction and discovery into a recipe. `--sitemap` and `--detail` each add a step,
+//! before and after the main one.
+
+use anyhow::{Context, Result, bail, ensure};
+use regex::bytes::{Regex, RegexSet};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::config::Config;
+use super::flag::Flag;
+use crate::changes::SettingsHashes;
+use crate::download::NamePattern;
+use crate::page::Extractor;
+use crate::recipe::{
+    Checks, DETAIL_STEP, Details, FileNames, LoginRules, MAIN_STEP, Reads, Recipe, RequestTemplate, SITEMAP_STEP, Step,
+};
+
+pub fn compile(config: &Config, request: &RequestTemplate) -> Result<Recipe> {
+    let common = Step {
+        checks: checks(config)?,
+        filter: config.crawl.filter()?,
+        hashes: settings_hashes(config),
+        ..Step::default()
+    };
+    let mut options = config.extract.options();
+    options.detail.clone_from(&config.pagination.detail);
+    let detail = config.pagination.detail()?.map(|extractor| {
+        let required = options.require.extract_if(.., |name| extractor.names().any(|field| field == name.trim()));
+        let reads = Reads::Details { required: required.map(|name| name.trim().into()).collect() };
+        Step { name: DETAIL_STEP.into(), has_parent: true, reads, extractor, ..common.clone() }
+    });
+    let page_fields = options.select_page.iter().filter_map(|field| Some(field.split_once('=')?.0.trim().into()));
+    let main = Step {
+        name: MAIN_STEP.into(),
+        has_parent: config.crawl.sitemap,
+        request: request.clone(),
+        extractor: Extractor::from_options(&options)?,
+        page_fields: page_fields.collect(),
+        pagination: config.pagination.pagination()?,
+        details: detail.as_ref().map(|step| Details {
+            step: step.name.clone(),
+            fields: step.extractor.names().map(String::from).collect(),
+        }),
+        crawl: config.crawl.crawl()?,
+        ..common.clone()
+    };
+    check_step(&main)?;
+    let sitemap = config.crawl.sitemap.then(|| Step {
+        name: SITEMAP_STEP.into(),
+        reads: Reads::Sitemap { page_step: main.name.clone() },
+        crawl: main.crawl.clone(),
+        ..common
+    });
+    let mut steps: Vec<Step> = [sitemap, Some(main), detail].into_iter().flatten().collect();
+    // A page that only leads to other pages is not downloaded.
+    let file_names = file_names(config, &steps)?;
+    steps.last_mut().expect("there is a main step").file_names = file_names;
+    Ok(Recipe::new(steps))
+}
+
+fn check_step(step: &Step) -> Result<()> {
+    ensure!(
+        !step.counts_pages() || step.extractor.has_items(),
+        "--page-param ends at a page with no items, so it needs --each or --each-json"
+    );
+    if let Some(name) = step.detail_fields().find(|name| step.extractor.names().any(|own| own == *name)) {
+        bail!("the item and its detail page both have a field named {name}; rename one of them");
+    }
+    Ok(())
+}
+
+fn checks(config: &Config) -> Result<Checks> {
+    let Config { extract, long_job, .. } = config;
+    for pattern in &extract.block_pattern {
+        let regex =
+            Regex::new(pattern).with_context(|| format!("--block-pattern {pattern} is not a regular expression"))?;
+        ensure!(
+            !regex.is_match(b""),
+            "--block-pattern '{pattern}' matches every page; give text that only a block page has"
+        );
+    }
+    Ok(Checks {
+        block_patterns: RegexSet::new(&extract.block_pattern)?,
+        login: LoginRules { command: long_job.login_command.clone(), logged_out: long_job.logged_out.clone() },
+        follows_refresh: !config.request.no_refresh,
+        encoding: extract.page_encoding,
+    })
+}
+
+fn file_names(config: &Config, steps: &[Step]) -> Result<Option<FileNames>> {
+    let pattern = match (&config.long_job.download, &config.long_job.name) {
+        (None, None) => return Ok(None),
+        (None, Some(_)) => bail!("--name names the files of --download; add --download DIR, or drop it"),
+        (Some(_), _) if config.body.method == Some(http::Method::HEAD) => {
+            bail!("a HEAD request brings no body for --download to save; drop one of them")
+        }
+        (Some(_), None) => NamePattern::new("{{basename}}")?,
+        (Some(_), Some(pattern)) => pattern.clone(),
+    };
+    let may_be_field = |name: &&str| {
+        steps.iter().any(|step| step.extractor.has_open_fields() || step.extractor.names().any(|field| field == *name))
+    };
+    let columns = pattern.columns().filter(|name| !may_be_field(name)).map(String::from).collect();
+    Ok(Some(FileNames { pattern, columns }))
+}
+
+/// The file of `--changes` keeps these for years, so they depend only on the names and values of the flags given.
+fn settings_hashes(config: &Config) -> SettingsHashes {
+    const CHECKS: [&str; 2] = ["require", "block-pattern"];
+    const FIND_LINKS: [&str; 12] = [
+        "next",
+        "next-json",
+        "next-link",
+        "cursor",
+        "page-param",
+        "while",
+        "crawl",
+        "links",
+        "include",
+        "no-robots",
+        "robots",
+        "sitemap",
+    ];
+    let hash = |selects: &dyn Fn(&Flag) -> bool| {
+        let mut entries: Vec<_> = config.given().top.entries().filter(|(flag, _)| selects(flag)).collect();
+        entries.sort_by_key(|(flag, value)| (&flag.name, *value));
+        // A replay spells the folder of `--download` differently, so only its presence counts.
+        let lines =
+            entries.iter().map(|(flag, value)| format!("{}={}\n", flag.name, if flag.path { "" } else { value }));
+        xxh3_64(lines.collect::<String>().as_bytes()) as u32
+    };
+    let finds_links = |flag: &Flag| FIND_LINKS.contains(&flag.name.as_str());
+    let makes_rows = |flag: &Flag| {
+        let extracts = flag.shapes_records && flag.per_domain && !CHECKS.contains(&flag.name.as_str());
+        (extracts && !finds_links(flag)) || flag.name == "download"
+    };
+    SettingsHashes { extraction: hash(&makes_rows), discovery: hash(&finds_links) }
+}

@@ -1,0 +1,36 @@
+//! Output names that suggest something which the run would not write.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use crate::store;
+
+/// Refuses an extension for a format or a compression that cannot be written.
+pub fn check_extension(output: &Path) -> Result<()> {
+    match store::extension_of(output).as_deref() {
+        _ if store::format_of(output).is_some() => Ok(()),
+        Some(other @ ("xlsx" | "xls" | "ods" | "tsv" | "parquet" | "db" | "sqlite")) => bail!(
+            "the output can be JSONL or CSV, not .{other}; name it .csv, which spreadsheets open, or add --format"
+        ),
+        Some(other @ ("bz2" | "xz" | "zip" | "7z" | "lz4" | "br" | "zstd" | "tgz")) => {
+            bail!("the output can be compressed as .gz or .zst, not .{other}; rename it")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A warning for a name that suggests that the user expects the page itself, as from `curl -o`.
+pub fn misleading_name(output: &Path) -> Option<String> {
+    let fix = match store::extension_of(output)?.as_str() {
+        "md" | "markdown" => {
+            "With --markdown, each page's text is a field of its record, so name the output .jsonl or .csv"
+        }
+        "jpg" | "jpeg" | "png" | "gif" | "webp" | "avif" | "svg" | "bmp" | "ico" | "tif" | "tiff" | "heic" | "pdf"
+        | "html" | "htm" | "xhtml" | "xml" | "mp3" | "mp4" | "webm" | "wav" | "doc" | "docx" | "pptx" | "epub" => {
+            "To save what is fetched as files, use --download DIR"
+        }
+        _ => return None,
+    };
+    Some(format!("{} will hold JSON records, one a line, and not the page itself. {fix}", output.display()))
+}

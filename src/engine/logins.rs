@@ -1,0 +1,126 @@
+//! Holds the jobs that look logged out, and carries out what [`Sessions`] decides about them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow};
+
+use super::job_state::JobState;
+use super::pool::WorkerPool;
+use super::queue::JobQueue;
+use crate::policy::session::{Decision, LoggedOut, Sessions};
+use crate::policy::{DomainId, Time};
+use crate::scheduler::JobId;
+use crate::settings::Settings;
+
+/// What the run must do after [`Logins::act`].
+pub enum LoginEvent {
+    /// The job's page is forbidden while others work.
+    DeadLetter(Box<JobState>),
+    Note(String),
+    Stop(Error),
+}
+
+pub struct Logins {
+    settings: Arc<Settings>,
+    /// The key is the login command. Domains that share one also share each run of it.
+    sessions: HashMap<Option<String>, Sessions<JobId>>,
+    /// A login that failed.
+    error: Option<Error>,
+}
+
+impl Logins {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        let rules = settings.steps().map(|step| &step.checks.login).filter(|rules| rules.is_active());
+        let sessions = rules.map(|rules| (rules.command.clone(), Sessions::new(rules.command.is_some()))).collect();
+        Self { settings, sessions, error: None }
+    }
+
+    pub fn held_jobs(&self) -> u64 {
+        self.sessions.values().map(|sessions| sessions.held_jobs() as u64).sum()
+    }
+
+    fn sessions_of(&mut self, state: &JobState) -> Option<&mut Sessions<JobId>> {
+        let rules = &state.step(&self.settings).checks.login;
+        if rules.is_active() { self.sessions.get_mut(&rules.command) } else { None }
+    }
+
+    pub fn on_success(&mut self, state: &JobState, sent_at: Time) {
+        if let Some(sessions) = self.sessions_of(state) {
+            sessions.on_success(state.home(), sent_at);
+        }
+    }
+
+    pub fn hold(&mut self, now: Time, state: &JobState, sent_at: Time, queue: &mut JobQueue) -> Result<()> {
+        let job = queue.put_back(state)?;
+        let history = state.login_history;
+        let blocks_others = state.job().lineage.as_ref().is_some_and(|lineage| lineage.is_next_page);
+        if let Some(sessions) = self.sessions_of(state) {
+            sessions.on_logged_out(state.home(), LoggedOut { job, history, sent_at, answered_at: now, blocks_others });
+        }
+        Ok(())
+    }
+
+    pub fn on_login(&mut self, now: Time, command: String, result: Result<()>) {
+        match result {
+            Ok(()) => self.sessions.get_mut(&Some(command)).into_iter().for_each(|sessions| sessions.on_login(now)),
+            Err(error) => self.error = Some(error),
+        }
+    }
+
+    /// Decides about the jobs that have been held for `patience`.
+    pub fn review(&mut self, now: Time, patience: Duration) {
+        self.sessions.values_mut().for_each(|sessions| sessions.review(now, patience));
+    }
+
+    /// Returns the held jobs of some domains to the queue, so that they can be handed to another worker.
+    pub fn release(&mut self, selects: impl Fn(DomainId) -> bool) {
+        self.sessions.values_mut().for_each(|sessions| sessions.release(&selects));
+    }
+
+    /// Carries out decisions until one needs the run's help, or none is left.
+    pub fn act(&mut self, now: Time, queue: &mut JobQueue, pool: &WorkerPool) -> Result<Option<LoginEvent>> {
+        if let Some(error) = self.error.take() {
+            return Ok(Some(LoginEvent::Stop(error)));
+        }
+        for (command, sessions) in &mut self.sessions {
+            while let Some(decision) = sessions.next_decision() {
+                let event = match decision {
+                    Decision::SetPaused(domain, is_paused) => {
+                        queue.scheduler.set_paused(now, domain, is_paused);
+                        continue;
+                    }
+                    Decision::Repeat(domain, job, history) => {
+                        let mut state = queue.take(job, domain)?;
+                        state.login_history = history;
+                        queue.restart(now, &mut state)?;
+                        continue;
+                    }
+                    Decision::LogIn(domain) => {
+                        pool.log_in(command.clone().unwrap_or_default());
+                        LoginEvent::Note(format!(
+                            "logged out of {}; running --login-command",
+                            queue.domains.name(domain)
+                        ))
+                    }
+                    Decision::DeadLetter(domain, job) => LoginEvent::DeadLetter(Box::new(queue.take(job, domain)?)),
+                    Decision::Stop(domain) => LoginEvent::Stop(expired(queue.domains.name(domain), command.is_some())),
+                };
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn expired(domain: &str, has_command: bool) -> Error {
+    if has_command {
+        anyhow!(
+            "two logins in a row brought no page from {domain}. Check that --login-command writes the file of -H @FILE \
+             or --cookies. If the remaining pages are simply forbidden, resume without it"
+        )
+    } else {
+        anyhow!("the session on {domain} has expired (--logged-out); log in again, or add --login-command")
+    }
+}

@@ -1,0 +1,133 @@
+//! The requests in flight. Each runs as a task of its own, and reports back to the run loop.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use slab::Slab;
+use tokio::sync::{mpsc, oneshot};
+use url::Url;
+
+use super::job_state::JobState;
+use super::pipeline::Pipeline;
+use super::worker::{Task, WorkerEvent, Workers};
+use crate::policy::{DomainId, Time};
+use crate::scheduler::Permit;
+use crate::settings::Settings;
+use crate::transport::http::clients::Clients;
+use crate::transport::{self, login};
+
+/// However low `--concurrency` is, this many bodies may wait for the parser.
+const MIN_PARSER_QUEUE: usize = 64;
+
+pub struct WorkerPool {
+    settings: Arc<Settings>,
+    pub pipeline: Arc<Pipeline>,
+    spawn_worker: Box<dyn Fn(Task, oneshot::Receiver<()>)>,
+    events: mpsc::UnboundedSender<WorkerEvent>,
+    clients: Clients,
+    requests: Slab<InFlight>,
+    /// How many of `requests` have their body, and are waiting for the parser or being parsed.
+    parsing: usize,
+}
+
+pub struct InFlight {
+    pub permit: Permit,
+    pub state: Arc<JobState>,
+    /// When its body arrived, if that was reported before its result.
+    pub received_at: Option<Time>,
+    /// Dropping this asks the worker to cancel the request if it has stalled.
+    cancel: Option<oneshot::Sender<()>>,
+}
+
+impl WorkerPool {
+    pub fn new(settings: Arc<Settings>, pipeline: Arc<Pipeline>, events: mpsc::UnboundedSender<WorkerEvent>) -> Self {
+        let transport = transport::stack(&pipeline.resources);
+        let workers = Arc::new(Workers::new(settings.clone(), transport, pipeline.clone(), events.clone()));
+        // The future is large, and spawning it without the box would copy it three times.
+        let spawn_worker =
+            Box::new(move |task, cancelled| _ = tokio::spawn(Box::pin(workers.clone().run(task, cancelled))));
+        Self { settings, pipeline, spawn_worker, events, clients: Clients::new(), requests: Slab::new(), parsing: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.requests.len()
+    }
+
+    /// Whether bodies are arriving faster than they can be parsed.
+    pub fn is_parser_behind(&self) -> bool {
+        self.parsing >= MIN_PARSER_QUEUE.max(self.settings.limits.concurrency as usize)
+    }
+
+    /// The domains that the jobs in flight were listed under.
+    pub fn homes(&self) -> impl Iterator<Item = DomainId> {
+        self.requests.iter().map(|(_, request)| request.state.home())
+    }
+
+    pub fn start(&mut self, now: Time, permit: Permit, state: JobState) -> Result<()> {
+        let network = &self.settings.network;
+        let url = &state.target.url;
+        let proxy = permit.proxy;
+        let config = &self.settings.profile_for(url).request;
+        // Only a redirect could reuse this connection, and redirects from `http` mostly lead to another origin.
+        let is_single_use = permit.is_last_for_long && url.scheme() == "http" && !self.clients.has_pool(url, proxy);
+        let client = if permit.fresh_connection || is_single_use {
+            self.clients.single_use(network, config, proxy)?
+        } else {
+            self.clients.pooled(now, network, config, url, proxy)?
+        };
+        let (cancel, cancelled) = oneshot::channel();
+        let state = Arc::new(state);
+        let task = Task {
+            slot: self.requests.vacant_key(),
+            domain: permit.domain,
+            client,
+            state: state.clone(),
+            agent: permit.agent,
+            is_proxied: proxy.is_some(),
+            wants_headers: permit.wants_headers,
+        };
+        self.requests.insert(InFlight { permit, state, received_at: None, cancel: Some(cancel) });
+        (self.spawn_worker)(task, cancelled);
+        Ok(())
+    }
+
+    /// Notes that a request's body has arrived, and returns its permit.
+    pub fn on_body(&mut self, now: Time, slot: usize) -> &mut Permit {
+        self.parsing += 1;
+        self.requests[slot].received_at = Some(now);
+        &mut self.requests[slot].permit
+    }
+
+    pub fn finish(&mut self, slot: usize) -> InFlight {
+        let request = self.requests.remove(slot);
+        self.parsing -= usize::from(request.received_at.is_some());
+        request
+    }
+
+    /// Cancels the domain's requests on which nothing is arriving.
+    pub fn cancel_stalled(&mut self, domain: DomainId) {
+        for (_, request) in self.requests.iter_mut().filter(|(_, request)| request.permit.domain == domain) {
+            request.cancel = None;
+        }
+    }
+
+    /// Starts `--login-command`. Its result arrives as a worker's event.
+    pub fn log_in(&self, command: String) {
+        let settings = self.settings.clone();
+        let events = self.events.clone();
+        tokio::spawn(async move {
+            let result = login::run_command(&command).await.and_then(|()| {
+                settings.reload_credentials().context("--login-command succeeded, but its result is unusable")
+            });
+            let _ = events.send(WorkerEvent::LoggedIn(command, result));
+        });
+    }
+
+    pub fn close_connections(&mut self, url: &Url, proxy: Option<u32>) {
+        self.clients.close(url, proxy);
+    }
+
+    pub fn close_idle_connections(&mut self, now: Time) {
+        self.clients.close_unused(now, &self.settings.network);
+    }
+}

@@ -1,0 +1,175 @@
+//! The one place where a job ends. Its rows or its dead letter go to the writer, the jobs that it leads to enter the
+//! queue, and the watchers are told.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::failure_reason::FailureReason;
+use super::job_state::JobState;
+use super::page_limit::PageLimit;
+use super::pipeline::Encoded;
+use super::queue::JobQueue;
+use crate::job::{Address, Job, JobKey};
+use crate::policy::class::Class;
+use crate::policy::{DomainId, Time};
+use crate::process::{Alias, Plan};
+use crate::recipe::{Skipped, SkippedCounts, Step};
+use crate::settings::Settings;
+use crate::source::QueuedJob;
+use crate::source::filter::JobFilter;
+use crate::store::dead_letter::DeadLetter;
+use crate::store::writer::Writer;
+use crate::store::{Completion, JobOutcome, Rows};
+use crate::watch::Watch;
+use crate::watch::event::{Event, Success, ValueWarnings};
+
+/// How a job ends.
+pub enum Ending {
+    Page(Box<Plan>, Encoded),
+    /// A discovered job gives neither rows nor a dead letter.
+    Skipped(Skipped),
+    Failed(FailureReason),
+    /// It stays unfinished in the journal, so that a higher `--max-pages` can continue from it.
+    BeyondLimit,
+}
+
+pub struct Recorder<'a> {
+    pub writer: Writer,
+    pub watch: &'a mut Watch,
+    pub page_limit: PageLimit,
+    pub filter: JobFilter,
+    pub settings: Arc<Settings>,
+    /// What dead letters say about the run: the name of its output, and the names of its fields.
+    pub output_name: String,
+    pub fields: Vec<String>,
+    /// The source hands out the discovered jobs, so they do not enter this run's queue directly.
+    pub is_shared: bool,
+}
+
+impl Recorder<'_> {
+    /// `domain` is that of the job's last request.
+    pub fn finish_job(
+        &mut self,
+        now: Time,
+        queue: &mut JobQueue,
+        state: &mut JobState,
+        domain: DomainId,
+        ending: Ending,
+    ) -> Result<()> {
+        let completion = match ending {
+            Ending::Page(plan, encoded) => Some(self.page(now, queue, state, domain, *plan, encoded)?),
+            Ending::Skipped(reason) => Some(self.skip(state.key, reason)),
+            Ending::Failed(reason) => Some(self.fail(state, reason, queue.domains.name(domain))),
+            Ending::BeyondLimit => {
+                self.count_skipped(Skipped::MaxPages, 1);
+                None
+            }
+        };
+        if let Some(completion) = completion {
+            let receipt = state.queued.receipt.take();
+            self.writer.write(Completion { receipt, counts_for: state.counts_for, ..completion });
+        }
+        queue.leave_level(now, state)
+    }
+
+    /// Ends a row that cannot be fetched at all, and so never entered the queue.
+    pub fn reject(&mut self, mut queued: QueuedJob, reason: String) {
+        let key = queued.job.key();
+        let receipt = queued.receipt.take();
+        let letter = FailureReason::new(Class::InvalidUrl, None, reason).into_letter(queued, "", &self.output_name);
+        let completion = self.failure(key, letter);
+        self.writer.write(Completion { receipt, ..completion });
+    }
+
+    pub fn count_skipped(&mut self, reason: Skipped, jobs: u64) {
+        if jobs > 0 {
+            self.watch.emit(&Event::Skipped(&SkippedCounts::of(reason, jobs)));
+        }
+    }
+
+    /// A page's rows are committed together with the jobs that it leads to.
+    fn page(
+        &mut self,
+        now: Time,
+        queue: &mut JobQueue,
+        state: &JobState,
+        domain: DomainId,
+        mut plan: Plan,
+        encoded: Encoded,
+    ) -> Result<Completion> {
+        // A page that is fetched again for its discoveries has claimed its aliases and met its links before.
+        let is_repeat = state.queued.is_recorded;
+        let aliases = match self.claim(plan.aliases, is_repeat) {
+            Ok(aliases) => aliases,
+            Err(reason) => return Ok(self.skip(state.key, reason)),
+        };
+        let has_next_page = plan.jobs.iter().any(|(_, job)| job.is_next_page());
+        let mut discovered = Vec::new();
+        for (key, job) in plan.jobs {
+            if self.filter.is_new(key) || is_repeat {
+                discovered.push(self.enqueue(now, queue, job, &mut plan.skipped)?);
+            }
+        }
+        if has_next_page && !discovered.iter().any(Job::is_next_page) {
+            plan.skipped.add(Skipped::NextIsKnown);
+        }
+        let unseen = plan.too_deep.iter().filter(|&&key| !self.filter.is_known(key));
+        plan.skipped.add_all(&SkippedCounts::of(Skipped::TooDeep, unseen.count() as u64));
+        self.watch.emit(&Event::Succeeded(&Success {
+            domain: queue.domains.name(domain),
+            bytes: encoded.body_len,
+            rows: encoded.rows.count,
+            change: plan.change,
+            null_fields: &plan.null_fields,
+            has_no_items: plan.has_no_items,
+            warnings: &ValueWarnings { undecodable_field: plan.undecodable_field, long_cells: encoded.long_cells },
+            discovered: discovered.len() as u64,
+            skipped: &plan.skipped,
+        }));
+        let completion = Completion::new(state.key, JobOutcome::Succeeded(encoded.rows));
+        Ok(Completion { discovered, aliases, update: encoded.update, ..completion })
+    }
+
+    /// The keys of the aliases that no other job has, or why the page is a duplicate.
+    fn claim(&self, aliases: Vec<Alias>, is_repeat: bool) -> Result<Vec<JobKey>, Skipped> {
+        let mut claimed = Vec::new();
+        for alias in aliases {
+            if self.filter.is_new(alias.key) {
+                claimed.push(alias.key);
+            } else if let Some(reason) = alias.if_taken.filter(|_| !is_repeat) {
+                return Err(reason);
+            }
+        }
+        Ok(claimed)
+    }
+
+    fn enqueue(&mut self, now: Time, queue: &mut JobQueue, job: Job, skipped: &mut SkippedCounts) -> Result<Job> {
+        let lists_pages = self.settings.usual.recipe.step(&job.step).is_some_and(Step::reads_sitemaps);
+        let queued = QueuedJob::from(job);
+        if !self.page_limit.accept_discovery(&queued.job, lists_pages) {
+            skipped.add(Skipped::MaxPages);
+        } else if let (false, Ok(address)) = (self.is_shared, Address::of(&queued.job.url)) {
+            queue.add(now, &queued, &self.settings.group_by.name(address.host_and_port()))?;
+        }
+        Ok(queued.job)
+    }
+
+    fn skip(&mut self, key: JobKey, reason: Skipped) -> Completion {
+        self.count_skipped(reason, 1);
+        Completion::new(key, JobOutcome::Succeeded(Rows::default()))
+    }
+
+    fn fail(&mut self, state: &JobState, reason: FailureReason, domain: &str) -> Completion {
+        self.count_skipped(Skipped::NextFailed, state.job().is_next_page().into());
+        let method = state.step(&self.settings).request.unusual_method(state.job());
+        let letter = state.to_letter(reason, domain, &self.output_name, &self.settings.secrets);
+        self.failure(state.key, letter.with_method(method))
+    }
+
+    fn failure(&mut self, key: JobKey, letter: DeadLetter) -> Completion {
+        let letter = DeadLetter { fields: self.fields.clone(), ..letter };
+        self.watch.emit(&Event::Failed(&letter));
+        Completion::new(key, JobOutcome::Failed(letter.to_line()))
+    }
+}

@@ -1,0 +1,200 @@
+//! A worker makes one request through the transport, and passes the reply through the pipeline. Each is a task of its
+//! own, so that this work runs in parallel.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::job_state::JobState;
+use super::pipeline::{Effort, Pipeline, Processed, Received};
+use crate::policy::DomainId;
+use crate::policy::announced::Announced;
+use crate::policy::class::Class;
+use crate::process::Verdict;
+use crate::settings::Settings;
+use crate::transport::http::clients::Client;
+use crate::transport::http::transfer::Cancel;
+use crate::transport::http::{FetchError, body};
+use crate::transport::{AttemptError, BodyRules, Reply, Request, Route, Transport};
+
+/// The memory, in KiB, for all the bodies that are being processed or whose records are waiting to be written.
+const PROCESSING_BUDGET: u32 = 256 << 10;
+/// A body is held as bytes, as text and as a record, and sometimes as base64 too.
+const COPIES_OF_BODY: u64 = 4;
+/// The size of a compressed body is unknown until it is decompressed. It is first tried with room for this much.
+const FIRST_GUESS: u64 = 2 << 20;
+/// A sitemap is streamed, but its jobs are held until they are written, and a small gzip file may list 50,000.
+const SITEMAP_GUESS: u64 = 16 << 20;
+
+/// One request, as the run loop hands it to a worker.
+pub struct Task {
+    /// Identifies the request in the worker's events.
+    pub slot: usize,
+    pub domain: DomainId,
+    pub client: Arc<Client>,
+    pub state: Arc<JobState>,
+    /// Which of the User-Agents to send.
+    pub agent: u32,
+    pub is_proxied: bool,
+    /// The scheduler waits for this response's headers, so report them even if they name no wait and no quota.
+    pub wants_headers: bool,
+}
+
+pub enum WorkerEvent {
+    Headers(DomainId, Announced),
+    /// The body has arrived, and processing it may take a while.
+    Body(usize),
+    Done(usize, Report),
+    /// This `--login-command` has ended, and its files have been read.
+    LoggedIn(String, anyhow::Result<()>),
+}
+
+/// How a request ended.
+pub struct Report {
+    pub status: Option<u16>,
+    /// The cookies that the response set, for the job's retry.
+    pub cookies: Vec<String>,
+    pub result: Result<Processed, AttemptError>,
+}
+
+impl From<AttemptError> for Report {
+    fn from(error: AttemptError) -> Self {
+        let status = match &error {
+            AttemptError::Failed(error) | AttemptError::LoggedOut(error) => error.failure.status,
+            AttemptError::Cancelled | AttemptError::Fatal(_) => None,
+        };
+        Self { status, cookies: Vec::new(), result: Err(error) }
+    }
+}
+
+/// What all workers of a run share.
+pub struct Workers<T> {
+    settings: Arc<Settings>,
+    transport: T,
+    pipeline: Arc<Pipeline>,
+    events: mpsc::UnboundedSender<WorkerEvent>,
+    /// Bounds how many bodies are processed at once.
+    threads: Semaphore,
+    memory: Arc<Semaphore>,
+}
+
+/// Sends a task's report when it is dropped, so that the run loop frees the request's slot even if a dependency panics.
+struct Reporter<'a> {
+    events: &'a mpsc::UnboundedSender<WorkerEvent>,
+    slot: usize,
+    report: Option<Report>,
+}
+
+impl Drop for Reporter<'_> {
+    fn drop(&mut self) {
+        let report = self.report.take().unwrap_or_else(|| unprocessable().into());
+        let _ = self.events.send(WorkerEvent::Done(self.slot, report));
+    }
+}
+
+fn unprocessable() -> AttemptError {
+    FetchError::new(Class::Content, None, "the response could not be processed").into()
+}
+
+impl<T: Transport> Workers<T> {
+    pub fn new(
+        settings: Arc<Settings>,
+        transport: T,
+        pipeline: Arc<Pipeline>,
+        events: mpsc::UnboundedSender<WorkerEvent>,
+    ) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // Storing a body mostly waits for the disk, so more of them can run at once.
+        let stores_bodies = settings.body_dir.is_some() || settings.download.is_some();
+        let threads = Semaphore::new(if stores_bodies { cores * 8 } else { cores + 1 });
+        let memory = Arc::new(Semaphore::new(PROCESSING_BUDGET as usize));
+        Self { settings, transport, pipeline, events, threads, memory }
+    }
+
+    /// Dropping the sender of `cancelled` cancels the request, unless its body is arriving.
+    pub async fn run(self: Arc<Self>, task: Task, cancelled: oneshot::Receiver<()>) {
+        let mut reporter = Reporter { events: &self.events, slot: task.slot, report: None };
+        reporter.report = Some(match self.send(&task, pin!(async { drop(cancelled.await) })).await {
+            Ok(received) => self.process(&task, received).await,
+            Err(error) => error.into(),
+        });
+        // The run loop can then take the job's state without copying it.
+        drop(task);
+    }
+
+    async fn send(&self, task: &Task, cancel: Cancel<'_>) -> Result<Received, AttemptError> {
+        let began = Instant::now();
+        let visit = task.state.visit(&self.settings);
+        let table = self.settings.table_for(visit.url());
+        let config = &table.unwrap_or(&self.settings.usual).request;
+        let rules = BodyRules::new(visit, config, self.pipeline.body_use());
+        let on_headers = |announced: Announced| {
+            if task.wants_headers || announced != Announced::default() {
+                let _ = self.events.send(WorkerEvent::Headers(task.domain, announced));
+            }
+        };
+        let mut request = Request {
+            visit,
+            payload: visit.payload().map_err(|error| FetchError::new(Class::InvalidUrl, None, error.to_string()))?,
+            config,
+            has_own_config: table.is_some(),
+            headers: HeaderMap::new(),
+            expected: &[],
+            body: rules,
+            route: Route { client: &task.client, is_proxied: task.is_proxied, agent: task.agent },
+            elapsed: task.state.elapsed,
+            on_headers: &on_headers,
+            cancel,
+        };
+        let exchange = self.transport.send(&mut request).await?;
+        Ok(Received { exchange, rules, took: began.elapsed() })
+    }
+
+    async fn process(&self, task: &Task, received: Received) -> Report {
+        let status = received.exchange.status();
+        if let Some(result) = self.pipeline.run(&task.state, &received, Effort::Quick).transpose() {
+            return Report { status, cookies: received.exchange.cookies, result };
+        }
+        let _ = self.events.send(WorkerEvent::Body(task.slot));
+        let cookies = received.exchange.cookies.clone();
+        let result = Box::pin(self.process_on_thread(task.state.clone(), Arc::new(received))).await;
+        Report { status, cookies, result }
+    }
+
+    /// Processes a body away from the threads that serve the sockets, once there is memory for it.
+    async fn process_on_thread(
+        &self,
+        state: Arc<JobState>,
+        received: Arc<Received>,
+    ) -> Result<Processed, AttemptError> {
+        let Reply::Page(response) = &received.exchange.reply else { return Err(unprocessable()) };
+        let first_guess = match (received.rules.loads(response), body::is_compressed(&response.headers)) {
+            _ if state.step(&self.settings).reads_sitemaps() => SITEMAP_GUESS.max(response.wire_len()),
+            (false, _) => 0,
+            (true, false) => response.wire_len(),
+            (true, true) => FIRST_GUESS.max(response.wire_len()),
+        };
+        for size in [first_guess, received.rules.max_loaded] {
+            let kibibytes = ((size * COPIES_OF_BODY) >> 10).min(PROCESSING_BUDGET.into());
+            let memory = self.memory.clone().acquire_many_owned(kibibytes as u32).await;
+            let mut memory = memory.expect("the semaphore is never closed");
+            let _thread = self.threads.acquire().await;
+            let pipeline = self.pipeline.clone();
+            let state = state.clone();
+            let received = received.clone();
+            let processed = tokio::task::spawn_blocking(move || pipeline.run(&state, &received, Effort::UpTo(size)));
+            let Some(mut processed) = processed.await.map_err(|_| unprocessable())?? else { continue };
+            if let Verdict::Page(plan) = &processed.verdict {
+                // The records and jobs keep their part of the memory budget until they are written.
+                let rows = &mut processed.encoded.rows;
+                let jobs: usize = plan.jobs.iter().map(|(_, job)| job.memory()).sum();
+                rows.memory = memory.split(((rows.bytes.capacity() + jobs) >> 10).min(memory.num_permits()));
+            }
+            return Ok(processed);
+        }
+        Err(unprocessable())
+    }
+}

@@ -1,0 +1,164 @@
+//! Runs a step's queries on a page, checks `--require`, and hands the findings to the planner.
+
+use http::HeaderMap;
+use serde_json::Value;
+
+use super::content::Content;
+use super::planner::{Findings, Planner};
+use super::verdict::{Context, Plan, Rejection};
+use crate::job::Row;
+use crate::page::{Document, Item, PageHint, is_blank};
+use crate::policy::class::Class;
+use crate::recipe::pagination::ParsedPage;
+use crate::recipe::{Reads, Skipped, Visit};
+use crate::transport::http::body::Response;
+
+/// Values that travel with a discovered job are stored inside other JSON, which must stay within the parser's limit.
+const MAX_NESTING: usize = 100;
+/// The rows that wait for one detail page must fit in its dead letter, even if every character needs an escape.
+const MAX_CARRIED_BYTES: usize = 8 << 20;
+
+/// Also returns what `--changes` needs to make the same plan after a 304.
+pub fn extract(
+    context: &Context<'_>,
+    response: &Response,
+    content: &Content<'_>,
+) -> Result<(Plan, Option<Findings>), Rejection> {
+    let source = content.source();
+    let content_type = response.content_type();
+    let text = source.and_then(|source| source.text.as_deref());
+    let document = Document::new(text, content_type.as_deref(), context.visit.url()).with_headers(&response.headers);
+    let (mut plan, findings) = match &context.visit.step.reads {
+        Reads::Details { required } => (complete_rows(context.visit, required, &document)?, None),
+        _ => read_page(context, &document, &response.headers)?,
+    };
+    if source.is_some_and(|source| source.lossy) {
+        plan.undecodable_field = undecodable_field(&plan);
+    }
+    Ok((plan, findings))
+}
+
+fn read_page<'a>(
+    context: &Context<'a>,
+    document: &'a Document<'a>,
+    headers: &'a HeaderMap,
+) -> Result<(Plan, Option<Findings>), Rejection> {
+    let Visit { step, job, .. } = context.visit;
+    let extractor = &step.extractor;
+    let is_recorded = step.records(context.visit.url());
+    // Pagination by number ends at a page with no items, even if that page is not recorded.
+    let items = if is_recorded || step.counts_pages() { extractor.items(document)? } else { Vec::new() };
+    let is_past_the_end = step.counts_pages() && items.is_empty() && job.is_next_page();
+    let is_checked = is_recorded && !is_past_the_end;
+    if let Some(field) = extractor.missing_field(&items).filter(|_| is_checked) {
+        return Err(missing(field, document));
+    }
+    let null_fields = null_fields(extractor.names(), &items);
+    let has_no_items = is_checked && items.is_empty();
+    let items = items.into_iter().zip(1..).map(|(Item { fields, detail_url }, number)| {
+        (Row { item: extractor.has_items().then_some(number), fields }, detail_url.map(String::from))
+    });
+    let (plan, findings) = if step.leads_on() {
+        follow(context, &ParsedPage { document, headers, extractor }, items.collect())?
+    } else {
+        (Plan { rows: items.map(|(row, _)| row).collect(), ..Plan::default() }, None)
+    };
+    Ok((Plan { null_fields, has_no_items, ..plan }, findings))
+}
+
+/// The plan for a page that may lead to other jobs.
+fn follow(
+    context: &Context<'_>,
+    page: &ParsedPage<'_>,
+    items: Vec<(Row, Option<String>)>,
+) -> Result<(Plan, Option<Findings>), Rejection> {
+    let Visit { step, job, .. } = context.visit;
+    let crawl = step.crawl.as_ref();
+    let is_nofollow = crawl.is_some()
+        && context.settings.robots
+        && (has_nofollow_header(page.headers) || page.document.is_nofollow());
+    let links = crawl.filter(|_| !is_nofollow).map(|crawl| page.document.links(&crawl.links)).transpose()?;
+    let has_no_links = job.lineage.is_none() && links.as_ref().is_some_and(Vec::is_empty);
+    let next = step.pagination.as_ref().map(|pagination| pagination.read(page)).transpose()?.unwrap_or_default();
+    let findings = Findings { items, next, links: links.unwrap_or_default() };
+    let carried = findings.items.iter().filter(|(_, link)| link.is_some()).flat_map(|(row, _)| row.fields.values());
+    if carried.chain([&findings.next]).any(|value| nests_deeper(value, MAX_NESTING)) {
+        return Err(Rejection::new(Class::TooLarge, format!("a value is nested more than {MAX_NESTING} levels deep")));
+    }
+    let kept = context.settings.changes.is_some().then(|| {
+        let items = if step.counts_pages() || step.details.is_some() { findings.items.clone() } else { Vec::new() };
+        Findings { items, next: findings.next.clone(), links: findings.links.clone() }
+    });
+    let mut plan = Planner::new(context.visit).page(findings);
+    if step.details.is_some() && plan.jobs.iter().any(|(_, job)| job.memory() > MAX_CARRIED_BYTES) {
+        let message = "the rows that wait for one detail page would take more than 8 MiB; select less for each item";
+        return Err(Rejection::new(Class::TooLarge, message.into()));
+    }
+    if is_nofollow {
+        plan.skipped.add(Skipped::Nofollow);
+    } else if has_no_links {
+        plan.skipped.add(Skipped::NoLinks);
+    }
+    Ok((plan, kept))
+}
+
+/// Adds a detail page's fields to the rows that its job carries.
+fn complete_rows(visit: Visit<'_>, required: &[String], document: &Document<'_>) -> Result<Plan, Rejection> {
+    let items = visit.step.extractor.items(document)?;
+    let null_fields = null_fields(visit.step.extractor.names(), &items);
+    if let Some(field) = null_fields.iter().find(|name| required.contains(name)) {
+        return Err(missing(field, document));
+    }
+    let mut rows = visit.job.carried_rows().to_vec();
+    let mut bytes = 0;
+    for (row, item) in rows.iter_mut().zip(items.iter().cycle()) {
+        row.fields.extend(item.fields.clone());
+        bytes += row.memory();
+        Rejection::check_size_of_rows(bytes)?;
+    }
+    Ok(Plan { rows, null_fields, ..Plan::default() })
+}
+
+/// The rows that a job carries, with null for each field of its page.
+pub fn blank_details(visit: Visit<'_>) -> Vec<Row> {
+    let mut rows = visit.job.carried_rows().to_vec();
+    for row in &mut rows {
+        row.fields.extend(visit.step.extractor.names().map(|name| (name.into(), Value::Null)));
+    }
+    rows
+}
+
+fn missing(field: &str, document: &Document<'_>) -> Rejection {
+    let hint = PageHint::of(document).map(|hint| format!("; {}", hint.message())).unwrap_or_default();
+    let message = format!("the required field {field} is empty{hint}");
+    Rejection { field: Some(field.into()), ..Rejection::new(Class::Content, message) }
+}
+
+/// The first field that holds U+FFFD, which replaces bytes that are invalid in the page's charset.
+fn undecodable_field(plan: &Plan) -> Option<String> {
+    let awaiting_details = plan.jobs.iter().flat_map(|(_, job)| job.carried_rows());
+    let mut fields = plan.rows.iter().chain(awaiting_details).flat_map(|row| &row.fields);
+    fields.find(|(_, value)| value.to_string().contains(char::REPLACEMENT_CHARACTER)).map(|(name, _)| name.clone())
+}
+
+fn null_fields<'a>(names: impl Iterator<Item = &'a str>, items: &[Item]) -> Vec<String> {
+    let is_null =
+        |name: &&str| !items.is_empty() && items.iter().all(|item| item.fields.get(*name).is_none_or(is_blank));
+    names.filter(is_null).map(String::from).collect()
+}
+
+/// `X-Robots-Tag` says the same as a robots `<meta>` tag. A value that begins with a crawler's name is for that crawler.
+fn has_nofollow_header(headers: &HeaderMap) -> bool {
+    let values = headers.get_all("x-robots-tag").iter().filter_map(|value| value.to_str().ok());
+    let mut rules = values.flat_map(|value| value.split(',').take_while(|rule| !rule.contains(':')));
+    rules.any(|rule| ["nofollow", "none"].iter().any(|word| rule.trim().eq_ignore_ascii_case(word)))
+}
+
+fn nests_deeper(value: &Value, levels: usize) -> bool {
+    let is_too_deep = |inner| levels == 0 || nests_deeper(inner, levels - 1);
+    match value {
+        Value::Array(values) => values.iter().any(is_too_deep),
+        Value::Object(members) => members.values().any(is_too_deep),
+        _ => false,
+    }
+}

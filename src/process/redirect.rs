@@ -1,0 +1,50 @@
+//! Where a redirect leads, and whether the job may go there.
+
+use super::verdict::{Context, Verdict};
+use crate::page;
+use crate::policy::class::Class;
+use crate::recipe::{Reads, Visit};
+use crate::transport::http::FetchError;
+use crate::transport::http::body::Response;
+use crate::transport::{AttemptError, Exchange};
+
+/// RFC 9309 asks a crawler to follow at least five redirects for robots.txt.
+const MIN_ROBOTS_REDIRECTS: u16 = 5;
+
+pub fn follow(
+    context: &Context<'_>,
+    exchange: &Exchange,
+    status: u16,
+    location: &[u8],
+) -> Result<Verdict, AttemptError> {
+    let visit = context.visit;
+    let least = if visit.step.reads == Reads::Robots { MIN_ROBOTS_REDIRECTS } else { 0 };
+    let max_redirects = context.request_config().max_redirects.max(least);
+    let refuse = |class, message| Box::new(FetchError::new(class, Some(status), message));
+    let mut target = Box::new(visit.target.clone());
+    target.add_cookies(exchange.cookies.clone());
+    let followed = target.follow(status, location, &visit.method(), max_redirects);
+    followed.map_err(|message| AttemptError::Failed(refuse(Class::Redirect, message)))?;
+    if visit.step.checks.login.matches(target.url.as_str()) {
+        let message = format!("redirected to {}, which matches --logged-out", target.url);
+        return Err(AttemptError::LoggedOut(refuse(Class::Forbidden, message)));
+    }
+    // A discovered job is only skipped, which the engine does before it sends any. A listed one must be accounted for.
+    if visit.job.lineage.is_none() && visit.step.filter.excludes(&target.url) {
+        let message = format!("redirected to {}, which matches --exclude", target.url);
+        return Err(AttemptError::Failed(refuse(Class::Redirect, message)));
+    }
+    Ok(Verdict::Redirect(target))
+}
+
+/// The other URL that a `Refresh` header or `<meta>` tag sends a browser to at once.
+pub fn refresh_location(visit: Visit<'_>, response: &Response, content: &[u8]) -> Option<String> {
+    if !visit.step.checks.follows_refresh || !(200..300).contains(&response.status) {
+        return None;
+    }
+    let may_be_html = response.content_type().is_none_or(|kind| kind.to_ascii_lowercase().contains("html"));
+    let location = page::refresh_target(response.header("refresh"), if may_be_html { content } else { b"" })?;
+    let mut url = visit.url().join(&location).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    url.set_fragment(None);
+    (url != *visit.url()).then_some(location)
+}

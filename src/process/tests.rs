@@ -1,0 +1,100 @@
+//! Replies are processed with the settings of a command line, and without a socket.
+
+use http::HeaderMap;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::cli::{Config, resolve};
+use crate::job::{Job, parse_url};
+use crate::recipe::Visit;
+use crate::settings::Settings;
+
+/// One job of a run.
+pub struct Case {
+    settings: Settings,
+    pub job: Job,
+}
+
+impl Case {
+    pub fn new(flags: &str, url: &str) -> Self {
+        let settings = resolve::settings(&Config::of(crate::cli::typed(flags)).unwrap()).unwrap();
+        Self { settings, job: Job { url: url.into(), ..Job::default() } }
+    }
+
+    pub fn reply(&self, reply: Reply) -> Result<Verdict, Box<FetchError>> {
+        let mut job = self.job.clone();
+        let target = self.settings.usual.recipe.start(&mut job, parse_url(&self.job.url).unwrap());
+        let step = self.settings.usual.recipe.step(&job.step).unwrap();
+        let context =
+            Context { visit: Visit { step, job: &job, key: job.key(), target: &target }, settings: &self.settings };
+        let (loaded, content_type) = match &reply {
+            Reply::Page(page) => {
+                let loaded = Loaded::Memory { bytes: page.load(u64::MAX).ok().unwrap(), gunzipped: None };
+                (loaded, page.content_type().map(String::from))
+            }
+            _ => Default::default(),
+        };
+        let content = Content::decode(&loaded, u64::MAX, content_type.as_deref(), None);
+        let exchange = Exchange::new(Ok(reply), Vec::new()).ok().unwrap();
+        process(&context, &exchange, &content).map_err(|error| match error {
+            AttemptError::Failed(error) | AttemptError::LoggedOut(error) => error,
+            _ => panic!("a reply can only fail"),
+        })
+    }
+
+    pub fn plan(&self, reply: Reply) -> Plan {
+        let Verdict::Page(plan) = self.reply(reply).unwrap() else { panic!("it is not a page") };
+        *plan
+    }
+}
+
+pub fn page(body: &str) -> Reply {
+    Reply::Page(Response::in_memory(200, HeaderMap::new(), body.to_owned().into()))
+}
+
+fn status(status: u16) -> Reply {
+    Reply::Failed(Box::new(FetchError::new(Class::of_status(status).0, Some(status), "")))
+}
+
+fn fields(plan: &Plan) -> Value {
+    plan.rows.iter().map(|row| Value::from(row.fields.clone())).collect()
+}
+
+fn jobs(plan: &Plan) -> Vec<String> {
+    plan.jobs.iter().map(|(_, job)| format!("{} {}", job.step, job.url).trim().into()).collect()
+}
+
+#[test]
+fn a_listing_leads_to_its_next_page_and_to_the_step_that_completes_its_rows() {
+    let flags = "--each li --select name=b --next .next --detail a --detail-select upc=i";
+    let mut case = Case::new(flags, "http://a.test/");
+    let plan = case.plan(page("<li><b>one</b><a href=/1></a><li><b>two</b></li><a class=next href=?page=2></a>"));
+    assert_eq!(fields(&plan), json!([{"name": "two", "upc": null}]));
+    assert_eq!(jobs(&plan), ["http://a.test/?page=2", "detail http://a.test/1"]);
+    case.job = plan.jobs[1].1.clone();
+    assert_eq!(fields(&case.plan(page("<i>U1</i>"))), json!([{"name": "one", "upc": "U1"}]));
+}
+
+#[test]
+fn a_site_without_robots_txt_leads_to_the_usual_sitemap_and_that_to_the_main_step() {
+    let mut case = Case::new("--sitemap --exclude /b", "http://a.test/");
+    case.job = case.plan(status(404)).jobs.remove(0).1;
+    assert_eq!((&*case.job.step, &*case.job.url), ("sitemap", "http://a.test/sitemap.xml"));
+    assert_eq!(jobs(&case.plan(page("http://a.test/a\nhttp://a.test/b"))), ["http://a.test/a"]);
+}
+
+#[test]
+fn a_listed_url_that_is_redirected_to_an_excluded_one_fails() {
+    let case = Case::new("--crawl --exclude /delete", "http://a.test/");
+    let redirect = |to| case.reply(Reply::Redirect(302, http::HeaderValue::from_static(to)));
+    assert!(matches!(redirect("/keep"), Ok(Verdict::Redirect(target)) if target.url.path() == "/keep"));
+    assert!(redirect("/delete").is_err_and(|error| error.error.contains("matches --exclude")));
+}
+
+#[test]
+fn rows_that_would_not_fit_in_their_detail_pages_dead_letter_are_refused() {
+    let case = Case::new("--each a --select-page all=p --detail :scope", "http://a.test/");
+    let listing = |items| page(&format!("<p>{}</p>{}", "x".repeat(1 << 20), "<a href=/1></a>".repeat(items)));
+    assert!(case.plan(listing(4)).jobs[0].1.memory() > 4 << 20);
+    assert!(case.reply(listing(9)).is_err_and(|error| error.failure.class == Class::TooLarge));
+}

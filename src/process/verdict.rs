@@ -1,0 +1,109 @@
+//! What `process` is given, and what it makes of a reply.
+
+use crate::changes::{Change, PageUpdate};
+use crate::job::{Job, JobKey, Row, Target};
+use crate::page::TooComplex;
+use crate::policy::class::Class;
+use crate::recipe::{Skipped, SkippedCounts, Visit};
+use crate::robots::Robots;
+use crate::settings::Settings;
+use crate::transport::AttemptError;
+use crate::transport::http::body::{self, Response};
+use crate::transport::http::{FetchError, RequestConfig};
+
+/// The request that a reply answers.
+pub struct Context<'a> {
+    pub visit: Visit<'a>,
+    pub settings: &'a Settings,
+}
+
+impl Context<'_> {
+    pub fn request_config(&self) -> &RequestConfig {
+        &self.settings.profile_for(self.visit.url()).request
+    }
+}
+
+/// What a reply means, unless it is a failure.
+pub enum Verdict {
+    /// The job is done.
+    Page(Box<Plan>),
+    /// The job goes on at this target.
+    Redirect(Box<Target>),
+    /// The rules for each of our User-Agents.
+    Robots(Vec<Robots>),
+    /// A probe has succeeded.
+    SiteWorks,
+}
+
+/// What a job adds to the run. All of it is committed together.
+#[derive(Default)]
+pub struct Plan {
+    pub rows: Vec<Row>,
+    /// Each job comes with its key. They have not been checked against the jobs that the run already has.
+    pub jobs: Vec<(JobKey, Job)>,
+    pub aliases: Vec<Alias>,
+    pub skipped: SkippedCounts,
+    /// The keys of the links beyond `--depth`. Only those that the run does not have count as skipped.
+    pub too_deep: Vec<JobKey>,
+    /// With `--changes`: how the page differs from the last run, and what to remember of it.
+    pub change: Option<Change>,
+    pub update: Option<PageUpdate>,
+
+    /// The fields that are empty in every item of the page.
+    pub null_fields: Vec<String>,
+    /// `--each` or `--each-json` matched nothing.
+    pub has_no_items: bool,
+    /// A field with bytes that are invalid in the page's charset.
+    pub undecodable_field: Option<String>,
+}
+
+/// Another identity of a page: the URL that it was redirected to, or the items that it holds.
+pub struct Alias {
+    pub key: JobKey,
+    /// If set, and another job has this identity already, the page is a duplicate and its plan is dropped.
+    pub if_taken: Option<Skipped>,
+}
+
+impl Plan {
+    /// A plan that adds nothing, for this reason.
+    pub fn skipped(reason: Skipped) -> Self {
+        Self { skipped: SkippedCounts::of(reason, 1), ..Self::default() }
+    }
+}
+
+/// Why a page that arrived is a failure all the same.
+pub struct Rejection {
+    pub class: Class,
+    pub message: String,
+    /// The `--require` field that was empty.
+    pub field: Option<String>,
+}
+
+impl Rejection {
+    pub fn new(class: Class, message: String) -> Self {
+        Self { class, message, field: None }
+    }
+
+    /// Items may repeat a long field or the body, so a page's rows can be far larger than the page.
+    pub fn check_size_of_rows(bytes: usize) -> Result<(), Self> {
+        let message = "the page's records would take more than 512 MiB; select less for each item";
+        if bytes > 512 << 20 { Err(Self::new(Class::TooLarge, message.into())) } else { Ok(()) }
+    }
+
+    /// The failure of `response`, whose decompressed body is `bytes`.
+    pub fn of(self, response: &Response, bytes: &[u8]) -> FetchError {
+        let excerpt = body::excerpt(bytes, response.content_type().as_deref());
+        FetchError { excerpt, field: self.field, ..FetchError::new(self.class, Some(response.status), self.message) }
+    }
+}
+
+impl From<TooComplex> for Rejection {
+    fn from(TooComplex(message): TooComplex) -> Self {
+        Self::new(Class::TooLarge, message)
+    }
+}
+
+pub(super) fn logged_out(response: &Response, bytes: &[u8]) -> AttemptError {
+    let rejection = Rejection::new(Class::Forbidden, "the page matches --logged-out".into());
+    AttemptError::LoggedOut(Box::new(rejection.of(response, bytes)))
+}

@@ -1,0 +1,52 @@
+//! The method and body that a list's rows are requested with: `-X`, `--data` and `--json`.
+
+use http::Method;
+use serde_json::Value;
+
+use crate::job::{Job, Payload};
+use crate::template::{self, Template, TemplateError};
+
+#[derive(Clone, Default)]
+pub struct RequestTemplate {
+    pub method: Method,
+    /// The body's Content-Type and template. A job stores only the values, so an `@FILE` is copied nowhere.
+    pub body: Option<(&'static str, Template)>,
+    /// A hash of the template's text.
+    pub body_hash: Option<u32>,
+}
+
+impl RequestTemplate {
+    /// The names of the body's placeholders.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.body.iter().flat_map(|(_, template)| template.names())
+    }
+
+    /// Whether the job uses this method and body. A job that a link led to is a plain GET.
+    pub fn applies_to(job: &Job) -> bool {
+        job.lineage.as_ref().is_none_or(|lineage| lineage.repeats_start_request)
+    }
+
+    /// Whether every request is a GET without a body.
+    pub fn is_default(&self) -> bool {
+        self.method == Method::GET && self.body.is_none()
+    }
+
+    pub fn is_plain_get(&self, job: &Job) -> bool {
+        self.is_default() || !Self::applies_to(job)
+    }
+
+    /// The job's method, unless it is a plain GET.
+    pub fn unusual_method(&self, job: &Job) -> Option<String> {
+        (!self.is_plain_get(job)).then(|| self.method.to_string())
+    }
+
+    /// `cursor` is the name and value of pagination's placeholder, if there is one.
+    pub(super) fn render(&self, job: &Job, cursor: Option<(&str, &Value)>) -> Result<Payload, TemplateError> {
+        let lookup = |name: &str| match cursor {
+            Some((cursor_name, value)) if cursor_name == name => Some(value),
+            _ => template::column(&job.meta, name),
+        };
+        let body = self.body.as_ref().map(|(content_type, template)| Ok((*content_type, template.render(lookup)?)));
+        Ok(Payload { method: self.method.clone(), body: body.transpose()? })
+    }
+}

@@ -1,0 +1,69 @@
+//! A job at one of its requests, as transports and `process` see it.
+
+use http::Method;
+use url::Url;
+
+use super::skipped::Skipped;
+use super::step::{Reads, Step};
+use crate::job::{Job, JobKey, Payload, Target};
+use crate::template::TemplateError;
+
+#[derive(Clone, Copy)]
+pub struct Visit<'a> {
+    pub step: &'a Step,
+    pub job: &'a Job,
+    pub key: JobKey,
+    /// Where the job's redirects have led so far.
+    pub target: &'a Target,
+}
+
+impl<'a> Visit<'a> {
+    pub fn url(&self) -> &'a Url {
+        &self.target.url
+    }
+
+    /// The method and body of this request.
+    pub fn payload(&self) -> Result<Payload, TemplateError> {
+        if self.target.is_get() { Ok(Payload::default()) } else { self.step.payload(self.job) }
+    }
+
+    pub fn method(&self) -> Method {
+        if self.is_plain_get() { Method::GET } else { self.step.request.method.clone() }
+    }
+
+    /// Whether this request is a GET without a body.
+    pub fn is_plain_get(&self) -> bool {
+        self.target.is_get() || self.step.request.is_plain_get(self.job)
+    }
+
+    /// Refuses a discovered job that no link could lead to now, because it was redirected or the flags have changed.
+    pub fn check_allowed(&self) -> Result<(), Skipped> {
+        let is_redirected = !self.target.redirects().is_empty();
+        let lineage = self.job.lineage.as_deref().filter(|_| is_redirected || !self.step.reads_sitemaps());
+        let Some(lineage) = lineage else { return Ok(()) };
+        if self.step.is_too_deep(lineage.depth) {
+            return Err(Skipped::TooDeep);
+        }
+        // The scope is for links. It does not apply to the entries of a sitemap, or to a request that is repeated.
+        let has_parameter = self.step.pagination.as_ref().is_some_and(|it| it.parameter().is_some());
+        let is_link = if lineage.is_next_page { !has_parameter } else { lineage.depth > 0 };
+        let has_scope = (is_link || is_redirected) && !self.step.reads_sitemaps();
+        self.step.check_url(has_scope.then(|| self.step.scope_base(lineage)).flatten().as_ref(), self.url())
+    }
+
+    /// Identifies the job's page from run to run. A detail page stays the same when its item moves to another listing.
+    pub fn page_key(&self) -> JobKey {
+        let key = match self.step.reads {
+            Reads::Details { .. } => JobKey::of(&self.job.url, &self.job.meta).with(b"detail"),
+            // Several links may redirect to one page, and which of them a crawl meets first varies from run to run.
+            _ if self.step.crawl.is_some() => JobKey::of(self.url().as_str(), &self.job.meta),
+            _ => self.key,
+        };
+        match self.step.payload(self.job) {
+            Ok(Payload { method, body }) if method != Method::GET || body.is_some() => {
+                key.with(method.as_str().as_bytes()).with(body.unwrap_or_default().1.as_bytes())
+            }
+            _ => key,
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Holding a body between its arrival and its processing.
+//!
+//! Small bodies stay in memory. A large one, or any that finds the shared memory budget used up, goes to a temporary
+//! file. So a transfer never waits for memory, and memory does not depend on how many large bodies are in flight.
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, BufReader, Seek, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::transfer::BodySink;
+use crate::page::{self, compression};
+
+/// A body of up to this size is always kept in memory, without asking the budget.
+pub const SMALL_BODY: usize = 64 << 10;
+const MAX_IN_MEMORY: u64 = 4 << 20;
+const MEMORY_BUDGET: usize = 32 << 20;
+const FILE_BUFFER: usize = 128 << 10;
+/// How many characters of a failed response's text are kept until secrets have been redacted from it.
+const EXCERPT_CHARS: usize = 2000;
+
+/// What all bodies of a run share.
+pub struct BodyStorage {
+    budget: Arc<Semaphore>,
+    /// Where the temporary files go.
+    folder: PathBuf,
+}
+
+impl BodyStorage {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { budget: Arc::new(Semaphore::new(MEMORY_BUDGET)), folder }
+    }
+
+    pub fn temporary_file(&self) -> io::Result<std::fs::File> {
+        tempfile::tempfile_in(&self.folder)
+    }
+}
+
+/// Collects a body as it arrives.
+pub struct BodyBuffer<'a> {
+    storage: &'a BodyStorage,
+    /// If false, only the length of a large body matters, and its bytes are dropped.
+    keeps_large: bool,
+    /// The length that the response declares, or 0.
+    declared_len: u64,
+    len: u64,
+    /// Most bodies arrive as one chunk, which is then never copied.
+    first: Bytes,
+    joined: Vec<u8>,
+    reserved: Option<OwnedSemaphorePermit>,
+    file: Option<std::fs::File>,
+}
+
+impl<'a> BodyBuffer<'a> {
+    pub fn new(storage: &'a BodyStorage, declared_len: Option<u64>, keeps_large: bool) -> Self {
+        Self {
+            storage,
+            keeps_large,
+            declared_len: declared_len.unwrap_or_default(),
+            len: 0,
+            first: Bytes::new(),
+            joined: Vec::new(),
+            reserved: None,
+            file: None,
+        }
+    }
+
+    fn is_dropping(&self) -> bool {
+        !self.keeps_large && self.len > SMALL_BODY as u64
+    }
+
+    /// Makes sure that the budget covers the body so far, and says whether it does.
+    fn reserve(&mut self) -> bool {
+        let len = self.len as usize;
+        let reserved = self.reserved.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        if len <= reserved.max(SMALL_BODY) {
+            return true;
+        }
+        // The buffer doubles as it grows, so the reservation does too.
+        let more = (len.next_power_of_two() - reserved) as u32;
+        let may_fit = self.len.max(self.declared_len) <= MAX_IN_MEMORY;
+        let permit = may_fit.then(|| self.storage.budget.clone().try_acquire_many_owned(more).ok());
+        match (permit.flatten(), &mut self.reserved) {
+            (Some(permit), Some(reserved)) => reserved.merge(permit),
+            (Some(permit), none) => *none = Some(permit),
+            (None, _) => return false,
+        }
+        true
+    }
+
+    fn take_memory(&mut self) -> Bytes {
+        if self.joined.is_empty() { std::mem::take(&mut self.first) } else { std::mem::take(&mut self.joined).into() }
+    }
+
+    /// This blocks, briefly, because the write only reaches the page cache. Waiting for another thread would keep each
+    /// connection's buffers alive meanwhile, which takes far more memory.
+    fn write_to_file(&mut self, chunk: &[u8]) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => {
+                let mut file = self.storage.temporary_file()?;
+                file.write_all(&self.take_memory())?;
+                self.reserved = None;
+                self.file.insert(file)
+            }
+        };
+        file.write_all(chunk)
+    }
+
+    pub fn finish(mut self) -> Body {
+        let content = match self.file.take() {
+            Some(file) => Content::File(file),
+            None if self.is_dropping() => Content::Dropped,
+            None => Content::Memory(self.take_memory()),
+        };
+        Body { len: self.len, content, _reserved: self.reserved }
+    }
+}
+
+impl BodySink for BodyBuffer<'_> {
+    async fn push(&mut self, chunk: Bytes) -> io::Result<()> {
+        self.len += chunk.len() as u64;
+        if self.is_dropping() {
+            self.take_memory();
+        } else if self.file.is_some() || !self.reserve() {
+            self.write_to_file(&chunk)?;
+        } else if self.len == chunk.len() as u64 {
+            self.first = chunk;
+        } else {
+            self.joined.reserve_exact((self.len as usize).next_power_of_two() - self.joined.len());
+            self.joined.extend_from_slice(&std::mem::take(&mut self.first));
+            self.joined.extend_from_slice(&chunk);
+        }
+        Ok(())
+    }
+}
+
+/// A body as it was sent, before decompression.
+pub struct Body {
+    len: u64,
+    content: Content,
+    _reserved: Option<OwnedSemaphorePermit>,
+}
+
+enum Content {
+    Memory(Bytes),
+    File(std::fs::File),
+    Dropped,
+}
+
+/// A response that has arrived.
+pub struct Response {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Body,
+}
+
+impl Response {
+    #[cfg(test)]
+    pub fn in_memory(status: u16, headers: HeaderMap, bytes: Bytes) -> Self {
+        Self {
+            status,
+            headers,
+            body: Body { len: bytes.len() as u64, content: Content::Memory(bytes), _reserved: None },
+        }
+    }
+
+    /// A response whose body of `len` bytes is in `file`.
+    pub fn in_file(status: u16, headers: HeaderMap, file: std::fs::File, len: u64) -> Self {
+        Self { status, headers, body: Body { len, content: Content::File(file), _reserved: None } }
+    }
+
+    pub fn content_type(&self) -> Option<Cow<'_, str>> {
+        self.headers.get_all(CONTENT_TYPE).iter().next_back().map(|value| String::from_utf8_lossy(value.as_bytes()))
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The body's size as it was sent.
+    pub fn wire_len(&self) -> u64 {
+        self.body.len
+    }
+
+    pub fn is_on_disk(&self) -> bool {
+        matches!(self.body.content, Content::File(_))
+    }
+
+    /// Writes the decompressed body to `out`, and returns its length. A body that was dropped only has a length.
+    pub fn copy_to(&self, out: &mut impl Write, max_len: u64) -> Result<u64, compression::Error> {
+        let mut copy =
+            |input: &mut dyn BufRead| compression::decompress_into(input, &encodings(&self.headers), max_len, out);
+        match &self.body.content {
+            Content::Memory(bytes) => copy(&mut &bytes[..]),
+            Content::File(file) => {
+                let mut input = BufReader::with_capacity(FILE_BUFFER, file);
+                input.rewind().map_err(compression::Error::Write)?;
+                copy(&mut input)
+            }
+            Content::Dropped => Ok(self.body.len),
+        }
+    }
+
+    /// The decompressed body. One that was dropped counts as too large.
+    pub fn load(&self, max_len: u64) -> Result<Bytes, compression::Error> {
+        let is_plain = !is_compressed(&self.headers);
+        match &self.body.content {
+            _ if is_plain && self.body.len > max_len => Err(compression::Error::TooLarge),
+            Content::Dropped => Err(compression::Error::TooLarge),
+            Content::Memory(bytes) if is_plain => Ok(bytes.clone()),
+            _ => {
+                let mut bytes = Vec::with_capacity(self.body.len as usize);
+                self.copy_to(&mut bytes, max_len).map(|_| bytes.into())
+            }
+        }
+    }
+}
+
+/// Whether the body's length on the wire may differ from its real length.
+pub fn is_compressed(headers: &HeaderMap) -> bool {
+    headers.contains_key(CONTENT_ENCODING) || headers.get_all(TRANSFER_ENCODING).iter().any(|value| value != "chunked")
+}
+
+/// The body's encodings in the order in which they were applied. The client only undoes `chunked`.
+pub fn encodings(headers: &HeaderMap) -> String {
+    let values = headers.get_all(CONTENT_ENCODING).iter().chain(headers.get_all(TRANSFER_ENCODING));
+    values.filter_map(|value| value.to_str().ok()).collect::<Vec<_>>().join(",")
+}
+
+/// The start of a body's text, on one line.
+pub fn excerpt(body: &[u8], content_type: Option<&str>) -> Option<String> {
+    let text = page::text::decode(&body[..body.len().min(SMALL_BODY)], content_type, None).text?;
+    let words = text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+    let start: String = words.take(EXCERPT_CHARS).collect();
+    (!start.is_empty()).then(|| start.trim_end().to_owned())
+}

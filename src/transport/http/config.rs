@@ -1,0 +1,59 @@
+//! The settings that requests are made with.
+
+use std::time::Duration;
+
+use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+
+use super::credentials::{CookieJar, ProfileHeaders};
+use super::proxy::ProxyList;
+use crate::job::{Payload, Target};
+use crate::policy::class::Class;
+
+/// What all requests of a run share.
+pub struct Network {
+    pub tls: rustls::ClientConfig,
+    pub proxies: ProxyList,
+    pub cookies: Option<CookieJar>,
+    /// The values of `--header` for every domain, whose files are read again after a login.
+    pub header_values: Vec<String>,
+    pub idle_sockets: usize,
+}
+
+/// The request settings that may differ by domain.
+pub struct RequestConfig {
+    pub headers: ProfileHeaders,
+    pub connect_timeout: Duration,
+    pub timeout: Duration,
+    pub max_time: Duration,
+    /// `--max-time` was not given, so it does not end a body of known length that is still arriving steadily.
+    pub allows_overtime: bool,
+    pub max_body_size: u64,
+    /// The limit for `--download`, which has none unless `--max-body-size` is given.
+    pub max_download_size: Option<u64>,
+    pub max_redirects: u16,
+    pub per_domain: u32,
+    pub accept_status: Vec<u16>,
+    pub retry_status: Vec<(u16, Class)>,
+    /// See [`ProxyList::tunnel_client`].
+    pub tunnel_client: Option<reqwest::Client>,
+}
+
+impl RequestConfig {
+    /// The headers of one request. `jar` is the run's cookie jar, and `agent` chooses the User-Agent.
+    pub fn headers_for(&self, target: &Target, payload: &Payload, jar: Option<&CookieJar>, agent: u32) -> HeaderMap {
+        let shared_jar = jar.map(CookieJar::current);
+        let own_jar = target.cookies();
+        let store = shared_jar.as_ref().map(|jar| &jar.store).or(own_jar.as_ref());
+        let mut headers = self.headers.current().for_request(target, store, agent);
+        // These are the headers that curl sets for a body, unless the user has given them.
+        if let Some(content_type) =
+            payload.body.as_ref().map(|(content_type, _)| HeaderValue::from_static(content_type))
+        {
+            if content_type == "application/json" && headers.get(ACCEPT).is_some_and(|accept| accept == "*/*") {
+                headers.insert(ACCEPT, content_type.clone());
+            }
+            headers.entry(CONTENT_TYPE).or_insert(content_type);
+        }
+        headers
+    }
+}

@@ -1,0 +1,143 @@
+//! One resolver for the whole run: the system's, with a cache and a limit on concurrent lookups.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use dns_lookup::LookupErrorKind;
+use moka::future::Cache;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use tokio::sync::Semaphore;
+
+/// Stands for a proxy whose address cannot be read. It is never looked up, so requests routed to it fail at once.
+pub const UNUSABLE_PROXY: &str = "unusable-proxy.invalid";
+pub const LOOKUPS_AT_ONCE: usize = 64;
+const CACHED_NAMES: u64 = 20_000;
+const CACHED_FOR: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unresolved {
+    NotFound,
+    Temporary,
+    /// Our own lookups are backed up, which says nothing about the name.
+    Overloaded,
+    /// The name is [`UNUSABLE_PROXY`].
+    UnusableProxy,
+}
+
+impl fmt::Display for Unresolved {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::NotFound => "name not found",
+            Self::Temporary => "the resolver failed for now",
+            Self::Overloaded => "too many names are being looked up",
+            Self::UnusableProxy => {
+                "the proxy variable in the environment is unusable; correct it, or list this host in no_proxy"
+            }
+        })
+    }
+}
+
+impl std::error::Error for Unresolved {}
+
+type Lookup = fn(&str) -> Result<Vec<IpAddr>, Unresolved>;
+
+#[derive(Clone)]
+pub struct Resolver {
+    lookup: Lookup,
+    cache: Cache<String, Arc<[IpAddr]>>,
+    slots: Arc<Semaphore>,
+    /// How long a name may wait for a slot. It is less than the connect timeout, which would blame the site.
+    max_queue_time: Duration,
+}
+
+impl Resolver {
+    pub fn new(lookup: Lookup, at_once: usize) -> Self {
+        let cache = Cache::builder().max_capacity(CACHED_NAMES).time_to_live(CACHED_FOR).build();
+        Self { lookup, cache, slots: Arc::new(Semaphore::new(at_once)), max_queue_time: Duration::MAX }
+    }
+
+    /// The same cache and slots, for connections that must be made within `timeout`.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self { max_queue_time: timeout / 3, ..self.clone() }
+    }
+
+    async fn look_up(&self, name: String) -> Result<Arc<[IpAddr]>, Unresolved> {
+        if name == UNUSABLE_PROXY {
+            return Err(Unresolved::UnusableProxy);
+        }
+        // For a `socks5://` proxy, the client asks even for an IPv6 address, with its brackets.
+        if let Ok(address) = name.trim_matches(['[', ']']).parse::<IpAddr>() {
+            return Ok([address].into());
+        }
+        let slot = tokio::time::timeout(self.max_queue_time, self.slots.clone().acquire_owned()).await;
+        let slot = slot.map_err(|_| Unresolved::Overloaded)?;
+        let lookup = self.lookup;
+        // A lookup cannot be cancelled, so it holds its slot even when its request has gone.
+        let addresses = tokio::task::spawn_blocking(move || (lookup(&name), drop(slot)).0).await;
+        Ok(addresses.unwrap_or(Err(Unresolved::Temporary))?.into())
+    }
+}
+
+impl Resolve for Resolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        let resolver = self.clone();
+        Box::pin(async move {
+            let lookup = resolver.look_up(name.as_str().to_owned());
+            let addresses = resolver.cache.try_get_with_by_ref(name.as_str(), lookup).await.map_err(|error| *error)?;
+            Ok(Box::new((0..addresses.len()).map(move |place| SocketAddr::new(addresses[place], 0))) as Addrs)
+        })
+    }
+}
+
+pub fn system(name: &str) -> Result<Vec<IpAddr>, Unresolved> {
+    dns_lookup::lookup_host(name).map(Iterator::collect).map_err(|error| match error.kind() {
+        LookupErrorKind::NoName | LookupErrorKind::NoData => Unresolved::NotFound,
+        _ if crate::system::is_shortage(&error.into()) => Unresolved::Overloaded,
+        _ => Unresolved::Temporary,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::class::Class;
+    use crate::policy::failure::Blame;
+    use crate::transport::http::FetchError;
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    async fn failure(resolver: Resolver) -> (Class, Blame) {
+        let builder = reqwest::Client::builder()
+            .tls_backend_preconfigured(crate::transport::http::tls::config(None, true).unwrap());
+        let error = builder.no_proxy().dns_resolver(resolver).build().unwrap().get("http://a.test/").send().await;
+        let failure = FetchError::of_request(error.unwrap_err(), false, &"http://a.test".parse().unwrap()).failure;
+        (failure.class, failure.blame)
+    }
+
+    #[tokio::test]
+    async fn only_a_name_that_does_not_exist_is_a_dns_failure() {
+        assert_eq!(failure(Resolver::new(|_| Err(Unresolved::NotFound), 1)).await, (Class::Dns, Blame::Site));
+        assert_eq!(failure(Resolver::new(|_| Err(Unresolved::Temporary), 1)).await, (Class::Network, Blame::Site));
+        let backed_up = Resolver::new(|_| unreachable!(), 0).within(Duration::ZERO);
+        assert_eq!(failure(backed_up).await, (Class::Network, Blame::Local));
+    }
+
+    #[tokio::test]
+    async fn an_address_needs_no_lookup() {
+        let addresses = Resolver::new(|_| Err(Unresolved::NotFound), 1).resolve("[::1]".parse().unwrap()).await;
+        assert_eq!(addresses.unwrap().next().unwrap().to_string(), "[::1]:0");
+    }
+
+    #[tokio::test]
+    async fn a_name_is_looked_up_once() {
+        static LOOKUPS: AtomicU32 = AtomicU32::new(0);
+        let resolver =
+            Resolver::new(|_| Ok(vec![[127, 0, 0, LOOKUPS.fetch_add(1, Ordering::Relaxed) as u8].into()]), 4);
+        let ask = || resolver.resolve("a.test".parse().unwrap());
+        let (one, other) = tokio::join!(ask(), ask());
+        for mut addresses in [one.unwrap(), other.unwrap(), ask().await.unwrap()] {
+            assert_eq!(addresses.next(), Some(([127, 0, 0, 0], 0).into()));
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! How a request gets its reply. A [`Transport`] turns a [`Request`] into an [`Exchange`], and never retries or follows
+//! a redirect, so that every request passes through the scheduler.
+//!
+//! A layer is a transport that wraps another, and passes on the requests that do not concern it. A new transport or
+//! layer is a file here, and its line in [`stack`].
+
+mod body_rules;
+mod download;
+mod exchange;
+pub mod http;
+pub mod login;
+mod over_http;
+mod validators;
+
+use std::sync::Arc;
+
+pub use self::body_rules::{BodyRules, BodyUse};
+use self::download::Downloading;
+pub use self::download::save as save_download;
+pub use self::exchange::{AttemptError, Exchange, Reply, Request, Route, Transport};
+use self::http::Network;
+use self::http::body::BodyStorage;
+use self::login::LoginCheck;
+use self::over_http::Http;
+use self::validators::Validators;
+pub use self::validators::baseline_of;
+use crate::changes::ChangeFile;
+use crate::download::Downloads;
+
+/// What the layers work with.
+pub struct Resources {
+    pub network: Arc<Network>,
+    pub storage: Arc<BodyStorage>,
+    pub downloads: Option<Arc<Downloads>>,
+    pub changes: Option<Arc<ChangeFile>>,
+}
+
+/// The transport of a run. A request passes through these from the last to the first.
+pub fn stack(resources: &Resources) -> impl Transport + use<> {
+    let transport = Http::new(resources.network.clone(), resources.storage.clone());
+    let transport = Downloading::new(transport, resources.downloads.clone());
+    let transport = Validators::new(transport, resources.changes.clone());
+    LoginCheck::new(transport, resources.network.cookies.is_some())
+}

@@ -1,0 +1,207 @@
+//! The transport that asks the site. The client's own redirects, retries and decompression are turned off.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use http::header::{HeaderMap, LOCATION, RANGE, SET_COOKIE};
+use tokio::time::{Instant, timeout_at};
+use url::Url;
+
+use super::exchange::{AttemptError, Exchange, Reply, Request, Transport};
+use super::http::body::{self, BodyBuffer, BodyStorage, Response, SMALL_BODY};
+use super::http::head::Head;
+use super::http::transfer::{Interruption, TimeLimits, Transfer};
+use super::http::{FetchError, Network, RequestConfig, error};
+use crate::job::{self, Payload};
+use crate::policy::announced::mentions_rate_limit;
+use crate::policy::class::Class;
+use crate::policy::failure::Blame;
+use crate::recipe::Reads;
+use crate::text;
+
+/// The body of a redirect or an error is read for this long: enough for an excerpt, and to keep the connection.
+const ERROR_BODY_TIME: Duration = Duration::from_millis(500);
+/// A proxy refuses a login or a forbidden site at once. One that takes longer than this is trying to reach the site.
+const TUNNEL_CHECK: Duration = Duration::from_secs(2);
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Http {
+    network: Arc<Network>,
+    storage: Arc<BodyStorage>,
+}
+
+/// A response whose headers have arrived.
+pub enum Opened {
+    /// It is a success, and its body has not been read.
+    Body(Transfer),
+    Other(Reply),
+}
+
+impl Transport for Http {
+    async fn send(&self, request: &mut Request<'_>) -> Result<Exchange, AttemptError> {
+        let mut cookies = Vec::new();
+        let reply = match self.open(request, &mut cookies).await? {
+            Opened::Body(transfer) => self.read_body(request, transfer).await.map(Reply::Page),
+            Opened::Other(reply) => Ok(reply),
+        };
+        Exchange::new(reply, cookies)
+    }
+}
+
+impl Http {
+    pub fn new(network: Arc<Network>, storage: Arc<BodyStorage>) -> Self {
+        Self { network, storage }
+    }
+
+    /// Sends the request and classifies its response. `cookies` gets the `Set-Cookie` values that the job must keep.
+    pub async fn open(&self, request: &mut Request<'_>, cookies: &mut Vec<String>) -> Result<Opened, AttemptError> {
+        let began = Instant::now();
+        let config = request.config;
+        let deadline = began + config.max_time.saturating_sub(request.elapsed);
+        let outgoing = self.build(request);
+        // The user's own `Range` header asks for a 206.
+        let has_own_range = request.expected.is_empty() && outgoing.headers().contains_key(RANGE);
+        let url = request.visit.url();
+        let route = &request.route;
+        let response = tokio::select! {
+            biased;
+            response = wait_for_headers(route.client, outgoing, config, began, deadline) => response,
+            () = &mut request.cancel => return Err(AttemptError::Cancelled),
+        };
+        let response = match response {
+            Ok(Ok(response)) => response,
+            // Boxing keeps this rare case from enlarging the future of every request.
+            Ok(Err(error)) if error::is_refused_tunnel(&error) => {
+                return Ok(failed(FetchError::of_refused_tunnel(
+                    Box::pin(tunnel_status(route.client, config, url)).await,
+                )));
+            }
+            Ok(Err(error)) => return Ok(failed(FetchError::of_request(error, route.is_proxied, url))),
+            Err(timeout) => return Ok(failed(timeout)),
+        };
+        let RequestConfig { timeout: silence, max_time, allows_overtime, .. } = *config;
+        let limits = TimeLimits { silence, max_time, deadline, allows_overtime, needs_min_rate: false };
+        let transfer = Transfer::new(response, limits);
+        let head = Head {
+            status: transfer.status,
+            headers: &transfer.headers,
+            config: (!matches!(request.visit.step.reads, Reads::Robots)).then_some(config),
+            expected: if has_own_range { &[206] } else { request.expected },
+        };
+        let announced = head.announced();
+        (request.on_headers)(announced);
+        *cookies = self.take_cookies(&transfer.headers, url, began);
+        let Some(mut error) = head.error(announced) else {
+            let is_not_modified = transfer.status == 304 && request.expected.contains(&304);
+            return Ok(if is_not_modified {
+                Opened::Other(Reply::NotModified(transfer.headers))
+            } else {
+                Opened::Body(transfer)
+            });
+        };
+        // Inside a tunnel the proxy cannot answer, so only a plain HTTP response may be the proxy's own.
+        if route.is_proxied && url.scheme() == "http" {
+            if head.wants_proxy_login() {
+                error = error.of_proxy_login();
+            } else if head.status == 407 {
+                error.failure.blame = Blame::Bare407;
+            }
+        }
+        let is_redirect = head.is_redirect();
+        Ok(Opened::Other(Box::pin(self.finish_unsuccessful(transfer, error, is_redirect)).await))
+    }
+
+    fn build(&self, request: &mut Request<'_>) -> reqwest::Request {
+        let target = request.visit.target;
+        let jar = self.network.cookies.as_ref();
+        let mut headers = request.config.headers_for(target, &request.payload, jar, request.route.agent);
+        let Payload { method, body } = std::mem::take(&mut request.payload);
+        let mut outgoing = reqwest::Request::new(method, target.url.clone());
+        *outgoing.body_mut() = body.map(|(_, body)| body.into());
+        if !request.headers.is_empty() {
+            headers.extend(std::mem::take(&mut request.headers));
+        }
+        *outgoing.headers_mut() = headers;
+        outgoing
+    }
+
+    /// Puts a response's cookies into the shared jar, or returns them if there is none.
+    fn take_cookies(&self, headers: &HeaderMap, url: &Url, sent_at: Instant) -> Vec<String> {
+        let values = headers.get_all(SET_COOKIE).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let Some(jar) = &self.network.cookies else { return values.map(String::from).collect() };
+        values.for_each(|value| jar.set(&value, url, sent_at.into_std()));
+        Vec::new()
+    }
+
+    async fn read_body(&self, request: &mut Request<'_>, mut transfer: Transfer) -> Result<Response, AttemptError> {
+        let rules = request.body;
+        let status = transfer.status;
+        let length = transfer.content_length();
+        let max_len = rules.cut_at.unwrap_or(rules.max_loaded);
+        if rules.cut_at.is_none() && length.is_some_and(|length| length > max_len) {
+            return Err(FetchError::too_large(status, length, max_len).into());
+        }
+        let keeps_large = rules.is_used || body::is_compressed(&transfer.headers);
+        let mut buffer = BodyBuffer::new(&self.storage, length, keeps_large);
+        match transfer.read_into(&mut buffer, max_len, request.cancel.as_mut()).await {
+            Ok(()) => {}
+            Err(Interruption::TooLarge) if rules.cut_at.is_some() => {}
+            Err(Interruption::TooLarge) => return Err(FetchError::too_large(status, None, max_len).into()),
+            Err(Interruption::Cancelled) => return Err(AttemptError::Cancelled),
+            Err(Interruption::Failed(error)) => return Err(error.into()),
+            Err(Interruption::Storage(error)) => return Err(AttemptError::of_storage(error)),
+        }
+        Ok(Response { status, headers: transfer.headers, body: buffer.finish() })
+    }
+
+    /// Reads the start of the body, and returns the redirect, or else `error` with an excerpt of that body.
+    async fn finish_unsuccessful(&self, mut transfer: Transfer, mut error: FetchError, is_redirect: bool) -> Reply {
+        transfer.limits.deadline = transfer.limits.deadline.min(Instant::now() + ERROR_BODY_TIME);
+        transfer.limits.allows_overtime = false;
+        let mut buffer = BodyBuffer::new(&self.storage, None, true);
+        let _ = transfer.read_into(&mut buffer, SMALL_BODY as u64, pin!(std::future::pending())).await;
+        let Transfer { status, mut headers, .. } = transfer;
+        if let Some(location) = headers.remove(LOCATION).filter(|_| is_redirect) {
+            return Reply::Redirect(status, location);
+        }
+        let response = Response { status, headers, body: buffer.finish() };
+        let body = response.load(16 * SMALL_BODY as u64).unwrap_or_default();
+        if status == 403 && error.failure.class == Class::Forbidden && mentions_rate_limit(&body) {
+            error.failure.class = Class::RateLimited;
+        }
+        error.excerpt = body::excerpt(&body, response.content_type().as_deref());
+        Reply::Failed(Box::new(error))
+    }
+}
+
+fn failed(error: FetchError) -> Opened {
+    Opened::Other(Reply::Failed(Box::new(error)))
+}
+
+/// Sends the request. The outer error is a timeout.
+async fn wait_for_headers(
+    client: &reqwest::Client,
+    request: reqwest::Request,
+    config: &RequestConfig,
+    began: Instant,
+    deadline: Instant,
+) -> Result<reqwest::Result<reqwest::Response>, FetchError> {
+    // The wait for the headers includes connecting, so it must not cut a longer `--connect-timeout` short.
+    let silence_ends = began + config.timeout + config.connect_timeout.saturating_sub(DEFAULT_CONNECT_TIMEOUT);
+    timeout_at(deadline.min(silence_ends), client.execute(request)).await.map_err(|_| {
+        let (flag, limit) =
+            if silence_ends < deadline { ("--timeout", config.timeout) } else { ("--max-time", config.max_time) };
+        FetchError::new(Class::Timeout, None, format!("no reply within {flag} ({})", text::duration(limit)))
+    })
+}
+
+/// The client hides the status of a refused tunnel unless it is 407. So the same CONNECT is sent again as an ordinary
+/// request, whose status is visible.
+async fn tunnel_status(client: &reqwest::Client, config: &RequestConfig, url: &Url) -> Option<http::StatusCode> {
+    let (host, port) = job::host_and_port(url);
+    let client = config.tunnel_client.as_ref().unwrap_or(client);
+    let request = client.request(Method::CONNECT, format!("http://{host}:{port}")).timeout(TUNNEL_CHECK);
+    request.send().await.ok().map(|reply| reply.status()).filter(|status| !status.is_success())
+}
