@@ -10,6 +10,7 @@ mod download;
 mod engine;
 mod files;
 mod fleet;
+mod formula_guard;
 mod input;
 mod job;
 mod key_set;

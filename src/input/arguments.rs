@@ -5,7 +5,7 @@ use std::{io, iter};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::list::{Columns, Entry, List, Options, Row, Rows};
+use super::list::{Columns, List, ListEntry, Options, Row, Rows};
 use crate::console::Console;
 use crate::files;
 use crate::job::{self, MetaKeys};
@@ -14,7 +14,7 @@ use crate::text::safe_excerpt;
 pub const STDIN: &str = "-";
 
 enum Argument {
-    Url(Entry),
+    Url(ListEntry),
     /// A list that is opened when its turn comes, so that a thousand lists do not hold a thousand descriptors.
     Unopened(PathBuf),
     Open(List),
@@ -55,7 +55,7 @@ impl Arguments {
                 let columns = Columns::of_bare_urls(&options);
                 columns.check_placeholders(&options).context("cannot use a URL as the argument")?;
                 add_keys(&columns);
-                Argument::Url(Entry::argument(input.to_string_lossy().into_owned(), number))
+                Argument::Url(ListEntry::argument(input.to_string_lossy().into_owned(), number))
             } else if is_pipe && !opens_pipes {
                 Argument::Unopened(input.clone())
             } else {
@@ -96,7 +96,7 @@ impl Arguments {
 }
 
 impl Argument {
-    fn entries(self, options: &Options) -> Box<dyn Iterator<Item = Result<Entry>> + Send> {
+    fn entries(self, options: &Options) -> Box<dyn Iterator<Item = Result<ListEntry>> + Send> {
         match self {
             Self::Url(entry) => Box::new(iter::once(Ok(entry))),
             Self::Open(list) => Box::new(list),

@@ -110,36 +110,52 @@ fn text_lines(text: Bytes<'_>) -> impl Iterator<Item = Result<String>> + Send {
     })
 }
 
-/// Where one kind of document keeps its URLs.
-#[derive(Clone, Copy)]
-struct Layout {
-    /// The element that stands for one URL, and how many elements enclose it.
-    item: &'static str,
-    item_depth: usize,
-    /// The item's child that holds the URL.
-    link: &'static str,
-    entry: fn(String) -> Entry,
+/// The two kinds of XML that list URLs.
+#[derive(Clone, Copy, PartialEq)]
+enum Dialect {
+    Sitemap,
+    Feed,
 }
 
-impl Layout {
+impl Dialect {
     fn of_root(name: &str) -> Option<Self> {
-        let pages = |item, item_depth, link| Self { item, item_depth, link, entry: Entry::Page };
         match name.to_ascii_lowercase().as_str() {
-            "urlset" => Some(pages("url", 1, "loc")),
-            "sitemapindex" => Some(Self { entry: Entry::Sitemap, ..pages("sitemap", 1, "loc") }),
-            "rss" => Some(pages("item", 2, "link")),
-            "rdf" => Some(pages("item", 1, "link")),
-            "feed" => Some(pages("entry", 1, "link")),
+            "urlset" | "sitemapindex" => Some(Self::Sitemap),
+            "rss" | "rdf" | "feed" => Some(Self::Feed),
             _ => None,
         }
     }
+
+    /// How to read an element that stands for one URL. It counts at any depth, since generators nest whole sitemaps.
+    fn item(self, name: &str) -> Option<fn(String) -> Entry> {
+        match (self, name.to_ascii_lowercase().as_str()) {
+            (Self::Sitemap, "url") => {
+                Some(|url| if is_named_like_a_sitemap(&url) { Entry::Sitemap(url) } else { Entry::Page(url) })
+            }
+            (Self::Sitemap, "sitemap") => Some(Entry::Sitemap),
+            (Self::Feed, "item" | "entry") => Some(Entry::Page),
+            _ => None,
+        }
+    }
+
+    /// The item's child that holds the URL.
+    fn link(self) -> &'static str {
+        if self == Self::Sitemap { "loc" } else { "link" }
+    }
+}
+
+/// Some sites write their index as a `urlset`.
+fn is_named_like_a_sitemap(url: &str) -> bool {
+    let after_scheme = url.split_once("//").map_or(url, |(_, rest)| rest.trim_start_matches(|c| c != '/'));
+    let path = after_scheme.split(['?', '#']).next().unwrap_or_default().to_ascii_lowercase();
+    path.trim_end_matches(".gz").ends_with(".xml") && path.contains("sitemap")
 }
 
 /// The entries of an XML sitemap or feed.
 pub struct XmlSitemap<'a> {
     parser: Parser<Bytes<'a>>,
-    layout: Layout,
-    failed: bool,
+    dialect: Dialect,
+    has_ended: bool,
 }
 
 impl<'a> XmlSitemap<'a> {
@@ -157,13 +173,13 @@ impl<'a> XmlSitemap<'a> {
                 _ => {}
             }
         };
-        let layout = Layout::of_root(&root).with_context(|| {
+        let dialect = Dialect::of_root(&root).with_context(|| {
             format!(
                 "it is not a sitemap: it starts with <{}>, not <urlset>, <sitemapindex>, <rss> or <feed>",
                 safe_excerpt(&root)
             )
         })?;
-        Ok(Self { parser, layout, failed: false })
+        Ok(Self { parser, dialect, has_ended: false })
     }
 
     /// The line on which the last entry ended.
@@ -172,20 +188,29 @@ impl<'a> XmlSitemap<'a> {
     }
 
     fn next_entry(&mut self) -> Result<Option<Entry>> {
-        // Whatever follows the root element is ignored, since caches and hosts append comments and scripts there.
-        while self.parser.depth() > 0 {
-            let is_item_level = self.parser.depth() == self.layout.item_depth;
+        while self.parser.depth() > 0 || self.starts_another_document() {
             if let Event::Start(tag) = self.parser.next()?
-                && is_item_level
-                && tag.local_name().as_ref().eq_ignore_ascii_case(self.layout.item)
+                && let Some(entry) = self.dialect.item(tag.local_name().as_ref())
             {
                 let prefix = prefix(&tag).to_owned();
                 if let Some(url) = self.read_item(&prefix)? {
-                    return Ok(Some((self.layout.entry)(url)));
+                    return Ok(Some(entry(url)));
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Several sitemaps may be joined in one file. Anything else after the root element is ignored, since caches and
+    /// hosts append comments and scripts there.
+    fn starts_another_document(&mut self) -> bool {
+        loop {
+            match self.parser.next() {
+                Ok(Event::Start(tag)) => return Dialect::of_root(tag.local_name().as_ref()) == Some(self.dialect),
+                Ok(Event::Eof) | Err(_) => return false,
+                Ok(_) => {}
+            }
+        }
     }
 
     /// Reads to the end of an item. Children with another prefix, such as `image:loc`, belong to extensions.
@@ -200,7 +225,7 @@ impl<'a> XmlSitemap<'a> {
                 continue;
             }
             let is_named = |name| tag.local_name().as_ref().eq_ignore_ascii_case(name);
-            if is_named(self.layout.link) && attribute(&tag, "rel").is_none_or(|rel| rel == "alternate") {
+            if is_named(self.dialect.link()) && attribute(&tag, "rel").is_none_or(|rel| rel == "alternate") {
                 let url = attribute(&tag, "href").map_or_else(|| read_text(&mut self.parser), Ok)?;
                 link = Some(url).filter(|url| !url.is_empty());
             } else if is_named("guid") && attribute(&tag, "isPermaLink").is_none_or(|value| value != "false") {
@@ -216,11 +241,11 @@ impl Iterator for XmlSitemap<'_> {
     type Item = Result<Entry>;
 
     fn next(&mut self) -> Option<Result<Entry>> {
-        if self.failed {
+        if self.has_ended {
             return None;
         }
         let entry = self.next_entry().with_context(|| format!("cannot read the sitemap past line {}", self.line()));
-        self.failed = entry.is_err();
+        self.has_ended = !matches!(entry, Ok(Some(_)));
         entry.transpose()
     }
 }

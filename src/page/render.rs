@@ -6,6 +6,8 @@ use super::tree::{NodeId, NodeKind, Tree, Visit};
 /// The text that a reader sees in `element`, on one line. Each run of white space becomes one space.
 pub fn visible_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
     let mut text = String::new();
+    // The length of the text when it ended in a digit at an edge that digits do not join across.
+    let mut digit_edge = None;
     let mut walk = tree.walk(element);
     while let Some(visit) = walk.next().filter(|_| steps.spend(1)) {
         let (Visit::Enter(id) | Visit::Leave(id)) = visit;
@@ -13,16 +15,26 @@ pub fn visible_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
         if node.is_text() {
             let content = tree.content(id);
             steps.spend(content.len() / 8);
+            if digit_edge == Some(text.len()) && content.starts_with(char::is_numeric) {
+                text.push(' ');
+            }
             push_words(&mut text, &content);
             walk.skip_node();
         } else if id != element && node.tag.is_invisible() {
             walk.skip_node();
         } else if node.tag.separates_words() {
             push_space(&mut text);
+        } else if text.ends_with(char::is_numeric) && separates_digits(tree, id) {
+            digit_edge = Some(text.len());
         }
     }
     text.truncate(text.trim_end().len());
     text
+}
+
+/// Whether digits on the two sides of the element's edge are different numbers, as in `2<sup>31</sup>`.
+pub fn separates_digits(tree: &Tree, id: NodeId) -> bool {
+    tree.node(id).is_element() && ["sup", "sub", "del", "s", "strike", "ins"].iter().any(|name| tree.is_named(id, name))
 }
 
 /// Appends `content` with its white space collapsed.

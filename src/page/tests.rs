@@ -63,6 +63,34 @@ fn text_reads_as_it_is_shown() {
 }
 
 #[test]
+fn digits_are_not_joined_across_a_power_or_a_correction() {
+    let page = "<p>$19<sup>99</sup><p>$19<sup>.99</sup><p><s><b>20</b></s><ins>15</ins>0<p>H<sub>2</sub>O<p><b>1</b>2";
+    assert_eq!(all("p", page), json!(["$19 99", "$19.99", "20 15 0", "H2O", "12"]));
+}
+
+#[test]
+fn rows_and_cells_without_a_table_are_a_tables() {
+    assert_eq!(all("tr", "<!-- more --><script></script><TR><td>a<td>b</tr><tr><th>c"), json!(["a b", "c"]));
+    assert_eq!(all("td, a", "<td>a</td><td>b</td><a>next</a>"), json!(["next", "a", "b"]));
+    assert_eq!(all("td", "<!doctype html><td>a"), json!([]));
+}
+
+#[test]
+fn an_xml_mistake_loses_no_item_and_a_cut_is_an_error() {
+    let flaws =
+        ["a & b", "a < 5", "a <b c", "a <!new> b", "a <!-- b", "a <![CDATA[ b", "a <i x=\"> b", "a <? b", "a </ b"];
+    for flaw in flaws {
+        let last = "<item><title><![CDATA[<b>]]></title><!-- end --><link rel=\"a\"/></item>";
+        let feed = format!("<rss><item><title>{flaw}</title></item><item><title>c</title></item>{last}</rss>");
+        assert_eq!(rows_as("--select-all v=item", "text/xml", &feed), json!([{"v": [flaw, "c", "<b>"]}]));
+    }
+    let unclosed = format!("<rss><item>a{}</item><item>b</item></rss>", "<br>".repeat(100));
+    assert_eq!(rows_as("--select-all v=item", "text/xml", &unclosed), json!([{"v": ["a", "b"]}]));
+    let cut = try_items("--each item", "text/xml", "<rss><item>a</item><item>b</item><it").unwrap_err();
+    assert!(cut.0.contains("cut short, before </rss>"), "{}", cut.0);
+}
+
+#[test]
 fn html_is_the_normalised_markup() {
     let page = "<P CLASS='a\"'>1 &lt; 2&nbsp;<br><!--c--><script>a<b</script><noscript><img></noscript></p>";
     let expected = r#"<p class="a&quot;">1 &lt; 2&nbsp;<br><!--c--><script>a<b</script><noscript><img></noscript></p>"#;

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 sys.dont_write_bytecode = True
 
+import agreement
 import bad_days
 import discovery
 import extraction
@@ -19,6 +20,8 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "bad-days": bad_days.run,
     "speed": speed.pages_a_second,
     "extraction": extraction.run,
+    "main-content": agreement.main_content,
+    "xpath": agreement.xpath,
     "cpu": speed.cpu_a_url,
     "resume": speed.resume,
     "memory": scale.waiting_urls,

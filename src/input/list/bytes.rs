@@ -7,7 +7,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::{Format, Options};
+use super::options::{Format, Options};
 
 pub type Bytes = Box<dyn Read + Send>;
 

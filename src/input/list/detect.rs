@@ -4,17 +4,19 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, bail, ensure};
 
+use super::entry::Columns;
+use super::entry::VALUE_COLUMN;
 use super::json::{Json, starts_object};
 use super::lines::Line;
+use super::options::{Format, Options};
 use super::records::{Record, Records};
-use super::rows::VALUE_COLUMN;
 use super::table::Table;
 use super::table_sample::{SEPARATORS, TableSample, is_comment};
-use super::text::{Text, url_in_line, without_comment};
+use super::text::{Text, url_in_line};
 use super::value::{
-    UrlEvidence, is_one_word_url_column_name, is_url, is_url_column_name, same_name, strip_wrappers, trim, url_evidence,
+    UrlEvidence, is_one_word_url_column_name, is_url, is_url_column_name, same_name, strip_wrappers, trim,
+    url_evidence, without_comment,
 };
-use super::{Columns, Format, Options};
 use crate::text::safe_excerpt;
 
 pub enum Reader {
@@ -168,11 +170,13 @@ impl Detector<'_> {
         let rows: Vec<_> = sample.rows_with_urls().collect();
         let count = |test: &dyn Fn(&Record) -> bool| rows.iter().filter(|row| test(row)).count();
         let surely_split = count(&|row| cannot_be_one_url(row, separator));
-        if surely_split * 2 > rows.len() {
+        let has_text_heading = self.text_heading().is_some_and(|line| line.number > sample.header_end());
+        // Under the heading of a single column, a bar joins the URLs of one cell.
+        if surely_split * 2 > rows.len() && !(has_text_heading && separator == '|') {
             return Ok(true);
         }
         let Some(first_split) = rows.iter().find(|row| row.cells.len() > 1) else { return Ok(false) };
-        if self.text_heading().is_some_and(|line| line.number > sample.header_end()) {
+        if has_text_heading {
             return Ok(false);
         }
 

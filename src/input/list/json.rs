@@ -3,10 +3,12 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use super::entry::VALUE_COLUMN;
+use super::entry::{Columns, ListEntry};
 use super::lines::Line;
-use super::rows::VALUE_COLUMN;
+use super::markdown;
+use super::options::Options;
 use super::value::{UrlEvidence, is_url_column_name, quoted_list, same_name, strip_wrappers, trim, url_evidence};
-use super::{Columns, Entry, Options, markdown};
 use crate::job::Meta;
 use crate::lenient_json;
 use crate::text::safe_excerpt;
@@ -17,11 +19,11 @@ const TOO_DEEP: &str = "the JSON is nested more than 64 levels deep";
 const TAKE_THE_LIST_OUT: &str = "if the list is inside the object, take it out, as in jq .items FILE | scrape";
 
 /// The entry for a line or an element of more than 64 KiB.
-pub fn too_long(excerpt: String) -> Entry {
+pub fn too_long(excerpt: String) -> ListEntry {
     let fault = format!(
         "the line is longer than 64 KiB: read an earlier run's output with --url-column fields.NAME; {TAKE_THE_LIST_OUT}"
     );
-    Entry::unreadable(excerpt, fault)
+    ListEntry::unreadable(excerpt, fault)
 }
 
 /// Whether `line` starts a JSON object, which `{placeholder}` does not.
@@ -77,28 +79,30 @@ impl Json {
         Ok(())
     }
 
-    pub fn entry(&self, line: &str) -> Option<Entry> {
+    pub fn entry(&self, line: &str) -> Option<ListEntry> {
         let line = trim(line);
-        let as_value = |value| Entry::new(Value::Null, Meta::from_iter([(VALUE_COLUMN.to_owned(), value)]));
+        let as_value = |value| ListEntry::new(Value::Null, Meta::from_iter([(VALUE_COLUMN.to_owned(), value)]));
         let is_comment = line.starts_with('#') || markdown::is_decoration(line);
         if line.is_empty() || is_comment && !matches!(self, Self::Lines { .. }) {
             return None;
         }
         Some(match self {
             Self::Lines { may_be_objects } => match (*may_be_objects && starts_object(line)).then(|| parse(line)) {
-                Some(Ok(Some(Value::Object(columns)))) => Entry::new(Value::Null, columns),
-                Some(Err(fault)) => Entry::unreadable(line, fault),
+                Some(Ok(Some(Value::Object(columns)))) => ListEntry::new(Value::Null, columns),
+                Some(Err(fault)) => ListEntry::unreadable(line, fault),
                 _ => as_value(line.into()),
             },
             Self::Values => match parse(line).transpose()? {
-                Ok(Value::Object(columns)) => Entry::new(Value::Null, columns),
+                Ok(Value::Object(columns)) => ListEntry::new(Value::Null, columns),
                 Ok(value) => as_value(value),
-                Err(fault) if line.starts_with(['{', '"']) => Entry::unreadable(line, fault),
+                Err(fault) if line.starts_with(['{', '"']) => ListEntry::unreadable(line, fault),
                 Err(_) => as_value(line.into()),
             },
             Self::WithUrls { names, are_records } => {
                 let entry = parse(line).transpose()?.and_then(|value| entry_with_url(value, names, *are_records));
-                entry.unwrap_or_else(|fault| Entry::unreadable(crate::text::shorten(line, crate::job::MAX_LINE), fault))
+                entry.unwrap_or_else(|fault| {
+                    ListEntry::unreadable(crate::text::shorten(line, crate::job::MAX_LINE), fault)
+                })
             }
         })
     }
@@ -121,7 +125,7 @@ fn other_url_key(sample: &[Line]) -> Option<String> {
     keys.next().filter(|key| is_url_column_name(key) && keys.next().is_none())
 }
 
-fn entry_with_url(value: Value, names: &[String], are_records: bool) -> Result<Entry, String> {
+fn entry_with_url(value: Value, names: &[String], are_records: bool) -> Result<ListEntry, String> {
     let (url, meta) = match value {
         Value::String(_) => (value, Meta::new()),
         Value::Object(mut object) => match take_url(&mut object, names, are_records) {
@@ -135,7 +139,7 @@ fn entry_with_url(value: Value, names: &[String], are_records: bool) -> Result<E
         },
         _ => return Err("it is JSON, but neither an object nor a URL".into()),
     };
-    Ok(Entry::new(url.as_str().map(|text| strip_wrappers(text).into()).unwrap_or(url), meta))
+    Ok(ListEntry::new(url.as_str().map(|text| strip_wrappers(text).into()).unwrap_or(url), meta))
 }
 
 /// Removes the URL, and leaves what becomes `meta`. A literal key wins over a nested one.

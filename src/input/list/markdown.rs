@@ -1,26 +1,10 @@
-//! The Markdown that surrounds URLs in a pasted list: bullets, links, emphasis, code fences and rules.
+//! The Markdown that surrounds URLs in a pasted list: bullets, emphasis, code fences and rules.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::text::without_comment;
-use super::value::strip_wrappers;
-
-/// `[text](url)` or `[text](<url> "title")`. The text may hold brackets, and the URL parentheses.
-static LINK: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"\[(?:[^\[\]]|\[[^\[\]]*\])*\]\( *(<[^<>]+>|(?:[^\s()]|\([^\s()]*\))+)(?: +"[^"]*")? *\)"#)
-        .expect("a valid pattern")
-});
-
-fn link_target<'t>(link: &regex::Captures<'t>) -> &'t str {
-    link.get(1).map_or("", |url| url.as_str().trim_matches(['<', '>']))
-}
-
-/// The URLs of the Markdown links in `text`.
-fn links(text: &str) -> impl Iterator<Item = &str> {
-    LINK.captures_iter(text).map(|link| link_target(&link))
-}
+use super::value::{markdown_links, strip_wrappers, without_comment};
 
 /// Whether a trimmed line is a code fence, a rule, or the `|---|---|` under a table's header.
 pub fn is_decoration(line: &str) -> bool {
@@ -33,15 +17,6 @@ pub fn is_decoration(line: &str) -> bool {
         || line.len() >= 3 && line.bytes().all(|byte| b"-=*|:+ ".contains(&byte)) && line.contains(['-', '=', '*'])
 }
 
-/// The URL, if `text` is one link and nothing else. Slack writes a link as `<url|text>`.
-pub fn whole_link(text: &str) -> Option<&str> {
-    match text.as_bytes().first()? {
-        b'[' => LINK.captures(text).filter(|link| link[0].len() == text.len()).map(|link| link_target(&link)),
-        b'<' => Some(text[1..].strip_suffix('>')?.split_once('|')?.0).filter(|url| !url.contains(['?', '>'])),
-        _ => None,
-    }
-}
-
 /// The URL in an item of a list, or in a line that starts with a link. Words may stand around it.
 pub fn url_in_item(line: &str) -> Option<&str> {
     static MARKER: LazyLock<Regex> = LazyLock::new(|| {
@@ -52,7 +27,7 @@ pub fn url_in_item(line: &str) -> Option<&str> {
         None if line.starts_with('[') => line,
         None => return None,
     };
-    let mut urls: Vec<&str> = links(item).collect();
+    let mut urls: Vec<&str> = markdown_links(item).collect();
     if urls.is_empty() {
         urls = without_comment(item).split_whitespace().filter_map(autolink).collect();
     }

@@ -52,6 +52,8 @@ pub struct Options {
     /// How many rows to take, over all the lists.
     pub limit: Option<usize>,
     pub default_scheme: DefaultScheme,
+    /// The list has a `.run` file beside it, so it is the output of an earlier run.
+    pub has_run_file: bool,
 }
 
 impl Options {

@@ -3,19 +3,17 @@
 use std::sync::LazyLock;
 use std::vec;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::Result;
 use memchr::memchr;
 use regex::Regex;
 use serde_json::Value;
 
-use super::value::{quoted_list, same_name, strip_wrappers};
-use super::{DefaultScheme, Entry, Options};
+use super::entry::{ListEntry, VALUE_COLUMN};
+use super::options::{DefaultScheme, Options};
+use super::value::{UrlEvidence, same_name, strip_wrappers, url_evidence};
 use crate::job::{Job, Meta, parse_url, scheme};
 use crate::template::{self, Template, TemplateError};
-use crate::text::safe_excerpt;
 
-/// With `--url`, the column that holds a line of a list that has no columns.
-pub const VALUE_COLUMN: &str = "value";
 const WARNINGS_OF_EACH_KIND: u8 = 5;
 
 pub struct Row {
@@ -39,7 +37,7 @@ pub struct Rows<I> {
     placeholders: Vec<String>,
     default_scheme: DefaultScheme,
     /// An entry whose URL is a list, and the URLs that are still to come.
-    unfinished: Option<(Entry, vec::IntoIter<Value>)>,
+    unfinished: Option<(ListEntry, vec::IntoIter<Value>)>,
     /// Columns that look like part of the request, and that no warning has named yet.
     unused_columns: Vec<&'static str>,
     warnings_given: [u8; 3],
@@ -63,7 +61,7 @@ impl<I> Rows<I> {
         }
     }
 
-    fn row(&mut self, Entry { url, mut meta, fault, source }: Entry) -> Row {
+    fn row(&mut self, ListEntry { url, mut meta, fault, source }: ListEntry) -> Row {
         let (mut url, fault) = match (url, &self.template) {
             (Value::String(text), _) if fault.is_some() => (text, fault),
             (value, Some(template)) => {
@@ -106,7 +104,8 @@ impl<I> Rows<I> {
         let second_url = SECOND_URL.find(url).filter(|found| url[..found.start()].contains(['/', '.']));
         let is_spaced = second_url.is_some_and(|found| found.as_str().starts_with(char::is_whitespace));
         let fault = (is_spaced || url.contains(['\t', '\n'])).then_some("it holds more than one value");
-        if second_url.is_some() {
+        let has_host_after_bar = || url.split('|').skip(1).any(|part| url_evidence(part) >= UrlEvidence::Host);
+        if second_url.is_some() || has_host_after_bar() {
             let outcome = if fault.is_some() { "so it is not fetched" } else { "but is fetched as one" };
             let text = format!("the row seems to hold several URLs, {outcome}; give each URL its own row");
             self.warn(Warning::SeveralUrls, source, &text);
@@ -142,7 +141,7 @@ impl<I> Rows<I> {
     }
 }
 
-impl<I: Iterator<Item = Result<Entry>>> Iterator for Rows<I> {
+impl<I: Iterator<Item = Result<ListEntry>>> Iterator for Rows<I> {
     type Item = Result<Row>;
 
     fn next(&mut self) -> Option<Result<Row>> {
@@ -150,14 +149,14 @@ impl<I: Iterator<Item = Result<Entry>>> Iterator for Rows<I> {
             if let Some((entry, urls)) = &mut self.unfinished {
                 if let Some(url) = urls.next() {
                     let url = url.as_str().map(|text| strip_wrappers(text).into()).unwrap_or(url);
-                    let entry = Entry { url, meta: entry.meta.clone(), fault: None, source: entry.source.clone() };
+                    let entry = ListEntry { url, meta: entry.meta.clone(), fault: None, source: entry.source.clone() };
                     return Some(Ok(self.row(entry)));
                 }
                 self.unfinished = None;
             }
             match self.entries.next()? {
-                Ok(Entry { url: Value::Array(urls), meta, source, .. }) => {
-                    self.unfinished = Some((Entry { meta, source, ..Entry::default() }, urls.into_iter()));
+                Ok(ListEntry { url: Value::Array(urls), meta, source, .. }) => {
+                    self.unfinished = Some((ListEntry { meta, source, ..ListEntry::default() }, urls.into_iter()));
                 }
                 other => return Some(other.map(|entry| self.row(entry))),
             }
@@ -169,19 +168,4 @@ fn render(template: &Template, row: &Meta) -> Result<String, TemplateError> {
     // Null is how a cursor has no value yet. In a row it is an empty cell, which may not stand for a path segment.
     static EMPTY: Value = Value::String(String::new());
     template.render(|name| template::column(row, name).map(|value| if value.is_null() { &EMPTY } else { value }))
-}
-
-/// The error for a placeholder that is not among a list's `columns`.
-pub fn unknown_placeholder(name: &str, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Error {
-    let columns = quoted_list(columns);
-    let advice = match columns.as_str() {
-        "" => "it has only URLs; use a table or JSON with that column, or --url with {{value}}".into(),
-        "\"value\"" => "each line is the column \"value\". If it is a table, pass --input-format csv".into(),
-        _ if name == VALUE_COLUMN => {
-            format!("its columns are {columns}. If it has no header, pass --input-format text")
-        }
-        _ => format!("its columns are {columns}"),
-    };
-    let name = safe_excerpt(name);
-    anyhow!("{{{{{name}}}}} names no column of the list: {advice}. For pagination, name it in --cursor or --page-param")
 }

@@ -5,12 +5,13 @@ use std::collections::VecDeque;
 use anyhow::{Error, Result};
 
 use super::detect::{Detector, Reader};
+use super::entry::Columns;
 use super::json::starts_document;
 use super::lines::{Line, Lines};
+use super::options::{Format, Options};
 use super::records::declared_separator;
 use super::table_sample::{SEPARATORS, is_comment};
 use super::value::{UrlEvidence, trim, url_evidence};
-use super::{Columns, Format, Options};
 
 /// Blank lines and comments do not count as lines.
 pub const SAMPLE_LINES: usize = 200;

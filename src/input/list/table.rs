@@ -3,10 +3,13 @@
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::entry::{Columns, ListEntry};
 use super::lines::excerpt;
+use super::markdown;
+use super::options::Options;
 use super::records::{Record, declared_separator};
 use super::value::{is_url, same_name, strip_wrappers, trim, url_or_urls};
-use super::{Columns, Entry, Options, markdown};
+use crate::formula_guard::unguard;
 use crate::job::Meta;
 
 /// The columns that a CSV output has about the request itself. They are not passed on to the next run.
@@ -59,6 +62,8 @@ pub struct Table {
     /// The columns that are copied to `meta`, and whether a template uses each.
     meta_columns: Vec<(usize, bool)>,
     max_length: usize,
+    /// It is the CSV output of an earlier run, which put an apostrophe before cells that look like formulas.
+    has_guarded_cells: bool,
 }
 
 impl Table {
@@ -71,7 +76,9 @@ impl Table {
             .filter(|(index, _)| Some(*index) != layout.url_column)
             .filter(|(_, column)| !(is_output && RECORD_COLUMNS.contains(&column.name.as_str())))
             .map(|(index, column)| (index, options.placeholders().any(|name| same_name(name, &column.name))));
-        Self { meta_columns: meta_columns.collect(), layout, max_length: options.max_line() }
+        let has_guarded_cells = layout.separator.is_some()
+            && (options.has_run_file || options.record_field().is_some() || has_column("final_url"));
+        Self { meta_columns: meta_columns.collect(), layout, max_length: options.max_line(), has_guarded_cells }
     }
 
     /// With `--url`, the header is the first row that has every placeholder's name. Rows above it are titles.
@@ -92,14 +99,14 @@ impl Table {
         Columns { first_row: Some(in_use.collect()), open: columns().any(|column| !column.in_use), only_urls: false }
     }
 
-    pub fn entry(&self, record: Record) -> Option<Entry> {
+    pub fn entry(&self, record: Record) -> Option<ListEntry> {
         if record.text.len() > self.max_length {
             let bytes = record.text.as_bytes();
-            return Some(Entry::too_long(excerpt(bytes, bytes.len() as u64, xxh3_64(bytes))));
+            return Some(ListEntry::too_long(excerpt(bytes, bytes.len() as u64, xxh3_64(bytes))));
         }
         if record.unclosed_quote {
             let fault = "a quote opens in this row and never closes: close or remove it";
-            return Some(Entry::unreadable(record.text, fault));
+            return Some(ListEntry::unreadable(record.text, fault));
         }
         if record.filled_cells() == 0 || self.is_comment(&record) || self.repeats_header(&record) {
             return None;
@@ -109,7 +116,7 @@ impl Table {
             let columns = self.layout.columns.len();
             let fault =
                 format!("the row has {cells} cells, not {columns}: put quotes around a cell that holds {separator:?}");
-            return Some(Entry::unreadable(record.text, fault));
+            return Some(ListEntry::unreadable(record.text, fault));
         }
         let url = self.layout.url_column.map(|column| url_or_urls(strip_wrappers(record.url(column)).to_owned()));
         let mut cells = record.cells;
@@ -119,15 +126,17 @@ impl Table {
             // The cells that a short row lacks count as empty, except where a template would send them.
             let cell = cells.get_mut(index).map(std::mem::take).or((!is_required).then(String::new));
             if let Some(cell) = cell.filter(|cell| !cell.is_empty() || !column.heading.is_empty()) {
-                meta.insert(column.name.clone(), cell.into());
+                let value = if self.has_guarded_cells { unguard(&cell).into() } else { cell.into() };
+                meta.insert(column.name.clone(), value);
             }
         }
-        Some(Entry::new(url, meta))
+        Some(ListEntry::new(url, meta))
     }
 
     /// A row that begins with `#` is data if it has a URL, or as many cells as the others.
     fn is_comment(&self, record: &Record) -> bool {
-        let (text, Layout { url_column, width, .. }) = (trim(&record.text), &self.layout);
+        let Layout { url_column, width, .. } = &self.layout;
+        let text = trim(&record.text);
         if !text.starts_with('#') {
             return markdown::is_decoration(text) && (url_column.is_some() || *width > 1);
         }

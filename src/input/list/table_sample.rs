@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::markdown;
+use super::options::Options;
 use super::records::Record;
 use super::table::{Column, Layout, Table};
 use super::value::{
     UrlEvidence, could_be_name, is_url, is_url_column_name, quoted_list, same_name, trim, url_evidence,
 };
-use super::{Options, markdown};
 use crate::text::{safe_excerpt, shell_word};
 
 /// In order of preference: the earlier ones are rarer in URLs and in prose.

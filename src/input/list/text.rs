@@ -2,8 +2,9 @@
 
 use memchr::memchr2;
 
-use super::value::{strip_wrappers, trim, url_or_urls};
-use super::{Entry, markdown};
+use super::entry::ListEntry;
+use super::markdown;
+use super::value::{strip_wrappers, trim, url_or_urls, without_comment};
 use crate::job::Meta;
 
 #[derive(Default)]
@@ -15,13 +16,13 @@ pub struct Text {
 }
 
 impl Text {
-    pub fn entry(&self, line: String) -> Option<Entry> {
+    pub fn entry(&self, line: String) -> Option<ListEntry> {
         let url = url_in_line(&line);
         if url.is_empty() || self.header.as_ref().is_some_and(|header| header.eq_ignore_ascii_case(url)) {
             return None;
         }
         let url = if url.len() == line.len() { line } else { markdown::unescape(url) };
-        Some(Entry::new(url_or_urls(url), Meta::new()))
+        Some(ListEntry::new(url_or_urls(url), Meta::new()))
     }
 }
 
@@ -35,10 +36,4 @@ pub fn url_in_line(line: &str) -> &str {
         return strip_wrappers(line);
     }
     markdown::url_in_item(line).unwrap_or_else(|| strip_wrappers(without_comment(line)))
-}
-
-/// The line without a remark such as ` # slow`, which would leave a space at the end of the URL's path.
-pub fn without_comment(line: &str) -> &str {
-    let comment = line.match_indices('#').find(|(at, _)| line[..*at].ends_with([' ', '\t']));
-    comment.map_or(line, |(at, _)| &line[..at])
 }

@@ -1,8 +1,10 @@
 //! Tests on one line or cell: what surrounds it, and whether it is a URL or a column's name.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
-use super::markdown;
 use crate::job::{parse_url, scheme};
 use crate::text::safe_excerpt;
 
@@ -30,7 +32,7 @@ pub fn trim(text: &str) -> &str {
 pub fn strip_wrappers(text: &str) -> &str {
     let text = trim(text);
     let text = text.strip_prefix("**").and_then(|rest| rest.strip_suffix("**")).unwrap_or(text);
-    if let Some(url) = markdown::whole_link(text) {
+    if let Some(url) = whole_link(text) {
         return url;
     }
     match text.strip_prefix(OPENING_QUOTES) {
@@ -38,6 +40,36 @@ pub fn strip_wrappers(text: &str) -> &str {
         Some(rest) => trim(rest.trim_end_matches([',', ';']).strip_suffix(CLOSING_QUOTES).unwrap_or(rest)),
         None => text,
     }
+}
+
+/// `[text](url)` or `[text](<url> "title")`. The text may hold brackets, and the URL parentheses.
+static LINK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"\[(?:[^\[\]]|\[[^\[\]]*\])*\]\( *(<[^<>]+>|(?:[^\s()]|\([^\s()]*\))+)(?: +"[^"]*")? *\)"#)
+        .expect("a valid pattern")
+});
+
+fn link_target<'t>(link: &regex::Captures<'t>) -> &'t str {
+    link.get(1).map_or("", |url| url.as_str().trim_matches(['<', '>']))
+}
+
+/// The URLs of the Markdown links in `text`.
+pub fn markdown_links(text: &str) -> impl Iterator<Item = &str> {
+    LINK.captures_iter(text).map(|link| link_target(&link))
+}
+
+/// The URL, if `text` is one link and nothing else. Slack writes a link as `<url|text>`.
+fn whole_link(text: &str) -> Option<&str> {
+    match text.as_bytes().first()? {
+        b'[' => LINK.captures(text).filter(|link| link[0].len() == text.len()).map(|link| link_target(&link)),
+        b'<' => Some(text[1..].strip_suffix('>')?.split_once('|')?.0).filter(|url| !url.contains(['?', '>'])),
+        _ => None,
+    }
+}
+
+/// The line without a remark such as ` # slow`, which would leave a space at the end of the URL's path.
+pub fn without_comment(line: &str) -> &str {
+    let comment = line.match_indices('#').find(|(at, _)| line[..*at].ends_with([' ', '\t']));
+    comment.map_or(line, |(at, _)| &line[..at])
 }
 
 /// A cell's URL, or its URLs if it is a JSON list, as a CSV output writes them.

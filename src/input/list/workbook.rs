@@ -9,18 +9,17 @@ use std::io::{Cursor, Read};
 use anyhow::{Context, Result, bail, ensure};
 use zip::ZipArchive;
 
+use self::sheet::{MAX_BYTES, TOO_LARGE};
 use super::bytes::Bytes;
+use super::entry::{Columns, NumberedEntries};
+use super::options::Options;
 use super::records::Record;
 use super::sample::SAMPLE_LINES;
 use super::table::Table;
 use super::table_sample::TableSample;
 use super::value::{quoted_list, same_name};
-use super::{Columns, NumberedEntries, Options};
 use crate::text::safe_excerpt;
 
-/// The limit on a workbook, packed and unpacked. A sheet of a million rows and ten columns unpacks to half of it.
-const MAX_BYTES: u64 = 1 << 30;
-const TOO_LARGE: &str = "the workbook is too large: save the sheet as CSV UTF-8, which may be of any size";
 const ADVICE: &str = "it is not a readable .xlsx or .ods workbook; save the sheet as CSV UTF-8, or unpack the archive";
 
 pub fn read(bytes: Bytes, options: &Options) -> Result<(Columns, NumberedEntries)> {

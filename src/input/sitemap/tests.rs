@@ -40,6 +40,21 @@ fn an_index_gives_sitemaps_under_any_prefix() {
 }
 
 #[test]
+fn nested_joined_and_listed_sitemaps_are_read() {
+    let set = |path: &str| format!("<urlset><url><loc>{path}</loc></url></urlset>");
+    assert_eq!(
+        read(format!("<sitemapindex>{}</sitemapindex><?xml version='1.0'?>{}", set("/1"), set("/2"))),
+        ["/1", "/2"]
+    );
+    for sitemap in ["/post-sitemap.xml", "http://a.test/Sitemaps/2.xml.gz", "/sitemap.xml?page=2"] {
+        assert_eq!(read(set(sitemap)), [format!("index {sitemap}")]);
+    }
+    for page in ["/sitemap", "/sitemap.html", "http://sitemap.test/data.xml"] {
+        assert_eq!(read(set(page)), [page]);
+    }
+}
+
+#[test]
 fn feeds_give_their_items_links() {
     let rss = "<rss><channel><link>/home</link><image><link>/logo</link></image>
         <item><atom:link href='/self'/><guid>http://a.test/id</guid><link>/1</link></item>

@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 
 use dom_query::{Document, NodeId, TreeNode};
+use html5ever::local_name;
 use html5ever::tokenizer::{self, StartTag, Token, TokenSink, TokenSinkResult};
 use html5ever::tree_builder::{Tracer, TreeBuilder};
 use xxhash_rust::xxh3::xxh3_64;
@@ -74,6 +75,8 @@ pub struct Meter<'a> {
     stack: Cell<StackSize>,
     /// The attributes of all `<html>` and `<body>` tags, which are merged into one element each.
     merged_attributes: Cell<usize>,
+    /// Nothing so far shows that this is a whole page, and it has had no table.
+    is_fragment: Cell<bool>,
 }
 
 /// How much the tree builder may have to search for each token.
@@ -89,7 +92,14 @@ struct StackSize {
 impl<'a> Meter<'a> {
     pub fn new(budget: &'a ParseBudget) -> Self {
         let builder = TreeBuilder::new(Document::default(), Default::default());
-        Self { builder, budget, tokens: Cell::default(), stack: Cell::default(), merged_attributes: Cell::default() }
+        Self {
+            builder,
+            budget,
+            tokens: Cell::default(),
+            stack: Cell::default(),
+            merged_attributes: Cell::default(),
+            is_fragment: Cell::new(true),
+        }
     }
 
     /// How many tokens have been passed on.
@@ -132,6 +142,23 @@ impl<'a> Meter<'a> {
         });
     }
 
+    /// The standard drops `<tr>` and `<td>` outside a table, but sites send bare rows for a script to insert into one.
+    fn table_to_imply(&self, token: &Token) -> Option<Token> {
+        let start_tag = match token {
+            Token::TagToken(tag) if self.is_fragment.get() && tag.kind == StartTag => tag,
+            Token::DoctypeToken(_) => {
+                self.is_fragment.set(false);
+                return None;
+            }
+            _ => return None,
+        };
+        let tag = Tag::of(start_tag.name.as_bytes());
+        self.is_fragment
+            .set(!tag.is_table_part() && !matches!(tag, Tag::Html | Tag::Body | Tag::Table | Tag::Template));
+        let table = || tokenizer::Tag { name: local_name!("table"), attrs: Vec::new(), ..start_tag.clone() };
+        tag.is_table_part().then(|| Token::TagToken(table()))
+    }
+
     fn estimate_steps(&self, token: &Token) -> usize {
         let stack = self.stack.get();
         match token {
@@ -164,6 +191,9 @@ impl TokenSink for Meter<'_> {
     type Handle = NodeId;
 
     fn process_token(&self, token: Token, line: u64) -> TokenSinkResult<NodeId> {
+        if let Some(table) = self.table_to_imply(&token) {
+            let _ = self.process_token(table, line);
+        }
         if let Token::TagToken(tag) = &token {
             self.budget.count_names(tag);
             self.budget.size.spend(tag.attrs.len());

@@ -56,6 +56,14 @@ fn parse_leniently(text: &str) -> Result<Option<Value>, TooComplex> {
 /// Parses the content of a `<script>`. The JSON may be wrapped in an HTML comment or a CDATA section, be assigned to a
 /// variable, and be followed by a semicolon and more statements.
 pub fn parse_embedded(script: &str) -> Result<Option<Value>, TooComplex> {
+    let script = without_wrappers(script);
+    match parse(script)? {
+        None => unquoted_bytes(script).find(|it| it.byte == b';').map_or(Ok(None), |end| parse(&script[..end.offset])),
+        value => Ok(value),
+    }
+}
+
+fn without_wrappers(script: &str) -> &str {
     // Any number of spaces, byte order marks, HTML comments, `<!--` or `<![CDATA[` (perhaps inside a script comment),
     // and assignments such as `window.data =`. `CLOSING` matches their counterparts, and semicolons.
     static OPENING: LazyLock<Regex> = LazyLock::new(|| {
@@ -68,14 +76,24 @@ pub fn parse_embedded(script: &str) -> Result<Option<Value>, TooComplex> {
     });
     let script = script.trim();
     if script.starts_with(['{', '[']) && script.ends_with(['}', ']']) {
-        return parse(script);
+        return script;
     }
     let script = &script[OPENING.find(script).map_or(0, |opening| opening.end())..];
-    let script = &script[..CLOSING.find(script).map_or(script.len(), |closing| closing.start())];
-    match parse(script)? {
-        None => unquoted_bytes(script).find(|it| it.byte == b';').map_or(Ok(None), |end| parse(&script[..end.offset])),
-        value => Ok(value),
+    &script[..CLOSING.find(script).map_or(script.len(), |closing| closing.start())]
+}
+
+/// The objects and arrays of a block, which may have several in a row, with or without a separator.
+fn values_in_block(block: &str) -> Vec<Value> {
+    let block = without_wrappers(block);
+    if let Ok(Some(value)) = parse(block) {
+        return vec![value];
     }
+    let mut start = 0;
+    let ends = unquoted_bytes(block).filter(|found| found.depth == 0 && b"]}".contains(&found.byte));
+    let pieces = ends.map(|end| &block[std::mem::replace(&mut start, end.offset + 1)..=end.offset]);
+    pieces
+        .filter_map(|piece| parse(without_wrappers(piece.trim_start().trim_start_matches([',', ';']))).ok()?)
+        .collect()
 }
 
 /// Joins JSON-LD blocks into one array. A block that is an array adds its items, and an unreadable one is skipped.
@@ -85,11 +103,10 @@ pub fn join_blocks(blocks: &[String]) -> Result<Value, TooComplex> {
         Size { values, depth: 0 }.check()?;
     }
     let mut items = Vec::new();
-    for block in blocks {
-        match parse_embedded(block) {
-            Ok(Some(Value::Array(several))) => items.extend(several),
-            Ok(Some(one)) => items.push(one),
-            Ok(None) | Err(_) => {}
+    for value in blocks.iter().flat_map(|block| values_in_block(block)) {
+        match value {
+            Value::Array(several) => items.extend(several),
+            one => items.push(one),
         }
     }
     Ok(Value::Array(items))
@@ -167,8 +184,11 @@ mod tests {
     }
 
     #[test]
-    fn objects_without_brackets_and_guarded_responses_are_read() {
-        assert_eq!(join_blocks(&[r#"{"a":1}, {"b":2}"#.into()]).unwrap(), json!([{"a": 1}, {"b": 2}]));
+    fn several_values_in_a_block_and_guarded_responses_are_read() {
+        for block in ["{a:1}, {b:2}", "{a:1}{b:2}", "{a:1};\n{b:2};", "<!-- [{a:1}],[{b:2}] -->", "{a:1} {oops} {b:2}"]
+        {
+            assert_eq!(join_blocks(&[block.into()]).unwrap(), json!([{"a": 1}, {"b": 2}]), "{block}");
+        }
         assert_eq!(parse(")]}',\n[1]").unwrap(), Some(json!([1])));
     }
 

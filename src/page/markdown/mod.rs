@@ -3,7 +3,12 @@
 //! The work is done by two crates: dom_smoothie, a port of Readability.js, finds an article's content, and dom_query
 //! writes Markdown. Neither limits its time or its recursion, so both are given only [`simplify`]'s output.
 
-mod documentation;
+mod attributes;
+mod code;
+mod formulas;
+mod landmark;
+mod marks;
+mod panels;
 mod simplify;
 mod tables;
 #[cfg(test)]
@@ -12,7 +17,7 @@ mod tests;
 use dom_smoothie::{Config, Readability};
 use url::Url;
 
-use self::documentation::{Landmark, is_navigation};
+use self::landmark::{Landmark, is_navigation};
 use self::simplify::simplify;
 use super::budget::{QueryBudget, TooComplex};
 use super::html::parse_standard;
@@ -37,7 +42,7 @@ pub fn element(tree: &Tree, id: NodeId, base: &Url, budget: &QueryBudget) -> Res
 pub fn main_content(tree: &Tree, base: &Url, budget: &QueryBudget) -> Result<String, TooComplex> {
     let landmark = Landmark::find(tree);
     let from_landmark = || convert(&simplify(tree, landmark.id(), base, budget, |id| landmark.is_clutter(id))?, budget);
-    if landmark.is_documentation() {
+    if landmark.is_all_content(&budget.steps) {
         return from_landmark();
     }
     let page = simplify(tree, ROOT, base, budget, |id| is_navigation(tree, id))?;
@@ -61,5 +66,5 @@ fn convert(html: &str, budget: &QueryBudget) -> Result<String, TooComplex> {
             node.rename("div");
         }
     }
-    Ok(document.md(None).trim().into())
+    Ok(marks::resolve(document.md(None).trim()))
 }

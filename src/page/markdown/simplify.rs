@@ -3,8 +3,12 @@
 
 use url::Url;
 
+use super::code::{is_line_number, push_code_block};
+use super::formulas::formula;
+use super::marks::{self, DIGIT_GAP, STRUCK_END, STRUCK_START};
+use super::panels::Panels;
 use crate::page::budget::{QueryBudget, TooComplex};
-use crate::page::render::{exact_text, push_attribute, push_escaped};
+use crate::page::render::{exact_text, push_attribute, push_escaped, separates_digits, visible_text};
 use crate::page::tag::Tag;
 use crate::page::tree::{NodeId, NodeKind, ROOT, Tree, Visit};
 
@@ -25,8 +29,8 @@ const KEPT_ELEMENTS: [&str; 39] = [
 /// The attributes that Readability and the Markdown writer read, apart from URLs.
 const KEPT_ATTRIBUTES: [&str; 11] =
     ["alt", "aria-hidden", "class", "colspan", "id", "itemprop", "rel", "role", "rowspan", "start", "style"];
-/// The classes that syntax highlighters give to line numbers.
-const LINE_NUMBER_CLASSES: [&str; 6] = ["gutter", "line-number", "linenodiv", "lineno", "linenos", "lnt"];
+/// Those of them that can hide an element from Readability.
+const HIDING_ATTRIBUTES: [&str; 4] = ["aria-hidden", "class", "id", "style"];
 
 /// Elements inside `root` for which `is_unwanted` is true are left out.
 pub fn simplify(
@@ -36,46 +40,168 @@ pub fn simplify(
     budget: &QueryBudget,
     is_unwanted: impl Fn(NodeId) -> bool,
 ) -> Result<String, TooComplex> {
-    let mut html = String::new();
-    // The name of each open element, or "" for one that gets no end tag.
-    let mut end_tags: Vec<&str> = Vec::new();
+    budget.steps.spend(tree.descendants(root).len());
+    let panels = Panels::find(tree, root);
+    let mut writer =
+        Writer { tree, root, base, budget, panels, html: String::new(), open: Vec::new(), is_at_item_start: false };
     let mut walk = tree.walk(root);
     while let Some(visit) = walk.next() {
         let Visit::Enter(id) = visit else {
-            if let Some(name) = end_tags.pop().filter(|name| !name.is_empty()) {
-                html.extend(["</", name, ">"]);
-            }
+            writer.html.extend(writer.open.pop().map(|element| element.end));
             continue;
         };
-        let node = tree.node(id);
-        let length_before = html.len();
-        let depth = end_tags.len();
-        if matches!(node.kind, NodeKind::Text | NodeKind::RawText) {
-            push_escaped(&mut html, &tree.content(id), true);
+        let length_before = writer.html.len();
+        let levels = writer.open.len().min(MAX_DEPTH);
+        let is_left_out = id != root && tree.node(id).is_element() && is_unwanted(id);
+        if is_left_out || writer.write_whole(id) {
             walk.skip_node();
-        } else if id != root && (node.kind == NodeKind::Comment || is_never_shown(tree, id, budget) || is_unwanted(id))
-        {
-            walk.skip_node();
-        } else if node.tag == Tag::Pre {
-            push_code_block(&mut html, tree, id, budget);
-            // Each list or quotation around the code copies every line, to indent it.
-            budget.steps.spend(html[length_before..].lines().count() * depth.min(MAX_DEPTH).pow(2) / 8);
-            walk.skip_node();
-        } else if depth >= MAX_DEPTH {
-            html.push_str(if node.tag.separates_words() { " " } else { "" });
-            end_tags.push("");
         } else {
-            let name = simple_name(tree, id, id == root);
-            push_start_tag(&mut html, tree, id, name, base);
-            end_tags.push(if node.tag.is_void() { "" } else { name });
+            writer.open_element(id);
         }
-        let levels = depth.min(MAX_DEPTH);
-        let written = html.len() - length_before;
         // The conversion also copies the text: about once in general, and again for every eight levels around it.
+        let written = writer.html.len().saturating_sub(length_before);
         budget.steps.spend(STEPS_PER_NODE + levels * STEPS_PER_LEVEL + written * (8 + levels) / 32);
         check_budget(budget)?;
     }
-    Ok(html)
+    Ok(writer.html)
+}
+
+struct Writer<'a> {
+    tree: &'a Tree<'a>,
+    root: NodeId,
+    base: &'a Url,
+    budget: &'a QueryBudget,
+    panels: Panels,
+    html: String,
+    open: Vec<OpenElement>,
+    /// A list item has begun, and has had no text yet.
+    is_at_item_start: bool,
+}
+
+struct OpenElement {
+    /// What to write when it ends.
+    end: String,
+    /// It is code or inside code, where Markdown has no markup.
+    is_code: bool,
+}
+
+impl Writer<'_> {
+    fn is_in_code(&self) -> bool {
+        self.open.last().is_some_and(|element| element.is_code)
+    }
+
+    /// Writes a node that is not written tag by tag, and returns whether this is one.
+    fn write_whole(&mut self, id: NodeId) -> bool {
+        let Self { tree, budget, .. } = *self;
+        let node = tree.node(id);
+        if node.is_text() {
+            self.push_text(&tree.content(id));
+        } else if let Some(markdown) = formula(tree, id, &budget.steps) {
+            self.html.extend((!markdown.is_empty()).then(|| marks::raw(&markdown)));
+        } else if self.is_at_item_start && tree.attribute(id, "type").is_some_and(|kind| kind == "checkbox") {
+            self.html += &marks::raw(if tree.attribute(id, "checked").is_some() { "[x]" } else { "[ ]" });
+            self.html.push(' ');
+            self.is_at_item_start = false;
+        } else if id != self.root && !self.is_shown(id) {
+            return true;
+        } else if node.tag == Tag::Pre {
+            let start = self.html.len();
+            push_code_block(&mut self.html, tree, id, budget);
+            // Each list or quotation around the code copies every line, to indent it.
+            budget.steps.spend(self.html[start..].lines().count() * self.open.len().min(MAX_DEPTH).pow(2) / 8);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn is_shown(&self, id: NodeId) -> bool {
+        let is_moved_tab = |id| self.panels.moved_tabs.contains(&id);
+        // A tab is often the only link of a list item.
+        let holds_only_tab =
+            || self.tree.node(id).tag == Tag::ListItem && self.tree.children(id).take(3).any(is_moved_tab);
+        !is_moved_tab(id)
+            && !holds_only_tab()
+            && (self.panels.shown.contains(&id) || !is_never_shown(self.tree, id, self.budget))
+    }
+
+    fn push_text(&mut self, text: &str) {
+        self.is_at_item_start &= text.trim().is_empty();
+        let text = marks::without_marks(text);
+        let text = if self.is_in_code() { text } else { marks::with_literal_entities(&text).into_owned().into() };
+        push_escaped(&mut self.html, &text, true);
+    }
+
+    fn open_element(&mut self, id: NodeId) {
+        let tree = self.tree;
+        let tag = tree.node(id).tag;
+        let name = simple_name(tree, id, id == self.root);
+        let is_code = self.is_in_code() || name == "code";
+        let [start, mut end] = self.marks_around(id);
+        if self.open.len() >= MAX_DEPTH {
+            self.html.push_str(if tag.separates_words() { " " } else { &start });
+            return self.open.push(OpenElement { end, is_code });
+        }
+        // A list directly inside a list belongs to the item before it.
+        let is_stray_list = tag == Tag::List && id != self.root && tree.node(tree.parent(id)).tag == Tag::List;
+        if is_stray_list {
+            match self.html.trim_end().strip_suffix("</li>") {
+                Some(open_item) => self.html.truncate(open_item.len()),
+                None => self.html.push_str("<li>"),
+            }
+        }
+        self.push_start_tag(id, name);
+        self.html += &start;
+        self.is_at_item_start |= name == "li";
+        if !tag.is_void() {
+            end.extend(["</", name, if is_stray_list { "></li>" } else { ">" }]);
+        }
+        self.open.push(OpenElement { end, is_code });
+        if let Some(&tab) = self.panels.tab_of.get(&id) {
+            self.html.push_str("<p><b>");
+            self.push_text(&visible_text(tree, tab, &self.budget.steps));
+            self.html.push_str("</b></p>");
+        }
+    }
+
+    /// What goes at the start and the end of a power, an index, or text that was struck out or inserted.
+    fn marks_around(&self, id: NodeId) -> [String; 2] {
+        let tree = self.tree;
+        if !separates_digits(tree, id) {
+            return Default::default();
+        }
+        // The brackets of a link already set a footnote's number apart.
+        let is_link = tree.node(tree.parent(id)).tag == Tag::A && tree.children(tree.parent(id)).nth(1).is_none();
+        let is_footnote = is_link || tree.elements(tree.descendants(id)).take(2).any(|id| tree.node(id).tag == Tag::A);
+        match tree.name(id).to_ascii_lowercase().as_str() {
+            "sup" if self.is_in_code() => ["^".into(), DIGIT_GAP.into()],
+            _ if self.is_in_code() => [DIGIT_GAP.into(), DIGIT_GAP.into()],
+            name @ ("sup" | "sub") if !is_footnote => {
+                [marks::raw(&format!("<{name}>")), marks::raw(&format!("</{name}>"))]
+            }
+            "del" | "s" | "strike" => [STRUCK_START.into(), STRUCK_END.into()],
+            _ => [DIGIT_GAP.into(), DIGIT_GAP.into()],
+        }
+    }
+
+    fn push_start_tag(&mut self, id: NodeId, name: &str) {
+        let Self { tree, base, .. } = *self;
+        let is_panel = self.panels.shown.contains(&id);
+        self.html.extend(["<", name]);
+        for attribute in KEPT_ATTRIBUTES.into_iter().filter(|it| !is_panel || !HIDING_ATTRIBUTES.contains(it)) {
+            if let Some(value) = tree.attribute(id, attribute) {
+                push_attribute(&mut self.html, attribute, &marks::without_marks(&value));
+            }
+        }
+        // An image that is loaded lazily has a placeholder in `src`.
+        let target = if name == "img" { "src" } else { "href" };
+        let sources = if name == "img" { &["data-src", "src"][..] } else { &["href"] };
+        let mut urls = sources.iter().filter_map(|source| base.join(tree.attribute(id, source)?.trim()).ok());
+        if let Some(url) = urls.find(|url| !matches!(url.scheme(), "data" | "javascript" | "vbscript")) {
+            push_attribute(&mut self.html, target, url.as_str());
+        }
+        self.html.push('>');
+    }
 }
 
 pub fn check_budget(budget: &QueryBudget) -> Result<(), TooComplex> {
@@ -83,11 +209,6 @@ pub fn check_budget(budget: &QueryBudget) -> Result<(), TooComplex> {
         return Err(TooComplex("that is too much to convert to Markdown; select a part, with CSS@markdown".into()));
     }
     Ok(())
-}
-
-fn has_class(tree: &Tree, id: NodeId, names: &[&str]) -> bool {
-    tree.attribute(id, "class")
-        .is_some_and(|classes| classes.split_ascii_whitespace().any(|class| names.contains(&class)))
 }
 
 fn links_within_page(tree: &Tree, id: NodeId) -> bool {
@@ -104,12 +225,13 @@ fn is_never_shown(tree: &Tree, id: NodeId, budget: &QueryBudget) -> bool {
             && tree.elements(tree.descendants(id)).take(4).all(|inner| !tree.is_named(inner, "img"))
             && exact_text(tree, id, &budget.steps).chars().all(is_symbol)
     };
-    tag.is_invisible()
+    tree.node(id).kind == NodeKind::Comment
+        || tag.is_invisible()
         || matches!(tag, Tag::Head | Tag::Title | Tag::Button | Tag::Select | Tag::Textarea)
         || ["svg", "dialog", "annotation"].iter().any(|name| tree.is_named(id, name))
         || (tag.is_void() && !["br", "hr", "img"].iter().any(|name| tree.is_named(id, name)))
         || tree.attribute(id, "hidden").is_some_and(|value| value != "until-found")
-        || has_class(tree, id, &LINE_NUMBER_CLASSES)
+        || is_line_number(tree, id)
         || is_permalink()
 }
 
@@ -127,67 +249,4 @@ fn simple_name(tree: &Tree, id: NodeId, is_root: bool) -> &'static str {
         None if tag.separates_words() || tree.parent(id) == ROOT || id == ROOT => "div",
         None => "span",
     }
-}
-
-fn push_start_tag(html: &mut String, tree: &Tree, id: NodeId, name: &str, base: &Url) {
-    html.extend(["<", name]);
-    for attribute in KEPT_ATTRIBUTES {
-        if let Some(value) = tree.attribute(id, attribute) {
-            push_attribute(html, attribute, &value);
-        }
-    }
-    // An image that is loaded lazily has a placeholder in `src`.
-    let (target, sources) = if name == "img" { ("src", &["data-src", "src"][..]) } else { ("href", &["href"][..]) };
-    let mut urls = sources.iter().filter_map(|source| base.join(tree.attribute(id, source)?.trim()).ok());
-    if let Some(url) = urls.find(|url| !matches!(url.scheme(), "data" | "javascript" | "vbscript")) {
-        push_attribute(html, target, url.as_str());
-    }
-    html.push('>');
-}
-
-/// Writes a `<pre>` without its highlighting, because Readability would remove a `<span class="comment">`.
-fn push_code_block(html: &mut String, tree: &Tree, pre: NodeId, budget: &QueryBudget) {
-    let mut code = String::new();
-    let mut walk = tree.walk(pre);
-    while let Some(visit) = walk.next().filter(|_| budget.steps.spend(4)) {
-        match visit {
-            Visit::Enter(id) if tree.node(id).kind == NodeKind::Text => code.push_str(&tree.content(id)),
-            Visit::Enter(id) if tree.node(id).tag == Tag::Br => code.push('\n'),
-            Visit::Enter(id)
-                if id != pre
-                    && (tree.node(id).tag.is_invisible()
-                        || tree.node(id).tag == Tag::Button
-                        || has_class(tree, id, &LINE_NUMBER_CLASSES)) =>
-            {
-                walk.skip_node();
-            }
-            // Some highlighters put each line in a block of its own.
-            Visit::Leave(id) if tree.node(id).tag.separates_words() && !code.ends_with('\n') => code.push('\n'),
-            _ => {}
-        }
-    }
-    html.push_str("<pre");
-    if let Some(language) = code_language(tree, pre, budget) {
-        push_attribute(html, "data-lang", &language);
-    }
-    html.push_str("><code>");
-    push_escaped(html, &code.replace('\u{a0}', " "), true);
-    html.push_str("</code></pre>");
-}
-
-/// Highlighters name the language in a class of the `<code>`, the `<pre>` or a wrapper.
-fn code_language(tree: &Tree, pre: NodeId, budget: &QueryBudget) -> Option<String> {
-    let wrappers = std::iter::successors(Some(pre), |&id| tree.node(id).is_element().then(|| tree.parent(id)));
-    tree.elements(tree.descendants(pre)).take(2).chain(wrappers.take(3)).find_map(|id| {
-        // Many blocks can share one wrapper, so its attributes are read many times.
-        budget.steps.spend(tree.attributes(id).map(|(_, value)| 1 + value.len() / 8).sum());
-        let declared = ["data-lang", "data-language"].iter().find_map(|name| tree.attribute(id, name));
-        declared.map(String::from).or_else(|| {
-            let classes = tree.attribute(id, "class")?;
-            let prefixes = ["language-", "lang-", "highlight-source-", "highlight-"];
-            let language =
-                |class: &str| prefixes.iter().find_map(|prefix| class.strip_prefix(prefix)).map(String::from);
-            classes.split_ascii_whitespace().find_map(language).filter(|name| name != "default" && name != "none")
-        })
-    })
 }

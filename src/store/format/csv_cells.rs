@@ -1,8 +1,8 @@
 //! Writing and reading single CSV rows, with no cell that a spreadsheet would run as a formula.
 
-use std::borrow::Cow;
-
 use serde_json::Value;
+
+pub use crate::formula_guard::guard as as_text;
 
 /// The most that a cell holds in Excel, which counts UTF-16 code units.
 const MAX_CELL_CHARS: usize = 32_767;
@@ -14,17 +14,6 @@ pub fn of_value(value: &Value) -> String {
         Value::String(text) => as_text(text).into_owned(),
         other => as_text(&other.to_string()).into_owned(),
     }
-}
-
-/// Puts an apostrophe before text that a spreadsheet would run as a formula. A signed number stays as it is.
-pub fn as_text(cell: &str) -> Cow<'_, str> {
-    let start = cell.trim_start_matches([' ', '\0']);
-    let digits = start.trim_start_matches(['-', '+']);
-    let is_number = start.len() - digits.len() == 1
-        && digits.contains(|c: char| c.is_ascii_digit())
-        && (digits.chars().all(|c| c.is_ascii_digit() || ".,".contains(c)) || start.parse::<f64>().is_ok());
-    let is_formula = start.starts_with(['=', '+', '-', '@', '\t', '\r', '\n', '＝', '＋', '－', '＠']) && !is_number;
-    if is_formula { format!("'{cell}").into() } else { cell.into() }
 }
 
 pub fn write_row(cells: impl IntoIterator<Item = impl AsRef<[u8]>>, out: &mut Vec<u8>) {
@@ -58,19 +47,4 @@ pub fn row_len(bytes: &[u8]) -> Option<usize> {
         }
     }
     None
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn formulas_stay_text_and_numbers_stay_numbers() {
-        for formula in ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\tx", " =1", "-inf", "--1"] {
-            assert_eq!(as_text(formula), format!("'{formula}"));
-        }
-        for plain in ["-3.5", "+1e-3", "-1.234,50", "007", "a=b", ""] {
-            assert_eq!(as_text(plain), plain);
-        }
-    }
 }

@@ -8,8 +8,10 @@ use std::io::{self, Cursor};
 
 use std::sync::mpsc;
 
+use serde_json::Value;
+
 use super::*;
-use crate::job::parse_url;
+use crate::job::{MetaKeys, parse_url};
 
 fn list(name: &str, bytes: impl AsRef<[u8]>, options: &Options) -> Result<List> {
     List::start(name, Box::new(Cursor::new(bytes.as_ref().to_vec())), Origin::File, options)

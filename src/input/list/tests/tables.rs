@@ -131,3 +131,18 @@ fn joined_files_repeat_their_headers() {
     let text = "\u{feff}sep=;\n\"id\";url\n1;a.test\n\u{feff}sep=;\n\u{feff}\"ID\";URL\n2;b.test\n";
     assert_eq!(rows("l", text), ["3 a.test {id:1}", "6 b.test {id:2}"]);
 }
+
+#[test]
+fn guarded_cells_read_back_exactly_only_from_an_output() {
+    let own = rows("l.csv", "url,final_url,a,b\nhttp://a.test/,,'+44 20,''=1");
+    assert_eq!(own, ["2 http://a.test/ {final_url:,a:+44 20,b:'=1}"]);
+    assert_eq!(rows("l.csv", "url,a\nhttp://a.test/,'=1"), ["2 http://a.test/ {a:'=1}"]);
+}
+
+#[test]
+fn urls_joined_by_a_bar_get_a_warning() {
+    for list in ["url,n\na.test/1|b.test/2,x", "url\nhttp://a.test/1|http://a.test/2"] {
+        assert!(warnings(list, &Options::default())[0].contains("several URLs"), "{list}");
+    }
+    assert!(warnings("url,n\nhttp://a.test/?size=s|m,x", &Options::default()).is_empty());
+}

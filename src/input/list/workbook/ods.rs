@@ -6,8 +6,7 @@ use anyhow::{Result, ensure};
 use quick_xml::events::{BytesStart, Event};
 use zip::ZipArchive;
 
-use super::sheet::{Sheet, link_in_formula};
-use super::{MAX_BYTES, TOO_LARGE};
+use super::sheet::{MAX_BYTES, Sheet, TOO_LARGE, link_in_formula};
 use crate::input::list::value::trim;
 use crate::input::xml::{MAX_PIECE_BYTES, Parser, append_text, attribute};
 

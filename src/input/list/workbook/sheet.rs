@@ -5,12 +5,14 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use super::TOO_LARGE;
 use crate::input::list::records::Record;
 use crate::input::list::table_sample::{MAX_COLUMNS, TOO_MANY_COLUMNS};
 use crate::input::list::value::{is_url, trim};
 use crate::job::scheme;
 
+/// The limit on a workbook, packed and unpacked. A sheet of a million rows and ten columns unpacks to half of it.
+pub const MAX_BYTES: u64 = 1 << 30;
+pub const TOO_LARGE: &str = "the workbook is too large: save the sheet as CSV UTF-8, which may be of any size";
 /// Cells can repeat or share their text, so a small file could otherwise fill the memory.
 const MAX_MEMORY: usize = 512 << 20;
 
