@@ -4,6 +4,7 @@ mod advice;
 mod changes;
 mod cli;
 mod clock;
+mod column_names;
 mod commands;
 mod console;
 mod download;

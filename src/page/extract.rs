@@ -1,6 +1,6 @@
 //! The fields that the user asked for, and the rows that they give on a page.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::ptr;
 
@@ -12,6 +12,7 @@ use super::budget::{QueryBudget, TooComplex};
 use super::document::{Document, Parse};
 use super::json::copy_value;
 use super::selector::{Finds, Match, Scope, Selector};
+use super::table;
 use crate::text::count;
 
 /// The most fields, over all of a page's items, that are held in memory.
@@ -32,6 +33,8 @@ pub struct Extractor {
     pub required: Vec<String>,
     /// Each match is an item. Without it, the page is the only item.
     pub each: Option<Selector>,
+    /// The matches of `each` are tables, and their rows are the items.
+    pub reads_tables: bool,
     /// Where a page's JSON is, if it is not the response itself or its JSON-LD.
     pub json_source: Option<Selector>,
     /// The link to each item's own page.
@@ -74,8 +77,13 @@ impl Extractor {
         self.each.as_ref().is_some_and(|each| each.finds() == Finds::Json)
     }
 
-    /// Whether the members of each JSON item become fields, so that their names are not known in advance.
+    /// Whether the page names some of the fields, so that they are not known in advance.
     pub fn has_open_fields(&self) -> bool {
+        self.reads_tables || self.copies_members()
+    }
+
+    /// Whether the members of each JSON item become fields.
+    fn copies_members(&self) -> bool {
         self.has_json_items() && self.fields.iter().all(|field| field.is_page_level)
     }
 
@@ -91,7 +99,7 @@ impl Extractor {
         let shared = self.fields.iter().map(|field| is_shared(field).then(|| field.value(&page)).transpose());
         let shared = shared.collect::<Result<Vec<_>, _>>()?;
         let in_items = self.fields.iter().filter(|field| !is_shared(field)).filter_map(|it| it.source.selector());
-        self.map_items(&page, in_items.chain(&self.detail), |scope| self.item(scope, &shared))
+        self.map_rows(&page, in_items.chain(&self.detail), |scope, cells| self.item(scope, cells, &shared))
     }
 
     /// Calls `read` for each of the page's items. `selectors` are those that it will apply to them.
@@ -101,7 +109,17 @@ impl Extractor {
         selectors: impl IntoIterator<Item = &'a Selector>,
         read: impl Fn(&Scope) -> Result<T, TooComplex>,
     ) -> Result<Vec<T>, TooComplex> {
-        let Some(each) = &self.each else { return Ok(vec![read(page)?]) };
+        self.map_rows(page, selectors, |scope, _| read(scope))
+    }
+
+    /// Like [`Extractor::map_items`], and `read` also gets the cells of an item that is a table's row.
+    fn map_rows<'a, T>(
+        &'a self,
+        page: &Scope,
+        selectors: impl IntoIterator<Item = &'a Selector>,
+        read: impl Fn(&Scope, Map<String, Value>) -> Result<T, TooComplex>,
+    ) -> Result<Vec<T>, TooComplex> {
+        let Some(each) = &self.each else { return Ok(vec![read(page, Map::new())?]) };
         let parse = selectors
             .into_iter()
             .chain(&self.json_source)
@@ -109,15 +127,31 @@ impl Extractor {
             .fold(Parse::WholePage, Ord::max);
         let most_items = MAX_CELLS / (self.fields.len() + 3);
         let seen = Cell::new(0);
-        page.collect(each, parse, usize::MAX, |found| {
+        let read_item = |found: Match, cells| {
             if seen.replace(seen.get() + 1) == most_items {
                 let most_items = count(most_items as u64);
                 return Err(TooComplex(format!(
                     "the page has over {most_items} items, too many to hold; select fewer"
                 )));
             }
-            read(&page.inside(found)).map(Some)
-        })
+            read(&page.inside(found), cells)
+        };
+        if !self.reads_tables {
+            return page.collect(each, parse, usize::MAX, |found| read_item(found, Map::new()).map(Some));
+        }
+        // Several matches can be around the same table.
+        let read_tables = RefCell::new(HashSet::new());
+        let matches = page.collect(each, parse, usize::MAX, |found| {
+            let Match::Node(reader, id) = found else { return Ok(None) };
+            let mut items = Vec::new();
+            for table in table::tables_in(reader, id).into_iter().filter(|&id| read_tables.borrow_mut().insert(id)) {
+                for (row, cells) in table::body_rows(reader, table, self.names())? {
+                    items.push(read_item(Match::Node(reader, row), cells)?);
+                }
+            }
+            Ok(Some(items))
+        })?;
+        Ok(matches.into_iter().flatten().collect())
     }
 
     /// The first match in the whole page, or null. A path such as `$..hasNextPage` can also match inside JSON items,
@@ -140,10 +174,14 @@ impl Extractor {
     }
 
     /// `shared` has an entry for each field, which is `Some` for those that are the same in every item.
-    fn item(&self, scope: &Scope, shared: &[Option<Value>]) -> Result<Item, TooComplex> {
+    fn item(
+        &self,
+        scope: &Scope,
+        mut fields: Map<String, Value>,
+        shared: &[Option<Value>],
+    ) -> Result<Item, TooComplex> {
         let budget = scope.document.budget();
-        let mut fields = Map::with_capacity(self.fields.len());
-        if self.has_open_fields() {
+        if self.copies_members() {
             fields = match copy_value(scope.json()?, budget)? {
                 Value::Object(members) => members,
                 other => Map::from_iter([("value".into(), other)]),

@@ -20,6 +20,7 @@ mod refresh;
 mod render;
 mod selector;
 mod syntax;
+mod table;
 mod tag;
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,11 @@ use super::tree::{NodeId, NodeKind, Tree, Visit};
 
 /// The text that a reader sees in `element`, on one line. Each run of white space becomes one space.
 pub fn visible_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
+    text_without(tree, element, steps, |_| false)
+}
+
+/// Like [`visible_text`], without the elements inside it for which `is_left_out` is true.
+pub fn text_without(tree: &Tree, element: NodeId, steps: &Budget, is_left_out: impl Fn(NodeId) -> bool) -> String {
     let mut text = String::new();
     // The length of the text when it ended in a digit at an edge that digits do not join across.
     let mut digit_edge = None;
@@ -20,7 +25,7 @@ pub fn visible_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
             }
             push_words(&mut text, &content);
             walk.skip_node();
-        } else if id != element && node.tag.is_invisible() {
+        } else if id != element && (node.tag.is_invisible() || is_left_out(id)) {
             walk.skip_node();
         } else if node.tag.separates_words() {
             push_space(&mut text);

@@ -22,6 +22,7 @@ pub(super) fn extractor(flags: &str) -> anyhow::Result<Extractor> {
             "require" => options.require.push(value),
             "each" => options.each = Some(value),
             "each-json" => options.each_json = Some(value),
+            "table" => options.table = Some(value),
             "json-from" => options.json_from = Some(value),
             "detail" => options.detail = Some(value),
             "markdown" => options.markdown = true,

@@ -9,8 +9,10 @@ import statistics
 import subprocess
 import threading
 from collections import Counter
+from functools import cache, partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import StringIO
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -131,7 +133,8 @@ def main_content() -> None:
 
 
 def xpath() -> None:
-    """lxml's parser does not repair markup as a browser does, so results also differ where the two trees do."""
+    """lxml's parser does not repair markup as a browser does. Where that shows, lxml gets html5lib's tree instead."""
+    import html5lib
     import lxml.html
 
     def with_lxml(root: Any, path: str) -> list[Any]:
@@ -142,20 +145,70 @@ def xpath() -> None:
             return [len(found)]
         return [one_line(text) for text in found if text.is_attribute or text.strip()]
 
-    pages = manual() + (articles() if ARTICLES else [])
+    def comparable(values: list[Any], path: str) -> list[Any]:
+        """scrape makes links absolute, so they are only counted."""
+        if path.endswith("@href"):
+            return [len(values)]
+        return list(map(one_line, values)) if path.startswith("/") else values
+
+    pages = manual() + articles()
     flags = [f"--select-all={number}={path}" for number, path in enumerate(XPATHS)]
-    differences: list[str] = []
+    outcomes: Counter[str] = Counter()
     for page, records in zip(pages, scraped(pages, *flags)):
-        if not records:
-            differences.append(f"{name_of(page)}: refused")
-            continue
         root = lxml.html.document_fromstring(read(page).encode(), lxml.html.HTMLParser(encoding="utf-8"))
+        repaired = cache(partial(html5lib.parse, read(page), treebuilder="lxml", namespaceHTMLElements=False))
         for number, path in enumerate(XPATHS):
-            ours = records[0]["fields"][str(number)]
-            if path.endswith("@href"):
-                ours = [len(ours)]
-            elif path.startswith("/"):
-                ours = list(map(one_line, ours))
-            if ours != (theirs := with_lxml(root, path)):
-                differences.append(f"{name_of(page)}: {path}: {str(ours)[:80]} and {str(theirs)[:80]}")
-    print(*differences, f"{len(differences)} of {len(pages) * len(XPATHS)} results differ, on {len(pages)} pages", sep="\n")
+            # A page's fields share one budget, so a refused page is asked again for each path.
+            own = records or scraped([page], flags[number])[0]
+            ours = comparable(own[0]["fields"][str(number)], path) if own else None
+            if ours == with_lxml(root, path):
+                outcomes["agree"] += 1
+            elif ours == (theirs := with_lxml(repaired(), path)):
+                outcomes["agree on html5lib's tree"] += 1
+            else:
+                outcomes["differ" if own else "refused"] += 1
+                print(f"{name_of(page)}: {path}: {str(ours)[:80]} and {str(theirs)[:80]}")
+    print(f"{len(XPATHS)} paths on {len(pages)} pages: {dict(outcomes)}")
+
+
+def tables() -> None:
+    """Each table is compared on a page of its own. pandas joins blocks without a space, so spaces are ignored."""
+    import lxml.html
+    import pandas
+
+    def squeezed(value: Any) -> str:
+        return "" if value is None or pandas.isna(value) else "".join(str(value).split())
+
+    def heading(column: Any, number: int) -> str:
+        parts = [squeezed(part) for part in (column if isinstance(column, tuple) else [column]) if isinstance(part, str)]
+        joined = "".join(part for part, _ in groupby(part for part in parts if not part.startswith("Unnamed:")))
+        return re.sub(r"\.\d+$", "", joined) or f"column_{number + 1}"
+
+    files: list[Path] = []
+    for page in manual() + articles():
+        for number, table in enumerate(lxml.html.fromstring(read(page).encode()).iter("table")):
+            files.append(Path(f"{name_of(page)}-{number}"))
+            files[-1].write_text(lxml.html.tostring(table, encoding="unicode", with_tail=False))
+    outcomes: Counter[str] = Counter()
+    for file, records in zip(files, scraped(files, "--table", "body > table")):
+        ours = [[squeezed(value) for value in record["fields"].values()] for record in records]
+        names = [re.sub(r"(?<!column)_\d+$", "", squeezed(name)) for record in records[:1] for name in record["fields"]]
+        try:
+            width = pandas.read_html(StringIO(read(file)), flavor="lxml")[0].shape[1]
+            as_text = dict.fromkeys(range(width), str)
+            frame = pandas.read_html(StringIO(read(file)), converters=as_text, thousands=None, keep_default_na=False)[0]
+        except (ValueError, IndexError):
+            outcomes["pandas finds no table"] += 1
+            continue
+        theirs = [list(map(squeezed, row)) for row in frame.itertuples(index=False)]
+        their_names = [heading(column, number) for number, column in enumerate(frame.columns)] if theirs else []
+        if (names, ours) == (their_names, theirs):
+            outcomes["agree"] += 1
+            continue
+        if "<table" in read(file)[1:]:
+            outcomes["differ, with a nested table"] += 1
+            continue
+        outcomes["differ"] += 1
+        first = next(pair for pair in zip_longest([names, *ours], [their_names, *theirs]) if pair[0] != pair[1])
+        print(f"{file}: {str(first[0])[:150]} and {str(first[1])[:150]}")
+    print(f"{len(files)} tables: {dict(outcomes)}")

@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "extraction": extraction.run,
     "main-content": agreement.main_content,
     "xpath": agreement.xpath,
+    "tables": agreement.tables,
     "cpu": speed.cpu_a_url,
     "resume": speed.resume,
     "memory": scale.waiting_urls,

@@ -14,11 +14,11 @@ flags! {
         /// Record the first match's text, or CSS@attr, CSS@html or CSS@markdown
         ///
         /// Wherever a flag takes a selector, it may be CSS, XPath (//h1), a JSONPath ($.name) or %header{NAME}.
-        #[flag(value = "NAME=CSS", common, per_domain, shapes_records, merge = Merge::Fields)]
+        #[flag(value = "NAME=SELECTOR", common, per_domain, shapes_records, merge = Merge::Fields)]
         select: Vec<String> = values::text,
 
         /// Record every match, as a list
-        #[flag(value = "NAME=CSS", per_domain, shapes_records, merge = Merge::Fields)]
+        #[flag(value = "NAME=SELECTOR", per_domain, shapes_records, merge = Merge::Fields)]
         select_all: Vec<String> = values::text,
 
         /// Record the first match in a JSON reply, or in a page's JSON-LD
@@ -33,20 +33,24 @@ flags! {
         #[flag(value = "NAME=REGEX", per_domain, shapes_records, merge = Merge::Fields)]
         select_regex: Vec<String> = values::text,
 
-        /// Write one record for each element that matches; selectors then apply inside it
-        #[flag(value = "CSS", common, per_domain, shapes_records, conflicts_with = ["each-json"])]
+        /// Write one record for each element or JSON value that matches; selectors then apply inside it
+        #[flag(value = "SELECTOR", common, per_domain, shapes_records, conflicts_with = ["each-json", "table"])]
         each: Option<String> = values::text,
 
         /// Write one record for each JSON value that matches; paths then start at it
         #[flag(value = "PATH", per_domain, shapes_records)]
         each_json: Option<String> = values::text,
 
+        /// Write one record for each row of the matching tables, with fields named by their headers
+        #[flag(value = "SELECTOR", common, per_domain, shapes_records, conflicts_with = ["each-json"])]
+        table: Option<String> = values::text,
+
         /// Record a value from the whole page in each of its records
-        #[flag(value = "NAME=CSS", per_domain, shapes_records, merge = Merge::Fields)]
+        #[flag(value = "NAME=SELECTOR", per_domain, shapes_records, merge = Merge::Fields)]
         select_page: Vec<String> = values::text,
 
         /// Apply JSONPaths to this element's content, or CSS@attr, instead of JSON-LD
-        #[flag(value = "CSS", per_domain, shapes_records)]
+        #[flag(value = "SELECTOR", per_domain, shapes_records)]
         json_from: Option<String> = values::text,
 
         /// Record the page's main content as Markdown, in the field `markdown`
@@ -79,6 +83,7 @@ impl ExtractFlags {
             require: self.require.clone(),
             each: self.each.clone(),
             each_json: self.each_json.clone(),
+            table: self.table.clone(),
             json_from: self.json_from.clone(),
             markdown: self.markdown,
             detail: None,
@@ -98,6 +103,7 @@ pub struct ExtractOptions {
     pub require: Vec<String>,
     pub each: Option<String>,
     pub each_json: Option<String>,
+    pub table: Option<String>,
     pub json_from: Option<String>,
     pub markdown: bool,
     pub detail: Option<String>,
@@ -136,13 +142,19 @@ const SELECT_PAGE: FieldFlag = FieldFlag { name: "--select-page", example: "cate
 impl Extractor {
     pub fn from_options(options: &ExtractOptions) -> Result<Self> {
         ensure!(
-            options.each.is_none() || options.each_json.is_none(),
-            "--each and --each-json both define the rows; use only one of them"
+            [&options.each, &options.each_json, &options.table].into_iter().flatten().count() <= 1,
+            "--each, --each-json and --table each define the rows; use only one of them"
         );
         let each = parse_flag("--each", &options.each, parse_items)?;
         let each_json = parse_flag("--each-json", &options.each_json, Selector::parse_json_path)?;
+        let table = parse_flag("--table", &options.table, |text| {
+            let selector = Selector::parse(text)?;
+            ensure!(selector.finds() == Finds::Elements, "that selects no element; write one such as table.prices");
+            Ok(selector)
+        })?;
         let json_source = parse_flag("--json-from", &options.json_from, Selector::parse_json_source)?;
-        let mut extractor = Self { each: each.or(each_json), json_source, ..Self::default() };
+        let mut extractor =
+            Self { reads_tables: table.is_some(), each: each.or(each_json).or(table), json_source, ..Self::default() };
         extractor.detail = parse_flag("--detail", &options.detail, |text| {
             let link = Selector::parse_link(text)?;
             let is_usable = !(extractor.has_json_items() && link.reads_markup());

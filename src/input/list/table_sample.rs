@@ -1,7 +1,5 @@
 //! Finds the header and the URL column in the first rows of a table.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result, bail, ensure};
 
 use super::markdown;
@@ -11,6 +9,7 @@ use super::table::{Column, Layout, Table};
 use super::value::{
     UrlEvidence, could_be_name, is_url, is_url_column_name, quoted_list, same_name, trim, url_evidence,
 };
+use crate::column_names::ColumnNames;
 use crate::text::{safe_excerpt, shell_word};
 
 /// In order of preference: the earlier ones are rarer in URLs and in prose.
@@ -167,16 +166,11 @@ impl TableSample {
 
     fn columns(&self) -> Vec<Column> {
         let width = self.header().map_or_else(|| self.median_width(), |header| header.cells.len());
-        let mut uses = HashMap::new();
+        let mut names = ColumnNames::default();
         let mut columns = Vec::new();
         for at in 0..width {
             let heading = self.header().map_or("", |header| header.cell(at)).to_owned();
-            let mut name = if heading.is_empty() { format!("column_{}", at + 1) } else { heading.clone() };
-            while let Some(count) = uses.get_mut(&name) {
-                *count += 1;
-                name = format!("{name}_{count}");
-            }
-            uses.insert(name.clone(), 1);
+            let name = names.next(at, &heading);
             columns.push(Column { name, in_use: !heading.is_empty() || self.has_values(at), heading });
         }
         columns

@@ -83,6 +83,8 @@ struct OpenElement {
     end: String,
     /// It is code or inside code, where Markdown has no markup.
     is_code: bool,
+    /// Its children are written directly inside a list.
+    is_list: bool,
 }
 
 impl Writer<'_> {
@@ -138,12 +140,14 @@ impl Writer<'_> {
         let name = simple_name(tree, id, id == self.root);
         let is_code = self.is_in_code() || name == "code";
         let [start, mut end] = self.marks_around(id);
-        if self.open.len() >= MAX_DEPTH {
+        let is_in_list = self.open.last().is_some_and(|parent| parent.is_list);
+        // The Markdown writer sees no items inside a wrapper.
+        if self.open.len() >= MAX_DEPTH || (is_in_list && name == "div" && holds_items(tree, id)) {
             self.html.push_str(if tag.separates_words() { " " } else { &start });
-            return self.open.push(OpenElement { end, is_code });
+            return self.open.push(OpenElement { end, is_code, is_list: is_in_list });
         }
         // A list directly inside a list belongs to the item before it.
-        let is_stray_list = tag == Tag::List && id != self.root && tree.node(tree.parent(id)).tag == Tag::List;
+        let is_stray_list = tag == Tag::List && is_in_list;
         if is_stray_list {
             match self.html.trim_end().strip_suffix("</li>") {
                 Some(open_item) => self.html.truncate(open_item.len()),
@@ -156,7 +160,7 @@ impl Writer<'_> {
         if !tag.is_void() {
             end.extend(["</", name, if is_stray_list { "></li>" } else { ">" }]);
         }
-        self.open.push(OpenElement { end, is_code });
+        self.open.push(OpenElement { end, is_code, is_list: tag == Tag::List });
         if let Some(&tab) = self.panels.tab_of.get(&id) {
             self.html.push_str("<p><b>");
             self.push_text(&visible_text(tree, tab, &self.budget.steps));
@@ -209,6 +213,10 @@ pub fn check_budget(budget: &QueryBudget) -> Result<(), TooComplex> {
         return Err(TooComplex("that is too much to convert to Markdown; select a part, with CSS@markdown".into()));
     }
     Ok(())
+}
+
+fn holds_items(tree: &Tree, id: NodeId) -> bool {
+    tree.children(id).any(|child| matches!(tree.node(child).tag, Tag::ListItem | Tag::List))
 }
 
 fn links_within_page(tree: &Tree, id: NodeId) -> bool {
