@@ -1,5 +1,6 @@
 //! Everything that differs from one operating system to another.
 
+use std::fs::File;
 use std::io;
 use std::sync::LazyLock;
 
@@ -59,6 +60,23 @@ pub fn stdout_is_a_pipe() -> bool {
 #[cfg(not(unix))]
 pub fn stdout_is_a_pipe() -> bool {
     !io::IsTerminal::is_terminal(&io::stdout())
+}
+
+/// Reads `file` from `offset` on. Several threads can do that at once.
+pub fn read_from(file: &File, offset: u64) -> impl io::Read {
+    struct Reader<'a>(&'a File, u64);
+
+    impl io::Read for Reader<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            #[cfg(unix)]
+            let len = std::os::unix::fs::FileExt::read_at(self.0, buffer, self.1)?;
+            #[cfg(windows)]
+            let len = std::os::windows::fs::FileExt::seek_read(self.0, buffer, self.1)?;
+            self.1 += len as u64;
+            Ok(len)
+        }
+    }
+    Reader(file, offset)
 }
 
 /// Changes whenever the machine restarts. Only Linux has it.

@@ -143,6 +143,7 @@ fn general_remedy(class: Class) -> (&'static str, &'static str, Action) {
             "Raise the limit, or save large files with --download DIR, which has none.",
             Replay,
         ),
+        Class::NotCached => ("Pages that the cache lacks", "A replay without --offline fetches them.", Replay),
         Class::InvalidUrl => (
             "Lines that are not URLs",
             "The source field of each failed URL names its line.",

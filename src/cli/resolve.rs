@@ -35,6 +35,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
     ensure!(!request.rotating_proxy || !proxies.is_empty(), "--rotating-proxy needs the gateway's address in --proxy");
     let cookies =
         request.cookies.as_deref().map(|path| CookieJar::read(path, &mut secrets, &mut warnings)).transpose()?;
+    ensure!(!config.cache.offline || config.cache.cache.is_some(), "--offline reads from a cache; add --cache FILE");
     let tls = tls::config(request.cacert.as_deref(), request.insecure)?;
     let shared =
         Shared { headers, tunnel_client: proxies.tunnel_client(&tls)?, proxies, request: config.body.template()? };

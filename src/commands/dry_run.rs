@@ -10,9 +10,9 @@ use super::exit_status::SUCCESS;
 use crate::job::{Job, parse_url};
 use crate::policy::rules::Rules;
 use crate::settings::Settings;
-use crate::source::SourceEvent;
 use crate::source::filter::{JobFilter, Skip};
 use crate::source::local::{self, Candidates, LocalOptions};
+use crate::source::{SAVED_PAGES, SourceEvent};
 use crate::text::{count, duration, plural, printable, shorten};
 use crate::transport::http::headers;
 
@@ -51,6 +51,7 @@ fn describe_list(candidates: Candidates, options: LocalOptions, first_jobs: &mut
                     first_invalid.push(format!("  {}: {reason}", queued.job.source));
                 }
             }
+            SourceEvent::SavedPage { .. } => *urls_by_domain.entry(SAVED_PAGES.into()).or_default() += 1,
             SourceEvent::End(result) => result?,
             _ => {}
         }

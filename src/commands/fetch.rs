@@ -1,6 +1,7 @@
 //! The default command, which fetches lists and URLs.
 
 mod resume;
+mod saved_pages;
 
 use std::path::PathBuf;
 
@@ -28,7 +29,9 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let default_output = if inputs.iter().all(|input| is_url(input)) { "-" } else { DEFAULT_OUTPUT };
     let setup = Setup::new(typed, config.clone(), config.output.output.clone().unwrap_or(default_output.into()))?;
     let needs_meta_keys = setup.format().has_header() || !config.output.columns.is_empty();
-    let arguments = Arguments::open(inputs, list_options(&setup), needs_meta_keys)?;
+    let (saved_pages, lists) = saved_pages::partition(inputs, &setup.settings)?;
+    let saved_pages = saved_pages.into_iter().map(|path| saved_pages::candidate(&path));
+    let arguments = Arguments::open(&lists, list_options(&setup), needs_meta_keys)?;
     setup.check_columns(&arguments.meta_keys)?;
     let options = LocalOptions {
         group_by: config.list.group_by,
@@ -37,7 +40,11 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
         counts_discovered: setup.settings.discovers(),
     };
     if config.input.dry_run {
-        return dry_run::run(&setup.settings, Box::new(arguments.rows().map(|row| row.map(Candidate::from))), options);
+        return dry_run::run(
+            &setup.settings,
+            Box::new(saved_pages.chain(arguments.rows().map(|row| row.map(Candidate::from)))),
+            options,
+        );
     }
     let dlq = config.output.dlq.clone().unwrap_or(DEFAULT_DLQ.into());
     if inputs.iter().any(|input| files::is_same(input, &dlq)) && store::holds_records(&dlq) {
@@ -51,7 +58,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let output_name = store::output_name(&setup.output, &dlq);
     let meta_keys = arguments.meta_keys.clone();
     let rows = arguments.warn_on(runner.context.watch.console.clone()).rows();
-    let mut rows: Candidates = Box::new(rows.map(|row| row.map(Candidate::from)));
+    let mut rows: Candidates = Box::new(saved_pages.chain(rows.map(|row| row.map(Candidate::from))));
     let letters = DeadLetterFile::new(&dlq, output_name.clone());
     let mut store = runner.open(&setup, mode, meta_keys, Some(letters), &mut |earlier| {
         setup.check_same_job(earlier)?;

@@ -17,12 +17,16 @@ pub fn check_paths(setup: &Setup, dlq: Option<&Path>, inputs: &[PathBuf]) -> Res
     let run_file = RunFile::path(&setup.output);
     let journal = journal::path_of(&setup.output);
     let has_run_file = !files::is_stream(&setup.output);
+    let cache = setup.config.cache.cache.as_deref();
+    let cache_index = cache.map(crate::cache::index_path);
     let written = [
         (Some(setup.output.as_path()), "the output"),
         (has_run_file.then_some(run_file.as_path()), "the output's .run file"),
         (has_run_file.then_some(journal.as_path()), "the output's journal"),
         (dlq, "--dlq"),
         (setup.settings.changes.as_deref(), "--changes"),
+        (cache, "--cache"),
+        (cache_index.as_deref(), "the cache's index"),
         (watch.summary.as_deref(), "--summary"),
         (watch.attempt_log.as_deref(), "--attempt-log"),
     ];

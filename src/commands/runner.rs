@@ -11,6 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::exit_status::{BAD_USAGE, STDOUT_CLOSED, STOPPED, SUCCESS, URLS_FAILED};
 use super::next_steps::NextSteps;
 use super::setup::Setup;
+use crate::cache::Cache;
 use crate::changes::ChangeFile;
 use crate::cli::Config;
 use crate::engine::signals::Signals;
@@ -34,6 +35,7 @@ pub struct Runner {
     config: Config,
     /// They stay open and locked until the command ends, since several runs of a replay may use one.
     change_files: Vec<Arc<ChangeFile>>,
+    caches: Vec<Arc<Cache>>,
     /// Those of the run that was opened last.
     shared: SharedFiles,
 }
@@ -59,6 +61,7 @@ impl Runner {
             context: RunContext { watch, signals: Signals::listen()?, deadline, domains: Vec::new() },
             config,
             change_files: Vec::new(),
+            caches: Vec::new(),
             shared: SharedFiles::default(),
         })
     }
@@ -81,7 +84,8 @@ impl Runner {
         check: Check<'_>,
     ) -> Result<Store> {
         let changes = setup.settings.changes.as_deref().map(|path| self.change_file(path)).transpose()?;
-        let (store, shared) = setup.open(mode, meta, letters, changes, check)?;
+        let cache = setup.config.cache.cache.as_deref().map(|path| self.cache(path, setup.config.cache.offline));
+        let (store, shared) = setup.open(mode, meta, letters, changes, cache.transpose()?, check)?;
         self.shared = shared;
         Ok(store)
     }
@@ -93,6 +97,16 @@ impl Runner {
         let file = Arc::new(ChangeFile::open(path)?);
         self.change_files.push(file.clone());
         Ok(file)
+    }
+
+    fn cache(&mut self, path: &Path, is_offline: bool) -> Result<Arc<Cache>> {
+        if let Some(cache) = self.caches.iter().find(|cache| files::is_same(cache.path(), path)) {
+            return Ok(cache.clone());
+        }
+        let cache = Arc::new(Cache::open(path, is_offline)?);
+        cache.warning.iter().for_each(|warning| self.warn(warning));
+        self.caches.push(cache.clone());
+        Ok(cache)
     }
 
     /// Shows the warnings about an output that was just opened, and returns the filter for its jobs.
@@ -131,6 +145,8 @@ impl Runner {
         self.runtime.block_on(self.context.watch.finish());
         // Requests that were left in flight, and lookups that cannot be cancelled, are not waited for.
         self.runtime.shutdown_background();
+        // A cache that cannot be closed is repaired by the next run, like one that a kill has left.
+        self.caches.iter().for_each(|cache| _ = cache.close());
         let Watch { console, summary, .. } = &self.context.watch;
         let skipped = &self.skipped;
         let config = &self.config;

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use serde::Deserialize;
 
 use super::output_name::{check_extension, misleading_name};
+use crate::cache::Cache;
 use crate::changes::ChangeFile;
 use crate::cli::{Config, Layer, SavedConfig, resolve, suggest};
 use crate::console::Console;
@@ -81,6 +82,7 @@ impl Setup {
         meta: MetaKeys,
         letters: Option<DeadLetterFile>,
         changes: Option<Arc<ChangeFile>>,
+        cache: Option<Arc<Cache>>,
         check: Check<'_>,
     ) -> Result<(Store, SharedFiles)> {
         let layout = self.settings.layout(meta);
@@ -100,7 +102,7 @@ impl Setup {
             .as_ref()
             .map(|folder| Downloads::open(folder, &self.output, &reserved))
             .transpose()?;
-        let shared = SharedFiles { downloads: downloads.map(Arc::new), changes };
+        let shared = SharedFiles { downloads: downloads.map(Arc::new), cache, changes };
         let finisher = Arc::new(shared.clone());
         let plan = OutputPlan { path: self.output.clone(), format: self.format(), layout, mode, settings, finisher };
         Ok((store::open(&plan, letters, check)?, shared))

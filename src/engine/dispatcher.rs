@@ -36,8 +36,8 @@ pub struct Dispatcher<'a> {
     pub pool: WorkerPool,
     pub recorder: Recorder<'a>,
     pub logins: Logins,
-    settings: Arc<Settings>,
-    robots: RobotsCache,
+    pub settings: Arc<Settings>,
+    pub robots: RobotsCache,
 }
 
 /// A request that has ended, and whose permit is yet to be settled.
@@ -53,6 +53,11 @@ impl<'a> Dispatcher<'a> {
     pub fn new(settings: Arc<Settings>, queue: JobQueue, pool: WorkerPool, recorder: Recorder<'a>) -> Self {
         let logins = Logins::new(settings.clone());
         Self { queue, pool, recorder, logins, settings, robots: RobotsCache::default() }
+    }
+
+    /// Whether no job is waiting or under way, apart from those that wait for a login.
+    pub fn is_idle(&self) -> bool {
+        self.queue.scheduler.is_idle() && !self.queue.has_stored() && !self.pool.is_reading()
     }
 
     /// Uses a permit: sends its job's request, unless the flags or robots.txt stand in the way.
@@ -87,13 +92,13 @@ impl<'a> Dispatcher<'a> {
         self.recorder.finish_job(now, &mut self.queue, &mut state, domain, ending)
     }
 
-    fn is_within_page_limit(&mut self, state: &mut JobState) -> bool {
+    pub fn is_within_page_limit(&mut self, state: &mut JobState) -> bool {
         let lists_pages = state.step(&self.settings).reads_sitemaps();
         self.recorder.page_limit.admit(state, lists_pages)
     }
 
     /// The end of a discovered job that must not be sent. Any rows that it carries are still written.
-    fn skipped(&self, state: &JobState, reason: Skipped) -> Result<Ending> {
+    pub fn skipped(&self, state: &JobState, reason: Skipped) -> Result<Ending> {
         if state.job().carried_rows().is_empty() {
             return Ok(Ending::Skipped(reason));
         }
@@ -174,6 +179,7 @@ impl<'a> Dispatcher<'a> {
             WorkerEvent::Headers(domain, announced) => self.queue.scheduler.on_headers(now, domain, announced),
             WorkerEvent::Body(slot) => self.queue.scheduler.on_body(now, self.pool.on_body(now, slot)),
             WorkerEvent::LoggedIn(command, result) => self.logins.on_login(now, command, result),
+            WorkerEvent::Read(slot, report) => self.on_stored_reply(now, slot, report)?,
             WorkerEvent::Done(slot, report) => return self.on_report(now, slot, report),
         }
         Ok(())
@@ -186,8 +192,14 @@ impl<'a> Dispatcher<'a> {
         match report.result {
             Ok(Processed { verdict, encoded }) => match verdict {
                 Verdict::Page(plan) => self.on_page(now, ended, plan, encoded)?,
-                Verdict::Redirect(to) => self.on_redirect(now, ended, *to)?,
-                Verdict::Robots(rules) => self.on_robots(now, ended, rules),
+                Verdict::Redirect(to) => {
+                    ended.state.replies.extend(encoded.reply);
+                    self.on_redirect(now, ended, *to)?;
+                }
+                Verdict::Robots(rules) => {
+                    self.recorder.replies.extend(ended.state.replies.drain(..).chain(encoded.reply));
+                    self.on_robots(now, ended, rules);
+                }
                 Verdict::SiteWorks => _ = self.settle(now, ended, Outcome::Page),
             },
             Err(AttemptError::Failed(error)) if is_stale_redirect(&ended.state, &error) => {

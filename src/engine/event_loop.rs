@@ -151,7 +151,7 @@ impl<'a> EventLoop<'a> {
         if is_tick {
             self.tick(now)?;
         }
-        let has_more = self.act(now)?;
+        let has_more = self.read_stored(now)? | self.act(now)?;
         self.commit_when_idle();
         if self.dispatcher.recorder.watch.wants_abort() {
             self.stop(End::Stopped(anyhow!("an alert fired, and --abort-on-alert is set")));
@@ -167,6 +167,7 @@ impl<'a> EventLoop<'a> {
                 recorder.reject(job, reason);
             }
             SourceEvent::Job { job, domain } => queue.add(now, &job, &domain)?,
+            SourceEvent::SavedPage { job, url } => self.dispatcher.add_saved_page(now, job, url)?,
             SourceEvent::Invalid { job, reason } => recorder.reject(job, reason),
             SourceEvent::Domain(saved) => queue.add_saved_domain(saved),
             // A new request includes the domains of any earlier one that are still leaving, so it replaces that one.
@@ -178,6 +179,16 @@ impl<'a> EventLoop<'a> {
             SourceEvent::End(Err(error)) => self.stop(End::BadInput(error)),
         }
         Ok(())
+    }
+
+    /// Starts on the jobs whose replies may be stored. Returns whether more of them could be started at once.
+    fn read_stored(&mut self, now: Time) -> Result<bool> {
+        for _ in 0..ACTIONS_PER_TURN {
+            if !self.dispatcher.queue.has_stored() || !self.may_send() || !self.dispatcher.read_next_stored(now)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Does what the scheduler says. Returns whether it may have more to say.
@@ -264,7 +275,7 @@ impl<'a> EventLoop<'a> {
 
     /// A worker of a fleet only gets more jobs, or learns that there are none, after its last ones are committed.
     fn commit_when_idle(&mut self) {
-        let was_idle = std::mem::replace(&mut self.was_idle, self.dispatcher.queue.scheduler.is_idle());
+        let was_idle = std::mem::replace(&mut self.was_idle, self.dispatcher.is_idle());
         if self.was_idle && !was_idle && self.send_until.is_some() {
             drop(self.dispatcher.recorder.writer.commit_now());
         }
@@ -312,9 +323,7 @@ impl<'a> EventLoop<'a> {
     fn is_over(&self, instant: Instant) -> bool {
         match &self.stopping {
             Some((_, until)) => self.dispatcher.pool.len() == 0 || instant >= *until,
-            None => {
-                self.input_ended && self.dispatcher.queue.scheduler.is_idle() && self.dispatcher.logins.held_jobs() == 0
-            }
+            None => self.input_ended && self.dispatcher.is_idle() && self.dispatcher.logins.held_jobs() == 0,
         }
     }
 

@@ -3,9 +3,12 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::job::Target;
 use crate::policy::class::Class;
+use crate::secrets::Secrets;
 use crate::source::QueuedJob;
-use crate::store::dead_letter::DeadLetter;
+use crate::store::dead_letter::{DeadLetter, MAX_TEXT};
+use crate::text::shorten;
 use crate::transport::http::FetchError;
 
 /// Why a job failed, in the terms of its dead letter.
@@ -14,7 +17,7 @@ pub struct FailureReason {
     pub class: Class,
     pub status: Option<u16>,
     pub message: String,
-    pub excerpt: Option<String>,
+    excerpt: Option<String>,
     /// The `--require` field that was empty.
     field: Option<String>,
     /// The class of the last real failure, if `class` only says why the job was given up.
@@ -32,6 +35,11 @@ impl From<FetchError> for FailureReason {
 impl FailureReason {
     pub fn new(class: Class, status: Option<u16>, message: impl Into<String>) -> Self {
         Self { class, status, message: message.into(), excerpt: None, field: None, cause: None, not_before: None }
+    }
+
+    /// Removes the secrets from the excerpt, and shortens it.
+    pub fn clean_excerpt(&mut self, target: &Target, secrets: &Secrets) {
+        self.excerpt = self.excerpt.take().map(|text| shorten(&target.redact(&text, secrets), MAX_TEXT).into());
     }
 
     /// Whether the site never answered over TLS. One with a bad certificate or old ciphers does speak it.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::failure_reason::FailureReason;
+use crate::cache::NewReply;
 use crate::job::{Job, JobKey, StartId, Target, is_default, parse_url, parse_url_beside, scheme};
 use crate::policy::DomainId;
 use crate::policy::class::Class;
@@ -15,8 +16,7 @@ use crate::recipe::{Step, Visit};
 use crate::secrets::Secrets;
 use crate::settings::{Profile, Settings};
 use crate::source::QueuedJob;
-use crate::store::dead_letter::{self, Attempt, DeadLetter};
-use crate::text::shorten;
+use crate::store::dead_letter::{Attempt, DeadLetter};
 use crate::transport::http::FetchError;
 
 /// The first byte of a frontier entry. Most jobs are only a URL and a source, and skipping JSON for them is faster.
@@ -57,6 +57,9 @@ pub struct JobState {
     pub login_history: LoginHistory,
     /// A download has received new bytes since the job's first request.
     pub has_progressed: bool,
+    /// Its redirects so far, which the cache gets if the job succeeds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replies: Vec<NewReply>,
 }
 
 /// Encodes a job that has not been tried, for the frontier.
@@ -80,7 +83,7 @@ fn decode_plain(entry: &[u8]) -> Option<QueuedJob> {
 }
 
 impl JobState {
-    fn new(queued: QueuedJob, key: JobKey, home: DomainId, target: Target) -> Self {
+    pub fn new(queued: QueuedJob, key: JobKey, home: DomainId, target: Target) -> Self {
         Self {
             purpose: Purpose::Job,
             queued,
@@ -94,6 +97,7 @@ impl JobState {
             has_left_level: false,
             login_history: LoginHistory::default(),
             has_progressed: false,
+            replies: Vec::new(),
         }
     }
 
@@ -150,6 +154,7 @@ impl JobState {
         let url = parse_url(&self.job().url).map_err(|cause| anyhow!("a waiting job is damaged: {cause}"))?;
         self.target = settings.profile_for(&url).recipe.start(&mut self.queued.job, url);
         self.has_progressed = false;
+        self.replies.clear();
         Ok(())
     }
 
@@ -186,8 +191,7 @@ impl JobState {
             let at = crate::clock::now() - Duration::from_millis(request.took.as_millis() as u64);
             history.push(Attempt { at, class: reason.class, status: reason.status, proxy: request.proxy });
         }
-        reason.excerpt =
-            reason.excerpt.map(|text| shorten(&self.target.redact(&text, secrets), dead_letter::MAX_TEXT).into());
+        reason.clean_excerpt(&self.target, secrets);
         self.is_retry |= request.is_counted;
         self.last_failure = Some(Box::new(reason));
         self.elapsed = Duration::ZERO;

@@ -25,6 +25,7 @@ mod shared_files;
 mod shutdown;
 pub mod signals;
 mod source_reader;
+mod stored_jobs;
 mod worker;
 
 use std::path::PathBuf;
@@ -50,8 +51,8 @@ use crate::store::Store;
 use crate::store::buffer_pool::BufferPool;
 use crate::store::journal::SavedDomain;
 use crate::store::writer::Writer;
-use crate::transport::Resources;
 use crate::transport::http::body::BodyStorage;
+use crate::transport::{Resources, Stored};
 use crate::watch::Watch;
 
 /// What the runs of one command share. A replay makes one run for each output.
@@ -81,13 +82,16 @@ impl Run {
         let is_shared = shared_queue.is_some();
 
         let mut queue = JobQueue::new(settings.clone(), temporary_folder.clone(), is_shared);
+        queue.tries_cache = shared.cache.is_some();
         for saved in store.earlier.domains.into_iter().chain(context.domains.drain(..)) {
             queue.add_saved_domain(saved);
         }
 
+        let storage = Arc::new(BodyStorage::new(temporary_folder));
         let resources = Resources {
             network: settings.network.clone(),
-            storage: Arc::new(BodyStorage::new(temporary_folder)),
+            stored: Stored { cache: shared.cache, storage: storage.clone() },
+            storage,
             downloads: shared.downloads,
             changes: shared.changes,
         };
@@ -102,6 +106,7 @@ impl Run {
             writer: Writer::start(store.committer, buffers, shared_queue),
             watch: &mut context.watch,
             page_limit,
+            replies: Vec::new(),
             filter,
             fields: settings.layout(Default::default()).extracted_names(),
             settings: settings.clone(),

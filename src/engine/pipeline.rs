@@ -8,7 +8,8 @@ use std::time::Duration;
 use http::header::{HeaderName, SET_COOKIE};
 use serde_json::Value;
 
-use super::job_state::JobState;
+use super::job_state::{JobState, Purpose};
+use crate::cache::NewReply;
 use crate::changes::Baseline;
 use crate::clock;
 use crate::download::body_dir;
@@ -41,6 +42,8 @@ pub struct Received {
     pub exchange: Exchange,
     pub rules: BodyRules,
     pub took: Duration,
+    /// It came from the cache, or is a saved page.
+    pub is_stored: bool,
 }
 
 /// A verdict, and for a page what is ready to be committed. The plan's rows and update have moved there.
@@ -53,6 +56,8 @@ pub struct Processed {
 pub struct Encoded {
     pub rows: Rows,
     pub update: Option<Update>,
+    /// The reply as the cache is to get it.
+    pub reply: Option<NewReply>,
     /// The body's length after decompression.
     pub body_len: u64,
     /// How many cells are too long for a spreadsheet.
@@ -74,11 +79,31 @@ impl Pipeline {
 
     pub fn body_use(&self) -> BodyUse {
         let is_copied = self.settings.body_dir.is_some() || self.settings.changes.is_some();
-        BodyUse { is_in_records: self.layout.body, is_copied }
+        BodyUse { is_in_records: self.layout.body, is_copied: is_copied || self.resources.stored.cache.is_some() }
     }
 
     /// Returns `None` if the reply needs more than `effort`.
     pub fn run(
+        &self,
+        state: &JobState,
+        received: &Received,
+        effort: Effort,
+    ) -> Result<Option<Processed>, AttemptError> {
+        let is_for_cache =
+            self.resources.stored.cache.is_some() && !received.is_stored && state.purpose != Purpose::Probe;
+        if is_for_cache && effort == Effort::Quick && matches!(received.exchange.reply, Reply::Page(_)) {
+            return Ok(None);
+        }
+        let mut processed = self.process(state, received, effort)?;
+        if let Some(Processed { encoded, .. }) = processed.as_mut().filter(|_| is_for_cache) {
+            let visit = state.visit(&self.settings);
+            encoded.reply =
+                self.resources.stored.record(visit, &received.exchange, encoded.body_len, &self.settings.secrets)?;
+        }
+        Ok(processed)
+    }
+
+    fn process(
         &self,
         state: &JobState,
         received: &Received,
@@ -108,7 +133,10 @@ impl Pipeline {
         };
         let mut verdict = process::process(&context, exchange, &content)?;
         let Verdict::Page(plan) = &mut verdict else {
-            return Ok(Some(Processed { verdict, encoded: Encoded::default() }));
+            return Ok(Some(Processed {
+                verdict,
+                encoded: Encoded { body_len: content.bytes.len() as u64, ..Encoded::default() },
+            }));
         };
         if state.queued.is_recorded {
             plan.rows.clear();
@@ -241,7 +269,13 @@ impl Pipeline {
             long_cells += self.encoder.count_long_cells(&bytes[start..]);
         }
         let update = plan.update.take().map(|update| serde_json::value::to_raw_value(&update).expect("plain data"));
-        Ok(Encoded { rows: Rows { bytes, count: rows.len() as u64, memory: None }, update, body_len: 0, long_cells })
+        Ok(Encoded {
+            rows: Rows { bytes, count: rows.len() as u64, memory: None },
+            update,
+            reply: None,
+            body_len: 0,
+            long_cells,
+        })
     }
 
     /// Repeated headers are joined by commas, except `set-cookie`, whose values have commas of their own.

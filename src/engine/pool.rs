@@ -9,25 +9,30 @@ use url::Url;
 
 use super::job_state::JobState;
 use super::pipeline::Pipeline;
-use super::worker::{Task, WorkerEvent, Workers};
+use super::worker::{Spawn, Task, WorkerEvent, Workers};
 use crate::policy::{DomainId, Time};
 use crate::scheduler::Permit;
 use crate::settings::Settings;
 use crate::transport::http::clients::Clients;
-use crate::transport::{self, login};
+use crate::transport::{self, Location, login};
 
 /// However low `--concurrency` is, this many bodies may wait for the parser.
 const MIN_PARSER_QUEUE: usize = 64;
+/// Enough stored replies are under way that no core waits for the run loop.
+const READS_PER_CORE: usize = 8;
 
 pub struct WorkerPool {
     settings: Arc<Settings>,
     pub pipeline: Arc<Pipeline>,
-    spawn_worker: Box<dyn Fn(Task, oneshot::Receiver<()>)>,
+    workers: Arc<dyn Spawn>,
     events: mpsc::UnboundedSender<WorkerEvent>,
     clients: Clients,
     requests: Slab<InFlight>,
     /// How many of `requests` have their body, and are waiting for the parser or being parsed.
     parsing: usize,
+    /// The jobs whose stored replies are being read or processed.
+    reads: Slab<Arc<JobState>>,
+    max_reads: usize,
 }
 
 pub struct InFlight {
@@ -43,14 +48,21 @@ impl WorkerPool {
     pub fn new(settings: Arc<Settings>, pipeline: Arc<Pipeline>, events: mpsc::UnboundedSender<WorkerEvent>) -> Self {
         let transport = transport::stack(&pipeline.resources);
         let workers = Arc::new(Workers::new(settings.clone(), transport, pipeline.clone(), events.clone()));
-        // The future is large, and spawning it without the box would copy it three times.
-        let spawn_worker =
-            Box::new(move |task, cancelled| _ = tokio::spawn(Box::pin(workers.clone().run(task, cancelled))));
-        Self { settings, pipeline, spawn_worker, events, clients: Clients::new(), requests: Slab::new(), parsing: 0 }
+        Self {
+            settings,
+            pipeline,
+            workers,
+            events,
+            clients: Clients::new(),
+            requests: Slab::new(),
+            parsing: 0,
+            reads: Slab::new(),
+            max_reads: READS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from),
+        }
     }
 
     pub fn len(&self) -> usize {
-        self.requests.len()
+        self.requests.len() + self.reads.len()
     }
 
     /// Whether bodies are arriving faster than they can be parsed.
@@ -60,7 +72,11 @@ impl WorkerPool {
 
     /// The domains that the jobs in flight were listed under.
     pub fn homes(&self) -> impl Iterator<Item = DomainId> {
-        self.requests.iter().map(|(_, request)| request.state.home())
+        self.requests
+            .iter()
+            .map(|(_, request)| &request.state)
+            .chain(self.reads.iter().map(|(_, state)| state))
+            .map(|state| state.home())
     }
 
     pub fn start(&mut self, now: Time, permit: Permit, state: JobState) -> Result<()> {
@@ -87,8 +103,25 @@ impl WorkerPool {
             wants_headers: permit.wants_headers,
         };
         self.requests.insert(InFlight { permit, state, received_at: None, cancel: Some(cancel) });
-        (self.spawn_worker)(task, cancelled);
+        self.workers.clone().request(task, cancelled);
         Ok(())
+    }
+
+    pub fn can_read(&self) -> bool {
+        self.reads.len() < self.max_reads
+    }
+
+    pub fn is_reading(&self) -> bool {
+        !self.reads.is_empty()
+    }
+
+    pub fn start_read(&mut self, state: JobState, location: Location) {
+        let state = Arc::new(state);
+        self.workers.clone().stored_reply(self.reads.insert(state.clone()), state, location);
+    }
+
+    pub fn finish_read(&mut self, slot: usize) -> JobState {
+        Arc::unwrap_or_clone(self.reads.remove(slot))
     }
 
     /// Notes that a request's body has arrived, and returns its permit.

@@ -1,6 +1,6 @@
 //! The waiting jobs: their content in the frontier, and their order in the scheduler.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -24,6 +24,10 @@ pub struct JobQueue {
     pub scheduler: Scheduler,
     pub domains: Domains,
     frontier: Frontier,
+    /// Every job first waits in `stored`, and goes to the scheduler only if the cache has no reply for it.
+    pub tries_cache: bool,
+    /// The jobs whose reply may be on this machine. They wait for no limit of their domain.
+    stored: VecDeque<(DomainId, JobId)>,
     /// `None` unless this run crawls by itself. In a fleet, the order of a crawl is only roughly breadth first.
     levels: Option<CrawlLevels>,
     /// What earlier runs and other workers learned about domains. It is applied when a domain's next job arrives.
@@ -38,6 +42,8 @@ impl JobQueue {
             scheduler: Scheduler::new(settings.limits.clone(), rand::random()),
             domains: Domains::default(),
             frontier: Frontier::new(folder),
+            tries_cache: false,
+            stored: VecDeque::new(),
             levels: (settings.crawl().is_some() && !is_shared).then(CrawlLevels::default),
             saved_domains: HashMap::new(),
             settings,
@@ -46,7 +52,7 @@ impl JobQueue {
 
     /// How many jobs are waiting or in flight.
     pub fn unfinished(&self) -> u64 {
-        self.scheduler.unfinished() + self.levels.as_ref().map_or(0, CrawlLevels::held)
+        self.scheduler.unfinished() + self.stored.len() as u64 + self.levels.as_ref().map_or(0, CrawlLevels::held)
     }
 
     pub fn disk_bytes(&self) -> u64 {
@@ -59,8 +65,35 @@ impl JobQueue {
         let id = self.frontier.push(|out| job_state::encode_untried(queued, out))?;
         let level = self.levels.as_mut().and_then(|levels| Some((levels, position(&queued.job)?)));
         if level.is_none_or(|(levels, position)| levels.admit(now, position, (domain, id))) {
-            self.scheduler.push(now, domain, id);
+            self.make_ready(now, domain, id);
         }
+        Ok(())
+    }
+
+    fn make_ready(&mut self, now: Time, domain: DomainId, id: JobId) {
+        if self.tries_cache { self.stored.push_back((domain, id)) } else { self.scheduler.push(now, domain, id) }
+    }
+
+    /// Adds a saved page, or a job that a cached redirect has moved on.
+    pub fn add_stored(&mut self, state: &JobState) -> Result<()> {
+        let id = self.put_back(state)?;
+        self.stored.push_back((state.home(), id));
+        Ok(())
+    }
+
+    pub fn has_stored(&self) -> bool {
+        !self.stored.is_empty()
+    }
+
+    pub fn take_stored(&mut self) -> Result<Option<JobState>> {
+        self.stored.pop_front().map(|(domain, id)| self.take(id, domain)).transpose()
+    }
+
+    /// Hands a job that the cache could not answer to the scheduler. It starts from its first URL, since cached
+    /// redirects have lost their cookies.
+    pub fn send_to_site(&mut self, now: Time, state: &JobState) -> Result<()> {
+        let id = self.frontier.push(|out| job_state::encode_untried(&state.queued, out))?;
+        self.scheduler.push(now, state.home(), id);
         Ok(())
     }
 
@@ -111,13 +144,21 @@ impl JobQueue {
         for (domain, id) in jobs {
             // The scheduler needs a domain's ids to rise, so each job moves to the end of the frontier.
             let entry = self.frontier.take(id)?;
-            self.scheduler.push(now, domain, self.frontier.push(|out| out.extend(entry))?);
+            let id = self.frontier.push(|out| out.extend(entry))?;
+            self.make_ready(now, domain, id);
         }
         Ok(())
     }
 
     /// Drops the waiting jobs that were listed under one of `homes`, which must be sorted.
     pub fn evict(&mut self, now: Time, homes: &[DomainId]) -> Result<()> {
+        for (home, id) in std::mem::take(&mut self.stored) {
+            if homes.binary_search(&home).is_ok() {
+                self.frontier.take(id)?;
+            } else {
+                self.stored.push_back((home, id));
+            }
+        }
         let mut result = Ok(());
         let frontier = &mut self.frontier;
         let mut leaves = |id| {

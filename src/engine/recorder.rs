@@ -10,6 +10,7 @@ use super::job_state::JobState;
 use super::page_limit::PageLimit;
 use super::pipeline::Encoded;
 use super::queue::JobQueue;
+use crate::cache::NewReply;
 use crate::job::{Address, Job, JobKey};
 use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
@@ -38,6 +39,8 @@ pub struct Recorder<'a> {
     pub writer: Writer,
     pub watch: &'a mut Watch,
     pub page_limit: PageLimit,
+    /// Replies for the cache that belong to no job, such as robots.txt. They go with the next commit.
+    pub replies: Vec<NewReply>,
     pub filter: JobFilter,
     pub settings: Arc<Settings>,
     /// What dead letters say about the run: the name of its output, and the names of its fields.
@@ -55,8 +58,13 @@ impl Recorder<'_> {
         queue: &mut JobQueue,
         state: &mut JobState,
         domain: DomainId,
-        ending: Ending,
+        mut ending: Ending,
     ) -> Result<()> {
+        match &mut ending {
+            Ending::Page(_, encoded) => state.replies.extend(encoded.reply.take()),
+            Ending::Failed(_) => state.replies.clear(),
+            Ending::Skipped(_) | Ending::BeyondLimit => {}
+        }
         let completion = match ending {
             Ending::Page(plan, encoded) => Some(self.page(now, queue, state, domain, *plan, encoded)?),
             Ending::Skipped(reason) => Some(self.skip(state.key, reason)),
@@ -68,7 +76,9 @@ impl Recorder<'_> {
         };
         if let Some(completion) = completion {
             let receipt = state.queued.receipt.take();
-            self.writer.write(Completion { receipt, counts_for: state.counts_for, ..completion });
+            self.replies.append(&mut state.replies);
+            let replies = std::mem::take(&mut self.replies);
+            self.writer.write(Completion { receipt, replies, counts_for: state.counts_for, ..completion });
         }
         queue.leave_level(now, state)
     }

@@ -3,8 +3,10 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderMap;
+use jiff::Timestamp;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -18,7 +20,7 @@ use crate::settings::Settings;
 use crate::transport::http::clients::Client;
 use crate::transport::http::transfer::Cancel;
 use crate::transport::http::{FetchError, body};
-use crate::transport::{AttemptError, BodyRules, Reply, Request, Route, Transport};
+use crate::transport::{self, AttemptError, BodyRules, Location, Reply, Request, Route, Transport};
 
 /// The memory, in KiB, for all the bodies that are being processed or whose records are waiting to be written.
 const PROCESSING_BUDGET: u32 = 256 << 10;
@@ -48,6 +50,8 @@ pub enum WorkerEvent {
     /// The body has arrived, and processing it may take a while.
     Body(usize),
     Done(usize, Report),
+    /// A stored reply has been read and processed.
+    Read(usize, Report),
     /// This `--login-command` has ended, and its files have been read.
     LoggedIn(String, anyhow::Result<()>),
 }
@@ -55,6 +59,7 @@ pub enum WorkerEvent {
 /// How a request ended.
 pub struct Report {
     pub status: Option<u16>,
+    pub fetched_at: Option<Timestamp>,
     /// The cookies that the response set, for the job's retry.
     pub cookies: Vec<String>,
     pub result: Result<Processed, AttemptError>,
@@ -66,7 +71,7 @@ impl From<AttemptError> for Report {
             AttemptError::Failed(error) | AttemptError::LoggedOut(error) => error.failure.status,
             AttemptError::Cancelled | AttemptError::Fatal(_) => None,
         };
-        Self { status, cookies: Vec::new(), result: Err(error) }
+        Self { status, fetched_at: None, cookies: Vec::new(), result: Err(error) }
     }
 }
 
@@ -84,6 +89,7 @@ pub struct Workers<T> {
 /// Sends a task's report when it is dropped, so that the run loop frees the request's slot even if a dependency panics.
 struct Reporter<'a> {
     events: &'a mpsc::UnboundedSender<WorkerEvent>,
+    event: fn(usize, Report) -> WorkerEvent,
     slot: usize,
     report: Option<Report>,
 }
@@ -91,7 +97,7 @@ struct Reporter<'a> {
 impl Drop for Reporter<'_> {
     fn drop(&mut self) {
         let report = self.report.take().unwrap_or_else(|| unprocessable().into());
-        let _ = self.events.send(WorkerEvent::Done(self.slot, report));
+        let _ = self.events.send((self.event)(self.slot, report));
     }
 }
 
@@ -115,14 +121,36 @@ impl<T: Transport> Workers<T> {
     }
 
     /// Dropping the sender of `cancelled` cancels the request, unless its body is arriving.
-    pub async fn run(self: Arc<Self>, task: Task, cancelled: oneshot::Receiver<()>) {
-        let mut reporter = Reporter { events: &self.events, slot: task.slot, report: None };
+    async fn run(self: Arc<Self>, task: Task, cancelled: oneshot::Receiver<()>) {
+        let mut reporter = Reporter { events: &self.events, event: WorkerEvent::Done, slot: task.slot, report: None };
         reporter.report = Some(match self.send(&task, pin!(async { drop(cancelled.await) })).await {
-            Ok(received) => self.process(&task, received).await,
+            Ok(received) => self.process(&task.state, received, Some(task.slot)).await,
             Err(error) => error.into(),
         });
         // The run loop can then take the job's state without copying it.
         drop(task);
+    }
+
+    /// Reads a job's stored reply in place of a request.
+    async fn read(self: Arc<Self>, slot: usize, state: Arc<JobState>, location: Location) {
+        let mut reporter = Reporter { events: &self.events, event: WorkerEvent::Read, slot, report: None };
+        let workers = self.clone();
+        let job = state.clone();
+        let received = tokio::task::spawn_blocking(move || {
+            let visit = job.visit(&workers.settings);
+            let resources = &workers.pipeline.resources;
+            let config = &workers.settings.profile_for(visit.url()).request;
+            let rules = BodyRules::new(visit, config, workers.pipeline.body_use());
+            let mut exchange = resources.stored.read(&location, config, rules)?;
+            exchange.baseline =
+                transport::baseline_of(resources.changes.as_deref(), visit).map_err(AttemptError::Fatal)?;
+            Ok(Received { exchange, rules, took: Duration::ZERO, is_stored: true })
+        });
+        reporter.report = Some(match received.await.unwrap_or_else(|_| Err(unprocessable())) {
+            Ok(received) => self.process(&state, received, None).await,
+            Err(error) => error.into(),
+        });
+        drop(state);
     }
 
     async fn send(&self, task: &Task, cancel: Cancel<'_>) -> Result<Received, AttemptError> {
@@ -150,18 +178,22 @@ impl<T: Transport> Workers<T> {
             cancel,
         };
         let exchange = self.transport.send(&mut request).await?;
-        Ok(Received { exchange, rules, took: began.elapsed() })
+        Ok(Received { exchange, rules, took: began.elapsed(), is_stored: false })
     }
 
-    async fn process(&self, task: &Task, received: Received) -> Report {
+    /// `slot` is that of the request whose permit is freed before any slow work.
+    async fn process(&self, state: &Arc<JobState>, received: Received, slot: Option<usize>) -> Report {
         let status = received.exchange.status();
-        if let Some(result) = self.pipeline.run(&task.state, &received, Effort::Quick).transpose() {
-            return Report { status, cookies: received.exchange.cookies, result };
+        let fetched_at = Some(received.exchange.fetched_at);
+        if let Some(result) = self.pipeline.run(state, &received, Effort::Quick).transpose() {
+            return Report { status, fetched_at, cookies: received.exchange.cookies, result };
         }
-        let _ = self.events.send(WorkerEvent::Body(task.slot));
+        if let Some(slot) = slot {
+            let _ = self.events.send(WorkerEvent::Body(slot));
+        }
         let cookies = received.exchange.cookies.clone();
-        let result = Box::pin(self.process_on_thread(task.state.clone(), Arc::new(received))).await;
-        Report { status, cookies, result }
+        let result = Box::pin(self.process_on_thread(state.clone(), Arc::new(received))).await;
+        Report { status, fetched_at, cookies, result }
     }
 
     /// Processes a body away from the threads that serve the sockets, once there is memory for it.
@@ -196,5 +228,22 @@ impl<T: Transport> Workers<T> {
             return Ok(processed);
         }
         Err(unprocessable())
+    }
+}
+
+/// Starts workers, whatever the type of their transport is.
+pub trait Spawn {
+    fn request(self: Arc<Self>, task: Task, cancelled: oneshot::Receiver<()>);
+    fn stored_reply(self: Arc<Self>, slot: usize, state: Arc<JobState>, location: Location);
+}
+
+impl<T: Transport> Spawn for Workers<T> {
+    fn request(self: Arc<Self>, task: Task, cancelled: oneshot::Receiver<()>) {
+        // The future is large, and spawning it without the box would copy it three times.
+        tokio::spawn(Box::pin(self.run(task, cancelled)));
+    }
+
+    fn stored_reply(self: Arc<Self>, slot: usize, state: Arc<JobState>, location: Location) {
+        tokio::spawn(self.read(slot, state, location));
     }
 }

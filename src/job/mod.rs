@@ -4,8 +4,11 @@ mod address;
 mod domain;
 mod target;
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use url::Url;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 pub use self::address::{Address, MAX_LINE, host_and_port, parse_url, parse_url_beside, scheme, split_port};
@@ -113,6 +116,11 @@ impl Job {
     pub fn home_site(&self) -> Option<String> {
         let start = self.lineage.as_ref().map_or(&self.url, |lineage| &lineage.start);
         Address::of(start).ok().map(|address| GroupBy::Host.name(address.host_and_port()))
+    }
+
+    /// The file of a saved page. Only the command line gives such a job, since every other source refuses its URL.
+    pub fn saved_page(&self) -> Option<PathBuf> {
+        self.url.starts_with("file:").then(|| Url::parse(&self.url).ok()?.to_file_path().ok())?
     }
 
     pub fn depth(&self) -> u32 {

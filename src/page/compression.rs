@@ -35,6 +35,12 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Write(error)
+    }
+}
+
 type Input<'a> = Box<dyn BufRead + 'a>;
 type NewDecoder = for<'a> fn(Input<'a>) -> io::Result<Box<dyn Read + 'a>>;
 

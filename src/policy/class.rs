@@ -38,6 +38,7 @@ pub enum Class {
     InvalidUrl,
     Robots,
     CircuitOpen,
+    NotCached,
 }
 
 /// The `--max-retries-…` flag that limits a class.
@@ -79,6 +80,7 @@ impl Class {
             | Self::TooLarge
             | Self::InvalidUrl
             | Self::Robots
+            | Self::NotCached
             | Self::CircuitOpen => (None, false, false),
         };
         Traits { allowance, budgeted, outage }

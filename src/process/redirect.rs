@@ -39,7 +39,8 @@ pub fn follow(
 
 /// The other URL that a `Refresh` header or `<meta>` tag sends a browser to at once.
 pub fn refresh_location(visit: Visit<'_>, response: &Response, content: &[u8]) -> Option<String> {
-    if !visit.step.checks.follows_refresh || !(200..300).contains(&response.status) {
+    if !visit.step.checks.follows_refresh || visit.job.saved_page().is_some() || !(200..300).contains(&response.status)
+    {
         return None;
     }
     let may_be_html = response.content_type().is_none_or(|kind| kind.to_ascii_lowercase().contains("html"));

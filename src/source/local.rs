@@ -5,6 +5,7 @@ use std::thread;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+use url::Url;
 
 use super::filter::{JobFilter, Skip};
 use super::{QueuedJob, Source, SourceEvent};
@@ -17,17 +18,19 @@ pub struct Candidate {
     pub job: QueuedJob,
     /// Why it cannot be fetched, whatever its URL is.
     pub fault: Option<String>,
+    /// For a saved page, the URL that its links are resolved against.
+    pub saved_from: Option<Url>,
 }
 
 impl From<Row> for Candidate {
     fn from(row: Row) -> Self {
-        Self { job: row.job.into(), fault: row.fault }
+        Self { job: row.job.into(), fault: row.fault, saved_from: None }
     }
 }
 
 impl From<QueuedJob> for Candidate {
     fn from(job: QueuedJob) -> Self {
-        Self { job, fault: None }
+        Self { job, fault: None, saved_from: None }
     }
 }
 
@@ -88,7 +91,7 @@ pub fn events(candidates: Candidates, filter: JobFilter, options: LocalOptions) 
 }
 
 fn admit(
-    Candidate { job: queued, fault }: Candidate,
+    Candidate { job: queued, fault, saved_from }: Candidate,
     filter: &JobFilter,
     options: &LocalOptions,
 ) -> Option<SourceEvent> {
@@ -105,8 +108,9 @@ fn admit(
         .check(job, JobKey::of_url(address.as_ref().map_or(&job.url, Address::as_str)))
         .map_err(|reason| filter.counts().add(reason, 1))
         .ok()?;
-    Some(match domain.map_err(String::clone) {
-        Ok(domain) => SourceEvent::Job { job: queued, domain },
-        Err(reason) => SourceEvent::Invalid { job: queued, reason },
+    Some(match (domain.map_err(String::clone), saved_from) {
+        (_, Some(url)) => SourceEvent::SavedPage { job: queued, url },
+        (Ok(domain), None) => SourceEvent::Job { job: queued, domain },
+        (Err(reason), None) => SourceEvent::Invalid { job: queued, reason },
     })
 }

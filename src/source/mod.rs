@@ -16,6 +16,9 @@ use crate::store::writer::CommitListener;
 /// How many events a source may be ahead of the run loop.
 pub const CHANNEL_CAPACITY: usize = 2048;
 
+/// The name of the domain that saved pages are counted under.
+pub const SAVED_PAGES: &str = "saved pages";
+
 pub trait Source {
     /// Starts sending events, from a thread of the source's own. The last one is [`SourceEvent::End`].
     fn start(&mut self, events: mpsc::Sender<SourceEvent>);
@@ -36,6 +39,11 @@ pub enum SourceEvent {
     Job {
         job: QueuedJob,
         domain: String,
+    },
+    /// A file on the command line, to be read as the page at `url`.
+    SavedPage {
+        job: QueuedJob,
+        url: url::Url,
     },
     /// A row that cannot be fetched. It becomes a dead letter.
     Invalid {

@@ -79,6 +79,7 @@ impl Committer {
         let syncs = self.progress.is_some()
             || batch.iter().any(|completion| completion.receipt.is_some())
             || self.synced_at.elapsed() >= STREAM_SYNC_INTERVAL;
+        self.finisher.before_commit(batch, syncs)?;
         self.announce(batch, staged.checkpoint)?;
         self.destination.apply(staged)?;
         if syncs {

@@ -3,6 +3,7 @@
 use serde_json::value::RawValue;
 use tokio::sync::OwnedSemaphorePermit;
 
+use crate::cache::NewReply;
 use crate::job::{Job, JobKey, StartId};
 
 /// What a job changes in a file that outlives the run. The store keeps it until the run finishes, and never looks inside.
@@ -19,6 +20,8 @@ pub struct Completion {
     /// The start URL whose `--max-pages` the job counts against.
     pub counts_for: Option<StartId>,
     pub update: Option<Update>,
+    /// What the cache must hold before the job counts as done.
+    pub replies: Vec<NewReply>,
     /// The source's own name for the job, if the source wants to hear when the job is committed.
     pub receipt: Option<String>,
 }
@@ -47,6 +50,7 @@ impl Completion {
             aliases: Vec::new(),
             counts_for: None,
             update: None,
+            replies: Vec::new(),
             receipt: None,
         }
     }

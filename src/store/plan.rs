@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::completion::Update;
+use super::completion::{Completion, Update};
 use super::format::Layout;
 use super::output_format::OutputFormat;
 
@@ -33,8 +33,11 @@ pub struct OutputPlan {
 /// The updates of a run's jobs, in the order of their commits.
 pub type Updates<'a> = &'a mut dyn Iterator<Item = Result<Update>>;
 
-/// Stands for the files that outlive a run, and that must change only when it finishes.
+/// Stands for the files that outlive a run.
 pub trait Finisher: Send + Sync {
+    /// Stores what must be there before the batch is committed. With `syncs`, it does so durably.
+    fn before_commit(&self, batch: &[Completion], syncs: bool) -> Result<()>;
+
     /// If jobs bring updates: a folder in which they can wait, should the output have no journal.
     fn takes_updates_in(&self) -> Option<&Path>;
 

@@ -156,7 +156,8 @@ fn memory_of(completion: &Completion) -> usize {
         JobOutcome::Failed(line) => line.capacity(),
     };
     let update = completion.update.as_ref().map_or(0, |update| update.get().len());
-    bytes + update + JOB_BYTES + completion.discovered.iter().map(Job::memory).sum::<usize>()
+    let replies: usize = completion.replies.iter().map(|reply| reply.record.len()).sum();
+    bytes + update + replies + JOB_BYTES + completion.discovered.iter().map(Job::memory).sum::<usize>()
 }
 
 struct WriterThread {
@@ -231,6 +232,7 @@ impl WriterThread {
             self.committer.commit(chunk)?;
             self.shared.unwritten.fetch_sub(chunk.iter().filter_map(Completion::rows).count() as u64, Relaxed);
         }
+        self.batch.iter_mut().for_each(|completion| completion.replies = Vec::new());
         self.buffers.recycle(self.batch.iter_mut().filter_map(|completion| match &mut completion.outcome {
             JobOutcome::Succeeded(rows) => Some(std::mem::take(rows).bytes),
             JobOutcome::Failed(_) => None,

@@ -19,7 +19,7 @@ const MAX_ROBOTS: u64 = 16 << 20;
 #[derive(Clone, Copy)]
 pub struct BodyUse {
     pub is_in_records: bool,
-    /// They are saved in `--body-dir`, or hashed for `--changes`.
+    /// They are saved in `--body-dir` or the cache, or hashed for `--changes`.
     pub is_copied: bool,
 }
 

@@ -197,7 +197,7 @@ pub fn save(
     };
     let pattern = &visit.step.file_names.as_ref().expect("a step that downloads has file names").pattern;
     let name = pattern.render(&source).map_err(unnamed)?;
-    let publish = |file: &CompleteFile| {
+    let publish = |file: &CompleteFile| -> Result<String, compression::Error> {
         let path = downloads.publish(file, visit.page_key(), &name).map_err(compression::Error::Write)?;
         Ok(path.to_string_lossy().into_owned())
     };

@@ -10,6 +10,7 @@ mod exchange;
 pub mod http;
 pub mod login;
 mod over_http;
+mod stored;
 mod validators;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use self::http::Network;
 use self::http::body::BodyStorage;
 use self::login::LoginCheck;
 use self::over_http::Http;
+pub use self::stored::{Location, Stored};
 use self::validators::Validators;
 pub use self::validators::baseline_of;
 use crate::changes::ChangeFile;
@@ -31,6 +33,7 @@ use crate::download::Downloads;
 pub struct Resources {
     pub network: Arc<Network>,
     pub storage: Arc<BodyStorage>,
+    pub stored: Stored,
     pub downloads: Option<Arc<Downloads>>,
     pub changes: Option<Arc<ChangeFile>>,
 }

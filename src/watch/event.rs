@@ -29,6 +29,8 @@ pub enum Event<'a> {
         from: &'a Url,
         to: &'a Url,
     },
+    /// A page came from the cache, and was fetched at this time.
+    Cached(jiff::Timestamp),
     Failed(&'a DeadLetter),
     /// This many of the successes never reached the output.
     Unwritten(u64),

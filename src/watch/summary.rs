@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Instant;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::destinations::Destinations;
@@ -31,6 +32,9 @@ pub struct Summary {
     rows: u64,
     pages_without_items: u64,
     discovered: u64,
+    /// How many pages came from the cache, and when the oldest was fetched.
+    cached: u64,
+    oldest_cached: Timestamp,
     pub not_followed: SkippedCounts,
     changes: BTreeMap<Change, u64>,
     destinations: Destinations,
@@ -57,6 +61,8 @@ impl Summary {
             rows: 0,
             pages_without_items: 0,
             discovered: 0,
+            cached: 0,
+            oldest_cached: Timestamp::MAX,
             not_followed: SkippedCounts::default(),
             changes: BTreeMap::new(),
             destinations: Destinations::default(),
@@ -86,6 +92,8 @@ impl Summary {
             "rows": self.rows,
             "pages_without_items": self.pages_without_items,
             "discovered": self.discovered,
+            "cached": self.cached,
+            "oldest_cached_at": (self.cached > 0).then_some(self.oldest_cached),
             "not_followed": BTreeMap::from_iter(self.not_followed.iter().map(|(reason, count)| (<&str>::from(reason), count))),
             "changes": self.changes,
             "learned_limits": self.limits.json(),
@@ -101,6 +109,10 @@ impl Summary {
         let retries = plural(self.retries, "retry");
         let mut lines = vec![format!("{succeeded} succeeded, {failed} failed in {elapsed} ({requests}, {retries})")];
         lines.extend(self.discovery_lines());
+        if self.cached > 0 {
+            let age = duration(crate::clock::now().duration_since(self.oldest_cached).try_into().unwrap_or_default());
+            lines.push(format!("  {} from the cache, the oldest fetched {age} ago", plural(self.cached, "page")));
+        }
         lines.extend(counts_line("pages", self.changes.iter().map(|(change, &pages)| (change, pages))));
         lines.extend(counts_line(
             "skipped",
@@ -185,6 +197,10 @@ impl Listener for Summary {
                 if self.has_fields {
                     self.fields.add_nulls(success);
                 }
+            }
+            Event::Cached(fetched_at) => {
+                self.cached += 1;
+                self.oldest_cached = self.oldest_cached.min(fetched_at);
             }
             Event::Skipped(skipped) => self.not_followed.add_all(skipped),
             Event::Redirected { from, to } => self.destinations.add(from, to),

@@ -10,6 +10,7 @@ sys.dont_write_bytecode = True
 
 import agreement
 import bad_days
+import cache
 import discovery
 import extraction
 import long_jobs
@@ -34,6 +35,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "sitemap": discovery.sitemaps,
     "download": long_jobs.download,
     "changes": long_jobs.changes,
+    "cache": cache.run,
     "pool": scale.large_pool,
     "fleet": scale.fleet,
 }

@@ -2,6 +2,7 @@
 
 pub mod body;
 pub mod breaker;
+pub mod cache;
 pub mod crawl;
 pub mod extraction;
 pub mod input;
@@ -30,6 +31,7 @@ macro_rules! with_groups {
             crawl: crawl::CrawlFlags,
             request: requests::RequestFlags,
             body: body::BodyFlags,
+            cache: cache::CacheFlags,
             long_job: long_jobs::LongJobFlags,
             load: load::LoadFlags,
             retry: retries::RetryFlags,

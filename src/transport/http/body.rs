@@ -123,6 +123,22 @@ impl<'a> BodyBuffer<'a> {
 
 impl BodySink for BodyBuffer<'_> {
     async fn push(&mut self, chunk: Bytes) -> io::Result<()> {
+        self.add(chunk)
+    }
+}
+
+impl Write for BodyBuffer<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.add(Bytes::copy_from_slice(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl BodyBuffer<'_> {
+    fn add(&mut self, chunk: Bytes) -> io::Result<()> {
         self.len += chunk.len() as u64;
         if self.is_dropping() {
             self.take_memory();

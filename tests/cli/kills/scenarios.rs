@@ -168,3 +168,19 @@ pub fn changes(_: &mut StdRng) -> Scenario {
     };
     Scenario { folder, site, words: WORDS.into(), max_hits_between_kills: 30, check }
 }
+
+/// Pages behind redirects go into a cache, which must then give every record again without the site.
+pub fn cache(_: &mut StdRng) -> Scenario {
+    const PATHS: &str = "/old/*16 /500/*8 /gone";
+    let site = Site::new(|hit| match hit.path.strip_prefix("/old") {
+        Some(rest) => Reply::redirect(&format!("/page{rest}")),
+        None => usual(hit),
+    });
+    let check = |Scenario { site, folder, .. }: &Scenario, output: &str, _| {
+        folder.assert_accounts_for(output, &site.urls(PATHS));
+        let offline = folder.scrape("urls.txt --cache c.warc.gz --offline -o - --dlq offline.jsonl").exits(1);
+        assert_eq!(column(&offline.records(), "url"), column(&folder.records(output), "url"), "{output}");
+    };
+    let folder = Folder::listing(&site.urls(PATHS));
+    Scenario { folder, site, words: "urls.txt --cache c.warc.gz".into(), max_hits_between_kills: 30, check }
+}

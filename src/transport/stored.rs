@@ -1,0 +1,135 @@
+//! The transport for replies that are on this machine: those in the cache, and saved pages. It asks no site, so it
+//! needs no permit.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http::header::{
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LOCATION, SET_COOKIE, TRANSFER_ENCODING,
+};
+
+use super::body_rules::BodyRules;
+use super::exchange::{AttemptError, Exchange, Reply};
+use super::http::body::{BodyBuffer, BodyStorage, Response};
+use super::http::head::Head;
+use super::http::{FetchError, RequestConfig};
+use crate::cache::{Cache, NewReply, RequestKey, StoredReply};
+use crate::page::compression;
+use crate::policy::announced::Announced;
+use crate::policy::class::Class;
+use crate::recipe::Visit;
+use crate::secrets::Secrets;
+
+pub struct Stored {
+    pub cache: Option<Arc<Cache>>,
+    pub storage: Arc<BodyStorage>,
+}
+
+/// Where a stored reply is.
+pub enum Location {
+    Cache(u64),
+    SavedPage(PathBuf),
+}
+
+impl Stored {
+    pub fn find(&self, visit: Visit<'_>) -> Option<Location> {
+        if let Some(path) = visit.job.saved_page() {
+            return Some(Location::SavedPage(path));
+        }
+        self.cache.as_ref()?.find(request_key(visit)?).map(Location::Cache)
+    }
+
+    /// This blocks.
+    pub fn read(
+        &self,
+        location: &Location,
+        config: &RequestConfig,
+        rules: BodyRules,
+    ) -> Result<Exchange, AttemptError> {
+        let mut body = BodyBuffer::new(&self.storage, None, true);
+        let max_len = rules.max_loaded;
+        let reply = match (location, &self.cache) {
+            (Location::Cache(offset), Some(cache)) => cache.read(*offset, max_len, &mut body).map_err(|cause| {
+                let message = format!("cannot read the record at byte {offset} of {}: {cause}", cache.path().display());
+                unreadable(cause.kind(), Class::NotCached, message, max_len)
+            }),
+            (Location::SavedPage(path), _) => read_saved_page(path, max_len, &mut body).map_err(|cause| {
+                unreadable(cause.kind(), Class::InvalidUrl, format!("cannot read {}: {cause}", path.display()), max_len)
+            }),
+            (Location::Cache(_), None) => unreachable!("only the cache gives an offset"),
+        };
+        let StoredReply { status, headers, fetched_at, .. } = reply?;
+        let head = Head { status, headers: &headers, config: Some(config), expected: &[] };
+        let reply = match (head.error(Announced::default()), headers.get(LOCATION)) {
+            (Some(_), Some(location)) if head.is_redirect() => Reply::Redirect(status, location.clone()),
+            (Some(error), _) => Reply::Failed(Box::new(error)),
+            (None, _) => Reply::Page(Response { status, headers, body: body.finish() }),
+        };
+        Ok(Exchange { fetched_at, ..Exchange::new(Ok(reply), Vec::new())? })
+    }
+
+    /// The record that adds a site's reply to the cache, if the run does that. `body_len` is that of a page after
+    /// decompression, which is how it is stored.
+    pub fn record(
+        &self,
+        visit: Visit<'_>,
+        exchange: &Exchange,
+        body_len: u64,
+        secrets: &Secrets,
+    ) -> Result<Option<NewReply>, AttemptError> {
+        let key = self.cache.as_ref().filter(|cache| !cache.is_read_only()).and_then(|_| request_key(visit));
+        let (Some(key), Some(status)) = (key, exchange.status()) else { return Ok(None) };
+        let redact = |value: &HeaderValue| match value.to_str() {
+            Ok(text) => visit.target.redact(text, secrets).try_into().ok(),
+            Err(_) => Some(value.clone()),
+        };
+        let (headers, page) = match &exchange.reply {
+            Reply::Page(response) => {
+                let left_out = [SET_COOKIE, CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING];
+                let kept = response.headers.iter().filter(|(name, _)| !left_out.contains(name));
+                (kept.filter_map(|(name, value)| Some((name.clone(), redact(value)?))).collect(), Some(response))
+            }
+            // Without its secret, the redirect would lead somewhere else.
+            Reply::Redirect(_, location) if redact(location).as_ref() != Some(location) => return Ok(None),
+            Reply::Redirect(_, location) => (HeaderMap::from_iter([(LOCATION, location.clone())]), None),
+            Reply::NotModified(_) | Reply::Failed(_) => (HeaderMap::new(), None),
+        };
+        let reply =
+            StoredReply { status, headers, fetched_at: exchange.fetched_at, body_len: page.map_or(0, |_| body_len) };
+        let record = NewReply::new(key, visit.url(), &reply, |mut out| {
+            page.map_or(Ok(()), |page| page.copy_to(&mut out, body_len).map(drop))
+        });
+        record.map(Some).map_err(|error: compression::Error| AttemptError::of_body(error, status, body_len))
+    }
+}
+
+fn request_key(visit: Visit<'_>) -> Option<RequestKey> {
+    let payload = visit.payload().ok()?;
+    let body = payload.body.as_ref().map_or("", |(_, body)| body);
+    Some(RequestKey::new(payload.method.as_str(), visit.url().as_str(), body.as_bytes()))
+}
+
+fn read_saved_page(path: &PathBuf, max_len: u64, body: &mut BodyBuffer<'_>) -> io::Result<StoredReply> {
+    let mut file = File::open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.len() > max_len {
+        return Err(ErrorKind::FileTooLarge.into());
+    }
+    Ok(StoredReply {
+        status: 200,
+        headers: HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("text/html"))]),
+        fetched_at: metadata.modified()?.try_into().map_err(io::Error::other)?,
+        body_len: io::copy(&mut file, body)?,
+    })
+}
+
+fn unreadable(kind: ErrorKind, class: Class, message: String, max_len: u64) -> FetchError {
+    if kind == ErrorKind::FileTooLarge {
+        FetchError::too_large(200, None, max_len)
+    } else {
+        FetchError::new(class, None, message)
+    }
+}
