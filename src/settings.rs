@@ -8,6 +8,7 @@ use url::Url;
 
 use crate::job::{GroupBy, Job, MetaKeys, domain_matches};
 use crate::policy::rules::{Limits, Rules};
+use crate::recipe::child::META_PREFIX;
 use crate::recipe::crawl::Crawl;
 use crate::recipe::{Recipe, Step};
 use crate::secrets::Secrets;
@@ -20,13 +21,26 @@ pub struct Profile {
     pub rules: Arc<Rules>,
     pub request: RequestConfig,
     pub recipe: Recipe,
+    pub step_requests: Vec<StepRequest>,
+}
+
+/// The request settings of a `[step]` table that has headers of its own.
+pub struct StepRequest {
+    pub table: String,
+    /// The table's values of `--header`, whose files are read again after a login.
+    pub header_values: Vec<String>,
+    pub request: RequestConfig,
+}
+
+impl Profile {
+    pub fn request_for(&self, step: &Step) -> &RequestConfig {
+        self.step_requests.iter().find(|own| own.table == step.table).map_or(&self.request, |own| &own.request)
+    }
 }
 
 pub struct Settings {
     pub group_by: GroupBy,
     pub robots: bool,
-    /// How many pages one start URL may lead to, apart from itself.
-    pub max_discovered_pages: Option<u64>,
     pub columns: Vec<String>,
     pub body_dir: Option<PathBuf>,
     pub download: Option<PathBuf>,
@@ -93,7 +107,10 @@ impl Settings {
         let in_file_names = recipe.steps().iter().flat_map(|step| &step.file_names).flat_map(|names| &names.columns);
         let in_file_names = in_file_names.filter(move |name| !has_open_fields && !fields.contains(name));
         let in_body = recipe.first().request.names().filter(|&name| self.cursor_names().all(|cursor| cursor != name));
-        in_body.chain(in_file_names.map(String::as_str))
+        let in_children = recipe.steps().iter().flat_map(|step| &step.children).flat_map(|child| &child.placeholders);
+        in_body
+            .chain(in_file_names.map(String::as_str))
+            .chain(in_children.filter_map(|it| it.strip_prefix(META_PREFIX)))
     }
 
     pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
@@ -104,6 +121,10 @@ impl Settings {
     pub fn reload_credentials(&self) -> Result<()> {
         let mut secrets = Secrets::default();
         let shared = Headers::read(&self.network.header_values, &mut secrets, &mut Vec::new())?;
+        for own in self.profiles().flat_map(|profile| &profile.step_requests) {
+            let headers = shared.with(Headers::read(&own.header_values, &mut secrets, &mut Vec::new())?);
+            own.request.headers.reload(&headers, &self.secrets)?;
+        }
         self.secrets.merge(secrets);
         self.profiles().try_for_each(|profile| profile.request.headers.reload(&shared, &self.secrets))?;
         self.network.cookies.iter().try_for_each(|jar| jar.reload(&self.secrets))
@@ -124,15 +145,38 @@ impl Settings {
 
     /// What the records hold, given the list's `meta` keys.
     pub fn layout(&self, meta: MetaKeys) -> Layout {
+        let writing: Vec<&Step> = self.steps().filter(|step| !step.only_leads_on).collect();
+        let mut whole = self.layout_of(&writing, meta.clone());
+        let mut names = MetaKeys::default();
+        names.add(writing.iter().map(|step| &step.table).filter(|name| !name.is_empty()));
+        for name in names.known {
+            let steps: Vec<&Step> = writing.iter().copied().filter(|step| step.table == name).collect();
+            let mut own = self.layout_of(&steps, meta.clone());
+            // A table leaves out the `--columns` that are fields of other steps, unless that would leave it none.
+            let is_own =
+                |name: &String| own.has_open_fields || own.fields.contains(name) || !whole.fields.contains(name);
+            if own.columns.iter().any(is_own) {
+                own.columns = own.columns.iter().filter(|name| is_own(name)).cloned().collect();
+            }
+            whole.steps.push((name, own));
+        }
+        whole
+    }
+
+    fn layout_of(&self, steps: &[&Step], meta: MetaKeys) -> Layout {
         let mut fields = MetaKeys::default();
-        fields.add(self.steps().flat_map(|step| step.extractor.names()));
+        fields.add(steps.iter().flat_map(|step| step.extractor.names()));
+        let has_tables = steps.iter().any(|step| !step.table.is_empty());
         let job_fields = [
-            (JobField::Item, self.steps().any(|step| step.extractor.has_items())),
+            (JobField::Step, has_tables),
+            (JobField::RowId, has_tables),
+            (JobField::ParentId, has_tables),
+            (JobField::Item, steps.iter().any(|step| step.extractor.has_items())),
             (JobField::FoundOn, self.discovers()),
-            (JobField::Depth, self.crawl().is_some()),
+            (JobField::Depth, steps.iter().any(|step| step.crawl.is_some())),
             (JobField::Change, self.changes.is_some()),
         ];
-        let has_fields = self.steps().any(Step::extracts);
+        let has_fields = steps.iter().any(|step| step.extracts());
         // With `--columns`, a long value is only kept if a column asks for it.
         let wants = |name: &str, is_usual: bool| match self.columns.as_slice() {
             [] => is_usual,
@@ -141,17 +185,18 @@ impl Settings {
                     && columns.iter().any(|it| it == name)
             }
         };
-        let body_path = self.body_dir.is_some() || self.download.is_some();
+        let body_path = self.body_dir.is_some() || steps.iter().any(|step| step.file_names.is_some());
         let usually_has_body = self.keep_body || !(has_fields || self.no_body || body_path);
         Layout {
             headers: wants("headers", self.include_headers),
             body: wants("body", usually_has_body) || wants("body_base64", false),
             body_path,
-            has_open_fields: self.steps().any(|step| step.extractor.has_open_fields()),
+            has_open_fields: steps.iter().any(|step| step.extractor.has_open_fields()),
             job_fields: job_fields.into_iter().filter_map(|(field, is_used)| is_used.then_some(field)).collect(),
             columns: self.columns.clone(),
             fields: fields.known,
             meta,
+            steps: Vec::new(),
         }
     }
 }

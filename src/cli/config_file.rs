@@ -1,4 +1,4 @@
-//! The config file: any flag under its long name, and tables for single domains.
+//! The config file: any flag under its long name, and tables for single domains and steps.
 
 use std::path::Path;
 
@@ -9,16 +9,17 @@ use super::config::Config;
 use super::flag::{Flag, Merge};
 use super::flags::{FLAGS, find_flag};
 use super::habits;
-use super::layer::{Layer, Layers};
-use super::values;
+use super::layer::{Layer, Layers, StepTable};
+use super::{steps, values};
 use crate::files;
 use crate::text::{self, safe_excerpt};
 
-/// Whether a key is at the top level or in a domain's table.
+/// Whether a key is at the top level, or in the table of a domain or a step.
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
     WholeRun,
     Domain,
+    Step,
 }
 
 impl Config {
@@ -39,7 +40,7 @@ fn read(path: &Path) -> Result<Layers> {
     Ok(layers.map(|layer| layer.clone().with_paths(|path| folder.join(path))))
 }
 
-fn parse(text: &str) -> Result<Layers> {
+pub(super) fn parse(text: &str) -> Result<Layers> {
     // The parser's own message quotes the line, which may hold a secret.
     let mut top: Table = text.parse().map_err(|error: toml::de::Error| {
         let start = error.span().map_or(0, |span| span.start);
@@ -54,8 +55,28 @@ fn parse(text: &str) -> Result<Layers> {
         let table = table.as_table().context("it must be a table").with_context(place)?;
         layers.domains.insert(pattern, layer(table, Scope::Domain).with_context(place)?);
     }
+    let tables = top.remove("step").unwrap_or(Table::new().into());
+    for (name, table) in tables.as_table().context("write a step's keys under its name, as in [step.products]")? {
+        layers.steps.push(step(name, table).with_context(|| format!("in [step.{}]", safe_excerpt(name)))?);
+    }
     layers.top = layer(&top, Scope::WholeRun)?;
     Ok(layers)
+}
+
+fn step(name: &str, table: &Value) -> Result<StepTable> {
+    steps::check_name(name)?;
+    let mut table = table.as_table().context("write a step's keys under its name, as in [step.products]")?.clone();
+    let mut take = |key: &str| {
+        let text = |value: Value| value.as_str().map(String::from).with_context(|| format!("{key} takes one text"));
+        table.remove(key).map(text).transpose()
+    };
+    Ok(StepTable {
+        name: name.into(),
+        from: take("from")?,
+        link: take("link")?,
+        url: take("url")?,
+        flags: layer(&table, Scope::Step)?,
+    })
 }
 
 fn layer(table: &Table, scope: Scope) -> Result<Layer> {
@@ -68,13 +89,21 @@ fn layer(table: &Table, scope: Scope) -> Result<Layer> {
             if let Some(advice) = habits::advice(&format!("--{key}")) {
                 bail!("there is no key {key}: {advice}");
             }
-            let names = FLAGS.iter().map(|flag| flag.name.as_str()).chain(["domain"]);
+            let names = FLAGS.iter().map(|flag| flag.name.as_str()).chain(if scope == Scope::Step {
+                ["from", "link"]
+            } else {
+                ["domain", "step"]
+            });
             let nearest = text::nearest(key, names).unwrap_or_default();
             bail!("there is no key {}; did you mean {nearest}?", safe_excerpt(key));
         };
         ensure!(key != "config", "one config file cannot name another");
         if scope == Scope::Domain && !flag.per_domain {
             bail!("{key} applies to the whole run; move it above the first [domain] table");
+        }
+        if scope == Scope::Step && !flag.is_per_step() {
+            let or_domain = if flag.per_domain { ", or into a [domain] table" } else { "" };
+            bail!("{key} applies to the whole run; move it above the first [step] table{or_domain}");
         }
         if flag.is_switch() {
             ensure!(value.is_bool(), "{key} takes true or false");

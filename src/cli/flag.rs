@@ -124,6 +124,11 @@ pub struct Flag {
     pub overrides: Vec<&'static str>,
     /// It may be set in a `[domain]` table of the config file.
     pub per_domain: bool,
+    /// It may be set in a `[step]` table, and outside one it applies to every step. Other flags that shape records may be
+    /// set there too, and outside one they belong to the step that reads the list.
+    pub every_step: bool,
+    /// Although it shapes records, it cannot be set in a `[step]` table.
+    pub whole_run: bool,
     /// It applies to one command only. A replay inherits every other flag from the run.
     pub not_inherited: bool,
     /// It decides what the records hold, so a replay inherits it even with `--no-inherit`.
@@ -158,6 +163,11 @@ impl Flag {
 
     pub fn is_switch(&self) -> bool {
         self.value.is_none()
+    }
+
+    /// Whether it may be set in a `[step]` table.
+    pub fn is_per_step(&self) -> bool {
+        self.every_step || (self.shapes_records && !self.whole_run)
     }
 
     /// The text to show in place of `value`, if that is a secret.

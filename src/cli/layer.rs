@@ -170,12 +170,41 @@ impl FromArgMatches for Layer {
     }
 }
 
-/// The flags for the whole run, and those for single domains.
+/// A `[step.NAME]` table of the config file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StepTable {
+    pub name: String,
+    /// The step for whose rows it runs. `None` if it reads the list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    pub flags: Layer,
+}
+
+impl StepTable {
+    /// Its keys that are not flags, and their values.
+    pub fn own_keys(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let keys = [("from", &self.from), ("link", &self.link), ("url", &self.url)];
+        keys.into_iter().filter_map(|(key, value)| Some((key, value.as_ref()?)))
+    }
+
+    /// Says in an error where it is.
+    pub fn place(&self) -> String {
+        format!("in [step.{}]", safe_excerpt(&self.name))
+    }
+}
+
+/// The flags for the whole run, and those for single domains and steps.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layers {
     pub top: Layer,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub domains: BTreeMap<String, Layer>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepTable>,
 }
 
 impl Layers {
@@ -186,12 +215,23 @@ impl Layers {
             let table = lower.domains.entry(pattern.clone()).or_default();
             *table = layer.over(table);
         }
+        for step in &self.steps {
+            match lower.steps.iter_mut().find(|other| other.name == step.name) {
+                Some(other) => *other = StepTable { flags: step.flags.over(&other.flags), ..step.clone() },
+                None => lower.steps.push(step.clone()),
+            }
+        }
         lower
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Layer> {
+        [&self.top].into_iter().chain(self.domains.values()).chain(self.steps.iter().map(|step| &step.flags))
     }
 
     pub(super) fn map(&self, change: impl Fn(&Layer) -> Layer) -> Self {
         let domains = self.domains.iter().map(|(pattern, layer)| (pattern.clone(), change(layer)));
-        Self { top: change(&self.top), domains: domains.collect() }
+        let steps = self.steps.iter().map(|step| StepTable { flags: change(&step.flags), ..step.clone() });
+        Self { top: change(&self.top), domains: domains.collect(), steps: steps.collect() }
     }
 }
 

@@ -14,6 +14,7 @@ mod recipe;
 pub mod resolve;
 mod saved;
 mod statuses;
+mod steps;
 pub mod suggest;
 mod values;
 

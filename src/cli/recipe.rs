@@ -1,5 +1,5 @@
-//! Compiles the flags for requests, extraction and discovery into a recipe. `--sitemap` and `--detail` each add a step,
-//! before and after the main one.
+//! Compiles the flags for requests, extraction and discovery into a recipe. The command, or else each `[step]` table,
+//! gives a main step. `--sitemap` and `--detail` each add a step, before and after it.
 
 use anyhow::{Context, Result, bail, ensure};
 use regex::bytes::{Regex, RegexSet};
@@ -7,15 +7,47 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::config::Config;
 use super::flag::Flag;
+use super::steps::{self, StepConfig};
 use crate::changes::SettingsHashes;
 use crate::download::NamePattern;
+use crate::job::STEP_PREFIX;
 use crate::page::Extractor;
 use crate::recipe::{
-    Checks, DETAIL_STEP, Details, FileNames, LoginRules, MAIN_STEP, Reads, Recipe, RequestTemplate, SITEMAP_STEP, Step,
+    Checks, DETAIL_STEP, Details, FileNames, LoginRules, Reads, Recipe, RequestTemplate, SITEMAP_STEP, Step,
 };
 
-pub fn compile(config: &Config, request: &RequestTemplate) -> Result<Recipe> {
+/// `requests` has the request of each of `tables`, or the only one if there are none.
+pub fn compile(config: &Config, tables: &[StepConfig<'_>], requests: &[RequestTemplate]) -> Result<Recipe> {
+    if tables.is_empty() {
+        return Ok(Recipe::new(steps_of(config, "", &requests[0])?));
+    }
+    let mut groups: Vec<Vec<Step>> = Vec::new();
+    for (StepConfig { table, config }, request) in tables.iter().zip(requests) {
+        let mut own = steps_of(config, &table.name, request).with_context(|| table.place())?;
+        if let Some(parent) = groups.iter_mut().find(|group| Some(&group[0].table) == table.from.as_ref()) {
+            let child = steps::child(table, &mut own, parent).with_context(|| table.place())?;
+            parent.iter_mut().filter(|step| step.gives_rows()).for_each(|step| step.children.push(child.clone()));
+        }
+        let only_leads_on = !own.iter().any(|step| step.extracts() || step.file_names.is_some());
+        own.iter_mut().for_each(|step| step.only_leads_on = only_leads_on);
+        groups.push(own);
+    }
+    let steps = groups.concat();
+    ensure!(
+        steps.iter().any(|step| !step.only_leads_on),
+        "no step has fields, items or downloads, so nothing would be written; add `select` or `each` to one"
+    );
+    Ok(Recipe::new(steps))
+}
+
+/// The steps that one set of flags gives. `table` is the name of their `[step]` table, or else empty.
+fn steps_of(config: &Config, table: &str, request: &RequestTemplate) -> Result<Vec<Step>> {
+    let main_name = if table.is_empty() { String::new() } else { format!("{STEP_PREFIX}{table}") };
+    let name_of = |role: &str| if table.is_empty() { role.into() } else { format!("{main_name}.{role}") };
     let common = Step {
+        table: table.into(),
+        // The start URL is one of the pages that the limit counts, unless it is a sitemap.
+        max_discovered_pages: config.pagination.max_pages.map(|max| u64::from(max) - u64::from(!config.crawl.sitemap)),
         checks: checks(config)?,
         filter: config.crawl.filter()?,
         hashes: settings_hashes(config),
@@ -26,11 +58,11 @@ pub fn compile(config: &Config, request: &RequestTemplate) -> Result<Recipe> {
     let detail = config.pagination.detail()?.map(|extractor| {
         let required = options.require.extract_if(.., |name| extractor.names().any(|field| field == name.trim()));
         let reads = Reads::Details { required: required.map(|name| name.trim().into()).collect() };
-        Step { name: DETAIL_STEP.into(), has_parent: true, reads, extractor, ..common.clone() }
+        Step { name: name_of(DETAIL_STEP), has_parent: true, reads, extractor, ..common.clone() }
     });
     let page_fields = options.select_page.iter().filter_map(|field| Some(field.split_once('=')?.0.trim().into()));
     let main = Step {
-        name: MAIN_STEP.into(),
+        name: main_name.clone(),
         has_parent: config.crawl.sitemap,
         request: request.clone(),
         extractor: Extractor::from_options(&options)?,
@@ -45,7 +77,7 @@ pub fn compile(config: &Config, request: &RequestTemplate) -> Result<Recipe> {
     };
     check_step(&main)?;
     let sitemap = config.crawl.sitemap.then(|| Step {
-        name: SITEMAP_STEP.into(),
+        name: name_of(SITEMAP_STEP),
         reads: Reads::Sitemap { page_step: main.name.clone() },
         crawl: main.crawl.clone(),
         ..common
@@ -54,7 +86,7 @@ pub fn compile(config: &Config, request: &RequestTemplate) -> Result<Recipe> {
     // A page that only leads to other pages is not downloaded.
     let file_names = file_names(config, &steps)?;
     steps.last_mut().expect("there is a main step").file_names = file_names;
-    Ok(Recipe::new(steps))
+    Ok(steps)
 }
 
 fn check_step(step: &Step) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Turns a `Config` into the `Settings` of a run. Flags are checked against each other, and their files are read.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::config::Config;
 use super::layer::{Layer, Layers};
+use super::steps::{self, StepConfig};
 use super::values::Cooldown;
 use super::{recipe, statuses};
 use crate::console::Console;
@@ -16,7 +18,7 @@ use crate::policy::breaker::BreakerRules;
 use crate::policy::rules::{Limits, Rules};
 use crate::recipe::RequestTemplate;
 use crate::secrets::Secrets;
-use crate::settings::{Profile, Settings};
+use crate::settings::{Profile, Settings, StepRequest};
 use crate::transport::http::credentials::{CookieJar, ProfileHeaders};
 use crate::transport::http::headers::Headers;
 use crate::transport::http::proxy::ProxyList;
@@ -37,8 +39,16 @@ pub fn settings(config: &Config) -> Result<Settings> {
         request.cookies.as_deref().map(|path| CookieJar::read(path, &mut secrets, &mut warnings)).transpose()?;
     ensure!(!config.cache.offline || config.cache.cache.is_some(), "--offline reads from a cache; add --cache FILE");
     let tls = tls::config(request.cacert.as_deref(), request.insecure)?;
-    let shared =
-        Shared { headers, tunnel_client: proxies.tunnel_client(&tls)?, proxies, request: config.body.template()? };
+    let steps = steps::configs(config)?;
+    let configs: Vec<&Config> =
+        if steps.is_empty() { vec![config] } else { steps.iter().map(|step| &step.config).collect() };
+    let requests = configs.iter().map(|config| config.body.template()).collect::<Result<_>>()?;
+    let step_headers = steps.iter().map(|StepConfig { table, .. }| {
+        let own = Headers::read(table.flags.values("header"), &mut secrets, &mut warnings);
+        Ok(headers.with(own.with_context(|| table.place())?))
+    });
+    let step_headers = step_headers.collect::<Result<_>>()?;
+    let shared = Shared { headers, step_headers, tunnel_client: proxies.tunnel_client(&tls)?, proxies, requests };
     let tables = tables(layers, &shared, &mut secrets, &mut warnings)?;
     let usual = profile(config, &shared, &[], &mut secrets, &mut warnings)?;
     show(warnings);
@@ -57,15 +67,12 @@ pub fn settings(config: &Config) -> Result<Settings> {
         cookies,
         header_values: request.header.clone(),
     };
-    // The start URL is one of the pages that the limit counts, unless it is a sitemap.
-    let max_discovered_pages = config.pagination.max_pages.map(|max| u64::from(max) - u64::from(!config.crawl.sitemap));
     let settings = Settings {
         group_by: config.list.group_by,
-        robots: request.robots || (config.crawl.crawl && !config.crawl.no_robots),
-        max_discovered_pages,
+        robots: request.robots || configs.iter().any(|config| config.crawl.crawl && !config.crawl.no_robots),
         columns: columns(&config.output.columns)?,
         body_dir: config.output.body_dir.clone(),
-        download: config.long_job.download.clone(),
+        download: download_folder(&configs)?,
         changes: config.long_job.changes.clone(),
         include_headers: config.output.include_headers,
         keep_body: config.output.keep_body,
@@ -76,12 +83,10 @@ pub fn settings(config: &Config) -> Result<Settings> {
         usual,
         tables,
     };
-    for (flag, is_given) in
-        [("--max-pages", max_discovered_pages.is_some()), ("--exclude", !config.crawl.exclude.is_empty())]
-    {
+    for flag in ["max-pages", "exclude"] {
         ensure!(
-            !is_given || settings.discovers(),
-            "{flag} limits discovered pages; add --crawl, --sitemap or --next, or drop it"
+            !configs.iter().any(|config| config.given().top.has(flag)) || settings.discovers(),
+            "--{flag} limits discovered pages; add --crawl, --sitemap or --next, or drop it"
         );
     }
     check_json_from(layers)?;
@@ -90,20 +95,35 @@ pub fn settings(config: &Config) -> Result<Settings> {
 
 /// `--json-from` only changes what JSONPaths read. They may be in any of several flags, and each starts with `$`.
 fn check_json_from(layers: &Layers) -> Result<()> {
-    let all = || layers.domains.values().chain([&layers.top]);
+    let links = layers.steps.iter().filter_map(|step| step.link.as_deref());
+    let mut values = layers.all().flat_map(Layer::entries).map(|(_, value)| value).chain(links);
     ensure!(
-        !all().any(|layer| layer.has("json-from")) || all().flat_map(Layer::entries).any(|(_, it)| it.contains('$')),
+        !layers.all().any(|layer| layer.has("json-from")) || values.any(|value| value.contains('$')),
         "--json-from says where JSONPaths read from; add --select-json or --each-json, or drop it"
     );
     Ok(())
 }
 
+/// A run has one registry of file names, so its steps share their folder.
+fn download_folder(configs: &[&Config]) -> Result<Option<PathBuf>> {
+    let mut folders = configs.iter().filter_map(|config| config.long_job.download.as_ref());
+    let first = folders.next();
+    ensure!(
+        folders.all(|folder| Some(folder) == first),
+        "the steps must download into one folder; give each a subfolder, as in name = \"pictures/{{{{basename}}}}\""
+    );
+    Ok(first.cloned())
+}
+
 /// What every domain's profile is built from. Its files are read only once.
 struct Shared {
     headers: Headers,
+    /// The same, with those of each step.
+    step_headers: Vec<Headers>,
     proxies: ProxyList,
     tunnel_client: Option<http::clients::Client>,
-    request: RequestTemplate,
+    /// The request of each step, or the only one if there are no steps.
+    requests: Vec<RequestTemplate>,
 }
 
 fn columns(names: &[String]) -> Result<Vec<String>> {
@@ -141,7 +161,8 @@ fn tables(
         let covering = widest_first[..=place].iter().filter(covers).filter_map(|name| layers.domains.get(name));
         let own = covering.fold(Layer::default(), |under, table| table.over(&under));
         let in_table = || format!("in [domain.\"{pattern}\"]");
-        let config = Config::of(own.over(&layers.top)).with_context(in_table)?;
+        let merged = Layers { top: own.over(&layers.top), steps: layers.steps.clone(), ..Layers::default() };
+        let config = Config::try_from(merged).with_context(in_table)?;
         let profile = profile(&config, shared, own.values("header"), secrets, warnings).with_context(in_table)?;
         tables.push((pattern.clone(), profile));
     }
@@ -171,14 +192,36 @@ fn profile(
     secrets: &mut Secrets,
     warnings: &mut Vec<String>,
 ) -> Result<Arc<Profile>> {
-    let Config { load, retry, long_job, .. } = config;
+    let mut request_config = |headers: &Headers, agents: &[String]| {
+        request_config(config, shared, ProfileHeaders::read(headers, own_headers, agents, secrets, warnings)?)
+    };
+    let request = request_config(&shared.headers, &config.request.user_agent)?;
+    let steps = steps::configs(config)?;
+    let mut step_requests = Vec::new();
+    for (StepConfig { table, config }, headers) in steps.iter().zip(&shared.step_headers) {
+        if table.flags.has("header") || table.flags.has("user-agent") {
+            step_requests.push(StepRequest {
+                table: table.name.clone(),
+                header_values: table.flags.values("header").into(),
+                request: request_config(headers, &config.request.user_agent)?,
+            });
+        }
+    }
+    let requests = step_requests.iter().map(|own| &own.request).chain([&request]);
+    let agents = requests.map(|request| request.headers.current().agents.len() as u32).max().unwrap_or(1);
+    let recipe = recipe::compile(config, &steps, &shared.requests)?;
+    Ok(Arc::new(Profile { rules: Arc::new(rules(config, agents)), request, recipe, step_requests }))
+}
+
+fn request_config(config: &Config, shared: &Shared, headers: ProfileHeaders) -> Result<http::RequestConfig> {
+    let Config { load, retry, .. } = config;
     ensure!(
-        load.max_body_size <= MAX_BODY_IN_MEMORY || long_job.download.is_some(),
+        load.max_body_size <= MAX_BODY_IN_MEMORY || config.given().all().any(|layer| layer.has("download")),
         "--max-body-size can be up to 4GiB, as pages are held in memory; add --download DIR for larger files"
     );
     let statuses = statuses::expand(&retry.accept_status, &retry.retry_status)?;
-    let request = http::RequestConfig {
-        headers: ProfileHeaders::read(&shared.headers, own_headers, &config.request.user_agent, secrets, warnings)?,
+    Ok(http::RequestConfig {
+        headers,
         connect_timeout: load.connect_timeout,
         timeout: load.timeout,
         max_time: load.max_time,
@@ -190,10 +233,7 @@ fn profile(
         accept_status: statuses.accepted,
         retry_status: statuses.retried,
         tunnel_client: shared.tunnel_client.clone(),
-    };
-    let agents = request.headers.current().agents.len() as u32;
-    let recipe = recipe::compile(config, &shared.request)?;
-    Ok(Arc::new(Profile { rules: Arc::new(rules(config, agents)), request, recipe }))
+    })
 }
 
 fn rules(config: &Config, agents: u32) -> Rules {

@@ -40,11 +40,12 @@ impl SavedConfig {
         let inherited = typed.only(|flag| !flag.not_inherited);
         let secrets =
             inherited.entries().filter_map(|(flag, value)| Some((flag.name.clone(), flag.placeholder(value)?)));
+        let mut downloads = config.given().all().flat_map(|layer| layer.values("download"));
         Ok(Self {
             flags: rebase(inherited.only_values(|flag, value| flag.placeholder(value).is_none())),
             secrets: secrets.collect(),
             shape: config.given().map(|layer| rebase(layer.only(|flag| flag.shapes_records))).try_into()?,
-            body_dir: config.output.body_dir.clone().or(config.long_job.download.clone()),
+            body_dir: config.output.body_dir.clone().or(downloads.next().map(PathBuf::from)),
             body_hash,
         })
     }
@@ -72,10 +73,12 @@ impl SavedConfig {
             let earlier = Config::load(&flags).context("cannot load the run's settings (--no-inherit skips them)")?;
             inherited = earlier.given().map(|layer| layer.only(|flag| !flag.not_inherited)).over(inherited);
         }
-        for flag in ["body-dir", "download"] {
-            if let [folder] = inherited.top.values(flag) {
-                let folder = self.body_dir_for_records(Path::new(folder));
-                inherited.top.set(flag, vec![folder.display().to_string()]);
+        for layer in inherited.steps.iter_mut().map(|step| &mut step.flags).chain([&mut inherited.top]) {
+            for flag in ["body-dir", "download"] {
+                if let [folder] = layer.values(flag) {
+                    let folder = self.body_dir_for_records(Path::new(folder));
+                    layer.set(flag, vec![folder.display().to_string()]);
+                }
             }
         }
         inherited.top = inherited.top.only(|flag| flag.name != "format");
@@ -122,8 +125,14 @@ impl SavedConfig {
     fn job_flags(&self, folder: &Path, knows_body: bool) -> Vec<JobFlag> {
         let layers = self.shape.given().map(|layer| from_folder(layer, folder));
         let tables = layers.domains.iter().map(|(pattern, layer)| (format!(" for {pattern}"), layer));
+        let steps = layers.steps.iter().map(|step| (format!(" {}", step.place()), &step.flags));
         let mut flags = Vec::new();
-        for (place, layer) in tables.chain([(String::new(), &layers.top)]) {
+        for step in &layers.steps {
+            let keys = step.own_keys().map(|(key, value)| format!("{key} = {value:?} {}", step.place()));
+            let texts = [format!("[step.{}]", step.name)].into_iter().chain(keys);
+            flags.extend(texts.map(|text| JobFlag { name: "step", text, path: None }));
+        }
+        for (place, layer) in tables.chain(steps).chain([(String::new(), &layers.top)]) {
             for (flag, value) in layer.entries() {
                 let path = flag.path_in(value);
                 if flag.may_change || (knows_body && flag.at_file) {
@@ -139,10 +148,11 @@ impl SavedConfig {
 
     /// The flags that choose a crawl's pages, and whose values differ in `other`.
     pub fn changed_selection(&self, other: &Self) -> Vec<String> {
-        let old = &self.shape.given().top;
-        let new = &other.shape.given().top;
+        let values = |saved: &Self, name: &str| {
+            Vec::from_iter(saved.shape.given().all().flat_map(|layer| layer.values(name)).cloned())
+        };
         let names = CrawlFlags::declarations().into_iter().map(|flag| flag.name);
-        names.filter(|name| old.values(name) != new.values(name)).map(|name| format!("--{name}")).collect()
+        names.filter(|name| values(self, name) != values(other, name)).map(|name| format!("--{name}")).collect()
     }
 
     fn missing_secrets(&self, given: &Layer) -> Vec<String> {

@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::exit_status::SUCCESS;
 use crate::job::{Job, parse_url};
 use crate::policy::rules::Rules;
+use crate::recipe::Step;
 use crate::settings::Settings;
 use crate::source::filter::{JobFilter, Skip};
 use crate::source::local::{self, Candidates, LocalOptions};
@@ -24,6 +25,9 @@ const SHOWN_BODY_CHARS: usize = 2000;
 pub fn run(settings: &Settings, candidates: Candidates, options: LocalOptions) -> Result<u8> {
     let mut first_jobs = Vec::new();
     let mut sections = vec![describe_list(candidates, options, &mut first_jobs)?];
+    if !settings.usual.recipe.first().table.is_empty() {
+        sections.push(describe_steps(settings));
+    }
     for job in first_jobs {
         sections.push(describe_request(job, settings)?);
     }
@@ -70,6 +74,46 @@ fn describe_list(candidates: Candidates, options: LocalOptions, first_jobs: &mut
     Ok(lines)
 }
 
+/// Draws the config file's steps as a tree.
+fn describe_steps(settings: &Settings) -> Vec<String> {
+    let recipe = &settings.usual.recipe;
+    let mut lines = vec!["Steps:".to_owned()];
+    // Each step waits with its route, the start of its own line, and the start of its children's lines.
+    let mut waiting = vec![(&recipe.first().table, "the list".to_owned(), "  ".to_owned(), "  ".to_owned())];
+    while let Some((table, route, start, indent)) = waiting.pop() {
+        let steps: Vec<&Step> = recipe.steps().iter().filter(|step| step.table == *table).collect();
+        lines.push(format!("{start}{table} (from {route}): {}", describe_step(&steps)));
+        let children = &steps[steps.len() - 1].children;
+        for (index, child) in children.iter().rev().enumerate() {
+            let [branch, below] = if index == 0 { ["└─ ", "   "] } else { ["├─ ", "│  "] };
+            waiting.push((
+                &child.name,
+                settings.secrets.redact(&child.route_text),
+                format!("{indent}{branch}"),
+                format!("{indent}{below}"),
+            ));
+        }
+    }
+    lines
+}
+
+/// What the steps of one `[step]` table write and follow.
+fn describe_step(steps: &[&Step]) -> String {
+    let any = |test: fn(&Step) -> bool| steps.iter().any(|step| test(step));
+    let mut fields = Vec::from_iter(steps.iter().flat_map(|step| step.extractor.names()));
+    fields.extend(any(|step| step.extractor.has_open_fields()).then_some("the item's own fields"));
+    fields.extend(any(|step| step.file_names.is_some()).then_some("a file"));
+    let unit = if any(|step| step.extractor.has_items()) { "item" } else { "page" };
+    let rows = if steps[0].only_leads_on { "no rows".into() } else { format!("{} for each {unit}", fields.join(", ")) };
+    let follows = [
+        (any(Step::reads_sitemaps), "; reads sitemaps"),
+        (any(|step| step.pagination.is_some()), "; follows next pages"),
+        (any(|step| step.details.is_some()), "; follows detail links"),
+        (any(|step| step.crawl.is_some()), "; crawls"),
+    ];
+    follows.into_iter().filter(|(applies, _)| *applies).fold(rows, |line, (_, text)| line + text)
+}
+
 /// A job's first request as it would be sent, with its secrets hidden.
 fn describe_request(mut job: Job, settings: &Settings) -> Result<Vec<String>> {
     let url = parse_url(&job.url).map_err(anyhow::Error::msg)?;
@@ -79,7 +123,7 @@ fn describe_request(mut job: Job, settings: &Settings) -> Result<Vec<String>> {
     let payload = step.payload(&job)?;
     let hide = |text: &str| target.redact(text, &settings.secrets);
     let mut lines = vec![format!("{} {}", payload.method, hide(target.url.as_str()))];
-    let mut sent = profile.request.headers_for(&target, &payload, settings.network.cookies.as_ref(), 0);
+    let mut sent = profile.request_for(step).headers_for(&target, &payload, settings.network.cookies.as_ref(), 0);
     if step.downloads(&target.url) {
         sent.extend(crate::download::request_headers(&target.url, None));
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::setup::Setup;
+use crate::cli::Layer;
 use crate::files;
 use crate::input::arguments::STDIN;
 use crate::store;
@@ -59,5 +60,5 @@ pub fn check_paths(setup: &Setup, dlq: Option<&Path>, inputs: &[PathBuf]) -> Res
 
 fn files_read<'a>(setup: &'a Setup, inputs: &'a [PathBuf]) -> impl Iterator<Item = &'a Path> {
     let lists = inputs.iter().map(|input| if input == Path::new(STDIN) { Path::new("/dev/stdin") } else { input });
-    lists.chain(setup.config.given().top.input_files())
+    lists.chain(setup.config.given().all().flat_map(Layer::input_files))
 }

@@ -129,6 +129,7 @@ impl Runner {
             if files::is_stream(&setup.output) { std::env::temp_dir() } else { files::folder_of(&setup.output).into() };
         let layout = setup.settings.layout(MetaKeys::default());
         self.context.watch.summary.has_fields |= !layout.fields.is_empty() || layout.has_open_fields;
+        layout.steps.iter().for_each(|(name, _)| self.context.watch.summary.add_step(name));
         let run = Run {
             settings: setup.settings.clone(),
             store,

@@ -42,9 +42,12 @@ impl Setup {
             }
         }
         let settings = Arc::new(resolve::settings(&config)?);
-        let body_hash = settings.usual.recipe.first().request.body_hash;
+        let body_hashes = settings.usual.recipe.steps().iter().filter_map(|step| step.request.body_hash);
+        let body_hash = body_hashes.reduce(|all, hash| all.rotate_left(1) ^ hash);
         let saved = SavedConfig::new(typed, &config, body_hash, files::folder_of(&output))?;
-        Ok(Self { settings, output, config, saved })
+        let setup = Self { settings, output, config, saved };
+        setup.format().check_fits(&setup.settings.layout(MetaKeys::default()))?;
+        Ok(setup)
     }
 
     /// Refuses to add to an earlier run's results with flags that would give its rows another meaning, or too few.

@@ -38,7 +38,7 @@ pub struct NameSource<'a> {
     pub content_disposition: Option<&'a [u8]>,
     pub content_type: Option<&'a str>,
     /// The row's extracted fields, and its columns in the list.
-    pub rows: [&'a Meta; 2],
+    pub rows: &'a [&'a Meta],
 }
 
 /// A relative path whose parts are all safe.
@@ -204,7 +204,7 @@ mod tests {
             final_url: urls.last().unwrap(),
             content_disposition: Some(disposition),
             content_type: Some("application/pdf"),
-            rows: [&Meta::new(), row.as_object().unwrap()],
+            rows: &[&Meta::new(), row.as_object().unwrap()],
         };
         let FileName { folders, stem, extension, .. } = NamePattern::new(pattern).unwrap().render(&source).unwrap();
         [folders, vec![stem + &extension]].concat().join("/")

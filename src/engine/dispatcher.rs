@@ -70,7 +70,7 @@ impl<'a> Dispatcher<'a> {
         let mut state = self.queue.take(id, domain)?;
         let checks_robots = self.settings.robots && state.purpose == Purpose::Job;
         let permission = || if checks_robots { self.robots.check(now, &state.target.url) } else { Permission::Allowed };
-        let is_link = self.settings.crawl().is_some() && state.job().counts_for().is_some();
+        let is_link = state.step(&self.settings).crawl.is_some() && state.job().counts_for().is_some();
         let ending = match state.visit(&self.settings).check_allowed().map(|()| permission()) {
             Err(reason) => self.skipped(&state, reason)?,
             Ok(Permission::Unknown(origin)) => {
@@ -93,8 +93,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     pub fn is_within_page_limit(&mut self, state: &mut JobState) -> bool {
-        let lists_pages = state.step(&self.settings).reads_sitemaps();
-        self.recorder.page_limit.admit(state, lists_pages)
+        let step = state.step(&self.settings);
+        self.recorder.page_limit.admit(state, step)
     }
 
     /// The end of a discovered job that must not be sent. Any rows that it carries are still written.

@@ -100,8 +100,7 @@ impl Run {
         let pipeline = Pipeline::new(settings.clone(), resources, store.encoder, buffers.clone());
         let pool = WorkerPool::new(settings.clone(), Arc::new(pipeline), sender);
 
-        // A shared queue applies the limit itself, as it has every worker's pages.
-        let page_limit = PageLimit::new(settings.max_discovered_pages.filter(|_| !is_shared), store.earlier.pages);
+        let page_limit = PageLimit::new(!is_shared, store.earlier.pages);
         let recorder = Recorder {
             writer: Writer::start(store.committer, buffers, shared_queue),
             watch: &mut context.watch,

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use super::job_state::JobState;
 use crate::job::{Job, StartId};
+use crate::recipe::Step;
 
 pub struct PageLimit {
-    /// How many discovered pages a start URL may have. `None` for no limit.
-    max: Option<u64>,
+    /// False if a shared queue applies the limit, as it has every worker's pages.
+    applies: bool,
     starts: HashMap<StartId, Pages>,
 }
 
@@ -21,27 +22,26 @@ struct Pages {
 
 impl PageLimit {
     /// `earlier` is what earlier runs on the output have fetched.
-    pub fn new(max: Option<u64>, earlier: HashMap<StartId, u64>) -> Self {
+    pub fn new(applies: bool, earlier: HashMap<StartId, u64>) -> Self {
         let starts = earlier.into_iter().map(|(start, count)| (start, Pages { requested: count, found: count }));
-        Self { max, starts: starts.collect() }
+        Self { applies, starts: starts.collect() }
     }
 
-    /// Notes a job that a page has led to. Returns false if it is beyond the limit already. `lists_pages` says that the
-    /// job is a sitemap.
-    pub fn accept_discovery(&mut self, job: &Job, lists_pages: bool) -> bool {
-        if let Some(start) = self.max.and_then(|_| job.counts_for()) {
+    /// Notes a job that a page has led to. Returns false if it is beyond the limit already.
+    pub fn accept_discovery(&mut self, job: &Job, step: &Step) -> bool {
+        if let Some(start) = self.max(step).and_then(|_| job.counts_for()) {
             self.starts.entry(start).or_default().found += 1;
         }
-        !self.is_reached(job, lists_pages)
+        !self.is_reached(job, step)
     }
 
     /// Counts a job before its first request. Returns false if it is beyond the limit.
-    pub fn admit(&mut self, state: &mut JobState, lists_pages: bool) -> bool {
-        if self.max.is_none() {
+    pub fn admit(&mut self, state: &mut JobState, step: &Step) -> bool {
+        if self.max(step).is_none() {
             return true;
         }
         let is_first_request = !state.queued.is_counted;
-        if is_first_request && self.is_reached(state.job(), lists_pages) {
+        if is_first_request && self.is_reached(state.job(), step) {
             return false;
         }
         state.counts_for = state.job().counts_for();
@@ -52,11 +52,15 @@ impl PageLimit {
         true
     }
 
-    fn is_reached(&self, job: &Job, lists_pages: bool) -> bool {
-        let Some(max) = self.max else { return false };
+    fn max(&self, step: &Step) -> Option<u64> {
+        step.max_discovered_pages.filter(|_| self.applies)
+    }
+
+    fn is_reached(&self, job: &Job, step: &Step) -> bool {
+        let Some(max) = self.max(step) else { return false };
         let Some(start) = job.start_id() else { return false };
         let pages = self.starts.get(&start).copied().unwrap_or_default();
         // An index may list thousands of sitemaps, and none is needed once enough pages are waiting.
-        if lists_pages { pages.found >= max } else { job.counts_for().is_some() && pages.requested >= max }
+        if step.reads_sitemaps() { pages.found >= max } else { job.counts_for().is_some() && pages.requested >= max }
     }
 }

@@ -153,7 +153,7 @@ impl Pipeline {
             body_path: body_path.as_deref(),
             text: content.text().filter(|_| self.layout.body),
             binary: (self.layout.body && !content.is_exact_text()).then_some(content.bytes),
-            ..record_of(state, response.status, 1, exchange.fetched_at)
+            ..record_of(state, step, response.status, 1, exchange.fetched_at)
         };
         let encoded = self.encode(record, plan).map_err(|rejection| rejection.of(response, content.bytes))?;
         Ok(Some(Processed { verdict, encoded: Encoded { body_len, ..encoded } }))
@@ -251,7 +251,8 @@ impl Pipeline {
         status: u16,
         new_attempts: u32,
     ) -> Result<Encoded, AttemptError> {
-        let encoded = self.encode(record_of(state, status, new_attempts, clock::now()), plan);
+        let encoded =
+            self.encode(record_of(state, state.step(&self.settings), status, new_attempts, clock::now()), plan);
         encoded.map_err(|rejection| FetchError::new(rejection.class, Some(status), rejection.message).into())
     }
 
@@ -290,8 +291,16 @@ impl Pipeline {
 }
 
 /// A record with no body and no fields. `new_attempts` is how many are not yet in the job's history.
-fn record_of(state: &JobState, status: u16, new_attempts: u32, fetched_at: jiff::Timestamp) -> Record<'_> {
+fn record_of<'a>(
+    state: &'a JobState,
+    step: &'a Step,
+    status: u16,
+    new_attempts: u32,
+    fetched_at: jiff::Timestamp,
+) -> Record<'a> {
     Record {
+        step: &step.table,
+        key: state.key,
         final_url: state.target.url.as_str(),
         status,
         attempts: state.queued.history.attempts.saturating_add(new_attempts).max(1),

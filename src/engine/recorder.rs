@@ -15,7 +15,7 @@ use crate::job::{Address, Job, JobKey};
 use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
 use crate::process::{Alias, Plan};
-use crate::recipe::{Skipped, SkippedCounts, Step};
+use crate::recipe::{Skipped, SkippedCounts};
 use crate::settings::Settings;
 use crate::source::QueuedJob;
 use crate::source::filter::JobFilter;
@@ -128,6 +128,7 @@ impl Recorder<'_> {
         plan.skipped.add_all(&SkippedCounts::of(Skipped::TooDeep, unseen.count() as u64));
         self.watch.emit(&Event::Succeeded(&Success {
             domain: queue.domains.name(domain),
+            step: &state.step(&self.settings).table,
             bytes: encoded.body_len,
             rows: encoded.rows.count,
             change: plan.change,
@@ -155,9 +156,9 @@ impl Recorder<'_> {
     }
 
     fn enqueue(&mut self, now: Time, queue: &mut JobQueue, job: Job, skipped: &mut SkippedCounts) -> Result<Job> {
-        let lists_pages = self.settings.usual.recipe.step(&job.step).is_some_and(Step::reads_sitemaps);
+        let step = self.settings.step(&self.settings.usual, &job.step);
         let queued = QueuedJob::from(job);
-        if !self.page_limit.accept_discovery(&queued.job, lists_pages) {
+        if step.is_some_and(|step| !self.page_limit.accept_discovery(&queued.job, step)) {
             skipped.add(Skipped::MaxPages);
         } else if let (false, Ok(address)) = (self.is_shared, Address::of(&queued.job.url)) {
             queue.add(now, &queued, &self.settings.group_by.name(address.host_and_port()))?;

@@ -157,7 +157,7 @@ impl<T: Transport> Workers<T> {
         let began = Instant::now();
         let visit = task.state.visit(&self.settings);
         let table = self.settings.table_for(visit.url());
-        let config = &table.unwrap_or(&self.settings.usual).request;
+        let config = table.unwrap_or(&self.settings.usual).request_for(visit.step);
         let rules = BodyRules::new(visit, config, self.pipeline.body_use());
         let on_headers = |announced: Announced| {
             if task.wants_headers || announced != Announced::default() {

@@ -15,7 +15,8 @@ use crate::store::{Completion, JobOutcome};
 
 pub struct Acks {
     group_by: GroupBy,
-    max_discovered_pages: Option<u64>,
+    /// The `--max-pages` of each step that has one, less the start URL.
+    max_discovered_pages: HashMap<String, u64>,
     finished: VecDeque<Finished>,
     /// The latest state of each domain that has changed.
     domains: HashMap<String, SavedDomain>,
@@ -41,6 +42,8 @@ struct Discovered {
     /// The start URL whose `--max-pages` it counts against.
     #[serde(skip_serializing_if = "Option::is_none")]
     start: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_pages: Option<u64>,
 }
 
 /// One stream's part of a call.
@@ -53,7 +56,7 @@ struct StreamUpdate<'a> {
 }
 
 impl Acks {
-    pub fn new(group_by: GroupBy, max_discovered_pages: Option<u64>) -> Self {
+    pub fn new(group_by: GroupBy, max_discovered_pages: HashMap<String, u64>) -> Self {
         Self { group_by, max_discovered_pages, finished: VecDeque::new(), domains: HashMap::new(), beyond_limit: 0 }
     }
 
@@ -75,10 +78,11 @@ impl Acks {
 
     fn to_entry(&self, job: Job) -> Option<Discovered> {
         let domain = self.group_by.name(Address::of(&job.url).ok()?.host_and_port());
-        let start = self.max_discovered_pages.and_then(|_| job.counts_for()).map(|start| start.to_string());
+        let max_pages = self.max_discovered_pages.get(&job.step).copied();
+        let start = max_pages.and_then(|_| job.counts_for()).map(|start| start.to_string());
         let key = entry::key_text(job.key());
         let stream = stream_of(&domain);
-        Some(Discovered { key, stream, text: entry::encode(job.into(), domain), start })
+        Some(Discovered { key, stream, text: entry::encode(job.into(), domain), start, max_pages })
     }
 
     pub fn add_domain(&mut self, domain: SavedDomain) {
@@ -104,7 +108,6 @@ impl Acks {
                 "streams": self.updates(&batch)?,
                 "discovered": Vec::from_iter(batch.iter().flat_map(|job| &job.discovered)),
                 "aliases": Vec::from_iter(batch.iter().flat_map(|job| &job.aliases)),
-                "max_pages": self.max_discovered_pages,
             });
             let beyond_limit: u64 = server.try_call(Script::Ack, &request)?;
             self.finished.drain(..batch.len());

@@ -29,7 +29,8 @@ impl QueueSource {
     pub fn new(server: Server, filter: JobFilter, settings: &Settings, follow: bool) -> Self {
         let (messages, inbox) = mpsc::channel();
         let reader = Reader::new(filter, settings.discovers());
-        let acks = Acks::new(settings.group_by, settings.max_discovered_pages);
+        let page_limits = settings.steps().filter_map(|step| Some((step.name.clone(), step.max_discovered_pages?)));
+        let acks = Acks::new(settings.group_by, page_limits.collect());
         Self { messages, manager: Some((LeaseManager::new(server, reader, acks, follow), inbox)), thread: None }
     }
 

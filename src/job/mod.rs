@@ -2,6 +2,7 @@
 
 mod address;
 mod domain;
+mod parent;
 mod target;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 pub use self::address::{Address, MAX_LINE, host_and_port, parse_url, parse_url_beside, scheme, split_port};
 pub use self::domain::{GroupBy, Shard, domain_matches};
+pub use self::parent::{Parent, STEP_PREFIX, is_main_step};
 pub use self::target::{Payload, Redirect, Target, basic_login};
 
 /// The other columns or keys of a list's row.
@@ -65,6 +67,19 @@ pub struct Lineage {
     /// The rows that a detail page completes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rows: Vec<Row>,
+    /// In a child step, the row that the job descends from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
+    /// That row led straight here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub starts_step: bool,
+}
+
+impl Lineage {
+    /// The URL at which the job's step began: the list's, or the one that its parent row led to.
+    pub fn step_start(&self) -> &String {
+        self.parent.as_ref().map_or(&self.start, |parent| &parent.url)
+    }
 }
 
 /// The extracted fields of one record.
@@ -74,12 +89,16 @@ pub struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub item: Option<u32>,
     pub fields: Meta,
+    /// The links in the item that child steps follow, each after its step's name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<(String, String)>,
 }
 
 impl Row {
     /// Roughly the memory that it takes.
     pub fn memory(&self) -> usize {
-        size_of::<Self>() + memory_of_members(&self.fields)
+        let links: usize = self.links.iter().map(|(_, url)| url.len()).sum();
+        size_of::<Self>() + memory_of_members(&self.fields) + links
     }
 }
 
@@ -105,11 +124,33 @@ impl Job {
 
     /// The job's key, given the key of its URL. Callers that have parsed the URL already save doing it again.
     pub fn key_with_url(&self, url: JobKey) -> JobKey {
-        let key = url.with_meta(&self.meta);
+        let key = self.in_context(url);
         match &self.lineage {
             Some(lineage) if !lineage.variant.is_empty() => key.with(lineage.variant.as_bytes()),
             _ => key,
         }
+    }
+
+    /// `key`, told apart from the same key under another row of the list or of a parent step.
+    pub fn in_context(&self, key: JobKey) -> JobKey {
+        let key = key.with_meta(&self.meta);
+        let Some(parent) = self.parent() else { return key };
+        // A step's sitemaps and detail pages share its context.
+        let table = self.step.split('.').nth(1).unwrap_or_default();
+        key.with(table.as_bytes()).with(parent.row_id.as_deref().unwrap_or_default().as_bytes())
+    }
+
+    pub fn parent(&self) -> Option<&Parent> {
+        self.lineage.as_ref()?.parent.as_ref()
+    }
+
+    pub fn parent_id(&self) -> Option<&str> {
+        self.parent()?.row_id.as_deref()
+    }
+
+    /// Whether its step begins here, because the job is listed or a parent row led to it.
+    pub fn is_start(&self) -> bool {
+        self.lineage.as_ref().is_none_or(|lineage| lineage.starts_step)
     }
 
     /// The host and port of the job's start URL, which is the only site that gets the user's secret headers.
@@ -131,7 +172,8 @@ impl Job {
     pub fn memory(&self) -> usize {
         let urls = self.url.len() + 2 * self.found_on.as_ref().map_or(0, String::len);
         let rows: usize = self.carried_rows().iter().map(Row::memory).sum();
-        size_of::<Self>() + size_of::<Lineage>() + urls + rows + memory_of_members(&self.meta)
+        let parent = self.parent().map_or(0, |parent| parent.url.len() + memory_of_members(&parent.values));
+        size_of::<Self>() + size_of::<Lineage>() + urls + rows + parent + memory_of_members(&self.meta)
     }
 
     /// The rows that wait for this job's page to complete them.
@@ -143,14 +185,14 @@ impl Job {
         self.lineage.as_ref().is_some_and(|lineage| lineage.is_next_page)
     }
 
-    /// Identifies the list's row that a discovered job descends from.
+    /// Identifies the start of the step that a discovered job descends from.
     pub fn start_id(&self) -> Option<StartId> {
-        Some(JobKey::of_url(&self.lineage.as_ref()?.start).with_meta(&self.meta).0 as u64)
+        Some(self.in_context(JobKey::of_url(self.lineage.as_ref()?.step_start())).0 as u64)
     }
 
-    /// The start URL whose `--max-pages` the job counts against. Only the main step's discovered pages count.
+    /// The start URL whose `--max-pages` the job counts against. Only a main step's pages after its start count.
     pub fn counts_for(&self) -> Option<StartId> {
-        if self.step.is_empty() { self.start_id() } else { None }
+        if is_main_step(&self.step) && !self.is_start() { self.start_id() } else { None }
     }
 }
 
@@ -201,6 +243,13 @@ impl JobKey {
         let mut sorted = Value::Object(meta.clone());
         sorted.sort_all_objects();
         self.with(sorted.to_string().as_bytes())
+    }
+
+    /// The `row_id` of this job's row for an item: 80 bits in base 32, which no spreadsheet takes for a number.
+    pub fn row_id(self, item: Option<u32>) -> String {
+        const DIGITS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+        let hash = self.with(&item.unwrap_or_default().to_le_bytes()).0;
+        (0..16).map(|place| char::from(DIGITS[(hash >> (5 * place)) as usize % 32])).collect()
     }
 
     pub fn with(self, more: &[u8]) -> Self {

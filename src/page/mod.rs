@@ -35,4 +35,4 @@ pub use extract::{Extractor, Field, FieldSource, Item, is_blank};
 pub use hints::PageHint;
 pub use links::http_url;
 pub use refresh::refresh_target;
-pub use selector::{Finds, Selector, Selector as JsonQuery, Selector as LinkQuery};
+pub use selector::{Finds, Scope, Selector, Selector as JsonQuery, Selector as LinkQuery};

@@ -3,6 +3,7 @@
 use http::HeaderMap;
 use serde_json::Value;
 
+use super::children;
 use super::content::Content;
 use super::planner::{Findings, Planner};
 use super::verdict::{Context, Plan, Rejection};
@@ -35,6 +36,7 @@ pub fn extract(
     if source.is_some_and(|source| source.lossy) {
         plan.undecodable_field = undecodable_field(&plan);
     }
+    children::add_jobs(context.visit, &mut plan)?;
     Ok((plan, findings))
 }
 
@@ -56,7 +58,7 @@ fn read_page<'a>(
     let null_fields = null_fields(extractor.names(), &items);
     let has_no_items = is_checked && items.is_empty();
     let items = items.into_iter().zip(1..).map(|(Item { fields, detail_url }, number)| {
-        (Row { item: extractor.has_items().then_some(number), fields }, detail_url.map(String::from))
+        (Row { item: extractor.has_items().then_some(number), fields, ..Row::default() }, detail_url.map(String::from))
     });
     let (plan, findings) = if step.leads_on() {
         follow(context, &ParsedPage { document, headers, extractor }, items.collect())?
@@ -70,22 +72,24 @@ fn read_page<'a>(
 fn follow(
     context: &Context<'_>,
     page: &ParsedPage<'_>,
-    items: Vec<(Row, Option<String>)>,
+    mut items: Vec<(Row, Option<String>)>,
 ) -> Result<(Plan, Option<Findings>), Rejection> {
     let Visit { step, job, .. } = context.visit;
+    children::find_links(step, page.document, items.iter_mut().map(|(row, _)| row))?;
     let crawl = step.crawl.as_ref();
     let is_nofollow = crawl.is_some()
         && context.settings.robots
         && (has_nofollow_header(page.headers) || page.document.is_nofollow());
     let links = crawl.filter(|_| !is_nofollow).map(|crawl| page.document.links(&crawl.links)).transpose()?;
-    let has_no_links = job.lineage.is_none() && links.as_ref().is_some_and(Vec::is_empty);
+    let has_no_links = job.is_start() && links.as_ref().is_some_and(Vec::is_empty);
     let next = step.pagination.as_ref().map(|pagination| pagination.read(page)).transpose()?.unwrap_or_default();
     let findings = Findings { items, next, links: links.unwrap_or_default() };
     let carried = findings.items.iter().filter(|(_, link)| link.is_some()).flat_map(|(row, _)| row.fields.values());
     if carried.chain([&findings.next]).any(|value| nests_deeper(value, MAX_NESTING)) {
         return Err(Rejection::new(Class::TooLarge, format!("a value is nested more than {MAX_NESTING} levels deep")));
     }
-    let kept = context.settings.changes.is_some().then(|| {
+    // A child step needs the page's rows, so such a page is always fetched in full.
+    let kept = (context.settings.changes.is_some() && step.children.is_empty()).then(|| {
         let items = if step.counts_pages() || step.details.is_some() { findings.items.clone() } else { Vec::new() };
         Findings { items, next: findings.next.clone(), links: findings.links.clone() }
     });

@@ -3,6 +3,7 @@
 //! Nothing here sends, writes or reads a clock, and the only thing that it reads is the body that it is given. So every
 //! rule about what a reply means can be tested without a socket.
 
+mod children;
 mod comparison;
 mod content;
 mod extraction;
@@ -50,6 +51,8 @@ pub fn gone(context: &Context<'_>, baseline: &Baseline) -> Option<Plan> {
 /// The plan for a discovered job whose page must not be requested. The rows that it carries go without their details.
 pub fn skipped(context: &Context<'_>, reason: Skipped, baseline: Option<&Baseline>) -> Plan {
     let mut plan = Plan { rows: extraction::blank_details(context.visit), ..Plan::skipped(reason) };
+    // Rows that cannot lead on are still written.
+    let _ = children::add_jobs(context.visit, &mut plan);
     if let Some(baseline) = baseline.filter(|_| !plan.rows.is_empty()) {
         Comparison::new(context, baseline).keep_changed_without_page(&mut plan);
     }

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::verdict::{Alias, Plan};
-use crate::job::{Job, JobKey, Lineage, MAX_LINE, Row, parse_url};
+use crate::job::{Job, JobKey, Lineage, MAX_LINE, Row, is_main_step, parse_url};
 use crate::recipe::pagination::{CurrentPage, NextRequest, Pagination};
-use crate::recipe::{MAIN_STEP, RequestTemplate, Skipped, Visit, crawl};
+use crate::recipe::{RequestTemplate, Skipped, Visit, crawl};
 
 /// What a page holds, before any rule is applied to it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -31,16 +31,16 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(visit: Visit<'a>) -> Self {
-        let lineage = match visit.job.lineage.as_deref() {
+        let mut lineage = match visit.job.lineage.as_deref() {
             Some(Lineage { start, scope, depth, .. }) => {
                 Lineage { start: start.clone(), scope: scope.clone(), depth: *depth, ..Lineage::default() }
             }
-            None => {
-                let has_moved = visit.step.crawl.is_some() && visit.url().as_str() != visit.job.url;
-                let scope = has_moved.then(|| visit.url().to_string());
-                Lineage { start: visit.job.url.clone(), scope, ..Lineage::default() }
-            }
+            None => Lineage { start: visit.job.url.clone(), ..Lineage::default() },
         };
+        lineage.parent = visit.job.parent().cloned();
+        if visit.job.is_start() && visit.step.crawl.is_some() && visit.url().as_str() != visit.job.url {
+            lineage.scope = Some(visit.url().to_string());
+        }
         Self { visit, lineage, plan: Plan::default() }
     }
 
@@ -77,7 +77,7 @@ impl<'a> Planner<'a> {
             return;
         }
         let has_variant = job.lineage.as_ref().is_some_and(|lineage| !lineage.variant.is_empty());
-        let key = if has_variant { key } else { self.new_job(url, &step.name, Lineage::default()).0 };
+        let key = if has_variant { key } else { self.new_job(url, &step.name, self.lineage.clone()).0 };
         // The rows of a list are all recorded, unless they are the start of a crawl.
         let may_drop = job.lineage.is_some() || step.crawl.is_some();
         self.plan.aliases.push(Alias { key, if_taken: may_drop.then_some(Skipped::Duplicate) });
@@ -95,7 +95,7 @@ impl<'a> Planner<'a> {
             if items.is_empty() {
                 return Err(Skipped::NoItems);
             }
-            let key = JobKey::of_url(&pagination.series_of(job)).with_meta(&job.meta);
+            let key = job.in_context(JobKey::of_url(&pagination.series_of(job)));
             let key = items.iter().fold(key, |key, item| key.with(self.fingerprint(item).as_bytes()));
             self.plan.aliases.push(Alias { key, if_taken: job.is_next_page().then_some(Skipped::RepeatedItems) });
         }
@@ -122,7 +122,7 @@ impl<'a> Planner<'a> {
     fn fingerprint(&self, (row, link): &(Row, Option<String>)) -> String {
         let page_fields = &self.visit.step.page_fields;
         let own_fields: Vec<_> = row.fields.iter().filter(|(name, _)| !page_fields.contains(name)).collect();
-        json!([own_fields, link]).to_string()
+        if row.links.is_empty() { json!([own_fields, link]) } else { json!([own_fields, link, row.links]) }.to_string()
     }
 
     /// An item with a detail link gets its row from that page's job. Items on this page that share a link share the job.
@@ -200,7 +200,7 @@ impl<'a> Planner<'a> {
         // sitemaps, or a POST.
         let list_has_other_step = own_step.has_parent || own_step.name != step;
         let has_listed_method = own_step.request.method == Method::GET || lineage.repeats_start_request;
-        if step == MAIN_STEP && (list_has_other_step || !has_listed_method) {
+        if is_main_step(step) && (list_has_other_step || !has_listed_method) {
             lineage.variant.insert_str(0, "page");
         }
         let job = Job {

@@ -45,11 +45,8 @@ pub fn read(mut planner: Planner<'_>, body: impl BufRead + Send) -> Result<Plan>
         }
         return Ok(planner.plan);
     }
-    let hint = if visit.job.lineage.is_none() {
-        "; give a sitemap or the site's root, or drop --sitemap for pages"
-    } else {
-        ""
-    };
+    let hint =
+        if visit.job.is_start() { "; give a sitemap or the site's root, or drop --sitemap for pages" } else { "" };
     for entry in sitemap::entries(body).map_err(|cause| anyhow!("{cause:#}{hint}"))? {
         match entry? {
             Entry::Page(page) => add_page(&mut planner, &page),

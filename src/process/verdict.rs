@@ -19,7 +19,7 @@ pub struct Context<'a> {
 
 impl Context<'_> {
     pub fn request_config(&self) -> &RequestConfig {
-        &self.settings.profile_for(self.visit.url()).request
+        self.settings.profile_for(self.visit.url()).request_for(self.visit.step)
     }
 }
 

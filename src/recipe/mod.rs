@@ -1,6 +1,7 @@
 //! What a run does with its jobs, compiled from the flags. A [`Recipe`] is a list of [`Step`]s, and every job belongs to
 //! one of them. The step says how to request the job's page, what to read from it, and what to follow.
 
+pub mod child;
 pub mod crawl;
 pub mod pagination;
 mod request;
@@ -16,13 +17,12 @@ pub use self::step::{Checks, Details, FileNames, LoginRules, Reads, Step, UrlFil
 pub use self::visit::Visit;
 use crate::job::{Job, Target, parse_url};
 
-/// The names of the steps that flags give, as jobs store them.
-pub const MAIN_STEP: &str = "";
+/// The names of the steps that flags add to a main step, as jobs store them.
 pub const DETAIL_STEP: &str = "detail";
 pub const SITEMAP_STEP: &str = "sitemap";
 
 pub struct Recipe {
-    /// The first one reads the list.
+    /// The first one reads the list, and each child comes after its parent.
     steps: Vec<Step>,
     /// The steps of the run's own requests, which give no rows.
     pub robots: Step,
@@ -54,7 +54,8 @@ impl Recipe {
     /// Where a job's first request goes, given its parsed `url`. A listed job also gets its step here.
     pub fn start(&self, job: &mut Job, url: Url) -> Target {
         if let Some(lineage) = &job.lineage {
-            return Target::discovered(url, parse_url(&lineage.start).ok());
+            let first_url = self.step(&job.step).filter(|_| job.is_start()).and_then(|step| step.first_url(job));
+            return Target::discovered(first_url.unwrap_or(url), parse_url(&lineage.start).ok());
         }
         job.step.clone_from(&self.first().name);
         Target::new(self.first().first_url(job).unwrap_or(url))

@@ -44,7 +44,7 @@ impl RequestTemplate {
     pub(super) fn render(&self, job: &Job, cursor: Option<(&str, &Value)>) -> Result<Payload, TemplateError> {
         let lookup = |name: &str| match cursor {
             Some((cursor_name, value)) if cursor_name == name => Some(value),
-            _ => template::column(&job.meta, name),
+            _ => template::column(job.parent().map_or(&job.meta, |parent| &parent.values), name),
         };
         let body = self.body.as_ref().map(|(content_type, template)| Ok((*content_type, template.render(lookup)?)));
         Ok(Payload { method: self.method.clone(), body: body.transpose()? })

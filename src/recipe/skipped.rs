@@ -15,6 +15,7 @@ pub enum Skipped {
     NotFound,
     RepeatedItems,
     NoDetailLink,
+    NoStepLink,
     NoLinks,
     OutOfScope,
     Excluded,
@@ -45,6 +46,7 @@ impl Skipped {
                 "pagination ended at a page that repeats earlier items (if early, check --page-param; a body needs {{NAME}})"
             }
             Self::NoDetailLink => "items in which --detail found no link",
+            Self::NoStepLink => "rows that led a step nowhere (check its link, or the fields in its url)",
             Self::NoLinks => "start pages with no links (check --links; links that JavaScript adds are not seen)",
             Self::OutOfScope => "skipped links outside the scope (widen it with --scope)",
             Self::Excluded => "skipped URLs that match --exclude",

@@ -4,6 +4,7 @@ use encoding_rs::Encoding;
 use regex::{Regex, RegexSet};
 use url::Url;
 
+use super::child::Child;
 use super::crawl::Crawl;
 use super::pagination::Pagination;
 use super::request::RequestTemplate;
@@ -18,7 +19,9 @@ use crate::template::TemplateError;
 #[derive(Clone, Default)]
 pub struct Step {
     pub name: String,
-    /// Its jobs come from another step, and not from the list.
+    /// The name of its `[step]` table in the config file, which its records have as `step`. Empty if there is none.
+    pub table: String,
+    /// Its jobs come from a step for sitemaps or listings, and none of them is a start.
     pub has_parent: bool,
     pub request: RequestTemplate,
     pub checks: Checks,
@@ -30,11 +33,17 @@ pub struct Step {
     /// `Some` if its bodies are saved by `--download`.
     pub file_names: Option<FileNames>,
     pub hashes: SettingsHashes,
+    /// It writes no rows, because its table has no fields, items or downloads.
+    pub only_leads_on: bool,
 
     pub pagination: Option<Pagination>,
     pub details: Option<Details>,
     pub crawl: Option<Crawl>,
     pub filter: UrlFilter,
+    /// How many pages one start URL may lead to, apart from itself.
+    pub max_discovered_pages: Option<u64>,
+    /// The steps that run for each of its rows.
+    pub children: Vec<Child>,
 }
 
 /// What a step takes from a response.
@@ -98,7 +107,7 @@ impl Step {
 
     /// If a listed job names only a site, its sitemaps are looked up in the robots.txt that this returns.
     pub fn sitemap_directory(&self, job: &Job) -> Option<Url> {
-        let url = (self.reads_sitemaps() && job.lineage.is_none()).then(|| parse_url(&job.url).ok())??;
+        let url = (self.reads_sitemaps() && job.is_start()).then(|| parse_url(&job.url).ok())??;
         (url.path() == "/" && url.query().is_none()).then(|| url.join("/robots.txt").ok())?
     }
 
@@ -124,7 +133,11 @@ impl Step {
 
     /// Whether its responses can lead to other jobs.
     pub fn leads_on(&self) -> bool {
-        self.reads_sitemaps() || self.pagination.is_some() || self.details.is_some() || self.crawl.is_some()
+        self.reads_sitemaps()
+            || self.pagination.is_some()
+            || self.details.is_some()
+            || self.crawl.is_some()
+            || !self.children.is_empty()
     }
 
     /// Whether its pages are parsed, for their fields or their links.
@@ -154,7 +167,7 @@ impl Step {
 
     /// The URL that a crawl's scope is measured from. `None` if there is no crawl.
     pub fn scope_base(&self, lineage: &Lineage) -> Option<Url> {
-        self.crawl.as_ref().and_then(|_| parse_url(lineage.scope.as_ref().unwrap_or(&lineage.start)).ok())
+        self.crawl.as_ref().and_then(|_| parse_url(lineage.scope.as_ref().unwrap_or(lineage.step_start())).ok())
     }
 
     /// Refuses a URL that is excluded, or outside the scope that is measured from `base`.

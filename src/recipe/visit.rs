@@ -5,7 +5,7 @@ use url::Url;
 
 use super::skipped::Skipped;
 use super::step::{Reads, Step};
-use crate::job::{Job, JobKey, Payload, Target};
+use crate::job::{Job, JobKey, Meta, Payload, Target};
 use crate::template::TemplateError;
 
 #[derive(Clone, Copy)]
@@ -47,16 +47,16 @@ impl<'a> Visit<'a> {
         // The scope is for links. It does not apply to the entries of a sitemap, or to a request that is repeated.
         let has_parameter = self.step.pagination.as_ref().is_some_and(|it| it.parameter().is_some());
         let is_link = if lineage.is_next_page { !has_parameter } else { lineage.depth > 0 };
-        let has_scope = (is_link || is_redirected) && !self.step.reads_sitemaps();
+        let has_scope = (is_link || is_redirected) && !self.step.reads_sitemaps() && !self.job.is_start();
         self.step.check_url(has_scope.then(|| self.step.scope_base(lineage)).flatten().as_ref(), self.url())
     }
 
     /// Identifies the job's page from run to run. A detail page stays the same when its item moves to another listing.
     pub fn page_key(&self) -> JobKey {
         let key = match self.step.reads {
-            Reads::Details { .. } => JobKey::of(&self.job.url, &self.job.meta).with(b"detail"),
+            Reads::Details { .. } => self.job.in_context(JobKey::of(&self.job.url, &Meta::new())).with(b"detail"),
             // Several links may redirect to one page, and which of them a crawl meets first varies from run to run.
-            _ if self.step.crawl.is_some() => JobKey::of(self.url().as_str(), &self.job.meta),
+            _ if self.step.crawl.is_some() => self.job.in_context(JobKey::of(self.url().as_str(), &Meta::new())),
             _ => self.key,
         };
         match self.step.payload(self.job) {

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::destination::{Destination, Resumable};
@@ -42,6 +42,17 @@ impl OutputFormat {
 
     pub(super) fn open_stream(self, path: &Path, layout: &Layout) -> Result<Box<dyn Destination>> {
         Ok(Box::new(Stream::open(path, self.text(layout), layout)?))
+    }
+
+    /// Refuses records that the format cannot hold.
+    pub fn check_fits(self, layout: &Layout) -> Result<()> {
+        let names = Vec::from_iter(layout.steps.iter().map(|(name, _)| name.as_str()));
+        ensure!(
+            self != Self::Csv || names.len() <= 1,
+            "CSV holds one table, and these steps each write one: {}; name the output .sqlite, .xlsx or .jsonl",
+            names.join(", ")
+        );
+        Ok(())
     }
 
     /// Whether the list's columns must be known before the first record is written.

@@ -71,7 +71,7 @@ impl RunFile {
             state: State::Running,
             started_at: crate::clock::now(),
             format,
-            fields: layout.fields.clone(),
+            fields: layout.qualified_fields(),
             job_fields: layout.job_fields.iter().map(ToString::to_string).collect(),
             columns: layout.columns.clone(),
             needs_journal: layout.needs_journal(),

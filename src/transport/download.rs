@@ -193,7 +193,7 @@ pub fn save(
         final_url: visit.url(),
         content_disposition: response.headers.get(CONTENT_DISPOSITION).map(|value| value.as_bytes()),
         content_type: content_type.as_deref(),
-        rows: [&row.fields, &visit.job.meta],
+        rows: &[&row.fields, visit.job.parent().map_or(&visit.job.meta, |parent| &parent.values), &visit.job.meta],
     };
     let pattern = &visit.step.file_names.as_ref().expect("a step that downloads has file names").pattern;
     let name = pattern.render(&source).map_err(unnamed)?;

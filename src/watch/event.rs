@@ -64,6 +64,8 @@ pub enum Event<'a> {
 /// A job that has succeeded.
 pub struct Success<'a> {
     pub domain: &'a str,
+    /// The name of its step in the config file, or else empty.
+    pub step: &'a str,
     pub bytes: u64,
     pub rows: u64,
     /// `None` without `--changes`.

@@ -30,6 +30,8 @@ pub struct Summary {
     retries: u64,
     bytes: u64,
     rows: u64,
+    /// The rows of each of the config file's steps that writes any.
+    step_rows: Vec<(String, u64)>,
     pages_without_items: u64,
     discovered: u64,
     /// How many pages came from the cache, and when the oldest was fetched.
@@ -59,6 +61,7 @@ impl Summary {
             retries: 0,
             bytes: 0,
             rows: 0,
+            step_rows: Vec::new(),
             pages_without_items: 0,
             discovered: 0,
             cached: 0,
@@ -72,6 +75,13 @@ impl Summary {
             has_fields: false,
             limits: LearnedLimits::default(),
             bottlenecks: Bottlenecks::default(),
+        }
+    }
+
+    /// Makes the summary count this step's rows, even if there are none.
+    pub fn add_step(&mut self, name: &str) {
+        if self.step_rows.iter().all(|(known, _)| known != name) {
+            self.step_rows.push((name.into(), 0));
         }
     }
 
@@ -90,6 +100,7 @@ impl Summary {
             "failed_by_class": self.by_class,
             "null_fields": self.fields.nulls_by_domain(),
             "rows": self.rows,
+            "rows_by_step": Value::from_iter(self.step_rows.iter().cloned()),
             "pages_without_items": self.pages_without_items,
             "discovered": self.discovered,
             "cached": self.cached,
@@ -155,7 +166,8 @@ impl Summary {
         let totals = (!parts.is_empty()).then(|| format!("  {}", parts.join(", ")));
         let skipped =
             self.not_followed.iter().map(|(reason, number)| format!("  {}: {}", reason.explanation(), count(number)));
-        totals.into_iter().chain(skipped).collect()
+        let steps = self.step_rows.iter().map(|(name, rows)| format!("    {name}: {}", plural(*rows, "row")));
+        totals.into_iter().chain(steps).chain(skipped).collect()
     }
 
     fn same_page_warning(&self) -> Option<String> {
@@ -187,6 +199,9 @@ impl Listener for Summary {
                 self.succeeded += 1;
                 self.bytes += success.bytes;
                 self.rows += success.rows;
+                if let Some((_, rows)) = self.step_rows.iter_mut().find(|(name, _)| name == success.step) {
+                    *rows += success.rows;
+                }
                 self.pages_without_items += u64::from(success.has_no_items);
                 if let Some(change) = success.change {
                     *self.changes.entry(change).or_default() += 1;

@@ -32,6 +32,7 @@ mod rows;
 mod secrets;
 mod servers;
 mod sessions;
+mod steps;
 mod stopping;
 mod support;
 mod tls;

@@ -37,7 +37,7 @@ flags! {
         include: Vec<String> = values::text,
 
         /// Never request a discovered URL that matches. Repeatable
-        #[flag(value = "REGEX", per_domain, shapes_records, may_change)]
+        #[flag(value = "REGEX", per_domain, shapes_records, may_change, every_step)]
         exclude: Vec<String> = values::text,
 
         /// Crawl without obeying robots.txt and nofollow

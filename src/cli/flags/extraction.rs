@@ -62,11 +62,11 @@ flags! {
         require: Vec<String> = values::text,
 
         /// Treat a page that matches this pattern as a 403; repeatable
-        #[flag(value = "REGEX", per_domain, shapes_records, may_change)]
+        #[flag(value = "REGEX", per_domain, shapes_records, may_change, every_step)]
         block_pattern: Vec<String> = values::text,
 
         /// Decode pages in this encoding, whatever they declare
-        #[flag(value = "NAME", per_domain, shapes_records)]
+        #[flag(value = "NAME", per_domain, shapes_records, every_step)]
         page_encoding: Option<&'static Encoding> = values::encoding,
     }
 }

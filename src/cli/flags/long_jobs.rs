@@ -25,6 +25,7 @@ flags! {
             value = "FILE",
             path,
             shapes_records,
+            whole_run,
             not_for_workers = "the file serves one run at a time, so give each --shard its own instead",
         )]
         changes: Option<PathBuf> = values::path,

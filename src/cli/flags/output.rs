@@ -15,7 +15,7 @@ flags! {
         output: Option<PathBuf> = values::path,
 
         /// The output's format, if its extension does not say
-        #[flag(value = "FORMAT", choices = choices::<OutputFormat>(), shapes_records, may_change)]
+        #[flag(value = "FORMAT", choices = choices::<OutputFormat>(), shapes_records, whole_run, may_change)]
         format: Option<OutputFormat> = values::choice::<OutputFormat>,
 
         /// Where failed URLs go (the dead-letter file) [default: failed.jsonl, or the file that is replayed]
@@ -36,23 +36,23 @@ flags! {
         append: bool = values::switch,
 
         /// Leave the body out of the records
-        #[flag(shapes_records, may_change, conflicts_with = ["keep-body", "body-dir"])]
+        #[flag(shapes_records, whole_run, may_change, conflicts_with = ["keep-body", "body-dir"])]
         no_body: bool = values::switch,
 
         /// Keep the body in records that have fields or a body file
-        #[flag(shapes_records, may_change)]
+        #[flag(shapes_records, whole_run, may_change)]
         keep_body: bool = values::switch,
 
         /// Store each body's exact bytes in a file in this folder, named by body_path
-        #[flag(value = "DIR", path, shapes_records, may_change)]
+        #[flag(value = "DIR", path, shapes_records, whole_run, may_change)]
         body_dir: Option<PathBuf> = values::path,
 
         /// Add the reply's headers to each record
-        #[flag(shapes_records, may_change)]
+        #[flag(shapes_records, whole_run, may_change)]
         include_headers: bool = values::switch,
 
         /// Write only these columns, in this order: extracted fields, the list's columns, or a record's own fields
-        #[flag(value = "NAME", common, comma_separated, shapes_records)]
+        #[flag(value = "NAME", common, comma_separated, shapes_records, whole_run)]
         columns: Vec<String> = values::text,
 
         /// Exit with status 0 if no more than this many fail, such as 10 or 1%

@@ -55,7 +55,7 @@ flags! {
         detail_select_json: Vec<String> = values::text,
 
         /// The most pages that one start URL leads to, itself included; detail pages and sitemaps do not count
-        #[flag(value = "N", shapes_records, may_change)]
+        #[flag(value = "N", shapes_records, may_change, every_step)]
         max_pages: Option<u32> = page_count,
     }
 }

@@ -14,6 +14,7 @@ flags! {
             value = "HEADER",
             common,
             per_domain,
+            every_step,
             at_file,
             merge = Merge::Headers,
             secret = header_placeholder as Placeholder,
@@ -21,7 +22,7 @@ flags! {
         header: Vec<String> = values::text,
 
         /// The User-Agent; repeat it to rotate on 403 [default: scrape/VERSION]
-        #[flag(short = 'A', value = "TEXT", per_domain)]
+        #[flag(short = 'A', value = "TEXT", per_domain, every_step)]
         user_agent: Vec<String> = values::text,
 
         /// Send the cookies in this Netscape cookies.txt file or JSON export
@@ -37,7 +38,7 @@ flags! {
         insecure: bool = values::switch,
 
         /// Record a page with a Refresh header or tag as it is, instead of following it like a redirect
-        #[flag(per_domain)]
+        #[flag(per_domain, every_step)]
         no_refresh: bool = values::switch,
 
         /// Obey robots.txt and its Crawl-delay

@@ -25,7 +25,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn run(queue: &QueueFlags, follow: bool, typed: &Layer, matches: &ArgMatches) -> Result<u8> {
     let config = Config::load(typed)?;
-    for flag in config.given().top.flags() {
+    for flag in config.given().all().flat_map(Layer::flags) {
         if let Some(advice) = flag.not_for_workers {
             bail!("a worker cannot take --{}; {advice}", flag.name);
         }

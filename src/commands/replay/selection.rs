@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::cli::flags::replay::ReplayFlags;
 use crate::files;
-use crate::job::MetaKeys;
+use crate::job::{MetaKeys, is_main_step};
 use crate::settings::Settings;
 use crate::source::QueuedJob;
 use crate::source::local::Candidate;
@@ -91,7 +91,7 @@ impl Selection {
             } else {
                 sites.entry(letter.output.clone()).or_default().extend(letter.job().home_site());
                 let needs = needs.entry(letter.output.clone()).or_default();
-                needs.discovery |= letter.lineage.is_some() || !letter.step.is_empty();
+                needs.discovery |= letter.lineage.is_some() || !is_main_step(&letter.step);
                 needs.method = needs.method.take().or(letter.method);
                 needs.fields.extend(letter.fields);
                 let keys = outputs.entry(letter.output).or_default();
@@ -110,7 +110,7 @@ impl Selection {
     pub fn check_settings(&self, output: &str, settings: &Settings) -> Result<()> {
         let Some(Needs { method, discovery, fields }) = self.needs.get(output) else { return Ok(()) };
         let cause = "and their run's settings were not saved or cannot be found";
-        if let Some(method) = method.as_deref().filter(|_| settings.usual.recipe.first().request.is_default()) {
+        if let Some(method) = method.as_deref().filter(|_| settings.steps().all(|step| step.request.is_default())) {
             let method = safe_excerpt(method);
             bail!("the failed requests used {method}, {cause}; add the run's -X, --data or --json");
         }

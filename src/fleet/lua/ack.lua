@@ -45,7 +45,7 @@ local tails, added, beyond_limit = {}, 0, 0
 for _, found in ipairs(request.discovered) do
   local is_wanted = redis.call('SADD', key('seen'), found.key) == 1
   if is_wanted and found.start then
-    is_wanted = redis.call('HINCRBY', key('pages'), found.start, 1) <= request.max_pages
+    is_wanted = redis.call('HINCRBY', key('pages'), found.start, 1) <= found.max_pages
     beyond_limit = beyond_limit + (is_wanted and 0 or 1)
   end
   if is_wanted then

@@ -20,7 +20,7 @@ impl Parameter {
 
     /// The URL of a first page whose own URL has the placeholder.
     pub fn first_url(&self, job: &Job) -> Option<Url> {
-        render_url(&self.url_template(job).filter(|_| job.lineage.is_none())?, &self.first)
+        render_url(&self.url_template(job).filter(|_| job.is_start())?, &self.first)
     }
 
     /// The URL of `job` without this parameter's value, and without its scheme.
@@ -40,7 +40,7 @@ impl Parameter {
     /// The start URL of `job` as a template, if it has the placeholder and the job repeats its request.
     pub fn url_template(&self, job: &Job) -> Option<Template> {
         let start = match &job.lineage {
-            Some(lineage) => lineage.repeats_start_request.then_some(&lineage.start)?,
+            Some(lineage) => lineage.repeats_start_request.then_some(lineage.step_start())?,
             None => &job.url,
         };
         let template = start.contains("{{").then(|| Template::url(start).ok())??;

@@ -330,7 +330,8 @@ mod tests {
             ..Layout::default()
         };
         let first = Csv::new(&layout);
-        first.prepare(&[r#"{"id":1,"sku":2}"#, r#"{"url":3}"#].map(|json| Row { item: None, fields: meta(json) }));
+        first
+            .prepare(&[r#"{"id":1,"sku":2}"#, r#"{"url":3}"#].map(|json| Row { fields: meta(json), ..Row::default() }));
         assert!(first.header().ends_with(b",bytes,sku,item,id,field_sku,field_url,fields_extra\r\n"));
         let later = Arc::new(Csv::new(&layout)).with_existing_header(&first.header()).unwrap();
         let job = Job { meta: meta(r#"{"sku":"a"}"#), ..Job::default() };

@@ -51,7 +51,7 @@ impl Jsonl {
         }
         for name in self.layout.job_fields.iter().map(<&str>::from) {
             let value = record.own_field(name);
-            if !value.is_null() {
+            if !value.is_null() || name == "parent_id" {
                 line.json(",", name);
                 line.json(":", value);
             }

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::job::{Job, Meta, MetaKeys, Redirect};
+use crate::job::{Job, JobKey, Meta, MetaKeys, Redirect};
 
 /// Which fields the records of one output have.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,12 +23,21 @@ pub struct Layout {
     pub body: bool,
     /// `--columns`. If it is not empty, the records have these fields and no others.
     pub columns: Vec<String>,
+    /// The name and the layout of each of the config file's steps that writes rows. The rest is the sum of these.
+    pub steps: Vec<(String, Layout)>,
 }
 
 impl Layout {
     /// Whether the records alone cannot say which jobs are done: a job may have any number of them, or they lack its URL.
     pub fn needs_journal(&self) -> bool {
         !self.job_fields.is_empty() || !self.columns.is_empty()
+    }
+
+    /// The names of the extracted fields, each after its step's if there are steps.
+    pub fn qualified_fields(&self) -> Vec<String> {
+        let of_steps =
+            self.steps.iter().flat_map(|(step, it)| it.fields.iter().map(move |name| format!("{step}.{name}")));
+        if self.steps.is_empty() { self.fields.clone() } else { of_steps.collect() }
     }
 
     /// The names of the fields that extraction gives, with `item` if pages are split into items.
@@ -42,6 +51,9 @@ impl Layout {
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum JobField {
+    Step,
+    RowId,
+    ParentId,
     Item,
     FoundOn,
     Depth,
@@ -51,6 +63,9 @@ pub enum JobField {
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub job: &'a Job,
+    pub key: JobKey,
+    /// The name of its step in the config file, or else empty.
+    pub step: &'a str,
     pub final_url: &'a str,
     pub status: u16,
     pub attempts: u32,
@@ -75,6 +90,8 @@ impl<'a> Record<'a> {
         static NO_FIELDS: LazyLock<Meta> = LazyLock::new(Meta::new);
         Self {
             job,
+            key: JobKey(0),
+            step: "",
             final_url: "",
             status: 0,
             attempts: 0,
@@ -112,6 +129,9 @@ impl<'a> Record<'a> {
             "content_type" => json!(self.content_type),
             "bytes" => json!(self.bytes),
             "redirects" => json!(self.redirects),
+            "step" => json!(self.step),
+            "row_id" => json!(self.key.row_id(self.item)),
+            "parent_id" => json!(self.job.parent_id()),
             "item" => json!(self.item),
             "found_on" => json!(self.job.found_on),
             "depth" => json!(self.job.depth()),

@@ -130,6 +130,20 @@ impl Headers {
         Ok(())
     }
 
+    /// These headers with a step's, which are as private as they are.
+    pub fn with(&self, step: Self) -> Self {
+        let merged = |shared: &HeaderMap, own: HeaderMap| {
+            let mut map = shared.clone();
+            map.extend(own);
+            map
+        };
+        Self {
+            same_origin: merged(&self.same_origin, step.same_origin),
+            cross_origin: merged(&self.cross_origin, step.cross_origin),
+            agents: Vec::new(),
+        }
+    }
+
     /// These headers with those of a domain's own table, which are meant for it however it was reached.
     pub fn for_domain(&self, own: Self, agents: &[String]) -> Result<Self> {
         let with = |shared: &HeaderMap| {
