@@ -117,8 +117,8 @@ impl Settings {
         [&self.usual].into_iter().chain(self.tables.iter().map(|(_, profile)| profile)).map(|profile| &**profile)
     }
 
-    /// Reads the files of `--header` and `--cookies` again, after a login has rewritten them.
-    pub fn reload_credentials(&self) -> Result<()> {
+    /// Reads the files of `--header` and `--cookies` again, after `command` has rewritten them.
+    pub fn reload_credentials(&self, command: &str) -> Result<()> {
         let mut secrets = Secrets::default();
         let shared = Headers::read(&self.network.header_values, &mut secrets, &mut Vec::new())?;
         for own in self.profiles().flat_map(|profile| &profile.step_requests) {
@@ -126,7 +126,13 @@ impl Settings {
             own.request.headers.reload(&headers, &self.secrets)?;
         }
         self.secrets.merge(secrets);
-        self.profiles().try_for_each(|profile| profile.request.headers.reload(&shared, &self.secrets))?;
+        for profile in self.profiles() {
+            let result = profile.request.headers.reload(&shared, &self.secrets);
+            // The file of a domain that has another command may not exist yet.
+            if profile.recipe.first().checks.login.command.as_deref() == Some(command) {
+                result?;
+            }
+        }
         self.network.cookies.iter().try_for_each(|jar| jar.reload(&self.secrets))
     }
 

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use reqwest::ClientBuilder;
+use tokio::process::{Child, Command};
 
 const INTERRUPTED: u8 = 130;
 
@@ -88,3 +89,32 @@ pub fn boot_id() -> Option<&'static str> {
 
 /// The shell, and its flag for a command.
 pub const SHELL: [&str; 2] = if cfg!(windows) { ["cmd", "/C"] } else { ["sh", "-c"] };
+
+/// Programs that are killed, with all their children, when this is dropped or this process ends in any way. That needs
+/// Unix.
+#[derive(Default)]
+pub struct ProcessGroup {
+    /// A shell that leads the group, and kills it when its input is closed.
+    leader: Mutex<Option<Child>>,
+}
+
+impl ProcessGroup {
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        #[cfg(unix)]
+        {
+            use std::process::Stdio;
+            let mut leader = self.leader.lock().unwrap_or_else(PoisonError::into_inner);
+            if leader.is_none() {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", "trap '' HUP INT TERM TTIN TTOU; read line; kill -s KILL 0"]).process_group(0);
+                *leader = Some(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+            }
+            command.process_group(leader.as_ref().and_then(Child::id).unwrap_or(0) as i32);
+        }
+        command.spawn()
+    }
+
+    pub fn kill(&self) {
+        self.leader.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+}

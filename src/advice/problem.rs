@@ -21,6 +21,11 @@ pub enum Problem {
     NeedsJavaScript,
     /// The certificate's issuer is unknown.
     UntrustedCertificate,
+    /// The server sent only its own certificate, whose issuer is unknown.
+    MissingIntermediate,
+    UnsupportedKey,
+    /// A redirect would have taken the request's body to another site.
+    BodyRedirected,
     /// The certificate has expired, or is for another name.
     InvalidCertificate,
     /// A host that was listed without a scheme does not speak TLS.
@@ -50,6 +55,9 @@ impl Problem {
             (_, Some(304)) => Self::NotModified,
             (Class::Content, _) if hint == Some(PageHint::Login) => Self::LoginPage,
             (Class::Content, _) if hint == Some(PageHint::NeedsJavaScript) => Self::NeedsJavaScript,
+            (Class::Tls, _) if says("intermediate certificate") => Self::MissingIntermediate,
+            (Class::Tls, _) if says("unsupported key type") => Self::UnsupportedKey,
+            (Class::Redirect, _) if says("the request body") => Self::BodyRedirected,
             // The second is the error for a self-signed certificate that is marked as a CA.
             (Class::Tls, _) if says("UnknownIssuer") || says("CaUsedAsEndEntity") => Self::UntrustedCertificate,
             (Class::Tls, _) if says("invalid peer certificate") => Self::InvalidCertificate,

@@ -61,6 +61,23 @@ impl Problem {
                  and loses its protection.",
                 ReplayWith("--cacert CA_FILE".into()),
             ),
+            Self::MissingIntermediate => (
+                "Certificates sent without their issuer's",
+                "Browsers fetch a missing intermediate certificate, and scrape does not. Put it, or a private \
+                 authority's own, in CA_FILE.",
+                ReplayWith("--cacert CA_FILE".into()),
+            ),
+            Self::UnsupportedKey => (
+                "Certificates with an unsupported key type",
+                "scrape checks RSA keys of 2048 to 8192 bits, P-256, P-384 and Ed25519. --insecure skips the check, \
+                 and loses its protection.",
+                Skip("no flag adds a key type."),
+            ),
+            Self::BodyRedirected => (
+                "Request bodies redirected to another site",
+                "A body may hold a secret, so it stays on the site that you named.",
+                Skip("list the URL that the error names, if you trust that site."),
+            ),
             Self::InvalidCertificate => (
                 "Invalid certificates",
                 "Check the host name and this machine's clock. --insecure skips the check, and loses its protection.",
@@ -130,7 +147,8 @@ fn general_remedy(class: Class) -> (&'static str, &'static str, Action) {
         ),
         Class::Tls => (
             "Failed TLS handshakes",
-            "The server must offer TLS 1.2 or 1.3 with a modern cipher. If the port serves plain HTTP, use http://.",
+            "The server must offer TLS 1.2 or 1.3, with a modern cipher and a usual key type. If the port serves plain \
+             HTTP, use http://.",
             Skip("no flag changes the TLS versions or ciphers."),
         ),
         Class::Redirect => (
@@ -153,6 +171,11 @@ fn general_remedy(class: Class) -> (&'static str, &'static str, Action) {
             "Pages that robots.txt disallows",
             "Remove them from the list, or ask the site's owner.",
             Skip("the site asks crawlers not to fetch them."),
+        ),
+        Class::PrivateAddress => (
+            "Private addresses that a public site led to",
+            "A site could use such a link to read your own network. Allow it only if you trust the site.",
+            ReplayWith("--allow-private".into()),
         ),
         Class::CircuitOpen => (
             "URLs on paused sites",

@@ -1,6 +1,6 @@
 //! Turns a `Config` into the `Settings` of a run. Flags are checked against each other, and their files are read.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,10 +19,10 @@ use crate::policy::rules::{Limits, Rules};
 use crate::recipe::RequestTemplate;
 use crate::secrets::Secrets;
 use crate::settings::{Profile, Settings, StepRequest};
-use crate::transport::http::credentials::{CookieJar, ProfileHeaders};
+use crate::transport::http::credentials::{CookieJar, ProfileHeaders, is_unfilled};
 use crate::transport::http::headers::Headers;
 use crate::transport::http::proxy::ProxyList;
-use crate::transport::http::{self, Network, tls};
+use crate::transport::http::{self, Network, cookies, tls};
 
 const MAX_WARNINGS: usize = 10;
 const MAX_BODY_IN_MEMORY: u64 = 4 << 30;
@@ -32,11 +32,15 @@ pub fn settings(config: &Config) -> Result<Settings> {
     let request = &config.request;
     let mut secrets = Secrets::default();
     let mut warnings = Vec::new();
-    let headers = Headers::read(&request.header, &mut secrets, &mut warnings)?;
+    let unfilled = files_for_login_command(config);
+    let headers = read_headers(&request.header, &unfilled, &mut secrets, &mut warnings)?;
     let proxies = ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut secrets, &mut warnings)?;
     ensure!(!request.rotating_proxy || !proxies.is_empty(), "--rotating-proxy needs the gateway's address in --proxy");
-    let cookies =
-        request.cookies.as_deref().map(|path| CookieJar::read(path, &mut secrets, &mut warnings)).transpose()?;
+    let cookies = match request.cookies.as_deref() {
+        Some(path) if unfilled.contains(&path) => Some(CookieJar::new(path, Default::default())),
+        Some(path) => Some(CookieJar::new(path, cookies::read(path, &mut secrets, &mut warnings)?)),
+        None => None,
+    };
     ensure!(!config.cache.offline || config.cache.cache.is_some(), "--offline reads from a cache; add --cache FILE");
     let tls = tls::config(request.cacert.as_deref(), request.insecure)?;
     let steps = steps::configs(config)?;
@@ -44,11 +48,12 @@ pub fn settings(config: &Config) -> Result<Settings> {
         if steps.is_empty() { vec![config] } else { steps.iter().map(|step| &step.config).collect() };
     let requests = configs.iter().map(|config| config.body.template()).collect::<Result<_>>()?;
     let step_headers = steps.iter().map(|StepConfig { table, .. }| {
-        let own = Headers::read(table.flags.values("header"), &mut secrets, &mut warnings);
+        let own = read_headers(table.flags.values("header"), &unfilled, &mut secrets, &mut warnings);
         Ok(headers.with(own.with_context(|| table.place())?))
     });
     let step_headers = step_headers.collect::<Result<_>>()?;
-    let shared = Shared { headers, step_headers, tunnel_client: proxies.tunnel_client(&tls)?, proxies, requests };
+    let tunnel_client = proxies.tunnel_client(&tls)?;
+    let shared = Shared { headers, step_headers, unfilled, tunnel_client, proxies, requests };
     let tables = tables(layers, &shared, &mut secrets, &mut warnings)?;
     let usual = profile(config, &shared, &[], &mut secrets, &mut warnings)?;
     show(warnings);
@@ -66,6 +71,9 @@ pub fn settings(config: &Config) -> Result<Settings> {
         proxies: shared.proxies,
         cookies,
         header_values: request.header.clone(),
+        needs_login: !shared.unfilled.is_empty(),
+        resolver: Default::default(),
+        http1_origins: Default::default(),
     };
     let settings = Settings {
         group_by: config.list.group_by,
@@ -116,14 +124,35 @@ fn download_folder(configs: &[&Config]) -> Result<Option<PathBuf>> {
 }
 
 /// What every domain's profile is built from. Its files are read only once.
-struct Shared {
+struct Shared<'a> {
     headers: Headers,
     /// The same, with those of each step.
     step_headers: Vec<Headers>,
     proxies: ProxyList,
-    tunnel_client: Option<http::clients::Client>,
+    unfilled: Vec<&'a Path>,
+    tunnel_client: Option<reqwest::Client>,
     /// The request of each step, or the only one if there are no steps.
     requests: Vec<RequestTemplate>,
+}
+
+/// The header and cookie files that `--login-command` has yet to fill.
+fn files_for_login_command(config: &Config) -> Vec<&Path> {
+    let layers = || config.given().all();
+    if !layers().any(|layer| layer.has("login-command")) {
+        return Vec::new();
+    }
+    let headers = layers().flat_map(|layer| layer.values("header")).filter_map(|value| value.strip_prefix('@'));
+    headers.map(Path::new).chain(config.request.cookies.as_deref()).filter(|path| is_unfilled(path)).collect()
+}
+
+fn read_headers(
+    values: &[String],
+    unfilled: &[&Path],
+    secrets: &mut Secrets,
+    warnings: &mut Vec<String>,
+) -> Result<Headers> {
+    let is_ready = |value: &&String| value.strip_prefix('@').is_none_or(|path| !unfilled.contains(&Path::new(path)));
+    Headers::read(&Vec::from_iter(values.iter().filter(is_ready).cloned()), secrets, warnings)
 }
 
 fn columns(names: &[String]) -> Result<Vec<String>> {
@@ -193,7 +222,8 @@ fn profile(
     warnings: &mut Vec<String>,
 ) -> Result<Arc<Profile>> {
     let mut request_config = |headers: &Headers, agents: &[String]| {
-        request_config(config, shared, ProfileHeaders::read(headers, own_headers, agents, secrets, warnings)?)
+        let own = read_headers(own_headers, &shared.unfilled, secrets, warnings)?;
+        request_config(config, shared, ProfileHeaders::new(headers, own, own_headers, agents)?)
     };
     let request = request_config(&shared.headers, &config.request.user_agent)?;
     let steps = steps::configs(config)?;
@@ -229,6 +259,7 @@ fn request_config(config: &Config, shared: &Shared, headers: ProfileHeaders) -> 
         max_body_size: load.max_body_size.min(MAX_BODY_IN_MEMORY),
         max_download_size: config.given().top.has("max-body-size").then_some(load.max_body_size),
         max_redirects: load.max_redirects,
+        allows_private: config.request.allow_private,
         per_domain: load.per_domain,
         accept_status: statuses.accepted,
         retry_status: statuses.retried,

@@ -68,6 +68,11 @@ impl<'a> Dispatcher<'a> {
             return self.pool.start(now, permit, JobState::internal(Purpose::Probe, String::new(), domain, target));
         };
         let mut state = self.queue.take(id, domain)?;
+        if self.logins.must_wait(&state) {
+            self.queue.scheduler.discard(now, permit);
+            self.queue.scheduler.set_paused(now, state.home(), true);
+            return self.logins.hold(now, &state, now, &mut self.queue);
+        }
         let checks_robots = self.settings.robots && state.purpose == Purpose::Job;
         let permission = || if checks_robots { self.robots.check(now, &state.target.url) } else { Permission::Allowed };
         let is_link = state.step(&self.settings).crawl.is_some() && state.job().counts_for().is_some();

@@ -33,7 +33,14 @@ pub struct Logins {
 impl Logins {
     pub fn new(settings: Arc<Settings>) -> Self {
         let rules = settings.steps().map(|step| &step.checks.login).filter(|rules| rules.is_active());
-        let sessions = rules.map(|rules| (rules.command.clone(), Sessions::new(rules.command.is_some()))).collect();
+        let sessions_for = |has_command: bool| {
+            if has_command && settings.network.needs_login {
+                Sessions::without_credentials()
+            } else {
+                Sessions::new(has_command)
+            }
+        };
+        let sessions = rules.map(|rules| (rules.command.clone(), sessions_for(rules.command.is_some()))).collect();
         Self { settings, sessions, error: None }
     }
 
@@ -44,6 +51,11 @@ impl Logins {
     fn sessions_of(&mut self, state: &JobState) -> Option<&mut Sessions<JobId>> {
         let rules = &state.step(&self.settings).checks.login;
         if rules.is_active() { self.sessions.get_mut(&rules.command) } else { None }
+    }
+
+    /// Whether the job must be held until the first login, instead of being sent without credentials.
+    pub fn must_wait(&mut self, state: &JobState) -> bool {
+        self.settings.network.needs_login && self.sessions_of(state).is_some_and(|sessions| sessions.needs_login())
     }
 
     pub fn on_success(&mut self, state: &JobState, sent_at: Time) {

@@ -13,6 +13,7 @@ use super::worker::{Spawn, Task, WorkerEvent, Workers};
 use crate::policy::{DomainId, Time};
 use crate::scheduler::Permit;
 use crate::settings::Settings;
+use crate::system::ProcessGroup;
 use crate::transport::http::clients::Clients;
 use crate::transport::{self, Location, login};
 
@@ -27,6 +28,7 @@ pub struct WorkerPool {
     workers: Arc<dyn Spawn>,
     events: mpsc::UnboundedSender<WorkerEvent>,
     clients: Clients,
+    login_processes: Arc<ProcessGroup>,
     requests: Slab<InFlight>,
     /// How many of `requests` have their body, and are waiting for the parser or being parsed.
     parsing: usize,
@@ -54,6 +56,7 @@ impl WorkerPool {
             workers,
             events,
             clients: Clients::new(),
+            login_processes: Arc::default(),
             requests: Slab::new(),
             parsing: 0,
             reads: Slab::new(),
@@ -87,9 +90,9 @@ impl WorkerPool {
         // Only a redirect could reuse this connection, and redirects from `http` mostly lead to another origin.
         let is_single_use = permit.is_last_for_long && url.scheme() == "http" && !self.clients.has_pool(url, proxy);
         let client = if permit.fresh_connection || is_single_use {
-            self.clients.single_use(network, config, proxy)?
+            self.clients.single_use(config, proxy)
         } else {
-            self.clients.pooled(now, network, config, url, proxy)?
+            self.clients.pooled(now, network, config, url, proxy)
         };
         let (cancel, cancelled) = oneshot::channel();
         let state = Arc::new(state);
@@ -148,9 +151,10 @@ impl WorkerPool {
     pub fn log_in(&self, command: String) {
         let settings = self.settings.clone();
         let events = self.events.clone();
+        let processes = self.login_processes.clone();
         tokio::spawn(async move {
-            let result = login::run_command(&command).await.and_then(|()| {
-                settings.reload_credentials().context("--login-command succeeded, but its result is unusable")
+            let result = login::run_command(&command, &processes).await.and_then(|()| {
+                settings.reload_credentials(&command).context("--login-command succeeded, but its result is unusable")
             });
             let _ = events.send(WorkerEvent::LoggedIn(command, result));
         });

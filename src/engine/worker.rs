@@ -17,7 +17,7 @@ use crate::policy::announced::Announced;
 use crate::policy::class::Class;
 use crate::process::Verdict;
 use crate::settings::Settings;
-use crate::transport::http::clients::Client;
+use crate::transport::http::client::Client;
 use crate::transport::http::transfer::Cancel;
 use crate::transport::http::{FetchError, body};
 use crate::transport::{self, AttemptError, BodyRules, Location, Reply, Request, Route, Transport};

@@ -1,6 +1,8 @@
 //! The unit of work, and what makes two rows of a list the same job.
 
 mod address;
+mod address_space;
+mod cookie;
 mod domain;
 mod parent;
 mod target;
@@ -13,6 +15,8 @@ use url::Url;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 pub use self::address::{Address, MAX_LINE, host_and_port, parse_url, parse_url_beside, scheme, split_port};
+pub use self::address_space::AddressSpace;
+pub use self::cookie::{insert_cookie, set_cookie};
 pub use self::domain::{GroupBy, Shard, domain_matches};
 pub use self::parent::{Parent, STEP_PREFIX, is_main_step};
 pub use self::target::{Payload, Redirect, Target, basic_login};
@@ -46,6 +50,9 @@ pub struct Job {
 pub struct Lineage {
     /// The URL of the list's row. Only its origin is sent the user's secrets.
     pub start: String,
+    /// Where the request for the start URL went.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub began_at: Option<AddressSpace>,
     /// Where the start URL redirected to, which is then the base of a crawl's scope.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,

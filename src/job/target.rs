@@ -7,6 +7,8 @@ use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
+use super::address_space::AddressSpace;
+use super::cookie::set_cookie;
 use crate::secrets::Secrets;
 use crate::text::safe_excerpt;
 
@@ -32,6 +34,8 @@ pub struct Redirect {
 pub struct Target {
     /// It has no credentials, so it is safe to show and to record.
     pub url: Url,
+    /// Where the first request of the job's start URL went. `None` until that has been answered.
+    pub began_at: Option<AddressSpace>,
     /// Most requests have none of this, so it is boxed.
     context: Option<Box<Context>>,
 }
@@ -60,23 +64,24 @@ impl Target {
     /// The target of a listed URL.
     pub fn new(mut url: Url) -> Self {
         let context = take_login(&mut url).map(|login| Box::new(Context { login: Some(login), ..Context::default() }));
-        Self { url, context }
+        Self { url, began_at: None, context }
     }
 
     /// The target of a discovered URL. It gets the user's secrets only if it has the origin of the `start` URL.
-    pub fn discovered(mut url: Url, mut start: Option<Url>) -> Self {
+    pub fn discovered(mut url: Url, mut start: Option<Url>, began_at: Option<AddressSpace>) -> Self {
+        let began_at = began_at.or_else(|| AddressSpace::presumed(start.as_ref(), &url));
         let login = take_login(&mut url).or(start.as_mut().and_then(take_login));
         let home = Some(start.as_ref().map_or("", origin)).filter(|&home| home != origin(&url)).map(String::from);
         let context =
             (home.is_some() || login.is_some()).then(|| Box::new(Context { home, login, ..Context::default() }));
-        Self { url, context }
+        Self { url, began_at, context }
     }
 
     /// The robots.txt that governs this target. It gets the same credentials, since it has the same origin.
     pub fn robots(&self) -> Self {
         let url = self.url.join("/robots.txt").unwrap_or_else(|_| self.url.clone());
         let context = self.context.as_deref().map(|context| Context { redirects: Vec::new(), ..context.clone() });
-        Self { url, context: context.map(Box::new) }
+        Self { url, began_at: self.began_at, context: context.map(Box::new) }
     }
 
     /// Whether the user's secret headers may be sent here.
@@ -104,8 +109,7 @@ impl Target {
         let cookies = &self.context.as_ref().filter(|context| !context.cookies.is_empty())?.cookies;
         let mut store = CookieStore::default();
         for (url, cookie) in cookies {
-            // A cookie that the store refuses is one that a browser would drop too.
-            let _ = Url::parse(url).map(|url| store.parse(cookie, &url));
+            Url::parse(url).iter().for_each(|url| set_cookie(&mut store, cookie, url));
         }
         Some(store)
     }
@@ -202,7 +206,7 @@ mod tests {
             ("http://a.test/", &b"Basic bWU6aHVzaA=="[..])
         );
         for elsewhere in ["https://a.test/", "http://a.test:81/", "http://b.test/"] {
-            let discovered = Target::discovered(elsewhere.parse().unwrap(), Some(start.clone()));
+            let discovered = Target::discovered(elsewhere.parse().unwrap(), Some(start.clone()), None);
             for away in [follow(&listed, elsewhere.as_bytes()).unwrap(), discovered] {
                 assert!(away.login().is_none() && !away.is_home() && !away.robots().is_home());
                 let back = follow(&away, b"http://a.test/back").unwrap();

@@ -37,6 +37,7 @@ pub enum Class {
     TooLarge,
     InvalidUrl,
     Robots,
+    PrivateAddress,
     CircuitOpen,
     NotCached,
 }
@@ -81,6 +82,7 @@ impl Class {
             | Self::InvalidUrl
             | Self::Robots
             | Self::NotCached
+            | Self::PrivateAddress
             | Self::CircuitOpen => (None, false, false),
         };
         Traits { allowance, budgeted, outage }

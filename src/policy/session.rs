@@ -60,6 +60,8 @@ struct Session<J> {
 /// The sessions of all domains that share one login command, or that have none. `J` identifies a held job.
 pub struct Sessions<J> {
     has_command: bool,
+    /// There are no credentials until the first login.
+    needs_login: bool,
     is_logging_in: bool,
     logged_in_at: Option<Time>,
     domains: BTreeMap<DomainId, Session<J>>,
@@ -72,12 +74,23 @@ impl<J: Copy> Sessions<J> {
     pub fn new(has_command: bool) -> Self {
         Self {
             has_command,
+            needs_login: false,
             is_logging_in: false,
             logged_in_at: None,
             domains: Default::default(),
             last_successes: Default::default(),
             decisions: Default::default(),
         }
+    }
+
+    /// Sessions in which the first job that is held causes a login.
+    pub fn without_credentials() -> Self {
+        Self { needs_login: true, ..Self::new(true) }
+    }
+
+    /// Whether every job must be held instead of sent.
+    pub fn needs_login(&self) -> bool {
+        self.needs_login
     }
 
     pub fn next_decision(&mut self) -> Option<Decision<J>> {
@@ -131,7 +144,7 @@ impl<J: Copy> Sessions<J> {
                 && session.unexplained.len() == 1
                 && !session.has_forbidden_pages
                 && session.logins_without_page == 0;
-            if session.unexplained.len() >= STREAK || (self.has_command && is_first_sign) {
+            if session.unexplained.len() >= STREAK || (self.has_command && is_first_sign) || self.needs_login {
                 self.on_expired(domain);
             }
         }
@@ -163,6 +176,7 @@ impl<J: Copy> Sessions<J> {
     /// The command has succeeded, and its files have been read.
     pub fn on_login(&mut self, now: Time) {
         self.is_logging_in = false;
+        self.needs_login = false;
         self.logged_in_at = Some(now);
         for (&domain, session) in &mut self.domains {
             let held = session.unexplained.drain(..).chain(session.awaiting_login.drain(..));

@@ -28,6 +28,11 @@ use crate::transport::{AttemptError, Exchange, Reply};
 
 /// `content` is the body of a [`Reply::Page`].
 pub fn process(context: &Context<'_>, exchange: &Exchange, content: &Content<'_>) -> Result<Verdict, AttemptError> {
+    let began_at = context.visit.target.began_at.or(exchange.address_space);
+    verdict_on(context, exchange, content).map(|verdict| verdict.begun_at(began_at, context.visit.url()))
+}
+
+fn verdict_on(context: &Context<'_>, exchange: &Exchange, content: &Content<'_>) -> Result<Verdict, AttemptError> {
     let baseline = exchange.baseline.as_deref();
     let plan = match &exchange.reply {
         Reply::Page(response) => return page(context, exchange, response, content),

@@ -1,6 +1,7 @@
 //! Where a redirect leads, and whether the job may go there.
 
 use super::verdict::{Context, Verdict};
+use crate::job::GroupBy;
 use crate::page;
 use crate::policy::class::Class;
 use crate::recipe::{Reads, Visit};
@@ -28,6 +29,11 @@ pub fn follow(
     if visit.step.checks.login.matches(target.url.as_str()) {
         let message = format!("redirected to {}, which matches --logged-out", target.url);
         return Err(AttemptError::LoggedOut(refuse(Class::Forbidden, message)));
+    }
+    let keeps_body = !target.is_get() && visit.payload().is_ok_and(|payload| payload.body.is_some());
+    if keeps_body && GroupBy::Site.domain(&target.url) != GroupBy::Site.domain(visit.url()) {
+        let message = format!("the request body is not sent to another site; if you trust it, list {}", target.url);
+        return Err(AttemptError::Failed(refuse(Class::Redirect, message)));
     }
     // A discovered job is only skipped, which the engine does before it sends any. A listed one must be accounted for.
     if visit.job.lineage.is_none() && visit.step.filter.excludes(&target.url) {

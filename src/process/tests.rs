@@ -35,7 +35,7 @@ impl Case {
             _ => Default::default(),
         };
         let content = Content::decode(&loaded, u64::MAX, content_type.as_deref(), None);
-        let exchange = Exchange::new(Ok(reply), Vec::new()).ok().unwrap();
+        let exchange = Exchange::new(Ok(reply), Default::default()).ok().unwrap();
         process(&context, &exchange, &content).map_err(|error| match error {
             AttemptError::Failed(error) | AttemptError::LoggedOut(error) => error,
             _ => panic!("a reply can only fail"),

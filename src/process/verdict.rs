@@ -1,14 +1,16 @@
 //! What `process` is given, and what it makes of a reply.
 
+use url::Url;
+
 use crate::changes::{Change, PageUpdate};
-use crate::job::{Job, JobKey, Row, Target};
+use crate::job::{AddressSpace, Job, JobKey, Row, Target};
 use crate::page::TooComplex;
 use crate::policy::class::Class;
 use crate::recipe::{Skipped, SkippedCounts, Visit};
 use crate::robots::Robots;
 use crate::settings::Settings;
 use crate::transport::AttemptError;
-use crate::transport::http::body::{self, Response};
+use crate::transport::http::body::Response;
 use crate::transport::http::{FetchError, RequestConfig};
 
 /// The request that a reply answers.
@@ -33,6 +35,20 @@ pub enum Verdict {
     Robots(Vec<Robots>),
     /// A probe has succeeded.
     SiteWorks,
+}
+
+impl Verdict {
+    /// Passes on where the job began to every request that this verdict leads to. For a stored reply that is
+    /// unknown, and is presumed from its `url`.
+    pub(super) fn begun_at(mut self, began_at: Option<AddressSpace>, url: &Url) -> Self {
+        let began_at = began_at.or_else(|| AddressSpace::of_host(url));
+        if let Self::Redirect(target) = &mut self {
+            target.began_at = began_at.or_else(|| AddressSpace::presumed(Some(url), &target.url));
+        } else if let Self::Page(plan) = &mut self {
+            plan.jobs.iter_mut().flat_map(|(_, job)| &mut job.lineage).for_each(|lineage| lineage.began_at = began_at);
+        }
+        self
+    }
 }
 
 /// What a job adds to the run. All of it is committed together.
@@ -92,7 +108,7 @@ impl Rejection {
 
     /// The failure of `response`, whose decompressed body is `bytes`.
     pub fn of(self, response: &Response, bytes: &[u8]) -> FetchError {
-        let excerpt = body::excerpt(bytes, response.content_type().as_deref());
+        let excerpt = response.excerpt(bytes);
         FetchError { excerpt, field: self.field, ..FetchError::new(self.class, Some(response.status), self.message) }
     }
 }

@@ -55,7 +55,7 @@ impl Recipe {
     pub fn start(&self, job: &mut Job, url: Url) -> Target {
         if let Some(lineage) = &job.lineage {
             let first_url = self.step(&job.step).filter(|_| job.is_start()).and_then(|step| step.first_url(job));
-            return Target::discovered(first_url.unwrap_or(url), parse_url(&lineage.start).ok());
+            return Target::discovered(first_url.unwrap_or(url), parse_url(&lineage.start).ok(), lineage.began_at);
         }
         job.step.clone_from(&self.first().name);
         Target::new(self.first().first_url(job).unwrap_or(url))

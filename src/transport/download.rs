@@ -9,7 +9,7 @@ use http::Method;
 use http::header::{CONTENT_DISPOSITION, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use tokio::task::spawn_blocking;
 
-use super::exchange::{AttemptError, Exchange, Reply, Request, Transport};
+use super::exchange::{Arrival, AttemptError, Exchange, Reply, Request, Transport};
 use super::http::FetchError;
 use super::http::body::{self, Response};
 use super::http::transfer::{BodySink, Interruption, MIN_RATE, Transfer};
@@ -69,16 +69,16 @@ impl Folder {
             request.expected = &RANGE_REPLIES;
         }
         request.headers.extend(download::request_headers(visit.url(), stored.as_ref()));
-        let mut cookies = Vec::new();
+        let mut arrival = Arrival::default();
         let mut file = None;
-        let reply = match http.open(request, &mut cookies).await? {
+        let reply = match http.open(request, &mut arrival).await? {
             Opened::Other(reply) => Ok(reply),
             Opened::Body(transfer) => self.receive(request, transfer).await.map(|(response, complete)| {
                 file = Some(Box::new(complete));
                 Reply::Page(response)
             }),
         };
-        Ok(Exchange { file, ..Exchange::new(reply, cookies)? })
+        Ok(Exchange { file, ..Exchange::new(reply, arrival)? })
     }
 
     /// Returns the whole body as if it had come in one response.

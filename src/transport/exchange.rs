@@ -8,12 +8,12 @@ use jiff::Timestamp;
 
 use super::body_rules::BodyRules;
 use super::http::body::Response;
-use super::http::clients::Client;
+use super::http::client::Client;
 use super::http::transfer::Cancel;
 use super::http::{FetchError, RequestConfig};
 use crate::changes::Baseline;
 use crate::download::CompleteFile;
-use crate::job::Payload;
+use crate::job::{AddressSpace, Payload};
 use crate::page::compression;
 use crate::policy::announced::Announced;
 use crate::policy::class::Class;
@@ -60,10 +60,19 @@ pub struct Exchange {
     pub fetched_at: Timestamp,
     /// The `Set-Cookie` values that the job itself must keep.
     pub cookies: Vec<String>,
+    /// Where the reply came from. `None` if it did not come over the network.
+    pub address_space: Option<AddressSpace>,
     /// With `--download`, the file that holds the body.
     pub file: Option<Box<CompleteFile>>,
     /// With `--changes`, what the last finished run saw of the page.
     pub baseline: Option<Box<Baseline>>,
+}
+
+/// What an [`Exchange`] knows once the headers have arrived, whatever becomes of the body.
+#[derive(Default)]
+pub struct Arrival {
+    pub cookies: Vec<String>,
+    pub address_space: Option<AddressSpace>,
 }
 
 pub enum Reply {
@@ -77,12 +86,13 @@ pub enum Reply {
 
 impl Exchange {
     /// An ordinary failure becomes a reply too, because its cookies are kept, and a 404 may be the end of a series.
-    pub fn new(reply: Result<Reply, AttemptError>, cookies: Vec<String>) -> Result<Self, AttemptError> {
+    pub fn new(reply: Result<Reply, AttemptError>, arrival: Arrival) -> Result<Self, AttemptError> {
         let reply = match reply {
             Err(AttemptError::Failed(error)) => Reply::Failed(error),
             reply => reply?,
         };
-        Ok(Self { reply, fetched_at: clock::now(), cookies, file: None, baseline: None })
+        let Arrival { cookies, address_space } = arrival;
+        Ok(Self { reply, fetched_at: clock::now(), cookies, address_space, file: None, baseline: None })
     }
 
     pub fn status(&self) -> Option<u16> {

@@ -4,17 +4,17 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
-use http::header::{HeaderMap, LOCATION, RANGE, SET_COOKIE};
+use http::header::{COOKIE, HeaderMap, LOCATION, RANGE, SET_COOKIE};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use super::exchange::{AttemptError, Exchange, Reply, Request, Transport};
+use super::exchange::{Arrival, AttemptError, Exchange, Reply, Request, Transport};
 use super::http::body::{self, BodyBuffer, BodyStorage, Response, SMALL_BODY};
+use super::http::client::Outgoing;
 use super::http::head::Head;
 use super::http::transfer::{Interruption, TimeLimits, Transfer};
-use super::http::{FetchError, Network, RequestConfig, error};
-use crate::job::{self, Payload};
+use super::http::{FetchError, Network, RequestConfig};
+use crate::job::AddressSpace;
 use crate::policy::announced::mentions_rate_limit;
 use crate::policy::class::Class;
 use crate::policy::failure::Blame;
@@ -23,8 +23,6 @@ use crate::text;
 
 /// The body of a redirect or an error is read for this long: enough for an excerpt, and to keep the connection.
 const ERROR_BODY_TIME: Duration = Duration::from_millis(500);
-/// A proxy refuses a login or a forbidden site at once. One that takes longer than this is trying to reach the site.
-const TUNNEL_CHECK: Duration = Duration::from_secs(2);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Http {
@@ -41,12 +39,12 @@ pub enum Opened {
 
 impl Transport for Http {
     async fn send(&self, request: &mut Request<'_>) -> Result<Exchange, AttemptError> {
-        let mut cookies = Vec::new();
-        let reply = match self.open(request, &mut cookies).await? {
+        let mut arrival = Arrival::default();
+        let reply = match self.open(request, &mut arrival).await? {
             Opened::Body(transfer) => self.read_body(request, transfer).await.map(Reply::Page),
             Opened::Other(reply) => Ok(reply),
         };
-        Exchange::new(reply, cookies)
+        Exchange::new(reply, arrival)
     }
 }
 
@@ -55,35 +53,49 @@ impl Http {
         Self { network, storage }
     }
 
-    /// Sends the request and classifies its response. `cookies` gets the `Set-Cookie` values that the job must keep.
-    pub async fn open(&self, request: &mut Request<'_>, cookies: &mut Vec<String>) -> Result<Opened, AttemptError> {
+    /// Sends the request and classifies its response.
+    pub async fn open(&self, request: &mut Request<'_>, arrival: &mut Arrival) -> Result<Opened, AttemptError> {
         let began = Instant::now();
         let config = request.config;
         let deadline = began + config.max_time.saturating_sub(request.elapsed);
-        let outgoing = self.build(request);
-        // The user's own `Range` header asks for a 206.
-        let has_own_range = request.expected.is_empty() && outgoing.headers().contains_key(RANGE);
-        let url = request.visit.url();
+        let target = request.visit.target;
+        let url = &target.url;
         let route = &request.route;
-        let response = tokio::select! {
+        let outgoing = Outgoing {
+            method: request.payload.method.clone(),
+            url,
+            body: request.payload.body.as_mut().map(|(_, body)| std::mem::take(body).into()),
+            config,
+            must_stay_public: target.began_at == Some(AddressSpace::Public) && !config.allows_private,
+        };
+        let mut has_own_range = false;
+        let mut sent_cookies = None;
+        let headers = || {
+            let mut headers = config.headers_for(target, &request.payload, self.network.cookies.as_ref(), route.agent);
+            if !request.headers.is_empty() {
+                headers.extend(request.headers.clone());
+            }
+            // The user's own `Range` header asks for a 206.
+            has_own_range = request.expected.is_empty() && headers.contains_key(RANGE);
+            sent_cookies = headers.get(COOKIE).cloned();
+            headers
+        };
+        let (headers_due, flag, limit) = header_deadline(config, began, deadline);
+        let sent = tokio::select! {
             biased;
-            response = wait_for_headers(route.client, outgoing, config, began, deadline) => response,
+            sent = timeout_at(headers_due, route.client.send(&self.network, &outgoing, headers)) => sent,
             () = &mut request.cancel => return Err(AttemptError::Cancelled),
         };
-        let response = match response {
-            Ok(Ok(response)) => response,
-            // Boxing keeps this rare case from enlarging the future of every request.
-            Ok(Err(error)) if error::is_refused_tunnel(&error) => {
-                return Ok(failed(FetchError::of_refused_tunnel(
-                    Box::pin(tunnel_status(route.client, config, url)).await,
-                )));
-            }
-            Ok(Err(error)) => return Ok(failed(FetchError::of_request(error, route.is_proxied, url))),
-            Err(timeout) => return Ok(failed(timeout)),
+        let timeout =
+            |_| FetchError::new(Class::Timeout, None, format!("no reply within {flag} ({})", text::duration(limit)));
+        let (response, address_space) = match sent.map_err(timeout).flatten() {
+            Ok(sent) => sent,
+            Err(error) => return Ok(Opened::Other(Reply::Failed(Box::new(error)))),
         };
+        arrival.address_space = Some(address_space);
         let RequestConfig { timeout: silence, max_time, allows_overtime, .. } = *config;
         let limits = TimeLimits { silence, max_time, deadline, allows_overtime, needs_min_rate: false };
-        let transfer = Transfer::new(response, limits);
+        let transfer = Transfer::new(response, sent_cookies, limits);
         let head = Head {
             status: transfer.status,
             headers: &transfer.headers,
@@ -92,7 +104,7 @@ impl Http {
         };
         let announced = head.announced();
         (request.on_headers)(announced);
-        *cookies = self.take_cookies(&transfer.headers, url, began);
+        arrival.cookies = self.take_cookies(&transfer.headers, url, began);
         let Some(mut error) = head.error(announced) else {
             let is_not_modified = transfer.status == 304 && request.expected.contains(&304);
             return Ok(if is_not_modified {
@@ -111,20 +123,6 @@ impl Http {
         }
         let is_redirect = head.is_redirect();
         Ok(Opened::Other(Box::pin(self.finish_unsuccessful(transfer, error, is_redirect)).await))
-    }
-
-    fn build(&self, request: &mut Request<'_>) -> reqwest::Request {
-        let target = request.visit.target;
-        let jar = self.network.cookies.as_ref();
-        let mut headers = request.config.headers_for(target, &request.payload, jar, request.route.agent);
-        let Payload { method, body } = std::mem::take(&mut request.payload);
-        let mut outgoing = reqwest::Request::new(method, target.url.clone());
-        *outgoing.body_mut() = body.map(|(_, body)| body.into());
-        if !request.headers.is_empty() {
-            headers.extend(std::mem::take(&mut request.headers));
-        }
-        *outgoing.headers_mut() = headers;
-        outgoing
     }
 
     /// Puts a response's cookies into the shared jar, or returns them if there is none.
@@ -153,7 +151,7 @@ impl Http {
             Err(Interruption::Failed(error)) => return Err(error.into()),
             Err(Interruption::Storage(error)) => return Err(AttemptError::of_storage(error)),
         }
-        Ok(Response { status, headers: transfer.headers, body: buffer.finish() })
+        Ok(Response { status, headers: transfer.headers, body: buffer.finish(), sent_cookies: transfer.sent_cookies })
     }
 
     /// Reads the start of the body, and returns the redirect, or else `error` with an excerpt of that body.
@@ -162,46 +160,27 @@ impl Http {
         transfer.limits.allows_overtime = false;
         let mut buffer = BodyBuffer::new(&self.storage, None, true);
         let _ = transfer.read_into(&mut buffer, SMALL_BODY as u64, pin!(std::future::pending())).await;
-        let Transfer { status, mut headers, .. } = transfer;
+        let Transfer { status, mut headers, sent_cookies, .. } = transfer;
         if let Some(location) = headers.remove(LOCATION).filter(|_| is_redirect) {
             return Reply::Redirect(status, location);
         }
-        let response = Response { status, headers, body: buffer.finish() };
+        let response = Response { status, headers, body: buffer.finish(), sent_cookies };
         let body = response.load(16 * SMALL_BODY as u64).unwrap_or_default();
         if status == 403 && error.failure.class == Class::Forbidden && mentions_rate_limit(&body) {
             error.failure.class = Class::RateLimited;
         }
-        error.excerpt = body::excerpt(&body, response.content_type().as_deref());
+        error.excerpt = response.excerpt(&body);
         Reply::Failed(Box::new(error))
     }
 }
 
-fn failed(error: FetchError) -> Opened {
-    Opened::Other(Reply::Failed(Box::new(error)))
-}
-
-/// Sends the request. The outer error is a timeout.
-async fn wait_for_headers(
-    client: &reqwest::Client,
-    request: reqwest::Request,
-    config: &RequestConfig,
-    began: Instant,
-    deadline: Instant,
-) -> Result<reqwest::Result<reqwest::Response>, FetchError> {
+/// When the wait for the headers ends, and the flag and value that set that time.
+fn header_deadline(config: &RequestConfig, began: Instant, deadline: Instant) -> (Instant, &'static str, Duration) {
     // The wait for the headers includes connecting, so it must not cut a longer `--connect-timeout` short.
     let silence_ends = began + config.timeout + config.connect_timeout.saturating_sub(DEFAULT_CONNECT_TIMEOUT);
-    timeout_at(deadline.min(silence_ends), client.execute(request)).await.map_err(|_| {
-        let (flag, limit) =
-            if silence_ends < deadline { ("--timeout", config.timeout) } else { ("--max-time", config.max_time) };
-        FetchError::new(Class::Timeout, None, format!("no reply within {flag} ({})", text::duration(limit)))
-    })
-}
-
-/// The client hides the status of a refused tunnel unless it is 407. So the same CONNECT is sent again as an ordinary
-/// request, whose status is visible.
-async fn tunnel_status(client: &reqwest::Client, config: &RequestConfig, url: &Url) -> Option<http::StatusCode> {
-    let (host, port) = job::host_and_port(url);
-    let client = config.tunnel_client.as_ref().unwrap_or(client);
-    let request = client.request(Method::CONNECT, format!("http://{host}:{port}")).timeout(TUNNEL_CHECK);
-    request.send().await.ok().map(|reply| reply.status()).filter(|status| !status.is_success())
+    if silence_ends < deadline {
+        (silence_ends, "--timeout", config.timeout)
+    } else {
+        (deadline, "--max-time", config.max_time)
+    }
 }

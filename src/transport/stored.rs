@@ -66,9 +66,9 @@ impl Stored {
         let reply = match (head.error(Announced::default()), headers.get(LOCATION)) {
             (Some(_), Some(location)) if head.is_redirect() => Reply::Redirect(status, location.clone()),
             (Some(error), _) => Reply::Failed(Box::new(error)),
-            (None, _) => Reply::Page(Response { status, headers, body: body.finish() }),
+            (None, _) => Reply::Page(Response { status, headers, body: body.finish(), sent_cookies: None }),
         };
-        Ok(Exchange { fetched_at, ..Exchange::new(Ok(reply), Vec::new())? })
+        Ok(Exchange { fetched_at, ..Exchange::new(Ok(reply), Default::default())? })
     }
 
     /// The record that adds a site's reply to the cache, if the run does that. `body_len` is that of a page after

@@ -18,6 +18,7 @@ mod lists;
 mod moved_files;
 mod output;
 mod pagination;
+mod private_addresses;
 mod proxies;
 mod release_files;
 mod replay;

@@ -74,3 +74,30 @@ fn control_characters_never_reach_the_terminal() {
     let (run, report) = (folder.scrape(&format!("urls.txt {ONCE} -v")).exits(1), folder.scrape("report").exits(0));
     assert!(!run.stderr.contains('\x1b') && !report.stdout.contains('\x1b'));
 }
+
+#[test]
+fn a_body_follows_a_redirect_only_within_its_site() {
+    let proxy = Site::new(|hit| match hit.path.split_once("/to/") {
+        Some((_, host)) => Reply::status(307).header("Location", &format!("http://{host}/")),
+        None => usual(hit),
+    });
+    let folder = Folder::listing(&["api.a.test", "b.test"].map(|host| format!("http://www.a.test/to/{host}")));
+    folder.scrape(&format!("urls.txt -d key=1 --proxy {}", proxy.address)).exits(1).says("another site");
+    assert_eq!(proxy.hits("http://api.a.test")[0].body, "key=1");
+    assert_eq!(proxy.count("http://b.test"), 0);
+    assert_eq!(column(&folder.letters(), "class"), ["redirect"]);
+}
+
+#[test]
+fn an_excerpt_lacks_the_cookies_that_the_site_renewed() {
+    let site = Site::new(|hit| match &*hit.path {
+        "/renew" => Reply::html("<b>1</b>").header("Set-Cookie", "id=hush/second"),
+        path => Reply::status(path[1..].parse().unwrap())
+            .header("Set-Cookie", &format!("id=hush{path}"))
+            .body(format!("{} is now hush{path}", hit.header("cookie").unwrap()).replace('/', "\\/")),
+    });
+    let folder = Folder::listing(&site.urls("/renew /400 /200"));
+    folder.write("cookies.txt", "127.0.0.1\tFALSE\t/\tFALSE\t0\tid\tfirst\n");
+    folder.scrape(&format!("urls.txt --cookies cookies.txt -c 1 --block-pattern now {ONCE}")).exits(1);
+    assert_eq!(column(&folder.letters(), "body_excerpt"), ["id=*** is now ***"; 2]);
+}

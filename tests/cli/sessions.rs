@@ -152,3 +152,31 @@ fn a_domain_that_the_login_is_not_for_does_not_stop_the_run() {
     running.wait().exits(1);
     assert_eq!((folder.letters().len(), folder.text("logins").len()), (25, 2));
 }
+
+#[test]
+fn an_empty_file_is_refused_unless_a_login_can_fill_it() {
+    let site = Site::usual();
+    let folder = Folder::listing(&site.urls("/a*20"));
+    folder.write("empty.txt", "# nothing\n");
+    folder.assert_refuses("urls.txt -H @empty.txt", "empty.txt holds no header");
+    folder.assert_refuses("urls.txt --cookies empty.txt", "empty.txt holds no cookie");
+    folder.scrape("urls.txt -H @token.txt --login-command ': > token.txt'").exits(3).says("holds no header");
+    folder.scrape(&format!("urls.txt -H @token.txt {LOGIN}")).exits(0);
+    assert!(site.hits("").iter().all(|hit| hit.header("authorization") == Some("Bearer hush-1")));
+    assert_eq!(folder.results().len(), 20);
+}
+
+#[test]
+fn the_children_of_a_login_command_end_with_the_run() {
+    for is_killed in [false, true] {
+        let folder = Folder::listing(&Site::usual().urls("/a"));
+        folder.shell("mkfifo pipe").exits(0);
+        let reader = folder.spawn("exec cat pipe");
+        let last = if is_killed { "wait" } else { "true" };
+        let command = format!("exec > pipe; (sleep 60; echo survived) & echo A: b > token.txt; {last}");
+        let running = folder.start(&format!("urls.txt -H @token.txt --login-command '{command}'"));
+        wait_until("the command runs", || folder.path("token.txt").exists());
+        let _ = if is_killed { running.kill() } else { running.wait().exits(0) };
+        assert_eq!(reader.wait().stdout, "");
+    }
+}

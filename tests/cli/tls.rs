@@ -1,6 +1,6 @@
 //! HTTPS and HTTP/2.
 
-use crate::support::tls::{Http2Site, Identity};
+use crate::support::tls::{Http2Site, Identity, site_that_requires_http1};
 use crate::support::*;
 
 fn trusting(identity: &Identity, urls: &[String]) -> Folder {
@@ -64,4 +64,41 @@ fn http2_shares_its_connection() {
 #[test]
 fn a_graceful_goaway_is_nobodys_fault() {
     assert!(connections_over_http2(5) > 3);
+}
+
+#[test]
+fn a_server_that_requires_http1_gets_it_without_a_retry() {
+    let identity = Identity::of("127.0.0.1");
+    let origin = site_that_requires_http1(&identity);
+    let folder = trusting(&identity, &Vec::from_iter((0..20).map(|n| format!("{origin}/{n}"))));
+    folder.scrape("urls.txt --cacert ca.pem --max-retries 0").exits(0);
+    assert_eq!(column(&folder.results(), "attempts"), ["1"; 20]);
+}
+
+#[test]
+fn host_is_the_first_header_of_http1_and_absent_from_http2() {
+    let identity = Identity::of("127.0.0.1");
+    let folder = trusting(&identity, &[]);
+    let sites = [Site::usual(), Site::secure(&identity, usual)];
+    let http2 = Http2Site::new(&identity, usize::MAX);
+    let urls = [sites[0].urls("/a*3"), sites[1].urls("/a*3"), vec![http2.origin]].concat().join(" ");
+    for flags in ["", "-d a=1", "-X POST"] {
+        folder.scrape(&format!("{urls} --cacert ca.pem -H 'X-Key: 1' {ONCE} {flags}")).exits(0);
+    }
+    for site in sites {
+        assert_eq!(site.count(""), 9);
+        for hit in site.hits("") {
+            assert_eq!(hit.headers[0], ("Host".into(), site.address.to_string()), "{hit:?}");
+            assert_eq!(hit.header("transfer-encoding"), None);
+        }
+    }
+}
+
+#[test]
+fn a_missing_intermediate_certificate_is_named() {
+    let (identity, issuer) = Identity::issued("127.0.0.1");
+    let folder = Folder::listing(&Site::secure(&identity, usual).urls("/a"));
+    folder.scrape("urls.txt").exits(1).says("left out its intermediate certificate");
+    folder.write("issuer.pem", issuer);
+    folder.scrape("--from-dlq failed.jsonl --cacert issuer.pem").exits(0);
 }

@@ -37,6 +37,10 @@ flags! {
         #[flag()]
         insecure: bool = values::switch,
 
+        /// Let a public site lead to a loopback, private or link-local address
+        #[flag(per_domain)]
+        allow_private: bool = values::switch,
+
         /// Record a page with a Refresh header or tag as it is, instead of following it like a redirect
         #[flag(per_domain, every_step)]
         no_refresh: bool = values::switch,

@@ -9,11 +9,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
+use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, SET_COOKIE, TRANSFER_ENCODING};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::transfer::BodySink;
 use crate::page::{self, compression};
+use crate::secrets::Secrets;
 
 /// A body of up to this size is always kept in memory, without asking the budget.
 pub const SMALL_BODY: usize = 64 << 10;
@@ -22,6 +23,8 @@ const MEMORY_BUDGET: usize = 32 << 20;
 const FILE_BUFFER: usize = 128 << 10;
 /// How many characters of a failed response's text are kept until secrets have been redacted from it.
 const EXCERPT_CHARS: usize = 2000;
+/// A shorter cookie is a setting, such as `false` or `en-US`.
+const MIN_SECRET_COOKIE: usize = 6;
 
 /// What all bodies of a run share.
 pub struct BodyStorage {
@@ -173,6 +176,8 @@ pub struct Response {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Body,
+    /// The `Cookie` header of its request.
+    pub sent_cookies: Option<HeaderValue>,
 }
 
 impl Response {
@@ -182,12 +187,13 @@ impl Response {
             status,
             headers,
             body: Body { len: bytes.len() as u64, content: Content::Memory(bytes), _reserved: None },
+            sent_cookies: None,
         }
     }
 
     /// A response whose body of `len` bytes is in `file`.
     pub fn in_file(status: u16, headers: HeaderMap, file: std::fs::File, len: u64) -> Self {
-        Self { status, headers, body: Body { len, content: Content::File(file), _reserved: None } }
+        Self { status, headers, body: Body { len, content: Content::File(file), _reserved: None }, sent_cookies: None }
     }
 
     pub fn content_type(&self) -> Option<Cow<'_, str>> {
@@ -196,6 +202,23 @@ impl Response {
 
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The start of `body`'s text, on one line. It lacks the cookies that went with the request or came with the
+    /// response, since the site may have renewed those that the user gave.
+    pub fn excerpt(&self, body: &[u8]) -> Option<String> {
+        let text = page::text::decode(&body[..body.len().min(SMALL_BODY)], self.content_type().as_deref(), None).text?;
+        let words = text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+        let start: String = words.take(EXCERPT_CHARS).collect();
+        let sent = self.sent_cookies.iter().flat_map(|header| header.as_bytes().split(|&byte| byte == b';'));
+        let set = self.headers.get_all(SET_COOKIE).iter();
+        let mut cookies = Secrets::default();
+        for pair in sent.chain(set.filter_map(|header| header.as_bytes().split(|&byte| byte == b';').next())) {
+            let pair = String::from_utf8_lossy(pair);
+            let value = pair.split_once('=').map(|(_, value)| value.trim_matches([' ', '"']));
+            value.into_iter().filter(|value| value.len() >= MIN_SECRET_COOKIE).for_each(|value| cookies.add(value));
+        }
+        (!start.is_empty()).then(|| cookies.redact(start.trim_end()))
     }
 
     /// The body's size as it was sent.
@@ -246,12 +269,4 @@ pub fn is_compressed(headers: &HeaderMap) -> bool {
 pub fn encodings(headers: &HeaderMap) -> String {
     let values = headers.get_all(CONTENT_ENCODING).iter().chain(headers.get_all(TRANSFER_ENCODING));
     values.filter_map(|value| value.to_str().ok()).collect::<Vec<_>>().join(",")
-}
-
-/// The start of a body's text, on one line.
-pub fn excerpt(body: &[u8], content_type: Option<&str>) -> Option<String> {
-    let text = page::text::decode(&body[..body.len().min(SMALL_BODY)], content_type, None).text?;
-    let words = text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
-    let start: String = words.take(EXCERPT_CHARS).collect();
-    (!start.is_empty()).then(|| start.trim_end().to_owned())
 }

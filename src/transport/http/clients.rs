@@ -1,4 +1,4 @@
-//! HTTP clients, and the bound on their idle sockets.
+//! The clients of a run, and the bound on their idle sockets.
 //!
 //! A reqwest client cannot cap its idle sockets in total, so this module keeps a budget. Each origin gets its own
 //! client, and counts for as many sockets as it has had requests in flight at once. Dropping the client closes them.
@@ -6,20 +6,16 @@
 //! one client instead, which is faster because it stays in the processor's cache.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-pub use reqwest::Client;
-use reqwest::{redirect, retry};
 use url::{Position, Url};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::client::{Client, ClientOptions};
 use super::config::{Network, RequestConfig};
-use super::dns::{self, Resolver};
 use crate::policy::Time;
-use crate::system;
 
 /// Descriptors for our own files, the runtime and the resolver.
 const RESERVED_DESCRIPTORS: u64 = 48;
@@ -29,9 +25,6 @@ const MAX_SHARING_ORIGINS: u32 = 256;
 /// How long an unused client is kept, normally and when the socket budget is used up.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const IDLE_TIMEOUT_WHEN_FULL: Duration = Duration::from_secs(3);
-/// The HTTP parser reserves room for this many headers on every response.
-const MAX_HEADERS: usize = 2000;
-const MAX_HEADER_BYTES: u32 = 400 << 10;
 
 /// Raises the limit on open files as far as it goes, and returns how many idle sockets fit beside the requests.
 pub fn idle_socket_budget(concurrency: u32) -> Result<usize> {
@@ -56,16 +49,7 @@ struct Pool {
     used_at: Time,
 }
 
-/// The settings in which one client differs from another.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct ClientOptions {
-    proxy: Option<u32>,
-    connect_timeout: Duration,
-    idle_per_origin: u32,
-}
-
 pub struct Clients {
-    resolver: Resolver,
     pools: HashMap<u64, Pool>,
     /// The clients that keep no connection, and those of the first origins.
     shared: HashMap<ClientOptions, Client>,
@@ -76,14 +60,7 @@ pub struct Clients {
 
 impl Clients {
     pub fn new() -> Self {
-        let resolver = Resolver::new(dns::system, dns::LOOKUPS_AT_ONCE);
-        Self {
-            resolver,
-            pools: HashMap::new(),
-            shared: HashMap::new(),
-            sharing_origins_left: MAX_SHARING_ORIGINS,
-            sockets: 0,
-        }
+        Self { pools: HashMap::new(), shared: HashMap::new(), sharing_origins_left: MAX_SHARING_ORIGINS, sockets: 0 }
     }
 
     /// A client for one request, to be held until it ends. Its connection is kept, if the budget allows.
@@ -94,7 +71,7 @@ impl Clients {
         config: &RequestConfig,
         url: &Url,
         proxy: Option<u32>,
-    ) -> Result<Arc<Client>> {
+    ) -> Arc<Client> {
         let key = pool_key(url, proxy);
         let has_room = self.sockets < network.idle_sockets;
         let pool = match self.pools.get_mut(&key) {
@@ -105,42 +82,38 @@ impl Clients {
                     connect_timeout: config.connect_timeout,
                     idle_per_origin: config.per_domain,
                 };
-                let client = Arc::new(self.for_new_origin(network, options)?);
+                let client = Arc::new(self.for_new_origin(network, options));
                 self.pools.entry(key).or_insert(Pool { client, sockets: 0, used_at: now })
             }
-            None => return self.single_use(network, config, proxy),
+            None => return self.single_use(config, proxy),
         };
         if Arc::strong_count(&pool.client) > pool.sockets {
             if !has_room {
-                return self.single_use(network, config, proxy);
+                return self.single_use(config, proxy);
             }
             pool.sockets += 1;
             self.sockets += 1;
         }
         pool.used_at = now;
-        Ok(pool.client.clone())
+        pool.client.clone()
     }
 
     /// A client that makes a fresh connection for each request.
-    pub fn single_use(&mut self, network: &Network, config: &RequestConfig, proxy: Option<u32>) -> Result<Arc<Client>> {
-        self.shared(network, ClientOptions { proxy, connect_timeout: config.connect_timeout, idle_per_origin: 0 })
-            .map(Arc::new)
+    pub fn single_use(&mut self, config: &RequestConfig, proxy: Option<u32>) -> Arc<Client> {
+        Arc::new(self.shared(ClientOptions { proxy, connect_timeout: config.connect_timeout, idle_per_origin: 0 }))
     }
 
-    fn for_new_origin(&mut self, network: &Network, options: ClientOptions) -> Result<Client> {
+    fn for_new_origin(&mut self, network: &Network, options: ClientOptions) -> Client {
         // A shared client keeps sockets after their origin has left the budget, so it needs descriptors to spare.
         if self.sharing_origins_left == 0 || (network.idle_sockets as u64) < MAX_IDLE_SOCKETS {
-            return build(network, &self.resolver, options, None);
+            return Client::new(options, None);
         }
         self.sharing_origins_left -= 1;
-        self.shared(network, options)
+        self.shared(options)
     }
 
-    fn shared(&mut self, network: &Network, options: ClientOptions) -> Result<Client> {
-        Ok(match self.shared.entry(options) {
-            Entry::Occupied(client) => client.get().clone(),
-            Entry::Vacant(entry) => entry.insert(build(network, &self.resolver, options, Some(IDLE_TIMEOUT))?).clone(),
-        })
+    fn shared(&mut self, options: ClientOptions) -> Client {
+        self.shared.entry(options).or_insert_with(|| Client::new(options, Some(IDLE_TIMEOUT))).share()
     }
 
     pub fn has_pool(&self, url: &Url, proxy: Option<u32>) -> bool {
@@ -164,32 +137,4 @@ impl Clients {
 /// A hash collision is harmless, because the two origins would only share a client.
 fn pool_key(url: &Url, proxy: Option<u32>) -> u64 {
     xxh3_64_with_seed(url[..Position::BeforePath].as_bytes(), proxy.map_or(u64::MAX, u64::from))
-}
-
-fn build(
-    network: &Network,
-    resolver: &Resolver,
-    options: ClientOptions,
-    idle_timeout: Option<Duration>,
-) -> Result<Client> {
-    let builder = Client::builder()
-        .tls_backend_preconfigured(network.tls.clone())
-        .dns_resolver(resolver.within(options.connect_timeout))
-        .connect_timeout(options.connect_timeout)
-        .redirect(redirect::Policy::none())
-        // Unless the retry limit is zero, the client still copies each request for a retry.
-        .retry(retry::never().max_retries_per_request(0))
-        .pool_max_idle_per_host(options.idle_per_origin as usize)
-        .pool_idle_timeout(idle_timeout)
-        // TCP keep-alive only has to hold a NAT's mapping, as the timeouts find dead peers. Skipping these two
-        // options saves system calls.
-        .tcp_keepalive_interval(None)
-        .tcp_keepalive_retries(None)
-        .http1_title_case_headers()
-        .http1_allow_obsolete_multiline_headers_in_responses(true)
-        .http1_allow_spaces_after_header_name_in_responses(true)
-        .http1_ignore_invalid_headers_in_responses(true)
-        .http1_max_headers(MAX_HEADERS)
-        .http2_max_header_list_size(MAX_HEADER_BYTES);
-    Ok(network.proxies.route(system::without_user_timeout(builder), options.proxy)?.build()?)
 }

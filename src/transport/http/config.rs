@@ -1,10 +1,14 @@
 //! The settings that requests are made with.
 
+use std::collections::HashSet;
+use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
 use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use url::{Position, Url};
 
 use super::credentials::{CookieJar, ProfileHeaders};
+use super::dns::Resolver;
 use super::proxy::ProxyList;
 use crate::job::{Payload, Target};
 use crate::policy::class::Class;
@@ -16,7 +20,23 @@ pub struct Network {
     pub cookies: Option<CookieJar>,
     /// The values of `--header` for every domain, whose files are read again after a login.
     pub header_values: Vec<String>,
+    /// A login must come before the first request, because there are no credentials yet.
+    pub needs_login: bool,
     pub idle_sockets: usize,
+    pub resolver: Resolver,
+    /// The origins that have refused a request over HTTP/2.
+    pub http1_origins: RwLock<HashSet<String>>,
+}
+
+impl Network {
+    pub fn needs_http1(&self, url: &Url) -> bool {
+        let origins = || self.http1_origins.read().unwrap_or_else(PoisonError::into_inner);
+        url.scheme() == "https" && origins().contains(&url[..Position::BeforePath])
+    }
+
+    pub fn use_http1(&self, url: &Url) {
+        self.http1_origins.write().unwrap_or_else(PoisonError::into_inner).insert(url[..Position::BeforePath].into());
+    }
 }
 
 /// The request settings that may differ by domain.
@@ -31,6 +51,7 @@ pub struct RequestConfig {
     /// The limit for `--download`, which has none unless `--max-body-size` is given.
     pub max_download_size: Option<u64>,
     pub max_redirects: u16,
+    pub allows_private: bool,
     pub per_domain: u32,
     pub accept_status: Vec<u16>,
     pub retry_status: Vec<(u16, Class)>,

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
+use crate::job::insert_cookie;
 use crate::secrets::Secrets;
 
 const NOT_NETSCAPE: &str = "it is not a cookie in the Netscape format, which has seven fields separated by tabs";
@@ -56,7 +57,8 @@ fn parse(text: &str, name: &str, now: f64, secrets: &mut Secrets, warnings: &mut
         });
         problems.extend(added.err().map(|cause| format!("{place}: {cause}")));
     }
-    if total > 0 && problems.len() == total {
+    ensure!(total > 0, "--cookies {name} holds no cookie; export them again, or drop the flag");
+    if problems.len() == total {
         bail!("cannot read --cookies {}", problems[0]);
     }
     if expired > 0 && expired + problems.len() == total {
@@ -130,7 +132,7 @@ impl Cookie {
         if !self.host_only.unwrap_or(!self.domain.starts_with('.')) {
             cookie = cookie.domain(origin.host_str().unwrap_or_default().to_owned());
         }
-        store.insert_raw(&cookie.build(), &origin).map_err(|_| anyhow!("its domain is not a host name"))?;
+        ensure!(insert_cookie(store, cookie.build(), &origin), "its domain is not a host name");
         Ok(())
     }
 }

@@ -10,7 +10,14 @@ use url::Url;
 
 use super::cookies;
 use super::headers::Headers;
+use crate::files;
+use crate::job::set_cookie;
 use crate::secrets::Secrets;
+
+/// Whether a file of credentials is missing or blank, as it is before the first login. A pipe is not read here.
+pub fn is_unfilled(path: &Path) -> bool {
+    !path.exists() || (path.is_file() && files::read_text(path).is_ok_and(|text| text.trim().is_empty()))
+}
 
 /// One domain profile's headers, and the flags that they were made from.
 pub struct ProfileHeaders {
@@ -21,15 +28,9 @@ pub struct ProfileHeaders {
 }
 
 impl ProfileHeaders {
-    /// `shared` are the headers for every domain.
-    pub fn read(
-        shared: &Headers,
-        own_values: &[String],
-        agents: &[String],
-        secrets: &mut Secrets,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self> {
-        let current = RwLock::new(shared.for_domain(Headers::read(own_values, secrets, warnings)?, agents)?);
+    /// `shared` are the headers for every domain, and `own` were read from `own_values`.
+    pub fn new(shared: &Headers, own: Headers, own_values: &[String], agents: &[String]) -> Result<Self> {
+        let current = RwLock::new(shared.for_domain(own, agents)?);
         Ok(Self { current, own_values: own_values.into(), agents: agents.into() })
     }
 
@@ -59,9 +60,9 @@ pub struct LoadedCookies {
 }
 
 impl CookieJar {
-    pub fn read(path: &Path, secrets: &mut Secrets, warnings: &mut Vec<String>) -> Result<Self> {
-        let store = cookies::read(path, secrets, warnings)?;
-        Ok(Self { path: path.into(), current: RwLock::new(LoadedCookies { store, loaded_at: Instant::now() }) })
+    /// `store` has what was read from `path`.
+    pub fn new(path: &Path, store: CookieStore) -> Self {
+        Self { path: path.into(), current: RwLock::new(LoadedCookies { store, loaded_at: Instant::now() }) }
     }
 
     pub fn current(&self) -> RwLockReadGuard<'_, LoadedCookies> {
@@ -72,8 +73,7 @@ impl CookieJar {
     pub fn set(&self, value: &str, url: &Url, sent_at: Instant) {
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         if sent_at >= current.loaded_at {
-            // A cookie that the store refuses is one that a browser would drop too.
-            let _ = current.store.parse(value, url);
+            set_cookie(&mut current.store, value, url);
         }
     }
 

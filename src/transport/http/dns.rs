@@ -10,9 +10,11 @@ use moka::future::Cache;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tokio::sync::Semaphore;
 
+use crate::job::AddressSpace;
+
 /// Stands for a proxy whose address cannot be read. It is never looked up, so requests routed to it fail at once.
 pub const UNUSABLE_PROXY: &str = "unusable-proxy.invalid";
-pub const LOOKUPS_AT_ONCE: usize = 64;
+const LOOKUPS_AT_ONCE: usize = 64;
 const CACHED_NAMES: u64 = 20_000;
 const CACHED_FOR: Duration = Duration::from_secs(120);
 
@@ -24,6 +26,18 @@ pub enum Unresolved {
     Overloaded,
     /// The name is [`UNUSABLE_PROXY`].
     UnusableProxy,
+    /// It has a private address, and the resolver's [`Answers`] rule that out.
+    Private,
+}
+
+/// Which answers a resolver passes on to its connections.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answers {
+    /// Those that have only public addresses.
+    WhollyPublic,
+    /// The public addresses of any answer.
+    PublicPart,
+    All,
 }
 
 impl fmt::Display for Unresolved {
@@ -32,6 +46,7 @@ impl fmt::Display for Unresolved {
             Self::NotFound => "name not found",
             Self::Temporary => "the resolver failed for now",
             Self::Overloaded => "too many names are being looked up",
+            Self::Private => "it has a private address",
             Self::UnusableProxy => {
                 "the proxy variable in the environment is unusable; correct it, or list this host in no_proxy"
             }
@@ -50,17 +65,42 @@ pub struct Resolver {
     slots: Arc<Semaphore>,
     /// How long a name may wait for a slot. It is less than the connect timeout, which would blame the site.
     max_queue_time: Duration,
+    answers: Answers,
+    /// The names of proxies, which may have any address.
+    exempt: Arc<[String]>,
+}
+
+impl Default for Resolver {
+    fn default() -> Self {
+        Self::new(system, LOOKUPS_AT_ONCE)
+    }
 }
 
 impl Resolver {
     pub fn new(lookup: Lookup, at_once: usize) -> Self {
         let cache = Cache::builder().max_capacity(CACHED_NAMES).time_to_live(CACHED_FOR).build();
-        Self { lookup, cache, slots: Arc::new(Semaphore::new(at_once)), max_queue_time: Duration::MAX }
+        let slots = Arc::new(Semaphore::new(at_once));
+        Self { lookup, cache, slots, max_queue_time: Duration::MAX, answers: Answers::All, exempt: Arc::default() }
     }
 
     /// The same cache and slots, for connections that must be made within `timeout`.
     pub fn within(&self, timeout: Duration) -> Self {
         Self { max_queue_time: timeout / 3, ..self.clone() }
+    }
+
+    /// This resolver, limited to `answers` for all names but the `exempt` ones.
+    pub fn giving(self, answers: Answers, exempt: Arc<[String]>) -> Self {
+        Self { answers, exempt, ..self }
+    }
+
+    pub async fn addresses(&self, name: &str) -> Result<Vec<IpAddr>, Unresolved> {
+        let all = self.cache.try_get_with_by_ref(name, self.look_up(name.into())).await.map_err(|error| *error)?;
+        if self.answers == Answers::All || self.exempt.iter().any(|exempt| exempt == name) {
+            return Ok(all.to_vec());
+        }
+        let public: Vec<_> = all.iter().copied().filter(|&it| AddressSpace::of(it) == AddressSpace::Public).collect();
+        let is_enough = public.len() == all.len() || (self.answers == Answers::PublicPart && !public.is_empty());
+        if is_enough { Ok(public) } else { Err(Unresolved::Private) }
     }
 
     async fn look_up(&self, name: String) -> Result<Arc<[IpAddr]>, Unresolved> {
@@ -84,14 +124,13 @@ impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
         let resolver = self.clone();
         Box::pin(async move {
-            let lookup = resolver.look_up(name.as_str().to_owned());
-            let addresses = resolver.cache.try_get_with_by_ref(name.as_str(), lookup).await.map_err(|error| *error)?;
-            Ok(Box::new((0..addresses.len()).map(move |place| SocketAddr::new(addresses[place], 0))) as Addrs)
+            let addresses = resolver.addresses(name.as_str()).await?;
+            Ok(Box::new(addresses.into_iter().map(|address| SocketAddr::new(address, 0))) as Addrs)
         })
     }
 }
 
-pub fn system(name: &str) -> Result<Vec<IpAddr>, Unresolved> {
+fn system(name: &str) -> Result<Vec<IpAddr>, Unresolved> {
     dns_lookup::lookup_host(name).map(Iterator::collect).map_err(|error| match error.kind() {
         LookupErrorKind::NoName | LookupErrorKind::NoData => Unresolved::NotFound,
         _ if crate::system::is_shortage(&error.into()) => Unresolved::Overloaded,

@@ -7,6 +7,7 @@ use std::net::{Ipv6Addr, SocketAddrV6, UdpSocket};
 use url::Url;
 
 use super::dns::Unresolved;
+use super::tls::MissingIssuer;
 use crate::policy::class::Class;
 use crate::policy::failure::{Blame, Failure};
 use crate::system;
@@ -53,6 +54,12 @@ impl FetchError {
         let size = len.map(|len| format!("{}, ", bytesize::ByteSize(len))).unwrap_or_default();
         let message = format!("the body is {size}over --max-body-size ({})", bytesize::ByteSize(max_len));
         Self::new(Class::TooLarge, Some(status), message)
+    }
+
+    pub(super) fn private_address(url: &Url) -> Self {
+        let host = url.host_str().unwrap_or_default();
+        let message = format!("a public site led to {host}, which has a private address; --allow-private allows that");
+        Self::new(Class::PrivateAddress, None, message)
     }
 
     pub(in crate::transport) fn of_proxy_login(mut self) -> Self {
@@ -108,13 +115,23 @@ impl FetchError {
 /// The root cause, in plain words where the library's own would mislead.
 fn explain(error: &reqwest::Error) -> String {
     use rustls::AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
-    use rustls::Error::{AlertReceived, InvalidMessage, PeerIncompatible};
+    use rustls::CertificateError::{
+        BadSignature, Other, UnsupportedSignatureAlgorithmContext, UnsupportedSignatureAlgorithmForPublicKeyContext,
+    };
+    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage, PeerIncompatible};
     let cause = root_cause(error);
     let meaning = match find::<rustls::Error>(error) {
         Some(AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion) | PeerIncompatible(_)) => Some(
             "the server has no cipher or TLS version in common with scrape, which needs TLS 1.3, or TLS 1.2 with \
-             ECDHE and AES-GCM or ChaCha20",
+             ECDHE and AES-GCM or ChaCha20; or its key is of a type that scrape lacks, such as P-521 or Ed448",
         ),
+        Some(InvalidCertificate(Other(other))) if other.0.is::<MissingIssuer>() => return other.0.to_string(),
+        Some(InvalidCertificate(
+            UnsupportedSignatureAlgorithmContext { .. } | UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+        )) => return "a certificate has an unsupported key type or signature, such as P-521, Ed448 or SHA-1".into(),
+        Some(InvalidCertificate(BadSignature)) => {
+            Some("a signature is wrong, or was made with an unsupported key type: RSA of under 2048 bits")
+        }
         Some(InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
             Some("the server answered with something other than TLS, such as plain HTTP")
         }
@@ -194,8 +211,22 @@ fn classify(error: &reqwest::Error, proxied: bool) -> (Class, Blame) {
 }
 
 /// An HTTP proxy answered CONNECT with a status other than 200 and 407.
-pub(in crate::transport) fn is_refused_tunnel(error: &reqwest::Error) -> bool {
+pub(super) fn is_refused_tunnel(error: &reqwest::Error) -> bool {
     causes(error).any(|cause| cause.to_string().contains("tunnel error: unsuccessful"))
+}
+
+pub(super) fn is_private_address(error: &reqwest::Error) -> bool {
+    find(error) == Some(&Unresolved::Private)
+}
+
+/// A request that was marked as HTTP/2 was given an HTTP/1.1 connection, and so was not sent.
+pub(super) fn is_not_http2(error: &reqwest::Error) -> bool {
+    causes(error).any(|cause| cause.to_string().contains("UserUnsupportedVersion"))
+}
+
+/// The server wants the request over HTTP/1.1 (RFC 9113, section 7).
+pub(super) fn requires_http1(error: &reqwest::Error) -> bool {
+    find(error).and_then(h2::Error::reason) == Some(h2::Reason::HTTP_1_1_REQUIRED)
 }
 
 /// Whether a TLS error may go away on a retry, as an overloaded server's alert does and a bad certificate does not.

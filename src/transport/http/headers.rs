@@ -96,11 +96,12 @@ impl Headers {
     fn add_file(&mut self, path: &str, secrets: &mut Secrets, warnings: &mut Vec<String>) -> Result<()> {
         let text = files::read_text(Path::new(path)).with_context(|| format!("cannot read the headers in {path}"))?;
         let lines = file::header_lines(&text);
+        ensure!(!lines.is_empty(), "{path} holds no header; write 'Name: value' in it, or drop -H @{path}");
         let mut problems = Vec::new();
         for (number, line) in &lines {
             problems.extend(self.add(line, secrets).err().map(|cause| format!("{path}:{number}: {cause}")));
         }
-        if !problems.is_empty() && problems.len() == lines.len() {
+        if problems.len() == lines.len() {
             bail!(problems.swap_remove(0));
         }
         warnings.extend(problems.into_iter().map(|problem| format!("skipped {problem}")));

@@ -1,6 +1,7 @@
 //! The parts of an HTTP client: connections, proxies, headers, cookies, bodies, and the meaning of replies and errors.
 
 pub mod body;
+pub mod client;
 pub mod clients;
 mod config;
 pub mod cookies;

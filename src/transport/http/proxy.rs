@@ -48,6 +48,16 @@ impl Route {
     }
 }
 
+/// How one request gets to its host.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hop {
+    Direct,
+    /// Through a `socks5` proxy, which is given an address that this machine has looked up.
+    ProxyByAddress,
+    /// Through a proxy that looks the name up itself.
+    ProxyByName,
+}
+
 impl ProxyList {
     pub fn read(
         given: &[String],
@@ -157,6 +167,22 @@ impl ProxyList {
             if url.scheme() == "https" { environment.https } else { environment.http }.proxy()
         });
         proxy.map_or(0..0, |proxy| proxy..proxy + 1)
+    }
+
+    /// How the client that [`Self::route`] makes for `proxy` sends a request for `url`.
+    pub fn hop(&self, url: &Url, proxy: Option<u32>) -> Hop {
+        let proxy = if self.environment.is_some() { self.choice(|| Some(url.clone())).next() } else { proxy };
+        match proxy.map(|proxy| self.urls[proxy as usize].scheme()) {
+            None => Hop::Direct,
+            Some("socks5") => Hop::ProxyByAddress,
+            Some(_) => Hop::ProxyByName,
+        }
+    }
+
+    /// The hosts of the `socks5` proxies in the client for `proxy`. It looks up both these and the hosts of sites.
+    pub fn socks_hosts(&self, proxy: Option<u32>) -> impl Iterator<Item = &str> {
+        let used = if self.environment.is_some() { 0..self.len() as u32 } else { proxy.map_or(0..0, |it| it..it + 1) };
+        used.map(|proxy| &self.urls[proxy as usize]).filter(|url| url.scheme() == "socks5").filter_map(Url::host_str)
     }
 
     pub fn route(&self, builder: ClientBuilder, proxy: Option<u32>) -> reqwest::Result<ClientBuilder> {

@@ -8,7 +8,9 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme,
+};
 
 const CACHED_SESSIONS: usize = 8192;
 
@@ -39,6 +41,25 @@ fn read(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     Ok(certificates)
 }
 
+/// The server sent only its own certificate, and no trusted authority issued that directly.
+#[derive(Debug)]
+pub struct MissingIssuer;
+
+impl std::fmt::Display for MissingIssuer {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(
+            "the server left out its intermediate certificate, or has a private authority; give the certificate of \
+             its issuer with --cacert",
+        )
+    }
+}
+
+impl std::error::Error for MissingIssuer {}
+
+fn is_self_issued(certificate: &CertificateDer<'_>) -> bool {
+    webpki::EndEntityCert::try_from(certificate).is_ok_and(|parsed| parsed.issuer() == parsed.subject())
+}
+
 #[derive(Debug)]
 struct Verifier {
     standard: Arc<WebPkiServerVerifier>,
@@ -62,11 +83,16 @@ impl ServerCertVerifier for Verifier {
         match self.standard.verify_server_cert(certificate, intermediates, name, ocsp, now) {
             // `openssl req -x509` marks its certificate as a CA, which a server may not present. If it is the very one that the
             // user gave, it is trusted for its names. An expired one fails with another error, before this.
-            Err(Error::InvalidCertificate(rustls::CertificateError::Other(_)))
+            Err(Error::InvalidCertificate(CertificateError::Other(_)))
                 if self.user_certificates.contains(certificate) =>
             {
                 rustls::client::verify_server_name(&certificate.try_into()?, name)?;
                 Ok(ServerCertVerified::assertion())
+            }
+            Err(Error::InvalidCertificate(CertificateError::UnknownIssuer))
+                if intermediates.is_empty() && !is_self_issued(certificate) =>
+            {
+                Err(CertificateError::Other(OtherError(Arc::new(MissingIssuer))).into())
             }
             result => result,
         }
@@ -91,7 +117,12 @@ impl ServerCertVerifier for Verifier {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.standard.supported_verify_schemes()
+        let mut schemes = self.standard.supported_verify_schemes();
+        // A server ends the handshake unless its key's type is offered, even if its signature will not be checked.
+        if self.insecure {
+            schemes.extend([SignatureScheme::ECDSA_NISTP521_SHA512, SignatureScheme::ED448]);
+        }
+        schemes
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::Version;
-use reqwest::header::{HeaderMap, TRANSFER_ENCODING};
+use reqwest::header::{HeaderMap, HeaderValue, TRANSFER_ENCODING};
 use tokio::time::{Instant, sleep_until};
 
 use super::error::{self, FetchError};
@@ -30,6 +30,8 @@ pub trait BodySink {
 pub struct Transfer {
     pub status: u16,
     pub headers: HeaderMap,
+    /// The `Cookie` header of its request.
+    pub sent_cookies: Option<HeaderValue>,
     response: reqwest::Response,
     pub(in crate::transport) limits: TimeLimits,
 }
@@ -72,8 +74,18 @@ pub enum Interruption {
 }
 
 impl Transfer {
-    pub(in crate::transport) fn new(mut response: reqwest::Response, limits: TimeLimits) -> Self {
-        Self { status: response.status().as_u16(), headers: std::mem::take(response.headers_mut()), response, limits }
+    pub(in crate::transport) fn new(
+        mut response: reqwest::Response,
+        sent_cookies: Option<HeaderValue>,
+        limits: TimeLimits,
+    ) -> Self {
+        Self {
+            status: response.status().as_u16(),
+            headers: std::mem::take(response.headers_mut()),
+            sent_cookies,
+            response,
+            limits,
+        }
     }
 
     /// The body's declared length on the wire.

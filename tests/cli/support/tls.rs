@@ -5,12 +5,24 @@ use std::sync::{Arc, Mutex};
 
 use rustls::pki_types::PrivateKeyDer;
 
-/// A self-signed certificate.
+/// A certificate and its key.
 pub struct Identity(rcgen::CertifiedKey<rcgen::KeyPair>);
 
 impl Identity {
+    /// A self-signed one.
     pub fn of(name: &str) -> Self {
         Self(rcgen::generate_simple_self_signed([name.to_owned()]).unwrap())
+    }
+
+    /// One that an authority issued, and that authority's certificate.
+    pub fn issued(name: &str) -> (Self, String) {
+        let mut authority = rcgen::CertificateParams::default();
+        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(rcgen::DnType::CommonName, "authority");
+        let issuer = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
+        let signing_key = rcgen::KeyPair::generate().unwrap();
+        let cert = rcgen::CertificateParams::new([name.to_owned()]).unwrap().signed_by(&signing_key, &issuer).unwrap();
+        (Self(rcgen::CertifiedKey { cert, signing_key }), issuer.pem())
     }
 
     pub fn pem(&self) -> String {
@@ -26,6 +38,35 @@ impl Identity {
         config.alpn_protocols = vec![protocol.into()];
         Arc::new(config)
     }
+}
+
+/// Starts a site that prefers HTTP/2, but resets each of its streams with `HTTP_1_1_REQUIRED`. Returns its origin.
+pub fn site_that_requires_http1(identity: &Identity) -> String {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let mut config = Arc::unwrap_or_clone(identity.config(b"h2"));
+    config.alpn_protocols.push(b"http/1.1".into());
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let origin = format!("https://{}", listener.local_addr().unwrap());
+    let serve = async |acceptor: tokio_rustls::TlsAcceptor, stream: std::net::TcpStream| {
+        stream.set_nonblocking(true).ok()?;
+        let mut stream = acceptor.accept(tokio::net::TcpStream::from_std(stream).ok()?).await.ok()?;
+        if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
+            let mut connection = h2::server::handshake(stream).await.ok()?;
+            loop {
+                connection.accept().await?.ok()?.1.send_reset(h2::Reason::HTTP_1_1_REQUIRED);
+            }
+        }
+        while stream.read(&mut [0; 4096]).await.ok()? > 0 {
+            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.ok()?;
+        }
+        Some(())
+    };
+    std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        listener.incoming().flatten().for_each(|stream| drop(runtime.spawn(serve(acceptor.clone(), stream))));
+    });
+    origin
 }
 
 /// Speaks only HTTP/2. Each page is its own path, with 40 KB of headers.
@@ -49,6 +90,7 @@ impl Http2Site {
                 let mut connection = h2::server::handshake(stream).await.ok()?;
                 for served in 1.. {
                     let (request, mut respond) = connection.accept().await?.ok()?;
+                    assert!(!request.headers().contains_key("host"));
                     let path = request.uri().path().to_owned();
                     hits.lock().unwrap().push((number, path.clone()));
                     let head = http::Response::builder().header("content-type", "text/plain");
