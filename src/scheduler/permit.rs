@@ -30,7 +30,11 @@ pub struct Permit {
     pub(super) body_at: Option<Time>,
     /// The domain's requests in flight when it was sent, itself included.
     pub(super) in_flight: u32,
+    /// The pages that the domain had given by then, since it was last idle.
+    pub(super) pages_before: u32,
     pub(super) repeatable: bool,
+    /// The job's last failure was put down to load.
+    pub(super) was_refused: bool,
 }
 
 impl Permit {

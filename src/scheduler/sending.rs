@@ -83,7 +83,9 @@ impl Scheduler {
             spacing_before,
             body_at: None,
             in_flight: domain.traffic().in_flight(),
+            pages_before: domain.traffic().busy_period().1,
             repeatable: true,
+            was_refused: subqueue == Some(Subqueue::Refused),
         };
         self.domains.end_turn(id);
         self.review(now, id);

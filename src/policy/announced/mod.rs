@@ -163,7 +163,7 @@ fn number(text: &str) -> Option<f64> {
 }
 
 fn positive(seconds: f64) -> Option<Duration> {
-    (seconds > 0.0).then(|| Duration::from_secs_f64(seconds.min(CENTURY_SECONDS)))
+    (seconds > 0.0).then(|| Duration::from_secs_f64(seconds.min(CENTURY_SECONDS))).filter(|wait| !wait.is_zero())
 }
 
 fn unix_seconds(time: SystemTime) -> f64 {

@@ -16,8 +16,8 @@ const FIRST_STEP: f64 = 2.0 * (1.0 - TUNING.margin);
 pub enum Cause {
     /// The first refusal says too little to measure a limit, so the search for it starts at this rate.
     Unmeasured { rate: f64 },
-    /// Requests came too often, and then none was accepted for `penalty` seconds. Noise makes a guess unreliable.
-    Rate { penalty: f64, may_guess: bool },
+    /// Requests came too often, and then none was accepted for `penalty` seconds. Noise makes counts less exact.
+    Rate { penalty: f64, is_noisy: bool },
     /// Requests came too often for a limit that other domains use too.
     Shared,
     /// Requests beyond this many at a time were refused.
@@ -50,6 +50,8 @@ pub struct Controller {
     proven: f64,
     /// The most requests that the site has accepted at once after a pause.
     burst: f64,
+    /// How long that took.
+    burst_seconds: f64,
     /// The length of the last rest, in rounds. It is 1 during the first search for a limit.
     rest: u32,
     meter: Meter,
@@ -68,6 +70,7 @@ impl Controller {
             cause: None,
             proven: 0.0,
             burst: 0.0,
+            burst_seconds: 0.0,
             rest,
             meter,
         }
@@ -76,7 +79,7 @@ impl Controller {
     /// Starts from a limit that an earlier run has learned.
     pub fn restore(&mut self, limit: LearnedLimit, penalty: f64) {
         self.proven = limit.rate.unwrap_or(0.0);
-        self.cause = limit.concurrency.map(Cause::Concurrency).or(Some(Cause::Rate { penalty, may_guess: true }));
+        self.cause = limit.concurrency.map(Cause::Concurrency).or(Some(Cause::Rate { penalty, is_noisy: false }));
         self.burst = penalty * self.proven;
         self.rest = TUNING.rest_growth;
         self.rest_at(limit);
@@ -86,11 +89,10 @@ impl Controller {
         self.speed
     }
 
-    /// The limit to report and to store, which leaves out the first guesses of a search.
+    /// The limit to report and to store, which leaves out guesses.
     pub fn learned(&self) -> LearnedLimit {
         let rate = match self.cause {
             Some(Cause::Concurrency(_) | Cause::Overload(_)) => return self.limit,
-            _ if self.penalty() >= TUNING.moment => self.limit.rate,
             _ => self.limit.rate.map(|rate| rate.min(self.proven)).filter(|&rate| rate > 0.0),
         };
         LearnedLimit { rate, concurrency: None }
@@ -101,13 +103,21 @@ impl Controller {
         if let Some(Cause::Rate { penalty, .. }) = self.cause { penalty } else { 0.0 }
     }
 
+    fn is_noisy(&self) -> bool {
+        matches!(self.cause, Some(Cause::Rate { is_noisy: true, .. }))
+    }
+
     pub fn is_unlimited(&self) -> bool {
         self.stage == Stage::Unlimited
     }
 
+    pub fn is_resting(&self) -> bool {
+        matches!(self.stage, Stage::Resting(_))
+    }
+
     /// Whether the site has been seen to sustain the present speed, so that a refusal now would be a surprise.
     pub fn is_safe(&self) -> bool {
-        matches!(self.stage, Stage::Resting(_)) && self.speed.rate.is_none_or(|rate| rate <= self.proven)
+        self.is_resting() && self.speed.rate.is_none_or(|rate| rate <= self.proven)
     }
 
     pub fn meter(&self) -> &Meter {
@@ -129,15 +139,25 @@ impl Controller {
         if self.is_unlimited() || !is_complete || now - began < TUNING.round_latencies * latency {
             return;
         }
+        if let (Stage::Resting(_), Some(rate)) = (self.stage, self.speed.rate) {
+            self.proven = self
+                .proven
+                .max(self.meter.sustained_rate(self.saved_allowance(), self.burst.max(TUNING.round)).min(rate));
+        }
         self.meter.start_round();
         match self.stage {
             Stage::Resting(rounds @ 2..) => self.stage = Stage::Resting(rounds - 1),
             // Full speed has lasted for a whole round, so the limit is gone.
             _ if self.speed == LearnedLimit::default() => {
-                *self = Self { burst: self.burst, ..Self::new(self.max_concurrency, self.meter.clone()) }
+                *self = Self {
+                    burst: self.burst,
+                    burst_seconds: self.burst_seconds,
+                    ..Self::new(self.max_concurrency, self.meter.clone())
+                }
             }
             Stage::Climbing(step) => self.climb(step, latency),
-            _ => self.climb(if self.rest > 1 { FIRST_STEP } else { 1.0 }, latency),
+            _ if self.rest == 1 => self.climb(1.0, latency),
+            _ => self.climb(if self.is_noisy() { TUNING.careful_step } else { FIRST_STEP }, latency),
         }
     }
 
@@ -150,7 +170,12 @@ impl Controller {
             _ => TUNING.memory as f64 * TUNING.longest_rest as f64,
         };
         let is_searching = self.rest == 1 || self.proven == 0.0;
-        self.burst.min(worthwhile).max(if is_searching { TUNING.search_round } else { TUNING.round })
+        let least = match is_searching {
+            true => TUNING.search_round,
+            false if self.is_noisy() => 2.0 * TUNING.round,
+            false => TUNING.round,
+        };
+        self.burst.min(worthwhile).max(least)
     }
 
     fn climb(&mut self, step: f64, latency: f64) {
@@ -161,7 +186,12 @@ impl Controller {
         let concurrency = concurrency.filter(|&count| count < self.max_concurrency);
         let is_limiting = concurrency.is_some() || rate * latency < TUNING.spare_rate * f64::from(self.max_concurrency);
         self.speed = LearnedLimit { rate: is_limiting.then_some(rate), concurrency };
-        self.stage = Stage::Climbing((step * TUNING.step_growth).min(1.0));
+        // Where a refusal is costly, slow to show or felt by other domains, small steps make it measure the limit well.
+        let is_hard_to_test =
+            self.penalty() * rate > TUNING.round || self.is_noisy() || self.cause == Some(Cause::Shared);
+        let is_careful = self.rest > 1 && is_hard_to_test;
+        self.stage =
+            Stage::Climbing((step * TUNING.step_growth).min(if is_careful { TUNING.careful_step } else { 1.0 }));
     }
 
     /// Requests a second at the present speed.
@@ -173,12 +203,16 @@ impl Controller {
     pub fn cut(&mut self, cause: Cause, now: f64, latency: f64) {
         let refused = self.throughput(latency);
         let was_safe = self.is_safe();
+        let was_doubling = self.stage == Stage::Climbing(1.0);
         self.cause = Some(cause);
         let is_costly = self.penalty() * refused > TUNING.round;
-        if self.is_unlimited() {
-            self.burst = self.burst.max(self.meter.accepted());
+        if self.is_unlimited() && self.meter.accepted() > self.burst {
+            self.burst = self.meter.accepted();
+            self.burst_seconds = self.meter.seconds();
         }
-        let measured = (TUNING.margin * self.meter.allowed_rate(now, self.burst).min(refused)).max(TUNING.lowest_rate);
+        let is_bucket = !self.may_be_window();
+        let measured =
+            (TUNING.margin * self.meter.allowed_rate(now, self.saved_allowance()).min(refused)).max(TUNING.lowest_rate);
         match self.stage {
             Stage::Climbing(_) => self.rest = (self.rest * TUNING.rest_growth).min(TUNING.longest_rest),
             // The limit has fallen. A short count can understate a sliding window, so a small fall is taken in steps.
@@ -189,22 +223,27 @@ impl Controller {
             }
             _ => {}
         }
+        let was_proven = self.proven;
         if self.meter.is_proof() || was_safe {
-            self.proven = self.proven.max(measured);
+            // An earlier measurement may have been inflated by noise that was overestimated.
+            let earlier = if self.is_noisy() { TUNING.back_off * self.proven } else { self.proven };
+            self.proven = earlier.max(measured);
         }
         self.proven = self.proven.min(TUNING.margin * refused);
         let allowed = measured.max(self.proven);
         let concurrency = self.previous_concurrency;
         let limit = match cause {
             Cause::Unmeasured { rate } => LearnedLimit { rate: Some(rate), concurrency },
-            Cause::Rate { may_guess, .. } => {
-                let guess = if was_safe { 0.0 } else { self.guess(refused, allowed, is_costly, may_guess) };
-                LearnedLimit { rate: Some(allowed.max(guess)), concurrency }
+            Cause::Rate { .. } => {
+                let guess = if was_safe { 0.0 } else { self.guess(refused, allowed, is_costly) };
+                // Failures at a speed that used to work may be the pages' own, which must not bring the rate to nothing.
+                let floor = if was_safe || self.is_noisy() { refused / TUNING.odds } else { 0.0 };
+                LearnedLimit { rate: Some(allowed.max(guess).max(floor)), concurrency }
             }
             // The others' load changes all the time, so the rate follows it in small steps with no long rests.
             Cause::Shared => {
                 self.rest = 2;
-                let rate = (TUNING.back_off * measured).max(refused / TUNING.odds).max(TUNING.lowest_rate);
+                let rate = (TUNING.slowdown_share * measured).max(refused / TUNING.step_growth).max(TUNING.lowest_rate);
                 LearnedLimit { rate: Some(rate), concurrency }
             }
             Cause::Concurrency(count) => {
@@ -217,23 +256,59 @@ impl Controller {
                 LearnedLimit::of_concurrency(accepted.unwrap_or(1).clamp(count / 2, count - 1))
             }
         };
+        // Only a limit that is found again deserves a longer rest.
+        if limit.concurrency.is_none() && was_proven < TUNING.same_limit * self.proven {
+            self.rest = self.rest.min(TUNING.rest_growth);
+        }
+        // Under noise the alarm itself may have been false.
+        if self.is_noisy() {
+            self.rest = self.rest.min(TUNING.rest_growth.pow(2));
+        }
         // A count that is too short to prove anything goes on until the next refusal.
-        if self.is_unlimited() || self.meter.has_sample() {
+        if self.is_unlimited() && limit.rate.is_some() || !self.is_unlimited() && self.meter.has_sample() {
             self.meter = Meter::new(now, true);
         } else {
             self.meter.start_round();
         }
         self.meter.add(now, 1.0);
         self.rest_at(limit);
+        // Doubling the rate measures a bucket or a noisy site only roughly, so the climb soon goes on.
+        if was_doubling && (is_costly && is_bucket || self.is_noisy()) {
+            self.stage = Stage::Resting(1);
+        }
+    }
+
+    fn recent_rate(&self) -> f64 {
+        self.meter.recent_rate(self.burst.max(TUNING.round))
+    }
+
+    /// Windows of less than a second are very rare, so a burst that was used up faster than that is a bucket's.
+    fn may_be_window(&self) -> bool {
+        self.burst >= TUNING.back_off * TUNING.moment * self.recent_rate()
+    }
+
+    /// The most requests that the site saves up. A bucket was also refilled while the first burst lasted, which
+    /// is only allowed for where refusals are too costly to measure the limit again and again.
+    fn saved_allowance(&self) -> f64 {
+        let is_worth_the_risk = !self.may_be_window() && self.penalty() * self.proven > TUNING.round;
+        let refilled = if is_worth_the_risk { self.proven * self.burst_seconds } else { 0.0 };
+        (self.burst - refilled).max(self.burst / TUNING.odds)
     }
 
     /// A rate that is worth trying although it is not proven, or zero. A window does not save up the allowance that a
     /// slow climb leaves unused, so its limit is above the average. A costly guess that fails is halved on a log scale.
-    fn guess(&self, refused: f64, allowed: f64, is_costly: bool, may_guess: bool) -> f64 {
-        let recent = self.meter.recent_rate(self.burst.max(TUNING.round));
+    fn guess(&self, refused: f64, allowed: f64, is_costly: bool) -> f64 {
+        let recent = self.recent_rate();
         match self.stage {
+            _ if is_costly && !self.may_be_window() => {
+                TUNING.margin * self.meter.sustained_rate(self.saved_allowance(), TUNING.search_round).min(refused)
+            }
             Stage::Climbing(_) if is_costly => TUNING.back_off * recent,
-            Stage::Climbing(_) if may_guess => TUNING.margin * recent,
+            Stage::Climbing(_) if self.is_noisy() => {
+                let recent = self.meter.recent_rate(self.burst.max(2.0 * TUNING.round));
+                (TUNING.slowdown_share * recent).min(allowed / TUNING.same_limit)
+            }
+            Stage::Climbing(_) => TUNING.margin * recent,
             Stage::Resting(_) if is_costly && self.rest > 1 => TUNING.back_off * (refused * allowed).sqrt(),
             _ => 0.0,
         }
@@ -251,19 +326,22 @@ impl Controller {
 
     /// Keeps the last cut, because the failures stopped at the speed `passed`. If that was much lower, it cuts further.
     pub fn confirm(&mut self, passed: LearnedLimit) {
-        let rate = self.speed.rate.map(|rate| passed.rate.map_or(rate, |passed| rate.min(passed / TUNING.back_off)));
+        let rate =
+            self.speed.rate.map(|rate| passed.rate.map_or(rate, |passed| rate.min(passed / TUNING.slowdown_share)));
         self.proven = self.proven.min(rate.unwrap_or(f64::INFINITY));
         self.meter.start_round();
-        self.rest_at(LearnedLimit { rate, concurrency: self.speed.concurrency.and(passed.concurrency) });
+        self.rest_at(LearnedLimit { rate, ..self.speed });
     }
 
-    /// Goes back to `before` and ends its rest, because load did not cause the failures.
-    pub fn undo(&mut self, before: Self, now: f64) {
-        *self = Self { burst: self.burst, meter: Meter::new(now, false), ..before };
+    /// Goes back to `before` and ends its rest, because load did not cause the failures. The site has `accepted` requests since.
+    pub fn undo(&mut self, before: Self, accepted: f64, now: f64) {
+        *self = before;
+        self.meter.add(now, accepted);
+        self.meter.start_round();
         if !self.is_unlimited() {
-            self.stage = Stage::Climbing(FIRST_STEP);
+            self.stage = Stage::Climbing(TUNING.careful_step);
             self.rest = 1;
-            self.cause = Some(Cause::Rate { penalty: 0.0, may_guess: false });
+            self.cause = Some(Cause::Rate { penalty: 0.0, is_noisy: true });
         }
     }
 }
@@ -273,7 +351,7 @@ mod tests {
     use super::*;
 
     const LATENCY: f64 = 0.01;
-    const CHEAP: Cause = Cause::Rate { penalty: 0.0, may_guess: false };
+    const CHEAP: Cause = Cause::Rate { penalty: 0.0, is_noisy: true };
 
     /// A controller with a clock. It has had its first refusal, after a burst of 20 requests.
     struct Run(Controller, f64);

@@ -22,6 +22,11 @@ impl FailureCount {
         self.failed / self.seen.max(1.0)
     }
 
+    /// Failures for each success. Half a reply of each sort keeps the odds of a small sample finite.
+    pub fn odds(self) -> f64 {
+        (self.failed + 0.5) / (self.seen - self.failed + 0.5)
+    }
+
     /// Whether the failures reach this share, and are enough for an alarm.
     pub fn is_at_least(self, share: f64) -> bool {
         self.share() >= share && self.evidence(TUNING.noise_floor) >= TUNING.certainty
@@ -53,20 +58,12 @@ pub enum Suspicion {
     High,
 }
 
-/// Broken pages in a row, whose failures raise no alarm.
-#[derive(Clone, Copy)]
-struct Block {
-    failures: usize,
-    check_after: usize,
-}
-
 #[derive(Default)]
 pub struct Detector {
     background: FailureCount,
     /// The replies since the score was last zero. The score is their evidence.
     run: Alarm,
     replies_since_failure: f64,
-    block: Option<Block>,
 }
 
 impl Detector {
@@ -90,29 +87,13 @@ impl Detector {
         self.score() < TUNING.certainty / TUNING.odds
     }
 
-    pub fn is_in_block(&self) -> bool {
-        self.block.is_some()
-    }
-
     /// Whether nearly all requests fail anyway, so that a limit would not show.
     pub fn is_blind(&self) -> bool {
-        self.is_in_block() || self.noise() > TUNING.dense
+        self.noise() > TUNING.dense
     }
 
     fn score(&self) -> f64 {
         self.run.count.evidence(self.noise())
-    }
-
-    /// Ignores failures until the next success. A long block is checked again, more rarely each time.
-    pub fn excuse_block(&mut self) {
-        let growth = TUNING.odds as usize;
-        let check_after =
-            self.block.map_or(TUNING.memory / growth, |block| block.check_after.min(TUNING.memory) * growth);
-        self.block = Some(Block { failures: 0, check_after });
-    }
-
-    pub fn end_block(&mut self) {
-        self.block = None;
     }
 
     pub fn set_background(&mut self, background: FailureCount) {
@@ -128,10 +109,6 @@ impl Detector {
 
     /// Weighs the reply to a request that was `sent` at that time.
     pub fn observe(&mut self, sent: f64, failed: bool, suspicion: Suspicion) -> Option<Alarm> {
-        if let Some(block) = self.block.as_mut().filter(|block| block.failures < block.check_after) {
-            block.failures += 1;
-            return None;
-        }
         self.replies_since_failure = if failed { 0.0 } else { self.replies_since_failure + 1.0 };
         // So long a run without a failure would be very unlikely if the noise were still as high as it was.
         if -self.replies_since_failure * (1.0 - self.noise()).ln() > TUNING.certainty {
@@ -145,6 +122,7 @@ impl Detector {
         let threshold = match suspicion {
             Suspicion::High if !self.is_noisy() => 0.0,
             Suspicion::Medium if !self.is_noisy() => TUNING.certainty_at_limit,
+            Suspicion::High => (TUNING.certainty + TUNING.certainty_at_limit) / 2.0,
             _ => TUNING.certainty,
         };
         let score = self.score();
@@ -191,7 +169,7 @@ mod tests {
         let mut detector = Detector::default();
         detector.set_background(FailureCount { failed: 30.0, seen: 100.0 });
         assert_eq!(first_alarm(&mut detector, &"x.xx......".repeat(50), Suspicion::High), None);
-        assert_eq!(first_alarm(&mut detector, &"x".repeat(20), Suspicion::High), Some(10));
+        assert_eq!(first_alarm(&mut detector, &"x".repeat(20), Suspicion::High), Some(8));
     }
 
     #[test]
@@ -200,15 +178,5 @@ mod tests {
         detector.set_background(FailureCount { failed: 128.0, seen: 256.0 });
         first_alarm(&mut detector, &".".repeat(400), Suspicion::Low);
         assert!(detector.noise() < 0.02, "{}", detector.noise());
-    }
-
-    #[test]
-    fn a_block_of_broken_pages_is_checked_ever_more_rarely() {
-        let mut detector = Detector::default();
-        let alarms = [(); 4].map(|()| {
-            detector.excuse_block();
-            first_alarm(&mut detector, &"x".repeat(2000), Suspicion::High)
-        });
-        assert_eq!(alarms, [64, 256, 1024, 1024].map(Some));
     }
 }

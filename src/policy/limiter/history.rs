@@ -42,8 +42,19 @@ impl History {
     /// refusal, so this is at most one request above its limit.
     pub fn accepted_rate(&self, kind: FailureKind, since: f64, until: f64) -> f64 {
         let since = self.replies.front().map_or(since, |oldest| oldest.sent.max(since));
-        let accepted = self.replies.iter().filter(|reply| reply.sent > since && reply.failure != Some(kind)).count();
-        accepted.max(1) as f64 / (until - since).max(f64::EPSILON)
+        self.accepted_since(kind, since).max(1) as f64 / (until - since).max(f64::EPSILON)
+    }
+
+    /// How many of the requests that were sent after `since` did not fail with `kind`.
+    pub fn accepted_since(&self, kind: FailureKind, since: f64) -> usize {
+        self.replies.iter().filter(|reply| reply.sent > since && reply.failure != Some(kind)).count()
+    }
+
+    /// Whether several failures have each been followed by a success, as random ones are.
+    pub fn has_scattered_failures(&self, kind: FailureKind) -> bool {
+        let pairs = self.replies.iter().zip(self.replies.iter().skip(1));
+        let recoveries = pairs.filter(|(reply, next)| reply.failure == Some(kind) && next.failure.is_none());
+        recoveries.filter(|(reply, next)| reply.sent < next.sent).count() > 1
     }
 
     /// The number of requests at a time that the site accepts, if that explains the refusals from `since` on: they
@@ -68,26 +79,17 @@ impl History {
         (1.0 - as_busy.share() <= TUNING.sparse && as_busy.failed >= least).then_some(median)
     }
 
-    /// Whether the failures from `since` on look like timeouts: they took longer than any success, and much longer
-    /// than some. `latency` stands for the successes before then.
-    pub fn look_like_timeouts(&self, kind: FailureKind, since: f64, latency: f64) -> bool {
-        let durations = |failure| {
-            self.replies
-                .iter()
-                .filter(move |reply| reply.ended >= since && reply.failure == failure)
-                .map(Reply::duration)
-        };
+    /// Whether the failures from `since` on look like the timeouts of a site that cannot keep up: they took longer than
+    /// any success and much longer than some, but the successes were slow too. `latency` stands for earlier successes.
+    pub fn look_like_overload(&self, kind: FailureKind, since: f64, latency: f64) -> bool {
+        let recent = || self.replies.iter().filter(|reply| reply.ended >= since);
+        let durations = |failure| recent().filter(move |reply| reply.failure == failure).map(Reply::duration);
         let quickest_failure = durations(Some(kind)).fold(f64::INFINITY, f64::min);
         let successes = || durations(None).chain([latency]);
-        successes().all(|took| took * TUNING.margin < quickest_failure)
-            && successes().any(|took| took * TUNING.timeout_slowness < quickest_failure)
-    }
-
-    /// Whether this request timed out while a later one succeeded quickly. An overloaded site would have delayed both.
-    pub fn is_lone_hang(&self, reply: &Reply) -> bool {
-        let overtook = |other: &Reply| other.sent > reply.sent && other.duration() * TUNING.round < reply.duration();
-        reply.failure.is_some_and(|kind| kind.class == Class::Timeout || kind.status == Some(504))
-            && self.replies.iter().rev().any(|other| other.failure.is_none() && overtook(other))
+        let were_timeouts = kind.class == Class::Timeout
+            || successes().all(|took| took * TUNING.margin < quickest_failure)
+                && successes().any(|took| took * TUNING.timeout_slowness < quickest_failure);
+        were_timeouts && successes().any(|took| took * TUNING.hang_slowness > quickest_failure)
     }
 
     /// The requests that were in flight when the first failure from `since` on was sent, itself included.
@@ -123,17 +125,9 @@ mod tests {
     }
 
     #[test]
-    fn only_failures_that_are_slower_than_every_success_look_like_timeouts() {
-        let timeouts = |took| history(0, &[(0.0, 1.0, true), (0.0, took, false)]).look_like_timeouts(KIND, 0.0, 0.5);
-        assert_eq!([0.1, 0.9, 1.5].map(timeouts), [false, false, true]);
-    }
-
-    #[test]
-    fn a_timeout_is_a_lone_hang_if_a_later_request_was_quick() {
-        let timeout =
-            Reply { failure: Some(FailureKind { class: Class::Timeout, status: None }), ..reply(1.0, 16.0, false) };
-        let successes = [(0.5, 0.6, true), (2.0, 12.0, true), (2.0, 2.1, true)];
-        assert_eq!(successes.map(|success| history(0, &[success]).is_lone_hang(&timeout)), [false, false, true]);
+    fn only_failures_that_are_somewhat_slower_than_every_success_look_like_overload() {
+        let overload = |took| history(0, &[(0.0, 1.0, true), (0.0, took, false)]).look_like_overload(KIND, 0.0, 0.5);
+        assert_eq!([0.1, 0.9, 1.5, 30.0].map(overload), [false, false, true, false]);
     }
 
     #[test]

@@ -24,6 +24,11 @@ impl Meter {
         self.accepted
     }
 
+    /// How long it took to accept them.
+    pub fn seconds(&self) -> f64 {
+        self.last_accepted_at - self.began
+    }
+
     pub fn has_sample(&self) -> bool {
         self.accepted >= TUNING.round
     }
@@ -50,15 +55,25 @@ impl Meter {
         self.marks.back().map_or((self.began, self.accepted), |&(at, before)| (at, self.accepted - before))
     }
 
+    pub fn average_rate(&self, now: f64) -> f64 {
+        self.accepted / (now - self.began).max(f64::EPSILON)
+    }
+
     /// A rate that the site allows, given that it has refused a request and at `now` accepts one again.
     ///
     /// A site has less than one request's allowance left at a refusal, so the average from one refusal to the next is
     /// such a rate. So is that of any long stretch, less the `burst` that the site may have saved up before it.
     pub fn allowed_rate(&self, now: f64, burst: f64) -> f64 {
-        let average = (self.accepted - f64::from(self.has_sample()), now - self.began);
+        let average = (self.accepted - f64::from(self.has_sample())).max(1.0) / (now - self.began);
+        Some(average).filter(|rate| rate.is_finite()).unwrap_or(0.0).max(self.sustained_rate(burst, burst))
+    }
+
+    /// The best rate of a stretch up to the last accepted request, less the `burst`, that still has `least` requests.
+    /// An announced wait comes after that request, so it is not counted.
+    pub fn sustained_rate(&self, burst: f64, least: f64) -> f64 {
         let stretches =
             self.marks.iter().map(|(at, before)| (self.accepted - before - burst, self.last_accepted_at - at));
-        let rates = stretches.filter(|(count, _)| *count >= burst).chain([average]).map(|(count, time)| count / time);
+        let rates = stretches.filter(|(count, _)| *count >= least).map(|(count, time)| count / time);
         rates.filter(|rate| rate.is_finite()).fold(0.0, f64::max)
     }
 

@@ -1,5 +1,6 @@
 //! What the limiter is told about each request, and the probes that it asks for.
 
+use super::tuning::TUNING;
 use crate::policy::class::Class;
 
 /// A kind of failure. A site's limit shows as one kind, and its broken pages often as another.
@@ -7,6 +8,13 @@ use crate::policy::class::Class;
 pub struct FailureKind {
     pub class: Class,
     pub status: Option<u16>,
+}
+
+impl FailureKind {
+    /// Whether the site itself names load as the cause.
+    pub fn says_too_many(self) -> bool {
+        self.class == Class::RateLimited
+    }
 }
 
 /// What to send as the next probe.
@@ -35,9 +43,19 @@ pub struct Reply {
     /// The requests in flight when it was sent, itself included.
     pub in_flight: u32,
     pub announced_wait: bool,
+    /// The pages that the domain gave between `sent` and `ended`.
+    pub pages_meanwhile: u32,
 }
 
 impl Reply {
+    /// Whether this request timed out while many later ones succeeded quickly. Neither overload nor a limit that is far
+    /// exceeded would allow that.
+    pub fn is_lone_hang(&self, latency: f64) -> bool {
+        self.failure.is_some_and(|kind| kind.class == Class::Timeout || kind.status == Some(504))
+            && latency * TUNING.round < self.duration()
+            && f64::from(self.pages_meanwhile) >= 2.0 * TUNING.round
+    }
+
     pub fn duration(&self) -> f64 {
         self.ended - self.sent
     }
@@ -48,8 +66,10 @@ impl Reply {
 pub struct Context {
     /// The usual duration of a request that succeeds. It is above zero.
     pub latency: f64,
-    /// Every URL that is waiting has used up a retry.
-    pub only_retries_left: bool,
+    /// A page has worked that may be asked for again.
+    pub has_control: bool,
+    /// A URL is waiting that has not failed yet.
+    pub has_untried: bool,
     /// A URL that had failed has succeeded later.
     pub retries_succeed: bool,
     /// Another domain has just failed in the same way, so the two may be behind one limit.

@@ -35,18 +35,15 @@ impl KindStats {
     }
 
     /// Weighs any reply. `is_safe` says that the speed is one that the site has been seen to sustain.
-    pub fn observe(&mut self, reply: &Reply, is_safe: bool) -> Option<Alarm> {
+    pub fn observe(&mut self, reply: &Reply, is_safe: bool, is_contended: bool) -> Option<Alarm> {
         let suspicion = match self.is_load_related && !reply.is_retry {
             _ if reply.announced_wait && !self.waits_at_random => Suspicion::High,
             true if is_safe => Suspicion::Medium,
             true => Suspicion::High,
+            false if self.kind.says_too_many() && !reply.is_retry && !is_contended => Suspicion::Medium,
             false => Suspicion::Low,
         };
         let failed = reply.failure == Some(self.kind);
-        let detector = self.detector(reply.is_retry);
-        if reply.failure.is_none() {
-            detector.end_block();
-        }
-        detector.observe(reply.sent, failed, suspicion)
+        self.detector(reply.is_retry).observe(reply.sent, failed, suspicion)
     }
 }

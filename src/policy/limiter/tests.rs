@@ -5,26 +5,37 @@ use super::*;
 pub const KIND: FailureKind = FailureKind { class: Class::ServerError, status: Some(503) };
 const LATENCY: f64 = 0.01;
 
+pub const CONTEXT: Context = Context {
+    latency: LATENCY,
+    has_control: true,
+    has_untried: true,
+    retries_succeed: false,
+    is_contended: false,
+    longest_pause: 60.0,
+};
+
 pub fn reply(sent: f64, ended: f64, succeeded: bool) -> Reply {
     let failure = (!succeeded).then_some(KIND);
-    Reply { sent, ended, failure, probe: None, is_retry: false, in_flight: 1, announced_wait: false }
+    Reply {
+        sent,
+        ended,
+        failure,
+        probe: None,
+        is_retry: false,
+        in_flight: 1,
+        announced_wait: false,
+        pages_meanwhile: 0,
+    }
 }
 
 /// Sends 2,000 requests as the limiter directs. `accepts` is told each one's number, time and role as a probe.
 fn limit_after(mut accepts: impl FnMut(u32, f64, Option<Probe>) -> bool) -> LearnedLimit {
-    let context = Context {
-        latency: LATENCY,
-        only_retries_left: false,
-        retries_succeed: false,
-        is_contended: false,
-        longest_pause: 60.0,
-    };
-    let mut limiter = Limiter::new(1, 0.0, 0);
+    let mut limiter = Limiter::new(1, 0.0, 0.0, 0);
     let mut now = 0.0;
     for number in 0..2000 {
         let (probe, at) = limiter.next_probe(true).unzip();
         now = (now + limiter.speed().rate.map_or(0.0, f64::recip).max(LATENCY)).max(at.unwrap_or(0.0));
-        limiter.on_reply(Reply { probe, ..reply(now, now + LATENCY, accepts(number, now, probe)) }, &context);
+        limiter.on_reply(Reply { probe, ..reply(now, now + LATENCY, accepts(number, now, probe)) }, &CONTEXT);
     }
     limiter.limit()
 }

@@ -9,12 +9,14 @@ pub struct Tuning {
     pub certainty: f64,
     /// The same where a limit is known, though the speed should be under it. Three failures reach it.
     pub certainty_at_limit: f64,
-    /// The log likelihood ratio that ends a slowdown. Fewer than one verdict in a hundred is then wrong.
-    pub slowdown_certainty: f64,
     /// Random failure almost never reaches this share of a run of requests, and a limit usually does.
     pub dense: f64,
+    /// Noise almost never gives this many failures at that density.
+    pub overwhelming: f64,
     /// Below this share of a run of requests, failures are more likely to be random than to come from a limit.
     pub sparse: f64,
+    /// Announced waits for less than this share of the requests may have nothing to do with load.
+    pub rare: f64,
     /// How many replies are remembered. It is enough to measure a share as small as the noise floor.
     pub memory: usize,
     /// The fewest requests by which one speed can be judged.
@@ -27,14 +29,29 @@ pub struct Tuning {
     pub round_penalties: f64,
     /// Each rise of the rate is this many times the one before, until the rate doubles in each round.
     pub step_growth: f64,
+    /// The largest rise where a refusal is costly and the limit is roughly known.
+    pub careful_step: f64,
     /// A rate this many times what the concurrency lets through holds nothing back.
     pub spare_rate: f64,
-    /// A slowdown in which the failures go on continues at this share of its rate.
-    pub slowdown_step: f64,
+    /// A slowdown runs at this share of the accepted rate, which may be an overestimate.
+    pub slowdown_share: f64,
+    /// This many failures in a row during a slowdown are seldom random.
+    pub refusals_in_a_row: f64,
+    /// The share of the noise that counts as accepted. It is below 1, so that overestimated noise cannot justify itself.
+    pub noise_credit: f64,
+    /// After the first probe that succeeds, this many successes rule out a low limit, and as many failures in a row show one.
+    pub test_length: u32,
+    /// Without a control, this many untried pages must fail for a site to look down. It finds one good page in twenty.
+    pub sample_size: u32,
+    /// The pause between them in seconds, and as a share of how long the probing has lasted, whichever is longer.
+    pub sample_pause: f64,
+    pub sample_pause_share: f64,
     /// Before the first probe, requests in flight get this many times as long as a slow request takes.
     pub drain_factor: f64,
     /// A failure may be a timeout if it took this many times as long as a success.
     pub timeout_slowness: f64,
+    /// A timeout that took this many times as long as every success was dropped, and not just delayed in a queue.
+    pub hang_slowness: f64,
     /// What is left of the usual share of failures after a run of successes that is too long for it.
     pub noise_decay: f64,
     /// Domains that fail in the same way within this many seconds may be behind one limit.
@@ -51,6 +68,12 @@ pub struct Tuning {
     pub back_off: f64,
     /// Each refusal that confirms a limit makes the next rest this many times longer.
     pub rest_growth: u32,
+    /// Two measurements are of the same limit if the lower reaches this share of the higher.
+    pub same_limit: f64,
+    /// Alarms in a row during rests cast doubt on a limit after this many, where other domains may have caused them.
+    pub shared_surprises: u32,
+    /// The same where the site announces waits, which are seldom random.
+    pub announced_surprises: u32,
     /// The longest rest, in rounds. A round lasts about as long as a refusal costs, so tests cost about 3%.
     pub longest_rest: u32,
     /// The lowest rate, in requests a second. A lower limit is still obeyed, by waiting out each refusal.
@@ -62,19 +85,28 @@ pub const TUNING: Tuning = Tuning {
     odds: 4.0,
     certainty: 8.0,
     certainty_at_limit: 4.0,
-    slowdown_certainty: 5.0,
     dense: 0.8,
+    overwhelming: 11.0,
     sparse: 0.4,
+    rare: 0.15,
     memory: 256,
     round: 8.0,
     search_round: 4.0,
     round_latencies: 2.0,
     round_penalties: 2.0,
     step_growth: 2.0,
+    careful_step: 0.25,
     spare_rate: 2.0,
-    slowdown_step: 0.5,
+    slowdown_share: 0.8,
+    refusals_in_a_row: 5.0,
+    noise_credit: 0.5,
+    test_length: 3,
+    sample_size: 100,
+    sample_pause: 0.125,
+    sample_pause_share: 0.03,
     drain_factor: 2.0,
     timeout_slowness: 1.4,
+    hang_slowness: 12.0,
     noise_decay: 0.5,
     shared_limit_seconds: 2.0,
     probes_per_control: 3,
@@ -83,6 +115,9 @@ pub const TUNING: Tuning = Tuning {
     margin: 0.97,
     back_off: 0.9,
     rest_growth: 3,
+    same_limit: 0.75,
+    shared_surprises: 4,
+    announced_surprises: 2,
     longest_rest: 32,
     lowest_rate: 1.0 / 300.0,
 };

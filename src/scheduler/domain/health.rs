@@ -26,6 +26,8 @@ pub struct Observation<'a> {
     /// The number of other jobs that are waiting, and of those among them that have not been charged a failure.
     pub waiting: u64,
     pub fresh: u64,
+    /// How many of those have not failed at all.
+    pub untried: u64,
     pub is_contended: bool,
     pub retries_succeed: bool,
 }
@@ -128,7 +130,9 @@ impl Health {
         // A domain with a single URL has no speed to learn.
         if failure.is_some() && (seen.waiting > 0 || traffic.has_given_page() || !traffic.is_drained()) {
             let (since, pages) = traffic.busy_period();
-            self.limiter.get_or_insert_with(|| Box::new(Limiter::new(rules.per_domain, since, pages)));
+            self.limiter.get_or_insert_with(|| {
+                Box::new(Limiter::new(rules.per_domain, since, permit.sent_at.as_secs_f64().max(since), pages))
+            });
         }
         let until_give_up = self.give_up_at(rules, traffic).and_then(|at| at.checked_sub(permit.sent_at));
         let Some(limiter) = &mut self.limiter else { return false };
@@ -137,8 +141,11 @@ impl Health {
             ended: permit.body_at.unwrap_or(seen.now).as_secs_f64(),
             failure: failure.map(|Failure { class, status, .. }| FailureKind { class, status }),
             probe: permit.role.probe(),
-            is_retry: permit.job.as_ref().is_some_and(|job| job.has_failed_here()),
+            // Once a short list has been refused from end to end, its refused jobs are all that can show the limit.
+            is_retry: permit.job.as_ref().is_some_and(|job| job.has_failed_here())
+                && !(permit.was_refused && seen.untried == 0),
             in_flight: permit.in_flight,
+            pages_meanwhile: traffic.busy_period().1.saturating_sub(permit.pages_before),
             announced_wait: failure.is_some_and(|failure| failure.announced.is_some()),
         };
         // If the domain has never given a page, its few URLs may simply be broken, and deserve no long wait.
@@ -147,7 +154,8 @@ impl Health {
             if may_be_broken { rules.backoff_for(self.last_class).ceiling(0) } else { rules.backoff.max };
         let context = Context {
             latency: traffic.latency().map_or(reply.ended - reply.sent, |it| it.as_secs_f64()).max(1e-6),
-            only_retries_left: seen.fresh == 0,
+            has_control: traffic.has_repeatable_page(),
+            has_untried: seen.untried > 0,
             retries_succeed: seen.retries_succeed,
             is_contended: seen.is_contended,
             longest_pause: longest_pause.min(until_give_up.unwrap_or(Duration::MAX)).as_secs_f64(),
@@ -194,8 +202,8 @@ impl Health {
             has_streak && (is_long || !traffic.has_replied() || !traffic.has_given_page() && seen.fresh == 0)
         };
         // A domain that only ever throttles gives no page either.
-        let only_refuses =
-            closed_for.is_some() || self.limiter.is_none() && seen.signal == Signal::Throttled && seen.fresh > 0;
+        let only_refuses = self.limiter().is_some_and(Limiter::fails_every_probe)
+            || self.limiter.is_none() && seen.signal == Signal::Throttled && seen.fresh > 0;
         if only_refuses && now >= self.no_page_since + max_wait {
             self.breaker.give_up(breaker_rules, now);
         } else if opens {
@@ -282,7 +290,7 @@ impl Health {
     pub fn restore(&mut self, rules: &Rules, now: Time, from: &DomainSnapshot) {
         let limit = LearnedLimit { rate: from.pace, concurrency: from.concurrency };
         if rules.adaptive && limit != LearnedLimit::default() {
-            let mut limiter = Limiter::new(rules.per_domain, now.as_secs_f64(), 0);
+            let mut limiter = Limiter::new(rules.per_domain, now.as_secs_f64(), now.as_secs_f64(), 0);
             limiter.restore(limit, from.penalty.as_secs_f64());
             self.limiter = Some(Box::new(limiter));
         }

@@ -290,7 +290,7 @@ impl Domain {
         let (gap, spaced_by) = self.gap();
         self.spacing.sent(now, gap);
         // A URL that keeps failing goes at half the learned rate, so that load cannot be what makes it a dead letter.
-        if spaced_by == Delay::Pace && role.probe().is_none() && job.as_ref().is_some_and(|job| job.failures_here() > 1)
+        if spaced_by == Delay::Pace && role.probe().is_none() && job.as_ref().is_some_and(|job| job.failures_here() > 2)
         {
             self.spacing.postpone(gap);
         }
@@ -351,6 +351,7 @@ impl Domain {
             is_contended,
             waiting: self.queue.len(),
             fresh: self.queue.fresh_len(),
+            untried: self.queue.fresh_len() - self.queue.len_of(Subqueue::Refused),
             retries_succeed: self.retries.has_any_succeeded(),
         };
         self.health_mut(now);

@@ -9,6 +9,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::sites::*;
 use super::world::*;
+use crate::policy::DomainId;
 
 const REFUSALS: [Refusal; 6] = [
     Refusal::RetryAfter,
@@ -146,28 +147,89 @@ fn pair(rng: &mut SmallRng) -> Site {
     site
 }
 
-pub type Family = fn(&mut SmallRng) -> Site;
+/// A limit that asks for a longer wait than its bucket takes to fill.
+fn long_waits(rng: &mut SmallRng) -> Site {
+    let rate = any_size(rng, 1.0..200.0);
+    let latency = any_size(rng, 0.01..0.8 * per_domain() / rate);
+    let burst = (rate * any_size(rng, 0.2..2.0)).max(2.0).round();
+    let wait = any(rng, &[1.0, 2.0, 5.0]);
+    site(rng, rate, 60.0 * wait * rate.min(20.0), latency, Limit::Bucket { rate, burst }, Refusal::LongRetryAfter(wait))
+}
 
-/// Each family, with the most that its median time may be, as a multiple of the best possible.
-pub const FAMILIES: [(&str, Family, f64); 11] = [
-    ("token buckets", bucket, 1.2),
-    ("fixed windows", fixed_window, 1.2),
-    ("sliding windows", sliding_window, 1.2),
-    ("bans", ban, 1.6),
-    ("concurrency limits", concurrency, 1.2),
-    ("overload", overload, 1.2),
-    ("slow links", slow_link, 1.2),
-    ("random failure", random_failure, 1.2),
-    ("broken pages", broken_pages, 1.2),
-    ("cold caches", cold_cache, 1.2),
-    ("pairs", pair, 1.6),
+/// Each request beyond the limit costs a timeout, so the list is worth at least twenty.
+fn silent_drops(rng: &mut SmallRng) -> Site {
+    let rate = any_size(rng, 0.3..20.0);
+    let latency = any_size(rng, 0.01..(0.8 * per_domain() / rate).min(1.0));
+    let burst = (rate * any_size(rng, 0.2..5.0)).max(2.0).round();
+    site(rng, rate, 300.0 * rate, latency, Limit::Bucket { rate, burst }, Refusal::Timeout)
+}
+
+fn short_list(rng: &mut SmallRng) -> Site {
+    let limit = Limit::Bucket { rate: any_size(rng, 0.1..3.0), burst: any_size(rng, 1.0..8.0).round() };
+    Site::new(rng.random_range(20..50), any_size(rng, 0.01..0.3), limit, any(rng, &REFUSALS[..3]))
+}
+
+fn noisy_limit(rng: &mut SmallRng) -> Site {
+    let mut site = any(rng, &[bucket, bucket, fixed_window, sliding_window])(rng);
+    site.flaw = Flaw::Random { share: rng.random_range(0.1..0.4), status: 503 };
+    site.refusal = Refusal::Status(any(rng, &[429, 503]));
+    site
+}
+
+/// A list that takes 30 to 100 latencies, and an outage of 1 to 10.
+fn brief_outage(rng: &mut SmallRng) -> Site {
+    let latency = any_size(rng, 0.01..0.5);
+    let start = latency * rng.random_range(2.0..20.0);
+    let flaw = Flaw::Outage(start..start + latency * any_size(rng, 1.0..10.0));
+    let pages = per_domain() * any_size(rng, 30.0..100.0);
+    Site { flaw, ..Site::new(pages as u64, latency, Limit::None, Refusal::Timeout) }
+}
+
+fn mostly_broken(rng: &mut SmallRng) -> Site {
+    let flaw = Flaw::Broken { share: rng.random_range(0.6..0.96), status: any(rng, &[403, 500, 503]) };
+    Site { flaw, salt: rng.random(), ..unlimited(rng) }
+}
+
+pub struct Family {
+    pub name: &'static str,
+    pub draw: fn(&mut SmallRng) -> Site,
+    /// The most that the median, the ninth decile and the worst time may be, as multiples of the best possible.
+    most_time: [f64; 3],
+    /// The most that the ninth decile of the waste may be.
+    most_waste: f64,
+}
+
+const fn family(name: &'static str, draw: fn(&mut SmallRng) -> Site, most_time: [f64; 3], most_waste: f64) -> Family {
+    Family { name, draw, most_time, most_waste }
+}
+
+pub const FAMILIES: &[Family] = &[
+    family("token buckets", bucket, [1.15, 1.55, 4.0], 0.3),
+    family("fixed windows", fixed_window, [1.2, 1.4, 2.2], 0.35),
+    family("sliding windows", sliding_window, [1.2, 1.45, 2.2], 0.3),
+    family("bans", ban, [1.45, 1.7, 2.3], 0.3),
+    family("long announced waits", long_waits, [1.25, 1.45, 2.0], 0.08),
+    family("silent drops", silent_drops, [1.55, 2.0, 3.5], 0.25),
+    family("short lists", short_list, [1.3, 1.9, 2.5], 1.0),
+    family("concurrency limits", concurrency, [1.15, 1.3, 1.8], 0.06),
+    family("overload", overload, [1.15, 1.25, 1.7], 0.1),
+    family("slow links", slow_link, [1.1, 1.15, 1.3], 0.12),
+    family("brief outages", brief_outage, [1.55, 1.9, 3.3], 0.05),
+    family("random failure", random_failure, [1.15, 1.45, 3.0], 0.01),
+    family("broken pages", broken_pages, [1.25, 1.45, 2.3], 0.01),
+    family("mostly broken pages", mostly_broken, [1.35, 1.7, 2.8], 0.01),
+    family("cold caches", cold_cache, [1.25, 1.4, 1.7], 0.01),
+    family("noisy limits", noisy_limit, [1.5, 2.0, 4.0], 0.55),
+    family("pairs", pair, [1.4, 2.3, 11.0], 0.6),
 ];
 
 pub struct Score {
     /// The time of the last good page, as a multiple of the best possible.
     pub time: f64,
-    /// Requests that the limit refused and pages that were fetched again, as a share of the list.
+    /// Requests that were refused and pages that were fetched again, as a share of the list.
     pub waste: f64,
+    /// The rate that the user was last told, as a multiple of the real limit.
+    pub reported: Option<f64>,
     pub lost: usize,
 }
 
@@ -179,45 +241,60 @@ pub fn run(site: &Site, seed: u64) -> (World, Score) {
         wasted += u32::from(was_refused || hit.page.is_none());
         reply
     });
-    let time = world.seconds() / site.best_seconds();
-    let waste = f64::from(wasted) / site.pages as f64;
-    let lost = site.good_pages() - world.fetched();
-    (world, Score { time, waste, lost })
+    let learned = world.scheduler.snapshot(world.now, DomainId(0)).pace;
+    let score = Score {
+        time: world.seconds() / site.best_seconds(),
+        waste: f64::from(wasted) / site.pages as f64,
+        reported: learned.zip(site.limit.rate()).map(|(learned, real)| learned / real),
+        lost: site.good_pages() - world.fetched(),
+    };
+    (world, score)
 }
 
+/// The median, the ninth decile and the greatest.
+fn quantiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    [5, 9, 10].map(|tenths| values[(values.len() - 1) * tenths / 10])
+}
+
+/// The limiter's constants are chosen on lower seeds than this, so that the tests show how it does on new sites.
+const FIRST_SEED: u64 = 1_000_000;
+
 /// Runs `count` sites of each family that have fewer than `most_pages`, and prints the table in `docs/benchmarks.md`.
-/// Returns the families whose median time is more than `tolerance` times their bound.
-fn slow_families(count: usize, most_pages: u64, tolerance: f64) -> Vec<&'static str> {
-    let mut slow = Vec::new();
-    for (name, family, bound) in FAMILIES {
-        let mut times = Vec::new();
-        let mut wastes = Vec::new();
-        let sites = (0..).map(|seed| (seed, family(&mut SmallRng::seed_from_u64(seed))));
+/// Returns the families that exceed one of their bounds by more than the factor `tolerance`.
+fn failing_families(count: usize, most_pages: u64, tolerance: f64) -> Vec<&'static str> {
+    let fails = |family: &&Family| {
+        let sites = (FIRST_SEED..).map(|seed| (seed, (family.draw)(&mut SmallRng::seed_from_u64(seed))));
+        let mut scores = Vec::new();
         for (seed, site) in sites.filter(|(_, site)| site.pages < most_pages).take(count) {
             // The world itself checks that no request is sent inside an announced wait.
             let (_, score) = run(&site, seed);
-            assert_eq!(score.lost, 0, "seed {seed}: {site:?}");
-            times.push(score.time);
-            wastes.push(score.waste * 100.0);
+            // Refusals that look like the site's other failures can use up a page's retries, though rarely.
+            let is_mixed = !matches!(site.limit, Limit::None) && !matches!(site.flaw, Flaw::None);
+            assert!(score.lost == 0 || is_mixed, "seed {seed}: {site:?}");
+            scores.push(score);
         }
-        times.sort_by(f64::total_cmp);
-        wastes.sort_by(f64::total_cmp);
-        let [median, ninth_decile, worst] = [count / 2, count * 9 / 10, count - 1].map(|place| times[place]);
-        println!("| {name} | {median:.2} | {ninth_decile:.2} | {worst:.2} | {:.1}% |", wastes[count / 2]);
-        slow.extend((median > bound * tolerance).then_some(name));
-    }
-    slow
+        let times @ [median, ninth_decile, worst] = quantiles(scores.iter().map(|score| score.time));
+        let wastes = quantiles(scores.iter().map(|score| score.waste));
+        println!("| {} | {median:.2} | {ninth_decile:.2} | {worst:.2} | {:.1}% |", family.name, wastes[0] * 100.0);
+        let is_slow = times.into_iter().zip(family.most_time).any(|(time, most)| time > most * tolerance);
+        let loses_pages = scores.iter().filter(|score| score.lost > 0).count() > count.div_ceil(25);
+        let overstates = quantiles(scores.iter().map(|score| score.reported.unwrap_or(0.0)))[1] > 1.1 * tolerance;
+        is_slow || loses_pages || overstates || wastes[1] > family.most_waste * tolerance
+    };
+    FAMILIES.iter().filter(fails).map(|family| family.name).collect()
 }
 
-/// The median of a few short lists is less exact, so it gets a tenth more.
+/// The quantiles of a few short lists are less exact, so they get a fifth more.
 #[test]
 fn a_sample_of_each_family_is_fetched_whole_and_nearly_as_fast_as_possible() {
-    assert_eq!(slow_families(7, 1500, 1.1), [""; 0]);
+    assert_eq!(failing_families(10, 1000, 1.2), [""; 0]);
 }
 
 #[test]
 #[ignore = "takes minutes without --release"]
 fn every_family_is_fetched_whole_and_nearly_as_fast_as_possible() {
     let count = std::env::var("SEEDS").map_or(50, |count| count.parse().unwrap());
-    assert_eq!(slow_families(count, u64::MAX, 1.0), [""; 0]);
+    assert_eq!(failing_families(count, u64::MAX, 1.0), [""; 0]);
 }

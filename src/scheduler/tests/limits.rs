@@ -174,3 +174,30 @@ fn an_outage_that_begins_during_a_slowdown_is_not_taken_for_noise() {
     });
     assert!(world.fetched() == 3000 && world.wasted() < 70, "{} {}", world.fetched(), world.wasted());
 }
+
+#[test]
+fn half_a_second_of_failures_costs_only_seconds() {
+    let site = Site { flaw: Flaw::Outage(1.0..1.5), ..Site::new(200, 0.1, Limit::None, Refusal::Timeout) };
+    let world = run_on(World::of(&[site.pages]), &site);
+    assert!(world.seconds() < 7.0 && world.wasted() < 20, "{} {}", world.seconds(), world.wasted());
+}
+
+#[test]
+fn the_few_good_pages_of_a_list_are_found() {
+    for salt in 0..10 {
+        let flaw = Flaw::Broken { share: 0.95, status: 500 };
+        let site = Site { flaw, salt: salt << 20, ..Site::new(600, 0.1, Limit::None, Refusal::Timeout) };
+        let world = run_on(World::of(&[site.pages]), &site);
+        assert!(world.fetched() == site.good_pages() && world.seconds() < 35.0, "{salt}: {}", world.seconds());
+    }
+}
+
+#[test]
+fn the_rate_that_is_told_and_stored_counts_neither_an_announced_wait_nor_a_burst() {
+    for (pages, rate, burst) in [(150, 5.0, 2.0), (66, 15.0, 10.0), (5000, 200.0, 50.0)] {
+        let site = Site::new(pages, 0.02, Limit::Bucket { rate, burst }, Refusal::RetryAfter);
+        let world = run_on(World::of(&[site.pages]), &site);
+        let learned = world.scheduler.snapshot(world.now, DOMAIN).pace.unwrap();
+        assert!((0.8..=1.02).contains(&(learned / rate)), "{learned} for {rate}");
+    }
+}

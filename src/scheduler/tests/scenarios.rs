@@ -86,7 +86,9 @@ fn a_dead_domain_is_given_up_at_max_wait() {
         let world = World::of(&[5000]).run(|_, _| reply);
         assert_eq!(world.ends[&(0, 4999)].0, End::Lost(Reason::CircuitOpen(class)));
         assert!((wait..wait + 6.0).contains(&world.now.as_secs_f64()), "{class} {:?}", world.now);
-        assert!(world.hits.len() < 60, "{class} {}", world.hits.len());
+        // A site that replies may only have many broken pages, so a sample of those is tried.
+        let most = if matches!(class, Class::Forbidden | Class::ServerError) { 140 } else { 60 };
+        assert!(world.hits.len() < most, "{class} {}", world.hits.len());
     }
 }
 

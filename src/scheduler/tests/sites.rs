@@ -48,12 +48,29 @@ pub enum Limit {
     },
 }
 
+impl Limit {
+    /// The requests a second that it allows in the long run, if it limits the rate.
+    pub fn rate(self) -> Option<f64> {
+        match self {
+            Self::Bucket { rate, .. } => Some(rate),
+            Self::FixedWindow { requests, seconds }
+            | Self::SlidingWindow { requests, seconds }
+            | Self::Ban { requests, seconds, .. } => Some(requests / seconds),
+            _ => None,
+        }
+    }
+}
+
 /// How a site refuses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
     Status(u16),
+    /// A 429 that asks for the wait that is needed, in whole seconds.
     RetryAfter,
+    /// A 429 that asks for this many seconds, or for more if that is needed.
+    LongRetryAfter(f64),
     Disconnect,
+    /// No reply. Where the limit is on the rate, the request hangs until the client gives up.
     Timeout,
 }
 
@@ -75,6 +92,8 @@ pub enum Flaw {
         status: u16,
     },
     ColdCache,
+    /// Everything fails with 503 during these seconds.
+    Outage(Range<f64>),
 }
 
 #[derive(Clone, Debug)]
@@ -86,17 +105,23 @@ pub struct Site {
     pub limit: Limit,
     pub refusal: Refusal,
     pub flaw: Flaw,
+    /// Chooses which pages are the broken ones.
+    pub salt: u64,
 }
 
 impl Site {
     pub fn new(pages: u64, latency: f64, limit: Limit, refusal: Refusal) -> Self {
-        Self { pages, latency, spread: 0.05, limit, refusal, flaw: Flaw::None }
+        Self { pages, latency, spread: 0.05, limit, refusal, flaw: Flaw::None, salt: 0 }
     }
 
     /// The status that this page always gives, if it is broken.
     pub fn broken_status(&self, page: u64) -> Option<u16> {
-        let scattered =
-            (page.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 40) % 1000;
+        let scattered = ((page ^ self.salt)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(29)
+            .wrapping_mul(0xbf58_476d_1ce4_e5b9)
+            >> 40)
+            % 1000;
         match self.flaw {
             Flaw::Broken { share, status } => ((scattered as f64) < share * 1000.0).then_some(status),
             Flaw::BrokenBlock { ref pages, status } => pages.contains(&page).then_some(status),
@@ -125,7 +150,8 @@ impl Site {
             Limit::Concurrency(workers) | Limit::Overload { workers, .. } => requests * self.latency / workers as f64,
             Limit::SlowLink { .. } => requests * self.latency,
         };
-        limited.max(requests * self.latency / per_domain())
+        let closed = if let Flaw::Outage(seconds) = &self.flaw { seconds.end - seconds.start } else { 0.0 };
+        limited.max(requests * self.latency / per_domain()) + closed
     }
 
     /// Starts the site, and returns how it answers each request, and whether its limit refused it.
@@ -136,11 +162,23 @@ impl Site {
             let cost = self.latency * (1.0 + self.spread * rng.random_range(-1.0..1.0));
             // Requests reach a site a little unevenly.
             let at = hit.at + rng.random_range(0.0..self.latency / 40.0);
+            if matches!(&self.flaw, Flaw::Outage(seconds) if seconds.contains(&at)) {
+                return (Reply::status(503).after(cost), true);
+            }
             let took = match load.admit(self.limit, at, cost, self.latency) {
                 Ok(took) => took + at - hit.at,
+                Err(_) if self.refusal == Refusal::Timeout && self.limit.rate().is_some() => {
+                    return (Reply::hang(), true);
+                }
                 Err((took, wait)) => return (self.refuse(wait).after(took + at - hit.at), true),
             };
-            let Some(page) = hit.page else { return (Reply::status(200).after(took), false) };
+            let Some(page) = hit.page else {
+                let status = match self.flaw {
+                    Flaw::Random { share, status } if chance(rng, share) => status,
+                    _ => 200,
+                };
+                return (Reply::status(status).after(took), false);
+            };
             let attempt: &mut u32 = attempts.entry((hit.site, page)).or_default();
             *attempt += 1;
             let status = match self.flaw {
@@ -156,6 +194,7 @@ impl Site {
         match self.refusal {
             Refusal::Status(status) => Reply::status(status),
             Refusal::RetryAfter => Reply::status(429).wait(wait.ceil().max(1.0)),
+            Refusal::LongRetryAfter(least) => Reply::status(429).wait(wait.ceil().max(least)),
             Refusal::Disconnect => Reply::silence(Class::Network, Blame::Dropped),
             Refusal::Timeout => Reply::silence(Class::Timeout, Blame::Site),
         }
