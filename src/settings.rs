@@ -91,6 +91,10 @@ impl Settings {
         self.steps().any(Step::leads_on)
     }
 
+    pub fn has_key(&self) -> bool {
+        self.steps().any(|step| !step.key.is_empty())
+    }
+
     pub fn crawl(&self) -> Option<&Crawl> {
         self.usual.recipe.steps().iter().find_map(|step| step.crawl.as_ref())
     }
@@ -181,6 +185,7 @@ impl Settings {
             (JobField::FoundOn, self.discovers()),
             (JobField::Depth, steps.iter().any(|step| step.crawl.is_some())),
             (JobField::Change, self.changes.is_some()),
+            (JobField::Previous, self.changes.is_some() && steps.iter().any(|step| !step.key.is_empty())),
         ];
         let has_fields = steps.iter().any(|step| step.extracts());
         // With `--columns`, a long value is only kept if a column asks for it.
@@ -197,6 +202,7 @@ impl Settings {
             headers: wants("headers", self.include_headers),
             body: wants("body", usually_has_body) || wants("body_base64", false),
             body_path,
+            has_key: self.has_key(),
             has_open_fields: steps.iter().any(|step| step.extractor.has_open_fields()),
             job_fields: job_fields.into_iter().filter_map(|(field, is_used)| is_used.then_some(field)).collect(),
             columns: self.columns.clone(),

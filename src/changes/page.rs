@@ -1,17 +1,15 @@
-//! What is remembered of a page, and how it is compared with the page as it is now.
-
-use std::collections::HashMap;
+//! What is remembered of a page.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::{DATE, ETAG, HeaderMap, HeaderName, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
+use http::header::{DATE, ETAG, HeaderMap, HeaderName, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, VARY};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use url::Url;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::job::{JobKey, Meta, Row, is_default};
+use super::item::ItemHashes;
+use crate::job::{Job, JobKey, Meta, is_default};
 
-/// How a page differs from the last run. Only the first three appear in records.
+/// How a page or an item differs from the last run. Only the first three appear in records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -29,17 +27,57 @@ pub struct SettingsHashes {
     pub extraction: u32,
     /// With other discovery flags, its rows can still be compared, but it must be read again for its links.
     pub discovery: u32,
+    /// The names in `--key`, or 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: u32,
 }
 
-/// What is remembered of one page.
+/// How the pages and items of one step are recognised from run to run.
+#[derive(Clone, Copy, Default)]
+pub struct Tracking {
+    pub settings: SettingsHashes,
+    /// What version 1 of the file has as `extraction` for the same flags.
+    pub extraction_in_v1: u32,
+    /// A hash of the flags that choose pages. An item that was last seen under others is not missed.
+    pub selection: u32,
+    /// A hash of the name of the table that the step's rows belong to.
+    pub table: u32,
+    /// A hash of the method and body of the list's requests.
+    pub start_request: u32,
+    /// Its rows are items of their start URL. Otherwise each row is compared with its own page.
+    pub has_items: bool,
+    /// Several start URLs may lead to one page, and which of them gets there first varies from run to run.
+    pub has_shared_pages: bool,
+}
+
+impl Tracking {
+    pub fn has_key(&self) -> bool {
+        self.settings.key != 0
+    }
+
+    /// Identifies the start URL of `job`, with its row's columns and its request.
+    pub fn start_of(&self, job: &Job) -> u64 {
+        JobKey::of(job.start_url(), &job.meta).with(&self.start_request.to_le_bytes()).0 as u64
+    }
+
+    /// Items are compared only with those of the same shape: the same table, fields and key.
+    pub fn shape(&self) -> u32 {
+        let parts = [self.table, self.settings.extraction, self.settings.key];
+        xxh3_64(parts.map(u32::to_le_bytes).as_flattened()) as u32
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PageState {
-    settings: SettingsHashes,
+    pub(super) settings: SettingsHashes,
     /// When this state was first seen, in Unix milliseconds. A run that finishes late must not undo a later one.
     pub(super) seen_at: i64,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) is_gone: bool,
+    /// The start URL that its items belong to, if several may lead to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) start: Option<u64>,
     /// A hash of the URL that the validators came from, after redirects.
     #[serde(skip_serializing_if = "is_default")]
     url: u32,
@@ -47,156 +85,109 @@ pub struct PageState {
     etag: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_modified: Option<String>,
+    /// The names in `Vary`, and a hash of the values that the request had for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vary: Option<(String, u32)>,
     /// A hash of what all its rows have in common: the body, or the fields of a detail page.
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) common: u64,
-    /// A hash of each row's own fields.
+    pub common: u64,
+    /// A hash of each row's own fields. A detail page has none, since any number of items may link to it.
     pub(super) rows: Vec<u64>,
+    /// With `--key`, a hash of each row's key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) ids: Vec<u64>,
+    /// The fields of a detail page that are part of `--key`.
+    #[serde(skip_serializing_if = "Meta::is_empty")]
+    pub key_fields: Meta,
     /// What discovery found in it, for use after a 304: JSON, compressed with zstd, in base64.
     #[serde(skip_serializing_if = "Option::is_none")]
-    findings: Option<String>,
-    /// Several jobs of one run can reach the same detail page with different items. They all put the run's number here,
-    /// and their rows are then merged.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) findings: Option<String>,
+    /// Version 1 of the file knew its items, but not their start URL.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) has_imported_items: bool,
+    /// Version 1 has this for a detail page.
+    #[serde(skip_serializing)]
     pub(super) shared_in_run: Option<u64>,
 }
 
-/// A page's new state. It waits in the journal until the run finishes.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct PageUpdate {
-    pub page: JobKey,
-    pub state: PageState,
-}
-
-/// A page as it is now.
-pub struct Observation<'a> {
-    pub url: &'a Url,
-    pub headers: &'a HeaderMap,
-    pub common: u64,
-    pub rows: Vec<u64>,
-    /// `None` if the page leads nowhere.
-    pub findings: Option<String>,
-}
-
-/// What a job's page is compared with. It is looked up before the request.
-pub struct Baseline {
-    pub page: JobKey,
-    pub settings: SettingsHashes,
-    pub earlier: Option<PageState>,
-    /// In Unix milliseconds.
-    pub now: i64,
-    /// The run's number, if other jobs of the run may have the same page.
-    pub shared_in_run: Option<u64>,
-}
-
-impl Baseline {
-    /// The earlier state, unless the page counts as new.
-    fn comparable(&self) -> Option<&PageState> {
-        self.earlier.as_ref().filter(|it| !it.is_gone && it.settings.extraction == self.settings.extraction)
-    }
-
-    /// The headers that ask for a 304. There are none if a 304 would not be enough: `rows` are those that the job
-    /// brings with it, and `needs_findings` says that the page must lead to its other jobs again.
-    pub fn conditional_headers(&self, url: &Url, rows: &[u64], needs_findings: bool) -> HeaderMap {
-        let is_enough = |it: &&PageState| {
-            it.url == hash_url(url)
-                && it.settings == self.settings
-                && (it.findings.is_some() || !needs_findings)
-                && !are_new(rows, &it.rows).contains(&true)
-        };
-        let Some(earlier) = self.comparable().filter(is_enough) else { return HeaderMap::new() };
-        let validators = [(IF_NONE_MATCH, &earlier.etag), (IF_MODIFIED_SINCE, &earlier.last_modified)];
-        validators.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?.try_into().ok()?))).collect()
-    }
-
-    /// The JSON that was given as [`Observation::findings`].
-    pub fn earlier_findings(&self) -> Option<Vec<u8>> {
-        zstd::decode_all(&*BASE64_STANDARD.decode(self.earlier.as_ref()?.findings.as_ref()?).ok()?).ok()
-    }
-
-    /// Returns how the page changed, whether each of its rows is to be written, and its new state.
-    pub fn compare(&self, now: Observation<'_>) -> (Change, Vec<bool>, Option<PageUpdate>) {
-        let earlier = self.comparable();
-        let known_rows = earlier.filter(|earlier| earlier.common == now.common).map_or(&[][..], |it| &it.rows);
-        let is_written = are_new(&now.rows, known_rows);
-        let change = match earlier {
-            None => Change::New,
-            Some(earlier) if is_written.contains(&true) && earlier.rows.is_empty() => Change::New,
-            Some(_) if is_written.contains(&true) => Change::Changed,
-            Some(_) => Change::Unchanged,
-        };
-        let header = |name: HeaderName| now.headers.get(name)?.to_str().ok().map(String::from);
-        let compress = |json: String| zstd::bulk::compress(json.as_bytes(), 1).ok();
-        let state = PageState {
-            url: hash_url(now.url),
+impl PageState {
+    /// A state with only the validators of the response to a request for `url` with the headers `sent`.
+    pub(super) fn with_validators(url: &Url, sent: &HeaderMap, received: &HeaderMap) -> Self {
+        let header = |name: HeaderName| received.get(name)?.to_str().ok().map(String::from);
+        let names: Vec<_> = received.get_all(VARY).iter().map(|it| String::from_utf8_lossy(it.as_bytes())).collect();
+        let names = names.join(",").replace([' ', '\t'], "");
+        if names.split(',').any(|name| name == "*") {
+            return Self::default();
+        }
+        Self {
+            url: hash_url(url),
             etag: header(ETAG),
             // A page can change again within the second that its date names.
             last_modified: header(LAST_MODIFIED).filter(|date| header(DATE).as_ref() != Some(date)),
-            common: now.common,
-            rows: now.rows,
-            findings: now.findings.and_then(compress).map(|bytes| BASE64_STANDARD.encode(bytes)),
-            ..self.empty_state()
-        };
-        (change, is_written, self.update(state))
+            vary: (!names.is_empty()).then(|| (names.clone(), hash_headers(&names, sent))),
+            ..Self::default()
+        }
     }
 
-    /// The new state after a 304. `rows` are those that the job brings with it.
-    pub fn not_modified(&self, rows: Vec<u64>) -> Option<PageUpdate> {
-        let earlier = self.earlier.clone().filter(|_| self.shared_in_run.is_some())?;
-        self.update(PageState { rows, shared_in_run: self.shared_in_run, ..earlier })
+    /// The headers that ask for a 304. There are none unless this request selects the same variant of the same URL.
+    pub(super) fn conditions(&self, url: &Url, sent: &HeaderMap) -> HeaderMap {
+        if self.url != hash_url(url) || self.vary.as_ref().is_some_and(|it| hash_headers(&it.0, sent) != it.1) {
+            return HeaderMap::new();
+        }
+        let validators = [(IF_NONE_MATCH, &self.etag), (IF_MODIFIED_SINCE, &self.last_modified)];
+        validators.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?.try_into().ok()?))).collect()
     }
 
-    /// Whether an earlier run has reported the page as gone.
-    pub fn was_gone(&self) -> bool {
-        self.earlier.as_ref().is_some_and(|earlier| earlier.is_gone)
+    pub fn items(&self) -> Vec<ItemHashes> {
+        let ids = self.ids.iter().copied().chain(std::iter::repeat(0));
+        self.rows.iter().zip(ids).map(|(&fields, id)| ItemHashes { fields, id }).collect()
     }
 
-    pub fn had_rows(&self) -> bool {
-        self.earlier.as_ref().is_some_and(|earlier| !earlier.rows.is_empty())
+    pub(super) fn set_findings(&mut self, json: &str) {
+        self.findings = zstd::bulk::compress(json.as_bytes(), 1).ok().map(|bytes| BASE64_STANDARD.encode(bytes));
     }
 
-    /// After a 404 or 410: whether each of the rows that say so is to be written, and the new state. `None` if no run has
-    /// seen the page.
-    pub fn gone(&self, rows: Vec<u64>) -> Option<(Vec<bool>, Option<PageUpdate>)> {
-        let earlier = self.earlier.as_ref()?;
-        let is_written = are_new(&rows, if earlier.is_gone { &earlier.rows } else { &[] });
-        Some((is_written, self.update(PageState { is_gone: true, rows, ..self.empty_state() })))
+    pub fn findings(&self) -> Option<Vec<u8>> {
+        zstd::decode_all(&*BASE64_STANDARD.decode(self.findings.as_ref()?).ok()?).ok()
     }
-
-    fn empty_state(&self) -> PageState {
-        PageState { settings: self.settings, shared_in_run: self.shared_in_run, ..PageState::default() }
-    }
-
-    fn update(&self, mut state: PageState) -> Option<PageUpdate> {
-        state.seen_at = self.earlier.as_ref().map_or(0, |earlier| earlier.seen_at);
-        let differs = self.earlier.as_ref() != Some(&state);
-        differs.then_some(PageUpdate { page: self.page, state: PageState { seen_at: self.now, ..state } })
-    }
-}
-
-/// A hash of a row's fields, in any order. The row's position on its page is no part of it.
-pub fn hash_fields(fields: &Meta) -> u64 {
-    let mut sorted = Value::Object(fields.clone());
-    sorted.sort_all_objects();
-    xxh3_64(sorted.to_string().as_bytes())
-}
-
-pub fn hash_rows(rows: &[Row]) -> Vec<u64> {
-    rows.iter().map(|row| hash_fields(&row.fields)).collect()
 }
 
 fn hash_url(url: &Url) -> u32 {
     xxh3_64(url.as_str().as_bytes()) as u32
 }
 
-/// Whether each row is missing from `known`. If a page has one more copy of a row than before, that copy is new.
-fn are_new(rows: &[u64], known: &[u64]) -> Vec<bool> {
-    let mut unused: HashMap<u64, i64> = HashMap::new();
-    known.iter().for_each(|row| *unused.entry(*row).or_default() += 1);
-    let is_new = |row: &u64| {
-        let copies = unused.entry(*row).or_default();
-        *copies -= 1;
-        *copies < 0
+/// `names` are separated by commas.
+fn hash_headers(names: &str, headers: &HeaderMap) -> u32 {
+    let of_name = |hash: u64, name: &str| {
+        let values = headers.get_all(name).iter();
+        values.fold(hash.wrapping_add(1), |hash, value| xxh3_64_with_seed(value.as_bytes(), hash))
     };
-    rows.iter().map(is_new).collect()
+    names.split(',').fold(0, of_name) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(pairs: &[(&'static str, &str)]) -> HeaderMap {
+        pairs.iter().map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect()
+    }
+
+    #[test]
+    fn validators_are_sent_only_for_the_same_variant() {
+        let url = "http://a.test/".parse().unwrap();
+        let first = headers(&[("accept-language", "de"), ("cookie", "a=1")]);
+        let next = headers(&[("accept-language", "de"), ("cookie", "a=2"), ("x-shop", "7")]);
+        for (vary, is_sent) in [
+            ("", true),
+            ("Accept-Language, Origin", true),
+            ("not a name", true),
+            ("accept-language,Cookie", false),
+            ("X-Shop", false),
+            ("Origin, *", false),
+        ] {
+            let state = PageState::with_validators(&url, &first, &headers(&[("etag", "\"1\""), ("vary", vary)]));
+            assert_eq!(state.conditions(&url, &next).contains_key(IF_NONE_MATCH), is_sent, "{vary}");
+        }
+    }
 }

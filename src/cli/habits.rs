@@ -56,7 +56,7 @@ const HABITS: &[(&str, &str)] = &[
     ("--jq --jsonpath", "use --select-json NAME=PATH"),
     ("-k --no-check-certificate --no-verify --ignore-ssl", "use --insecure, or --cacert FILE to trust one certificate"),
     ("--ca-certificate --capath", "use --cacert FILE"),
-    ("--cert -E --key --certificate", "client certificates are not supported"),
+    ("--cert -E --certificate", "client certificates are not supported"),
     ("-s --silent --no-progress-meter --no-verbose --nolog", "use --quiet"),
     ("--debug --log-level --loglevel --trace --logfile --log-file", "use --verbose, or --attempt-log FILE"),
     ("--cookie -b --load-cookies", "use --cookies FILE, or --header 'Cookie: name=value'"),

@@ -16,6 +16,7 @@ mod saved;
 mod statuses;
 mod steps;
 pub mod suggest;
+mod tracking;
 mod values;
 
 use std::path::PathBuf;

@@ -3,12 +3,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use regex::bytes::{Regex, RegexSet};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::config::Config;
-use super::flag::Flag;
 use super::steps::{self, StepConfig};
-use crate::changes::SettingsHashes;
+use super::tracking;
 use crate::download::NamePattern;
 use crate::job::STEP_PREFIX;
 use crate::page::Extractor;
@@ -26,6 +24,7 @@ pub fn compile(config: &Config, tables: &[StepConfig<'_>], requests: &[RequestTe
         let mut own = steps_of(config, &table.name, request).with_context(|| table.place())?;
         if let Some(parent) = groups.iter_mut().find(|group| Some(&group[0].table) == table.from.as_ref()) {
             let child = steps::child(table, &mut own, parent).with_context(|| table.place())?;
+            tracking::inherit(&mut own, &parent[0].tracking, &child.route_text);
             parent.iter_mut().filter(|step| step.gives_rows()).for_each(|step| step.children.push(child.clone()));
         }
         let only_leads_on = !own.iter().any(|step| step.extracts() || step.file_names.is_some());
@@ -50,7 +49,6 @@ fn steps_of(config: &Config, table: &str, request: &RequestTemplate) -> Result<V
         max_discovered_pages: config.pagination.max_pages.map(|max| u64::from(max) - u64::from(!config.crawl.sitemap)),
         checks: checks(config)?,
         filter: config.crawl.filter()?,
-        hashes: settings_hashes(config),
         ..Step::default()
     };
     let mut options = config.extract.options();
@@ -86,6 +84,7 @@ fn steps_of(config: &Config, table: &str, request: &RequestTemplate) -> Result<V
     // A page that only leads to other pages is not downloaded.
     let file_names = file_names(config, &steps)?;
     steps.last_mut().expect("there is a main step").file_names = file_names;
+    tracking::compile(config, request, &mut steps)?;
     Ok(steps)
 }
 
@@ -132,38 +131,5 @@ fn file_names(config: &Config, steps: &[Step]) -> Result<Option<FileNames>> {
         steps.iter().any(|step| step.extractor.has_open_fields() || step.extractor.names().any(|field| field == *name))
     };
     let columns = pattern.columns().filter(|name| !may_be_field(name)).map(String::from).collect();
-    Ok(Some(FileNames { pattern, columns }))
-}
-
-/// The file of `--changes` keeps these for years, so they depend only on the names and values of the flags given.
-fn settings_hashes(config: &Config) -> SettingsHashes {
-    const CHECKS: [&str; 2] = ["require", "block-pattern"];
-    const FIND_LINKS: [&str; 12] = [
-        "next",
-        "next-json",
-        "next-link",
-        "cursor",
-        "page-param",
-        "while",
-        "crawl",
-        "links",
-        "include",
-        "no-robots",
-        "robots",
-        "sitemap",
-    ];
-    let hash = |selects: &dyn Fn(&Flag) -> bool| {
-        let mut entries: Vec<_> = config.given().top.entries().filter(|(flag, _)| selects(flag)).collect();
-        entries.sort_by_key(|(flag, value)| (&flag.name, *value));
-        // A replay spells the folder of `--download` differently, so only its presence counts.
-        let lines =
-            entries.iter().map(|(flag, value)| format!("{}={}\n", flag.name, if flag.path { "" } else { value }));
-        xxh3_64(lines.collect::<String>().as_bytes()) as u32
-    };
-    let finds_links = |flag: &Flag| FIND_LINKS.contains(&flag.name.as_str());
-    let makes_rows = |flag: &Flag| {
-        let extracts = flag.shapes_records && flag.per_domain && !CHECKS.contains(&flag.name.as_str());
-        (extracts && !finds_links(flag)) || flag.name == "download"
-    };
-    SettingsHashes { extraction: hash(&makes_rows), discovery: hash(&finds_links) }
+    Ok(Some(FileNames { pattern, columns, is_markdown: config.extract.markdown && config.pagination.detail.is_none() }))
 }

@@ -28,7 +28,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let inputs = if typed_inputs.is_empty() { &[STDIN.into()] } else { typed_inputs };
     let default_output = if inputs.iter().all(|input| is_url(input)) { "-" } else { DEFAULT_OUTPUT };
     let setup = Setup::new(typed, config.clone(), config.output.output.clone().unwrap_or(default_output.into()))?;
-    let needs_meta_keys = setup.format().has_header() || !config.output.columns.is_empty();
+    let needs_meta_keys = setup.format().has_header() || setup.settings.has_key() || !config.output.columns.is_empty();
     let (saved_pages, lists) = saved_pages::partition(inputs, &setup.settings)?;
     let saved_pages = saved_pages.into_iter().map(|path| saved_pages::candidate(&path));
     let arguments = Arguments::open(&lists, list_options(&setup), needs_meta_keys)?;

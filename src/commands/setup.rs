@@ -17,7 +17,7 @@ use crate::files;
 use crate::job::{GroupBy, MetaKeys};
 use crate::settings::Settings;
 use crate::source::local::LocalOptions;
-use crate::store::format::Record;
+use crate::store::format::{Layout, Record};
 use crate::store::{self, Check, DeadLetterFile, EarlierRun, Mode, OutputFormat, OutputPlan, Store};
 use crate::text;
 
@@ -111,9 +111,13 @@ impl Setup {
         Ok((store::open(&plan, letters, check)?, shared))
     }
 
-    /// Refuses a name in `--columns` that no record could have. `meta` is the list's columns.
+    /// Refuses a name in `--key` or `--columns` that no record could have. `meta` is the list's columns.
     pub fn check_columns(&self, meta: &MetaKeys) -> Result<()> {
         let layout = self.settings.layout(meta.clone());
+        for step in self.settings.steps() {
+            let own = layout.steps.iter().find(|(table, _)| *table == step.table).map_or(&layout, |(_, own)| own);
+            check_key(&step.key, own)?;
+        }
         if layout.has_open_fields || meta.open {
             return Ok(());
         }
@@ -126,5 +130,16 @@ impl Setup {
             bail!("--columns names {name}, which is not a field or a column of the list; did you mean {nearest}?");
         }
         Ok(())
+    }
+}
+
+fn check_key(key: &[String], layout: &Layout) -> Result<()> {
+    let known: Vec<&str> = layout.fields.iter().chain(&layout.meta.known).map(String::as_str).chain(["url"]).collect();
+    let is_known = |name: &str| known.iter().any(|it| *it == name || name.starts_with(&format!("{it}.")));
+    match key.iter().find(|name| !is_known(name)).filter(|_| !layout.has_open_fields && !layout.meta.open) {
+        Some(name) => {
+            bail!("--key names {name}, which is not a field or a column of the list; use {}", known.join(", "))
+        }
+        None => Ok(()),
     }
 }

@@ -34,3 +34,7 @@ pub fn extension_for(content_type: Option<&str>) -> Option<&'static str> {
     let subtype = content_type?.split(['/', ';']).nth(1)?.trim();
     EXTENSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(subtype)).map(|(_, extension)| *extension)
 }
+
+pub fn is_html(content_type: Option<&str>) -> bool {
+    extension_for(content_type) == Some("html")
+}

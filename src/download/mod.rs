@@ -8,6 +8,7 @@ mod partial;
 mod range;
 mod registry;
 
+pub use self::extensions::is_html;
 pub use self::folder::{DownloadProgress, Downloads};
 pub use self::name::{NamePattern, NameSource};
 pub use self::partial::{CompleteFile, PartialFile, StartError};

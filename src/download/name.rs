@@ -4,14 +4,15 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use percent_encoding::{percent_decode, percent_decode_str};
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::Value;
 use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::extensions::extension_for;
+use super::extensions::{extension_for, is_html};
 use crate::job::Meta;
 use crate::template::{Template, TemplateError, column};
 
@@ -37,6 +38,8 @@ pub struct NameSource<'a> {
     pub final_url: &'a Url,
     pub content_disposition: Option<&'a [u8]>,
     pub content_type: Option<&'a str>,
+    /// The file holds the page as Markdown.
+    pub is_markdown: bool,
     /// The row's extracted fields, and its columns in the list.
     pub rows: &'a [&'a Meta],
 }
@@ -67,7 +70,7 @@ impl NamePattern {
     }
 
     pub fn render(&self, source: &NameSource<'_>) -> Result<FileName, TemplateError> {
-        let basename = source.basename();
+        let basename = if source.is_markdown { as_markdown(&source.basename()) } else { source.basename() };
         let built_in = |name: &str| match name {
             "basename" => Some(without_slashes(&basename)),
             "ext" => Some(without_slashes(split_extension(&basename).1.trim_start_matches('.'))),
@@ -111,7 +114,7 @@ impl NameSource<'_> {
         };
         // A file's URL that redirects to a login page or an error page must not give that page the file's name.
         let extension = extension_for(self.content_type);
-        let names = if self.is_html() { &names[..1] } else { &names };
+        let names = if is_html(self.content_type) { &names[..1] } else { &names };
         if let Some(name) = names.iter().find(has_extension) {
             return name.clone();
         }
@@ -119,17 +122,26 @@ impl NameSource<'_> {
         extension.map_or_else(|| name.into(), |extension| format!("{name}.{extension}"))
     }
 
-    fn is_html(&self) -> bool {
-        extension_for(self.content_type) == Some("html")
-    }
-
     /// The folders of the URL's path, and then the file's name.
     fn path(&self, basename: &str) -> String {
-        let mut parts: Vec<String> = segments(if self.is_html() { self.final_url } else { self.listed_url }).collect();
+        let mut parts: Vec<String> =
+            segments(if is_html(self.content_type) { self.final_url } else { self.listed_url }).collect();
         parts.pop();
         parts.push(basename.into());
         parts.iter().map(|part| without_slashes(part)).collect::<Vec<_>>().join("/")
     }
+}
+
+/// The name with `.md` in place of the extensions of a web page. `node.js` may be a page's name, and keeps its ending.
+fn as_markdown(mut name: &str) -> String {
+    let is_of_page = |extension: &str| {
+        let mut known = ["html", "htm", "xhtml", "shtml", "md"].iter().chain(&SCRIPT_EXTENSIONS);
+        known.any(|it| it.eq_ignore_ascii_case(extension))
+    };
+    while let Some((stem, _)) = name.rsplit_once('.').filter(|(_, extension)| is_of_page(extension)) {
+        name = stem;
+    }
+    format!("{name}.md")
 }
 
 fn segments(url: &Url) -> impl Iterator<Item = String> {
@@ -157,11 +169,29 @@ fn disposition_name(header: &[u8]) -> Option<String> {
     });
     // Browsers undo percent-encoding in the plain parameter too, and many servers rely on that.
     let plain = || {
-        let name = parameter("filename")?;
+        let name = decode_words(&parameter("filename")?);
         Some(percent_decode_str(&name).decode_utf8().map_or_else(|_| name.clone(), Cow::into_owned))
     };
     let name = extended.or_else(plain)?.rsplit(['/', '\\']).next()?.trim().to_owned();
     name.contains(|c| c != '.').then_some(name)
+}
+
+/// Decodes the encoded words of RFC 2047, such as `=?UTF-8?Q?th=C3=A9?=`. They are meant for mail, but servers send them
+/// and browsers read them. The space between two words is no part of the text.
+fn decode_words(text: &str) -> String {
+    static WORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"=\?([^?*\s]+)[^?\s]*\?([bBqQ])\?([^?]*)\?=").expect("a valid pattern"));
+    static GAP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\?=\s+=\?").expect("a valid pattern"));
+    let decode = |word: &Captures<'_>| {
+        let bytes = if word[2].eq_ignore_ascii_case("b") {
+            BASE64_STANDARD_NO_PAD.decode(word[3].trim_end_matches('=')).ok()?
+        } else {
+            percent_decode_str(&word[3].replace('%', "%25").replace('=', "%").replace('_', " ")).collect()
+        };
+        Some(Encoding::for_label(word[1].as_bytes())?.decode(&bytes).0.into_owned())
+    };
+    let joined = GAP.replace_all(text, "?==?");
+    WORD.replace_all(&joined, |word: &Captures<'_>| decode(word).unwrap_or_else(|| word[0].into())).into()
 }
 
 fn without_slashes(text: &str) -> String {
@@ -204,6 +234,7 @@ mod tests {
             final_url: urls.last().unwrap(),
             content_disposition: Some(disposition),
             content_type: Some("application/pdf"),
+            is_markdown: false,
             rows: &[&Meta::new(), row.as_object().unwrap()],
         };
         let FileName { folders, stem, extension, .. } = NamePattern::new(pattern).unwrap().render(&source).unwrap();
@@ -238,10 +269,22 @@ mod tests {
             (b"attachment; filename=\"C:\\up\\a.txt\"", "a.txt"),
             (b"attachment; filename=\"../../.bashrc\"", "_bashrc"),
             (b"attachment; filename=\"..\"", "x.bin"),
+            (b"attachment; filename=\"=?UTF-8?B?dGjDqS50eHQ=?=\"", "thé.txt"),
+            (b"attachment; filename==?iso-8859-1?q?th=E9_?= =?utf-8*fr?Q?vert?=.txt", "thé vert.txt"),
+            (b"attachment; filename=\"=?UTF-8?Q?..=2F..=2Fup.txt?=\"", "up.txt"),
+            (b"attachment; filename=\"=?none?Q?a?=.txt\"", "=_none_Q_a_=.txt"),
             (b"inline", "x.bin"),
         ] {
             assert_eq!(name("{{basename}}", "x.bin", header, json!({})), want);
         }
+    }
+
+    #[test]
+    fn markdown_replaces_the_extensions_of_a_page() {
+        assert_eq!(
+            ["a.HTML", "get.php.html", "node.js", "v1.2"].map(as_markdown),
+            ["a.md", "get.md", "node.js.md", "v1.2.md"]
+        );
     }
 
     #[test]

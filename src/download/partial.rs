@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
@@ -27,6 +27,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// The file is synced in the background after this much time or this many bytes, so the last sync has little to do.
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const SYNC_BYTES: u64 = 8 << 20;
+/// How long to wait for a partial file that another run has locked, perhaps only to look at it.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The content of the `.json` file.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -78,11 +80,22 @@ impl Downloads {
     /// Gives a complete file its name, durably, and returns its path. `job` keeps that name in later runs.
     pub fn publish(&self, file: &CompleteFile, job: JobKey, wanted: &FileName) -> io::Result<PathBuf> {
         file.sync()?;
-        let path = self.folder.join(self.names.claim(job, wanted, file.path())?);
+        let name = self.names.claim(job, wanted, file.path())?;
+        let path = self.folder.join(name.text);
+        if name.has_equal_file {
+            return Ok(path);
+        }
         fs::rename(file.path(), &path)
             .map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))?;
+        file.has_name.store(true, Relaxed);
         files::sync_folder(&path);
         Ok(path)
+    }
+
+    /// Whether the folder has the file that `job` saved last.
+    pub fn has_file(&self, job: JobKey) -> anyhow::Result<bool> {
+        let name = self.names.name_of(job).with_context(|| format!("cannot use --download {}", self.folder.display()));
+        Ok(name?.is_some_and(|name| self.folder.join(name).exists()))
     }
 
     /// Deletes what failed downloads have left. It is called when the run has no jobs left.
@@ -95,12 +108,12 @@ impl Downloads {
         self.folder.join(format!("{PREFIX}{:032x}.part", job.0))
     }
 
-    /// The version and the length of what earlier attempts have stored, if a request for `url` can continue it.
-    pub fn stored(&self, job: JobKey, url: &Url) -> Option<(Version, u64)> {
+    /// The version and the length of what earlier attempts have stored, if a request can continue it.
+    pub fn stored(&self, job: JobKey) -> Option<(Version, u64)> {
         let path = self.part_path(job);
         let state = State::read(&path)?;
         let len = state.stored_len(&path);
-        Some((state.version.filter(|version| len > 0 && version.is_from(url))?, len))
+        Some((state.version.filter(|_| len > 0)?, len))
     }
 }
 
@@ -167,10 +180,17 @@ impl PartialFile {
         let path = downloads.part_path(job);
         // A crash just after a file got its name leaves its state behind, and a new start would never seem to progress.
         let is_new = !path.exists();
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-        if !try_lock(&file)? {
-            return Err(StartError::Locked);
-        }
+        let give_up_at = Instant::now() + LOCK_PATIENCE;
+        let file = loop {
+            let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
+            if lock(&file, &path)? {
+                break file;
+            }
+            if Instant::now() >= give_up_at {
+                return Err(StartError::Locked);
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        };
         let earlier =
             State::read(&path).map(|state| State { furthest: if is_new { 0 } else { state.furthest }, ..state });
         Ok(Self {
@@ -274,7 +294,12 @@ impl PartialFile {
 
     pub async fn finish(mut self) -> io::Result<CompleteFile> {
         self.flush().await?;
-        Ok(CompleteFile { path: self.path.clone(), file: self.file.clone(), has_state_file: self.has_state_file })
+        Ok(CompleteFile {
+            path: self.path.clone(),
+            file: self.file.clone(),
+            has_state_file: self.has_state_file,
+            has_name: false.into(),
+        })
     }
 
     pub async fn append(&mut self, chunk: Bytes) -> io::Result<()> {
@@ -306,6 +331,8 @@ pub struct CompleteFile {
     path: PathBuf,
     file: Arc<File>,
     has_state_file: bool,
+    /// It has been renamed, so `path` may be another run's by now.
+    has_name: AtomicBool,
 }
 
 impl CompleteFile {
@@ -321,7 +348,7 @@ impl CompleteFile {
     pub fn sibling(&self) -> io::Result<Self> {
         let path = self.path.with_extension("decoded");
         let file = File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
-        Ok(Self { path, file: Arc::new(file), has_state_file: false })
+        Ok(Self { path, file: Arc::new(file), has_state_file: false, has_name: false.into() })
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
@@ -334,7 +361,9 @@ impl Drop for CompleteFile {
         if self.has_state_file {
             let _ = fs::remove_file(state_path(&self.path));
         }
-        let _ = fs::remove_file(&self.path);
+        if !self.has_name.load(Relaxed) {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 
@@ -342,10 +371,13 @@ fn state_path(part: &Path) -> PathBuf {
     part.with_extension("json")
 }
 
-/// Returns false if another process holds the lock.
-fn try_lock(file: &File) -> io::Result<bool> {
+/// Returns false if another process holds the lock, or has renamed or deleted the file since it was opened at `path`.
+fn lock(file: &File, path: &Path) -> io::Result<bool> {
     match file.try_lock() {
-        Ok(()) => Ok(true),
+        Ok(()) => {
+            let opened = same_file::Handle::from_file(file.try_clone()?)?;
+            Ok(same_file::Handle::from_path(path).is_ok_and(|named| named == opened))
+        }
         Err(TryLockError::WouldBlock) => Ok(false),
         Err(TryLockError::Error(error)) => Err(error),
     }
@@ -358,7 +390,13 @@ pub(super) fn remove_all(folder: &Path, owner: u64) -> io::Result<()> {
         let job = name.to_str().and_then(|name| Some(name.strip_prefix(PREFIX)?.split_once('.')?.0));
         let Some(job) = job.filter(|job| job.len() == 32 && u128::from_str_radix(job, 16).is_ok()) else { continue };
         let part = folder.join(format!("{PREFIX}{job}.part"));
-        let is_in_use = File::open(&part).is_ok_and(|file| !try_lock(&file).unwrap_or(false));
+        // The lock is held until the file is deleted, so that no run can begin to use it in between.
+        let file = match File::open(&part) {
+            Err(error) if error.kind() == ErrorKind::NotFound && folder.join(&name) != part => None,
+            Err(_) => continue,
+            Ok(file) => Some(file),
+        };
+        let is_in_use = file.as_ref().is_some_and(|file| !lock(file, &part).unwrap_or(false));
         if is_in_use || State::read(&part).is_some_and(|state| state.owner != owner && state.version.is_some()) {
             continue;
         }

@@ -23,9 +23,8 @@ const CLOCK_MARGIN: Duration = Duration::from_secs(60);
 /// One version of a body, which every range that is added to a partial file must belong to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Version {
-    /// Hashes of the URL and of its path. The host and the query may change, as they do with mirrors and signed URLs.
+    /// A hash of the URL. A job's redirects may lead to another one each time, as with mirrors and signed URLs.
     url: u64,
-    path: u64,
     validator: Validator,
     pub len: Option<u64>,
     /// The bytes of each of [`KEPT_HEADERS`].
@@ -52,25 +51,16 @@ impl Version {
             Validator::LastModified(text(headers, &LAST_MODIFIED).filter(|_| is_strong)?.into())
         };
         let headers = KEPT_HEADERS.map(|name| headers.get(name).map(|value| value.as_bytes().into()));
-        Some(Self {
-            url: xxh3_64(url.as_str().as_bytes()),
-            path: xxh3_64(url.path().as_bytes()),
-            validator,
-            len,
-            headers,
-        })
-    }
-
-    pub fn is_from(&self, url: &Url) -> bool {
-        self.path == xxh3_64(url.path().as_bytes())
+        Some(Self { url: xxh3_64(url.as_str().as_bytes()), validator, len, headers })
     }
 
     /// The bytes that a 206 holds, if they belong to this version and leave no gap after the first `stored` bytes.
     pub fn accept(&mut self, headers: &HeaderMap, stored: u64) -> Option<Range<u64>> {
-        // Some servers honour `Range` and ignore `If-Range`, so the reply's own validator is checked too.
+        // Some servers honour `Range` and ignore `If-Range`, so the reply's own validator is checked too. A 206 must
+        // repeat an `ETag`, but should leave out `Last-Modified` (section 15.3.7).
         let is_same = match &self.validator {
             Validator::Etag(tag) => text(headers, &ETAG) == Some(tag),
-            Validator::LastModified(date) => text(headers, &LAST_MODIFIED) == Some(date),
+            Validator::LastModified(date) => text(headers, &LAST_MODIFIED).is_none_or(|it| it == date),
         };
         let [_, _, encoding] = &self.headers;
         let has_same_encoding =
@@ -88,6 +78,9 @@ impl Version {
     pub fn restore_headers(&self, headers: &mut HeaderMap) {
         headers.remove(CONTENT_RANGE);
         headers.extend(self.len.map(|len| (http::header::CONTENT_LENGTH, len.into())));
+        if let Validator::LastModified(date) = &self.validator {
+            headers.extend(date.try_into().ok().map(|date: HeaderValue| (LAST_MODIFIED, date)));
+        }
         for (name, value) in KEPT_HEADERS.into_iter().zip(&self.headers) {
             headers.extend(value.as_ref().and_then(|value| Some((name, HeaderValue::from_bytes(value).ok()?))));
         }
@@ -170,6 +163,18 @@ mod tests {
         {
             assert_eq!(accept("\"a\"", range), None, "{range}");
         }
+    }
+
+    #[test]
+    fn a_range_may_leave_out_its_date_but_not_its_tag() {
+        let accepts = |first, date: Option<&str>| {
+            let mut reply = vec![("content-range", "bytes 4-9/10")];
+            reply.extend(date.map(|date| ("last-modified", date)));
+            version(&[first]).unwrap().accept(&headers(&reply), 4).is_some()
+        };
+        let dated = [None, Some(MONDAY), Some(TUESDAY)].map(|date| accepts(("last-modified", MONDAY), date));
+        assert_eq!(dated, [true, true, false]);
+        assert!(!accepts(("etag", "\"a\""), None));
     }
 
     #[test]

@@ -29,7 +29,14 @@ struct Claim {
     pattern: u64,
     name: String,
     /// The file that was written under this name, and the one that it replaced, which a crash may have left in place.
+    /// It is empty if the job found a file that was equal to its own, and which may be the user's.
     files: Vec<Stamp>,
+}
+
+pub struct ClaimedName {
+    pub text: String,
+    /// A file with the same bytes has the name already, and must be left as it is.
+    pub has_equal_file: bool,
 }
 
 /// A file's length and its modification time in nanoseconds.
@@ -69,8 +76,11 @@ impl NameRegistry {
     pub fn open(folder: &Path, reserved: &[&Path]) -> Result<Self> {
         let (file, path) = open_file(folder)?;
         file.lock()?;
-        if file.metadata()?.len() == 0 {
-            (&file).write_all(format!("{}\n", json!({"v": FORMAT_VERSION})).as_bytes())?;
+        let header = format!("{}\n", json!({"v": FORMAT_VERSION}));
+        // A crash may have cut the first line short.
+        if file.metadata()?.len() < header.len() as u64 {
+            file.set_len(0)?;
+            (&file).write_all(header.as_bytes())?;
             files::sync_folder(&path);
         }
         let inside = |path: &&Path| folder.join(files::relative(path, folder));
@@ -88,19 +98,33 @@ impl NameRegistry {
         Ok(registry)
     }
 
-    /// Reserves a name for the file at `content`, durably, and creates its folders. Returns the name.
-    pub fn claim(&self, job: JobKey, wanted: &FileName, content: &Path) -> io::Result<String> {
-        let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
-        self.file.lock()?;
-        let name = self.claim_while_locked(&mut index, job.0 as u64, wanted, content);
-        self.file.unlock()?;
-        drop(index);
+    /// Reserves a name for the file at `content`, durably, and creates its folders.
+    pub fn claim(&self, job: JobKey, wanted: &FileName, content: &Path) -> io::Result<ClaimedName> {
+        let name = self.while_locked(|index| self.claim_while_locked(index, job.0 as u64, wanted, content));
         self.file.sync_data()?;
         name
     }
 
-    fn claim_while_locked(&self, index: &mut Index, job: u64, wanted: &FileName, content: &Path) -> io::Result<String> {
-        self.catch_up(index)?;
+    /// The name that `job` claimed last.
+    pub fn name_of(&self, job: JobKey) -> io::Result<Option<String>> {
+        self.while_locked(|index| Ok(self.find(&index.by_job, job.0 as u64)?.map(|claim| claim.name)))
+    }
+
+    fn while_locked<T>(&self, work: impl FnOnce(&Index) -> io::Result<T>) -> io::Result<T> {
+        let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
+        self.file.lock()?;
+        let result = self.catch_up(&mut index).and_then(|()| work(&index));
+        self.file.unlock()?;
+        result
+    }
+
+    fn claim_while_locked(
+        &self,
+        index: &Index,
+        job: u64,
+        wanted: &FileName,
+        content: &Path,
+    ) -> io::Result<ClaimedName> {
         let FileName { stem, extension, pattern, .. } = wanted;
         // A job keeps its name even if the server now suggests another, unless the file's type has changed.
         let earlier = self.find(&index.by_job, job)?;
@@ -121,19 +145,19 @@ impl NameRegistry {
             let path = self.folder.join(&name);
             let holder = self.find(&index.by_name, hash(&name))?;
             let existing = Stamp::of(&path)?;
-            let is_free = match (holder, existing) {
-                _ if self.reserved.contains(&path) => false,
-                (Some(holder), _) if holder.job != job => false,
-                (_, None) => true,
-                // A file that was only copied or touched has another stamp, and can still be replaced by its equal.
-                (Some(own), Some(stamp)) => own.files.contains(&stamp) || has_same_bytes(&path, content)?,
-                (None, Some(_)) => false,
+            let own_files = holder.as_ref().map_or(&[][..], |holder| &holder.files);
+            let is_free = match existing {
+                _ if self.reserved.contains(&path) || holder.as_ref().is_some_and(|holder| holder.job != job) => false,
+                None => true,
+                // A file that was copied or touched has another stamp, and one whose line was lost has none.
+                Some(stamp) => own_files.contains(&stamp) || has_same_bytes(&path, content)?,
             };
             if is_free {
-                let files = Stamp::of(content)?.into_iter().chain(existing).collect();
+                let has_equal_file = existing.is_some() && own_files.is_empty();
+                let files = Stamp::of(content)?.into_iter().chain(existing).filter(|_| !has_equal_file).collect();
                 let claim = Claim { job, pattern: *pattern, name, files };
                 (&self.file).write_all((serde_json::to_string(&claim)? + "\n").as_bytes())?;
-                return Ok(claim.name);
+                return Ok(ClaimedName { text: claim.name, has_equal_file });
             }
         }
         unreachable!("the suffixes never end")

@@ -111,7 +111,7 @@ impl<'a> Dispatcher<'a> {
         let page = self
             .pool
             .pipeline
-            .conclude(state, status, |context, baseline| Some(process::skipped(context, reason, baseline)));
+            .conclude(state, status, |context, baseline| process::skipped(context, reason, baseline).map(Some));
         let (plan, encoded) = page?.context("the rows of a skipped page are too large")?;
         Ok(Ending::Page(plan, encoded))
     }
@@ -150,9 +150,7 @@ impl<'a> Dispatcher<'a> {
         reason.not_before = not_before.map(|at| crate::clock::time_after(at.saturating_sub(now)));
         // With `--changes`, a known page that has failed with 404 or 410 gives a record and no dead letter.
         let gone = match reason.status.filter(|_| why == Reason::Exhausted) {
-            Some(status @ (404 | 410)) => {
-                self.pool.pipeline.conclude(&state, status, |context, baseline| process::gone(context, baseline?))?
-            }
+            Some(status @ (404 | 410)) => self.pool.pipeline.conclude(&state, status, process::gone)?,
             _ => None,
         };
         let ending = match gone {

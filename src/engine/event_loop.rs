@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::dispatcher::Dispatcher;
+use super::missed_items;
 use super::release::Release;
 use super::shutdown::{self, End, GRACE};
 use super::signals::Signals;
@@ -78,8 +79,15 @@ impl<'a> EventLoop<'a> {
     ) -> (End, Vec<SavedDomain>) {
         let max_read_ahead = if source.may_be_endless() { MAX_READ_AHEAD } else { u64::MAX };
         self.turn_until_done(SourceReader::start(source), worker_events, max_read_ahead).await;
-        let end = self.stopping.take().map_or(End::Finished, |(end, _)| end);
-        let Dispatcher { queue, mut recorder, .. } = self.dispatcher;
+        let Dispatcher { queue, mut recorder, pool, .. } = self.dispatcher;
+        let end = match self.stopping.take() {
+            Some((end, _)) => end,
+            None => {
+                missed_items::record(&mut recorder, &pool.pipeline).await.map_or_else(End::from, |()| End::Finished)
+            }
+        };
+        // Closing the journal reads the marks again, so these are freed first.
+        drop(recorder.items);
         let end = shutdown::close(&mut recorder.writer, end, &mut self.signals, self.deadline).await;
         recorder.watch.emit(&Event::Unwritten(recorder.writer.unwritten()));
         (end, queue.into_saved_domains(self.began.elapsed()))

@@ -12,8 +12,10 @@ mod domains;
 mod event_loop;
 mod failure_reason;
 mod frontier;
+mod items;
 mod job_state;
 mod logins;
+mod missed_items;
 mod page_limit;
 mod pipeline;
 mod pool;
@@ -36,6 +38,7 @@ use tokio::time::Instant;
 
 use self::dispatcher::Dispatcher;
 use self::event_loop::EventLoop;
+use self::items::ItemTracker;
 use self::page_limit::PageLimit;
 use self::pipeline::Pipeline;
 use self::pool::WorkerPool;
@@ -88,6 +91,13 @@ impl Run {
         }
 
         let storage = Arc::new(BodyStorage::new(temporary_folder));
+        let unfinished = store.committer.unfinished_jobs();
+        let items =
+            unfinished.and_then(|jobs| ItemTracker::new(&settings, shared.changes.clone(), store.earlier.marks, jobs));
+        let items = match items {
+            Ok(items) => items,
+            Err(error) => return error.into(),
+        };
         let resources = Resources {
             network: settings.network.clone(),
             stored: Stored { cache: shared.cache, storage: storage.clone() },
@@ -107,6 +117,7 @@ impl Run {
             page_limit,
             replies: Vec::new(),
             filter,
+            items,
             fields: settings.layout(Default::default()).extracted_names(),
             settings: settings.clone(),
             output_name,

@@ -8,19 +8,20 @@ use std::time::Duration;
 use http::header::{HeaderName, SET_COOKIE};
 use serde_json::Value;
 
+use super::items::EncodedRow;
 use super::job_state::{JobState, Purpose};
 use crate::cache::NewReply;
-use crate::changes::Baseline;
+use crate::changes::{Baseline, Change, ItemKey, LastValues};
 use crate::clock;
 use crate::download::body_dir;
-use crate::job::{Meta, MetaKeys, Row};
+use crate::job::{Job, JobKey, Meta, MetaKeys, Row};
 use crate::page::compression;
 use crate::process::{self, Content, Context, Loaded, Plan, Rejection, Verdict};
 use crate::recipe::{Step, Visit};
 use crate::settings::Settings;
+use crate::store::Rows;
 use crate::store::buffer_pool::BufferPool;
 use crate::store::format::{Encoder, Layout, Record};
-use crate::store::{Rows, Update};
 use crate::transport::http::FetchError;
 use crate::transport::http::body::{self, Response, SMALL_BODY};
 use crate::transport::{self, AttemptError, BodyRules, BodyUse, Exchange, Reply, Resources};
@@ -46,7 +47,7 @@ pub struct Received {
     pub is_stored: bool,
 }
 
-/// A verdict, and for a page what is ready to be committed. The plan's rows and update have moved there.
+/// A verdict, and for a page what is ready to be committed. The plan's rows have moved there.
 pub struct Processed {
     pub verdict: Verdict,
     pub encoded: Encoded,
@@ -55,9 +56,10 @@ pub struct Processed {
 #[derive(Default)]
 pub struct Encoded {
     pub rows: Rows,
-    pub update: Option<Update>,
     /// The reply as the cache is to get it.
     pub reply: Option<NewReply>,
+    /// Each of the rows, if the recorder may have to drop some.
+    pub each_row: Vec<EncodedRow>,
     /// The body's length after decompression.
     pub body_len: u64,
     /// How many cells are too long for a spreadsheet.
@@ -141,8 +143,8 @@ impl Pipeline {
         if state.queued.is_recorded {
             plan.rows.clear();
         }
-        let (body_path, body_len) =
-            self.save_body(context.visit, exchange, response, &loaded, plan.rows.first(), max_len)?;
+        let first_row = plan.rows.first().or(plan.row_for_file.as_ref());
+        let (body_path, body_len) = self.save_body(context.visit, exchange, response, &loaded, first_row, max_len)?;
         let content_type = response.content_type();
         let headers = self.layout.headers.then(|| self.headers_of(state, response));
         let record = Record {
@@ -155,7 +157,8 @@ impl Pipeline {
             binary: (self.layout.body && !content.is_exact_text()).then_some(content.bytes),
             ..record_of(state, step, response.status, 1, exchange.fetched_at)
         };
-        let encoded = self.encode(record, plan).map_err(|rejection| rejection.of(response, content.bytes))?;
+        let encoded =
+            self.encode(context.visit, record, plan).map_err(|rejection| rejection.of(response, content.bytes))?;
         Ok(Some(Processed { verdict, encoded: Encoded { body_len, ..encoded } }))
     }
 
@@ -164,11 +167,11 @@ impl Pipeline {
         &self,
         state: &JobState,
         status: u16,
-        plan_for: impl FnOnce(&Context<'_>, Option<&Baseline>) -> Option<Plan>,
+        plan_for: impl FnOnce(&Context<'_>, Option<&Baseline>) -> anyhow::Result<Option<Plan>>,
     ) -> anyhow::Result<Option<(Box<Plan>, Encoded)>> {
         let context = Context { visit: state.visit(&self.settings), settings: &self.settings };
-        let baseline = transport::baseline_of(self.resources.changes.as_deref(), context.visit)?;
-        let Some(mut plan) = plan_for(&context, baseline.as_deref()).map(Box::new) else { return Ok(None) };
+        let baseline = transport::baseline_of(self.resources.changes.as_ref(), context.visit)?;
+        let Some(mut plan) = plan_for(&context, baseline.as_deref())?.map(Box::new) else { return Ok(None) };
         Ok(self.encode_without_page(state, &mut plan, status, 0).ok().map(|encoded| (plan, encoded)))
     }
 
@@ -251,32 +254,65 @@ impl Pipeline {
         status: u16,
         new_attempts: u32,
     ) -> Result<Encoded, AttemptError> {
-        let encoded =
-            self.encode(record_of(state, state.step(&self.settings), status, new_attempts, clock::now()), plan);
+        let visit = state.visit(&self.settings);
+        let encoded = self.encode(visit, record_of(state, visit.step, status, new_attempts, clock::now()), plan);
         encoded.map_err(|rejection| FetchError::new(rejection.class, Some(status), rejection.message).into())
     }
 
-    /// Takes the plan's rows and update, and encodes a copy of `record` for each row.
-    fn encode(&self, record: Record<'_>, plan: &mut Plan) -> Result<Encoded, Rejection> {
+    /// Takes the plan's rows, and encodes a copy of `record` for each row.
+    fn encode(&self, visit: Visit<'_>, record: Record<'_>, plan: &mut Plan) -> Result<Encoded, Rejection> {
         let rows = std::mem::take(&mut plan.rows);
         let record = Record { change: plan.change.map(Into::into), ..record };
         let mut bytes = if rows.is_empty() { Vec::new() } else { self.buffers.take() };
         let mut long_cells = 0;
         self.encoder.prepare(&rows);
-        for row in &rows {
+        let keyed_rows = if visit.step.key.is_empty() { &[][..] } else { &rows };
+        let mut hashes = visit.item_hashes(keyed_rows, &Meta::new()).into_iter();
+        let may_drop_rows = !keyed_rows.is_empty() || !plan.sightings.is_empty();
+        let mut each_row = Vec::new();
+        for (index, row) in rows.iter().enumerate() {
+            let record = plan.labels.get(index).map_or(record, |label| Record {
+                change: Some(label.change.into()),
+                previous: label.previous.as_ref(),
+                ..record
+            });
             let start = bytes.len();
             Rejection::check_size_of_rows(start)?;
             self.encoder.encode(&Record { item: row.item, fields: &row.fields, ..record }, &mut bytes);
             long_cells += self.encoder.count_long_cells(&bytes[start..]);
+            each_row.extend(may_drop_rows.then(|| EncodedRow {
+                end: bytes.len(),
+                item: row.item,
+                hashes: hashes.next(),
+            }));
         }
-        let update = plan.update.take().map(|update| serde_json::value::to_raw_value(&update).expect("plain data"));
         Ok(Encoded {
             rows: Rows { bytes, count: rows.len() as u64, memory: None },
-            update,
+            each_row,
             reply: None,
             body_len: 0,
             long_cells,
         })
+    }
+
+    /// Adds the record of an item of `step` that is gone. No response stands behind it, so its status is 0.
+    pub fn encode_gone(&self, step: &Step, item: ItemKey, values: LastValues, rows: &mut Rows) {
+        let LastValues { url, meta, fields } = values;
+        let job = Job { url, meta, step: step.name.clone(), ..Job::default() };
+        let row = Row { fields, ..Row::default() };
+        self.encoder.prepare(std::slice::from_ref(&row));
+        let record = Record {
+            step: &step.table,
+            key: JobKey(u128::from(item.id) << 64 | u128::from(item.content)),
+            final_url: &job.url,
+            attempts: 1,
+            fetched_at: clock::now(),
+            change: Some(Change::Gone.into()),
+            fields: &row.fields,
+            ..Record::of(&job)
+        };
+        self.encoder.encode(&record, &mut rows.bytes);
+        rows.count += 1;
     }
 
     /// Repeated headers are joined by commas, except `set-cookie`, whose values have commas of their own.

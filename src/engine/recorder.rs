@@ -6,11 +6,13 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::failure_reason::FailureReason;
+use super::items::ItemTracker;
 use super::job_state::JobState;
 use super::page_limit::PageLimit;
 use super::pipeline::Encoded;
 use super::queue::JobQueue;
 use crate::cache::NewReply;
+use crate::changes::Update;
 use crate::job::{Address, Job, JobKey};
 use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
@@ -42,6 +44,7 @@ pub struct Recorder<'a> {
     /// Replies for the cache that belong to no job, such as robots.txt. They go with the next commit.
     pub replies: Vec<NewReply>,
     pub filter: JobFilter,
+    pub items: ItemTracker,
     pub settings: Arc<Settings>,
     /// What dead letters say about the run: the name of its output, and the names of its fields.
     pub output_name: String,
@@ -62,11 +65,22 @@ impl Recorder<'_> {
     ) -> Result<()> {
         match &mut ending {
             Ending::Page(_, encoded) => state.replies.extend(encoded.reply.take()),
-            Ending::Failed(_) => state.replies.clear(),
+            Ending::Failed(reason) => {
+                state.replies.clear();
+                if matches!(reason.status, Some(404 | 410)) {
+                    self.items.on_no_such_page(state.step(&self.settings), state.job(), state.key);
+                }
+            }
+            Ending::Skipped(Skipped::Robots) => self.items.on_disallowed(state.target.url.as_str()),
             Ending::Skipped(_) | Ending::BeyondLimit => {}
         }
+        let mut update = Update::default();
         let completion = match ending {
-            Ending::Page(plan, encoded) => Some(self.page(now, queue, state, domain, *plan, encoded)?),
+            Ending::Page(plan, encoded) => {
+                let completion;
+                (completion, update) = self.page(now, queue, state, domain, *plan, encoded)?;
+                Some(completion)
+            }
             Ending::Skipped(reason) => Some(self.skip(state.key, reason)),
             Ending::Failed(reason) => Some(self.fail(state, reason, queue.domains.name(domain))),
             Ending::BeyondLimit => {
@@ -74,7 +88,8 @@ impl Recorder<'_> {
                 None
             }
         };
-        if let Some(completion) = completion {
+        if let Some(mut completion) = completion {
+            self.items.complete(state.job(), &mut completion, update)?;
             let receipt = state.queued.receipt.take();
             self.replies.append(&mut state.replies);
             let replies = std::mem::take(&mut self.replies);
@@ -106,19 +121,25 @@ impl Recorder<'_> {
         state: &JobState,
         domain: DomainId,
         mut plan: Plan,
-        encoded: Encoded,
-    ) -> Result<Completion> {
+        mut encoded: Encoded,
+    ) -> Result<(Completion, Update)> {
         // A page that is fetched again for its discoveries has claimed its aliases and met its links before.
         let is_repeat = state.queued.is_recorded;
-        let aliases = match self.claim(plan.aliases, is_repeat) {
+        let aliases = match self.claim(std::mem::take(&mut plan.aliases), is_repeat) {
             Ok(aliases) => aliases,
-            Err(reason) => return Ok(self.skip(state.key, reason)),
+            Err(reason) => return Ok((self.skip(state.key, reason), Update::default())),
         };
+        let counts = self.items.on_page(state.visit(&self.settings), &mut plan, &mut encoded.rows, &encoded.each_row);
+        if !encoded.each_row.is_empty() {
+            self.watch.emit(&Event::Items(&counts));
+        }
         let has_next_page = plan.jobs.iter().any(|(_, job)| job.is_next_page());
         let mut discovered = Vec::new();
         for (key, job) in plan.jobs {
             if self.filter.is_new(key) || is_repeat {
                 discovered.push(self.enqueue(now, queue, job, &mut plan.skipped)?);
+            } else if self.settings.changes.is_some() && self.filter.has_failed(key) {
+                self.items.on_link_to_failure(&job, key);
             }
         }
         if has_next_page && !discovered.iter().any(Job::is_next_page) {
@@ -139,7 +160,7 @@ impl Recorder<'_> {
             skipped: &plan.skipped,
         }));
         let completion = Completion::new(state.key, JobOutcome::Succeeded(encoded.rows));
-        Ok(Completion { discovered, aliases, update: encoded.update, ..completion })
+        Ok((Completion { discovered, aliases, ..completion }, plan.update))
     }
 
     /// The keys of the aliases that no other job has, or why the page is a duplicate.

@@ -143,7 +143,7 @@ impl<T: Transport> Workers<T> {
             let rules = BodyRules::new(visit, config, workers.pipeline.body_use());
             let mut exchange = resources.stored.read(&location, config, rules)?;
             exchange.baseline =
-                transport::baseline_of(resources.changes.as_deref(), visit).map_err(AttemptError::Fatal)?;
+                transport::baseline_of(resources.changes.as_ref(), visit).map_err(AttemptError::Fatal)?;
             Ok(Received { exchange, rules, took: Duration::ZERO, is_stored: true })
         });
         reporter.report = Some(match received.await.unwrap_or_else(|_| Err(unprocessable())) {

@@ -160,10 +160,14 @@ impl Job {
         self.lineage.as_ref().is_none_or(|lineage| lineage.starts_step)
     }
 
+    /// The URL of the list's row that the job is, or descends from.
+    pub fn start_url(&self) -> &str {
+        self.lineage.as_ref().map_or(&self.url, |lineage| &lineage.start)
+    }
+
     /// The host and port of the job's start URL, which is the only site that gets the user's secret headers.
     pub fn home_site(&self) -> Option<String> {
-        let start = self.lineage.as_ref().map_or(&self.url, |lineage| &lineage.start);
-        Address::of(start).ok().map(|address| GroupBy::Host.name(address.host_and_port()))
+        Address::of(self.start_url()).ok().map(|address| GroupBy::Host.name(address.host_and_port()))
     }
 
     /// The file of a saved page. Only the command line gives such a job, since every other source refuses its URL.

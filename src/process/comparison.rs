@@ -7,28 +7,28 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::planner::{Findings, Planner};
 use super::verdict::{Context, Plan};
-use crate::changes::{Baseline, Change, Observation, hash_fields, hash_rows};
+use crate::changes::{Baseline, Change, ItemHashes, Label, LastValues, Observation, Prior, Sighting, hash_fields};
 use crate::job::{Meta, Row};
 use crate::page::Document;
 use crate::recipe::Visit;
 use crate::recipe::pagination::{Pagination, ParsedPage};
-use crate::secrets::Secrets;
+use crate::settings::Settings;
 use crate::transport::AttemptError;
 use crate::transport::http::body::Response;
 
 /// One job, and what the last finished run saw of its page.
 pub struct Comparison<'a> {
     visit: Visit<'a>,
-    secrets: &'a Secrets,
+    settings: &'a Settings,
     baseline: &'a Baseline,
 }
 
 impl<'a> Comparison<'a> {
     pub fn new(context: &Context<'a>, baseline: &'a Baseline) -> Self {
-        Self { visit: context.visit, secrets: &context.settings.secrets, baseline }
+        Self { visit: context.visit, settings: context.settings, baseline }
     }
 
-    /// Removes the rows that the page had before. `max_len` limits the decompressed body.
+    /// Removes the rows that the last run saw. `max_len` limits the decompressed body.
     pub fn keep_changed(
         &self,
         plan: &mut Plan,
@@ -38,59 +38,120 @@ impl<'a> Comparison<'a> {
     ) -> Result<(), AttemptError> {
         let step = self.visit.step;
         let mut common = Xxh3Default::new();
-        if !plan.rows.is_empty() && (!step.extracts() || step.downloads(self.visit.url())) {
+        let saves_body = step.downloads(self.visit.url()) && !step.saves_markdown(response.content_type().as_deref());
+        if !plan.rows.is_empty() && (!step.extracts() || saves_body) {
             let copied = response.copy_to(&mut common, max_len);
             copied.map_err(|error| AttemptError::of_body(error, response.status, max_len))?;
         }
         // Without its findings, the page is fetched in full next time. That is needed for a last page that may gain a
         // `Link` header without changing, and it is better than storing a secret.
         let findings = findings.filter(|findings| !(self.header_pagination().is_some() && findings.next.is_null()));
-        let findings = findings.and_then(|findings| serde_json::to_string(&findings).ok());
-        let findings = findings.filter(|json| self.visit.target.redact(json, self.secrets) == *json);
-        self.compare(plan, common, &response.headers, findings);
+        let rows = if self.counts_copies() { &plan.rows[..] } else { &[] };
+        let findings = findings.and_then(|findings| serde_json::to_string(&(findings, rows)).ok());
+        let findings = findings.filter(|json| self.visit.target.redact(json, &self.settings.secrets) == *json);
+        plan.row_for_file = plan.rows.first().filter(|_| self.baseline.lacks_file).cloned();
+        self.compare(plan, common, &response.headers, findings).map_err(AttemptError::Fatal)?;
         // `--accept-status` may have made a missing page a success.
         if plan.change == Some(Change::Changed) && matches!(response.status, 404 | 410) {
-            plan.change = Some(Change::Gone);
+            plan.labels = plan.rows.iter().map(|_| Label { change: Change::Gone, previous: None }).collect();
         }
         Ok(())
     }
 
     /// The same, for the rows of a detail page that was not fetched.
-    pub fn keep_changed_without_page(&self, plan: &mut Plan) {
-        self.compare(plan, Xxh3Default::new(), &HeaderMap::new(), None);
+    pub fn keep_changed_without_page(&self, plan: &mut Plan) -> Result<()> {
+        self.compare(plan, Xxh3Default::new(), &HeaderMap::new(), None)
     }
 
-    fn compare(&self, plan: &mut Plan, mut common: Xxh3Default, headers: &HeaderMap, findings: Option<String>) {
-        let carried = self.visit.job.carried_rows();
-        if let Some(row) = plan.rows.first().filter(|_| !carried.is_empty()) {
+    /// Whether a known row is a change if its start URL turns out to have one more copy of it than before. That shows
+    /// only when the row is committed, which is after its body would have had to be saved.
+    fn counts_copies(&self) -> bool {
+        let step = self.visit.step;
+        step.tracking.has_items && step.key.is_empty() && step.file_names.is_none() && self.settings.body_dir.is_none()
+    }
+
+    fn compare(
+        &self,
+        plan: &mut Plan,
+        mut common: Xxh3Default,
+        headers: &HeaderMap,
+        findings: Option<String>,
+    ) -> Result<()> {
+        let Visit { step, job, .. } = self.visit;
+        let is_detail = !job.carried_rows().is_empty();
+        let mut details = Meta::new();
+        if let Some(row) = plan.rows.first().filter(|_| is_detail) {
             let field = |name: &str| Some((name.to_owned(), row.fields.get(name)?.clone()));
-            let fields: Meta = self.visit.step.extractor.names().filter_map(field).collect();
-            common.update(&hash_fields(&fields).to_le_bytes());
+            details = step.extractor.names().filter_map(field).collect();
+            common.update(&hash_fields(&details).to_le_bytes());
         }
-        let (change, is_written, update) = self.baseline.compare(Observation {
+        // Without a key, equal rows of a child step are the same item only if they come from the same link.
+        if let Some(parent) = job.parent().filter(|_| step.key.is_empty()) {
+            common.update(parent.url.as_bytes());
+            common.update(&hash_fields(&parent.values).to_le_bytes());
+        }
+        let common = common.digest();
+        let items = self.visit.item_hashes(if is_detail { job.carried_rows() } else { &plan.rows }, &details);
+        // A page that `--include` leaves out stays as it was known.
+        let unread = self.baseline.comparable().filter(|_| !step.records(self.visit.url()));
+        let unread_items = unread.map(|earlier| earlier.items());
+        plan.update = self.baseline.update(Observation {
             url: self.visit.url(),
             headers,
-            common: common.digest(),
-            rows: hash_rows(if carried.is_empty() { &plan.rows } else { carried }),
+            common: unread.map_or(common, |earlier| earlier.common),
+            items: if is_detail { &[] } else { unread_items.as_ref().unwrap_or(&items) },
+            key_fields: details.into_iter().filter(|(name, _)| step.is_in_key(name)).collect(),
             findings,
         });
-        keep(&mut plan.rows, is_written);
-        plan.change = Some(change);
-        plan.update = update;
+        plan.change = Some(self.baseline.change(is_detail, !items.is_empty()));
+        if step.tracking.has_items {
+            return self.compare_items(plan, &items, common);
+        }
+        let mut is_new = self.baseline.are_new_on_page(&items, common).into_iter();
+        plan.rows.retain(|_| is_new.next().unwrap_or(true));
+        Ok(())
     }
 
-    /// After a 304, the page gives no rows, and leads to the same jobs as before.
+    /// Compares `items` with those of their start URL. The plan has a row for each of them, or no rows.
+    fn compare_items(&self, plan: &mut Plan, items: &[ItemHashes], common: u64) -> Result<()> {
+        let has_key = !self.visit.step.key.is_empty();
+        let mut rows = std::mem::take(&mut plan.rows).into_iter();
+        for Prior { key, known_copies, is_stored, replaced } in self.baseline.look_up(items, common)? {
+            let row = rows.next();
+            let values = row.as_ref().filter(|_| has_key && !is_stored).map(|row| LastValues {
+                url: self.visit.url().to_string(),
+                meta: self.visit.job.meta.clone(),
+                fields: row.fields.clone(),
+            });
+            let values = values.as_ref().map(serde_json::value::to_raw_value).transpose()?;
+            let row = row.filter(|_| known_copies == 0 || self.counts_copies());
+            let index = row.is_some().then_some(plan.rows.len());
+            let is_changed = replaced.is_some();
+            plan.sightings.push(Sighting { key, known_copies, is_stored, is_changed, values, row: index });
+            if let Some(row) = row.as_ref().filter(|_| has_key) {
+                let previous = replaced.map(|item| item.last_values().previous(&row.fields));
+                plan.labels.push(Label { change: if is_changed { Change::Changed } else { Change::New }, previous });
+            }
+            plan.rows.extend(row);
+        }
+        Ok(())
+    }
+
+    /// After a 304, the page has the same items and leads to the same jobs as before.
     pub fn not_modified(&self, headers: &HeaderMap) -> Result<Plan> {
+        let damaged = "the file of --changes is damaged; delete it to start afresh";
+        let earlier = self.baseline.comparable().context(damaged)?;
         let mut plan = Plan::default();
         if self.visit.step.leads_on() {
-            let findings = self.baseline.earlier_findings().and_then(|json| serde_json::from_slice(&json).ok());
-            let mut findings: Findings =
-                findings.context("the file of --changes is damaged; delete it to start afresh")?;
+            let stored = earlier.findings().and_then(|json| serde_json::from_slice(&json).ok());
+            let (mut findings, rows): (Findings, Vec<Row>) = stored.context(damaged)?;
             findings.next = self.next_in_header(headers).filter(|_| findings.next.is_string()).unwrap_or(findings.next);
-            plan = Planner::new(self.visit).page(findings);
+            plan = Plan { rows, ..Planner::new(self.visit).page(findings) };
         }
-        let update = self.baseline.not_modified(hash_rows(self.visit.job.carried_rows()));
-        Ok(Plan { rows: Vec::new(), change: Some(Change::Unchanged), update, ..plan })
+        if self.visit.step.tracking.has_items {
+            self.compare_items(&mut plan, &self.visit.unchanged_items(earlier), earlier.common)?;
+        }
+        Ok(Plan { change: Some(Change::Changed), ..plan })
     }
 
     fn header_pagination(&self) -> Option<&Pagination> {
@@ -105,25 +166,31 @@ impl<'a> Comparison<'a> {
         pagination.read(&page).ok().filter(Value::is_string)
     }
 
-    /// The plan for a page that is missing for good, if an earlier run has seen it. It reports the page's items if it is
-    /// a detail page, or else one row with null fields.
-    pub fn gone(&self) -> Option<Plan> {
-        let step = self.visit.step;
-        let carried = self.visit.job.carried_rows();
-        let mut rows = if carried.is_empty() { vec![Row::default()] } else { carried.to_vec() };
-        for row in &mut rows {
+    /// The plan for a page that is missing for good, if an earlier run has seen it. A next page that is missing hides
+    /// the pages after it, so it is a failure. With `--key`, the page's items are reported when the run ends.
+    pub fn gone(&self) -> Result<Option<Plan>> {
+        let Visit { step, job, .. } = self.visit;
+        if !self.baseline.is_known() || job.is_next_page() {
+            return Ok(None);
+        }
+        let was_gone = self.baseline.was_gone();
+        let change = Some(if was_gone { Change::Changed } else { Change::Gone });
+        let mut plan = Plan { change, update: self.baseline.update_to_gone(), ..Plan::default() };
+        if !step.key.is_empty() || step.only_leads_on {
+            return Ok(Some(plan));
+        }
+        let carried = job.carried_rows();
+        plan.rows = if carried.is_empty() && !was_gone { vec![Row::default()] } else { carried.to_vec() };
+        for row in &mut plan.rows {
             for name in step.extractor.names().chain(step.detail_fields()) {
                 row.fields.entry(name).or_insert(Value::Null);
             }
         }
-        let (is_written, update) = self.baseline.gone(hash_rows(&rows))?;
-        keep(&mut rows, is_written);
-        let change = Some(if rows.is_empty() { Change::Unchanged } else { Change::Gone });
-        Some(Plan { rows, change, update, ..Plan::default() })
+        if !carried.is_empty() {
+            let items = self.visit.item_hashes(&plan.rows, &Meta::new());
+            self.compare_items(&mut plan, &items, 0)?;
+        }
+        plan.labels = plan.rows.iter().map(|_| Label { change: Change::Gone, previous: None }).collect();
+        Ok(Some(plan))
     }
-}
-
-fn keep(rows: &mut Vec<Row>, is_kept: Vec<bool>) {
-    let mut is_kept = is_kept.into_iter();
-    rows.retain(|_| is_kept.next().unwrap_or(true));
 }

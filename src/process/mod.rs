@@ -1,6 +1,6 @@
 //! From a reply to its [`Verdict`]: for a page, the [`Plan`] of its rows and of the jobs that it leads to.
 //!
-//! Nothing here sends, writes or reads a clock, and the only thing that it reads is the body that it is given. So every
+//! Nothing here sends, writes or reads a clock, and it reads only the body and the baseline that it is given. So every
 //! rule about what a reply means can be tested without a socket.
 
 mod children;
@@ -42,26 +42,29 @@ fn verdict_on(context: &Context<'_>, exchange: &Exchange, content: &Content<'_>)
             Comparison::new(context, baseline).not_modified(headers).map_err(AttemptError::Fatal)?
         }
         Reply::Failed(error) => {
-            expected_failure(context, error, baseline).ok_or_else(|| AttemptError::Failed(error.clone()))?
+            // A page that an earlier run has reported as gone needs no retry.
+            let was_gone = baseline.filter(|it| it.was_gone() && matches!(error.failure.status, Some(404 | 410)));
+            let plan = gone(context, was_gone).map_err(AttemptError::Fatal)?;
+            plan.or_else(|| expected_failure(context, error)).ok_or_else(|| AttemptError::Failed(error.clone()))?
         }
     };
     Ok(Verdict::Page(Box::new(plan)))
 }
 
 /// With `--changes`, the plan for a known page that has failed with 404 or 410 for good.
-pub fn gone(context: &Context<'_>, baseline: &Baseline) -> Option<Plan> {
-    Comparison::new(context, baseline).gone()
+pub fn gone(context: &Context<'_>, baseline: Option<&Baseline>) -> anyhow::Result<Option<Plan>> {
+    baseline.map_or(Ok(None), |baseline| Comparison::new(context, baseline).gone())
 }
 
 /// The plan for a discovered job whose page must not be requested. The rows that it carries go without their details.
-pub fn skipped(context: &Context<'_>, reason: Skipped, baseline: Option<&Baseline>) -> Plan {
+pub fn skipped(context: &Context<'_>, reason: Skipped, baseline: Option<&Baseline>) -> anyhow::Result<Plan> {
     let mut plan = Plan { rows: extraction::blank_details(context.visit), ..Plan::skipped(reason) };
     // Rows that cannot lead on are still written.
     let _ = children::add_jobs(context.visit, &mut plan);
     if let Some(baseline) = baseline.filter(|_| !plan.rows.is_empty()) {
-        Comparison::new(context, baseline).keep_changed_without_page(&mut plan);
+        Comparison::new(context, baseline).keep_changed_without_page(&mut plan)?;
     }
-    plan
+    Ok(plan)
 }
 
 fn page(
@@ -103,19 +106,13 @@ fn page(
 }
 
 /// The plan for a failure that only means there is nothing more to find, such as a 404 after the last page.
-fn expected_failure(context: &Context<'_>, error: &FetchError, baseline: Option<&Baseline>) -> Option<Plan> {
+fn expected_failure(context: &Context<'_>, error: &FetchError) -> Option<Plan> {
     let visit = context.visit;
     let status = error.failure.status.filter(|_| error.failure.class != Class::RateLimited)?;
     if visit.step.sitemap_directory(visit.job).is_some() {
         let has_no_file = matches!(status, 400..=407 | 409..=428);
         return has_no_file.then(|| sitemap::read(Planner::new(visit), std::io::empty()).ok())?;
     }
-    let stays_gone = matches!(status, 404 | 410) && baseline.is_some_and(Baseline::was_gone);
     let is_past_the_end = status == 404 && visit.job.is_next_page() && visit.step.counts_pages();
-    if !stays_gone && !is_past_the_end {
-        return None;
-    }
-    // The empty page after the last one is not missed when it starts to answer 404.
-    let missed = baseline.filter(|baseline| stays_gone || baseline.had_rows());
-    missed.and_then(|baseline| gone(context, baseline)).or_else(|| Some(Plan::skipped(Skipped::NotFound)))
+    is_past_the_end.then(|| Plan::skipped(Skipped::NotFound))
 }

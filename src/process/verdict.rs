@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use crate::changes::{Change, PageUpdate};
+use crate::changes::{Change, Label, Sighting, Update};
 use crate::job::{AddressSpace, Job, JobKey, Row, Target};
 use crate::page::TooComplex;
 use crate::policy::class::Class;
@@ -61,9 +61,15 @@ pub struct Plan {
     pub skipped: SkippedCounts,
     /// The keys of the links beyond `--depth`. Only those that the run does not have count as skipped.
     pub too_deep: Vec<JobKey>,
-    /// With `--changes`: how the page differs from the last run, and what to remember of it.
+    /// With `--changes`: how the page differs from the last run, and what to remember of it. A page that is `Changed`
+    /// counts as unchanged if none of its rows is written.
     pub change: Option<Change>,
-    pub update: Option<PageUpdate>,
+    pub update: Update,
+    pub sightings: Vec<Sighting>,
+    /// One for each row, or none.
+    pub labels: Vec<Label>,
+    /// The row that names a download which is missing from its folder, and is saved even if no row is written.
+    pub row_for_file: Option<Row>,
 
     /// The fields that are empty in every item of the page.
     pub null_fields: Vec<String>,

@@ -9,8 +9,8 @@ use super::crawl::Crawl;
 use super::pagination::Pagination;
 use super::request::RequestTemplate;
 use super::skipped::Skipped;
-use crate::changes::SettingsHashes;
-use crate::download::NamePattern;
+use crate::changes::Tracking;
+use crate::download::{self, NamePattern};
 use crate::job::{Job, Lineage, Payload, parse_url};
 use crate::page::Extractor;
 use crate::template::TemplateError;
@@ -32,9 +32,11 @@ pub struct Step {
     pub page_fields: Vec<String>,
     /// `Some` if its bodies are saved by `--download`.
     pub file_names: Option<FileNames>,
-    pub hashes: SettingsHashes,
     /// It writes no rows, because its table has no fields, items or downloads.
     pub only_leads_on: bool,
+    /// The names in `--key`.
+    pub key: Vec<String>,
+    pub tracking: Tracking,
 
     pub pagination: Option<Pagination>,
     pub details: Option<Details>,
@@ -90,6 +92,8 @@ pub struct FileNames {
     pub pattern: NamePattern,
     /// The pattern's placeholders that no extracted field fills, so that the job's `meta` must.
     pub columns: Vec<String>,
+    /// A web page is saved as its field `markdown`.
+    pub is_markdown: bool,
 }
 
 /// `--include` and `--exclude`.
@@ -163,6 +167,16 @@ impl Step {
     /// Whether the body at `url` is to be saved by `--download`.
     pub fn downloads(&self, url: &Url) -> bool {
         self.file_names.is_some() && self.records(url)
+    }
+
+    /// Whether a download of this type is saved as Markdown.
+    pub fn saves_markdown(&self, content_type: Option<&str>) -> bool {
+        self.file_names.as_ref().is_some_and(|names| names.is_markdown) && download::is_html(content_type)
+    }
+
+    /// Whether `--key` names this field, or a part of it.
+    pub fn is_in_key(&self, field: &str) -> bool {
+        self.key.iter().any(|name| name.to_lowercase().starts_with(&field.to_lowercase()))
     }
 
     /// The URL that a crawl's scope is measured from. `None` if there is no crawl.

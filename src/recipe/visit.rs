@@ -1,12 +1,15 @@
 //! A job at one of its requests, as transports and `process` see it.
 
 use http::Method;
+use serde_json::Value;
 use url::Url;
 
 use super::skipped::Skipped;
 use super::step::{Reads, Step};
-use crate::job::{Job, JobKey, Meta, Payload, Target};
-use crate::template::TemplateError;
+use crate::changes::{ItemHashes, PageState, hash_fields};
+use crate::job::{Job, JobKey, Meta, Payload, Row, Target};
+use crate::page::is_blank;
+use crate::template::{self, TemplateError};
 
 #[derive(Clone, Copy)]
 pub struct Visit<'a> {
@@ -51,12 +54,42 @@ impl<'a> Visit<'a> {
         self.step.check_url(has_scope.then(|| self.step.scope_base(lineage)).flatten().as_ref(), self.url())
     }
 
+    /// The hashes of `rows`, whose detail page has the fields `details`.
+    pub fn item_hashes(&self, rows: &[Row], details: &Meta) -> Vec<ItemHashes> {
+        rows.iter().map(|row| ItemHashes { fields: hash_fields(&row.fields), id: self.id_of(row, details) }).collect()
+    }
+
+    /// A hash of the row's `--key`, or 0 if every part of that is blank.
+    fn id_of(&self, row: &Row, details: &Meta) -> u64 {
+        let value_of = |name: &String| {
+            let value = [&row.fields, details, &self.job.meta].into_iter().find_map(|it| template::column(it, name));
+            value.cloned().or_else(|| (name == "url").then(|| Value::from(self.url().as_str()))).unwrap_or_default()
+        };
+        let key: Meta = self.step.key.iter().map(|name| (name.clone(), value_of(name))).collect();
+        if key.values().all(is_blank) { 0 } else { hash_fields(&key) }
+    }
+
+    /// The job's items, if its page is still in the state `earlier`.
+    pub fn unchanged_items(&self, earlier: &PageState) -> Vec<ItemHashes> {
+        match self.job.carried_rows() {
+            [] if self.step.records(self.url()) => earlier.items(),
+            carried => self.item_hashes(carried, &earlier.key_fields),
+        }
+    }
+
     /// Identifies the job's page from run to run. A detail page stays the same when its item moves to another listing.
     pub fn page_key(&self) -> JobKey {
-        let key = match self.step.reads {
-            Reads::Details { .. } => self.job.in_context(JobKey::of(&self.job.url, &Meta::new())).with(b"detail"),
+        let job = self.job;
+        let of_url = |url: &str| {
+            let key = JobKey::of(url, &job.meta);
+            // The id of a parent row is left out, since it changes when that row moves.
+            job.parent().map_or(key, |parent| key.with(self.step.table.as_bytes()).with_meta(&parent.values))
+        };
+        let key = match (&self.step.reads, job.lineage.as_deref()) {
+            (Reads::Details { .. }, _) => of_url(&job.url).with(b"detail"),
             // Several links may redirect to one page, and which of them a crawl meets first varies from run to run.
-            _ if self.step.crawl.is_some() => self.job.in_context(JobKey::of(self.url().as_str(), &Meta::new())),
+            _ if self.step.crawl.is_some() => of_url(self.url().as_str()),
+            (_, Some(lineage)) if lineage.parent.is_some() => of_url(&job.url).with(lineage.variant.as_bytes()),
             _ => self.key,
         };
         match self.step.payload(self.job) {

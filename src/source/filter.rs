@@ -92,6 +92,11 @@ impl JobFilter {
         !has_failed
     }
 
+    /// Whether the job has a dead letter that this run leaves as it is.
+    pub fn has_failed(&self, key: JobKey) -> bool {
+        self.lock().failed.contains(key)
+    }
+
     /// Whether this run or an earlier one has met the job.
     pub fn is_known(&self, key: JobKey) -> bool {
         let sets = self.lock();

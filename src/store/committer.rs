@@ -17,6 +17,7 @@ use super::destination::{Batching, Destination};
 use super::journal::{Checkpoint, Commit, Journal, SavedDomain};
 use super::plan::Finisher;
 use super::run_file::{RunFile, State};
+use crate::job::Job;
 
 /// Without a journal, no step depends on an earlier one being durable, so syncs can be this far apart.
 const STREAM_SYNC_INTERVAL: Duration = Duration::from_secs(1);
@@ -59,6 +60,11 @@ impl Committer {
             Self { destination, letters, finisher, progress, stream_updates, synced_at: Instant::now() };
         committer.commit(&[])?;
         Ok(committer)
+    }
+
+    /// The discovered jobs that had not succeeded when the output was opened.
+    pub fn unfinished_jobs(&self) -> Result<impl Iterator<Item = Result<Job>> + use<>> {
+        Ok(self.progress.as_ref().map(|progress| progress.journal.unfinished_jobs()).transpose()?.into_iter().flatten())
     }
 
     pub(super) fn batching(&self) -> Batching {

@@ -22,6 +22,8 @@ pub struct Completion {
     pub update: Option<Update>,
     /// What the cache must hold before the job counts as done.
     pub replies: Vec<NewReply>,
+    /// Hashes of what the job has seen, such as its rows' keys. A resume or a replay gets them back.
+    pub marks: Vec<JobKey>,
     /// The source's own name for the job, if the source wants to hear when the job is committed.
     pub receipt: Option<String>,
 }
@@ -51,6 +53,7 @@ impl Completion {
             counts_for: None,
             update: None,
             replies: Vec::new(),
+            marks: Vec::new(),
             receipt: None,
         }
     }

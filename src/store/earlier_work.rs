@@ -20,6 +20,8 @@ pub struct EarlierWork {
     pub done: KeySet,
     /// More jobs that are done, by the keys of [`Encoder::key_of_job`].
     pub recorded: KeySet,
+    /// The marks of the jobs that were committed.
+    pub marks: KeySet,
     /// The failed jobs that this run does not try again.
     pub failed: KeySet,
     /// Every job that has ever failed and not succeeded since, whether or not its letter is still there.
@@ -40,6 +42,7 @@ impl EarlierWork {
             run,
             done: journal.done,
             recorded: journal.recorded,
+            marks: journal.marks,
             ever_failed: journal.failed,
             pages: journal.pages,
             domains: journal.domains.into_values().collect(),

@@ -24,7 +24,7 @@ pub mod writer;
 #[cfg(test)]
 mod tests;
 
-pub use self::completion::{Completion, JobOutcome, Rows, Update};
+pub use self::completion::{Completion, JobOutcome, Rows};
 pub use self::dead_letter_file::DeadLetterFile;
 pub use self::earlier_work::EarlierWork;
 pub use self::names::{extension_of, format_of, holds_records, output_name};

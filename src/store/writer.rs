@@ -157,7 +157,8 @@ fn memory_of(completion: &Completion) -> usize {
     };
     let update = completion.update.as_ref().map_or(0, |update| update.get().len());
     let replies: usize = completion.replies.iter().map(|reply| reply.record.len()).sum();
-    bytes + update + replies + JOB_BYTES + completion.discovered.iter().map(Job::memory).sum::<usize>()
+    let marks = size_of_val(completion.marks.as_slice());
+    bytes + update + marks + replies + JOB_BYTES + completion.discovered.iter().map(Job::memory).sum::<usize>()
 }
 
 struct WriterThread {

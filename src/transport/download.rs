@@ -1,6 +1,6 @@
 //! The layer for `--download`. It receives a body into a partial file, and asks for the rest of one that was cut short.
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -61,7 +61,7 @@ impl Folder {
             return Err(unnamed(TemplateError::Missing(name.clone())));
         }
         // Only GET has ranges.
-        let stored = (visit.method() == Method::GET).then(|| self.0.stored(visit.key, visit.url())).flatten();
+        let stored = (visit.method() == Method::GET).then(|| self.0.stored(visit.key)).flatten();
         if stored.is_some() {
             // A partial file shows that the page has changed already.
             request.headers.remove(IF_NONE_MATCH);
@@ -188,7 +188,9 @@ pub fn save(
 ) -> Result<(String, u64), AttemptError> {
     let listed_url = parse_url(&visit.job.url);
     let content_type = response.content_type();
+    let is_markdown = visit.step.saves_markdown(content_type.as_deref());
     let source = NameSource {
+        is_markdown,
         listed_url: listed_url.as_ref().unwrap_or(visit.url()),
         final_url: visit.url(),
         content_disposition: response.headers.get(CONTENT_DISPOSITION).map(|value| value.as_bytes()),
@@ -202,6 +204,15 @@ pub fn save(
         Ok(path.to_string_lossy().into_owned())
     };
     let save = || {
+        if is_markdown {
+            let text = row.fields.get("markdown").and_then(|text| text.as_str()).unwrap_or_default();
+            let markdown = file.sibling().map_err(compression::Error::Write)?;
+            markdown
+                .handle()
+                .and_then(|mut out| writeln!(out, "{}", text.trim_end()))
+                .map_err(compression::Error::Write)?;
+            return Ok((publish(&markdown)?, response.copy_to(&mut io::sink(), max_len)?));
+        }
         // Some servers label a .gz file as gzip-encoded, although the user wants it as it is.
         if name.extension.to_ascii_lowercase().ends_with("gz") || !body::is_compressed(&response.headers) {
             return Ok((publish(file)?, response.wire_len()));

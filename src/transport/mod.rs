@@ -42,6 +42,7 @@ pub struct Resources {
 pub fn stack(resources: &Resources) -> impl Transport + use<> {
     let transport = Http::new(resources.network.clone(), resources.storage.clone());
     let transport = Downloading::new(transport, resources.downloads.clone());
-    let transport = Validators::new(transport, resources.changes.clone());
+    let transport =
+        Validators::new(transport, resources.changes.clone(), resources.downloads.clone(), resources.network.clone());
     LoginCheck::new(transport, resources.network.cookies.is_some())
 }

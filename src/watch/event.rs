@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use url::Url;
 
-use crate::changes::Change;
+use crate::changes::{Change, ItemCounts};
 use crate::download::DownloadProgress;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
@@ -22,6 +22,12 @@ pub enum Event<'a> {
         wait: Duration,
     },
     Succeeded(&'a Success<'a>),
+    /// What `--key` has found on a page, or at the end of the run.
+    Items(&'a ItemCounts),
+    /// A row of this step reports an item as gone.
+    Gone {
+        step: &'a str,
+    },
     /// Discovered pages that were dropped before or after their request.
     Skipped(&'a SkippedCounts),
     /// A job's redirects ended at `to`.

@@ -12,7 +12,7 @@ use super::event::{Event, Listener};
 use super::field_stats::FieldStats;
 use super::limits::{self, Bottlenecks, LearnedLimits};
 use crate::advice::Failures;
-use crate::changes::Change;
+use crate::changes::{Change, ItemCounts};
 use crate::policy::class::Class;
 use crate::recipe::SkippedCounts;
 use crate::scheduler::Delay;
@@ -39,6 +39,7 @@ pub struct Summary {
     oldest_cached: Timestamp,
     pub not_followed: SkippedCounts,
     changes: BTreeMap<Change, u64>,
+    items: ItemCounts,
     destinations: Destinations,
     by_class: BTreeMap<Class, u64>,
     /// The first failure of each class.
@@ -68,6 +69,7 @@ impl Summary {
             oldest_cached: Timestamp::MAX,
             not_followed: SkippedCounts::default(),
             changes: BTreeMap::new(),
+            items: ItemCounts::default(),
             destinations: Destinations::default(),
             by_class: BTreeMap::new(),
             samples: Vec::new(),
@@ -82,6 +84,13 @@ impl Summary {
     pub fn add_step(&mut self, name: &str) {
         if self.step_rows.iter().all(|(known, _)| known != name) {
             self.step_rows.push((name.into(), 0));
+        }
+    }
+
+    fn add_rows(&mut self, step: &str, count: u64) {
+        self.rows += count;
+        if let Some((_, rows)) = self.step_rows.iter_mut().find(|(name, _)| name == step) {
+            *rows += count;
         }
     }
 
@@ -107,6 +116,7 @@ impl Summary {
             "oldest_cached_at": (self.cached > 0).then_some(self.oldest_cached),
             "not_followed": BTreeMap::from_iter(self.not_followed.iter().map(|(reason, count)| (<&str>::from(reason), count))),
             "changes": self.changes,
+            "items": self.items,
             "learned_limits": self.limits.json(),
             "exit_status": status,
         })
@@ -125,6 +135,7 @@ impl Summary {
             lines.push(format!("  {} from the cache, the oldest fetched {age} ago", plural(self.cached, "page")));
         }
         lines.extend(counts_line("pages", self.changes.iter().map(|(change, &pages)| (change, pages))));
+        lines.extend(self.item_lines());
         lines.extend(counts_line(
             "skipped",
             [
@@ -170,6 +181,19 @@ impl Summary {
         totals.into_iter().chain(steps).chain(skipped).collect()
     }
 
+    fn item_lines(&self) -> impl Iterator<Item = String> {
+        let ItemCounts { new, changed, gone, repeated_rows, repeated_keys, blank_keys, incomplete_starts } = self.items;
+        let notes = [
+            ("rows that repeat an earlier row, and were dropped", repeated_rows),
+            ("rows that repeat only the --key of an earlier row, and were kept", repeated_keys),
+            ("rows with a blank --key", blank_keys),
+            ("start URLs with unread pages, of which no item is reported as gone", incomplete_starts),
+        ];
+        let notes = notes.into_iter().filter(|&(_, number)| number > 0);
+        let changes = counts_line("items", [("new", new), ("changed", changed), ("gone", gone)]);
+        changes.into_iter().chain(notes.map(|(what, number)| format!("  {what}: {}", count(number))))
+    }
+
     fn same_page_warning(&self) -> Option<String> {
         self.destinations.commonest().map(|(page, urls)| {
             format!(
@@ -198,10 +222,7 @@ impl Listener for Summary {
             Event::Succeeded(success) => {
                 self.succeeded += 1;
                 self.bytes += success.bytes;
-                self.rows += success.rows;
-                if let Some((_, rows)) = self.step_rows.iter_mut().find(|(name, _)| name == success.step) {
-                    *rows += success.rows;
-                }
+                self.add_rows(success.step, success.rows);
                 self.pages_without_items += u64::from(success.has_no_items);
                 if let Some(change) = success.change {
                     *self.changes.entry(change).or_default() += 1;
@@ -216,6 +237,11 @@ impl Listener for Summary {
             Event::Cached(fetched_at) => {
                 self.cached += 1;
                 self.oldest_cached = self.oldest_cached.min(fetched_at);
+            }
+            Event::Items(counts) => self.items.add(counts),
+            Event::Gone { step } => {
+                self.items.gone += 1;
+                self.add_rows(step, 1);
             }
             Event::Skipped(skipped) => self.not_followed.add_all(skipped),
             Event::Redirected { from, to } => self.destinations.add(from, to),

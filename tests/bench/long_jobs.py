@@ -1,4 +1,4 @@
-"""Large downloads beside curl, and the cost of `--changes` on a million pages."""
+"""Large downloads beside curl, and the cost of `--changes` on a million pages and on a million items."""
 
 from __future__ import annotations
 
@@ -45,3 +45,33 @@ def changes() -> None:
             usage = timed(SCRAPE, "urls.txt", "--no-body", "--per-domain", "64", "--overwrite", "-q", *flags)
             size = f"{os.path.getsize('seen.db') / 1e6:.0f} MB" if flags else ""
             print(f"| {label} | {usage.seconds:.0f} s | {usage.peak_mib:.0f} MiB | {size} |", flush=True)
+
+
+def write_listing(items: int, first: int) -> None:
+    """Pages of 100 items, numbered from `first`. Every hundredth item's price depends on `first` too."""
+    pages = items // 100
+    for page in range(pages):
+        numbers = range(first + 100 * page, first + 100 * page + 100)
+        rows = "".join(f"<p><b>T{n}</b><u>Tea {n}</u><i>{4 + first * (n % 100 == 0)}</i></p>" for n in numbers)
+        Path(f"list{page}.html").write_text(rows + f'<a href="list{page + 1}.html">Next</a>' * (page + 1 < pages))
+
+
+def keyed_changes(sizes: tuple[int, ...] = (100_000, 1_000_000)) -> None:
+    """On the second night, 50 items are gone, 50 are new, one in a hundred has changed, and half have moved."""
+    print("| Items | Run | Time | Peak | The file |\n|---|---|---|---|---|")
+    listing = "--each p --select sku=b --select name=u --select price=i --next a -o items.jsonl --overwrite -q".split()
+    with local_nginx("etag off; if_modified_since off;") as origin:
+        for items in sizes:
+            file = f"items{items}.db"
+            keyed = ["--key", "sku", "--changes", file]
+            for label, first, flags, rows in [
+                ("without `--changes --key`", 0, [], items),
+                ("all new", 0, keyed, items),
+                ("the second night", 50, keyed, 100 + items // 100 - 1),
+            ]:
+                write_listing(items, first)
+                usage = timed(SCRAPE, f"{origin}/list0.html", *listing, *flags)
+                with open("items.jsonl", "rb") as output:
+                    assert sum(1 for _ in output) == rows
+                size = f"{os.path.getsize(file) / 1e6:.0f} MB" if flags else ""
+                print(f"| {items:,} | {label} | {usage.seconds:.1f} s | {usage.peak_mib:.0f} MiB | {size} |", flush=True)

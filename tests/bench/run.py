@@ -36,6 +36,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "download": long_jobs.download,
     "changes": long_jobs.changes,
     "cache": cache.run,
+    "keyed-changes": long_jobs.keyed_changes,
     "pool": scale.large_pool,
     "fleet": scale.fleet,
 }

@@ -41,7 +41,7 @@ impl EditableSite {
         self.pages.lock().unwrap().remove(path);
     }
 
-    fn last_was_conditional(&self, path: &str) -> bool {
+    pub fn last_was_conditional(&self, path: &str) -> bool {
         self.site.hits("").iter().rfind(|hit| hit.path == path).unwrap().header("if-none-match").is_some()
     }
 }
@@ -135,6 +135,51 @@ fn only_the_new_items_of_a_page_are_written() {
 }
 
 #[test]
+fn an_item_may_move_between_pages_but_one_more_copy_is_a_change() {
+    let page = |names: &str| format!("{}<link rel=next href=/2>", names.replace(' ', "<p>"));
+    let pages = EditableSite::new(&[("/1", &page(" a b")), ("/2", "<p>c<p>d")]);
+    let folder = Folder::new();
+    let words = format!("{} --each p --select name=:scope --next link", pages.site.url("/1"));
+    assert_eq!(night(&folder, &words).len(), 4);
+    pages.set("/1", &page(" x a"));
+    pages.set("/2", "<p>b<p>c<p>d");
+    assert_eq!(night(&folder, &words), ["changed /1 x"]);
+    pages.set("/1", &page(" d a"));
+    assert_eq!(night(&folder, &words), ["changed /2 d"]);
+    assert!(night(&folder, &format!("{words} --max-pages 1")).is_empty());
+    pages.set("/1", &page(" x a"));
+    assert_eq!(night(&folder, &words), ["changed /1 x"]);
+
+    pages.remove("/2");
+    folder.scrape(&format!("{words} --changes seen.db -o results.jsonl --overwrite {ONCE}")).exits(1);
+    assert_eq!((folder.results().len(), column(&folder.letters(), "status")), (0, vec!["404".into()]));
+}
+
+#[test]
+fn flags_that_only_choose_pages_leave_known_pages_known() {
+    let pages = EditableSite::new(&[("/", "<a href=a></a><a href=b></a>"), ("/a", "1"), ("/b", "1")]);
+    let folder = Folder::new();
+    let words = format!("{} --crawl", pages.site.url("/"));
+    assert_eq!(night(&folder, &format!("{words} --exclude /a$")), ["new /", "new /b"]);
+    assert_eq!(night(&folder, &format!("{words} --include /a$ --scope host --depth 3")), ["new /a"]);
+    assert!(night(&folder, &words).is_empty());
+}
+
+#[test]
+fn validators_are_not_sent_for_another_variant() {
+    let site = Site::new(|hit| match hit.header("if-none-match") {
+        Some(_) => Reply::status(304),
+        None => Reply::html(hit.header("accept-language").unwrap())
+            .header("ETag", "\"1\"")
+            .header("Vary", "Accept-Language"),
+    });
+    let folder = Folder::new();
+    let rows =
+        ["de", "de", "fr"].map(|it| night(&folder, &format!("{} -H 'Accept-Language: {it}'", site.url("/"))).len());
+    assert_eq!((rows, site.hits("")[1].header("if-none-match")), ([1, 0, 1], Some("\"1\"")));
+}
+
+#[test]
 fn a_crawl_gets_past_unchanged_pages_and_reads_them_again_for_other_links() {
     let pages = EditableSite::new(&[
         ("/", "<a href=a></a><i><a href=c></a></i>"),
@@ -192,6 +237,29 @@ fn an_unchanged_download_is_not_fetched_again() {
     assert_eq!(night(&folder, "urls.txt --download dl"), ["changed /b.txt"]);
     assert!(pages.last_was_conditional("/a.txt"));
     assert_eq!((crate::downloads::names_in(&folder, "dl").len(), folder.text("dl/b.txt")), (3, "2".into()));
+    std::fs::remove_file(folder.path("dl/a.txt")).unwrap();
+    assert!(night(&folder, "urls.txt --download dl").is_empty());
+    assert_eq!((folder.text("dl/a.txt"), pages.last_was_conditional("/b.txt")), ("1".into(), true));
+    assert!(night(&folder, "urls.txt --download other").is_empty());
+    assert_eq!(crate::downloads::names_in(&folder, "other"), ["a.txt", "b.txt", "plain.txt"]);
+}
+
+#[test]
+fn a_damaged_file_is_refused() {
+    let pages = EditableSite::new(&[("/a", "1")]);
+    let folder = Folder::listing(&pages.site.urls("/a"));
+    night(&folder, "urls.txt");
+    let good = folder.bytes("seen.db");
+    let mut one_letter = good.clone();
+    for start in memchr::memmem::find_iter(&good, b"seen_at") {
+        one_letter[start] = b'x';
+    }
+    let overwritten = [&good[..4096], &vec![0xff; good.len() - 4096]].concat();
+    for damaged in [&one_letter, &overwritten, &good[..good.len() / 2], &good[..100]] {
+        folder.write("seen.db", damaged);
+        folder.scrape("urls.txt --changes seen.db --overwrite").exits(2).says("it is damaged");
+        assert_eq!(folder.results().len(), 1);
+    }
 }
 
 #[test]
@@ -205,7 +273,7 @@ fn another_file_is_never_taken_for_the_changes() {
 
 #[test]
 fn the_recipe_writes_each_nights_new_prices() {
-    let product = |price: &str| format!("<div class=product><b class=price>{price}</b></div>");
+    let product = |price: &str| format!("<div class=product><h3>Tea {price}</h3><b class=price>{price}</b></div>");
     let pages = EditableSite::new(&[("/tea", &(product("1") + "<a class=next href=2></a>")), ("/2", &product("2"))]);
     let recipe = crate::docs::recipe_in("changes.md", "A nightly price list");
     let (folder, recipe) = (Folder::new(), recipe.replace("https://shop.example", &pages.site.url("")));
@@ -214,7 +282,7 @@ fn the_recipe_writes_each_nights_new_prices() {
         column(&folder.records(&format!("tea-{day}.csv")), "price")
     };
     assert_eq!(prices("monday"), ["1", "2"]);
-    pages.set("/2", &product("3"));
+    pages.set("/2", &product("2").replace(">2<", ">3<"));
     assert_eq!(prices("tuesday"), ["3"]);
     assert!(prices("wednesday").is_empty());
 }

@@ -229,6 +229,64 @@ fn a_signed_url_that_expires_is_renewed_and_must_lead_to_the_same_bytes() {
 }
 
 #[test]
+fn a_signature_in_the_path_may_change_too() {
+    let site = Site::new(|hit| match &*hit.path {
+        "/a.bin" => Reply::redirect(&format!("/signed/{}", hit.earlier)),
+        "/signed/0" if hit.earlier > 0 => Reply::status(403),
+        _ => file(hit, &content(1, 50_000), "\"a\"", 40_000),
+    });
+    let folder = Folder::new();
+    folder.scrape(&format!("{} --download dl {ONCE}", site.url("/a.bin"))).exits(0);
+    assert!(folder.bytes("dl/a.bin") == content(1, 50_000));
+    assert_eq!(site.hits("/signed/1").iter().map(range_start).collect::<Vec<_>>(), [Some(40_000 - 4096)]);
+}
+
+#[test]
+fn a_torn_line_in_the_registry_doubles_no_file_and_claims_none() {
+    let site = Site::new(|hit| Reply::page("text/plain", if hit.mended { "new" } else { "old" }));
+    let folder = Folder::listing(&site.urls("/a.txt"));
+    let run = || {
+        folder.scrape("urls.txt --download dl --overwrite").exits(0);
+        names_in(&folder, "dl")
+    };
+    run();
+    let registry = folder.bytes(".dl.scrape-names");
+    for len in [3, 20, registry.len() - 1, registry.len() - 9] {
+        folder.write(".dl.scrape-names", &registry[..len]);
+        assert_eq!([run(), run()], [["a.txt"]; 2], "{len}");
+    }
+    // Nothing shows any more that the file is not the user's.
+    site.mend();
+    assert_eq!((run().len(), folder.text("dl/a.txt")), (2, "old".into()));
+}
+
+#[test]
+fn runs_that_share_a_folder_and_its_files_all_succeed() {
+    let site = Site::new(|hit| Reply::page("text/plain", hit.path.clone()));
+    let folder = Folder::listing(&site.urls("/file/*60"));
+    let start = |n| folder.start(&format!("urls.txt --download dl -o {n}.jsonl {FAST}"));
+    [1, 2, 3].map(start).into_iter().for_each(|running| _ = running.wait().exits(0));
+    assert_eq!(names_in(&folder, "dl").len(), 60);
+    for record in folder.records("1.jsonl") {
+        assert_eq!(site.url(&folder.text(record["body_path"].as_str().unwrap())), record["url"]);
+    }
+}
+
+#[test]
+fn pages_are_saved_as_markdown_and_other_files_as_they_are() {
+    let site = Site::new(|hit| match &*hit.path {
+        "/a.pdf" => Reply::page("application/pdf", "%PDF"),
+        path => Reply::html(format!("<!-- {} --><main><p>On <b>{path}</b></p></main>", hit.earlier)),
+    });
+    let folder = Folder::listing(&site.urls("/a.pdf /brewing.html /cups"));
+    let words = "urls.txt --markdown --download md --changes seen.db --overwrite";
+    folder.scrape(words).exits(0);
+    assert_eq!(names_in(&folder, "md"), ["a.pdf", "brewing.md", "cups.md"]);
+    assert_eq!([folder.text("md/cups.md"), folder.text("md/a.pdf")], ["On **/cups**\n", "%PDF"]);
+    folder.scrape(words).exits(0).says("unchanged 3");
+}
+
+#[test]
 fn another_request_an_error_page_or_a_login_page_replaces_no_file() {
     let site = Site::new(|hit| match (&*hit.path, hit.mended) {
         ("/login", _) => Reply::html("sign in"),

@@ -13,6 +13,7 @@ mod discovery;
 mod docs;
 mod downloads;
 mod fleet;
+mod keys;
 mod kills;
 mod lists;
 mod moved_files;

@@ -103,3 +103,38 @@ fn a_nightly_download_continues_with_its_names_and_its_changes() {
     assert_eq!(of(&folder.results(), "/a/x.txt")["body_path"], "dl/x-ea5a0592.txt");
     assert_eq!(crate::downloads::names_in(&folder, "dl").len(), 3);
 }
+
+/// The night after that of `changes-v1` and `changes-v2`, which had `b c` and `d e` at the price 1.
+fn next_night(folder: &Folder, flags: &str) -> Vec<String> {
+    let proxy = Site::new(|hit| {
+        let item = |name: &str, price: u8| format!("<p><a href=/item/{name}>{name}</a><i>{price}</i></p>");
+        Reply::html(match hit.path.strip_prefix("http://shop.test/").unwrap() {
+            "1" => item("a", 1) + &item("b", 1) + "<link href=/2>",
+            "2" => item("d", 2) + "<link href=/3>",
+            "3" => item("c", 1),
+            _ => "<b>x</b>".into(),
+        })
+    });
+    let words = "http://shop.test/1 --each p --select sku=a --select price=i --next link --exclude /cart -o -";
+    crate::keys::describe(&folder.scrape(&format!("{words} {flags} --proxy {}", proxy.url(""))).exits(0).records())
+}
+
+#[test]
+fn a_changes_file_of_version_1_reports_only_what_has_changed() {
+    for (flags, changes) in [
+        ("--changes listing.db", ["changed a 1", "changed d 2"]),
+        ("--changes details.db --detail a --detail-select upc=b", ["changed d 2", "new a 1"]),
+    ] {
+        let folder = copy("changes-v1");
+        assert_eq!(next_night(&folder, flags), changes);
+        assert!(next_night(&folder, flags).is_empty());
+        assert!(next_night(&folder, &format!("{flags} --key sku")).is_empty());
+        assert_eq!(next_night(&copy("changes-v1"), &format!("{flags} --key sku")), ["new a 1", "new d 2"]);
+    }
+}
+
+#[test]
+fn a_changes_file_of_version_2_knows_its_items() {
+    let changes = next_night(&copy("changes-v2"), "--changes keyed.db --key sku");
+    assert_eq!(changes, [r#"changed d 2 {"price":"1"}"#, "gone e 1", "new a 1"]);
+}

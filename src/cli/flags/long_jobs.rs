@@ -30,6 +30,15 @@ flags! {
         )]
         changes: Option<PathBuf> = values::path,
 
+        /// The fields that identify an item: drop repeated rows, and let --changes report changed and gone items
+        #[flag(
+            value = "NAME[,NAME]",
+            per_domain,
+            shapes_records,
+            not_for_workers = "no worker sees every row, so remove repeats from the joined outputs instead",
+        )]
+        key: Vec<String> = values::text,
+
         /// Run this shell command when the session has expired, then read -H @FILE and --cookies again
         #[flag(value = "COMMAND", per_domain, secret = command_placeholder as Placeholder)]
         login_command: Option<String> = command,

@@ -17,6 +17,8 @@ pub struct Layout {
     pub fields: Vec<String>,
     /// The data brings more field names, as it does with `--each-json` and no named fields.
     pub has_open_fields: bool,
+    /// `--key` may drop any row.
+    pub has_key: bool,
     pub job_fields: Vec<JobField>,
     pub headers: bool,
     pub body_path: bool,
@@ -30,7 +32,7 @@ pub struct Layout {
 impl Layout {
     /// Whether the records alone cannot say which jobs are done: a job may have any number of them, or they lack its URL.
     pub fn needs_journal(&self) -> bool {
-        !self.job_fields.is_empty() || !self.columns.is_empty()
+        self.has_key || !self.job_fields.is_empty() || !self.columns.is_empty()
     }
 
     /// The names of the extracted fields, each after its step's if there are steps.
@@ -58,6 +60,7 @@ pub enum JobField {
     FoundOn,
     Depth,
     Change,
+    Previous,
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +79,7 @@ pub struct Record<'a> {
     pub redirects: &'a [Redirect],
     pub item: Option<u32>,
     pub change: Option<&'static str>,
+    pub previous: Option<&'a Meta>,
     pub fields: &'a Meta,
     pub headers: Option<&'a Meta>,
     pub body_path: Option<&'a str>,
@@ -102,6 +106,7 @@ impl<'a> Record<'a> {
             redirects: &[],
             item: None,
             change: None,
+            previous: None,
             fields: &NO_FIELDS,
             headers: None,
             body_path: None,
@@ -136,6 +141,7 @@ impl<'a> Record<'a> {
             "found_on" => json!(self.job.found_on),
             "depth" => json!(self.job.depth()),
             "change" => json!(self.change),
+            "previous" => json!(self.previous),
             "headers" => json!(self.headers),
             "body_path" => json!(self.body_path),
             "body" => json!(self.text),

@@ -68,6 +68,9 @@ pub struct Commit {
     /// Keys that were read back from records. A CSV cell has no type, so these may differ from the jobs' own keys.
     #[serde(skip_serializing_if = "KeyList::is_empty")]
     pub recorded: KeyList,
+    /// See [`Completion::marks`].
+    #[serde(skip_serializing_if = "KeyList::is_empty")]
+    pub marks: KeyList,
     /// How many of the jobs in `done` count against each start URL's `--max-pages`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pages: BTreeMap<StartId, u64>,
@@ -80,6 +83,7 @@ impl Commit {
             let keys = if completion.rows().is_some() { &mut commit.done } else { &mut commit.failed };
             keys.0.push(completion.key);
             commit.done.0.extend(&completion.aliases);
+            commit.marks.0.extend(&completion.marks);
             if let Some(start) = completion.counts_for.filter(|_| completion.rows().is_some()) {
                 *commit.pages.entry(start).or_default() += 1;
             }

@@ -77,7 +77,7 @@ impl Journal {
 
     pub(super) fn append_commit(&mut self, commit: Commit) -> Result<()> {
         // The keys of a plain list are needed for good, so compacting a commit with many would gain nothing.
-        let is_droppable = commit.done.0.len() < 100;
+        let is_droppable = commit.done.0.len() + commit.marks.0.len() < 100;
         self.append([JournalLine::Commit(commit)], is_droppable)
     }
 

@@ -23,6 +23,7 @@ pub struct JournalState {
     pub done: KeySet,
     pub failed: KeySet,
     pub recorded: KeySet,
+    pub marks: KeySet,
     pub pages: HashMap<StartId, u64>,
     pub domains: BTreeMap<String, SavedDomain>,
     /// How many of the file's commits this state includes.
@@ -101,6 +102,9 @@ impl JournalState {
         for key in commit.recorded.0 {
             self.recorded.add(key);
         }
+        for key in commit.marks.0 {
+            self.marks.insert(key);
+        }
         for (start, pages) in commit.pages {
             let total = self.pages.entry(start).or_default();
             *total = total.saturating_add(pages);
@@ -153,6 +157,7 @@ impl JournalState {
         in_lines(&self.done).try_for_each(|done| write(Commit { done, ..Commit::default() }))?;
         in_lines(&self.failed).try_for_each(|failed| write(Commit { failed, ..Commit::default() }))?;
         in_lines(&self.recorded).try_for_each(|recorded| write(Commit { recorded, ..Commit::default() }))?;
+        in_lines(&self.marks).try_for_each(|marks| write(Commit { marks, ..Commit::default() }))?;
         lines.write(&JournalLine::Compacted)
     }
 }

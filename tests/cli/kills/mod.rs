@@ -85,7 +85,7 @@ macro_rules! scenarios {
     };
 }
 
-scenarios!(list, crawl, catalogue, large_pages, downloads, changes, cache);
+scenarios!(list, crawl, catalogue, large_pages, downloads, changes, keyed_changes, cache);
 
 #[test]
 #[ignore = "takes minutes"]

@@ -184,3 +184,45 @@ pub fn cache(_: &mut StdRng) -> Scenario {
     let folder = Folder::listing(&site.urls(PATHS));
     Scenario { folder, site, words: "urls.txt --cache c.warc.gz".into(), max_hits_between_kills: 30, check }
 }
+
+/// The second night of a listing with `--key`. Its items have shifted, and its last page fails, so the replay finds
+/// which are gone. Another start URL fails for good.
+pub fn keyed_changes(_: &mut StdRng) -> Scenario {
+    const PAGES: usize = 12;
+    const PER_PAGE: usize = 20;
+    const WORDS: &str = "urls.txt --each p --select sku=b --select price=i --next a --key sku --changes seen.db";
+    let site = Site::new(|hit| {
+        let is_first_night = hit.earlier == 0;
+        let page = match hit.path[1..].parse::<usize>() {
+            Err(_) => return Reply::status(403),
+            Ok(PAGES) if !is_first_night && !hit.mended => return Reply::status(500),
+            Ok(page) => page,
+        };
+        // Each page also repeats the first item of the next.
+        let first = (page - 1) * PER_PAGE + if is_first_night { 0 } else { 30 };
+        let item = |n: usize| format!("<p><b>{n}</b><i>{}</i>", u8::from(!is_first_night && n.is_multiple_of(10)));
+        let next = if page < PAGES { format!("<a href=/{}></a>", page + 1) } else { String::new() };
+        Reply::html((first..=first + PER_PAGE).map(item).collect::<String>() + &next)
+    });
+    let folder = Folder::listing(&site.urls("/1 /refused"));
+    folder.scrape(&format!("{WORDS} -o first.jsonl --dlq first-failed.jsonl {ONCE}")).exits(1);
+    let check = |Scenario { folder, .. }: &Scenario, output: &str, stage| {
+        let last = 30 + (PAGES - usize::from(stage == Stage::Run)) * PER_PAGE;
+        let change = |n: usize| match n {
+            ..30 => (stage == Stage::Replay).then_some("gone"),
+            _ if n > PAGES * PER_PAGE => Some("new"),
+            _ => n.is_multiple_of(10).then_some("changed"),
+        };
+        let wanted = sorted((0..=last).filter_map(|n| Some(format!("{} {n}", change(n)?))).collect());
+        let describe = |record: &Value| {
+            let record = std::slice::from_ref(record);
+            format!("{} {}", column(record, "change")[0], fields(record, "sku")[0])
+        };
+        assert_eq!(sorted(folder.records(output).iter().map(describe).collect()), wanted, "{output}");
+        if stage == Stage::Replay {
+            let next_night = folder.scrape(&format!("{WORDS} -o - --dlq next-failed.jsonl {ONCE}")).exits(1);
+            assert_eq!(next_night.stdout, "", "{output}");
+        }
+    };
+    Scenario { folder, site, words: WORDS.into(), max_hits_between_kills: 6, check }
+}
