@@ -10,6 +10,7 @@ mod commands;
 mod console;
 mod download;
 mod engine;
+mod field_path;
 mod files;
 mod fleet;
 mod formula_guard;

@@ -12,7 +12,7 @@ use crate::recipe::child::META_PREFIX;
 use crate::recipe::crawl::Crawl;
 use crate::recipe::{Recipe, Step};
 use crate::secrets::Secrets;
-use crate::store::format::{JobField, Layout};
+use crate::store::format::{JobField, Layout, Record};
 use crate::transport::http::headers::Headers;
 use crate::transport::http::{Network, RequestConfig};
 
@@ -42,6 +42,7 @@ pub struct Settings {
     pub group_by: GroupBy,
     pub robots: bool,
     pub columns: Vec<String>,
+    pub no_formula_guard: bool,
     pub body_dir: Option<PathBuf>,
     pub download: Option<PathBuf>,
     pub changes: Option<PathBuf>,
@@ -153,6 +154,11 @@ impl Settings {
         self.tables.iter().find(|(pattern, _)| matches(pattern)).map(|(_, profile)| profile)
     }
 
+    /// The names in `--columns` that are not a record's own fields.
+    pub fn data_columns(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(String::as_str).filter(|name| !Record::has_own_field(name))
+    }
+
     /// What the records hold, given the list's `meta` keys.
     pub fn layout(&self, meta: MetaKeys) -> Layout {
         let writing: Vec<&Step> = self.steps().filter(|step| !step.only_leads_on).collect();
@@ -206,6 +212,7 @@ impl Settings {
             has_open_fields: steps.iter().any(|step| step.extractor.has_open_fields()),
             job_fields: job_fields.into_iter().filter_map(|(field, is_used)| is_used.then_some(field)).collect(),
             columns: self.columns.clone(),
+            no_formula_guard: self.no_formula_guard,
             fields: fields.known,
             meta,
             steps: Vec::new(),

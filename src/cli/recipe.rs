@@ -53,13 +53,13 @@ fn steps_of(config: &Config, table: &str, request: &RequestTemplate) -> Result<V
     };
     let mut options = config.extract.options();
     options.detail.clone_from(&config.pagination.detail);
-    let detail = config.pagination.detail()?.map(|extractor| {
+    let mut detail = config.pagination.detail()?.map(|extractor| {
         let required = options.require.extract_if(.., |name| extractor.names().any(|field| field == name.trim()));
         let reads = Reads::Details { required: required.map(|name| name.trim().into()).collect() };
         Step { name: name_of(DETAIL_STEP), has_parent: true, reads, extractor, ..common.clone() }
     });
     let page_fields = options.select_page.iter().filter_map(|field| Some(field.split_once('=')?.0.trim().into()));
-    let main = Step {
+    let mut main = Step {
         name: main_name.clone(),
         has_parent: config.crawl.sitemap,
         request: request.clone(),
@@ -73,6 +73,7 @@ fn steps_of(config: &Config, table: &str, request: &RequestTemplate) -> Result<V
         crawl: config.crawl.crawl()?,
         ..common.clone()
     };
+    main.extractor.add_types(detail.as_mut().map(|step| &mut step.extractor), &config.extract.r#type)?;
     check_step(&main)?;
     let sitemap = config.crawl.sitemap.then(|| Step {
         name: name_of(SITEMAP_STEP),

@@ -79,6 +79,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
         group_by: config.list.group_by,
         robots: request.robots || configs.iter().any(|config| config.crawl.crawl && !config.crawl.no_robots),
         columns: columns(&config.output.columns)?,
+        no_formula_guard: config.output.no_formula_guard,
         body_dir: config.output.body_dir.clone(),
         download: download_folder(&configs)?,
         changes: config.long_job.changes.clone(),

@@ -13,6 +13,7 @@ use crate::cli::{Config, Layer, SavedConfig, resolve, suggest};
 use crate::console::Console;
 use crate::download::{Downloads, body_dir};
 use crate::engine::SharedFiles;
+use crate::field_path::starts_at;
 use crate::files;
 use crate::job::{GroupBy, MetaKeys};
 use crate::settings::Settings;
@@ -125,7 +126,9 @@ impl Setup {
         known.extend(layout.body_path.then_some("body_path"));
         known.extend(layout.job_fields.iter().map(|field| -> &str { field.into() }));
         known.extend(layout.fields.iter().chain(&meta.known).map(String::as_str));
-        if let Some(name) = layout.columns.iter().find(|name| !known.contains(&name.as_str())) {
+        let is_inside_data = |name: &str| layout.fields.iter().chain(&meta.known).any(|field| starts_at(name, field));
+        if let Some(name) = layout.columns.iter().find(|name| !known.contains(&name.as_str()) && !is_inside_data(name))
+        {
             let nearest = text::nearest(name, known).unwrap_or("url");
             bail!("--columns names {name}, which is not a field or a column of the list; did you mean {nearest}?");
         }

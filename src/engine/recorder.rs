@@ -155,7 +155,11 @@ impl Recorder<'_> {
             change: plan.change,
             null_fields: &plan.null_fields,
             has_no_items: plan.has_no_items,
-            warnings: &ValueWarnings { undecodable_field: plan.undecodable_field, long_cells: encoded.long_cells },
+            warnings: &ValueWarnings {
+                undecodable_field: plan.undecodable_field,
+                long_cells: encoded.long_cells,
+                unread_values: plan.unread_values,
+            },
             discovered: discovered.len() as u64,
             skipped: &plan.skipped,
         }));

@@ -125,7 +125,7 @@ fn read_sitemap(bytes: Bytes) -> Result<NumberedEntries> {
         .context("of HTML and XML files only sitemaps and feeds are lists; save its URLs as plain text, one a line")?;
     Ok(Box::new(std::iter::from_fn(move || {
         let entry = sitemap.next()?;
-        Some(entry.map(|(sitemap::Entry::Page(url) | sitemap::Entry::Sitemap(url))| {
+        Some(entry.map(|(sitemap::SitemapEntry::Page(url) | sitemap::SitemapEntry::Sitemap(url))| {
             (sitemap.line(), ListEntry::new(url, Meta::new()))
         }))
     })))

@@ -25,21 +25,21 @@ type Bytes<'a> = Box<dyn BufRead + Send + 'a>;
 
 /// A URL as the document gives it. It may be relative, or invalid.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Entry {
+pub enum SitemapEntry {
     Page(String),
     /// Another sitemap, listed by an index.
     Sitemap(String),
 }
 
-pub type Entries<'a> = Box<dyn Iterator<Item = Result<Entry>> + Send + 'a>;
+pub type SitemapEntries<'a> = Box<dyn Iterator<Item = Result<SitemapEntry>> + Send + 'a>;
 
 /// Reads a reply's body, whatever its content type. The error says that it is not a sitemap. An error from the iterator
 /// says that the rest is cut short, damaged or too large, and is its last item.
-pub fn entries<'a>(body: impl BufRead + Send + 'a) -> Result<Entries<'a>> {
+pub fn entries<'a>(body: impl BufRead + Send + 'a) -> Result<SitemapEntries<'a>> {
     entries_within(body, MAX_UNPACKED_BYTES)
 }
 
-fn entries_within<'a>(body: impl BufRead + Send + 'a, max_bytes: u64) -> Result<Entries<'a>> {
+fn entries_within<'a>(body: impl BufRead + Send + 'a, max_bytes: u64) -> Result<SitemapEntries<'a>> {
     let (head, mut body) = peek(Box::new(body))?;
     if head.starts_with(b"\x1f\x8b") {
         body = Box::new(BufReader::new(MultiGzDecoder::new(body)));
@@ -53,7 +53,7 @@ fn entries_within<'a>(body: impl BufRead + Send + 'a, max_bytes: u64) -> Result<
     let first = lines.next().context("it is not a sitemap: it is empty")??;
     ensure!(is_absolute(&first), "it is not a sitemap: it is neither XML nor a list of URLs");
     let urls = std::iter::once(Ok(first)).chain(lines).filter(|line| line.as_ref().map_or(true, |it| is_absolute(it)));
-    Ok(Box::new(urls.map(|url| url.map(Entry::Page))))
+    Ok(Box::new(urls.map(|url| url.map(SitemapEntry::Page))))
 }
 
 fn is_absolute(url: &str) -> bool {
@@ -127,13 +127,17 @@ impl Dialect {
     }
 
     /// How to read an element that stands for one URL. It counts at any depth, since generators nest whole sitemaps.
-    fn item(self, name: &str) -> Option<fn(String) -> Entry> {
+    fn item(self, name: &str) -> Option<fn(String) -> SitemapEntry> {
         match (self, name.to_ascii_lowercase().as_str()) {
             (Self::Sitemap, "url") => {
-                Some(|url| if is_named_like_a_sitemap(&url) { Entry::Sitemap(url) } else { Entry::Page(url) })
+                Some(
+                    |url| {
+                        if is_named_like_a_sitemap(&url) { SitemapEntry::Sitemap(url) } else { SitemapEntry::Page(url) }
+                    },
+                )
             }
-            (Self::Sitemap, "sitemap") => Some(Entry::Sitemap),
-            (Self::Feed, "item" | "entry") => Some(Entry::Page),
+            (Self::Sitemap, "sitemap") => Some(SitemapEntry::Sitemap),
+            (Self::Feed, "item" | "entry") => Some(SitemapEntry::Page),
             _ => None,
         }
     }
@@ -187,7 +191,7 @@ impl<'a> XmlSitemap<'a> {
         self.parser.line()
     }
 
-    fn next_entry(&mut self) -> Result<Option<Entry>> {
+    fn next_entry(&mut self) -> Result<Option<SitemapEntry>> {
         while self.parser.depth() > 0 || self.starts_another_document() {
             if let Event::Start(tag) = self.parser.next()?
                 && let Some(entry) = self.dialect.item(tag.local_name().as_ref())
@@ -238,9 +242,9 @@ impl<'a> XmlSitemap<'a> {
 }
 
 impl Iterator for XmlSitemap<'_> {
-    type Item = Result<Entry>;
+    type Item = Result<SitemapEntry>;
 
-    fn next(&mut self) -> Option<Result<Entry>> {
+    fn next(&mut self) -> Option<Result<SitemapEntry>> {
         if self.has_ended {
             return None;
         }

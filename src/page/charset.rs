@@ -40,7 +40,7 @@ pub fn declared_in_body(body: &[u8], may_be_html: bool) -> Option<&'static Encod
 
 fn from_meta_tags(html: &[u8], skip_scripts: bool) -> Option<&'static Encoding> {
     let mut tokenizer = Tokenizer::new(html, 0);
-    while tokenizer.next_meta(skip_scripts) {
+    while tokenizer.next_of(&["meta"], skip_scripts).is_some() {
         if let Some(encoding) = meta_label(&tokenizer).and_then(Encoding::for_label_no_replacement) {
             return Some(encoding);
         }

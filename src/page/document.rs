@@ -8,7 +8,7 @@ use regex::Regex;
 use serde_json::Value;
 use url::Url;
 
-use super::budget::{QueryBudget, TooComplex};
+use super::budget::{MAX_TREE_SIZE, QueryBudget, TooComplex};
 use super::css::CssSelector;
 use super::html::{StreamingParser, parse_standard};
 use super::json;
@@ -93,6 +93,12 @@ impl<'a> Document<'a> {
             Ok(tags.any(|tag| tag.trim().split([',', ';', ' ']).any(forbids)))
         });
         found.unwrap_or_default()
+    }
+
+    /// Whether a query has met XML that is cut short or cannot be read on.
+    pub fn is_damaged(&self) -> bool {
+        let has_stopped_early = |tree: &Tree| tree.limit_reached().is_some() && tree.size() <= MAX_TREE_SIZE;
+        self.syntax == Syntax::Xml && self.complete_tree.get().is_some_and(has_stopped_early)
     }
 
     pub(super) fn headers(&self) -> Option<&'a HeaderMap> {

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::ptr;
+use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::{Map, Value};
@@ -13,6 +14,8 @@ use super::document::{Document, Parse};
 use super::json::copy_value;
 use super::selector::{Finds, Match, Scope, Selector};
 use super::table;
+use super::types::{DecimalMark, FieldType};
+use crate::field_path::{value_at, value_at_mut};
 use crate::text::count;
 
 /// The most fields, over all of a page's items, that are held in memory.
@@ -39,6 +42,17 @@ pub struct Extractor {
     pub json_source: Option<Selector>,
     /// The link to each item's own page.
     pub detail: Option<Selector>,
+    /// The fields whose text is converted, by their names or paths.
+    pub types: Vec<(String, FieldType)>,
+}
+
+/// The values of one field that could not be read as its type, and so stayed as they were.
+#[derive(Clone, Debug)]
+pub struct UnreadValues {
+    pub field: String,
+    pub field_type: FieldType,
+    pub count: u64,
+    pub sample: String,
 }
 
 #[derive(Clone)]
@@ -99,7 +113,35 @@ impl Extractor {
         let shared = self.fields.iter().map(|field| is_shared(field).then(|| field.value(&page)).transpose());
         let shared = shared.collect::<Result<Vec<_>, _>>()?;
         let in_items = self.fields.iter().filter(|field| !is_shared(field)).filter_map(|it| it.source.selector());
-        self.map_rows(&page, in_items.chain(&self.detail), |scope, cells| self.item(scope, cells, &shared))
+        let mut items =
+            self.map_rows(&page, in_items.chain(&self.detail), |scope, cells| self.item(scope, cells, &shared))?;
+        for (name, field_type) in &self.types {
+            let page_mark =
+                if *field_type == FieldType::Number(None) { decimal_mark(&page) } else { DecimalMark::Point };
+            let values = items.iter_mut().filter_map(|item| value_at_mut(&mut item.fields, name));
+            values.for_each(|value| field_type.convert(value, page_mark));
+        }
+        Ok(items)
+    }
+
+    pub fn type_of(&self, name: &str) -> Option<&FieldType> {
+        self.types.iter().find(|(typed, _)| typed == name).map(|(_, field_type)| field_type)
+    }
+
+    /// For each field with a type, what the items have that could not be converted.
+    pub fn unread_values(&self, items: &[Item]) -> Vec<UnreadValues> {
+        let of_field = |(name, field_type): &(String, FieldType)| {
+            let values = items.iter().filter_map(|item| value_at(&item.fields, name));
+            let mut unread = values.flat_map(|value| field_type.unread(value));
+            let sample = unread.next()?;
+            Some(UnreadValues {
+                field: name.clone(),
+                field_type: field_type.clone(),
+                count: 1 + unread.count() as u64,
+                sample,
+            })
+        };
+        self.types.iter().filter_map(of_field).collect()
     }
 
     /// Calls `read` for each of the page's items. `selectors` are those that it will apply to them.
@@ -197,9 +239,25 @@ impl Extractor {
 
     /// The first required field that is blank in every item. If there are no items, every field is missing.
     pub fn missing_field(&self, items: &[Item]) -> Option<&str> {
-        let is_missing = |name: &&str| items.iter().all(|item| item.fields.get(*name).is_none_or(is_blank));
+        let is_missing = |name: &&str| items.iter().all(|item| value_at(&item.fields, name).is_none_or(is_blank));
         self.required.iter().map(String::as_str).find(is_missing)
     }
+}
+
+/// The decimal mark of the first language that the page declares, or else that of English.
+fn decimal_mark(page: &Scope) -> DecimalMark {
+    static LANGUAGES: LazyLock<[Selector; 5]> = LazyLock::new(|| {
+        [
+            "html@lang",
+            r":root@xml\:lang",
+            "meta[http-equiv=content-language i]@content",
+            "rss > channel > language",
+            "%header{Content-Language}",
+        ]
+        .map(|selector| Selector::parse(selector).expect("a valid selector"))
+    });
+    let declared = |selector| DecimalMark::of_language(page.first(selector).ok()?.as_str()?);
+    LANGUAGES.iter().find_map(declared).unwrap_or_default()
 }
 
 /// Where `value` and everything in it are in the parsed page. Equal values can occur in several places.

@@ -26,13 +26,15 @@ mod tag;
 mod tests;
 pub mod text;
 mod tree;
+mod types;
 mod xml;
 mod xpath;
 
 pub use budget::TooComplex;
 pub use document::Document;
-pub use extract::{Extractor, Field, FieldSource, Item, is_blank};
+pub use extract::{Extractor, Field, FieldSource, Item, UnreadValues, is_blank};
 pub use hints::PageHint;
 pub use links::http_url;
 pub use refresh::refresh_target;
 pub use selector::{Finds, Scope, Selector, Selector as JsonQuery, Selector as LinkQuery};
+pub use types::{FieldType, date_formats_for};

@@ -1,28 +1,41 @@
 //! Finds a redirect that is made with a `Refresh` header or `<meta http-equiv="refresh">`.
 
+use url::Url;
+
 use super::entities::decode_attribute;
 use super::html::Tokenizer;
+use super::links::http_url;
 
 /// How much of a page is searched.
 const SEARCH_BYTES: usize = 64 << 10;
 /// After a longer delay, the page is meant to be read first.
 const MAX_DELAY_SECONDS: f64 = 1.0;
 
-/// The URL, as it is written, that the response leads to within one second. The caller resolves it, and ignores it if
-/// it is the page's own. `html_start` is empty for a body that is not HTML.
-pub fn refresh_target(header: Option<&str>, html_start: &[u8]) -> Option<String> {
-    header.and_then(parse_instruction).or_else(|| from_meta_tag(&html_start[..html_start.len().min(SEARCH_BYTES)]))
+/// The HTTP or HTTPS URL that the response from `url` leads to within one second. It may be the page's own.
+/// `html_start` is empty for a body that is not HTML.
+pub fn refresh_target(url: &Url, header: Option<&str>, html_start: &[u8]) -> Option<Url> {
+    match header.and_then(parse_instruction) {
+        Some(link) => http_url(url, &link),
+        None => from_meta_tag(url, &html_start[..html_start.len().min(SEARCH_BYTES)]),
+    }
 }
 
-fn from_meta_tag(html: &[u8]) -> Option<String> {
+fn from_meta_tag(url: &Url, html: &[u8]) -> Option<Url> {
     // This runs on every page, and few have the tag. The rare letter in "http-equiv" is the fastest thing to find.
     memchr::memchr2_iter(b'q', b'Q', html).find(|&at| continues_as_refresh(&html[at + 1..]))?;
+    let text = |value| decode_attribute(&String::from_utf8_lossy(value)).into_owned();
+    // A browser acts on the tag at once, so only a `<base>` before it counts.
+    let mut base = None;
     let mut tokenizer = Tokenizer::new(html, 0);
-    while tokenizer.next_meta(true) {
-        if tokenizer.attribute("http-equiv").is_some_and(|name| name.trim_ascii().eq_ignore_ascii_case(b"refresh"))
+    while let Some(name) = tokenizer.next_of(&["meta", "base"], true) {
+        if name == "base" {
+            base = base.or_else(|| url.join(&text(tokenizer.attribute("href")?)).ok());
+        } else if tokenizer
+            .attribute("http-equiv")
+            .is_some_and(|name| name.trim_ascii().eq_ignore_ascii_case(b"refresh"))
             && let Some(content) = tokenizer.attribute("content")
         {
-            return parse_instruction(&decode_attribute(&String::from_utf8_lossy(content)));
+            return http_url(base.as_ref().unwrap_or(url), &parse_instruction(&text(content))?);
         }
     }
     None
@@ -54,7 +67,18 @@ fn parse_instruction(value: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    /// The path and query.
+    fn refresh_target(header: Option<&str>, html: &[u8]) -> Option<String> {
+        let target = super::refresh_target(&"http://a.test/old/".parse().unwrap(), header, html)?;
+        Some(target[url::Position::BeforePath..].into())
+    }
+
+    #[test]
+    fn a_tag_is_resolved_against_the_first_base_and_a_header_is_not() {
+        let page = b"<base target=x><base href=/v2/><base href=/v3/><meta http-equiv=refresh content='0;url=intro'>";
+        assert_eq!(refresh_target(None, page).as_deref(), Some("/v2/intro"));
+        assert_eq!(refresh_target(Some("0;url=intro"), page).as_deref(), Some("/old/intro"));
+    }
 
     #[test]
     fn a_prompt_refresh_to_a_url_is_found_however_it_is_written() {

@@ -7,6 +7,7 @@ use super::children;
 use super::content::Content;
 use super::planner::{Findings, Planner};
 use super::verdict::{Context, Plan, Rejection};
+use crate::field_path::{starts_at, value_at};
 use crate::job::Row;
 use crate::page::{Document, Item, PageHint, is_blank};
 use crate::policy::class::Class;
@@ -29,10 +30,13 @@ pub fn extract(
     let content_type = response.content_type();
     let text = source.and_then(|source| source.text.as_deref());
     let document = Document::new(text, content_type.as_deref(), context.visit.url()).with_headers(&response.headers);
-    let (mut plan, findings) = match &context.visit.step.reads {
-        Reads::Details { required } => (complete_rows(context.visit, required, &document)?, None),
-        _ => read_page(context, &document, &response.headers)?,
+    let read = match &context.visit.step.reads {
+        Reads::Details { required } => complete_rows(context.visit, required, &document).map(|plan| (plan, None)),
+        _ => read_page(context, &document, &response.headers),
     };
+    // A document that was cut short may be whole on another attempt, unlike one that is too large.
+    let with_class = |it: Rejection| if document.is_damaged() { Rejection { class: Class::Content, ..it } } else { it };
+    let (mut plan, findings) = read.map_err(with_class)?;
     if source.is_some_and(|source| source.lossy) {
         plan.undecodable_field = undecodable_field(&plan);
     }
@@ -55,7 +59,8 @@ fn read_page<'a>(
     if let Some(field) = extractor.missing_field(&items).filter(|_| is_checked) {
         return Err(missing(field, document));
     }
-    let null_fields = null_fields(extractor.names(), &items);
+    let null_fields = null_fields(expected_fields(context).into_iter(), &items);
+    let unread_values = extractor.unread_values(&items);
     let has_no_items = is_checked && items.is_empty();
     let items = items.into_iter().zip(1..).map(|(Item { fields, detail_url }, number)| {
         (Row { item: extractor.has_items().then_some(number), fields, ..Row::default() }, detail_url.map(String::from))
@@ -65,7 +70,7 @@ fn read_page<'a>(
     } else {
         (Plan { rows: items.map(|(row, _)| row).collect(), ..Plan::default() }, None)
     };
-    Ok((Plan { null_fields, has_no_items, ..plan }, findings))
+    Ok((Plan { null_fields, unread_values, has_no_items, ..plan }, findings))
 }
 
 /// The plan for a page that may lead to other jobs.
@@ -120,7 +125,7 @@ fn complete_rows(visit: Visit<'_>, required: &[String], document: &Document<'_>)
         bytes += row.memory();
         Rejection::check_size_of_rows(bytes)?;
     }
-    Ok(Plan { rows, null_fields, ..Plan::default() })
+    Ok(Plan { rows, null_fields, unread_values: visit.step.extractor.unread_values(&items), ..Plan::default() })
 }
 
 /// The rows that a job carries, with null for each field of its page.
@@ -145,9 +150,24 @@ fn undecodable_field(plan: &Plan) -> Option<String> {
     fields.find(|(_, value)| value.to_string().contains(char::REPLACEMENT_CHARACTER)).map(|(name, _)| name.clone())
 }
 
+/// The fields that the flags define, and the names in `--columns` and `--type` that only the page can supply.
+fn expected_fields<'a>(context: &Context<'a>) -> Vec<&'a str> {
+    let Visit { step, job, .. } = context.visit;
+    let extractor = &step.extractor;
+    let mut names: Vec<&str> = extractor.names().collect();
+    let columns = context.settings.data_columns().filter(|name| value_at(&job.meta, name).is_none());
+    for name in columns.chain(extractor.types.iter().map(|(name, _)| name.as_str())) {
+        let is_from_page = extractor.has_open_fields() || extractor.names().any(|field| starts_at(name, field));
+        if is_from_page && !names.contains(&name) && !step.detail_fields().any(|field| starts_at(name, field)) {
+            names.push(name);
+        }
+    }
+    names
+}
+
 fn null_fields<'a>(names: impl Iterator<Item = &'a str>, items: &[Item]) -> Vec<String> {
     let is_null =
-        |name: &&str| !items.is_empty() && items.iter().all(|item| item.fields.get(*name).is_none_or(is_blank));
+        |name: &&str| !items.is_empty() && items.iter().all(|item| value_at(&item.fields, name).is_none_or(is_blank));
     names.filter(is_null).map(String::from).collect()
 }
 

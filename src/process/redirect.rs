@@ -50,8 +50,8 @@ pub fn refresh_location(visit: Visit<'_>, response: &Response, content: &[u8]) -
         return None;
     }
     let may_be_html = response.content_type().is_none_or(|kind| kind.to_ascii_lowercase().contains("html"));
-    let location = page::refresh_target(response.header("refresh"), if may_be_html { content } else { b"" })?;
-    let mut url = visit.url().join(&location).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    let mut url =
+        page::refresh_target(visit.url(), response.header("refresh"), if may_be_html { content } else { b"" })?;
     url.set_fragment(None);
-    (url != *visit.url()).then_some(location)
+    (url != *visit.url()).then(|| url.into())
 }

@@ -8,7 +8,7 @@ use url::Url;
 use super::content::Content;
 use super::planner::Planner;
 use super::verdict::{self, Plan, Rejection};
-use crate::input::sitemap::{self, Entry};
+use crate::input::sitemap::{self, SitemapEntry};
 use crate::page::http_url;
 use crate::policy::class::Class;
 use crate::recipe::{Reads, Skipped, Visit, crawl};
@@ -49,8 +49,8 @@ pub fn read(mut planner: Planner<'_>, body: impl BufRead + Send) -> Result<Plan>
         if visit.job.is_start() { "; give a sitemap or the site's root, or drop --sitemap for pages" } else { "" };
     for entry in sitemap::entries(body).map_err(|cause| anyhow!("{cause:#}{hint}"))? {
         match entry? {
-            Entry::Page(page) => add_page(&mut planner, &page),
-            Entry::Sitemap(sitemap) => add_sitemap(&mut planner, visit.url(), &sitemap),
+            SitemapEntry::Page(page) => add_page(&mut planner, &page),
+            SitemapEntry::Sitemap(sitemap) => add_sitemap(&mut planner, visit.url(), &sitemap),
         }
     }
     Ok(planner.plan)

@@ -4,7 +4,7 @@ use url::Url;
 
 use crate::changes::{Change, Label, Sighting, Update};
 use crate::job::{AddressSpace, Job, JobKey, Row, Target};
-use crate::page::TooComplex;
+use crate::page::{TooComplex, UnreadValues};
 use crate::policy::class::Class;
 use crate::recipe::{Skipped, SkippedCounts, Visit};
 use crate::robots::Robots;
@@ -77,6 +77,7 @@ pub struct Plan {
     pub has_no_items: bool,
     /// A field with bytes that are invalid in the page's charset.
     pub undecodable_field: Option<String>,
+    pub unread_values: Vec<UnreadValues>,
 }
 
 /// Another identity of a page: the URL that it was redirected to, or the items that it holds.

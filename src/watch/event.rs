@@ -6,6 +6,7 @@ use url::Url;
 
 use crate::changes::{Change, ItemCounts};
 use crate::download::DownloadProgress;
+use crate::page::UnreadValues;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::policy::class::Class;
@@ -93,6 +94,7 @@ pub struct ValueWarnings {
     pub undecodable_field: Option<String>,
     /// How many CSV cells are longer than Excel allows.
     pub long_cells: u64,
+    pub unread_values: Vec<UnreadValues>,
 }
 
 /// A request that has ended.

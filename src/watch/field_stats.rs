@@ -1,9 +1,11 @@
-//! Counts the values that a user should check: empty fields, undecodable text, and cells too long for a spreadsheet.
+//! Counts the values that a user should check: empty fields, undecodable text, cells too long for a spreadsheet, and
+//! texts that could not be converted to their type.
 
 use std::collections::{BTreeMap, HashMap};
 
 use super::event::Success;
-use crate::text::{count, plural, safe_excerpt};
+use crate::page::{FieldType, UnreadValues, date_formats_for};
+use crate::text::{count, plural, safe_excerpt, shell_word, shorten};
 
 const MAX_NULL_LINES: usize = 5;
 /// Empty fields are counted separately for this many domains, and together for the rest.
@@ -17,6 +19,8 @@ pub struct FieldStats {
     /// The first field that could not be decoded, and its domain.
     undecodable_sample: Option<String>,
     long_cells: u64,
+    /// By the name of the field.
+    unread: BTreeMap<String, UnreadValues>,
 }
 
 #[derive(Default)]
@@ -38,6 +42,10 @@ impl FieldStats {
 
     pub fn add_warnings(&mut self, page: &Success) {
         self.long_cells += page.warnings.long_cells;
+        for values in &page.warnings.unread_values {
+            let first = || UnreadValues { count: 0, ..values.clone() };
+            self.unread.entry(values.field.clone()).or_insert_with(first).count += values.count;
+        }
         if let Some(field) = &page.warnings.undecodable_field {
             self.undecodable_pages += 1;
             self.undecodable_sample.get_or_insert_with(|| format!("{} on {}", safe_excerpt(field), page.domain));
@@ -80,6 +88,33 @@ impl FieldStats {
                 plural(self.long_cells, "cell")
             )
         });
-        undecodable.into_iter().chain(long_cells)
+        undecodable.into_iter().chain(long_cells).chain(self.unread.values().map(unread_warning))
     }
+}
+
+fn unread_warning(UnreadValues { field, field_type, count, sample }: &UnreadValues) -> String {
+    let flag = |name: &str, value: &str| format!("{name} {}", shell_word(&format!("{field}={value}")));
+    let date_flag = |format: &str| flag("--type", &format!("date:{format}"));
+    let advice = match (field_type, date_formats_for(sample)) {
+        (FieldType::Date(_), Some([day_first, month_first])) => {
+            format!("if the day comes first, use {}, or else {}", date_flag(&day_first), date_flag(&month_first))
+        }
+        _ if !sample.contains(char::is_numeric) => "it has no digits".into(),
+        (FieldType::Date(_), None) if sample.len() == 10 && sample.parse::<u64>().is_ok() => {
+            format!("for a Unix time, use {}", date_flag("%s"))
+        }
+        (FieldType::Date(_), None) => format!("give its format, as in {}", date_flag("%d %b %y")),
+        (FieldType::Number(_), _) => {
+            format!(
+                "select only the number, or take it with a pattern, as in {}",
+                flag("--select-regex", r"now ([\d.,]+)")
+            )
+        }
+    };
+    let sample = safe_excerpt(&shorten(sample, 60));
+    format!(
+        "  warning: {} of {} stayed text, such as \"{sample}\"; {advice}",
+        plural(*count, "value"),
+        safe_excerpt(field)
+    )
 }

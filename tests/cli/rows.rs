@@ -166,3 +166,72 @@ fn a_missing_field_is_explained_if_the_page_needs_javascript_or_a_login() {
     assert_eq!(error("/plain"), "the required field price is empty");
     folder.scrape("report failed.jsonl").exits(0).prints("JavaScript").prints("login");
 }
+
+#[test]
+fn typed_values_are_written_exactly_and_the_rest_are_counted() {
+    let site = Site::new(|hit| match hit.path.as_str() {
+        "/list" => {
+            Reply::page("text/html", "<html lang=de><p><b>1.234 €</b><a href=/1></a><p><b>5 oder 6</b><a href=/2></a>")
+        }
+        "/1" => Reply::page("text/html", "<time>25/03/2026</time>"),
+        _ => Reply::page("text/html", "<time>03/04/2026</time>"),
+    });
+    let flags =
+        "--each p --select n=b --detail a --detail-select day=time --type n=number --type day=date --columns n,day";
+    let run = Folder::new().scrape(&format!("{} {FAST} {flags}", site.url("/list"))).exits(0);
+    let mut lines: Vec<&str> = run.stdout.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, [r#"{"n":"5 oder 6","day":"03/04/2026"}"#, r#"{"n":1234,"day":"2026-03-25"}"#]);
+    for part in ["1 value of n stayed text, such as \"5 oder 6\"", "--type day=date:%d/%m/%Y, or else"] {
+        assert!(run.stderr.contains(part), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn a_type_that_cannot_work_is_refused_before_any_request() {
+    let site = Site::new(|_| Reply::page("text/html", TEAS));
+    for (flags, expected) in [
+        ("--select price=i --type prize=number", "did you mean price?"),
+        ("--select price=i --type price=money", "the types are"),
+        ("--select price=i --type price=number:xx", "number:de"),
+        ("--select day=i --type day=date:%d/%m", "cannot read a whole date"),
+        ("--select price:number=i", "--type price=number"),
+    ] {
+        let run = Folder::new().scrape(&format!("{} {flags}", site.url("/a"))).exits(2);
+        assert!(run.stderr.contains(expected), "{}", run.stderr);
+    }
+    assert!(site.paths().is_empty());
+}
+
+#[test]
+fn columns_read_inside_fields_and_a_name_that_no_item_has_is_reported() {
+    let site = Site::new(|_| Reply::page("application/json", r#"[{"kind":{"price":"4,50 €"},"tags":["hot"]}]"#));
+    let flags = "--each '$[*]' --type kind.price=number --columns kind.price,tags.0,nmae,status";
+    let run = Folder::new().scrape(&format!("{} {FAST} {flags}", site.url("/a"))).exits(0);
+    assert_eq!(run.stdout.trim(), r#"{"kind.price":4.50,"tags.0":"hot","nmae":null,"status":200}"#);
+    assert_eq!(run.stderr.matches(" is null on ").count(), 1, "{}", run.stderr);
+    assert!(run.stderr.contains("nmae is null on 1 of 1"), "{}", run.stderr);
+}
+
+#[test]
+fn a_feed_that_is_cut_short_is_a_dead_letter() {
+    let site = Site::new(|_| Reply::page("text/xml", "<rss><item>a</item><item>b"));
+    let folder = Folder::new();
+    folder.scrape(&format!("{} {FAST} --each item -o a.jsonl", site.url("/a"))).exits(1);
+    assert!(folder.text("failed.jsonl").contains(r#""class":"content""#));
+    assert_eq!(folder.text("a.jsonl"), "");
+}
+
+#[test]
+fn csv_without_the_formula_guard_has_exact_cells_and_can_be_continued() {
+    let site = Site::new(|_| Reply::page("text/html", "<b>=1+1</b>"));
+    let folder = Folder::new();
+    folder.write("urls.csv", format!("url,=note\n{},@a\n", site.url("/a")));
+    let command = format!("urls.csv {FAST} --select b=b --no-formula-guard -o a.csv");
+    folder.scrape(&command).exits(0);
+    std::fs::remove_file(folder.path("a.csv.journal")).unwrap();
+    folder.scrape(&format!("{command} --append")).exits(0);
+    let output = folder.text("a.csv");
+    assert!(output.contains(",=note,b\r\n") && output.ends_with(",@a,=1+1\r\n"), "{output}");
+    assert_eq!(site.count("/a"), 1);
+}

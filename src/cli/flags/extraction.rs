@@ -1,12 +1,13 @@
 //! Flags that turn a page into fields.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use encoding_rs::Encoding;
 use regex::Regex;
 
 use crate::cli::flag::{Merge, flags};
 use crate::cli::values;
-use crate::page::{Extractor, Field, FieldSource, Finds, Selector};
+use crate::field_path::starts_at;
+use crate::page::{Extractor, Field, FieldSource, FieldType, Finds, Selector};
 use crate::text::{nearest, printable, shell_word, shorten};
 
 flags! {
@@ -56,6 +57,12 @@ flags! {
         /// Record the page's main content as Markdown, in the field `markdown`
         #[flag(common, per_domain, shapes_records)]
         markdown: bool = values::switch,
+
+        /// Convert a field to a number or an ISO date: price=number, day=date or day=date:%d/%m/%Y
+        ///
+        /// number:de names the language that decides what 1,234 means. A text with no reading, or several, stays text.
+        #[flag(value = "NAME=TYPE", common, per_domain, shapes_records)]
+        r#type: Vec<String> = values::text,
 
         /// Fail a page whose field NAME is empty
         #[flag(value = "NAME", per_domain, shapes_records, may_change)]
@@ -188,6 +195,12 @@ impl Extractor {
         Ok(extractor)
     }
 
+    /// Gives each value of `--type` to the extractor that has its field: this one, or that of detail pages.
+    pub fn add_types(&mut self, detail: Option<&mut Self>, types: &[String]) -> Result<()> {
+        let mut extractors: Vec<&mut Self> = detail.into_iter().chain([self]).collect();
+        types.iter().try_for_each(|value| in_flag("--type", value, add_type(&mut extractors, value)))
+    }
+
     /// The extractor for `--detail-select` and `--detail-select-json`.
     pub fn for_detail_page(select: &[String], select_json: &[String]) -> Result<Self> {
         let mut extractor = Self::default();
@@ -228,6 +241,12 @@ fn add_field(extractor: &mut Extractor, flag: FieldFlag, value: &str) -> Result<
     ensure!(is_name, "the field has no name; put NAME= first, as in {}", flag.example);
     ensure!(!name.contains(char::is_control), "the name holds a control character; remove it");
     ensure!(extractor.names().all(|taken| taken != name), "another field has that name; rename one of them");
+    if let Some((field, field_type)) = name.split_once(':').filter(|(_, suffix)| FieldType::parse(suffix).is_ok()) {
+        bail!(
+            "a type is not part of the name; name the field {field}, and add --type {}",
+            shell_word(&format!("{field}={field_type}"))
+        );
+    }
     let source = (flag.parse)(expression)?;
     let is_page_level = flag.name == SELECT_PAGE.name;
     ensure!(
@@ -238,13 +257,32 @@ fn add_field(extractor: &mut Extractor, flag: FieldFlag, value: &str) -> Result<
     Ok(())
 }
 
-fn check_field_exists(extractor: &Extractor, name: &str) -> Result<()> {
-    match nearest(name, extractor.names()) {
-        _ if extractor.has_open_fields() => {}
-        None => bail!("there are no fields; define it with --select, --select-all or --select-json"),
-        Some(nearest) => ensure!(nearest == name, "no field has that name; did you mean {}?", shell_word(nearest)),
-    }
+fn add_type(extractors: &mut [&mut Extractor], value: &str) -> Result<()> {
+    let (name, field_type) = value.split_once('=').context("write NAME=TYPE, as in price=number")?;
+    let name = name.trim();
+    let field_type = FieldType::parse(field_type)?;
+    let has_field = |it: &&mut &mut Extractor| it.has_open_fields() || it.names().any(|field| starts_at(name, field));
+    let Some(extractor) = extractors.iter_mut().find(has_field) else {
+        return Err(no_such_field(name, extractors.iter().flat_map(|extractor| extractor.names())));
+    };
+    ensure!(extractor.type_of(name).is_none(), "that field has a type already; drop one of them");
+    extractor.types.push((name.into(), field_type));
     Ok(())
+}
+
+fn check_field_exists(extractor: &Extractor, name: &str) -> Result<()> {
+    ensure!(
+        extractor.has_open_fields() || extractor.names().any(|field| field == name),
+        no_such_field(name, extractor.names())
+    );
+    Ok(())
+}
+
+fn no_such_field<'a>(name: &str, fields: impl Iterator<Item = &'a str>) -> Error {
+    match nearest(name, fields) {
+        None => anyhow!("there are no fields; define it with --select, --select-all or --select-json"),
+        Some(nearest) => anyhow!("no field has that name; did you mean {}?", shell_word(nearest)),
+    }
 }
 
 /// Puts the flag and its value in front of an error.

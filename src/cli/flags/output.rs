@@ -52,8 +52,14 @@ flags! {
         include_headers: bool = values::switch,
 
         /// Write only these columns, in this order: extracted fields, the list's columns, or a record's own fields
+        ///
+        /// kind.name reads inside a field that holds JSON.
         #[flag(value = "NAME", common, comma_separated, shapes_records, whole_run)]
         columns: Vec<String> = values::text,
+
+        /// Write CSV cells as they are, even those that a spreadsheet would run as a formula
+        #[flag(shapes_records, whole_run)]
+        no_formula_guard: bool = values::switch,
 
         /// Exit with status 0 if no more than this many fail, such as 10 or 1%
         #[flag(value = "N", default = "0", not_inherited)]

@@ -13,9 +13,9 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 /// Each page's URL, `index URL` for a sitemap, and `error: ...` for a failure.
 fn read(body: impl AsRef<[u8]>) -> Vec<String> {
-    let describe = |entry: Result<Entry>| match entry {
-        Ok(Entry::Page(url)) => url,
-        Ok(Entry::Sitemap(url)) => format!("index {url}"),
+    let describe = |entry: Result<SitemapEntry>| match entry {
+        Ok(SitemapEntry::Page(url)) => url,
+        Ok(SitemapEntry::Sitemap(url)) => format!("index {url}"),
         Err(error) => format!("error: {error:#}"),
     };
     entries(body.as_ref()).map_or_else(|error| vec![describe(Err(error))], |all| all.map(describe).collect())

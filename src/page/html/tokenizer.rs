@@ -178,19 +178,19 @@ impl<'a> Tokenizer<'a> {
         (!matches!(self.next_token(), Some(Token::Unsupported))).then_some(content)
     }
 
-    /// Moves to the next `<meta>` tag, and returns false if there is none. With `skip_content`, the content of scripts,
+    /// Moves to the next start tag that has one of `names`, and returns that. With `skip_content`, the content of scripts,
     /// `<noscript>`, templates and similar elements is not searched.
-    pub fn next_meta(&mut self, skip_content: bool) -> bool {
+    pub fn next_of(&mut self, names: &[&'static str], skip_content: bool) -> Option<&'static str> {
         while let Some(token) = self.next_token() {
             let Token::StartTag { name, .. } = token else { continue };
             let tag = Tag::of(&self.source[name.range()]);
-            if self.source[name.range()].eq_ignore_ascii_case(b"meta") {
-                return true;
+            if let Some(found) = names.iter().find(|it| self.source[name.range()].eq_ignore_ascii_case(it.as_bytes())) {
+                return Some(found);
             } else if skip_content && (tag.is_invisible() || matches!(tag, Tag::Title | Tag::Textarea)) {
                 self.raw_text(name);
             }
         }
-        false
+        None
     }
 }
 

@@ -8,9 +8,10 @@ use anyhow::{Result, bail, ensure};
 use regex::bytes::Regex;
 use serde_json::Value;
 
-use super::csv_cells::{self, as_text};
+use super::csv_cells;
 use super::encoder::{Encoder, Reading, Tail, TextFormat, starts_like, without_final_zeros};
 use super::record::{Layout, Record};
+use crate::formula_guard::{guard, unguard};
 use crate::job::{JobKey, Meta, MetaKeys, Row};
 use crate::text::safe_excerpt;
 
@@ -80,7 +81,7 @@ impl Csv {
 
     fn headings(&self) -> Vec<String> {
         if !self.layout.columns.is_empty() {
-            return self.layout.columns.iter().map(|name| as_text(name).into_owned()).collect();
+            return self.layout.columns.iter().map(|name| guard(name).into_owned()).collect();
         }
         let usual = USUAL.map(String::from);
         [&usual[..], &self.meta_headings, &self.field_headings, self.member_headings(), &self.last_headings].concat()
@@ -92,6 +93,19 @@ impl Csv {
             0 => USUAL.len() + named.iter().map(|headings| headings.len()).sum::<usize>(),
             columns => columns,
         }
+    }
+
+    /// Cells are guarded everywhere else in this file, so that a job has one key either way.
+    fn write_row(&self, cells: impl IntoIterator<Item = String>, out: &mut Vec<u8>) {
+        let as_written = |cell: String| if self.layout.no_formula_guard { unguard(&cell).into() } else { cell };
+        csv_cells::write_row(cells.into_iter().map(as_written), out);
+    }
+
+    /// The cells of a row that [`Csv::write_row`] wrote, as they were given to it.
+    fn read_row(&self, row: &[u8]) -> Option<csv::ByteRecord> {
+        let cells = csv_cells::read_row(row)?;
+        let guarded = || cells.iter().map(|cell| guard(&String::from_utf8_lossy(cell)).into_owned()).collect();
+        Some(if self.layout.no_formula_guard { guarded() } else { cells })
     }
 
     fn meta_cells(&self, meta: &Meta) -> Vec<String> {
@@ -135,7 +149,7 @@ fn has(names: &[String], name: &str) -> bool {
 fn heading(prefix: &str, name: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let collides = |name: &str| USUAL.contains(&name) || RESERVED.contains(&name) || is_taken(name);
     let mut stems = std::iter::successors(Some(name), |name| name.strip_prefix(prefix));
-    if stems.any(collides) { format!("{prefix}{name}") } else { as_text(name).into_owned() }
+    if stems.any(collides) { format!("{prefix}{name}") } else { guard(name).into_owned() }
 }
 
 /// One cell for each of `headings`. The values that have no column go into the column `extra`, if there is one.
@@ -178,7 +192,7 @@ impl Encoder for Csv {
     fn encode(&self, record: &Record<'_>, out: &mut Vec<u8>) {
         if !self.layout.columns.is_empty() {
             let cells = self.layout.columns.iter().map(|name| csv_cells::of_value(&record.column(name)));
-            return csv_cells::write_row(cells, out);
+            return self.write_row(cells, out);
         }
         let own = |name: &str| csv_cells::of_value(&record.own_field(name));
         let named = |name: &String| record.fields.get(name).map(csv_cells::of_value).unwrap_or_default();
@@ -189,7 +203,7 @@ impl Encoder for Csv {
             .chain(self.layout.fields.iter().map(named))
             .chain(cells_by_heading(members, self.member_headings(), |name| self.member_heading(name), FIELDS_EXTRA))
             .chain(self.last_headings.iter().map(|name| own(name)));
-        csv_cells::write_row(cells, out);
+        self.write_row(cells, out);
     }
 
     fn count_long_cells(&self, record: &[u8]) -> u64 {
@@ -209,12 +223,12 @@ impl TextFormat for Csv {
 
     fn header(&self) -> Vec<u8> {
         let mut header = BOM.to_vec();
-        csv_cells::write_row(self.headings(), &mut header);
+        self.write_row(self.headings(), &mut header);
         header
     }
 
     fn with_existing_header(self: Arc<Self>, header: &[u8]) -> Result<Arc<dyn TextFormat>> {
-        let cells = csv_cells::read_row(header).unwrap_or_default();
+        let cells = self.read_row(header).unwrap_or_default();
         let found: Vec<String> = cells.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
         let mismatch = || {
             let found = safe_excerpt(&found.join(","));
@@ -250,7 +264,7 @@ impl TextFormat for Csv {
     }
 
     fn read_record(&self, record: &[u8]) -> Reading {
-        match csv_cells::read_row(record).filter(|cells| cells.len() == self.column_count()) {
+        match self.read_row(record).filter(|cells| cells.len() == self.column_count()) {
             Some(_) if self.layout.needs_journal() => Reading::Record(None),
             Some(cells) if !self.joins_rows(&cells) => {
                 self.key_of_row(&cells).map_or(Reading::Damaged, |key| Reading::Record(Some(key)))

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-pub use crate::formula_guard::guard as as_text;
+use crate::formula_guard::guard;
 
 /// The most that a cell holds in Excel, which counts UTF-16 code units.
 const MAX_CELL_CHARS: usize = 32_767;
@@ -11,8 +11,8 @@ const MAX_CELL_CHARS: usize = 32_767;
 pub fn of_value(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) => as_text(text).into_owned(),
-        other => as_text(&other.to_string()).into_owned(),
+        Value::String(text) => guard(text).into_owned(),
+        other => guard(&other.to_string()).into_owned(),
     }
 }
 

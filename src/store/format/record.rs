@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::field_path::value_at;
 use crate::job::{Job, JobKey, Meta, MetaKeys, Redirect};
 
 /// Which fields the records of one output have.
@@ -25,6 +26,7 @@ pub struct Layout {
     pub body: bool,
     /// `--columns`. If it is not empty, the records have these fields and no others.
     pub columns: Vec<String>,
+    pub no_formula_guard: bool,
     /// The name and the layout of each of the config file's steps that writes rows. The rest is the sum of these.
     pub steps: Vec<(String, Layout)>,
 }
@@ -50,7 +52,7 @@ impl Layout {
 }
 
 /// A record field that only some kinds of run have.
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum JobField {
     Step,
@@ -122,6 +124,12 @@ impl<'a> Record<'a> {
     /// Its own fields that any run can put in `--columns`.
     pub const OPTIONAL_FIELDS: [&'static str; 4] = ["redirects", "headers", "body", "body_base64"];
 
+    /// Whether some run's records have this field of their own.
+    pub fn has_own_field(name: &str) -> bool {
+        let is_in_any_run = Self::USUAL_FIELDS.contains(&name) || Self::OPTIONAL_FIELDS.contains(&name);
+        is_in_any_run || name == "body_path" || name.parse::<JobField>().is_ok()
+    }
+
     /// One of the record's own fields, or null if it has no such field.
     pub fn own_field(&self, name: &str) -> Value {
         match name {
@@ -152,7 +160,7 @@ impl<'a> Record<'a> {
 
     /// The value of a name in `--columns`: an extracted field, else a key of `meta`, else one of the record's own fields.
     pub fn column(&self, name: &str) -> Cow<'_, Value> {
-        let value = self.fields.get(name).or_else(|| self.job.meta.get(name));
+        let value = value_at(self.fields, name).or_else(|| value_at(&self.job.meta, name));
         value.map_or_else(|| Cow::Owned(self.own_field(name)), Cow::Borrowed)
     }
 
