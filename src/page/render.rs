@@ -61,7 +61,8 @@ fn push_space(text: &mut String) {
 /// All the text in `element`, with its white space as it was written.
 pub fn exact_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
     let nodes = (element..tree.end(element)).take_while(|_| steps.spend(1));
-    nodes.filter(|&id| tree.node(id).is_text()).map(|id| tree.content(id)).collect()
+    let texts = nodes.filter(|&id| tree.node(id).is_text()).map(|id| tree.content(id));
+    texts.take_while(|text| steps.spend(text.len() / 8)).collect()
 }
 
 /// The markup of `element`, including its own tags.

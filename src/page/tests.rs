@@ -87,6 +87,7 @@ fn an_xml_mistake_loses_no_item_and_a_cut_is_an_error() {
     }
     let unclosed = format!("<rss><item>a{}</item><item>b</item></rss>", "<br>".repeat(100));
     assert_eq!(rows_as("--select-all v=item", "text/xml", &unclosed), json!([{"v": ["a", "b"]}]));
+    assert_eq!(rows_as("--select-all v=item", "text/xml", "<rss><item>a</item></rss><br>"), json!([{"v": ["a"]}]));
     let cut = try_items("--each item", "text/xml", "<rss><item>a</item><item>b</item><it").unwrap_err();
     assert!(cut.0.contains("cut short, before </rss>"), "{}", cut.0);
 }
@@ -403,5 +404,17 @@ fn a_bad_flag_is_named_with_its_value_and_a_fix() {
     ] {
         let message = extractor(flags).err().expect(expected).to_string();
         assert!(message.contains(expected), "{message}");
+    }
+}
+
+proptest::proptest! {
+    #![proptest_config(crate::seeded_cases())]
+
+    #[test]
+    fn no_markup_in_one_item_hides_the_next(noise in r"(<|>|</|<!|<!--|<!\[CDATA\[|<\?|<b|&|;|[ '=é\u{feff}]){0,8}") {
+        let feed = format!("<rss><item><title>{noise}</title></item><item><id>2</id></item></rss>");
+        if let Ok(items) = try_items("--select-all v=rss > item > id", "text/xml", &feed) {
+            proptest::prop_assert_eq!(&items[0].fields["v"], &json!(["2"]));
+        }
     }
 }

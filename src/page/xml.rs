@@ -11,15 +11,21 @@ use super::budget::{Budget, MAX_TREE_SIZE, TooComplex};
 use super::entities::{decode_attribute, decode_text};
 use super::tag::Tag;
 use super::tree::{Attribute, NodeKind, Tree};
+use crate::text::safe_excerpt;
 
 /// What follows a stray `<` is read twice. This bounds those bytes, since each one can reach to the end of the text.
 const MAX_REREAD_BYTES: usize = 256 << 20;
 
 /// If the rest cannot be read, the tree holds the part before it, and says why.
 pub fn parse(source: &str) -> Tree<'static> {
-    let mut builder = Builder { tree: Tree::owning(true), open_names: Vec::new(), open_counts: HashMap::new() };
+    let mut builder = Builder {
+        tree: Tree::owning(true),
+        open_names: Vec::new(),
+        open_counts: HashMap::new(),
+        has_closed_root: false,
+    };
     match builder.read(source) {
-        Ok(()) => builder.tree.close(),
+        Ok(()) => (0..=builder.open_names.len()).for_each(|_| builder.tree.close()),
         Err(cause) => builder.tree.set_limit_reached(cause),
     }
     builder.tree
@@ -30,12 +36,13 @@ struct Builder {
     open_names: Vec<String>,
     /// How often each name is in `open_names`, so that a stray end tag needs no search.
     open_counts: HashMap<String, usize>,
+    has_closed_root: bool,
 }
 
 impl Builder {
     fn read(&mut self, source: &str) -> Result<(), TooComplex> {
         let rereading = Budget::new(MAX_REREAD_BYTES);
-        let mut rest = source;
+        let mut rest = source.trim_start_matches('\u{feff}');
         let mut reader = lenient_reader(rest);
         while self.tree.size() <= MAX_TREE_SIZE {
             let start = reader.buffer_position() as usize;
@@ -50,7 +57,8 @@ impl Builder {
                         return Err(TooComplex("the XML is too badly damaged to read".into()));
                     };
                     self.tree.append_text("<");
-                    rest = after;
+                    // The reader would skip a byte order mark without counting it.
+                    rest = after.trim_start_matches('\u{feff}');
                     reader = lenient_reader(rest);
                 }
             }
@@ -59,19 +67,21 @@ impl Builder {
     }
 
     fn check_whole(&self) -> Result<(), TooComplex> {
-        match self.open_names.first() {
-            Some(root) => {
-                Err(TooComplex(format!("the XML is cut short, before </{}>", crate::text::safe_excerpt(root))))
-            }
+        // Hosts append HTML, such as a `<br>` or a script, to whole documents.
+        let is_appended = |name: &&String| self.has_closed_root && Tag::of(name.as_bytes()) != Tag::Other;
+        match self.open_names.first().filter(|name| !is_appended(name)) {
+            Some(root) => Err(TooComplex(format!("the XML is cut short, before </{}>", safe_excerpt(root)))),
             None => Ok(()),
         }
     }
 
-    /// Whether `piece` starts with a `<` that was meant as text, and so swallows the end of the element that it is in.
+    /// Whether `piece` starts with a `<` that was meant as text, and so swallows the end of an element that it is in.
     fn is_stray_bracket(&self, event: &Event, piece: &str) -> bool {
         let starts_again = |opener: &str| piece.get(1..).is_some_and(|rest| rest.contains(opener));
         let is_suspect = match event {
-            Event::Start(_) | Event::Empty(_) if !piece[1..].starts_with(|c: char| c.is_alphabetic() || c == '_') => {
+            Event::Start(tag) | Event::Empty(tag)
+                if !tag.name().0.starts_with(|c: char| c.is_alphabetic() || c == '_') =>
+            {
                 return true;
             }
             Event::Start(_) | Event::Empty(_) | Event::End(_) | Event::PI(_) => starts_again("<"),
@@ -80,12 +90,12 @@ impl Builder {
             Event::CData(_) => starts_again("<![CDATA["),
             _ => false,
         };
-        let ends_element = |name: &String| {
-            piece.match_indices("</").any(|(at, _)| {
-                at > 0 && piece[at + 2..].strip_prefix(name.as_str()).is_some_and(|rest| rest.starts_with('>'))
-            })
-        };
-        is_suspect && self.open_names.last().is_some_and(ends_element)
+        let mut end_tags = piece.get(1..).unwrap_or_default().split("</").skip(1);
+        is_suspect && end_tags.any(|rest| rest.split_once('>').is_some_and(|(name, _)| self.is_open(name)))
+    }
+
+    fn is_open(&self, name: &str) -> bool {
+        self.open_counts.get(name).is_some_and(|&count| count > 0)
     }
 
     fn add(&mut self, event: Event) {
@@ -99,7 +109,7 @@ impl Builder {
                 self.open_element(&tag);
                 self.tree.close();
             }
-            Event::End(tag) if self.open_counts.get(tag.name().0).is_some_and(|&count| count > 0) => {
+            Event::End(tag) if self.is_open(tag.name().0) => {
                 while let Some(name) = self.open_names.pop() {
                     self.tree.close();
                     let is_match = name == tag.name().0;
@@ -108,6 +118,7 @@ impl Builder {
                         break;
                     }
                 }
+                self.has_closed_root |= self.open_names.is_empty();
             }
             Event::Text(text) => self.tree.append_text(&text.xml10_content()),
             Event::CData(text) => self.tree.append_text(&text.xml10_content()),

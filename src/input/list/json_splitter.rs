@@ -93,7 +93,10 @@ impl JsonSplitter {
         self.context = Context::Code;
         match byte {
             b'[' if !self.in_array && !self.in_element => self.in_array = true,
-            b'[' | b'{' => (self.depth, self.in_element) = (self.depth + 1, true),
+            b'[' | b'{' => {
+                self.depth += 1;
+                self.in_element = true;
+            }
             b']' | b'}' if self.depth > 0 => {
                 self.depth -= 1;
                 return if self.depth == 0 { Step::EndsWithIt } else { Step::Continue };
@@ -103,7 +106,10 @@ impl JsonSplitter {
                 return Step::EndsBeforeIt;
             }
             b',' | b';' | ..=b' ' if self.depth == 0 => return Step::EndsBeforeIt,
-            b'"' | b'\'' => (self.context, self.in_element) = (Context::String(byte), true),
+            b'"' | b'\'' => {
+                self.context = Context::String(byte);
+                self.in_element = true;
+            }
             // Between elements, other bytes than ASCII are no-break spaces and the byte-order marks of joined files.
             _ => self.in_element |= byte.is_ascii(),
         }

@@ -106,9 +106,15 @@ impl<'a> Tokenizer<'a> {
         loop {
             match CLASSES[*self.source.get(at)? as usize] {
                 TAG_END => break,
-                class @ (SPACE | SLASH) => (at, self_closing) = (at + 1, class == SLASH),
+                class @ (SPACE | SLASH) => {
+                    at += 1;
+                    self_closing = class == SLASH;
+                }
                 _ if self.attributes.len() == MAX_ATTRIBUTES_PER_TAG => return Some(Token::Unsupported),
-                _ => (at, self_closing) = (self.read_attribute(at)?, false),
+                _ => {
+                    at = self.read_attribute(at)?;
+                    self_closing = false;
+                }
             }
         }
         self.position = at + 1;

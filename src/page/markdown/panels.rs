@@ -27,17 +27,23 @@ impl Panels {
         // Tabs that name no panel belong to the next panels in order. Tabs can nest, so each row of them has a queue.
         let mut tab_rows: Vec<VecDeque<NodeId>> = Vec::new();
         let mut is_in_row = false;
+        let mut tabs = HashSet::new();
+        // MkDocs marks the element around its tabs, and not the tabs.
+        let mut label_row = None;
         for id in tree.elements(tree.descendants(root)) {
             let attribute = |name| tree.attribute(id, name);
-            if is_tab(tree, id) || is_toggle(tree, id) {
+            label_row = has_class(tree, id, &["tabbed-labels"]).then_some(id).or(label_row);
+            let is_tab = has_tab_role(tree, id) || label_row == Some(tree.parent(id));
+            tabs.extend(is_tab.then_some(id));
+            if is_tab || is_toggle(tree, id) {
                 let panel = PANEL_REFERENCES.into_iter().find_map(attribute).filter(|name| name != "#");
-                if is_tab(tree, id) || is_title(tree, id) {
+                if is_tab || is_title(tree, id) {
                     panels.shown.insert(id);
                 }
-                tabs_by_id.extend(attribute("id").filter(|_| is_tab(tree, id)).map(|name| (name.into(), id)));
+                tabs_by_id.extend(attribute("id").filter(|_| is_tab).map(|name| (name.into(), id)));
                 if let Some(panel) = panel {
                     controls.insert(panel.trim_start_matches('#').into(), id);
-                } else if is_tab(tree, id) {
+                } else if is_tab {
                     tab_rows.extend((!std::mem::replace(&mut is_in_row, true)).then(VecDeque::new));
                     tab_rows.last_mut().into_iter().for_each(|row| row.push_back(id));
                 }
@@ -55,7 +61,7 @@ impl Panels {
             if is_tab_panel || control.is_some() {
                 panels.shown.extend(control.into_iter().chain([id]));
             }
-            if let Some(tab) = control.filter(|&tab| is_tab(tree, tab) && tree.end(tab) <= id) {
+            if let Some(tab) = control.filter(|&tab| tabs.contains(&tab) && tree.end(tab) <= id) {
                 panels.tab_of.insert(id, tab);
                 panels.moved_tabs.insert(tab);
             }
@@ -64,10 +70,9 @@ impl Panels {
     }
 }
 
-fn is_tab(tree: &Tree, id: NodeId) -> bool {
+fn has_tab_role(tree: &Tree, id: NodeId) -> bool {
     let has = |name, value| tree.attribute(id, name).is_some_and(|found| found == value);
-    let is_label = tree.is_named(id, "label") && has_class(tree, tree.parent(id), &["tabbed-labels"]);
-    is_label || has("role", "tab") || has("data-toggle", "tab") || has("data-bs-toggle", "tab")
+    has("role", "tab") || has("data-toggle", "tab") || has("data-bs-toggle", "tab")
 }
 
 /// A button that shows and hides a part of the page. One that opens a menu or a dialog is not.

@@ -58,6 +58,7 @@ fn meaning_survives_in_an_element_and_in_an_article() {
         ),
         ("<ul><li>Green</li> <ul><li>Sencha</ul><li>Black</ul>", "- Green\n    - Sencha\n- Black"),
         ("<ul><div><li>Green</li></div><div><ul><li>Sencha</ul></div></ul>", "- Green\n    - Sencha"),
+        ("<div class=tabbed-labels><label>A</label></div><div class=tabbed-block>One.</div>", "**A**\n\nOne."),
         (&katex, "So $\\frac{a_1}{b}< c$."),
         ("<math display=block><msup><mn>2</mn><mn>31</mn></msup></math>", "$$2^{31}$$"),
         ("<math><msqrt><mn>2</mn></msqrt></math>", "$\\sqrt{2}$"),

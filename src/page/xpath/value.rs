@@ -71,7 +71,7 @@ impl Context<'_> {
             _ if !self.steps.spend(4) => String::new(),
             Some(index) => self.tree.attribute_value(node.id, index).into(),
             None if self.tree.node(node.id).kind == NodeKind::Comment => self.tree.content(node.id).into(),
-            None => exact_text(self.tree, node.id, self.steps),
+            None => return exact_text(self.tree, node.id, self.steps),
         };
         self.steps.spend(text.len() / 8);
         text
