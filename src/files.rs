@@ -57,9 +57,26 @@ pub fn relative(path: &Path, folder: &Path) -> PathBuf {
     }
 }
 
+/// Tells a file from every other, and on Unix from one that replaces it.
+#[cfg(unix)]
+pub type Identity = (u64, u64);
+#[cfg(not(unix))]
+pub type Identity = PathBuf;
+
+/// This does not open the file, because closing it again would release the locks that SQLite holds on it.
+pub fn identity(path: &Path) -> Option<Identity> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
+    }
+    #[cfg(not(unix))]
+    fs::canonicalize(path).ok()
+}
+
 pub fn is_same(one: &Path, other: &Path) -> bool {
     if one.is_file() && other.is_file() {
-        return same_file::is_same_file(one, other).unwrap_or(false);
+        return identity(one) == identity(other);
     }
     !is_stream(one) && located(one) == located(other)
 }
@@ -100,7 +117,11 @@ pub enum Access {
 
 /// Replaces the file at `path` in one step that survives a power cut. The caller holds the lock that guards it, so
 /// the temporary file can have a fixed name.
-pub fn replace(path: &Path, access: Access, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+pub fn replace(
+    path: &Path,
+    access: Access,
+    fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
+) -> io::Result<()> {
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let temporary = path.with_added_extension("tmp~");
     let write = || {

@@ -7,6 +7,7 @@ use anyhow::Result;
 use url::Url;
 
 use crate::job::{GroupBy, Job, MetaKeys, domain_matches};
+use crate::page::FieldType;
 use crate::policy::rules::{Limits, Rules};
 use crate::recipe::child::META_PREFIX;
 use crate::recipe::crawl::Crawl;
@@ -182,6 +183,8 @@ impl Settings {
     fn layout_of(&self, steps: &[&Step], meta: MetaKeys) -> Layout {
         let mut fields = MetaKeys::default();
         fields.add(steps.iter().flat_map(|step| step.extractor.names()));
+        let types = steps.iter().flat_map(|step| &step.extractor.types);
+        let dates = types.filter(|(_, field_type)| matches!(field_type, FieldType::Date(_)));
         let has_tables = steps.iter().any(|step| !step.table.is_empty());
         let job_fields = [
             (JobField::Step, has_tables),
@@ -209,6 +212,7 @@ impl Settings {
             body: wants("body", usually_has_body) || wants("body_base64", false),
             body_path,
             has_key: self.has_key(),
+            date_fields: dates.map(|(name, _)| name.clone()).collect(),
             has_open_fields: steps.iter().any(|step| step.extractor.has_open_fields()),
             job_fields: job_fields.into_iter().filter_map(|(field, is_used)| is_used.then_some(field)).collect(),
             columns: self.columns.clone(),

@@ -20,10 +20,12 @@ pub fn check_paths(setup: &Setup, dlq: Option<&Path>, inputs: &[PathBuf]) -> Res
     let has_run_file = !files::is_stream(&setup.output);
     let cache = setup.config.cache.cache.as_deref();
     let cache_index = cache.map(crate::cache::index_path);
+    let working_file = setup.format().working_file(&setup.output);
     let written = [
         (Some(setup.output.as_path()), "the output"),
         (has_run_file.then_some(run_file.as_path()), "the output's .run file"),
         (has_run_file.then_some(journal.as_path()), "the output's journal"),
+        (working_file.as_deref(), "the output's working file"),
         (dlq, "--dlq"),
         (setup.settings.changes.as_deref(), "--changes"),
         (cache, "--cache"),

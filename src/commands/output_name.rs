@@ -10,9 +10,9 @@ use crate::store;
 pub fn check_extension(output: &Path) -> Result<()> {
     match store::extension_of(output).as_deref() {
         _ if store::format_of(output).is_some() => Ok(()),
-        Some(other @ ("xlsx" | "xls" | "ods" | "tsv" | "parquet" | "db" | "sqlite")) => bail!(
-            "the output can be JSONL or CSV, not .{other}; name it .csv, which spreadsheets open, or add --format"
-        ),
+        Some(other @ ("xls" | "ods" | "tsv" | "parquet")) => {
+            bail!("the output can be .jsonl, .csv, .xlsx or .sqlite, not .{other}; rename it, or add --format")
+        }
         Some(other @ ("bz2" | "xz" | "zip" | "7z" | "lz4" | "br" | "zstd" | "tgz")) => {
             bail!("the output can be compressed as .gz or .zst, not .{other}; rename it")
         }

@@ -160,7 +160,7 @@ impl OutputRun {
         let new = |(original, headers): (Original<'_>, Vec<String>)| {
             let output = match config.output.output.clone() {
                 Some(elsewhere) => elsewhere,
-                None if files::is_stream(&original.path) || original.path.is_file() => original.path.clone(),
+                None if files::is_stream(&original.path) || store::is_present(&original.path) => original.path.clone(),
                 None => DEFAULT_OUTPUT.into(),
             };
             let config = original.config_for(config.with("header", headers)?, &output)?;

@@ -47,7 +47,7 @@ impl Setup {
         let body_hash = body_hashes.reduce(|all, hash| all.rotate_left(1) ^ hash);
         let saved = SavedConfig::new(typed, &config, body_hash, files::folder_of(&output))?;
         let setup = Self { settings, output, config, saved };
-        setup.format().check_fits(&setup.settings.layout(MetaKeys::default()))?;
+        setup.format().check_fits(&setup.output, &setup.settings.layout(MetaKeys::default()))?;
         Ok(setup)
     }
 

@@ -110,7 +110,7 @@ impl Dispatcher<'_> {
         let pipeline = &self.pool.pipeline;
         loop {
             let visit = state.visit(&self.settings);
-            let config = &self.settings.profile_for(visit.url()).request;
+            let config = self.settings.profile_for(visit.url()).request_for(visit.step);
             let rules = BodyRules::new(visit, config, pipeline.body_use());
             let stored = &pipeline.resources.stored;
             let exchange = stored.read(&stored.find(visit)?, config, rules).ok()?;

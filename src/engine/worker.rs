@@ -139,7 +139,7 @@ impl<T: Transport> Workers<T> {
         let received = tokio::task::spawn_blocking(move || {
             let visit = job.visit(&workers.settings);
             let resources = &workers.pipeline.resources;
-            let config = &workers.settings.profile_for(visit.url()).request;
+            let config = workers.settings.profile_for(visit.url()).request_for(visit.step);
             let rules = BodyRules::new(visit, config, workers.pipeline.body_use());
             let mut exchange = resources.stored.read(&location, config, rules)?;
             exchange.baseline =

@@ -1,8 +1,7 @@
 //! What a job of a child step knows about the row that it runs for.
 
 use serde::{Deserialize, Serialize};
-
-use super::Meta;
+use serde_json::{Map, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -13,8 +12,8 @@ pub struct Parent {
     /// The URL that the row led to. It is the start URL for the step's own pagination and crawl.
     pub url: String,
     /// The row's values for the placeholders in the step's request and file names.
-    #[serde(skip_serializing_if = "Meta::is_empty")]
-    pub values: Meta,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub values: Map<String, Value>,
 }
 
 /// Jobs name a config file's step as the file does, so that no name is taken by the steps that flags give.

@@ -128,6 +128,7 @@ impl Committer {
         self.commit_batch(&[], finished || self.progress.is_none())?;
         self.destination.sync()?;
         self.letters.as_mut().map_or(Ok(()), DeadLetterFile::sync)?;
+        self.destination.finish()?;
         let Some(Progress { output, mut journal, mut run, is_replay }) = self.progress.take() else {
             return self.close_stream(finished);
         };

@@ -23,6 +23,11 @@ pub trait Destination: Send {
 
     /// Makes what was applied survive a power cut.
     fn sync(&mut self) -> Result<()>;
+
+    /// Called whenever a run ends, after its last commit, and before it counts as finished.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A destination that a later run can continue.

@@ -18,6 +18,7 @@ mod open;
 mod output_format;
 mod plan;
 pub mod run_file;
+mod tables;
 mod text;
 pub mod writer;
 
@@ -27,7 +28,7 @@ mod tests;
 pub use self::completion::{Completion, JobOutcome, Rows};
 pub use self::dead_letter_file::DeadLetterFile;
 pub use self::earlier_work::EarlierWork;
-pub use self::names::{extension_of, format_of, holds_records, output_name};
+pub use self::names::{extension_of, format_of, holds_records, is_present, output_name};
 pub use self::open::{Check, EarlierRun, Store, open};
 pub use self::output_format::OutputFormat;
 pub use self::plan::{Finisher, Mode, OutputPlan, Updates};

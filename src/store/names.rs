@@ -21,6 +21,12 @@ pub fn extension_of(path: &Path) -> Option<String> {
     Some(name.extension()?.to_str()?.to_lowercase())
 }
 
+/// Whether an output is there. A workbook that was moved away is made again from its working file.
+pub fn is_present(output: &Path) -> bool {
+    let working_file = || RunFile::read(output).ok()??.format.working_file(output);
+    output.is_file() || working_file().is_some_and(|path| path.is_file())
+}
+
 /// Whether a file is an output, or looks like one or like dead letters. Such a file must not be used for anything else.
 pub fn holds_records(path: &Path) -> bool {
     let mut start = [0; 7];

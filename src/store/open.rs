@@ -13,7 +13,7 @@ use super::destination::{EarlierState, Recovery, Resumable};
 use super::earlier_work::EarlierWork;
 use super::format::Encoder;
 use super::journal::{Journal, JournalState, SavedDomain};
-use super::names::output_name;
+use super::names::{is_present, output_name};
 use super::plan::{Mode, OutputPlan};
 use super::run_file::{DeadLetterLocation, RunFile, State};
 use crate::files;
@@ -118,10 +118,18 @@ fn lock_output(plan: &OutputPlan, run: &mut RunFile) -> Result<(Box<dyn Resumabl
         "the folder of {} does not exist; create it, or name another with -o",
         path.display()
     );
-    if !path.exists() && RunFile::path(path).exists() {
+    // To delete a finished output is to ask for a new run, whatever is left beside it.
+    let is_over = || {
+        plan.mode == Mode::Resume
+            && RunFile::read(path).is_ok_and(|it| it.is_some_and(|it| it.state == State::Finished))
+    };
+    let has_remains = RunFile::path(path).exists() || plan.format.working_file(path).is_some_and(|it| it.exists());
+    if !path.exists() && has_remains && (!is_present(path) || is_over()) {
         // If the old `.run` file outlived the creation of the new output, a crash could make the two look like one run.
         run.write(path, State::Clearing)?;
-        return Ok((plan.format.open_file(path, &plan.layout)?, None));
+        let mut output = plan.format.open_file(path, &plan.layout)?;
+        output.clear()?;
+        return Ok((output, None));
     }
     let mut output = plan.format.open_file(path, &plan.layout)?;
     let takes_updates = plan.finisher.takes_updates_in().is_some();

@@ -1,15 +1,17 @@
 //! The output formats. A new one is a file that implements `Resumable`, or `TextFormat` if it has one record after
 //! another, and its variant here.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::destination::{Destination, Resumable};
 use super::format::{Csv, Jsonl, Layout, TextFormat};
-use super::text::{Stream, TextFile};
+use super::tables::{self, Database, Purpose, Workbook};
+use super::text::{Compression, Stream, TextFile};
+use crate::files;
 
 /// The variant's name, in lower case, is also the file extension.
 #[derive(
@@ -32,20 +34,30 @@ pub enum OutputFormat {
     #[default]
     Jsonl,
     Csv,
+    #[strum(to_string = "sqlite", serialize = "sqlite3", serialize = "db")]
+    Sqlite,
+    Xlsx,
 }
 
 impl OutputFormat {
     /// Opens or creates the file, and locks it against other runs.
     pub(super) fn open_file(self, path: &Path, layout: &Layout) -> Result<Box<dyn Resumable>> {
-        Ok(Box::new(TextFile::open(path, self.text(layout), layout)?))
+        Ok(match self {
+            Self::Sqlite => Box::new(Database::open(path, path, layout, Purpose::Output)?),
+            Self::Xlsx => Box::new(Workbook::open(path, layout)?),
+            Self::Jsonl | Self::Csv => Box::new(TextFile::open(path, self.text(layout)?, layout)?),
+        })
     }
 
     pub(super) fn open_stream(self, path: &Path, layout: &Layout) -> Result<Box<dyn Destination>> {
-        Ok(Box::new(Stream::open(path, self.text(layout), layout)?))
+        Ok(Box::new(Stream::open(path, self.text(layout)?, layout)?))
     }
 
-    /// Refuses records that the format cannot hold.
-    pub fn check_fits(self, layout: &Layout) -> Result<()> {
+    /// Refuses a name or records that the format cannot have.
+    pub fn check_fits(self, path: &Path, layout: &Layout) -> Result<()> {
+        if files::is_stream(path) || Compression::of(path).is_some() {
+            self.text(layout)?;
+        }
         let names = Vec::from_iter(layout.steps.iter().map(|(name, _)| name.as_str()));
         ensure!(
             self != Self::Csv || names.len() <= 1,
@@ -55,15 +67,23 @@ impl OutputFormat {
         Ok(())
     }
 
-    /// Whether the list's columns must be known before the first record is written.
+    /// Whether the list's columns are needed before the first record, to give them their place.
     pub fn has_header(self) -> bool {
-        self.text(&Layout::default()).has_header()
+        self != Self::Jsonl
     }
 
-    pub(super) fn text(self, layout: &Layout) -> Arc<dyn TextFormat> {
+    /// The file beside `output` that holds its rows, if it does not hold them itself.
+    pub fn working_file(self, output: &Path) -> Option<PathBuf> {
+        (self == Self::Xlsx).then(|| tables::working_file(output))
+    }
+
+    pub(super) fn text(self, layout: &Layout) -> Result<Arc<dyn TextFormat>> {
         match self {
-            Self::Jsonl => Arc::new(Jsonl::new(layout)),
-            Self::Csv => Arc::new(Csv::new(layout)),
+            Self::Jsonl => Ok(Arc::new(Jsonl::new(layout))),
+            Self::Csv => Ok(Arc::new(Csv::new(layout))),
+            _ => {
+                bail!("only JSONL and CSV can be compressed or sent down a pipe; name a file, as in -o results.{self}")
+            }
         }
     }
 }

@@ -84,7 +84,7 @@ impl FieldStats {
         let long_cells = (self.long_cells > 0).then(|| {
             format!(
                 "  warning: the CSV has {} longer than the 32,767 characters that Excel can hold; \
-                 select a smaller part, or write to a .jsonl file",
+                 select a smaller part, or write to a .xlsx or .jsonl file",
                 plural(self.long_cells, "cell")
             )
         });

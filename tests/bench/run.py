@@ -14,6 +14,7 @@ import cache
 import discovery
 import extraction
 import long_jobs
+import outputs
 import scale
 import speed
 
@@ -37,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "changes": long_jobs.changes,
     "cache": cache.run,
     "keyed-changes": long_jobs.keyed_changes,
+    "outputs": outputs.run,
     "pool": scale.large_pool,
     "fleet": scale.fleet,
 }

@@ -43,6 +43,8 @@ fn run_examples(page: &str) -> Folder {
         let (command, shown) = example.split_once('\n').filter(|_| !has_here_document).unwrap_or((example, ""));
         if shown == "Killed" {
             kill_after_first_rows(&folder, command);
+        } else if let Some(words) = command.strip_prefix("sqlite3 ") {
+            assert_eq!(run_query(&folder, words), shown);
         } else if !command.starts_with("scrape demo") {
             let outcome = folder.shell(command);
             assert!(outcome.status <= 1, "{command}\n{}", outcome.stderr);
@@ -50,6 +52,14 @@ fn run_examples(page: &str) -> Folder {
         }
     }
     folder
+}
+
+/// What `sqlite3 DATABASE SQL` prints. The tests need no such program.
+fn run_query(folder: &Folder, words: &str) -> String {
+    let words = shlex::split(words).unwrap();
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let line = |row: &Value| Vec::from_iter(row.as_object().unwrap().values().map(text)).join("|");
+    Vec::from_iter(folder.query(&words[0], &words[1]).iter().map(line)).join("\n")
 }
 
 fn kill_after_first_rows(folder: &Folder, command: &str) {

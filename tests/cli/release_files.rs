@@ -1,6 +1,7 @@
 //! Every later release must resume and replay the files of earlier ones, which the folders `fixtures/v*`
 //! keep. Their URLs are fetched through a site given as the proxy, so they depend on no port.
 
+use crate::steps::{all_reviews, joined, store};
 use crate::support::shop::*;
 use crate::support::*;
 
@@ -137,4 +138,21 @@ fn a_changes_file_of_version_1_reports_only_what_has_changed() {
 fn a_changes_file_of_version_2_knows_its_items() {
     let changes = next_night(&copy("changes-v2"), "--changes keyed.db --key sku");
     assert_eq!(changes, [r#"changed d 2 {"price":"1"}"#, "gone e 1", "new a 1"]);
+}
+
+/// Two runs of several steps, which stopped with one dead letter each and one page unanswered.
+#[test]
+fn a_database_and_a_workbook_resume_and_replay() {
+    let proxy = Site::new(|hit| store(&Hit { path: hit.path.replace("http://shop.test", ""), ..hit.clone() }, 1));
+    let folder = copy("v3-tables");
+    for output in ["shop.sqlite", "shop.xlsx"] {
+        let words = format!("http://shop.test/ --config job.toml -o {output} --proxy {}", proxy.url(""));
+        folder.scrape(&words).exits(1).says("resuming");
+    }
+    folder.scrape(&format!("--from-dlq failed.jsonl --proxy {}", proxy.url(""))).exits(0);
+    assert_eq!(
+        ["shop.sqlite", "shop.xlsx"].map(|output| joined(&folder.records(output))),
+        [all_reviews(1), all_reviews(1)]
+    );
+    assert_eq!(proxy.count("http://shop.test/c/"), 0);
 }

@@ -8,9 +8,9 @@ use crate::store::OutputFormat;
 
 flags! {
     pub struct OutputFlags under "Write results" {
-        /// Where the records go: .jsonl, .csv, or - for stdout
+        /// Where the records go: .jsonl, .csv, .xlsx, .sqlite, or - for stdout
         ///
-        /// Add .gz or .zst to compress. The default is results.jsonl, or stdout when every argument is a URL.
+        /// Add .gz or .zst to compress JSONL or CSV. The default is results.jsonl, or stdout when every argument is a URL.
         #[flag(short = 'o', value = "FILE", common, path, not_inherited)]
         output: Option<PathBuf> = values::path,
 

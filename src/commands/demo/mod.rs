@@ -52,7 +52,7 @@ pub fn run(folder: Option<PathBuf>) -> Result<()> {
 
     print_rows(&folder.join("results.jsonl"))?;
     console.note(&format!(
-        "\nThe files are in {name}. An output named .csv opens in a spreadsheet.\n\
+        "\nThe files are in {name}. An output named .xlsx opens in a spreadsheet, and .sqlite is a database.\n\
          To try your own commands on this shop, run: scrape demo --serve"
     ));
     Ok(())

@@ -5,26 +5,30 @@ use std::time::Instant;
 
 use http::StatusCode;
 
-pub const DESCRIPTION: &str = "It lists 60 teas on 6 pages, and allows 15 requests a second.\n\
+pub const DESCRIPTION: &str = "It lists 60 teas on 6 pages, has categories and reviews, and allows 15 requests a second.\n\
                                Some pages fail once, three are broken, and two are missing.";
 
 const RATE: f64 = 15.0;
 const BURST: f64 = 10.0;
 
-/// Each tea's name and origin. The shop sells each in every style, and has one page for each style.
-const TEAS: [(&str, &str); 10] = [
-    ("Sencha", "Japan"),
-    ("Assam", "India"),
-    ("Longjing", "China"),
-    ("Uva", "Sri Lanka"),
-    ("Dong Ding", "Taiwan"),
-    ("Darjeeling", "India"),
-    ("Keemun", "China"),
-    ("Ilam", "Nepal"),
-    ("Kericho", "Kenya"),
-    ("Hojicha", "Japan"),
+/// Each tea's name, origin and category. The shop sells each in every style, and has one page for each style.
+const TEAS: [(&str, &str, &str); 10] = [
+    ("Sencha", "Japan", "Green"),
+    ("Assam", "India", "Black"),
+    ("Longjing", "China", "Green"),
+    ("Uva", "Sri Lanka", "Black"),
+    ("Dong Ding", "Taiwan", "Oolong"),
+    ("Darjeeling", "India", "Black"),
+    ("Keemun", "China", "Black"),
+    ("Ilam", "Nepal", "Black"),
+    ("Kericho", "Kenya", "Black"),
+    ("Hojicha", "Japan", "Green"),
 ];
 const STYLES: [&str; 6] = ["Classic", "Spring", "Autumn", "Organic", "Reserve", "Smoked"];
+const CATEGORIES: [&str; 3] = ["Black", "Green", "Oolong"];
+const PRODUCTS: usize = STYLES.len() * TEAS.len();
+/// What a review says, by its number of stars.
+const VERDICTS: [&str; 5] = ["Bitter.", "A little flat.", "Good for every day.", "Smooth and sweet.", "The best yet."];
 
 /// The products whose pages answer 500 until `/repair` is requested.
 const BROKEN: [usize; 3] = [17, 33, 52];
@@ -43,6 +47,10 @@ enum Page {
     /// Both are numbered from 1.
     Catalogue(usize),
     Product(usize),
+    Categories,
+    Category(&'static str),
+    /// Those of one product.
+    Reviews(usize),
     Repair,
 }
 
@@ -52,10 +60,13 @@ impl Page {
         match path {
             "/" | "/tea" => Some(Self::Catalogue(1)),
             "/repair" => Some(Self::Repair),
-            _ => {
-                (number("/tea?page=", STYLES.len()).map(Self::Catalogue))
-                    .or(number("/tea/", STYLES.len() * TEAS.len()).map(Self::Product))
+            "/categories" => Some(Self::Categories),
+            _ if let Some(name) = path.strip_prefix("/categories/") => {
+                CATEGORIES.into_iter().find(|category| *category == name).map(Self::Category)
             }
+            _ => (number("/tea?page=", STYLES.len()).map(Self::Catalogue))
+                .or(number("/tea/", PRODUCTS).map(Self::Product))
+                .or(number("/reviews/", PRODUCTS).map(Self::Reviews)),
         }
     }
 
@@ -85,6 +96,9 @@ impl Shop {
             Page::Product(id) if BROKEN.contains(&id) && !self.is_repaired => Err(StatusCode::INTERNAL_SERVER_ERROR),
             Page::Product(id) => Ok(Product::new(id).page()),
             Page::Catalogue(number) => Ok(catalogue_page(number)),
+            Page::Categories => Ok(categories_page()),
+            Page::Category(name) => Ok(category_page(name)),
+            Page::Reviews(id) => Ok(Product::new(id).reviews_page()),
             Page::Repair => {
                 self.is_repaired = true;
                 Ok("<h1>Repaired</h1>".into())
@@ -110,25 +124,54 @@ fn catalogue_page(number: usize) -> String {
     format!("<h1>Teas, page {number}</h1>\n{products}{}", next.unwrap_or_default())
 }
 
+fn categories_page() -> String {
+    let links = CATEGORIES.map(|name| format!("<a href=\"/categories/{name}\">{name}</a>\n"));
+    format!("<h1>Categories</h1>\n<nav>\n{}</nav>", links.concat())
+}
+
+fn category_page(name: &str) -> String {
+    let products = (1..=PRODUCTS).map(Product::new).filter(|product| product.category == name);
+    format!("<h1>{name} teas</h1>\n{}", String::from_iter(products.map(|product| product.card())))
+}
+
 struct Product {
     id: usize,
     name: String,
     origin: &'static str,
+    category: &'static str,
     price: String,
 }
 
 impl Product {
     fn new(id: usize) -> Self {
-        let (tea, origin) = TEAS[(id - 1) % TEAS.len()];
+        let (tea, origin, category) = TEAS[(id - 1) % TEAS.len()];
         let style = STYLES[(id - 1) / TEAS.len()];
-        Self { id, name: format!("{style} {tea}"), origin, price: format!("{}.{}0", 3 + id * 7 % 6, id * 3 % 10) }
+        Self {
+            id,
+            name: format!("{style} {tea}"),
+            origin,
+            category,
+            price: format!("{}.{}0", 3 + id * 7 % 6, id * 3 % 10),
+        }
     }
 
     fn card(&self) -> String {
         let Self { id, name, price, .. } = self;
         let sale = if id % 4 == 2 { " <span class=\"sale\">Sale</span>" } else { "" };
         let link = format!("<a href=\"/tea/{id}\">{name}</a>");
-        format!("<div class=\"product\"><h3>{link}</h3> <span class=\"price\">{price}</span>{sale}</div>\n")
+        let reviews = format!("<a class=\"reviews\" href=\"/reviews/{id}\">Reviews</a>");
+        format!("<div class=\"product\"><h3>{link}</h3> <span class=\"price\">{price}</span>{sale} {reviews}</div>\n")
+    }
+
+    /// Each product has one to three reviews.
+    fn reviews_page(&self) -> String {
+        let review = |number: usize| {
+            let stars = 5 - (self.id * 7 + number * 3) % 11 % 5;
+            let day = (self.id + number * 9) % 28 + 1;
+            let verdict = VERDICTS[stars - 1];
+            format!("<div class=\"review\"><b>{stars} stars</b> <time>{day} March 2026</time> <p>{verdict}</p></div>\n")
+        };
+        format!("<h1>Reviews of {}</h1>\n{}", self.name, String::from_iter((0..=self.id % 3).map(review)))
     }
 
     fn page(&self) -> String {

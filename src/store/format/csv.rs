@@ -40,18 +40,12 @@ impl Csv {
     pub fn new(layout: &Layout) -> Self {
         let job_fields: Vec<String> = layout.job_fields.iter().map(ToString::to_string).collect();
         let fields = layout.fields.iter().map(|name| heading("field_", name, |name| has(&job_fields, name)));
-        let last = [
-            (layout.headers, "headers"),
-            (layout.body_path, "body_path"),
-            (layout.body, "body"),
-            (layout.body, "body_base64"),
-        ];
         let mut csv = Self {
             layout: layout.clone(),
             meta_headings: Vec::new(),
             field_headings: job_fields.iter().cloned().chain(fields).collect(),
             member_headings: if layout.has_open_fields { OnceLock::new() } else { Vec::new().into() },
-            last_headings: last.into_iter().filter(|(is_kept, _)| *is_kept).map(|(_, name)| name.into()).collect(),
+            last_headings: layout.long_fields(),
         };
         csv.meta_headings = layout.meta.known.iter().map(|key| csv.meta_heading(key)).collect();
         if layout.meta.open {

@@ -20,6 +20,8 @@ pub struct Layout {
     pub has_open_fields: bool,
     /// `--key` may drop any row.
     pub has_key: bool,
+    /// The fields that `--type` makes dates.
+    pub date_fields: Vec<String>,
     pub job_fields: Vec<JobField>,
     pub headers: bool,
     pub body_path: bool,
@@ -35,6 +37,13 @@ impl Layout {
     /// Whether the records alone cannot say which jobs are done: a job may have any number of them, or they lack its URL.
     pub fn needs_journal(&self) -> bool {
         self.has_key || !self.job_fields.is_empty() || !self.columns.is_empty()
+    }
+
+    /// The record's own fields that come last in a table.
+    pub fn long_fields(&self) -> Vec<String> {
+        let all =
+            [(self.headers, "headers"), (self.body_path, "body_path"), (self.body, "body"), (self.body, "body_base64")];
+        all.into_iter().filter(|(is_kept, _)| *is_kept).map(|(_, name)| name.into()).collect()
     }
 
     /// The names of the extracted fields, each after its step's if there are steps.

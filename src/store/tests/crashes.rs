@@ -69,6 +69,32 @@ fn the_last_commit_of_a_discovery_run_may_be_cut_at_any_byte() {
     }
 }
 
+#[test]
+fn the_last_transaction_of_a_database_may_be_cut_anywhere() {
+    for (name, log) in [("o.sqlite", "o.sqlite-wal"), ("o.xlsx", "o.xlsx.rows-wal")] {
+        let disk = Disk::new(name, RunKind::Discovery);
+        let running = disk.work(Mode::Resume, "b", "old").unwrap();
+        let paths = disk.folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let files = Vec::from_iter(paths.map(|path| (path.file_name().unwrap().to_owned(), fs::read(&path).unwrap())));
+        drop(running);
+        // The transaction is two pages of the log, and the journal has not marked it as synced.
+        for lost in [0, 1, 100, 4_120, 6_000, 8_240] {
+            let after = Disk::new(name, RunKind::Discovery);
+            for (file, bytes) in &files {
+                let len = match file.to_str().unwrap() {
+                    file if file == log => bytes.len() - lost,
+                    file if file.ends_with("journal") => memchr::memmem::rfind(bytes, b"\"synced").unwrap(),
+                    _ => bytes.len(),
+                };
+                fs::write(after.folder.path().join(file), &bytes[..len]).unwrap();
+            }
+            after.run(Mode::Resume, "b", "new").unwrap();
+            let kept = if lost == 0 { 4 } else { 3 };
+            assert_eq!((&*after.contents(), after.count_labelled("old")), ("acd|b", kept), "{name} lost {lost}");
+        }
+    }
+}
+
 /// A replay skips the jobs that have failed, so one whose letter was never written would be lost.
 #[test]
 fn a_failure_counts_only_once_its_letter_is_written() {

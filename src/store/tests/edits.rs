@@ -53,7 +53,7 @@ proptest! {
         disk.work(Mode::Resume, "", "old").unwrap().close(is_finished).unwrap();
         // A part is a record, or in a compressed file the member that holds a job's records.
 let original = fs::read(&disk.output).unwrap();
-let format = format_of(&disk.output).unwrap().text(&Layout::default());
+let format = format_of(&disk.output).unwrap().text(&Layout::default()).unwrap();
         let mut rest = original.as_slice();
         let parts: Vec<&[u8]> = std::iter::from_fn(|| {
             let len = match Compression::of(&disk.output) {

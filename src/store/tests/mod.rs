@@ -27,6 +27,7 @@ use crate::policy::class::Class;
 use crate::source::filter::JobFilter;
 
 const OUTPUTS: [&str; 6] = ["o.jsonl", "o.jsonl.gz", "o.jsonl.zst", "o.csv", "o.csv.gz", "o.csv.zst"];
+const TABLE_OUTPUTS: [&str; 2] = ["o.sqlite", "o.xlsx"];
 const JOBS: [&str; 4] = ["a", "b", "c", "d"];
 
 /// Whether the records of a run name their jobs.
@@ -69,9 +70,11 @@ impl Disk {
         }
     }
 
-    /// One for each format and each kind of run.
+    /// One for each format and each kind of run. A database relies on its journal in both kinds.
     fn all() -> impl Iterator<Item = Self> {
-        OUTPUTS.into_iter().flat_map(|name| [RunKind::List, RunKind::Discovery].map(|kind| Self::new(name, kind)))
+        let texts =
+            OUTPUTS.into_iter().flat_map(|name| [RunKind::List, RunKind::Discovery].map(|kind| Self::new(name, kind)));
+        texts.chain(TABLE_OUTPUTS.map(|name| Self::new(name, RunKind::Discovery)))
     }
 
     fn rows_per_job(&self) -> usize {
@@ -149,6 +152,21 @@ impl Disk {
     fn records(&self) -> Vec<Labelled> {
         let entry =
             |url: &str, body: &str| Labelled { url: url.into(), label: body.strip_prefix("\"\r\n").unwrap().into() };
+        if self.name.ends_with("sqlite") {
+            let database = rusqlite::Connection::open(&self.output).unwrap();
+            let mut select = database.prepare("SELECT url, body FROM results").unwrap();
+            let rows = select.query_map([], |row| Ok(entry(&row.get::<_, String>(0)?, &row.get::<_, String>(1)?)));
+            return rows.unwrap().map(Result::unwrap).collect();
+        }
+        if self.name.ends_with("xlsx") {
+            let mut workbook: calamine::Xlsx<_> = calamine::open_workbook(&self.output).unwrap();
+            let sheet = calamine::Reader::worksheet_range(&mut workbook, "results").unwrap();
+            return sheet
+                .rows()
+                .skip(1)
+                .map(|row| entry(&row[0].to_string(), &row[row.len() - 2].to_string()))
+                .collect();
+        }
         let text = self.text();
         if self.name.contains("csv") {
             let rows = csv::Reader::from_reader(text.as_bytes()).into_records().map(Result::unwrap);

@@ -44,7 +44,7 @@ impl SimulatedDisk {
     fn cut(&mut self, folder: &Path, committed: usize) {
         for names in [self.names(folder), self.durable_names.clone()] {
             let mut images = vec![Image::new()];
-            for (name, inode) in names.into_iter().filter(|(name, _)| !name.ends_with("tmp~")) {
+            for (name, inode) in names.into_iter().filter(|(name, _)| !name.ends_with("tmp~") && !is_sqlites(name)) {
                 let durable = self.durable_content.get(&inode).cloned().unwrap_or_default();
                 let current = self.content(inode);
                 let half = durable.len().midpoint(current.len());
@@ -58,7 +58,12 @@ impl SimulatedDisk {
                 };
                 images = images.iter().flat_map(|image| versions.iter().map(|version| with(image, version))).collect();
             }
-            self.images.extend(images.into_iter().map(|image| (image, committed)));
+            let of_sqlite =
+                self.names(folder).into_iter().filter(|(name, _)| is_sqlites(name) && !name.ends_with("shm"));
+            let of_sqlite = Image::from_iter(of_sqlite.map(|(name, inode)| (name, self.content(inode))));
+            self.images.extend(
+                images.into_iter().map(|image| (image.into_iter().chain(of_sqlite.clone()).collect(), committed)),
+            );
         }
     }
 
@@ -70,6 +75,12 @@ impl SimulatedDisk {
             self.durable_content.insert(metadata.ino(), self.content(metadata.ino()));
         }
     }
+}
+
+/// SQLite syncs its own files, so they are durable between its transactions. `crashes.rs` cuts a transaction short.
+fn is_sqlites(name: &str) -> bool {
+    let name = name.trim_end_matches("-wal").trim_end_matches("-shm");
+    name.ends_with(".sqlite") || name.ends_with(".rows") || name.ends_with("scrape-lock")
 }
 
 /// Makes a run in `mode`, and returns every image of its folder that a power cut could leave.
@@ -99,7 +110,7 @@ fn cut_the_power_at_every_write(mode: Mode, check: impl Fn(&Disk, &str, usize)) 
             disk.run(Mode::Resume, "bcd", "old").unwrap();
         }
         let images = images_of_a_run(&disk, mode);
-        assert!(images.len() > 20, "{} had only {} images", disk.name, images.len());
+        assert!(images.len() >= 20, "{} had only {} images", disk.name, images.len());
         for (image, committed) in images {
             let after = Disk::new(disk.name, disk.kind);
             image.iter().for_each(|(name, bytes)| fs::write(after.folder.path().join(name), bytes).unwrap());

@@ -1,6 +1,7 @@
 //! Workers that discover pages.
 
 use super::harness::{Fleet, until};
+use crate::steps::{STORE, all_reviews, joined, store};
 use crate::support::shop::*;
 use crate::support::*;
 
@@ -24,6 +25,20 @@ fn workers_share_catalogues_and_a_replay_goes_on_from_the_failed_pages() {
     work(0);
     assert_eq!(catalogue_rows(&fleet.records(&["a.jsonl", "b.jsonl"])), sorted(vec![SHOP.rows(); 6].concat()));
     assert!(sites.iter().all(|site| site.count("") == 3 + 12 + 2));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn workers_share_steps_and_their_ids_join_across_outputs() {
+    let site = Site::new(|hit| if hit.path == "/c/c1" && !hit.mended { Reply::status(400) } else { store(hit, 2) });
+    let fleet = Fleet::start();
+    fleet.folder.write("job.toml", STORE);
+    fleet.push(&site.urls("/"));
+    fleet.run("queue work --config job.toml -o a.sqlite", 1);
+    site.mend();
+    fleet.run("queue replay", 0);
+    fleet.run("queue work --config job.toml -o b.xlsx", 0);
+    assert_eq!(joined(&[fleet.folder.records("a.sqlite"), fleet.folder.records("b.xlsx")].concat()), all_reviews(2));
 }
 
 #[test]

@@ -64,9 +64,19 @@ fn kill_until_done(scenario: &Scenario, output: &str, rng: &mut StdRng) -> [u32;
     kills
 }
 
-fn kill_in_every_format(new_scenario: NewScenario) {
+/// A workbook commits to a database, so one job is enough for it. CSV cannot hold several steps.
+fn outputs_of(scenario: &str) -> Vec<&'static str> {
+    if scenario == "steps" {
+        vec!["out.jsonl", "out.sqlite", "out.xlsx"]
+    } else {
+        [&OUTPUTS[..], &["out.sqlite"]].concat()
+    }
+}
+
+fn kill_in_every_format(name: &str, new_scenario: NewScenario) {
     let mut rng = StdRng::seed_from_u64(1);
-    let kills = OUTPUTS.map(|output| kill_until_done(&new_scenario(&mut rng), output, &mut rng));
+    let kill = |output| kill_until_done(&new_scenario(&mut rng), output, &mut rng);
+    let kills = Vec::from_iter(outputs_of(name).into_iter().map(kill));
     assert!(kills.iter().flatten().any(|&count| count > 1), "no kill at a random moment landed");
 }
 
@@ -78,21 +88,23 @@ macro_rules! scenarios {
             $(
                 #[test]
                 fn $name() {
-                    super::kill_in_every_format(super::scenarios::$name);
+                    super::kill_in_every_format(stringify!($name), super::scenarios::$name);
                 }
             )*
         }
     };
 }
 
-scenarios!(list, crawl, catalogue, large_pages, downloads, changes, keyed_changes, cache);
+scenarios!(list, crawl, catalogue, large_pages, downloads, steps, changes, keyed_changes, cache);
 
 #[test]
 #[ignore = "takes minutes"]
 fn kills_at_a_thousand_seeded_moments() {
     let (mut rng, mut kills) = (StdRng::seed_from_u64(1), BTreeMap::<&str, [u32; 2]>::new());
     while kills.values().flatten().sum::<u32>() < 1000 {
-        for ((name, new_scenario), output) in SCENARIOS.iter().flat_map(|it| OUTPUTS.map(|output| (it, output))) {
+        for ((name, new_scenario), output) in
+            SCENARIOS.iter().flat_map(|it| outputs_of(it.0).into_iter().map(move |output| (it, output)))
+        {
             let more = kill_until_done(&new_scenario(&mut rng), output, &mut rng);
             kills.entry(name).or_default().iter_mut().zip(more).for_each(|(total, more)| *total += more);
         }

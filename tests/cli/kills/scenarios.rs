@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use rand::prelude::*;
 
 use crate::downloads::{content, file, names_in};
+use crate::steps::{STORE, all_reviews, joined, store};
 use crate::support::shop::*;
 use crate::support::*;
 
@@ -86,6 +87,26 @@ pub fn catalogue(_: &mut StdRng) -> Scenario {
     };
     let words = format!("{} --sitemap {CATALOGUE}", site.url("/map"));
     Scenario { site, folder: Folder::new(), words, max_hits_between_kills: 30, check }
+}
+
+/// Categories, their products and their reviews. The second category fails, and so does the last page of one product.
+pub fn steps(_: &mut StdRng) -> Scenario {
+    let site = Site::new(|hit| match &*hit.path {
+        "/p/c0a?page=3" => Reply::status(410),
+        "/c/c1" if !hit.mended => Reply::status(500),
+        _ => store(hit, 4),
+    });
+    let check = |Scenario { folder, .. }: &Scenario, output: &str, stage| {
+        let mut reviews = all_reviews(4);
+        reviews.retain(|review| stage == Stage::Replay || !review.starts_with("c1 "));
+        let records = folder.records(output);
+        assert_eq!(records.len(), 4 + reviews.len() / 2 + reviews.len(), "{output}");
+        assert_eq!(joined(&records), reviews, "{output}");
+        assert_eq!(folder.letters().len(), if stage == Stage::Run { 2 } else { 1 }, "{output}");
+    };
+    let folder = Folder::listing(&site.urls("/"));
+    folder.write("job.toml", STORE);
+    Scenario { site, folder, words: "urls.txt --config job.toml".into(), max_hits_between_kills: 30, check }
 }
 
 /// Pages of 3,000 items, with a cursor in a POST body. A kill can fall in the middle of one page's records.

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{column, sorted, wait_until};
+use super::{column, sorted, tables, wait_until};
 
 pub struct Folder(TempDir);
 
@@ -56,8 +56,13 @@ impl Folder {
         serde_json::from_str(&self.text(name)).expect(name)
     }
 
-    /// The lines of JSONL, or the rows of CSV as objects.
+    /// The lines of JSONL, or the rows of another format as objects.
     pub fn records(&self, name: &str) -> Vec<Value> {
+        if name.ends_with(".sqlite") {
+            return tables::database_rows(&self.path(name));
+        } else if name.ends_with(".xlsx") {
+            return tables::workbook_rows(&self.path(name));
+        }
         let text = self.text(name);
         if !name.contains(".csv") {
             return json_lines(&text);
@@ -65,6 +70,10 @@ impl Folder {
         let mut reader = csv::Reader::from_reader(text.as_bytes());
         let header = reader.headers().unwrap().clone();
         reader.records().map(|row| header.iter().zip(&row.unwrap()).collect()).collect()
+    }
+
+    pub fn query(&self, database: &str, sql: &str) -> Vec<Value> {
+        tables::query(&self.path(database), sql)
     }
 
     pub fn results(&self) -> Vec<Value> {

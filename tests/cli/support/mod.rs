@@ -3,6 +3,7 @@
 mod folder;
 pub mod shop;
 mod site;
+pub mod tables;
 pub mod tls;
 
 use std::time::{Duration, Instant};

@@ -1,0 +1,37 @@
+//! Keeps two runs from writing one database. SQLite has its own locks on that file, so this one is on a file beside it.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use same_file::Handle;
+
+pub struct Lock {
+    path: PathBuf,
+    _file: Handle,
+}
+
+impl Lock {
+    pub fn take(output: &Path) -> Result<Self> {
+        let path = fs::canonicalize(output).unwrap_or(output.into()).with_added_extension("scrape-lock");
+        loop {
+            let file = File::options().append(true).create(true).open(&path);
+            let file = file.with_context(|| format!("cannot write {}", path.display()))?;
+            // Any other error means a file system without locks, which is still worth writing to.
+            if let Err(TryLockError::WouldBlock) = file.try_lock() {
+                bail!("another scrape is writing {}; wait for it, or name another file with -o", output.display());
+            }
+            // A run that ended just now has removed the file that was opened.
+            let file = Handle::from_file(file)?;
+            if Handle::from_path(&path).is_ok_and(|named| named == file) {
+                return Ok(Self { path, _file: file });
+            }
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
