@@ -8,8 +8,8 @@ use http::HeaderMap;
 use url::Url;
 
 use super::file::{ChangeFile, Items};
-use super::item::{ItemHashes, ItemKey, StoredItem};
-use super::page::{Change, PageState, SettingsHashes, Tracking};
+use super::item::{Change, ItemHashes, ItemKey, StoredItem};
+use super::page::{PageState, SettingsHashes, Tracking};
 use super::update::Update;
 use crate::job::{Job, JobKey, Meta};
 

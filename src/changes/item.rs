@@ -5,8 +5,18 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::page::Change;
 use crate::job::Meta;
+
+/// How a page or an item differs from the last run. Only the first three appear in records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Change {
+    New,
+    Changed,
+    Gone,
+    Unchanged,
+}
 
 /// A row, as far as a comparison needs it.
 #[derive(Clone, Copy)]

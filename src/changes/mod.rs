@@ -12,7 +12,7 @@ mod update;
 
 pub use self::baseline::{Baseline, Observation, Prior};
 pub use self::file::ChangeFile;
-pub use self::item::{ItemCounts, ItemHashes, ItemKey, Label, LastValues, Sighting, StoredItem, hash_fields};
+pub use self::item::{Change, ItemCounts, ItemHashes, ItemKey, Label, LastValues, Sighting, StoredItem, hash_fields};
 pub use self::marks::{Mark, Marks};
-pub use self::page::{Change, PageState, SettingsHashes, Tracking};
+pub use self::page::{PageState, SettingsHashes, Tracking};
 pub use self::update::{ItemUpdate, StartState, Update};

@@ -9,17 +9,6 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::item::ItemHashes;
 use crate::job::{Job, JobKey, Meta, is_default};
 
-/// How a page or an item differs from the last run. Only the first three appear in records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Change {
-    New,
-    Changed,
-    Gone,
-    Unchanged,
-}
-
 /// Hashes of the flags that a page's state depends on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SettingsHashes {

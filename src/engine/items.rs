@@ -133,7 +133,7 @@ impl ItemTracker {
             let dropped: HashSet<String> = dropped.map(|(row, _)| visit.key.row_id(row.item)).collect();
             plan.jobs.retain(|(_, job)| job.parent_id().is_none_or(|id| !dropped.contains(id)));
         }
-        if rows.count == 0 && plan.change == Some(Change::Changed) {
+        if rows.count == 0 && plan.change == Some(Change::Changed) && !plan.has_no_items {
             plan.change = Some(Change::Unchanged);
         }
         counts

@@ -104,6 +104,10 @@ impl<'a> Comparison<'a> {
             findings,
         });
         plan.change = Some(self.baseline.change(is_detail, !items.is_empty()));
+        let had_no_items = step.details.is_none() && self.baseline.comparable().is_some_and(|it| it.items().is_empty());
+        if plan.has_no_items && had_no_items {
+            plan.change = Some(Change::Unchanged);
+        }
         if step.tracking.has_items {
             return self.compare_items(plan, &items, common);
         }

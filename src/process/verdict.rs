@@ -62,7 +62,7 @@ pub struct Plan {
     /// The keys of the links beyond `--depth`. Only those that the run does not have count as skipped.
     pub too_deep: Vec<JobKey>,
     /// With `--changes`: how the page differs from the last run, and what to remember of it. A page that is `Changed`
-    /// counts as unchanged if none of its rows is written.
+    /// counts as unchanged if none of its rows is written, unless it has lost all its items.
     pub change: Option<Change>,
     pub update: Update,
     pub sightings: Vec<Sighting>,

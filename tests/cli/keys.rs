@@ -67,6 +67,13 @@ fn nothing_is_gone_until_every_page_was_read() {
 }
 
 #[test]
+fn a_listing_that_has_lost_all_its_items_is_not_unchanged() {
+    let (pages, folder, words) = shop();
+    pages.set("/1", "<h1>Our new design</h1>");
+    folder.scrape(&format!("{words} --changes seen.db -o - {ONCE}")).says("pages: changed 1");
+}
+
+#[test]
 fn a_replay_after_a_later_night_reports_nothing_as_gone() {
     let (pages, folder, words) = shop();
     pages.set("/2", "500");
