@@ -58,9 +58,7 @@ impl Robots {
 
     /// Merges the groups that name the product in `user_agent`, or else those for `*`.
     fn parse(body: &[u8], user_agent: &str) -> Self {
-        // In `Mozilla/5.0 (compatible; ExampleBot/1.0)` the crawler is ExampleBot.
-        let product = user_agent.split_once("compatible;").map_or(user_agent, |(_, crawler)| crawler);
-        let product = product_token(product.trim().as_bytes());
+        let product = crawler_name(user_agent);
         let mut ours = Self::default();
         let mut general = Self::default();
         let mut named = false;
@@ -124,6 +122,12 @@ fn records(body: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
         let colon = memchr::memchr(b':', line)?;
         Some((line[..colon].trim_ascii(), line[colon + 1..].trim_ascii()))
     })
+}
+
+/// The name by which rules address a User-Agent. In `Mozilla/5.0 (compatible; ExampleBot/1.0)` it is ExampleBot.
+pub fn crawler_name(user_agent: &str) -> &[u8] {
+    let product = user_agent.split_once("compatible;").map_or(user_agent, |(_, crawler)| crawler);
+    product_token(product.trim().as_bytes())
 }
 
 fn product_token(agent: &[u8]) -> &[u8] {

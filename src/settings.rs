@@ -103,7 +103,7 @@ impl Settings {
 
     /// The placeholders that pagination fills in, on any domain.
     pub fn cursor_names(&self) -> impl Iterator<Item = &str> {
-        self.steps().filter_map(|step| step.pagination.as_ref()?.parameter())
+        self.steps().flat_map(|step| &step.pagination).flat_map(|pagination| pagination.parameters())
     }
 
     /// The columns of the list that the request's body and `--name` use.

@@ -18,6 +18,8 @@ pub enum Problem {
     /// A 304 to a conditional header that the user sent.
     NotModified,
     LoginPage,
+    /// Pagination met an error page with status 200.
+    NotAListing,
     NeedsJavaScript,
     /// The certificate's issuer is unknown.
     UntrustedCertificate,
@@ -55,6 +57,7 @@ impl Problem {
             (_, Some(304)) => Self::NotModified,
             (Class::Content, _) if hint == Some(PageHint::Login) => Self::LoginPage,
             (Class::Content, _) if hint == Some(PageHint::NeedsJavaScript) => Self::NeedsJavaScript,
+            (Class::Content, _) if says(crate::process::NOT_THE_END) => Self::NotAListing,
             (Class::Tls, _) if says("intermediate certificate") => Self::MissingIntermediate,
             (Class::Tls, _) if says("unsupported key type") => Self::UnsupportedKey,
             (Class::Redirect, _) if says("the request body") => Self::BodyRedirected,

@@ -50,6 +50,11 @@ impl Problem {
                 "Log in with a browser, and export its cookies to COOKIE_FILE.",
                 ReplayWith("--cookies COOKIE_FILE".into()),
             ),
+            Self::NotAListing => (
+                "Other pages in place of a listing",
+                "See what the site sent in body_excerpt. A replay goes on from each of these pages.",
+                Replay,
+            ),
             Self::NeedsJavaScript => (
                 "Pages that need JavaScript",
                 "scrape runs no scripts. Fetch the API that the page calls, or read JSON that is embedded in the page.",
@@ -176,6 +181,12 @@ fn general_remedy(class: Class) -> (&'static str, &'static str, Action) {
             "Private addresses that a public site led to",
             "A site could use such a link to read your own network. Allow it only if you trust the site.",
             ReplayWith("--allow-private".into()),
+        ),
+        Class::Incomplete => (
+            "Pagination that ended too early",
+            "The rows so far are kept, and a replay doubles none. If the site caps its results, split the search into \
+             narrower ones.",
+            Replay,
         ),
         Class::CircuitOpen => (
             "URLs on paused sites",

@@ -94,6 +94,10 @@ fn check_step(step: &Step) -> Result<()> {
         !step.counts_pages() || step.extractor.has_items(),
         "--page-param ends at a page with no items, so it needs --each or --each-json"
     );
+    ensure!(
+        step.pagination.as_ref().is_none_or(|it| it.total.is_none()) || step.extractor.has_items(),
+        "--total is compared with the number of items, so it needs --each or --each-json"
+    );
     if let Some(name) = step.detail_fields().find(|name| step.extractor.names().any(|own| own == *name)) {
         bail!("the item and its detail page both have a field named {name}; rename one of them");
     }

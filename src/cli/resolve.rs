@@ -46,12 +46,14 @@ pub fn settings(config: &Config) -> Result<Settings> {
     let steps = steps::configs(config)?;
     let configs: Vec<&Config> =
         if steps.is_empty() { vec![config] } else { steps.iter().map(|step| &step.config).collect() };
-    let requests = configs.iter().map(|config| config.body.template()).collect::<Result<_>>()?;
     let step_headers = steps.iter().map(|StepConfig { table, .. }| {
         let own = read_headers(table.flags.values("header"), &unfilled, &mut secrets, &mut warnings);
         Ok(headers.with(own.with_context(|| table.place())?))
     });
-    let step_headers = step_headers.collect::<Result<_>>()?;
+    let step_headers: Vec<Headers> = step_headers.collect::<Result<_>>()?;
+    let content_type = |index| step_headers.get(index).unwrap_or(&headers).typed("content-type");
+    let requests = configs.iter().enumerate().map(|(index, config)| config.body.template(content_type(index)));
+    let requests = requests.collect::<Result<_>>()?;
     let tunnel_client = proxies.tunnel_client(&tls)?;
     let shared = Shared { headers, step_headers, unfilled, tunnel_client, proxies, requests };
     let tables = tables(layers, &shared, &mut secrets, &mut warnings)?;

@@ -121,10 +121,10 @@ fn cycle_above<'a>(table: &'a StepTable, tables: &'a [StepTable]) -> Vec<&'a str
 /// Ties the steps of `table` to `parent`, which are the steps of the table that it is from. The placeholders in file
 /// names that the parent fills in are no longer needed from the list.
 pub fn child(table: &StepTable, steps: &mut [Step], parent: &[Step]) -> Result<Child> {
-    let cursor = steps.iter().find_map(|step| step.pagination.as_ref()?.parameter()).map(String::from);
-    let route = route(table, cursor.as_deref(), parent)?;
+    let cursors: Vec<&str> = steps.iter().flat_map(|step| &step.pagination).flat_map(|it| it.parameters()).collect();
+    let route = route(table, &cursors, parent)?;
     let in_url = if let Route::Url(template) = &route { template.names().collect() } else { Vec::new() };
-    let in_body = steps.iter().flat_map(|step| step.request.names()).filter(|name| Some(*name) != cursor.as_deref());
+    let in_body = steps.iter().flat_map(|step| step.request.names()).filter(|name| !cursors.contains(name));
     let mut placeholders: Vec<String> = in_url.into_iter().chain(in_body).map(String::from).collect();
     let fields = || parent.iter().flat_map(|step| step.extractor.names());
     let is_available = |name: &str| {
@@ -146,10 +146,10 @@ pub fn child(table: &StepTable, steps: &mut [Step], parent: &[Step]) -> Result<C
     Ok(Child { route_text, name: table.name.clone(), step: steps[0].name.clone(), route, placeholders })
 }
 
-fn route(table: &StepTable, cursor: Option<&str>, parent: &[Step]) -> Result<Route> {
+fn route(table: &StepTable, cursors: &[&str], parent: &[Step]) -> Result<Route> {
     let Some(link) = &table.link else {
         let template = Template::url(table.url.as_deref().unwrap_or_default()).context("bad `url`")?;
-        return Ok(Route::Url(cursor.into_iter().fold(template, Template::keeping)));
+        return Ok(Route::Url(cursors.iter().copied().fold(template, Template::keeping)));
     };
     let in_link = |cause: anyhow::Error| anyhow!("link = \"{}\": {cause:#}", safe_excerpt(link));
     let selector = Selector::parse_link(link).map_err(in_link)?;

@@ -83,7 +83,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
 fn list_options(setup: &Setup) -> list::Options {
     list::Options {
         required_columns: setup.settings.required_columns().map(String::from).collect(),
-        cursor_name: setup.settings.cursor_names().next().map(String::from),
+        cursor_names: setup.settings.cursor_names().map(String::from).collect(),
         ..setup.config.list.options()
     }
 }

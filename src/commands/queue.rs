@@ -65,15 +65,15 @@ fn push(flags: &ServerFlags, inputs: Vec<PathBuf>, config: &Config) -> Result<()
 /// The placeholder of `--cursor` or `--page-param` stays in each URL, for the workers to fill in.
 fn list_options(config: &Config) -> Result<list::Options> {
     let pagination = config.pagination.pagination()?;
-    let cursor_name = pagination.as_ref().and_then(|pagination| pagination.parameter());
-    if let Some(name) = cursor_name {
+    let cursor_names: Vec<String> = pagination.iter().flat_map(|it| it.parameters()).map(String::from).collect();
+    for name in &cursor_names {
         ensure!(
             config.list.url.iter().flat_map(|url| url.names()).any(|other| other == name),
             "--url has no {{{{{}}}}}, so give --cursor or --page-param only to scrape queue work",
             safe_excerpt(name)
         );
     }
-    Ok(list::Options { cursor_name: cursor_name.map(String::from), ..config.list.options() })
+    Ok(list::Options { cursor_names, ..config.list.options() })
 }
 
 fn status_as_json(server: &mut Server) -> Result<()> {

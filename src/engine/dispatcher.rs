@@ -148,9 +148,11 @@ impl<'a> Dispatcher<'a> {
             }
         };
         reason.not_before = not_before.map(|at| crate::clock::time_after(at.saturating_sub(now)));
-        // With `--changes`, a known page that has failed with 404 or 410 gives a record and no dead letter.
         let gone = match reason.status.filter(|_| why == Reason::Exhausted) {
-            Some(status @ (404 | 410)) => self.pool.pipeline.conclude(&state, status, process::gone)?,
+            Some(status @ 400..=499) => self
+                .pool
+                .pipeline
+                .conclude(&state, status, |context, baseline| process::given_up(context, status, baseline))?,
             _ => None,
         };
         let ending = match gone {

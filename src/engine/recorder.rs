@@ -16,7 +16,7 @@ use crate::changes::Update;
 use crate::job::{Address, Job, JobKey};
 use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
-use crate::process::{Alias, Plan};
+use crate::process::{self, Admission, Plan};
 use crate::recipe::{Skipped, SkippedCounts};
 use crate::settings::Settings;
 use crate::source::QueuedJob;
@@ -123,30 +123,33 @@ impl Recorder<'_> {
         mut plan: Plan,
         mut encoded: Encoded,
     ) -> Result<(Completion, Update)> {
-        // A page that is fetched again for its discoveries has claimed its aliases and met its links before.
-        let is_repeat = state.queued.is_recorded;
-        let aliases = match self.claim(std::mem::take(&mut plan.aliases), is_repeat) {
-            Ok(aliases) => aliases,
-            Err(reason) => return Ok((self.skip(state.key, reason), Update::default())),
+        for (key, job) in plan.jobs.iter().filter(|_| self.settings.changes.is_some()) {
+            if self.filter.has_failed(*key) {
+                self.items.on_link_to_failure(job, *key);
+            }
+        }
+        let aliases = match process::admit(&mut plan, state.job(), state.queued.is_recorded, &self.filter) {
+            Admission::Page { aliases, is_copy } => {
+                if is_copy {
+                    encoded.rows = Rows::default();
+                    encoded.each_row.clear();
+                }
+                aliases
+            }
+            Admission::Dropped(reason) => return Ok((self.skip(state.key, reason), Update::default())),
+            Admission::Incomplete(message) => {
+                let reason = FailureReason::new(Class::Incomplete, None, message);
+                return Ok((self.fail(state, reason, queue.domains.name(domain)), Update::default()));
+            }
         };
         let counts = self.items.on_page(state.visit(&self.settings), &mut plan, &mut encoded.rows, &encoded.each_row);
         if !encoded.each_row.is_empty() {
             self.watch.emit(&Event::Items(&counts));
         }
-        let has_next_page = plan.jobs.iter().any(|(_, job)| job.is_next_page());
         let mut discovered = Vec::new();
-        for (key, job) in plan.jobs {
-            if self.filter.is_new(key) || is_repeat {
-                discovered.push(self.enqueue(now, queue, job, &mut plan.skipped)?);
-            } else if self.settings.changes.is_some() && self.filter.has_failed(key) {
-                self.items.on_link_to_failure(&job, key);
-            }
+        for (_, job) in plan.jobs {
+            discovered.push(self.enqueue(now, queue, job, &mut plan.skipped)?);
         }
-        if has_next_page && !discovered.iter().any(Job::is_next_page) {
-            plan.skipped.add(Skipped::NextIsKnown);
-        }
-        let unseen = plan.too_deep.iter().filter(|&&key| !self.filter.is_known(key));
-        plan.skipped.add_all(&SkippedCounts::of(Skipped::TooDeep, unseen.count() as u64));
         self.watch.emit(&Event::Succeeded(&Success {
             domain: queue.domains.name(domain),
             step: &state.step(&self.settings).table,
@@ -167,19 +170,6 @@ impl Recorder<'_> {
         Ok((Completion { discovered, aliases, ..completion }, plan.update))
     }
 
-    /// The keys of the aliases that no other job has, or why the page is a duplicate.
-    fn claim(&self, aliases: Vec<Alias>, is_repeat: bool) -> Result<Vec<JobKey>, Skipped> {
-        let mut claimed = Vec::new();
-        for alias in aliases {
-            if self.filter.is_new(alias.key) {
-                claimed.push(alias.key);
-            } else if let Some(reason) = alias.if_taken.filter(|_| !is_repeat) {
-                return Err(reason);
-            }
-        }
-        Ok(claimed)
-    }
-
     fn enqueue(&mut self, now: Time, queue: &mut JobQueue, job: Job, skipped: &mut SkippedCounts) -> Result<Job> {
         let step = self.settings.step(&self.settings.usual, &job.step);
         let queued = QueuedJob::from(job);
@@ -197,9 +187,12 @@ impl Recorder<'_> {
     }
 
     fn fail(&mut self, state: &JobState, reason: FailureReason, domain: &str) -> Completion {
-        self.count_skipped(Skipped::NextFailed, state.job().is_next_page().into());
+        let has_more_pages = state.job().is_next_page() && reason.class != Class::Incomplete;
+        self.count_skipped(Skipped::NextFailed, has_more_pages.into());
         let method = state.step(&self.settings).request.unusual_method(state.job());
-        let letter = state.to_letter(reason, domain, &self.output_name, &self.settings.secrets);
+        let mut letter = state.to_letter(reason, domain, &self.output_name, &self.settings.secrets);
+        // A replay may go through as many empty pages again.
+        letter.lineage.iter_mut().flat_map(|lineage| &mut lineage.chain).for_each(|chain| chain.stale_pages = 0);
         self.failure(state.key, letter.with_method(method))
     }
 

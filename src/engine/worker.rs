@@ -177,7 +177,8 @@ impl<T: Transport> Workers<T> {
             on_headers: &on_headers,
             cancel,
         };
-        let exchange = self.transport.send(&mut request).await?;
+        let mut exchange = self.transport.send(&mut request).await?;
+        exchange.is_confirmed = task.state.last_failure.as_ref().is_some_and(|last| last.status == exchange.status());
         Ok(Received { exchange, rules, took: began.elapsed(), is_stored: false })
     }
 

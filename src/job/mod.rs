@@ -2,8 +2,10 @@
 
 mod address;
 mod address_space;
+mod chain;
 mod cookie;
 mod domain;
+mod inherited_cookies;
 mod parent;
 mod target;
 
@@ -16,8 +18,10 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 pub use self::address::{Address, MAX_LINE, host_and_port, parse_url, parse_url_beside, scheme, split_port};
 pub use self::address_space::AddressSpace;
+pub use self::chain::{Chain, Outline, PageRole};
 pub use self::cookie::{insert_cookie, set_cookie};
 pub use self::domain::{GroupBy, Shard, domain_matches};
+pub use self::inherited_cookies::SetCookie;
 pub use self::parent::{Parent, STEP_PREFIX, is_main_step};
 pub use self::target::{Payload, Redirect, Target, basic_login};
 
@@ -65,7 +69,7 @@ pub struct Lineage {
     /// The job repeats the start row's method and body. Other discovered jobs are plain GET requests.
     #[serde(skip_serializing_if = "is_default")]
     pub repeats_start_request: bool,
-    /// The value for the `--cursor` or `--page-param` placeholder.
+    /// The value of `--cursor` or `--page-param`, unless it is in the query. Several cursors give an array.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cursor: Option<Value>,
     /// Tells apart jobs that have the same URL and `meta`, such as POST requests with different cursors.
@@ -74,6 +78,18 @@ pub struct Lineage {
     /// The rows that a detail page completes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rows: Vec<Row>,
+    /// The pages before a next page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<Box<Chain>>,
+    /// In a crawl, a hash of the text of the page whose link this is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_text: Option<u32>,
+    /// If a sitemap is missing, the site's other usual names are tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sitemap_search: Option<Box<SitemapSearch>>,
+    /// The cookies that the pages before it have set.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cookies: Vec<SetCookie>,
     /// In a child step, the row that the job descends from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
@@ -87,6 +103,15 @@ impl Lineage {
     pub fn step_start(&self) -> &String {
         self.parent.as_ref().map_or(&self.start, |parent| &parent.url)
     }
+}
+
+/// How far the search for a site's sitemap has come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SitemapSearch {
+    /// The URL that was tried first.
+    pub first: String,
+    /// How many of the usual names have been tried.
+    pub tried: usize,
 }
 
 /// The extracted fields of one record.
@@ -196,6 +221,10 @@ impl Job {
         self.lineage.as_ref().is_some_and(|lineage| lineage.is_next_page)
     }
 
+    pub fn chain(&self) -> Option<&Chain> {
+        self.lineage.as_ref()?.chain.as_deref()
+    }
+
     /// Identifies the start of the step that a discovered job descends from.
     pub fn start_id(&self) -> Option<StartId> {
         Some(self.in_context(JobKey::of_url(self.lineage.as_ref()?.step_start())).0 as u64)
@@ -203,7 +232,8 @@ impl Job {
 
     /// The start URL whose `--max-pages` the job counts against. Only a main step's pages after its start count.
     pub fn counts_for(&self) -> Option<StartId> {
-        if is_main_step(&self.step) && !self.is_start() { self.start_id() } else { None }
+        let is_uncounted = self.is_start() || self.chain().is_some_and(|chain| chain.is_uncounted);
+        if is_main_step(&self.step) && !is_uncounted { self.start_id() } else { None }
     }
 }
 

@@ -9,6 +9,7 @@ use url::{Position, Url};
 
 use super::address_space::AddressSpace;
 use super::cookie::set_cookie;
+use super::inherited_cookies::{self, SetCookie};
 use crate::secrets::Secrets;
 use crate::text::safe_excerpt;
 
@@ -48,8 +49,8 @@ struct Context {
     redirects: Vec<Redirect>,
     /// A redirect has turned the job's method into GET.
     is_get: bool,
-    /// Each `Set-Cookie` value that the job has received, after the URL that sent it.
-    cookies: Vec<(String, String)>,
+    /// The cookies that the job has inherited or received.
+    cookies: Vec<SetCookie>,
 }
 
 /// The credentials of a URL.
@@ -121,6 +122,21 @@ impl Target {
             cookies.push((self.url.to_string(), value));
             cookies.drain(..cookies.len().saturating_sub(MAX_COOKIES));
         }
+    }
+
+    /// This target with the cookies of the pages that led to its job.
+    pub fn inheriting(mut self, cookies: &[SetCookie]) -> Self {
+        if !cookies.is_empty() {
+            self.context.get_or_insert_default().cookies = cookies.into();
+        }
+        self
+    }
+
+    /// The cookies for the jobs that this target's page leads to, given the `Set-Cookie` values of its response.
+    pub fn cookies_to_pass_on(&self, values: &[String], is_withheld: impl Fn(&str) -> bool) -> Vec<SetCookie> {
+        let mut received = self.context.as_ref().map(|context| context.cookies.clone()).unwrap_or_default();
+        received.extend(values.iter().take(MAX_COOKIES).map(|value| (self.url.to_string(), value.clone())));
+        inherited_cookies::to_pass_on(&received, is_withheld)
     }
 
     /// Moves on to `location`, after a response with `status` to a request with `method`.

@@ -3,6 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::sync::LazyLock;
 
+use encoding_rs::{Encoding, UTF_8};
 use http::HeaderMap;
 use regex::Regex;
 use serde_json::Value;
@@ -11,12 +12,12 @@ use url::Url;
 use super::budget::{MAX_TREE_SIZE, QueryBudget, TooComplex};
 use super::css::CssSelector;
 use super::html::{StreamingParser, parse_standard};
-use super::json;
 use super::reader::Reader;
 use super::tag::Tag;
 use super::text::Media;
 use super::tree::{NodeId, ROOT, Tree};
 use super::xml;
+use super::{json, links};
 
 /// Positions in the text are stored in 32 bits.
 const MAX_MARKUP_BYTES: usize = 1 << 30;
@@ -45,6 +46,7 @@ pub struct Document<'a> {
     text: &'a str,
     url: &'a Url,
     headers: Option<&'a HeaderMap>,
+    encoding: &'static Encoding,
     syntax: Syntax,
     /// It is labelled as text that is not markup, such as source code, and does not begin like markup either.
     is_plain_text: bool,
@@ -66,6 +68,7 @@ impl<'a> Document<'a> {
             text,
             url,
             headers: None,
+            encoding: UTF_8,
             syntax: detect_syntax(text.trim_start(), media),
             is_plain_text: media == Media::OtherText && !text.trim_start().starts_with('<'),
             streaming_parser: OnceCell::new(),
@@ -82,17 +85,14 @@ impl<'a> Document<'a> {
         Self { headers: Some(headers), ..self }
     }
 
-    /// Whether a robots `<meta>` tag asks crawlers not to follow the page's links.
-    pub fn is_nofollow(&self) -> bool {
-        static ROBOTS_TAGS: LazyLock<CssSelector> =
-            LazyLock::new(|| CssSelector::parse("meta[name=robots i], meta[name=scrape i]").expect("a valid selector"));
-        let forbids = |rule: &str| rule.eq_ignore_ascii_case("nofollow") || rule.eq_ignore_ascii_case("none");
-        let found = self.read(Parse::WholePage, |reader| {
-            let mut tags =
-                reader.elements(&ROBOTS_TAGS, ROOT).into_iter().filter_map(|id| reader.attribute(id, "content"));
-            Ok(tags.any(|tag| tag.trim().split([',', ';', ' ']).any(forbids)))
-        });
-        found.unwrap_or_default()
+    /// Gives the charset that the text was decoded from.
+    pub fn with_encoding(self, encoding: &'static Encoding) -> Self {
+        Self { encoding, ..self }
+    }
+
+    /// The URL of a link in the page's markup.
+    pub(super) fn link_url(&self, base: &Url, link: &str) -> Option<Url> {
+        links::http_url_in(self.encoding, base, link)
     }
 
     /// Whether a query has met XML that is cut short or cannot be read on.

@@ -329,11 +329,6 @@ pub fn is_blank(value: &Value) -> bool {
 }
 
 impl Document<'_> {
-    /// The first HTTP or HTTPS URL that a match links to.
-    pub fn first_link(&self, selector: &Selector) -> Result<Option<Url>, TooComplex> {
-        Ok(Scope::page(self, None).links(selector, 1)?.pop())
-    }
-
     /// The HTTP and HTTPS URLs that the matches link to, in page order. Text that only quotes markup has none.
     pub fn links(&self, selector: &Selector) -> Result<Vec<Url>, TooComplex> {
         if self.is_plain_text() && selector.reads_markup() {

@@ -203,7 +203,7 @@ fn a_jsonpath_or_a_header_goes_wherever_css_does() {
     assert_eq!(row("--json-from %header{X-Page} --select of=$.of"), json!({"of": 9}));
     for (link, expected) in [("$.next", "https://shop.test/tea/2"), ("%header{X-Next}", "https://shop.test/tea/1?p=2")]
     {
-        assert_eq!(document.first_link(&Selector::parse(link).unwrap()).unwrap().unwrap().as_str(), expected);
+        assert_eq!(document.links(&Selector::parse(link).unwrap()).unwrap()[0].as_str(), expected);
     }
 }
 
@@ -356,10 +356,9 @@ fn links_are_absolute_http_urls() {
         links.iter().map(Url::as_str).collect::<Vec<_>>(),
         ["1#x", "2", "3"].map(|to| format!("https://shop.test/b/{to}"))
     );
-    let first = |css| document.first_link(&Selector::parse(css).unwrap()).unwrap().map(|url| url.path().to_owned());
+    let first = |css| document.links(&Selector::parse(css).unwrap()).unwrap().first().map(|url| url.path().to_owned());
     assert_eq!(["a", "p@data-next", "p"].map(first), [Some("/b/1".into()), Some("/b/4".into()), None]);
-    assert!(document.is_nofollow());
-    assert!(!Document::new(Some("<meta name=robots content=noindex>"), None, &url).is_nofollow());
+    assert_eq!(document.overview().unwrap().robots_tags[0].0, "robots");
 }
 
 #[test]

@@ -15,6 +15,7 @@ pub struct Decoded<'a> {
     pub text: Option<Cow<'a, str>>,
     /// Some bytes were invalid in the charset, and were replaced with U+FFFD.
     pub lossy: bool,
+    pub encoding: &'static Encoding,
 }
 
 /// The kind of body that a Content-Type declares.
@@ -55,7 +56,7 @@ impl Media {
 pub fn decode<'a>(body: &'a [u8], content_type: Option<&str>, forced: Option<&'static Encoding>) -> Decoded<'a> {
     let media = Media::of(content_type);
     if media == Media::Binary || (media == Media::Unknown && looks_binary(body)) {
-        return Decoded { text: None, lossy: false };
+        return Decoded { text: None, lossy: false, encoding: UTF_8 };
     }
     let encoding = forced
         .or_else(|| Encoding::for_bom(body).map(|(encoding, _)| encoding))
@@ -65,10 +66,10 @@ pub fn decode<'a>(body: &'a [u8], content_type: Option<&str>, forced: Option<&'s
     if encoding == UTF_8
         && let Ok(text) = simdutf8::basic::from_utf8(body)
     {
-        return Decoded { text: Some(text.strip_prefix('\u{feff}').unwrap_or(text).into()), lossy: false };
+        return Decoded { text: Some(text.strip_prefix('\u{feff}').unwrap_or(text).into()), lossy: false, encoding };
     }
     let (text, lossy) = encoding.decode_with_bom_removal(body);
-    Decoded { text: Some(text), lossy }
+    Decoded { text: Some(text), lossy, encoding }
 }
 
 /// Whether a Content-Type says that the body is not text.
@@ -98,7 +99,7 @@ mod tests {
     #[test]
     fn valid_utf8_is_borrowed_without_its_bom() {
         let decoded = decode("\u{feff}café".as_bytes(), Some("text/html; charset=latin1"), None);
-        assert!(matches!(decoded, Decoded { text: Some(Cow::Borrowed("café")), lossy: false }));
+        assert!(matches!(decoded, Decoded { text: Some(Cow::Borrowed("café")), lossy: false, .. }));
     }
 
     #[test]

@@ -40,6 +40,7 @@ pub enum Class {
     PrivateAddress,
     CircuitOpen,
     NotCached,
+    Incomplete,
 }
 
 /// The `--max-retries-…` flag that limits a class.
@@ -72,7 +73,7 @@ impl Class {
             Self::RateLimited => (Some(Allowance::RateLimit), true, false),
             Self::Timeout | Self::Network => (Some(Allowance::Network), true, true),
             Self::Dns => (Some(Allowance::Dns), false, true),
-            Self::NotFound | Self::Content => (Some(Allowance::NotFound), false, false),
+            Self::NotFound | Self::Content | Self::Incomplete => (Some(Allowance::NotFound), false, false),
             Self::Forbidden => (Some(Allowance::Forbidden), false, false),
             Self::Proxy
             | Self::ClientError

@@ -1,12 +1,12 @@
 //! Runs a step's queries on a page, checks `--require`, and hands the findings to the planner.
 
-use http::HeaderMap;
 use serde_json::Value;
 
 use super::children;
 use super::content::Content;
 use super::planner::{Findings, Planner};
 use super::verdict::{Context, Plan, Rejection};
+use super::{crawling, listing, paging};
 use crate::field_path::{starts_at, value_at};
 use crate::job::Row;
 use crate::page::{Document, Item, PageHint, is_blank};
@@ -30,9 +30,10 @@ pub fn extract(
     let content_type = response.content_type();
     let text = source.and_then(|source| source.text.as_deref());
     let document = Document::new(text, content_type.as_deref(), context.visit.url()).with_headers(&response.headers);
+    let document = document.with_encoding(source.map_or(encoding_rs::UTF_8, |source| source.encoding));
     let read = match &context.visit.step.reads {
         Reads::Details { required } => complete_rows(context.visit, required, &document).map(|plan| (plan, None)),
-        _ => read_page(context, &document, &response.headers),
+        _ => read_page(context, &document, response, content.bytes),
     };
     // A document that was cut short may be whole on another attempt, unlike one that is too large.
     let with_class = |it: Rejection| if document.is_damaged() { Rejection { class: Class::Content, ..it } } else { it };
@@ -47,29 +48,36 @@ pub fn extract(
 fn read_page<'a>(
     context: &Context<'a>,
     document: &'a Document<'a>,
-    headers: &'a HeaderMap,
+    response: &'a Response,
+    body: &[u8],
 ) -> Result<(Plan, Option<Findings>), Rejection> {
     let Visit { step, job, .. } = context.visit;
     let extractor = &step.extractor;
     let is_recorded = step.records(context.visit.url());
-    // Pagination by number ends at a page with no items, even if that page is not recorded.
-    let items = if is_recorded || step.counts_pages() { extractor.items(document)? } else { Vec::new() };
-    let is_past_the_end = step.counts_pages() && items.is_empty() && job.is_next_page();
-    let is_checked = is_recorded && !is_past_the_end;
-    if let Some(field) = extractor.missing_field(&items).filter(|_| is_checked) {
+    // Pagination compares the items of pages, even of those that are not recorded.
+    let items = if is_recorded || step.pagination.is_some() { extractor.items(document)? } else { Vec::new() };
+    let missing_field = extractor.missing_field(&items).filter(|_| is_recorded);
+    let is_empty = is_recorded && items.is_empty();
+    if let Some(field) = missing_field.filter(|_| !is_empty) {
         return Err(missing(field, document));
     }
     let null_fields = null_fields(expected_fields(context).into_iter(), &items);
     let unread_values = extractor.unread_values(&items);
-    let has_no_items = is_checked && items.is_empty();
     let items = items.into_iter().zip(1..).map(|(Item { fields, detail_url }, number)| {
         (Row { item: extractor.has_items().then_some(number), fields, ..Row::default() }, detail_url.map(String::from))
     });
     let (plan, findings) = if step.leads_on() {
-        follow(context, &ParsedPage { document, headers, extractor }, items.collect())?
+        let page = ParsedPage { document, headers: &response.headers, extractor };
+        follow(context, &page, response, body, items.collect())?
     } else {
         (Plan { rows: items.map(|(row, _)| row).collect(), ..Plan::default() }, None)
     };
+    // A page without items is to be expected in the middle of a chain, and at the end of one that has no other end.
+    let ends_chain = job.is_next_page() && plan.skipped.has(Skipped::NoItems);
+    let has_no_items = is_empty && !ends_chain && !plan.has_next_page();
+    if let Some(field) = missing_field.filter(|_| has_no_items) {
+        return Err(missing(field, document));
+    }
     Ok((Plan { null_fields, unread_values, has_no_items, ..plan }, findings))
 }
 
@@ -77,18 +85,22 @@ fn read_page<'a>(
 fn follow(
     context: &Context<'_>,
     page: &ParsedPage<'_>,
+    response: &Response,
+    body: &[u8],
     mut items: Vec<(Row, Option<String>)>,
 ) -> Result<(Plan, Option<Findings>), Rejection> {
-    let Visit { step, job, .. } = context.visit;
+    let step = context.visit.step;
     children::find_links(step, page.document, items.iter_mut().map(|(row, _)| row))?;
-    let crawl = step.crawl.as_ref();
-    let is_nofollow = crawl.is_some()
-        && context.settings.robots
-        && (has_nofollow_header(page.headers) || page.document.is_nofollow());
-    let links = crawl.filter(|_| !is_nofollow).map(|crawl| page.document.links(&crawl.links)).transpose()?;
-    let has_no_links = job.is_start() && links.as_ref().is_some_and(Vec::is_empty);
+    let crawled = step.crawl.as_ref().map(|crawl| crawling::read(context, crawl, page.document, response, body));
+    let crawling::CrawledPage { links, identity, skipped } = crawled.transpose()?.unwrap_or_default();
     let next = step.pagination.as_ref().map(|pagination| pagination.read(page)).transpose()?.unwrap_or_default();
-    let findings = Findings { items, next, links: links.unwrap_or_default() };
+    let read_listing =
+        |pagination| listing::read(context.visit, pagination, page, &next, paging::row_hashes(step, &items));
+    let listing = step.pagination.as_ref().map(read_listing).transpose()?;
+    if let Some(listing) = &listing {
+        listing::check_understood(context.visit, page, response.status, &next, listing)?;
+    }
+    let findings = Findings { items, next, links, listing, identity };
     let carried = findings.items.iter().filter(|(_, link)| link.is_some()).flat_map(|(row, _)| row.fields.values());
     if carried.chain([&findings.next]).any(|value| nests_deeper(value, MAX_NESTING)) {
         return Err(Rejection::new(Class::TooLarge, format!("a value is nested more than {MAX_NESTING} levels deep")));
@@ -96,18 +108,24 @@ fn follow(
     // A child step needs the page's rows, so such a page is always fetched in full.
     let kept = (context.settings.changes.is_some() && step.children.is_empty()).then(|| {
         let items = if step.counts_pages() || step.details.is_some() { findings.items.clone() } else { Vec::new() };
-        Findings { items, next: findings.next.clone(), links: findings.links.clone() }
+        Findings {
+            items,
+            next: findings.next.clone(),
+            links: findings.links.clone(),
+            listing: findings.listing.clone(),
+            identity: findings.identity.clone(),
+        }
     });
     let mut plan = Planner::new(context.visit).page(findings);
     if step.details.is_some() && plan.jobs.iter().any(|(_, job)| job.memory() > MAX_CARRIED_BYTES) {
         let message = "the rows that wait for one detail page would take more than 8 MiB; select less for each item";
         return Err(Rejection::new(Class::TooLarge, message.into()));
     }
-    if is_nofollow {
-        plan.skipped.add(Skipped::Nofollow);
-    } else if has_no_links {
-        plan.skipped.add(Skipped::NoLinks);
+    // The site may only have had a bad moment, so the page is tried again.
+    if let Some(shortfall) = plan.shortfall.as_ref().filter(|it| it.again.is_none() && !plan.has_next_page()) {
+        return Err(Rejection::new(Class::Incomplete, shortfall.message.clone()));
     }
+    plan.skipped.add_all(&skipped);
     Ok((plan, kept))
 }
 
@@ -169,13 +187,6 @@ fn null_fields<'a>(names: impl Iterator<Item = &'a str>, items: &[Item]) -> Vec<
     let is_null =
         |name: &&str| !items.is_empty() && items.iter().all(|item| value_at(&item.fields, name).is_none_or(is_blank));
     names.filter(is_null).map(String::from).collect()
-}
-
-/// `X-Robots-Tag` says the same as a robots `<meta>` tag. A value that begins with a crawler's name is for that crawler.
-fn has_nofollow_header(headers: &HeaderMap) -> bool {
-    let values = headers.get_all("x-robots-tag").iter().filter_map(|value| value.to_str().ok());
-    let mut rules = values.flat_map(|value| value.split(',').take_while(|rule| !rule.contains(':')));
-    rules.any(|rule| ["nofollow", "none"].iter().any(|word| rule.trim().eq_ignore_ascii_case(word)))
 }
 
 fn nests_deeper(value: &Value, levels: usize) -> bool {

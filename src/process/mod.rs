@@ -3,10 +3,15 @@
 //! Nothing here sends, writes or reads a clock, and it reads only the body and the baseline that it is given. So every
 //! rule about what a reply means can be tested without a socket.
 
+mod admission;
 mod children;
 mod comparison;
 mod content;
+mod copies;
+mod crawling;
 mod extraction;
+mod listing;
+mod paging;
 mod planner;
 mod redirect;
 mod sitemap;
@@ -14,11 +19,16 @@ mod sitemap;
 mod tests;
 mod verdict;
 
+pub use self::admission::{Admission, KnownKeys, admit};
 use self::comparison::Comparison;
 pub use self::content::{Content, Loaded};
-use self::planner::Planner;
-pub use self::verdict::{Alias, Context, Plan, Rejection, Verdict};
+use self::listing::Listing;
+pub use self::listing::NOT_THE_END;
+use self::planner::{Findings, Planner};
+use self::verdict::Shortfall;
+pub use self::verdict::{Context, Plan, Rejection, Verdict};
 use crate::changes::Baseline;
+use crate::job::PageRole;
 use crate::policy::class::Class;
 use crate::recipe::{Reads, Skipped};
 use crate::robots::Robots;
@@ -28,8 +38,25 @@ use crate::transport::{AttemptError, Exchange, Reply};
 
 /// `content` is the body of a [`Reply::Page`].
 pub fn process(context: &Context<'_>, exchange: &Exchange, content: &Content<'_>) -> Result<Verdict, AttemptError> {
+    let mut verdict = verdict_on(context, exchange, content)?;
+    if let Verdict::Page(plan) = &mut verdict {
+        pass_on_cookies(context, &exchange.cookies, plan);
+    }
     let began_at = context.visit.target.began_at.or(exchange.address_space);
-    verdict_on(context, exchange, content).map(|verdict| verdict.begun_at(began_at, context.visit.url()))
+    Ok(verdict.begun_at(began_at, context.visit.url()))
+}
+
+/// `values` are those of the response's `Set-Cookie` headers.
+fn pass_on_cookies(context: &Context<'_>, values: &[String], plan: &mut Plan) {
+    let step = context.visit.step;
+    if step.reads_sitemaps() || (plan.jobs.is_empty() && plan.shortfall.is_none()) {
+        return;
+    }
+    // A cookie that a waiting job has kept must not replace the one that a later login brings.
+    let headers = context.request_config().headers.current();
+    let of_login = headers.typed("cookie").filter(|_| step.checks.login.command.is_some()).unwrap_or_default();
+    let is_of_login = |name: &str| of_login.split(';').any(|pair| pair.trim().split('=').next() == Some(name));
+    plan.cookies = context.visit.target.cookies_to_pass_on(values, is_of_login);
 }
 
 fn verdict_on(context: &Context<'_>, exchange: &Exchange, content: &Content<'_>) -> Result<Verdict, AttemptError> {
@@ -45,15 +72,46 @@ fn verdict_on(context: &Context<'_>, exchange: &Exchange, content: &Content<'_>)
             // A page that an earlier run has reported as gone needs no retry.
             let was_gone = baseline.filter(|it| it.was_gone() && matches!(error.failure.status, Some(404 | 410)));
             let plan = gone(context, was_gone).map_err(AttemptError::Fatal)?;
-            plan.or_else(|| expected_failure(context, error)).ok_or_else(|| AttemptError::Failed(error.clone()))?
+            plan.or_else(|| expected_failure(context, error, exchange.is_confirmed))
+                .ok_or_else(|| AttemptError::Failed(error.clone()))?
         }
     };
     Ok(Verdict::Page(Box::new(plan)))
 }
 
+/// The plan for a page that has failed with `status` for good, if it gives no dead letter.
+pub fn given_up(context: &Context<'_>, status: u16, baseline: Option<&Baseline>) -> anyhow::Result<Option<Plan>> {
+    match expected_status(context, status, true) {
+        None => gone(context, baseline.filter(|_| matches!(status, 404 | 410))),
+        plan => Ok(plan),
+    }
+}
+
 /// With `--changes`, the plan for a known page that has failed with 404 or 410 for good.
-pub fn gone(context: &Context<'_>, baseline: Option<&Baseline>) -> anyhow::Result<Option<Plan>> {
+fn gone(context: &Context<'_>, baseline: Option<&Baseline>) -> anyhow::Result<Option<Plan>> {
     baseline.map_or(Ok(None), |baseline| Comparison::new(context, baseline).gone())
+}
+
+/// The plan for a sitemap that may have another name, or for a failure that stands for a page without items.
+/// `is_confirmed` says that a retry gave the same status, or that there will be none.
+fn expected_status(context: &Context<'_>, status: u16, is_confirmed: bool) -> Option<Plan> {
+    let visit = context.visit;
+    if !paging::is_empty_page(visit, status, is_confirmed) {
+        return sitemap::search_on(visit, status, is_confirmed);
+    }
+    let chain = visit.job.chain();
+    let mut plan = if chain.is_some_and(|chain| chain.role == PageRole::MayNeedBody || chain.may_pass_over()) {
+        Planner::new(visit).page(Findings {
+            next: true.into(),
+            listing: Some(Listing::default()),
+            ..Findings::default()
+        })
+    } else {
+        let shortfall = chain.and_then(paging::missing_items).map(|message| Shortfall { message, again: None });
+        Plan { shortfall: shortfall.map(Box::new), ..Plan::skipped(Skipped::NotFound) }
+    };
+    pass_on_cookies(context, &[], &mut plan);
+    Some(plan)
 }
 
 /// The plan for a discovered job whose page must not be requested. The rows that it carries go without their details.
@@ -94,6 +152,10 @@ fn page(
             if let Some(location) = redirect::refresh_location(context.visit, response, content.bytes) {
                 return redirect::follow(context, exchange, response.status, location.as_bytes());
             }
+            if crawling::is_file(context.visit, response) {
+                return Ok(Verdict::Page(Box::new(Plan::skipped(Skipped::File))));
+            }
+            redirect::check_start(context.visit).map_err(|rejection| rejection.of(response, content.bytes))?;
             let extracted = extraction::extract(context, response, content);
             let (mut plan, findings) = extracted.map_err(|rejection| rejection.of(response, content.bytes))?;
             if let Some(baseline) = &exchange.baseline {
@@ -106,13 +168,12 @@ fn page(
 }
 
 /// The plan for a failure that only means there is nothing more to find, such as a 404 after the last page.
-fn expected_failure(context: &Context<'_>, error: &FetchError) -> Option<Plan> {
+fn expected_failure(context: &Context<'_>, error: &FetchError, is_confirmed: bool) -> Option<Plan> {
     let visit = context.visit;
     let status = error.failure.status.filter(|_| error.failure.class != Class::RateLimited)?;
     if visit.step.sitemap_directory(visit.job).is_some() {
         let has_no_file = matches!(status, 400..=407 | 409..=428);
         return has_no_file.then(|| sitemap::read(Planner::new(visit), std::io::empty()).ok())?;
     }
-    let is_past_the_end = status == 404 && visit.job.is_next_page() && visit.step.counts_pages();
-    is_past_the_end.then(|| Plan::skipped(Skipped::NotFound))
+    expected_status(context, status, is_confirmed || !error.failure.retryable)
 }

@@ -4,13 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use http::Method;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use url::Url;
 
-use super::verdict::{Alias, Plan};
-use crate::job::{Job, JobKey, Lineage, MAX_LINE, Row, is_main_step, parse_url};
-use crate::recipe::pagination::{CurrentPage, NextRequest, Pagination};
-use crate::recipe::{RequestTemplate, Skipped, Visit, crawl};
+use super::copies::PageIdentity;
+use super::listing::Listing;
+use super::paging::{self, ChainJob, Item, Progress};
+use super::verdict::{Alias, Plan, Shortfall};
+use crate::job::{Job, JobKey, Lineage, MAX_LINE, PageRole, Row, SitemapSearch, is_main_step, parse_url};
+use crate::recipe::pagination::Pagination;
+use crate::recipe::{Skipped, Visit, crawl};
 
 /// What a page holds, before any rule is applied to it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -20,6 +23,12 @@ pub struct Findings {
     /// What [`Pagination::read`] found.
     pub next: Value,
     pub links: Vec<Url>,
+    /// `None` without pagination, and in what 2.0 stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listing: Option<Listing>,
+    /// `None` outside a crawl, and in what 2.0 stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<PageIdentity>,
 }
 
 pub struct Planner<'a> {
@@ -38,27 +47,38 @@ impl<'a> Planner<'a> {
             None => Lineage { start: visit.job.url.clone(), ..Lineage::default() },
         };
         lineage.parent = visit.job.parent().cloned();
-        if visit.job.is_start() && visit.step.crawl.is_some() && visit.url().as_str() != visit.job.url {
-            lineage.scope = Some(visit.url().to_string());
+        lineage.began_at = visit.target.began_at;
+        if let Some(crawl) = visit.step.crawl.as_ref().filter(|_| visit.job.is_start()) {
+            let base = crawl.scope.base_after(visit.target.redirects(), visit.url()).unwrap_or(visit.url().clone());
+            lineage.scope = (base.as_str() != visit.job.url).then(|| base.into());
         }
         Self { visit, lineage, plan: Plan::default() }
     }
 
-    pub fn page(mut self, Findings { items, next, links }: Findings) -> Plan {
+    pub fn page(mut self, Findings { mut items, next, links, listing, identity }: Findings) -> Plan {
         let step = self.visit.step;
         let scope = step.scope_base(&self.lineage);
         self.add_redirect_alias();
-        if let Some(pagination) = &step.pagination
-            && let Err(reason) = self.paginate(pagination, &next, &items, scope.as_ref())
-        {
-            self.plan.skipped.add(reason);
+        if let Some(pagination) = &step.pagination {
+            // Of a page that names its next one, 2.0 kept no items. It then counts as one item that no other page has.
+            let listing = listing.unwrap_or_else(|| {
+                let hashes = paging::row_hashes(step, &items);
+                Listing {
+                    items: if step.counts_pages() { hashes } else { vec![self.visit.key.0 as u64] },
+                    ..Listing::default()
+                }
+            });
+            self.paginate(pagination, &next, &listing, &mut items, scope.as_ref());
         }
         if step.records(self.visit.url()) {
             self.add_items(items);
         } else {
             self.plan.skipped.add(Skipped::NotIncluded);
         }
+        let first_link = self.plan.jobs.len();
+        self.lineage.parent_text = identity.as_ref().map(PageIdentity::short_hash);
         self.add_links(links, scope.as_ref());
+        self.plan.copy_keys = identity.map(|identity| identity.keys(self.visit, &self.plan.jobs[first_link..]));
         self.plan
     }
 
@@ -67,13 +87,22 @@ impl<'a> Planner<'a> {
         self.add_job(url, step, self.lineage.clone());
     }
 
+    /// Adds a sitemap job that may turn out to be missing.
+    pub fn add_sitemap_guess(&mut self, url: Url, search: Option<SitemapSearch>, variant: &str) {
+        let lineage = Lineage { sitemap_search: search.map(Box::new), variant: variant.into(), ..self.lineage.clone() };
+        self.add_job(url, &self.visit.step.name, lineage);
+    }
+
     /// Several URLs that redirect to one page give one record, and later links to that page are not followed.
     fn add_redirect_alias(&mut self) {
         let Visit { step, job, key: own_key, .. } = self.visit;
         let mut url = self.visit.url().clone();
         crawl::normalise(&mut url);
         let key = job.key_with_url(JobKey::of_url(url.as_str()));
-        if key == own_key {
+        // Page 1 often redirects to the first page, and the chain goes on from there all the same.
+        if key == own_key
+            || job.chain().is_some_and(|chain| !matches!(chain.role, PageRole::Next | PageRole::MayNeedBody))
+        {
             return;
         }
         let has_variant = job.lineage.as_ref().is_some_and(|lineage| !lineage.variant.is_empty());
@@ -83,46 +112,51 @@ impl<'a> Planner<'a> {
         self.plan.aliases.push(Alias { key, if_taken: may_drop.then_some(Skipped::Duplicate) });
     }
 
+    /// Adds the next page, and drops the items that earlier pages had.
     fn paginate(
         &mut self,
         pagination: &Pagination,
         found: &Value,
-        items: &[(Row, Option<String>)],
+        listing: &Listing,
+        items: &mut Vec<Item>,
         scope: Option<&Url>,
-    ) -> Result<(), Skipped> {
-        let Visit { step, job, .. } = self.visit;
-        if pagination.counts_pages() {
-            if items.is_empty() {
-                return Err(Skipped::NoItems);
+    ) {
+        let Progress { is_new, alias, next, mut shortfall, again, lacks_total } =
+            paging::advance(self.visit, pagination, found, listing, items);
+        let mut is_new = is_new.into_iter();
+        items.retain(|_| is_new.next().unwrap_or(true));
+        self.plan.aliases.extend(alias);
+        self.plan.skipped.has_next_page = next.is_ok() || self.visit.job.is_next_page();
+        match next.map(|next| self.chain_job(next, scope)) {
+            Ok(Ok(job)) => self.plan.jobs.push(job),
+            Ok(Err(Skipped::Trap)) => shortfall = Some("the next page's URL is longer than 64 KiB".into()),
+            // The user's own limits make no chain incomplete.
+            Ok(Err(reason)) => {
+                self.plan.skipped.add(reason);
+                shortfall = None;
             }
-            let key = job.in_context(JobKey::of_url(&pagination.series_of(job)));
-            let key = items.iter().fold(key, |key, item| key.with(self.fingerprint(item).as_bytes()));
-            self.plan.aliases.push(Alias { key, if_taken: job.is_next_page().then_some(Skipped::RepeatedItems) });
+            Err(reason) => self.plan.skipped.add(reason),
         }
-        let repeats = RequestTemplate::applies_to(job);
-        let is_in_body = repeats && step.request.names().any(|name| Some(name) == pagination.parameter());
-        let page = CurrentPage { job, url: self.visit.url(), has_placeholder_in_body: is_in_body };
-        let NextRequest { mut url, is_same_request, cursor } = pagination.next(found, &page)?;
-        if !is_same_request {
-            if scope.is_some() { crawl::normalise(&mut url) } else { url.set_fragment(None) }
+        if lacks_total {
+            self.plan.skipped.add(Skipped::NoTotal);
         }
-        step.check_url(scope.filter(|_| !is_same_request), &url)?;
-        let lineage = Lineage {
-            is_next_page: true,
-            repeats_start_request: repeats && is_same_request,
-            variant: cursor.as_ref().filter(|_| is_in_body).map(Value::to_string).unwrap_or_default(),
-            cursor,
-            ..self.lineage.clone()
-        };
-        self.add_job(url, &step.name, lineage);
-        Ok(())
+        let again = again.and_then(|again| self.chain_job(again, None).ok());
+        self.plan.shortfall = shortfall.map(|message| Box::new(Shortfall { message, again }));
     }
 
-    /// Text that is the same for two items if they are the same item.
-    fn fingerprint(&self, (row, link): &(Row, Option<String>)) -> String {
-        let page_fields = &self.visit.step.page_fields;
-        let own_fields: Vec<_> = row.fields.iter().filter(|(name, _)| !page_fields.contains(name)).collect();
-        if row.links.is_empty() { json!([own_fields, link]) } else { json!([own_fields, link, row.links]) }.to_string()
+    fn chain_job(&self, job: ChainJob, scope: Option<&Url>) -> Result<(JobKey, Job), Skipped> {
+        let ChainJob { mut url, lineage, is_link } = job;
+        let scope = scope.filter(|_| is_link);
+        if scope.is_some() {
+            crawl::normalise(&mut url);
+        }
+        self.visit.step.check_url(scope, &url)?;
+        if url.as_str().len() > MAX_LINE {
+            return Err(Skipped::Trap);
+        }
+        let Lineage { is_next_page, repeats_start_request, cursor, variant, chain, .. } = lineage;
+        let lineage = Lineage { is_next_page, repeats_start_request, cursor, variant, chain, ..self.lineage.clone() };
+        Ok(self.new_job(url, &self.visit.step.name, lineage))
     }
 
     /// An item with a detail link gets its row from that page's job. Items on this page that share a link share the job.
@@ -179,7 +213,8 @@ impl<'a> Planner<'a> {
 
     fn check_link(&self, scope: Option<&Url>, url: &Url) -> Result<(), Skipped> {
         self.visit.step.check_url(scope, url)?;
-        if crawl::is_file(url) && !self.visit.step.filter.include.is_match(url.as_str()) {
+        if crawl::link_target(url) == crawl::LinkTarget::File && !self.visit.step.filter.include.is_match(url.as_str())
+        {
             return Err(Skipped::File);
         }
         crawl::check_trap(url)

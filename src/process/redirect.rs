@@ -1,10 +1,11 @@
 //! Where a redirect leads, and whether the job may go there.
 
-use super::verdict::{Context, Verdict};
+use super::crawling;
+use super::verdict::{Context, Plan, Rejection, Verdict};
 use crate::job::GroupBy;
 use crate::page;
 use crate::policy::class::Class;
-use crate::recipe::{Reads, Visit};
+use crate::recipe::{Reads, Skipped, Visit, crawl};
 use crate::transport::http::FetchError;
 use crate::transport::http::body::Response;
 use crate::transport::{AttemptError, Exchange};
@@ -40,7 +41,21 @@ pub fn follow(
         let message = format!("redirected to {}, which matches --exclude", target.url);
         return Err(AttemptError::Failed(refuse(Class::Redirect, message)));
     }
+    let is_link = visit.step.crawl.is_some() && visit.job.depth() > 0;
+    if is_link && crawl::is_log_out_url(&target.url) && crawling::has_credentials(context) {
+        return Ok(Verdict::Page(Box::new(Plan::skipped(Skipped::LogOut))));
+    }
     Ok(Verdict::Redirect(target))
+}
+
+/// Refuses the page that a crawl's start URL has led to, if that is on a site which it must not crawl instead.
+pub fn check_start(visit: Visit<'_>) -> Result<(), Rejection> {
+    let crawl = visit.step.crawl.as_ref().filter(|_| visit.job.is_start());
+    if crawl.is_none_or(|crawl| crawl.scope.base_after(visit.target.redirects(), visit.url()).is_some()) {
+        return Ok(());
+    }
+    let message = "a temporary redirect led to another site; to crawl that site, start there";
+    Err(Rejection::new(Class::Redirect, message.into()))
 }
 
 /// The other URL that a `Refresh` header or `<meta>` tag sends a browser to at once.

@@ -3,12 +3,13 @@
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Result, anyhow};
-use url::Url;
+use url::{Position, Url};
 
 use super::content::Content;
 use super::planner::Planner;
 use super::verdict::{self, Plan, Rejection};
 use crate::input::sitemap::{self, SitemapEntry};
+use crate::job::{SitemapSearch, parse_url};
 use crate::page::http_url;
 use crate::policy::class::Class;
 use crate::recipe::{Reads, Skipped, Visit, crawl};
@@ -17,6 +18,17 @@ use crate::transport::AttemptError;
 use crate::transport::http::body::{Response, SMALL_BODY};
 
 const MAX_ROBOTS_BYTES: u64 = 512 << 10;
+/// Where sites keep a sitemap that their robots.txt does not name, the commonest first.
+const USUAL_NAMES: [&str; 8] = [
+    "/sitemap.xml",
+    "/sitemap_index.xml",
+    "/sitemap-index.xml",
+    "/wp-sitemap.xml",
+    "/sitemap.xml.gz",
+    "/sitemapindex.xml",
+    "/sitemap/sitemap.xml",
+    "/sitemap.txt",
+];
 
 pub fn plan(visit: Visit<'_>, response: &Response, content: &Content<'_>) -> Result<Plan, AttemptError> {
     let planner = Planner::new(visit);
@@ -39,21 +51,50 @@ pub fn read(mut planner: Planner<'_>, body: impl BufRead + Send) -> Result<Plan>
         let mut text = Vec::new();
         body.take(MAX_ROBOTS_BYTES).read_to_end(&mut text)?;
         let listed = robots::sitemaps(&text);
-        listed.iter().for_each(|sitemap| add_sitemap(&mut planner, visit.url(), sitemap));
-        if listed.is_empty() {
-            add_sitemap(&mut planner, &robots_url, "/sitemap.xml");
+        if listed.len() > 1 {
+            listed.iter().for_each(|sitemap| add_sitemap(&mut planner, visit.url(), sitemap));
+        } else if let Some(url) =
+            listed.first().and_then(|it| normal_url(visit.url(), it)).or(normal_url(&robots_url, USUAL_NAMES[0]))
+        {
+            let search = SitemapSearch { first: url.to_string(), tried: 0 };
+            planner.add_sitemap_guess(url, Some(search), "");
         }
         return Ok(planner.plan);
     }
     let hint =
         if visit.job.is_start() { "; give a sitemap or the site's root, or drop --sitemap for pages" } else { "" };
-    for entry in sitemap::entries(body).map_err(|cause| anyhow!("{cause:#}{hint}"))? {
+    let entries = match sitemap::entries(body) {
+        Ok(entries) => entries,
+        // Many sites answer every unknown path with a page.
+        Err(cause) => return search_on(visit, 404, true).ok_or_else(|| anyhow!("{cause:#}{hint}")),
+    };
+    for entry in entries {
         match entry? {
             SitemapEntry::Page(page) => add_page(&mut planner, &page),
             SitemapEntry::Sitemap(sitemap) => add_sitemap(&mut planner, visit.url(), &sitemap),
         }
     }
     Ok(planner.plan)
+}
+
+/// The plan that tries the next usual name, if a site's sitemap is missing from this one.
+pub fn search_on(visit: Visit<'_>, status: u16, is_confirmed: bool) -> Option<Plan> {
+    let lineage = visit.job.lineage.as_ref()?;
+    let SitemapSearch { first, tried } = lineage.sitemap_search.as_deref()?.clone();
+    // Storage services answer 403 for a file that they lack. Only the likeliest name is worth a retry.
+    if !matches!(status, 403 | 404 | 410) || (tried == 0 && !is_confirmed) {
+        return None;
+    }
+    let root = parse_url(lineage.step_start()).ok()?;
+    let mut urls =
+        USUAL_NAMES.iter().zip(1..).skip(tried).filter_map(|(name, tried)| Some((normal_url(&root, name)?, tried)));
+    let mut planner = Planner::new(visit);
+    match urls.find(|(url, _)| url[Position::BeforeHost..] != *first.split_once("://").unwrap_or_default().1) {
+        Some((url, tried)) => planner.add_sitemap_guess(url, Some(SitemapSearch { first, tried }), ""),
+        // The first one is asked for again, so that the dead letter names it.
+        None => planner.add_sitemap_guess(parse_url(&first).ok()?, None, "after the usual names"),
+    }
+    Some(planner.plan)
 }
 
 fn add_sitemap(planner: &mut Planner<'_>, base: &Url, link: &str) {

@@ -1,5 +1,9 @@
 //! Replies are processed with the settings of a command line, and without a socket.
 
+mod chains;
+mod graphs;
+mod run;
+
 use http::HeaderMap;
 use serde_json::{Value, json};
 

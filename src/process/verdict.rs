@@ -2,8 +2,9 @@
 
 use url::Url;
 
+use super::copies::CopyKeys;
 use crate::changes::{Change, Label, Sighting, Update};
-use crate::job::{AddressSpace, Job, JobKey, Row, Target};
+use crate::job::{AddressSpace, Job, JobKey, Row, SetCookie, Target};
 use crate::page::{TooComplex, UnreadValues};
 use crate::policy::class::Class;
 use crate::recipe::{Skipped, SkippedCounts, Visit};
@@ -45,7 +46,12 @@ impl Verdict {
         if let Self::Redirect(target) = &mut self {
             target.began_at = began_at.or_else(|| AddressSpace::presumed(Some(url), &target.url));
         } else if let Self::Page(plan) = &mut self {
-            plan.jobs.iter_mut().flat_map(|(_, job)| &mut job.lineage).for_each(|lineage| lineage.began_at = began_at);
+            let again = plan.shortfall.iter_mut().flat_map(|shortfall| &mut shortfall.again);
+            plan.jobs
+                .iter_mut()
+                .chain(again)
+                .flat_map(|(_, job)| &mut job.lineage)
+                .for_each(|lineage| lineage.began_at = began_at);
         }
         self
     }
@@ -58,6 +64,11 @@ pub struct Plan {
     /// Each job comes with its key. They have not been checked against the jobs that the run already has.
     pub jobs: Vec<(JobKey, Job)>,
     pub aliases: Vec<Alias>,
+    /// The cookies for those of the jobs that are new.
+    pub cookies: Vec<SetCookie>,
+    pub shortfall: Option<Box<Shortfall>>,
+    /// In a crawl, what tells whether the page is a copy.
+    pub copy_keys: Option<CopyKeys>,
     pub skipped: SkippedCounts,
     /// The keys of the links beyond `--depth`. Only those that the run does not have count as skipped.
     pub too_deep: Vec<JobKey>,
@@ -87,7 +98,18 @@ pub struct Alias {
     pub if_taken: Option<Skipped>,
 }
 
+/// Rows are missing if pagination ends at this page. It may do so because the run has the next page already.
+pub struct Shortfall {
+    pub message: String,
+    /// The job that reads this page again, and fails unless it then leads on. Without one, this page fails.
+    pub again: Option<(JobKey, Job)>,
+}
+
 impl Plan {
+    pub fn has_next_page(&self) -> bool {
+        self.jobs.iter().any(|(_, job)| job.is_next_page())
+    }
+
     /// A plan that adds nothing, for this reason.
     pub fn skipped(reason: Skipped) -> Self {
         Self { skipped: SkippedCounts::of(reason, 1), ..Self::default() }

@@ -55,7 +55,8 @@ impl Recipe {
     pub fn start(&self, job: &mut Job, url: Url) -> Target {
         if let Some(lineage) = &job.lineage {
             let first_url = self.step(&job.step).filter(|_| job.is_start()).and_then(|step| step.first_url(job));
-            return Target::discovered(first_url.unwrap_or(url), parse_url(&lineage.start).ok(), lineage.began_at);
+            let target = Target::discovered(first_url.unwrap_or(url), parse_url(&lineage.start).ok(), lineage.began_at);
+            return target.inheriting(&lineage.cookies);
         }
         job.step.clone_from(&self.first().name);
         Target::new(self.first().first_url(job).unwrap_or(url))

@@ -40,11 +40,14 @@ impl RequestTemplate {
         (!self.is_plain_get(job)).then(|| self.method.to_string())
     }
 
-    /// `cursor` is the name and value of pagination's placeholder, if there is one.
-    pub(super) fn render(&self, job: &Job, cursor: Option<(&str, &Value)>) -> Result<Payload, TemplateError> {
-        let lookup = |name: &str| match cursor {
-            Some((cursor_name, value)) if cursor_name == name => Some(value),
-            _ => template::column(job.parent().map_or(&job.meta, |parent| &parent.values), name),
+    /// `cursor` gives the values of pagination's placeholders.
+    pub(super) fn render<'a>(
+        &self,
+        job: &'a Job,
+        cursor: impl Fn(&str) -> Option<&'a Value>,
+    ) -> Result<Payload, TemplateError> {
+        let lookup = |name: &str| {
+            cursor(name).or_else(|| template::column(job.parent().map_or(&job.meta, |parent| &parent.values), name))
         };
         let body = self.body.as_ref().map(|(content_type, template)| Ok((*content_type, template.render(lookup)?)));
         Ok(Payload { method: self.method.clone(), body: body.transpose()? })

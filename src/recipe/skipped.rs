@@ -14,6 +14,7 @@ pub enum Skipped {
     NoItems,
     NotFound,
     RepeatedItems,
+    NoTotal,
     NoDetailLink,
     NoStepLink,
     NoLinks,
@@ -26,7 +27,9 @@ pub enum Skipped {
     Nofollow,
     File,
     Trap,
+    LogOut,
     Duplicate,
+    Copy,
 }
 
 impl Skipped {
@@ -41,10 +44,11 @@ impl Skipped {
             Self::NextIsKnown => "pagination ended at a next page that the run already has",
             Self::NextFailed => "pagination stopped at a page that failed, so the pages after it are missing",
             Self::NoItems => "pagination ended at a page with no items",
-            Self::NotFound => "pagination ended at a 404",
+            Self::NotFound => "pagination ended at a 404, or past the last page that the site announced",
             Self::RepeatedItems => {
-                "pagination ended at a page that repeats earlier items (if early, check --page-param; a body needs {{NAME}})"
+                "pagination ended at a page that repeats earlier items (if early, check --page-param)"
             }
+            Self::NoTotal => "--total found no number, so the items were not checked; series of pages",
             Self::NoDetailLink => "items in which --detail found no link",
             Self::NoStepLink => "rows that led a step nowhere (check its link, or the fields in its url)",
             Self::NoLinks => "start pages with no links (check --links; links that JavaScript adds are not seen)",
@@ -57,40 +61,56 @@ impl Skipped {
             Self::Nofollow => "skipped the links of pages marked nofollow (--no-robots ignores that)",
             Self::File => "skipped links to files such as images (--include can select them)",
             Self::Trap => "skipped links that are over 2,000 bytes long or repeat a path segment",
+            Self::LogOut => "skipped log-out links, because the crawl has credentials",
+            Self::Copy => "skipped copies of pages that the run already has (--keep-duplicates records them)",
             Self::Duplicate => "skipped URLs that redirect to a page that the run already has",
         }
     }
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct SkippedCounts([u64; Skipped::VARIANTS.len()]);
+pub struct SkippedCounts {
+    counts: [u64; Skipped::VARIANTS.len()],
+    /// Some page has named a next page, or was one.
+    pub has_next_page: bool,
+}
 
 impl SkippedCounts {
     pub fn of(reason: Skipped, count: u64) -> Self {
         let mut counts = Self::default();
-        counts.0[reason as usize] = count;
+        counts.counts[reason as usize] = count;
         counts
     }
 
     pub fn add(&mut self, reason: Skipped) {
-        self.0[reason as usize] += 1;
+        self.counts[reason as usize] += 1;
     }
 
     pub fn add_all(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(total, count)| *total += count);
+        self.counts.iter_mut().zip(other.counts).for_each(|(total, count)| *total += count);
+        self.has_next_page |= other.has_next_page;
+    }
+
+    pub fn has(&self, reason: Skipped) -> bool {
+        self.counts[reason as usize] > 0
     }
 
     /// The reasons that occurred, with their counts.
     pub fn iter(&self) -> impl Iterator<Item = (Skipped, u64)> {
-        Skipped::VARIANTS.iter().copied().zip(self.0).filter(|&(_, count)| count > 0)
+        Skipped::VARIANTS.iter().copied().zip(self.counts).filter(|&(_, count)| count > 0)
+    }
+
+    /// A warning if pagination never got past a first page, which is how a mistyped selector shows.
+    pub fn unmatched_next(&self) -> Option<&'static str> {
+        (self.has(Skipped::NoNextPage) && !self.has_next_page)
+            .then_some("--next or --cursor never matched, so only first pages were read; check it if there are more")
     }
 
     /// Why a crawl with these counts came to its end.
     pub fn end_of_crawl(&self) -> &'static str {
-        let has = |reason: Skipped| self.0[reason as usize] > 0;
-        if has(Skipped::MaxPages) {
+        if self.has(Skipped::MaxPages) {
             "the crawl ended at --max-pages; to go on, raise it and add --append"
-        } else if has(Skipped::TooDeep) {
+        } else if self.has(Skipped::TooDeep) {
             "the crawl ended at --depth"
         } else {
             "the crawl ended because no new links were left in its scope"

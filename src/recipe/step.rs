@@ -106,7 +106,7 @@ pub struct UrlFilter {
 impl Step {
     /// The URL to request for a listed job, if that is not the URL in the list.
     pub fn first_url(&self, job: &Job) -> Option<Url> {
-        self.sitemap_directory(job).or_else(|| self.pagination.as_ref()?.first_url(job))
+        self.sitemap_directory(job).or_else(|| self.pagination.as_ref()?.series(&self.request, job).first_url())
     }
 
     /// If a listed job names only a site, its sitemaps are looked up in the robots.txt that this returns.
@@ -120,7 +120,10 @@ impl Step {
         if self.request.is_plain_get(job) {
             return Ok(Payload::default());
         }
-        self.request.render(job, self.pagination.as_ref().and_then(|pagination| pagination.placeholder(job)))
+        match &self.pagination {
+            Some(pagination) => pagination.series(&self.request, job).payload(),
+            None => self.request.render(job, |_| None),
+        }
     }
 
     pub fn reads_sitemaps(&self) -> bool {

@@ -7,9 +7,12 @@ use url::Url;
 use super::skipped::Skipped;
 use super::step::{Reads, Step};
 use crate::changes::{ItemHashes, PageState, hash_fields};
-use crate::job::{Job, JobKey, Meta, Payload, Row, Target};
+use crate::job::{Job, JobKey, Meta, Payload, Row, Target, is_main_step};
 use crate::page::is_blank;
 use crate::template::{self, TemplateError};
+
+/// Browsers send only the origin of a longer URL.
+const MAX_REFERER_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Visit<'a> {
@@ -39,6 +42,16 @@ impl<'a> Visit<'a> {
         self.target.is_get() || self.step.request.is_plain_get(self.job)
     }
 
+    /// The `Referer` of a link that was followed. A sitemap's entries and a repeated request are not links.
+    pub fn referer(&self) -> Option<String> {
+        let lineage = self.job.lineage.as_deref()?;
+        let is_in_sitemap =
+            self.step.reads_sitemaps() || (is_main_step(&self.step.name) && lineage.depth == 0 && !self.job.is_start());
+        let is_link =
+            if lineage.is_next_page { !self.step.pagination.as_ref()?.repeats_request() } else { !is_in_sitemap };
+        referer(&Url::parse(self.job.found_on.as_ref().filter(|_| is_link)?).ok()?, self.url())
+    }
+
     /// Refuses a discovered job that no link could lead to now, because it was redirected or the flags have changed.
     pub fn check_allowed(&self) -> Result<(), Skipped> {
         let is_redirected = !self.target.redirects().is_empty();
@@ -48,7 +61,7 @@ impl<'a> Visit<'a> {
             return Err(Skipped::TooDeep);
         }
         // The scope is for links. It does not apply to the entries of a sitemap, or to a request that is repeated.
-        let has_parameter = self.step.pagination.as_ref().is_some_and(|it| it.parameter().is_some());
+        let has_parameter = self.step.pagination.as_ref().is_some_and(|it| it.repeats_request());
         let is_link = if lineage.is_next_page { !has_parameter } else { lineage.depth > 0 };
         let has_scope = (is_link || is_redirected) && !self.step.reads_sitemaps() && !self.job.is_start();
         self.step.check_url(has_scope.then(|| self.step.scope_base(lineage)).flatten().as_ref(), self.url())
@@ -98,5 +111,24 @@ impl<'a> Visit<'a> {
             }
             _ => key,
         }
+    }
+}
+
+/// The policy `strict-origin-when-cross-origin`, which browsers use by default.
+fn referer(from: &Url, to: &Url) -> Option<String> {
+    if from.origin() == to.origin() && from.as_str().len() <= MAX_REFERER_BYTES {
+        return Some(from.to_string());
+    }
+    (from.scheme() == "http" || to.scheme() == "https").then(|| from.origin().ascii_serialization() + "/")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn another_origin_learns_only_the_origin_and_plain_http_nothing() {
+        let referer = |to: &str| super::referer(&"https://a.test/x?key=1".parse().unwrap(), &to.parse().unwrap());
+        assert_eq!(referer("https://a.test/y").unwrap(), "https://a.test/x?key=1");
+        assert_eq!(referer("https://b.a.test/y").unwrap(), "https://a.test/");
+        assert_eq!(referer("http://a.test/y"), None);
     }
 }

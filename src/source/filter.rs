@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::job::{Job, JobKey};
 use crate::key_set::KeySet;
+use crate::process::KnownKeys;
 use crate::store::EarlierWork;
 use crate::store::format::Encoder;
 
@@ -81,26 +82,9 @@ impl JobFilter {
         self.lock().check(job, url_key)
     }
 
-    /// Notes a discovered job, and says whether it is new.
-    pub fn is_new(&self, key: JobKey) -> bool {
-        let mut sets = self.lock();
-        if sets.done.contains(key) || sets.reserved.contains(key) || !sets.seen.insert(key) {
-            return false;
-        }
-        let has_failed = sets.failed.contains(key);
-        self.counts.add(Skip::Failed, has_failed.into());
-        !has_failed
-    }
-
     /// Whether the job has a dead letter that this run leaves as it is.
     pub fn has_failed(&self, key: JobKey) -> bool {
         self.lock().failed.contains(key)
-    }
-
-    /// Whether this run or an earlier one has met the job.
-    pub fn is_known(&self, key: JobKey) -> bool {
-        let sets = self.lock();
-        [&sets.seen, &sets.done, &sets.reserved].iter().any(|keys| keys.contains(key))
     }
 
     /// Counts the finished jobs that the source has not named. They are the discoveries of earlier runs.
@@ -110,6 +94,23 @@ impl JobFilter {
 
     fn lock(&self) -> MutexGuard<'_, Sets> {
         self.sets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl KnownKeys for JobFilter {
+    fn is_new(&self, key: JobKey) -> bool {
+        let mut sets = self.lock();
+        if sets.done.contains(key) || sets.reserved.contains(key) || !sets.seen.insert(key) {
+            return false;
+        }
+        let has_failed = sets.failed.contains(key);
+        self.counts.add(Skip::Failed, has_failed.into());
+        !has_failed
+    }
+
+    fn is_known(&self, key: JobKey) -> bool {
+        let sets = self.lock();
+        [&sets.seen, &sets.done, &sets.reserved, &sets.failed].iter().any(|keys| keys.contains(key))
     }
 }
 

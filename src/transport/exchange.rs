@@ -62,6 +62,8 @@ pub struct Exchange {
     pub cookies: Vec<String>,
     /// Where the reply came from. `None` if it did not come over the network.
     pub address_space: Option<AddressSpace>,
+    /// The job's previous attempt had the same status, or the reply is a stored one.
+    pub is_confirmed: bool,
     /// With `--download`, the file that holds the body.
     pub file: Option<Box<CompleteFile>>,
     /// With `--changes`, what the last finished run saw of the page.
@@ -92,7 +94,15 @@ impl Exchange {
             reply => reply?,
         };
         let Arrival { cookies, address_space } = arrival;
-        Ok(Self { reply, fetched_at: clock::now(), cookies, address_space, file: None, baseline: None })
+        Ok(Self {
+            reply,
+            fetched_at: clock::now(),
+            cookies,
+            address_space,
+            is_confirmed: false,
+            file: None,
+            baseline: None,
+        })
     }
 
     pub fn status(&self) -> Option<u16> {

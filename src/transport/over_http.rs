@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{COOKIE, HeaderMap, LOCATION, RANGE, SET_COOKIE};
+use http::header::{COOKIE, HeaderMap, LOCATION, RANGE, REFERER, SET_COOKIE};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
@@ -72,6 +72,9 @@ impl Http {
         let mut sent_cookies = None;
         let headers = || {
             let mut headers = config.headers_for(target, &request.payload, self.network.cookies.as_ref(), route.agent);
+            if let Some(referer) = request.visit.referer().and_then(|url| url.try_into().ok()) {
+                headers.entry(REFERER).or_insert(referer);
+            }
             if !request.headers.is_empty() {
                 headers.extend(request.headers.clone());
             }
@@ -125,12 +128,15 @@ impl Http {
         Ok(Opened::Other(Box::pin(self.finish_unsuccessful(transfer, error, is_redirect)).await))
     }
 
-    /// Puts a response's cookies into the shared jar, or returns them if there is none.
+    /// Puts a response's cookies into the shared jar, if there is one. Returns them, except for renewals of the jar's own.
     fn take_cookies(&self, headers: &HeaderMap, url: &Url, sent_at: Instant) -> Vec<String> {
         let values = headers.get_all(SET_COOKIE).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
-        let Some(jar) = &self.network.cookies else { return values.map(String::from).collect() };
-        values.for_each(|value| jar.set(&value, url, sent_at.into_std()));
-        Vec::new()
+        let mut values: Vec<String> = values.map(String::from).collect();
+        if let Some(jar) = &self.network.cookies {
+            values.iter().for_each(|value| jar.set(value, url, sent_at.into_std()));
+            values.retain(|value| !jar.current().names.contains(value.split('=').next().unwrap_or_default().trim()));
+        }
+        values
     }
 
     async fn read_body(&self, request: &mut Request<'_>, mut transfer: Transfer) -> Result<Response, AttemptError> {

@@ -68,7 +68,7 @@ impl Stored {
             (Some(error), _) => Reply::Failed(Box::new(error)),
             (None, _) => Reply::Page(Response { status, headers, body: body.finish(), sent_cookies: None }),
         };
-        Ok(Exchange { fetched_at, ..Exchange::new(Ok(reply), Default::default())? })
+        Ok(Exchange { fetched_at, is_confirmed: true, ..Exchange::new(Ok(reply), Default::default())? })
     }
 
     /// The record that adds a site's reply to the cache, if the run does that. `body_len` is that of a page after

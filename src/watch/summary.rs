@@ -178,7 +178,8 @@ impl Summary {
         let skipped =
             self.not_followed.iter().map(|(reason, number)| format!("  {}: {}", reason.explanation(), count(number)));
         let steps = self.step_rows.iter().map(|(name, rows)| format!("    {name}: {}", plural(*rows, "row")));
-        totals.into_iter().chain(steps).chain(skipped).collect()
+        let unmatched = self.not_followed.unmatched_next().map(|warning| format!("  warning: {warning}"));
+        totals.into_iter().chain(steps).chain(skipped).chain(unmatched).collect()
     }
 
     fn item_lines(&self) -> impl Iterator<Item = String> {

@@ -185,7 +185,7 @@ fn a_crawl_gets_past_unchanged_pages_and_reads_them_again_for_other_links() {
         ("/", "<a href=a></a><i><a href=c></a></i>"),
         ("/a", "<i><a href=b></a></i>"),
         ("/b", "1"),
-        ("/c", "1"),
+        ("/c", "3"),
     ]);
     let (folder, words) = (Folder::new(), format!("{} --crawl", pages.site.url("/")));
     assert_eq!(night(&folder, &format!("{words} --links 'i a'")), ["new /", "new /c"]);

@@ -18,14 +18,14 @@ fn a_crawl_requests_each_page_in_its_scope_once_and_counts_the_rest() {
     let away = outside.url("/docs/");
     let site = Site::new(move |hit| match hit.path.as_str() {
         "/robots.txt" => Reply::page("text/plain", "User-agent: *\nDisallow: /docs/private"),
-        "/start" => Reply::redirect("/docs/"),
+        "/old/" => Reply::redirect("/docs/"),
         "/docs/" => links(&format!("a a#top a?utm_source=x old older out private skip x.png /blog {away} mailto:a@b")),
         "/docs/a" => Reply::html("<base href=/docs/deep/><iframe src=c></iframe><a href=../>up</a>"),
         "/docs/old" | "/docs/older" => Reply::redirect("/docs/new"),
         "/docs/out" => Reply::redirect(&away),
-        _ => links(""),
+        _ => usual(hit),
     });
-    let (pages, skipped) = run(&site, "/start", "--crawl --exclude skip");
+    let (pages, skipped) = run(&site, "/old/", "--crawl --exclude skip");
     assert_eq!(pages, "/docs/ /docs/a /docs/deep/c /docs/new");
     assert_eq!(skipped, json!({"duplicate": 1, "excluded": 1, "file": 1, "out_of_scope": 3, "robots": 1}));
     assert_eq!((site.count("/docs/a"), site.count("/docs/private"), site.count("/docs/skip")), (1, 0, 0));
@@ -37,7 +37,7 @@ fn a_crawl_can_be_widened_and_narrowed() {
     let site = Site::new(|hit| match hit.path.as_str() {
         "/docs/" => Reply::html("<nav><a href=/blog>blog</a><a href=a>a</a></nav><a href=b>b</a>"),
         "/docs/a" => links("x.pdf"),
-        _ => links(""),
+        _ => usual(hit),
     });
     for (flags, pages) in [
         ("--scope host", "/blog /docs/ /docs/a /docs/b"),
@@ -57,7 +57,7 @@ fn robots_rules_hold_unless_they_are_turned_off() {
         "/" => links("1 meta header"),
         "/meta" => Reply::html("<meta name=ROBOTS content='noindex, NOFOLLOW'><a href=2>2</a>"),
         "/header" => links("3").header("X-Robots-Tag", "none"),
-        _ => links(""),
+        path => Reply::html(path),
     });
     assert_eq!(run(&site, "/", "--crawl"), ("/ /header /meta".into(), json!({"nofollow": 2, "robots": 1})));
     assert_eq!(run(&site, "/", "--crawl --no-robots").0, "/ /1 /2 /3 /header /meta");
@@ -71,11 +71,12 @@ fn depth_is_the_shortest_path_even_if_that_is_slow_or_fails_at_first() {
             std::thread::sleep(Duration::from_millis(200));
             Reply::status(500)
         }
-        "/slow" | "/detour" => links("goal"),
+        "/slow" => links("goal"),
+        "/detour" => links("/goal"),
         "/fast" => links("detour"),
         "/goal" => links("last"),
         "/last" => links("/ goal beyond"),
-        _ => links(""),
+        _ => usual(hit),
     });
     let expected = ("/ /detour /fast /goal /last /slow".into(), json!({"too_deep": 1}));
     assert_eq!(run(&site, "/", "--crawl --depth 3"), expected);
@@ -91,8 +92,30 @@ fn a_tag_that_a_text_file_quotes_is_no_link() {
 }
 
 #[test]
+fn copies_are_counted_and_only_a_reply_tells_a_script_from_a_page() {
+    let site = Site::new(|hit| match hit.path.as_str() {
+        "/" | "/index.html" => links("index.html tea/ app.js node.js"),
+        "/app.js" => Reply::page("text/javascript", "go()"),
+        _ => Reply::html(hit.path.clone()),
+    });
+    assert_eq!(run(&site, "/", "--crawl"), ("/ /node.js /tea/".into(), json!({"copy": 1, "file": 1})));
+    assert_eq!(run(&site, "/", "--crawl --keep-duplicates").0, "/ /index.html /node.js /tea/");
+}
+
+#[test]
+fn only_a_crawl_with_credentials_avoids_logging_out() {
+    let site = Site::new(|hit| match hit.path.as_str() {
+        "/" => Reply::html("<a href=/sign_out></a><a href=/bye>Log out</a><a href=/leave></a><a href=/a></a>"),
+        "/leave" => Reply::redirect("/logout"),
+        _ => usual(hit),
+    });
+    assert_eq!(run(&site, "/", "--crawl -H 'Cookie: id=1'"), ("/ /a".into(), json!({"log_out": 3})));
+    assert_eq!(run(&site, "/", "--crawl").0, "/ /a /bye /logout /sign_out");
+}
+
+#[test]
 fn traps_end_by_themselves() {
-    let nested = Site::new(|_| links("more/"));
+    let nested = Site::new(|hit| Reply::html(format!("{}<a href=more/></a>", hit.path)));
     assert_eq!(run(&nested, "/", "--crawl"), ("/ /more/ /more/more/ /more/more/more/".into(), json!({"trap": 1})));
     let growing = Site::new(|hit| links(&format!("{}{}", hit.path, "x".repeat(500))));
     assert_eq!(run(&growing, "/", "--crawl").1, json!({"trap": 1}));
@@ -149,7 +172,7 @@ fn max_pages_leaves_the_later_sitemaps_of_an_index_unread() {
 fn a_crawl_can_start_from_a_sitemap() {
     let site = Site::new(|hit| match hit.path.as_str() {
         "/sitemap.xml" => Reply::html(urlset(hit, "/a /b")),
-        _ => links("/ /b /unlisted"),
+        path => links(&format!("/ /b /unlisted {path}")),
     });
     assert_eq!(run(&site, "/", "--sitemap --crawl").0, "/ /a /b /unlisted");
 }

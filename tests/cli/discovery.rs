@@ -123,7 +123,7 @@ fn site_with_a_failing_page() -> Site {
         "/2" if !hit.mended => Reply::status(500),
         "/2" => links("/0 /1 /4 /5 /private"),
         "/4" => Reply::status(410),
-        _ => links("/0 /1 /2 /3 /4"),
+        path => links(&format!("/0 /1 /2 /3 /4 {path}")),
     })
 }
 
@@ -167,7 +167,7 @@ fn max_pages_counts_failed_pages_for_each_start_url_and_can_be_raised() {
     let site = Site::new(|hit| match hit.path.rsplit('/').next().unwrap() {
         "" => links("gone 1 2 3 4 5"),
         "gone" => Reply::status(410),
-        _ => links(""),
+        _ => usual(hit),
     });
     let folder = Folder::listing(&site.urls("/a/ /b/"));
     let run = |flags: &str| folder.scrape(&format!("urls.txt --crawl --no-robots -c 1 {ONCE} {flags}")).exits(1);
@@ -183,7 +183,7 @@ fn max_pages_counts_failed_pages_for_each_start_url_and_can_be_raised() {
 
 #[test]
 fn a_change_that_cannot_reach_the_finished_pages_gets_a_warning() {
-    let (site, folder) = (Site::new(|_| links("a/")), Folder::new());
+    let (site, folder) = (Site::new(|hit| links(&format!("{}a/", hit.path))), Folder::new());
     let command = format!("{} --crawl -o out.jsonl", site.url("/"));
     folder.scrape(&format!("{command} --depth 1")).exits(0).says("the crawl ended at --depth");
     folder.scrape(&format!("{command} --depth 2 --append")).exits(0).says("--depth changed").says("--overwrite");
@@ -227,7 +227,7 @@ fn each_domain_can_have_its_own_pagination() {
     let api = Site::new(|hit| as_json(json!(if hit.number("p") < Some(3) { vec![&hit.path] } else { Vec::new() })));
     let folder = Folder::listing(&[shop.url("/"), api.url("/")]);
     let table =
-        format!("[domain.'{}']\neach-json = '$[*]'\nselect-json = {{ name = '$' }}\npage-param = 'p'", api.address);
+        format!("[domain.'{}']\neach-json = '$[*]'\nselect-json = {{ name = '$' }}\npage-param = 'p=1'", api.address);
     folder.write("job.toml", format!("each = '.product'\nselect = {{ name = 'h3' }}\nnext = 'a.next'\n{table}"));
     folder.scrape("urls.txt --config job.toml").exits(0);
     assert_eq!((folder.results().len(), shop.count(""), api.count("")), (14, 4, 3));
@@ -241,8 +241,10 @@ fn combinations_that_cannot_work_are_refused_before_any_request() {
         ("--next a --next-link", "drop one"),
         ("--page-param page", "--each"),
         ("--each li --page-param page+0", "offset+20"),
-        ("--each li --page-param page=1", "such as page"),
-        ("--cursor '$.next'", "NAME=PATH"),
+        ("--each li --page-param page=a", "page=0"),
+        ("--cursor '$.next'", "NAME=SELECTOR"),
+        ("--next a --total b", "--each"),
+        ("--each li --total b", "--cursor"),
         ("--while '$.more'", "--cursor"),
         ("--detail-select a=b", "--detail CSS"),
         ("--each li --select a=b --detail a --detail-select a=b", "rename"),

@@ -22,8 +22,8 @@ fn each_kind_gets_every_item_once_and_says_where_it_ended() {
         ("/", "--next-link", 3, "no next link"),
         ("/", "--cursor 'page=$.following' --while '$.more'", 3, "--while was false"),
         ("/page/{{n}}", "--cursor 'n=$.following' --while '$.more'", 3, "--while was false"),
-        ("/", "--page-param page", 4, "no items"),
-        ("/", "--page-param page --while '$.more'", 3, "--while was false"),
+        ("/", "--page-param page", 5, "no items"),
+        ("/", "--page-param page=1 --while '$.more'", 3, "--while was false"),
         ("/?offset=0", "--page-param offset+2", 4, "no items"),
         ("/page/{{n}}", "--page-param n", 4, "no items"),
         ("/", "--page-param n -d 'page={{n}}'", 4, "no items"),
@@ -49,7 +49,8 @@ fn a_url_template_may_have_both_columns_and_the_counter() {
 fn a_mistaken_flag_is_named_in_the_summary() {
     let site = Site::new(api);
     for (flags, advice) in [
-        ("--next-json '$.following'", "needs --cursor"),
+        ("--next-json '$.typo'", "never matched"),
+        ("--next-json '$.next' --max-pages 1", "--max-pages"),
         ("--cursor 'page=$.following' --while '$.typo'", "matched nothing"),
         ("--page-param typo", "check --page-param"),
         ("--detail '$.typo'", "--detail found no link: 2"),
@@ -62,7 +63,7 @@ fn a_mistaken_flag_is_named_in_the_summary() {
 #[test]
 fn a_next_link_or_cursor_that_leads_back_ends_the_series() {
     let site = Site::new(|hit| match hit.path.as_str() {
-        "/api" => as_json(json!({"cursor": if hit.body == "c=b" { "a" } else { "b" }})),
+        "/api" => as_json(json!({"after": hit.body, "cursor": if hit.body == "c=b" { "a" } else { "b" }})),
         "/1" => Reply::html("<button data-to=/2>"),
         _ => Reply::html("<button data-to=/1#top>"),
     });
@@ -86,8 +87,68 @@ fn a_counter_ends_quietly_however_the_site_answers_beyond_its_last_page() {
         let command = format!("{} --each li --select id=:scope --select-page n=h1 --page-param page", site.url(path));
         assert_eq!(fields(&Folder::new().scrape(&command).exits(0).records(), "id"), ["1", "2", "3"], "{path}");
     }
-    assert_eq!(site.count("/n"), 4);
+    assert_eq!(site.count("/n"), 6);
     Folder::new().scrape(&format!("'{}' --each li --page-param page {ONCE}", site.url("/n?page=4"))).exits(1);
+}
+
+#[test]
+fn pages_that_end_short_of_the_total_keep_their_rows_and_a_replay_doubles_none() {
+    let site = Site::new(|hit| match hit.number("page") {
+        Some(2) if !hit.mended => as_json(json!({"items": [{"id": 2}]})),
+        _ => api(hit).header("X-Count", "6"),
+    });
+    let folder = Folder::listing(&site.urls("/"));
+    let flags = "--each-json '$.items[*]' --next '$.next' --total '%header{X-Count}'";
+    folder.scrape(&format!("urls.txt {flags} {FAST}")).exits(1).says("after 3 of the 6 items");
+    folder.scrape("--from-dlq failed.jsonl").exits(1);
+    assert_eq!((column(&folder.letters(), "class").concat(), folder.results().len()), ("incomplete".into(), 3));
+    site.mend();
+    folder.scrape("--from-dlq failed.jsonl").exits(0);
+    assert_eq!(fields(&folder.results(), "id").concat(), "012345");
+}
+
+#[test]
+fn headers_that_count_the_pages_decide_whether_a_failure_is_the_end() {
+    for (pages, status, exit) in [("3", 400, 0), ("5", 404, 1)] {
+        let site = Site::new(move |hit| match hit.number("page") {
+            Some(4) => Reply::status(status),
+            _ => api(hit).header("X-WP-TotalPages", pages),
+        });
+        let command = format!("{} --each-json '$.items[*]' --page-param page {FAST}", site.url("/"));
+        assert_eq!(Folder::new().scrape(&command).exits(exit).records().len(), 6);
+    }
+}
+
+#[test]
+fn the_request_for_page_1_uses_up_no_page_of_the_limit() {
+    let site = Site::new(api);
+    let command = format!("{} --each-json '$.items[*]' --page-param page --max-pages 2", site.url("/"));
+    assert_eq!(fields(&Folder::new().scrape(&command).exits(0).records(), "id").concat(), "0123");
+}
+
+#[test]
+fn next_pages_get_the_first_ones_cookie_and_a_referer_even_in_a_later_run() {
+    for jar in ["", "--cookies jar.txt"] {
+        let site = Site::new(|hit| match hit.number("page") {
+            None => api(hit).header("Set-Cookie", "search=s1; Path=/"),
+            Some(_) if hit.header("cookie") == Some("search=s1") && hit.header("referer").is_some() => api(hit),
+            Some(_) => Reply::status(400),
+        });
+        let folder = Folder::listing(&site.urls("/"));
+        folder.write("jar.txt", "other.test\tFALSE\t/\tFALSE\t0\ta\t1\n");
+        let command = format!("urls.txt --each-json '$.items[*]' --next-link {jar}");
+        folder.scrape(&format!("{command} --max-pages 2")).exits(0);
+        folder.scrape(&format!("{command} --append")).exits(0);
+        assert_eq!(fields(&folder.results(), "id").concat(), "012345", "{jar}");
+    }
+}
+
+#[test]
+fn data_with_a_json_content_type_is_escaped_as_json() {
+    let site = Site::new(|hit| as_json(json!({"at": hit.body.contains("null").then_some("a\"b"), "sent": hit.body})));
+    let flags = r#"-H 'Content-Type: application/json' -d '{"at":"{{at}}"}' --cursor 'at=$.at' --select 'sent=$.sent'"#;
+    let records = Folder::new().scrape(&format!("{} {flags}", site.url("/"))).exits(0).records();
+    assert_eq!(fields(&records, "sent"), [r#"{"at":"a\"b"}"#, r#"{"at":null}"#]);
 }
 
 #[test]

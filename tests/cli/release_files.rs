@@ -57,7 +57,7 @@ fn runs_with_journals_resume_and_replay_in_either_order() {
     let shop = Shop { pages: 3, per_page: 4 };
     for replays_first in [false, true] {
         let proxy = Site::new(move |hit| match hit.path.trim_start_matches("http://shop.test") {
-            "/hang" | "/500" => links("/ /a /old"),
+            path @ ("/hang" | "/500") => links(&format!("/ /a /old {path}")),
             _ => shop.answer(hit),
         });
         let folder = copy("v2");

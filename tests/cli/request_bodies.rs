@@ -1,6 +1,5 @@
 //! `-X`, `--data` and `--json`.
 
-use crate::support::shop::*;
 use crate::support::*;
 
 /// Each hit as its method, path and body, sorted.
@@ -51,7 +50,7 @@ fn only_307_and_308_keep_the_body() {
 fn links_from_a_post_are_plain_gets_even_to_the_same_url() {
     let site = Site::new(|hit| match hit.path.as_str() {
         "/moved" if hit.method == "POST" => Reply::status(303).header("Location", "/results"),
-        _ => links("/search /results"),
+        path => Reply::html(format!("{} {path} <a href=/search></a><a href=/results></a>", hit.method)),
     });
     let pages = |start| Folder::new().scrape(&format!("{} -d x --crawl", site.url(start))).exits(0).records().len();
     assert_eq!(pages("/search"), 3);

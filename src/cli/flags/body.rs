@@ -34,7 +34,8 @@ fn method(text: &str) -> Result<Method, String> {
 }
 
 impl BodyFlags {
-    pub fn template(&self) -> Result<RequestTemplate> {
+    /// `content_type` is that of `--header`, which decides how the placeholders of `--data` are escaped.
+    pub fn template(&self, content_type: Option<&str>) -> Result<RequestTemplate> {
         let (body, text) = if let Some(json) = &self.json {
             let json = read(json, "--json")?;
             (Some(("application/json", Template::json(&json).context("bad --json")?)), json)
@@ -47,7 +48,13 @@ impl BodyFlags {
                     .map(|text| if value.starts_with('@') { text.replace(['\r', '\n'], "") } else { text })
             };
             let form = self.data.iter().map(part).collect::<Result<Vec<_>>>()?.join("&");
-            (Some(("application/x-www-form-urlencoded", Template::form(&form).context("bad --data")?)), form)
+            let essence = content_type.and_then(|it| it.split(';').next()).unwrap_or_default().trim().to_lowercase();
+            let is_json = essence.ends_with("/json") || essence.ends_with("+json");
+            match Template::json(&form) {
+                Ok(template) if is_json => (Some(("application/json", template)), form),
+                Err(cause) if is_json && form.contains("{{") => return Err(cause.context("bad --data")),
+                _ => (Some(("application/x-www-form-urlencoded", Template::form(&form).context("bad --data")?)), form),
+            }
         };
         let body_hash = body.is_some().then(|| xxh3_64(text.trim().as_bytes()) as u32);
         let method = self.method.clone().unwrap_or(if body.is_some() { Method::POST } else { Method::GET });

@@ -6,7 +6,7 @@ use regex::RegexSet;
 use super::pagination::parse;
 use crate::cli::flag::{choices, flags};
 use crate::cli::values;
-use crate::page::LinkQuery;
+use crate::page::Selector;
 use crate::recipe::UrlFilter;
 use crate::recipe::crawl::{Crawl, Scope};
 
@@ -28,8 +28,8 @@ flags! {
         #[flag(value = "N", shapes_records, may_change)]
         depth: Option<u32> = values::count,
 
-        /// Follow only the links that match; CSS@attr works too
-        #[flag(value = "CSS", per_domain, shapes_records, may_change)]
+        /// Follow only the links that match
+        #[flag(value = "SELECTOR", per_domain, shapes_records, may_change)]
         links: Option<String> = values::text,
 
         /// Record only pages whose URL matches; a crawl still reads the others for links. Repeatable
@@ -39,6 +39,10 @@ flags! {
         /// Never request a discovered URL that matches. Repeatable
         #[flag(value = "REGEX", per_domain, shapes_records, may_change, every_step)]
         exclude: Vec<String> = values::text,
+
+        /// Record a page of a crawl under each of its URLs
+        #[flag(per_domain, shapes_records, may_change)]
+        keep_duplicates: bool = values::switch,
 
         /// Crawl without obeying robots.txt and nofollow
         #[flag(shapes_records, may_change, conflicts_with = ["robots"])]
@@ -57,13 +61,19 @@ impl CrawlFlags {
 
     pub fn crawl(&self) -> Result<Option<Crawl>> {
         if self.crawl {
-            let links = parse("--links", &self.links, LinkQuery::parse)?.unwrap_or_else(LinkQuery::anchors);
-            return Ok(Some(Crawl { links, scope: self.scope.unwrap_or(Scope::Prefix), max_depth: self.depth }));
+            let links = parse("--links", &self.links, Selector::parse_link)?.unwrap_or_else(Selector::anchors);
+            return Ok(Some(Crawl {
+                links,
+                scope: self.scope.unwrap_or(Scope::Prefix),
+                max_depth: self.depth,
+                keeps_duplicates: self.keep_duplicates,
+            }));
         }
         let given = [
             ("--scope", self.scope.is_some()),
             ("--depth", self.depth.is_some()),
             ("--links", self.links.is_some()),
+            ("--keep-duplicates", self.keep_duplicates),
             ("--no-robots", self.no_robots),
         ];
         match given.into_iter().find(|(_, is_given)| *is_given) {

@@ -4,15 +4,15 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use crate::cli::flag::{Merge, flags};
 use crate::cli::values;
-use crate::page::{Extractor, JsonQuery, LinkQuery};
-use crate::recipe::pagination::{Counter, Cursor, JsonLink, Link, LinkHeader, Pagination};
+use crate::page::{Extractor, Selector};
+use crate::recipe::pagination::{Counter, Cursors, Link, LinkHeader, Pagination};
 use crate::text::{safe_excerpt, shell_word};
 
 flags! {
     pub struct PaginationFlags under "Follow pagination and detail links" {
-        /// Follow the first link that matches, page after page; CSS@attr works too
+        /// Follow the link that matches, page after page; of several, the one that leads on
         #[flag(
-            value = "CSS",
+            value = "SELECTOR",
             common,
             per_domain,
             shapes_records,
@@ -28,19 +28,23 @@ flags! {
         #[flag(per_domain, shapes_records, conflicts_with = ["cursor", "page-param"])]
         next_link: bool = values::switch,
 
-        /// Repeat the request with the value at PATH in {{NAME}}, or else in the query parameter NAME
-        #[flag(value = "NAME=PATH", per_domain, shapes_records, conflicts_with = ["page-param"])]
-        cursor: Option<String> = values::text,
+        /// Repeat the request with the value that matches in {{NAME}}, or else in the parameter NAME. Repeatable
+        #[flag(value = "NAME=SELECTOR", per_domain, shapes_records, conflicts_with = ["page-param"])]
+        cursor: Vec<String> = values::text,
 
         /// Repeat the request with the number in NAME raised by STEP (1), until a page has no new items
         ///
-        /// It starts at the URL's own value. Without one it starts at 1, or at 0 if STEP is given.
-        #[flag(value = "NAME[+STEP]", per_domain, shapes_records)]
+        /// It starts at START, or else at the request's own value. Without either it starts at 1, or at 0 if STEP is given.
+        #[flag(value = "NAME[=START][+STEP]", per_domain, shapes_records)]
         page_param: Option<String> = values::text,
 
-        /// Go on to the next page only while the value at this JSONPath is true
-        #[flag(value = "PATH", per_domain, shapes_records)]
+        /// Go on to the next page only while the value that matches is true
+        #[flag(value = "SELECTOR", per_domain, shapes_records)]
         r#while: Option<String> = values::text,
+
+        /// The site's own count of items; pages that end with fewer are a failure of class incomplete
+        #[flag(value = "SELECTOR", per_domain, shapes_records, conflicts_with = ["crawl"])]
+        total: Option<String> = values::text,
 
         /// Follow this link in each item, and add that page's fields to the item's record; a JSONPath works too
         #[flag(value = "CSS", per_domain, shapes_records)]
@@ -62,21 +66,25 @@ flags! {
 
 impl PaginationFlags {
     pub fn pagination(&self) -> Result<Option<Pagination>> {
+        let mut cursors = Cursors::default();
+        for text in &self.cursor {
+            parse("--cursor", &Some(text.clone()), |text| cursors.add(text))?;
+        }
         let styles = [
-            parse("--next", &self.next, LinkQuery::parse)?.map(Link).map(Pagination::new),
-            parse("--next-json", &self.next_json, JsonQuery::parse)?.map(JsonLink).map(Pagination::new),
+            parse("--next", &self.next, Selector::parse_link)?.map(Link).map(Pagination::new),
+            parse("--next-json", &self.next_json, Selector::parse_json_path)?.map(Link).map(Pagination::new),
             self.next_link.then(|| Pagination::new(LinkHeader)),
-            parse("--cursor", &self.cursor, Cursor::parse)?.map(Pagination::new),
+            (!self.cursor.is_empty()).then(|| Pagination::new(cursors)),
             parse("--page-param", &self.page_param, Counter::parse)?.map(Pagination::new),
         ];
         let Some(mut pagination) = styles.into_iter().flatten().next() else {
-            ensure!(
-                self.r#while.is_none(),
-                "--while says when pagination ends; add --cursor, --page-param or one of the --next flags"
-            );
+            let advice = "add --cursor, --page-param or one of the --next flags";
+            ensure!(self.r#while.is_none(), "--while says when pagination ends; {advice}");
+            ensure!(self.total.is_none(), "--total checks where pagination ends; {advice}");
             return Ok(None);
         };
-        pagination.condition = parse("--while", &self.r#while, JsonQuery::parse)?;
+        pagination.condition = parse("--while", &self.r#while, Selector::parse)?;
+        pagination.total = parse("--total", &self.total, Selector::parse)?;
         Ok(Some(pagination))
     }
 
@@ -97,7 +105,7 @@ fn page_count(text: &str) -> Result<u32, String> {
 }
 
 /// Parses a flag's value if it has one, and names the flag in any error.
-pub(super) fn parse<T>(flag: &str, value: &Option<String>, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+pub(super) fn parse<T>(flag: &str, value: &Option<String>, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
     let in_flag = |text: &str| {
         parse(text.trim()).map_err(|cause| anyhow!("{flag} {}: {cause:#}", shell_word(&safe_excerpt(text))))
     };

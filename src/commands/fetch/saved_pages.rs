@@ -48,6 +48,6 @@ pub fn candidate(path: &Path) -> Result<Candidate> {
 fn own_url(page: &[u8], file_url: &Url) -> Option<Url> {
     let text = text::decode(page, Some("text/html"), None).text?;
     let document = Document::new(Some(&text), Some("text/html"), file_url);
-    let link = |css| document.first_link(&Selector::parse_link(css).ok()?).ok()?;
+    let link = |css| document.links(&Selector::parse_link(css).ok()?).ok()?.into_iter().next();
     link("link[rel~=canonical i]").or_else(|| link("base[href]"))
 }

@@ -48,7 +48,7 @@ pub struct Options {
     /// The placeholders of the request body, which every row must have as columns.
     pub required_columns: Vec<String>,
     /// The placeholder that pagination fills in. It is not a column, and stays in the job's URL as `{{NAME}}`.
-    pub cursor_name: Option<String>,
+    pub cursor_names: Vec<String>,
     /// How many rows to take, over all the lists.
     pub limit: Option<usize>,
     pub default_scheme: DefaultScheme,
@@ -61,7 +61,7 @@ impl Options {
     pub(super) fn placeholders(&self) -> impl Iterator<Item = &str> {
         let in_url = self.url_template.iter().flat_map(Template::names);
         let in_body = self.required_columns.iter().map(String::as_str);
-        in_url.chain(in_body).filter(|&name| Some(name) != self.cursor_name.as_deref())
+        in_url.chain(in_body).filter(|&name| self.cursor_names.iter().all(|cursor| cursor != name))
     }
 
     /// `("fields", "link")` for `--url-column fields.link`, which reads the output of an earlier run.

@@ -48,7 +48,7 @@ impl<I> Rows<I> {
     pub fn new(entries: I, options: &Options, warn: impl Fn(&str) + Send + 'static) -> Self {
         let placeholders: Vec<String> = options.placeholders().map(String::from).collect();
         let is_unused = |column: &&str| !placeholders.iter().any(|name| same_name(name, column));
-        let keep_cursor = |template: Template| options.cursor_name.iter().fold(template, |it, name| it.keeping(name));
+        let keep_cursor = |template: Template| options.cursor_names.iter().fold(template, |it, name| it.keeping(name));
         Self {
             entries,
             template: options.url_template.clone().map(keep_cursor),

@@ -121,8 +121,10 @@ impl<'a, 'text> Scope<'a, 'text> {
     pub fn links(&self, selector: &Selector, limit: usize) -> Result<Vec<Url>, TooComplex> {
         self.collect(selector, Parse::UntilAnswered, limit, |found| {
             let url = match found {
-                Match::Node(reader, id) => reader.link_target(id).and_then(|link| http_url(reader.base_url(), &link)),
-                Match::Attribute { reader, value, .. } => http_url(reader.base_url(), value),
+                Match::Node(reader, id) => {
+                    reader.link_target(id).and_then(|link| self.document.link_url(reader.base_url(), &link))
+                }
+                Match::Attribute { reader, value, .. } => self.document.link_url(reader.base_url(), value),
                 Match::Json(value) => {
                     let link = value.get("href").unwrap_or(value).as_str();
                     link.and_then(|link| http_url(&without_login(self.document.url()), link))

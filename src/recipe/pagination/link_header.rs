@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::style::{ParsedPage, Style};
+use super::link;
+use super::style::{CurrentPage, NextRequest, NoRequest, ParsedPage, Style};
 use crate::page::TooComplex;
 
 pub struct LinkHeader;
@@ -14,6 +15,10 @@ impl Style for LinkHeader {
     fn read(&self, page: &ParsedPage<'_>) -> Result<Value, TooComplex> {
         let values = page.headers.get_all("link").iter();
         Ok(values.filter_map(|value| str::from_utf8(value.as_bytes()).ok()).find_map(next_link).into())
+    }
+
+    fn next(&self, found: &Value, page: &CurrentPage<'_>) -> Result<NextRequest, NoRequest> {
+        link::follow(found, page)
     }
 
     fn reads_headers(&self) -> bool {

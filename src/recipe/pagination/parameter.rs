@@ -1,68 +1,161 @@
-//! The part of a request that changes from page to page: a `{{placeholder}}`, or else a query parameter.
+//! The parts of a request that change from page to page. Each is a `{{placeholder}}`, a member of the body, or a query
+//! parameter.
 
 use serde_json::Value;
-use url::{Url, form_urlencoded};
+use url::{Position, Url};
 
-use crate::job::{Job, parse_url};
-use crate::template::Template;
+use super::members::{self, set_pair};
+use super::style::NextRequest;
+use crate::job::{Job, Payload, parse_url};
+use crate::recipe::request::RequestTemplate;
+use crate::template::{Template, TemplateError};
 
 pub struct Parameter {
     pub name: String,
-    /// The placeholder's value for a first page.
+    /// A placeholder's value for a first page. It is null for a cursor.
     pub first: Value,
+    /// The user chose `first`, so a first page sends it wherever the parameter is.
+    pub is_first_sent: bool,
 }
 
-impl Parameter {
-    /// The placeholder's value for `job`.
-    pub fn value<'a>(&'a self, job: &'a Job) -> &'a Value {
-        job.lineage.as_ref().and_then(|lineage| lineage.cursor.as_ref()).unwrap_or(&self.first)
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    InUrl,
+    InBody,
+    Member,
+    Query,
+}
+
+/// One job of a series of requests that differ only in these parameters.
+#[derive(Clone, Copy)]
+pub struct Series<'a> {
+    pub parameters: &'a [Parameter],
+    pub request: &'a RequestTemplate,
+    pub job: &'a Job,
+}
+
+impl<'a> Series<'a> {
+    /// The job's value for the parameter at `index`. A job stores one value as it is, and several as an array.
+    fn stored(&self, index: usize) -> Option<&'a Value> {
+        let cursor = self.job.lineage.as_ref()?.cursor.as_ref()?;
+        if self.parameters.len() == 1 { Some(cursor) } else { cursor.get(index) }
     }
 
-    /// The URL of a first page whose own URL has the placeholder.
-    pub fn first_url(&self, job: &Job) -> Option<Url> {
-        render_url(&self.url_template(job).filter(|_| job.is_start())?, &self.first)
+    fn value(&self, index: usize) -> &'a Value {
+        self.stored(index).unwrap_or(&self.parameters[index].first)
     }
 
-    /// The URL of `job` without this parameter's value, and without its scheme.
-    pub fn series_of(&self, job: &Job) -> String {
-        self.url_with(job, &Value::Null, false).map(|url| url[url::Position::BeforeHost..].into()).unwrap_or_default()
+    fn index_of(&self, name: &str) -> Option<usize> {
+        self.parameters.iter().position(|parameter| parameter.name == name)
     }
 
-    /// The URL of `job` for another value. `is_in_body` says that the request's body has the placeholder.
-    pub fn url_with(&self, job: &Job, value: &Value, is_in_body: bool) -> Option<Url> {
-        match self.url_template(job) {
-            Some(template) => render_url(&template, value),
-            None if is_in_body => parse_url(&job.url).ok(),
-            None => Some(with_parameter(parse_url(&job.url).ok()?, &self.name, value)),
+    /// The job's method and body, with only its placeholders filled in.
+    fn template_payload(&self) -> Result<Payload, TemplateError> {
+        if self.request.is_plain_get(self.job) {
+            return Ok(Payload::default());
+        }
+        self.request.render(self.job, |name| self.index_of(name).map(|index| self.value(index)))
+    }
+
+    pub fn payload(&self) -> Result<Payload, TemplateError> {
+        let mut payload = self.template_payload()?;
+        for (index, parameter) in self.parameters.iter().enumerate() {
+            let value = self.stored(index).or(parameter.is_first_sent.then_some(&parameter.first));
+            if let Some(value) = value.filter(|_| self.place(parameter) == Place::Member)
+                && let Some(body) = &mut payload.body
+            {
+                members::set(body, &parameter.name, value);
+            }
+        }
+        Ok(payload)
+    }
+
+    fn place(&self, parameter: &Parameter) -> Place {
+        let name = parameter.name.as_str();
+        // A cursor joins a JSON body that lacks it. A number stays in the query, unless the body has one.
+        let takes_it =
+            |body| members::get(&body, name).is_some() || (parameter.first.is_null() && members::is_object(&body));
+        if RequestTemplate::applies_to(self.job) && self.request.names().any(|other| other == name) {
+            Place::InBody
+        } else if self.url_template().is_some_and(|template| template.names().any(|other| other == name)) {
+            Place::InUrl
+        } else if self.in_query(name).is_none() && self.template_payload().is_ok_and(|it| it.body.is_some_and(takes_it))
+        {
+            Place::Member
+        } else {
+            Place::Query
         }
     }
 
-    /// The start URL of `job` as a template, if it has the placeholder and the job repeats its request.
-    pub fn url_template(&self, job: &Job) -> Option<Template> {
-        let start = match &job.lineage {
+    fn in_query(&self, name: &str) -> Option<Value> {
+        members::get_pair(parse_url(&self.job.url).ok()?.query()?, name)
+    }
+
+    /// The value that the job sends for its first parameter, or `None` if its request has none.
+    pub fn current(&self) -> Option<Value> {
+        let parameter = self.parameters.first()?;
+        match self.place(parameter) {
+            Place::InUrl | Place::InBody => Some(self.value(0).clone()),
+            Place::Member => members::get(&self.payload().ok()?.body?, &parameter.name),
+            Place::Query if parameter.is_first_sent && self.job.is_start() => Some(parameter.first.clone()),
+            Place::Query => self.in_query(&parameter.name),
+        }
+    }
+
+    /// The URL of a listed job, if its first values change it.
+    pub fn first_url(&self) -> Option<Url> {
+        let is_sent = self.parameters.iter().any(|parameter| parameter.is_first_sent);
+        let has_changed = self.job.is_start() && (is_sent || self.url_template().is_some());
+        let values: Vec<Value> = self.parameters.iter().map(|parameter| parameter.first.clone()).collect();
+        has_changed.then(|| self.url_with(&values, |parameter| parameter.is_first_sent))?
+    }
+
+    /// A name that all pages of the series share: the URL without the parameters' values, and without its scheme.
+    pub fn name(&self) -> String {
+        let url = self.url_with(&vec![Value::Null; self.parameters.len()], |_| false);
+        let Some(mut url) = url else { return String::new() };
+        for parameter in self.parameters.iter().filter(|_| self.url_template().is_none()) {
+            url.set_query(Some(&set_pair(url.query().unwrap_or_default(), &parameter.name, &"null".into())));
+        }
+        url[Position::BeforeHost..].into()
+    }
+
+    /// The job's request with these values for the parameters. A null value is left out of a query.
+    pub fn repeat_with(&self, mut values: Vec<Value>) -> Option<NextRequest> {
+        let places: Vec<Place> = self.parameters.iter().map(|parameter| self.place(parameter)).collect();
+        let url = self.url_with(&values, |_| true)?;
+        let cursor = if values.len() == 1 { values.remove(0) } else { values.into() };
+        Some(NextRequest {
+            is_same_request: true,
+            cursor: places.iter().any(|&place| place != Place::Query).then_some(cursor),
+            is_in_body: places.iter().any(|place| matches!(place, Place::InBody | Place::Member)),
+            ..NextRequest::link(url)
+        })
+    }
+
+    /// The job's URL with `values` in its placeholders, and in those of its query parameters that `is_set` selects.
+    fn url_with(&self, values: &[Value], is_set: impl Fn(&Parameter) -> bool) -> Option<Url> {
+        let mut url = match self.url_template() {
+            Some(template) => parse_url(&template.render(|name| values.get(self.index_of(name)?)).ok()?).ok()?,
+            None => parse_url(&self.job.url).ok()?,
+        };
+        for (parameter, value) in self.parameters.iter().zip(values) {
+            if is_set(parameter) && self.place(parameter) == Place::Query {
+                let query = set_pair(url.query().unwrap_or_default(), &parameter.name, value);
+                url.set_query((!query.is_empty()).then_some(&query));
+            }
+        }
+        Some(url)
+    }
+
+    /// The job's start URL as a template, if it has one of the placeholders and the job repeats its request.
+    fn url_template(&self) -> Option<Template> {
+        let start = match &self.job.lineage {
             Some(lineage) => lineage.repeats_start_request.then_some(lineage.step_start())?,
-            None => &job.url,
+            None => &self.job.url,
         };
         let template = start.contains("{{").then(|| Template::url(start).ok())??;
-        let has_name = template.names().any(|name| name == self.name);
+        let has_name = template.names().any(|name| self.index_of(name).is_some());
         has_name.then_some(template)
     }
-}
-
-fn render_url(template: &Template, value: &Value) -> Option<Url> {
-    parse_url(&template.render(|_| Some(value)).ok()?).ok()
-}
-
-/// `url` with the query parameter `name` set to `value`. The other parameters keep their exact spelling.
-fn with_parameter(mut url: Url, name: &str, value: &Value) -> Url {
-    let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-    let new_pair = form_urlencoded::Serializer::new(String::new()).append_pair(name, &text).finish();
-    let mut pairs: Vec<&str> = url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()).collect();
-    match pairs.iter_mut().find(|pair| form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == name)) {
-        Some(pair) => *pair = &new_pair,
-        None => pairs.push(&new_pair),
-    }
-    let query = pairs.join("&");
-    url.set_query(Some(&query));
-    url
 }

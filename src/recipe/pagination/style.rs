@@ -4,28 +4,26 @@ use http::HeaderMap;
 use serde_json::Value;
 use url::Url;
 
-use super::parameter::Parameter;
-use crate::job::Job;
-use crate::page::{Document, Extractor, JsonQuery, TooComplex, http_url};
+use super::parameter::{Parameter, Series};
+use crate::job::{Chain, PageRole};
+use crate::page::{Document, Extractor, Selector, TooComplex};
 
 /// Reading and requesting are apart, because `--changes` stores what was read, and uses it again after a 304.
 pub trait Style: Send + Sync {
     /// What the response says about its next page, such as a URL or a cursor. Null means that there is none.
     fn read(&self, page: &ParsedPage<'_>) -> Result<Value, TooComplex>;
 
-    /// The request for what was read, or `None` if that cannot be used. Unless this is overridden, it is a link.
-    fn next(&self, found: &Value, page: &CurrentPage<'_>) -> Option<NextRequest> {
-        Some(NextRequest { url: http_url(page.url, found.as_str()?)?, is_same_request: false, cursor: None })
+    /// The request for what was read.
+    fn next(&self, found: &Value, page: &CurrentPage<'_>) -> Result<NextRequest, NoRequest>;
+
+    /// The parts of the request that change, if each page repeats the first one's request.
+    fn parameters(&self) -> &[Parameter] {
+        &[]
     }
 
-    /// The part of the request that changes, if each page repeats the first one's request.
-    fn parameter(&self) -> Option<&Parameter> {
+    /// What a counter adds for each page. With a counter, the site does not say where its pages end.
+    fn step(&self) -> Option<i64> {
         None
-    }
-
-    /// Whether the site does not say where its pages end.
-    fn counts_pages(&self) -> bool {
-        false
     }
 
     /// Whether the next page can change while the body does not.
@@ -43,17 +41,22 @@ pub struct ParsedPage<'a> {
 }
 
 impl ParsedPage<'_> {
-    pub fn json_value(&self, path: &JsonQuery) -> Result<Value, TooComplex> {
-        self.extractor.json_value(self.document, path)
+    /// The first match outside the page's items.
+    pub fn value(&self, selector: &Selector) -> Result<Value, TooComplex> {
+        self.extractor.json_value(self.document, selector)
     }
 }
 
 /// The page that the next one follows.
 pub struct CurrentPage<'a> {
-    pub job: &'a Job,
+    pub series: Series<'a>,
     /// Where its response came from, after redirects.
     pub url: &'a Url,
-    pub has_placeholder_in_body: bool,
+    /// The pages before it.
+    pub chain: &'a Chain,
+    pub items: usize,
+    /// Some of its items were not on an earlier page.
+    pub has_new_items: bool,
 }
 
 /// The request for the next page.
@@ -61,19 +64,26 @@ pub struct NextRequest {
     pub url: Url,
     /// It has the same method and body template as this page's request.
     pub is_same_request: bool,
-    /// The value for the placeholder in the URL or the body.
+    /// The parameters' values, unless they are all in the query.
     pub cursor: Option<Value>,
+    /// Its body differs from this page's.
+    pub is_in_body: bool,
+    pub role: PageRole,
+    /// It may begin with the last items of this page.
+    pub may_overlap: bool,
 }
 
-impl CurrentPage<'_> {
-    /// Whether the parameter has a placeholder. Otherwise it is in the query.
-    pub fn has_placeholder(&self, parameter: &Parameter) -> bool {
-        self.has_placeholder_in_body || parameter.url_template(self.job).is_some()
+impl NextRequest {
+    pub fn link(url: Url) -> Self {
+        Self { url, is_same_request: false, cursor: None, is_in_body: false, role: PageRole::Next, may_overlap: false }
     }
+}
 
-    /// This page's request with another value for the parameter.
-    pub fn repeat_with(&self, parameter: &Parameter, value: Value) -> Option<NextRequest> {
-        let url = parameter.url_with(self.job, &value, self.has_placeholder_in_body)?;
-        Some(NextRequest { url, is_same_request: true, cursor: self.has_placeholder(parameter).then_some(value) })
-    }
+/// Why what a page says gives no request.
+#[derive(Debug, PartialEq)]
+pub enum NoRequest {
+    /// The page is the last one.
+    End,
+    /// There seems to be a next page, which this value does not lead to.
+    Unusable(Value),
 }

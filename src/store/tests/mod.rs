@@ -24,6 +24,7 @@ use super::*;
 use crate::engine::SharedFiles;
 use crate::job::{Job, JobKey, Lineage, Meta, MetaKeys};
 use crate::policy::class::Class;
+use crate::process::KnownKeys;
 use crate::source::filter::JobFilter;
 
 const OUTPUTS: [&str; 6] = ["o.jsonl", "o.jsonl.gz", "o.jsonl.zst", "o.csv", "o.csv.gz", "o.csv.zst"];

@@ -64,8 +64,8 @@ impl RequestConfig {
     pub fn headers_for(&self, target: &Target, payload: &Payload, jar: Option<&CookieJar>, agent: u32) -> HeaderMap {
         let shared_jar = jar.map(CookieJar::current);
         let own_jar = target.cookies();
-        let store = shared_jar.as_ref().map(|jar| &jar.store).or(own_jar.as_ref());
-        let mut headers = self.headers.current().for_request(target, store, agent);
+        let stores = shared_jar.iter().map(|jar| &jar.store).chain(&own_jar);
+        let mut headers = self.headers.current().for_request(target, stores, agent);
         // These are the headers that curl sets for a body, unless the user has given them.
         if let Some(content_type) =
             payload.body.as_ref().map(|(content_type, _)| HeaderValue::from_static(content_type))

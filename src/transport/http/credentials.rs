@@ -1,5 +1,6 @@
 //! The headers and cookies that come from the user's files. They are read again after a login.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::time::Instant;
@@ -57,12 +58,21 @@ pub struct CookieJar {
 pub struct LoadedCookies {
     pub store: CookieStore,
     loaded_at: Instant,
+    /// The names of the file's cookies. Their values are secrets, even after the site has renewed them.
+    pub names: HashSet<String>,
+}
+
+impl LoadedCookies {
+    fn new(store: CookieStore) -> Self {
+        let names = store.iter_any().map(|cookie| cookie.name().into()).collect();
+        Self { store, loaded_at: Instant::now(), names }
+    }
 }
 
 impl CookieJar {
     /// `store` has what was read from `path`.
     pub fn new(path: &Path, store: CookieStore) -> Self {
-        Self { path: path.into(), current: RwLock::new(LoadedCookies { store, loaded_at: Instant::now() }) }
+        Self { path: path.into(), current: RwLock::new(LoadedCookies::new(store)) }
     }
 
     pub fn current(&self) -> RwLockReadGuard<'_, LoadedCookies> {
@@ -81,8 +91,7 @@ impl CookieJar {
         let mut secrets = Secrets::default();
         let store = cookies::read(&self.path, &mut secrets, &mut Vec::new())?;
         known.merge(secrets);
-        *self.current.write().unwrap_or_else(PoisonError::into_inner) =
-            LoadedCookies { store, loaded_at: Instant::now() };
+        *self.current.write().unwrap_or_else(PoisonError::into_inner) = LoadedCookies::new(store);
         Ok(())
     }
 }

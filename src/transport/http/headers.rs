@@ -168,18 +168,32 @@ impl Headers {
         Ok(Self { same_origin, cross_origin, agents })
     }
 
+    /// The value that the user gave for a header.
+    pub fn typed(&self, name: &str) -> Option<&str> {
+        self.same_origin.get(name)?.to_str().ok()
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        self.same_origin.keys().any(|name| is_secret(name.as_str(), ""))
+    }
+
     fn agent(&self, number: u32) -> &HeaderValue {
         &self.agents[number as usize % self.agents.len()]
     }
 
-    pub(super) fn for_request(&self, target: &Target, jar: Option<&CookieStore>, agent: u32) -> HeaderMap {
+    pub(super) fn for_request<'a>(
+        &self,
+        target: &Target,
+        jars: impl IntoIterator<Item = &'a CookieStore>,
+        agent: u32,
+    ) -> HeaderMap {
         let mut headers = if target.is_home() { &self.same_origin } else { &self.cross_origin }.clone();
         headers.insert(USER_AGENT, self.agent(agent).clone());
         if let Some(login) = target.login() {
             headers.entry(AUTHORIZATION).or_insert(login);
         }
         let mut cookies = Vec::new();
-        if let Some(store) = jar {
+        for store in jars {
             let mut matching = store.matches(&target.url);
             // Servers take the first of a name, so the most specific goes first (RFC 6265, section 5.4).
             matching.sort_by_key(|cookie| std::cmp::Reverse(cookie.path.len()));

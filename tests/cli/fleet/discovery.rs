@@ -47,7 +47,7 @@ fn a_page_that_was_recorded_but_not_acknowledged_still_gives_its_discoveries() {
     let site = Site::new(|hit| match hit.path.as_str() {
         "/1" if !hit.mended => Reply::Stall(Vec::new()),
         "/1" => links("/2"),
-        _ => links("/0 /1"),
+        path => links(&format!("/0 /1 {path}")),
     });
     let mut fleet = Fleet::without_server();
     fleet.start_server("");
@@ -70,7 +70,7 @@ fn a_killed_workers_crawl_is_finished_by_another() {
     let site = Site::new(|hit| match hit.path[1..].parse::<u32>() {
         Ok(20) if !hit.mended => Reply::Stall(Vec::new()),
         Ok(n @ ..31) => links(&format!("/{} /{}", 2 * n + 1, 2 * n + 2)),
-        _ => links("/0"),
+        _ => links(&format!("/0 {}", hit.path)),
     });
     let fleet = Fleet::start();
     fleet.push(&site.urls("/0"));

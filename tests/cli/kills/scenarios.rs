@@ -49,7 +49,7 @@ pub fn crawl(_: &mut StdRng) -> Scenario {
         Ok(2) if !hit.mended => Reply::status(500),
         Ok(n) => {
             let down: String = children(n).map(|child| format!("/old/{child} /{child} ")).collect();
-            links(&format!("{down} /{} /0 /gone", n.saturating_sub(1) / 2))
+            links(&format!("{down} /{} /0 /gone /{n}", n.saturating_sub(1) / 2))
         }
         Err(_) => hit.path.strip_prefix("/old").map_or(Reply::status(410), Reply::redirect),
     });
@@ -172,7 +172,7 @@ pub fn changes(_: &mut StdRng) -> Scenario {
             50..55 if !is_first_night => Reply::status(410),
             30..50 if !is_first_night && !hit.mended => Reply::status(500),
             _ if hit.header("if-none-match") == Some(tag) => Reply::status(304),
-            _ => Reply::html(children.fold(tag.to_owned(), |page, child| format!("{page}<a href=/{child}></a>")))
+            _ => Reply::html(children.fold(format!("{n} {tag}"), |page, child| format!("{page}<a href=/{child}></a>")))
                 .header("ETag", tag),
         }
     });

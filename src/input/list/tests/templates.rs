@@ -51,7 +51,7 @@ fn a_name_that_the_first_row_lacks_is_refused_and_a_later_row_is_faulty() {
 #[test]
 fn the_bodys_columns_are_required_but_the_cursor_is_not() {
     let required_columns = vec!["q".into(), "after".into()];
-    let options = Options { required_columns, cursor_name: Some("after".into()), ..Options::default() };
+    let options = Options { required_columns, cursor_names: vec!["after".into()], ..Options::default() };
     assert_eq!(rows_with("url,q\na.test,x\nb.test\n", &options), ["2 a.test {q:x}", "3 !"]);
     assert!(refusal("l", "a.test\n", &options).contains("{{q}}"));
     let options = Options { url_template: template("a.test/{{q}}?c={{after}}").url_template, ..options };

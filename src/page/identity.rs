@@ -1,0 +1,86 @@
+//! What tells items and pages apart, and links from each other, whatever fields are selected.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::budget::TooComplex;
+use super::document::{Document, Parse};
+use super::extract::Extractor;
+use super::reader::Reader;
+use super::selector::{Match, Scope, Selector};
+use super::tree::NodeId;
+use crate::text::shorten;
+
+/// A link, with the words that say where it leads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LabelledLink {
+    /// An absolute URL, or the link as it is written if it cannot be fetched.
+    pub href: String,
+    #[serde(default)]
+    pub text: String,
+    /// Its `rel`, `class`, `aria-label` and `title`.
+    #[serde(default)]
+    pub hints: String,
+}
+
+impl Extractor {
+    /// A hash of each whole item: its JSON, or its text and the URLs in it. Other attributes are left out, because they
+    /// often hold tokens that change with every request.
+    pub fn item_hashes(&self, document: &Document) -> Result<Vec<u64>, TooComplex> {
+        let is_opaque = self.fields.is_empty() || document.as_json().is_some() || document.is_plain_text();
+        self.map_items(&self.page(document), [], |scope| match scope.item {
+            Some(Match::Json(value)) => {
+                let text = value.to_string();
+                document.budget().steps.spend(text.len() / 8);
+                Ok(xxh3_64(text.as_bytes()))
+            }
+            None if is_opaque => Ok(document.source_hash()),
+            _ => scope.read(Parse::WholePage, |reader, id| Ok(hash_element(reader, id))),
+        })
+    }
+}
+
+fn hash_element(reader: &Reader, element: NodeId) -> u64 {
+    let nodes = (element..reader.tree.end(element)).take_while(|_| reader.budget.steps.spend(1));
+    let elements = nodes.filter(|&id| !reader.tree.node(id).is_text());
+    let urls = elements.flat_map(|id| ["href", "src"].map(|name| reader.attribute(id, name))).flatten();
+    urls.fold(xxh3_64(reader.text(element).as_bytes()), |hash, url| xxh3_64_with_seed(url.as_bytes(), hash))
+}
+
+impl Document<'_> {
+    /// The response's value, if it is JSON.
+    pub fn as_json(&self) -> Option<&Value> {
+        self.response_json().ok().flatten()
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.source().trim().is_empty()
+    }
+
+    fn source_hash(&self) -> u64 {
+        xxh3_64(self.source().as_bytes())
+    }
+
+    /// The links of the first `limit` matches that have one.
+    pub fn labelled_links(&self, selector: &Selector, limit: usize) -> Result<Vec<LabelledLink>, TooComplex> {
+        Scope::page(self, None).collect(selector, Parse::WholePage, limit, |found| {
+            let link = |reader: Option<&Reader>, written: &str| {
+                let url = self.link_url(reader.map_or(self.url(), Reader::base_url), written);
+                let href = url.map_or_else(|| written.trim().into(), String::from);
+                self.budget().output.spend(href.len());
+                LabelledLink { href, text: String::new(), hints: String::new() }
+            };
+            Ok(match found {
+                Match::Node(reader, id) => reader.link_target(id).map(|written| {
+                    let hints = ["rel", "class", "aria-label", "title"].map(|name| reader.attribute(id, name));
+                    let hints = hints.into_iter().flatten().collect::<Vec<_>>().join(" ");
+                    let text = shorten(&reader.text(id), 100).into();
+                    LabelledLink { text, hints: shorten(&hints, 300).into(), ..link(Some(reader), &written) }
+                }),
+                Match::Attribute { reader, value, .. } => Some(link(Some(reader), value)),
+                Match::Json(value) => value.as_str().map(|written| link(None, written)),
+            })
+        })
+    }
+}

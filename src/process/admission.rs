@@ -1,0 +1,77 @@
+//! Checks a page's plan against the jobs and pages that the run already has.
+
+use super::copies::CopyKeys;
+use super::paging;
+use super::verdict::{Plan, Shortfall};
+use crate::job::{Job, JobKey};
+use crate::recipe::{Skipped, SkippedCounts};
+
+/// The keys that a run has met.
+pub trait KnownKeys {
+    /// Notes the key, and says whether it is new.
+    fn is_new(&self, key: JobKey) -> bool;
+    fn is_known(&self, key: JobKey) -> bool;
+}
+
+pub enum Admission {
+    /// The plan stands, with only its new jobs. The page now has these aliases. The rows of a copy must be dropped.
+    Page { aliases: Vec<JobKey>, is_copy: bool },
+    /// Another job has had this page.
+    Dropped(Skipped),
+    /// The page fails, because its chain ends too early.
+    Incomplete(String),
+}
+
+/// `is_repeat` says that the page is fetched again for its discoveries. It has claimed its aliases and met its links before.
+pub fn admit(plan: &mut Plan, job: &Job, is_repeat: bool, known: &impl KnownKeys) -> Admission {
+    let taken = plan.aliases.iter().find_map(|alias| alias.if_taken.filter(|_| known.is_known(alias.key)));
+    if let Some(reason) = taken.filter(|_| !is_repeat) {
+        // None of the page's items count, so the chain ends as it was before this page.
+        return job.chain().and_then(paging::missing_items).map_or(Admission::Dropped(reason), Admission::Incomplete);
+    }
+    let leads_on = plan.jobs.iter().any(|(key, job)| job.is_next_page() && (is_repeat || !known.is_known(*key)));
+    if plan.has_next_page() && !leads_on {
+        plan.skipped.add(Skipped::NextIsKnown);
+    }
+    match plan.shortfall.take().filter(|_| !leads_on).map(|shortfall| *shortfall) {
+        Some(Shortfall { again: Some(job), .. }) => plan.jobs.push(job),
+        Some(Shortfall { message, .. }) => return Admission::Incomplete(message),
+        None => {}
+    }
+    let copy_keys = plan.copy_keys.take().filter(|_| !is_repeat);
+    let is_copy = copy_keys.as_ref().is_some_and(|keys| reduce_copy(plan, job, keys, known));
+    let mut keys: Vec<JobKey> = plan.aliases.iter().map(|alias| alias.key).filter(|&key| known.is_new(key)).collect();
+    plan.jobs.retain(|(key, _)| known.is_new(*key) || is_repeat);
+    if let Some(CopyKeys { page, links, .. }) = copy_keys {
+        // Most pages lead to nothing new, and save the memory of this key. Their first copy that does takes it.
+        let links = links.filter(|_| !plan.jobs.is_empty());
+        keys.extend(page.into_iter().chain(links).filter(|&key| known.is_new(key)));
+    }
+    for lineage in plan.jobs.iter_mut().flat_map(|(_, job)| &mut job.lineage) {
+        lineage.cookies.clone_from(&plan.cookies);
+    }
+    let unseen = plan.too_deep.iter().filter(|&&key| !known.is_known(key));
+    plan.skipped.add_all(&SkippedCounts::of(Skipped::TooDeep, unseen.count() as u64));
+    Admission::Page { aliases: keys, is_copy }
+}
+
+/// If the page is a copy, this drops the jobs that would only lead to more copies. Returns true if it gives no rows.
+fn reduce_copy(plan: &mut Plan, job: &Job, keys: &CopyKeys, known: &impl KnownKeys) -> bool {
+    if !keys.page.iter().any(|&key| known.is_known(key)) {
+        return false;
+    }
+    let is_link = |other: &Job| other.step == job.step && other.depth() > job.depth();
+    if keys.resembles_parent || keys.links.is_some_and(|key| known.is_known(key)) {
+        plan.jobs.retain(|(_, other)| !is_link(other));
+        plan.too_deep.clear();
+    }
+    if keys.is_always_recorded {
+        return false;
+    }
+    // Detail pages and child steps come from the page's rows.
+    plan.jobs.retain(|(_, other)| is_link(other) || other.is_next_page());
+    plan.skipped.add(Skipped::Copy);
+    plan.change = None;
+    plan.sightings.clear();
+    true
+}

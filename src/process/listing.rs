@@ -1,0 +1,89 @@
+//! Reads what pagination needs to know of a page, and refuses a reply that would be taken for the end by mistake.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::verdict::Rejection;
+use crate::job::{Outline, PageRole, parse_url};
+use crate::policy::class::Class;
+use crate::recipe::Visit;
+use crate::recipe::pagination::{Counts, Pagination, ParsedPage, outline};
+
+/// How the dead letter of such a reply ends.
+pub const NOT_THE_END: &str = "so it does not show where the pages end";
+
+/// A page as one of a chain.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Listing {
+    /// A hash of each whole item. Without `--each`, the page is its one item, unless it has no body.
+    pub items: Vec<u64>,
+    pub counts: Counts,
+    /// It is read only until the chain has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outline: Option<Outline>,
+}
+
+/// `next` is what [`Pagination::read`] found, and `rows` has a hash of each item's fields.
+pub fn read(
+    visit: Visit<'_>,
+    pagination: &Pagination,
+    page: &ParsedPage<'_>,
+    next: &Value,
+    rows: Vec<u64>,
+) -> Result<Listing, Rejection> {
+    let has_items = page.extractor.has_items();
+    let mut items = page.extractor.item_hashes(page.document)?;
+    items.iter_mut().zip(rows).for_each(|(item, row)| *item ^= row);
+    if !has_items {
+        items.retain(|_| !page.document.is_blank());
+        // Pages with the same text differ if they lead to different pages.
+        items.iter_mut().for_each(|item| *item ^= xxhash_rust::xxh3::xxh3_64(next.to_string().as_bytes()));
+    }
+    let names_next = !next.is_null() && *next != false;
+    let usual = visit.job.chain().and_then(|chain| chain.outline.as_ref());
+    let is_first_of_kind = usual.is_none() && names_next && !items.is_empty();
+    let outline = is_first_of_kind.then(|| outline::of(page.document, has_items));
+    Ok(Listing { items, counts: pagination.counts(page)?, outline })
+}
+
+/// Fails unless the page is a listing. One that has items, or names a next page, is that beyond doubt.
+pub fn check_understood(
+    visit: Visit<'_>,
+    page: &ParsedPage<'_>,
+    status: u16,
+    next: &Value,
+    listing: &Listing,
+) -> Result<(), Rejection> {
+    let chain = visit.job.chain();
+    let is_empty = page.extractor.has_items() && listing.items.is_empty();
+    let names_next = !next.is_null() && *next != false && !visit.step.counts_pages();
+    // Any other status either says that there is no content, or is one that the user accepts.
+    let is_explicit = status != 200 || chain.is_some_and(|chain| chain.is_announced == Some(false));
+    let is_tried_again = is_empty && chain.is_some_and(|chain| chain.role == PageRole::MayNeedBody);
+    let has_items = page.extractor.has_items() && !is_empty;
+    if is_explicit || is_tried_again || (names_next && !is_empty) || (has_items && !lacks_page_info(visit, page, next))
+    {
+        return Ok(());
+    }
+    let usual = chain.and_then(|chain| chain.outline.as_ref());
+    let has_moved = is_empty
+        && visit.job.is_next_page()
+        && parse_url(&visit.job.url)
+            .is_ok_and(|url| url.path().trim_end_matches('/') != visit.url().path().trim_end_matches('/'));
+    let mismatch = outline::mismatch(page.document, is_empty && !names_next, usual);
+    match mismatch.or((has_moved && !names_next).then_some("is another one, with no items")) {
+        Some(what) => Err(Rejection::new(Class::Content, format!("the page {what}, {NOT_THE_END}"))),
+        None => Ok(()),
+    }
+}
+
+/// GraphQL reports an error beside the part of its answer that it could give, which may lack the cursor.
+fn lacks_page_info(visit: Visit<'_>, page: &ParsedPage<'_>, next: &Value) -> bool {
+    let condition = visit.step.pagination.as_ref().and_then(|pagination| pagination.condition.as_ref());
+    let is_missing = match condition {
+        Some(condition) if *next == false => page.value(condition).is_ok_and(|value| value.is_null()),
+        _ => next.is_null(),
+    };
+    is_missing && page.document.as_json().is_some()
+}
