@@ -32,6 +32,9 @@ impl Panels {
         let mut label_row = None;
         for id in tree.elements(tree.descendants(root)) {
             let attribute = |name| tree.attribute(id, name);
+            if controls.is_empty() && label_row != Some(tree.parent(id)) && !may_take_part(tree, id) {
+                continue;
+            }
             label_row = has_class(tree, id, &["tabbed-labels"]).then_some(id).or(label_row);
             let is_tab = has_tab_role(tree, id) || label_row == Some(tree.parent(id));
             tabs.extend(is_tab.then_some(id));
@@ -68,6 +71,15 @@ impl Panels {
         }
         panels
     }
+}
+
+/// A quick test that rules out most elements, apart from panels that only a button's reference marks.
+fn may_take_part(tree: &Tree, id: NodeId) -> bool {
+    let is_sign = |index| match tree.attribute_name(id, index) {
+        "class" => tree.attribute_value(id, index).contains("tab"),
+        name => !matches!(name, "href" | "id" | "src" | "title"),
+    };
+    tree.node(id).tag == Tag::Button || (0..tree.attribute_count(id)).any(is_sign)
 }
 
 fn has_tab_role(tree: &Tree, id: NodeId) -> bool {

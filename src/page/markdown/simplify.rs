@@ -130,7 +130,11 @@ impl Writer<'_> {
     fn push_text(&mut self, text: &str) {
         self.is_at_item_start &= text.trim().is_empty();
         let text = marks::without_marks(text);
-        let text = if self.is_in_code() { text } else { marks::with_literal_entities(&text).into_owned().into() };
+        let text = if self.is_in_code() || !text.contains('&') {
+            text
+        } else {
+            marks::with_literal_entities(&text).into_owned().into()
+        };
         push_escaped(&mut self.html, &text, true);
     }
 
