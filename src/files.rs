@@ -1,8 +1,10 @@
 //! Helpers for files and paths.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use xxhash_rust::xxh3::Xxh3Default;
@@ -20,7 +22,34 @@ pub fn open(path: &Path, advice: &str) -> io::Result<File> {
 
 /// Reads a settings file: UTF-8, or what its BOM says.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let file = open(path, "check its name and folder")?;
+    decode_text(open(path, "check its name and folder")?)
+}
+
+/// Reads the file that a flag names, or stdin for `-`. A pipe can be read only once, so its text is remembered.
+pub fn read_argument(path: &Path) -> io::Result<String> {
+    static PIPES: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
+    let is_stdin = path == Path::new("-");
+    if !is_stdin && path.is_file() {
+        return read_text(path);
+    }
+    let mut pipes = PIPES.lock().unwrap_or_else(PoisonError::into_inner);
+    if !pipes.contains_key(path) {
+        pipes.insert(path.into(), if is_stdin { read_stdin()? } else { read_text(path)? });
+    }
+    Ok(pipes[path].clone())
+}
+
+/// A replay inherits `@-`, and must neither wait at a terminal nor go on with nothing.
+fn read_stdin() -> io::Result<String> {
+    let text = if io::stdin().is_terminal() { String::new() } else { decode_text(io::stdin())? };
+    if text.is_empty() {
+        Err(io::Error::other("nothing is piped to stdin; pipe it in, or name a file"))
+    } else {
+        Ok(text)
+    }
+}
+
+fn decode_text(file: impl Read) -> io::Result<String> {
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
     let mut text = String::new();
     if decoded.take(MAX_TEXT).read_to_string(&mut text)? as u64 == MAX_TEXT {

@@ -8,6 +8,7 @@ mod clock;
 mod column_names;
 mod commands;
 mod console;
+mod curl;
 mod download;
 mod engine;
 mod field_path;

@@ -11,11 +11,12 @@ use crate::page::FieldType;
 use crate::policy::rules::{Limits, Rules};
 use crate::recipe::child::META_PREFIX;
 use crate::recipe::crawl::Crawl;
-use crate::recipe::{Recipe, Step};
+use crate::recipe::{Login, Recipe, Step};
 use crate::secrets::Secrets;
 use crate::store::format::{JobField, Layout, Record};
 use crate::transport::http::headers::Headers;
 use crate::transport::http::{Network, RequestConfig};
+use crate::transport::login::FormLogin;
 
 /// The settings that may differ by domain.
 pub struct Profile {
@@ -52,6 +53,7 @@ pub struct Settings {
     pub no_body: bool,
     pub limits: Limits,
     pub network: Arc<Network>,
+    pub login_forms: Vec<Arc<FormLogin>>,
     pub secrets: Secrets,
     /// The profile of every domain that has no table in the config file.
     pub usual: Arc<Profile>,
@@ -123,6 +125,10 @@ impl Settings {
         [&self.usual].into_iter().chain(self.tables.iter().map(|(_, profile)| profile)).map(|profile| &**profile)
     }
 
+    pub fn login_form(&self, login: &Login) -> Option<&Arc<FormLogin>> {
+        self.login_forms.iter().find(|form| matches!(login, Login::Form(url) if *url == form.url))
+    }
+
     /// Reads the files of `--header` and `--cookies` again, after `command` has rewritten them.
     pub fn reload_credentials(&self, command: &str) -> Result<()> {
         let mut secrets = Secrets::default();
@@ -135,7 +141,7 @@ impl Settings {
         for profile in self.profiles() {
             let result = profile.request.headers.reload(&shared, &self.secrets);
             // The file of a domain that has another command may not exist yet.
-            if profile.recipe.first().checks.login.command.as_deref() == Some(command) {
+            if profile.recipe.first().checks.login.method == Some(Login::Command(command.into())) {
                 result?;
             }
         }

@@ -20,6 +20,10 @@ pub enum Problem {
     LoginPage,
     /// Pagination met an error page with status 200.
     NotAListing,
+    /// The site wanted a token against forged requests.
+    Csrf,
+    /// The site sends a page to its login form even after a login.
+    NotForThisAccount,
     NeedsJavaScript,
     /// The certificate's issuer is unknown.
     UntrustedCertificate,
@@ -51,6 +55,8 @@ impl Problem {
             // Without an answer the host may as well be down, and then a replay helps.
             (Class::Tls, _) if says("--default-scheme") => Self::HttpOnly,
             (Class::Forbidden, _) if says("--logged-out") => Self::LoginPage,
+            (Class::Forbidden, _) if says("the page of --login") => Self::NotForThisAccount,
+            (Class::Forbidden | Class::ClientError, _) if says("CSRF check") => Self::Csrf,
             // A 401 is the only client error that opens a circuit.
             (Class::ClientError, status) if status == Some(401) || never_sent => Self::Unauthorized,
             (Class::ServerError, Some(501 | 505)) => Self::Unsupported,

@@ -47,13 +47,23 @@ impl Problem {
             ),
             Self::LoginPage => (
                 "Login pages in place of the content",
-                "Log in with a browser, and export its cookies to COOKIE_FILE.",
+                "Log in with a browser, and export its cookies to COOKIE_FILE. For a plain form, --login does that.",
                 ReplayWith("--cookies COOKIE_FILE".into()),
             ),
             Self::NotAListing => (
                 "Other pages in place of a listing",
                 "See what the site sent in body_excerpt. A replay goes on from each of these pages.",
                 Replay,
+            ),
+            Self::Csrf => (
+                "Requests that failed a CSRF check",
+                "The site wants a token from its own page, and the cookie that goes with it.",
+                Skip("to send a login form, use --login URL. For another request, copy it from a browser for --curl."),
+            ),
+            Self::NotForThisAccount => (
+                "Pages that the account may not see",
+                "The site led to its login page even after a login, while other pages worked.",
+                Skip("the same account would get the same answer."),
             ),
             Self::NeedsJavaScript => (
                 "Pages that need JavaScript",
@@ -154,7 +164,7 @@ fn general_remedy(class: Class) -> (&'static str, &'static str, Action) {
             "Failed TLS handshakes",
             "The server must offer TLS 1.2 or 1.3, with a modern cipher and a usual key type. If the port serves plain \
              HTTP, use http://.",
-            Skip("no flag changes the TLS versions or ciphers."),
+            Skip("no flag changes the TLS versions, ciphers or key types."),
         ),
         Class::Redirect => (
             "Redirects that lead nowhere",

@@ -103,6 +103,8 @@ pub struct Flag {
     pub choices: Vec<PossibleValue>,
     /// Several values may be written as one, separated by commas.
     pub comma_separated: bool,
+    /// A second value is refused with this advice. For other flags that take one value, the last counts.
+    pub if_repeated: Option<&'static str>,
     /// Most people need it, so `-h` shows it.
     pub common: bool,
 
@@ -113,6 +115,8 @@ pub struct Flag {
     pub input_file: bool,
     /// Text, or `@FILE` for a file that the run reads.
     pub at_file: bool,
+    /// `NAME=VALUE`, or `NAME=@FILE` for a file that the run reads.
+    pub named_file: bool,
     /// It may be a secret, which is never saved or shown. Write `secret = function as Placeholder`.
     pub secret: Option<Placeholder>,
 
@@ -178,9 +182,21 @@ impl Flag {
     /// The end of `value` that is a path, if any.
     pub fn path_in<'a>(&self, value: &'a str) -> Option<&'a str> {
         if self.at_file {
-            return value.strip_prefix('@');
+            return value.strip_prefix('@').filter(|path| *path != "-");
+        } else if self.named_file {
+            return value.split_once('=')?.1.strip_prefix('@').filter(|path| *path != "-");
         }
         ((self.path || self.input_file) && value != "-").then_some(value)
+    }
+
+    pub fn reads_file(&self) -> bool {
+        self.input_file || self.at_file || self.named_file
+    }
+
+    pub fn reads_stdin(&self, value: &str) -> bool {
+        (self.at_file && value == "@-")
+            || (self.named_file && value.ends_with("=@-"))
+            || (self.input_file && value == "-")
     }
 
     pub fn conflicts(&self, other: &Self) -> bool {
@@ -199,6 +215,9 @@ impl Flag {
     }
 
     fn texts<'a>(&self, given: &'a [String]) -> Result<Vec<&'a str>> {
+        if let Some(advice) = self.if_repeated {
+            ensure!(given.len() <= 1, "--{} can be given only once; {advice}", self.name);
+        }
         ensure!(self.repeatable || given.len() <= 1, "--{} takes one value, not a list", self.name);
         if given.is_empty() {
             return Ok(self.default.or(self.is_switch().then_some("false")).into_iter().collect());
@@ -229,7 +248,7 @@ impl Flag {
         }
         let Some(value) = self.value else { return arg.action(ArgAction::SetTrue) };
         arg = arg
-            .action(if self.repeatable { ArgAction::Append } else { ArgAction::Set })
+            .action(if self.repeatable || self.if_repeated.is_some() { ArgAction::Append } else { ArgAction::Set })
             .value_name(value)
             .default_value(self.default)
             .value_delimiter(self.comma_separated.then_some(','));

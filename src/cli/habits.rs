@@ -63,7 +63,7 @@ const HABITS: &[(&str, &str)] = &[
     ("--cookie-jar --save-cookies", "cookies are not saved to a file; --cookies FILE reads one"),
     (
         "--user -u --password --http-user --http-password --auth --oauth2-bearer --token",
-        "use --header 'Authorization: …', or put user:password@ in the URL",
+        "use --header 'Authorization: …', or put user:password@ in the URL. For a form, use --login URL",
     ),
     ("--referer -e", "use --header 'Referer: URL'"),
     ("--headers", "use --header 'Name: value' to send one, or --include-headers to record those of the response"),

@@ -60,7 +60,7 @@ impl Layer {
 
     /// The files that these flags make the run read.
     pub fn input_files(&self) -> impl Iterator<Item = &Path> {
-        let entries = self.entries().filter(|(flag, _)| flag.input_file || flag.at_file);
+        let entries = self.entries().filter(|(flag, _)| flag.reads_file());
         entries.filter_map(|(flag, value)| flag.path_in(value)).map(Path::new)
     }
 

@@ -10,9 +10,7 @@ use super::tracking;
 use crate::download::NamePattern;
 use crate::job::STEP_PREFIX;
 use crate::page::Extractor;
-use crate::recipe::{
-    Checks, DETAIL_STEP, Details, FileNames, LoginRules, Reads, Recipe, RequestTemplate, SITEMAP_STEP, Step,
-};
+use crate::recipe::{Checks, DETAIL_STEP, Details, FileNames, Reads, Recipe, RequestTemplate, SITEMAP_STEP, Step};
 
 /// `requests` has the request of each of `tables`, or the only one if there are none.
 pub fn compile(config: &Config, tables: &[StepConfig<'_>], requests: &[RequestTemplate]) -> Result<Recipe> {
@@ -105,7 +103,7 @@ fn check_step(step: &Step) -> Result<()> {
 }
 
 fn checks(config: &Config) -> Result<Checks> {
-    let Config { extract, long_job, .. } = config;
+    let extract = &config.extract;
     for pattern in &extract.block_pattern {
         let regex =
             Regex::new(pattern).with_context(|| format!("--block-pattern {pattern} is not a regular expression"))?;
@@ -116,7 +114,7 @@ fn checks(config: &Config) -> Result<Checks> {
     }
     Ok(Checks {
         block_patterns: RegexSet::new(&extract.block_pattern)?,
-        login: LoginRules { command: long_job.login_command.clone(), logged_out: long_job.logged_out.clone() },
+        login: config.login.rules(),
         follows_refresh: !config.request.no_refresh,
         encoding: extract.page_encoding,
     })

@@ -12,7 +12,8 @@ use super::steps::{self, StepConfig};
 use super::values::Cooldown;
 use super::{recipe, statuses};
 use crate::console::Console;
-use crate::job::{domain_matches, split_port};
+use crate::curl::CurlCommand;
+use crate::job::{domain_matches, parse_url, split_port};
 use crate::policy::backoff::Backoff;
 use crate::policy::breaker::BreakerRules;
 use crate::policy::rules::{Limits, Rules};
@@ -23,6 +24,7 @@ use crate::transport::http::credentials::{CookieJar, ProfileHeaders, is_unfilled
 use crate::transport::http::headers::Headers;
 use crate::transport::http::proxy::ProxyList;
 use crate::transport::http::{self, Network, cookies, tls};
+use crate::transport::login::FormLogin;
 
 const MAX_WARNINGS: usize = 10;
 const MAX_BODY_IN_MEMORY: u64 = 4 << 30;
@@ -32,14 +34,22 @@ pub fn settings(config: &Config) -> Result<Settings> {
     let request = &config.request;
     let mut secrets = Secrets::default();
     let mut warnings = Vec::new();
+    ensure!(
+        !layers.steps.iter().any(|step| step.flags.has("curl")),
+        "curl gives the first request of the run; move it above the first [step] table"
+    );
+    let copied_origin = config.body.copied_request()?.map(|copied| copied_origin(&copied)).transpose()?;
+    let copied_headers = config.body.curl.iter().map(|path| format!("@{}", path.display()));
+    let header_values: Vec<String> = copied_headers.chain(request.header.iter().cloned()).collect();
+    let login_forms = login_forms(layers, &mut secrets)?;
     let unfilled = files_for_login_command(config);
-    let headers = read_headers(&request.header, &unfilled, &mut secrets, &mut warnings)?;
+    let headers = read_headers(&header_values, &unfilled, &mut secrets, &mut warnings)?;
     let proxies = ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut secrets, &mut warnings)?;
     ensure!(!request.rotating_proxy || !proxies.is_empty(), "--rotating-proxy needs the gateway's address in --proxy");
     let cookies = match request.cookies.as_deref() {
-        Some(path) if unfilled.contains(&path) => Some(CookieJar::new(path, Default::default())),
-        Some(path) => Some(CookieJar::new(path, cookies::read(path, &mut secrets, &mut warnings)?)),
-        None => None,
+        Some(path) if unfilled.contains(&path) => Some(CookieJar::new(Some(path), Default::default())),
+        Some(path) => Some(CookieJar::new(Some(path), cookies::read(path, &mut secrets, &mut warnings)?)),
+        None => (!login_forms.is_empty() || copied_origin.is_some()).then(|| CookieJar::new(None, Default::default())),
     };
     ensure!(!config.cache.offline || config.cache.cache.is_some(), "--offline reads from a cache; add --cache FILE");
     let tls = tls::config(request.cacert.as_deref(), request.insecure)?;
@@ -55,7 +65,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
     let requests = configs.iter().enumerate().map(|(index, config)| config.body.template(content_type(index)));
     let requests = requests.collect::<Result<_>>()?;
     let tunnel_client = proxies.tunnel_client(&tls)?;
-    let shared = Shared { headers, step_headers, unfilled, tunnel_client, proxies, requests };
+    let shared = Shared { headers, step_headers, unfilled, copied_origin, tunnel_client, proxies, requests };
     let tables = tables(layers, &shared, &mut secrets, &mut warnings)?;
     let usual = profile(config, &shared, &[], &mut secrets, &mut warnings)?;
     show(warnings);
@@ -72,8 +82,8 @@ pub fn settings(config: &Config) -> Result<Settings> {
         idle_sockets: http::clients::idle_socket_budget(limits.concurrency)?,
         proxies: shared.proxies,
         cookies,
-        header_values: request.header.clone(),
-        needs_login: !shared.unfilled.is_empty(),
+        header_values,
+        has_unfilled_files: !shared.unfilled.is_empty(),
         resolver: Default::default(),
         http1_origins: Default::default(),
     };
@@ -90,6 +100,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
         no_body: config.output.no_body,
         limits,
         network: Arc::new(network),
+        login_forms,
         secrets,
         usual,
         tables,
@@ -133,9 +144,29 @@ struct Shared<'a> {
     step_headers: Vec<Headers>,
     proxies: ProxyList,
     unfilled: Vec<&'a Path>,
+    copied_origin: Option<url::Origin>,
     tunnel_client: Option<reqwest::Client>,
     /// The request of each step, or the only one if there are no steps.
     requests: Vec<RequestTemplate>,
+}
+
+fn copied_origin(copied: &CurlCommand) -> Result<url::Origin> {
+    let url = parse_url(&copied.url).ok().filter(|url| url.host_str().is_some_and(|host| !host.contains('{')));
+    Ok(url.context("the URL of --curl must have a host, written without a placeholder")?.origin())
+}
+
+/// The form of each `--login`. Its fields come from the same place in the config file, so that they reach no other site.
+fn login_forms(layers: &Layers, secrets: &mut Secrets) -> Result<Vec<Arc<FormLogin>>> {
+    let mut forms: Vec<Arc<FormLogin>> = Vec::new();
+    for layer in layers.all().filter(|layer| layer.has("login") || layer.has("login-field")) {
+        let form = Config::of(layer.clone())?.login.form(secrets)?;
+        ensure!(
+            forms.iter().all(|other| other.url != form.url || other.fields == form.fields),
+            "two tables log in at one URL with different values, but a site has one session; use a run for each"
+        );
+        forms.push(Arc::new(form));
+    }
+    Ok(forms)
 }
 
 /// The header and cookie files that `--login-command` has yet to fill.
@@ -255,6 +286,7 @@ fn request_config(config: &Config, shared: &Shared, headers: ProfileHeaders) -> 
     let statuses = statuses::expand(&retry.accept_status, &retry.retry_status)?;
     Ok(http::RequestConfig {
         headers,
+        copied_origin: shared.copied_origin.clone(),
         connect_timeout: load.connect_timeout,
         timeout: load.timeout,
         max_time: load.max_time,

@@ -6,6 +6,7 @@ use std::io::{BufReader, BufWriter, Seek};
 use anyhow::{Result, bail};
 
 use super::setup::Setup;
+use crate::cli::Config;
 use crate::files;
 use crate::source::local::Candidates;
 use crate::store::EarlierRun;
@@ -72,6 +73,18 @@ pub fn share_among(runs: &[ReplayedRun<'_>], values: &[String]) -> Result<Vec<Ve
         }
     }
     Ok(shares)
+}
+
+/// Refuses a replay whose `own` `--login-field` values would go to the login forms of different runs.
+pub fn check_login_fields<'a>(own: &Config, mut runs: impl Iterator<Item = (&'a str, &'a Setup)>) -> Result<()> {
+    let Some((one, first)) = runs.next().filter(|_| !own.login.login_field.is_empty()) else { return Ok(()) };
+    if let Some((other, _)) = runs.find(|(_, setup)| setup.config.login.login != first.config.login.login) {
+        let [one, other] = [one, other].map(safe_excerpt);
+        bail!(
+            "{one} and {other} log in at different URLs, and --login-field would go to both; add --only-output {one}"
+        );
+    }
+    Ok(())
 }
 
 fn is_secret(value: &str) -> bool {

@@ -1,5 +1,6 @@
 //! The default command, which fetches lists and URLs.
 
+mod copied_request;
 mod resume;
 mod saved_pages;
 
@@ -25,13 +26,23 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     if let Some(flag) = typed.flags().find(|flag| flag.replay_only) {
         bail!("--{} is for a replay; add --from-dlq {DEFAULT_DLQ}, or drop it", flag.name);
     }
-    let inputs = if typed_inputs.is_empty() { &[STDIN.into()] } else { typed_inputs };
+    let copied = config.body.copied_request()?;
+    let default_input = [copied.as_ref().map_or(STDIN, |copied| &copied.url).into()];
+    let inputs = if typed_inputs.is_empty() { &default_input } else { typed_inputs };
     let default_output = if inputs.iter().all(|input| is_url(input)) { "-" } else { DEFAULT_OUTPUT };
+    let mut flags = config.given().all().flat_map(Layer::entries).filter(|_| inputs.contains(&STDIN.into()));
+    if let Some((flag, _)) = flags.find(|(flag, value)| flag.reads_stdin(value)) {
+        bail!("stdin cannot hold both the list and the value of --{}; name a file for one of them", flag.name);
+    }
     let setup = Setup::new(typed, config.clone(), config.output.output.clone().unwrap_or(default_output.into()))?;
     let needs_meta_keys = setup.format().has_header() || setup.settings.has_key() || !config.output.columns.is_empty();
     let (saved_pages, lists) = saved_pages::partition(inputs, &setup.settings)?;
     let saved_pages = saved_pages.into_iter().map(|path| saved_pages::candidate(&path));
-    let arguments = Arguments::open(&lists, list_options(&setup), needs_meta_keys)?;
+    let mut list_options = list_options(&setup);
+    if let Some(copied) = copied.filter(|_| !typed_inputs.is_empty() && list_options.url_template.is_none()) {
+        list_options.url_template = copied_request::url_template(&copied, &setup)?;
+    }
+    let arguments = Arguments::open(&lists, list_options, needs_meta_keys)?;
     setup.check_columns(&arguments.meta_keys)?;
     let options = LocalOptions {
         group_by: config.list.group_by,

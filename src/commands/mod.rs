@@ -68,7 +68,7 @@ fn fetch_or_replay(inputs: &[PathBuf], typed: &Layer) -> Result<u8> {
     if config.replay.from_dlq.is_some() {
         return replay::run(inputs, typed, &config);
     }
-    if inputs.is_empty() && io::stdin().is_terminal() {
+    if inputs.is_empty() && config.body.curl.is_none() && io::stdin().is_terminal() {
         let _ = writeln!(io::stderr(), "{}", Cli::without_headings().render_help());
         Console::default().warn("name a list or a URL, or pipe a list in");
         return Ok(BAD_USAGE);

@@ -5,6 +5,17 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use crate::store;
+use crate::text::shell_word;
+
+/// Refuses a folder, which people name when they expect a file for each URL.
+pub fn check_not_folder(output: &Path) -> Result<()> {
+    let name = output.to_string_lossy();
+    if output.is_dir() || name.ends_with(std::path::is_separator) {
+        let name = shell_word(&name);
+        bail!("{name} is a folder, and --output names one file of records; to save files there, use --download {name}");
+    }
+    Ok(())
+}
 
 /// Refuses an extension for a format or a compression that cannot be written.
 pub fn check_extension(output: &Path) -> Result<()> {

@@ -37,6 +37,7 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     let dlq = config.output.dlq.as_ref().filter(|dlq| !files::is_same(dlq, source)).unwrap_or(source);
     let runs = OutputRun::all(&selection, source, dlq, typed, config)?;
     runs.iter().try_for_each(|run| selection.check_settings(&run.name, &run.setup.settings))?;
+    credentials::check_login_fields(config, runs.iter().map(|run| (run.name.as_str(), &run.setup)))?;
     let first = match runs.first() {
         Some(run) => &run.setup,
         // A summary is printed even if there is nothing to send.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 
-use super::output_name::{check_extension, misleading_name};
+use super::output_name::{check_extension, check_not_folder, misleading_name};
 use crate::cache::Cache;
 use crate::changes::ChangeFile;
 use crate::cli::{Config, Layer, SavedConfig, resolve, suggest};
@@ -36,6 +36,7 @@ pub struct Setup {
 impl Setup {
     /// `typed` is the command line's part of `config`.
     pub fn new(typed: &Layer, config: Config, output: PathBuf) -> Result<Self> {
+        check_not_folder(&output)?;
         if config.output.format.is_none() {
             check_extension(&output)?;
             if let Some(warning) = config.output.output.as_deref().and_then(misleading_name) {

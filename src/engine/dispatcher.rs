@@ -126,6 +126,10 @@ impl<'a> Dispatcher<'a> {
         not_before: Option<Time>,
     ) -> Result<()> {
         let mut state = self.queue.take(id, domain)?;
+        if state.purpose == Purpose::Login {
+            self.pool.give_up_login_request(&state);
+            return Ok(());
+        }
         let own = state.last_failure.take();
         let domains = &self.queue.domains;
         let mut reason = match why {
@@ -183,7 +187,10 @@ impl<'a> Dispatcher<'a> {
         match event {
             WorkerEvent::Headers(domain, announced) => self.queue.scheduler.on_headers(now, domain, announced),
             WorkerEvent::Body(slot) => self.queue.scheduler.on_body(now, self.pool.on_body(now, slot)),
-            WorkerEvent::LoggedIn(command, result) => self.logins.on_login(now, command, result),
+            WorkerEvent::LoginRequest(target, permits) => {
+                self.queue.add_prerequisite(now, &self.pool.add_login_request(*target, permits))?;
+            }
+            WorkerEvent::LoggedIn(login, result) => self.logins.on_login(now, login, result),
             WorkerEvent::Read(slot, report) => self.on_stored_reply(now, slot, report)?,
             WorkerEvent::Done(slot, report) => return self.on_report(now, slot, report),
         }
@@ -339,6 +346,7 @@ impl<'a> Dispatcher<'a> {
             url: redacted.as_ref().unwrap_or(&state.target.url),
             purpose: match state.purpose {
                 Purpose::Robots => "robots",
+                Purpose::Login => "login",
                 _ if is_probe => "probe",
                 _ => "page",
             },

@@ -33,6 +33,8 @@ pub enum Purpose {
     Robots,
     /// It repeats an earlier request to see whether the site works.
     Probe,
+    /// It is part of `--login`.
+    Login,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -101,7 +103,7 @@ impl JobState {
         }
     }
 
-    /// A request of the run's own, for robots.txt or a probe. `url` only names it.
+    /// A request of the run's own, for robots.txt, a probe or a login. `url` only names it.
     pub fn internal(purpose: Purpose, url: String, domain: DomainId, target: Target) -> Self {
         Self { purpose, ..Self::new(Job { url, ..Job::default() }.into(), JobKey(0), domain, target) }
     }
@@ -144,7 +146,8 @@ impl JobState {
         let profile = self.profile(settings);
         match self.purpose {
             Purpose::Job => settings.step(profile, &self.job().step).expect("a job with an unknown step is rejected"),
-            Purpose::Robots => &profile.recipe.robots,
+            // The options for statuses apply to neither.
+            Purpose::Robots | Purpose::Login => &profile.recipe.robots,
             Purpose::Probe => &profile.recipe.probe,
         }
     }

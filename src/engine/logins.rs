@@ -11,6 +11,7 @@ use super::pool::WorkerPool;
 use super::queue::JobQueue;
 use crate::policy::session::{Decision, LoggedOut, Sessions};
 use crate::policy::{DomainId, Time};
+use crate::recipe::Login;
 use crate::scheduler::JobId;
 use crate::settings::Settings;
 
@@ -24,8 +25,8 @@ pub enum LoginEvent {
 
 pub struct Logins {
     settings: Arc<Settings>,
-    /// The key is the login command. Domains that share one also share each run of it.
-    sessions: HashMap<Option<String>, Sessions<JobId>>,
+    /// Domains that share a login also share each run of it.
+    sessions: HashMap<Option<Login>, Sessions<JobId>>,
     /// A login that failed.
     error: Option<Error>,
 }
@@ -33,14 +34,12 @@ pub struct Logins {
 impl Logins {
     pub fn new(settings: Arc<Settings>) -> Self {
         let rules = settings.steps().map(|step| &step.checks.login).filter(|rules| rules.is_active());
-        let sessions_for = |has_command: bool| {
-            if has_command && settings.network.needs_login {
-                Sessions::without_credentials()
-            } else {
-                Sessions::new(has_command)
-            }
+        let sessions_for = |login: &Option<Login>| match login {
+            Some(Login::Form(_)) => Sessions::for_password(),
+            Some(_) if settings.network.has_unfilled_files => Sessions::without_credentials(),
+            _ => Sessions::new(login.is_some()),
         };
-        let sessions = rules.map(|rules| (rules.command.clone(), sessions_for(rules.command.is_some()))).collect();
+        let sessions = rules.map(|rules| (rules.method.clone(), sessions_for(&rules.method))).collect();
         Self { settings, sessions, error: None }
     }
 
@@ -50,12 +49,12 @@ impl Logins {
 
     fn sessions_of(&mut self, state: &JobState) -> Option<&mut Sessions<JobId>> {
         let rules = &state.step(&self.settings).checks.login;
-        if rules.is_active() { self.sessions.get_mut(&rules.command) } else { None }
+        if rules.is_active() { self.sessions.get_mut(&rules.method) } else { None }
     }
 
     /// Whether the job must be held until the first login, instead of being sent without credentials.
     pub fn must_wait(&mut self, state: &JobState) -> bool {
-        self.settings.network.needs_login && self.sessions_of(state).is_some_and(|sessions| sessions.needs_login())
+        !self.sessions.is_empty() && self.sessions_of(state).is_some_and(|sessions| sessions.needs_login())
     }
 
     pub fn on_success(&mut self, state: &JobState, sent_at: Time) {
@@ -74,9 +73,9 @@ impl Logins {
         Ok(())
     }
 
-    pub fn on_login(&mut self, now: Time, command: String, result: Result<()>) {
+    pub fn on_login(&mut self, now: Time, login: Login, result: Result<()>) {
         match result {
-            Ok(()) => self.sessions.get_mut(&Some(command)).into_iter().for_each(|sessions| sessions.on_login(now)),
+            Ok(()) => self.sessions.get_mut(&Some(login)).into_iter().for_each(|sessions| sessions.on_login(now)),
             Err(error) => self.error = Some(error),
         }
     }
@@ -96,7 +95,7 @@ impl Logins {
         if let Some(error) = self.error.take() {
             return Ok(Some(LoginEvent::Stop(error)));
         }
-        for (command, sessions) in &mut self.sessions {
+        for (login, sessions) in &mut self.sessions {
             while let Some(decision) = sessions.next_decision() {
                 let event = match decision {
                     Decision::SetPaused(domain, is_paused) => {
@@ -110,14 +109,16 @@ impl Logins {
                         continue;
                     }
                     Decision::LogIn(domain) => {
-                        pool.log_in(command.clone().unwrap_or_default());
-                        LoginEvent::Note(format!(
-                            "logged out of {}; running --login-command",
-                            queue.domains.name(domain)
-                        ))
+                        let Some(login) = login else { continue };
+                        pool.log_in(login.clone());
+                        let domain = queue.domains.name(domain);
+                        LoginEvent::Note(match login {
+                            Login::Command(_) => format!("logged out of {domain}; running --login-command"),
+                            Login::Form(_) => format!("logging in to {domain}"),
+                        })
                     }
                     Decision::DeadLetter(domain, job) => LoginEvent::DeadLetter(Box::new(queue.take(job, domain)?)),
-                    Decision::Stop(domain) => LoginEvent::Stop(expired(queue.domains.name(domain), command.is_some())),
+                    Decision::Stop(domain) => LoginEvent::Stop(expired(queue.domains.name(domain), login.as_ref())),
                 };
                 return Ok(Some(event));
             }
@@ -126,13 +127,18 @@ impl Logins {
     }
 }
 
-fn expired(domain: &str, has_command: bool) -> Error {
-    if has_command {
-        anyhow!(
+fn expired(domain: &str, login: Option<&Login>) -> Error {
+    const IF_FORBIDDEN: &str = "If the remaining pages are simply forbidden, resume without it";
+    match login {
+        Some(Login::Command(_)) => anyhow!(
             "two logins in a row brought no page from {domain}. Check that --login-command writes the file of -H @FILE \
-             or --cookies. If the remaining pages are simply forbidden, resume without it"
-        )
-    } else {
-        anyhow!("the session on {domain} has expired (--logged-out); log in again, or add --login-command")
+             or --cookies. {IF_FORBIDDEN}"
+        ),
+        Some(Login::Form(_)) => {
+            anyhow!("--login brought no page from {domain}. Check each --login-field. {IF_FORBIDDEN}")
+        }
+        None => anyhow!(
+            "the session on {domain} has expired (--logged-out); log in again, or add --login or --login-command"
+        ),
     }
 }

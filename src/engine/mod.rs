@@ -11,6 +11,7 @@ mod dispatcher;
 mod domains;
 mod event_loop;
 mod failure_reason;
+mod form_login;
 mod frontier;
 mod items;
 mod job_state;

@@ -7,10 +7,13 @@ use slab::Slab;
 use tokio::sync::{mpsc, oneshot};
 use url::Url;
 
-use super::job_state::JobState;
+use super::form_login;
+use super::job_state::{JobState, Purpose};
 use super::pipeline::Pipeline;
 use super::worker::{Spawn, Task, WorkerEvent, Workers};
+use crate::job::{JobKey, Target};
 use crate::policy::{DomainId, Time};
+use crate::recipe::Login;
 use crate::scheduler::Permit;
 use crate::settings::Settings;
 use crate::system::ProcessGroup;
@@ -29,6 +32,8 @@ pub struct WorkerPool {
     events: mpsc::UnboundedSender<WorkerEvent>,
     clients: Clients,
     login_processes: Arc<ProcessGroup>,
+    /// Where the permits for the requests of `--login` go. Their jobs have the index as their key.
+    login_requests: Slab<mpsc::UnboundedSender<Task>>,
     requests: Slab<InFlight>,
     /// How many of `requests` have their body, and are waiting for the parser or being parsed.
     parsing: usize,
@@ -57,6 +62,7 @@ impl WorkerPool {
             events,
             clients: Clients::new(),
             login_processes: Arc::default(),
+            login_requests: Slab::new(),
             requests: Slab::new(),
             parsing: 0,
             reads: Slab::new(),
@@ -106,6 +112,10 @@ impl WorkerPool {
             wants_headers: permit.wants_headers,
         };
         self.requests.insert(InFlight { permit, state, received_at: None, cancel: Some(cancel) });
+        if task.state.purpose == Purpose::Login {
+            let permits = self.login_requests.get(task.state.key.0 as usize);
+            return permits.and_then(|permits| permits.send(task).ok()).context("a login ended before its request");
+        }
         self.workers.clone().request(task, cancelled);
         Ok(())
     }
@@ -147,17 +157,37 @@ impl WorkerPool {
         }
     }
 
-    /// Starts `--login-command`. Its result arrives as a worker's event.
-    pub fn log_in(&self, command: String) {
+    /// Starts a login. Its result arrives as a worker's event.
+    pub fn log_in(&self, login: Login) {
         let settings = self.settings.clone();
         let events = self.events.clone();
         let processes = self.login_processes.clone();
+        let storage = self.pipeline.resources.storage.clone();
         tokio::spawn(async move {
-            let result = login::run_command(&command, &processes).await.and_then(|()| {
-                settings.reload_credentials(&command).context("--login-command succeeded, but its result is unusable")
-            });
-            let _ = events.send(WorkerEvent::LoggedIn(command, result));
+            let result = match (&login, settings.login_form(&login)) {
+                (_, Some(form)) => form_login::run(form, &settings, storage, &events).await,
+                (Login::Command(command), _) => login::run_command(command, &processes).await.and_then(|()| {
+                    settings
+                        .reload_credentials(command)
+                        .context("--login-command succeeded, but its result is unusable")
+                }),
+                (Login::Form(_), None) => unreachable!("each --login has its form"),
+            };
+            let _ = events.send(WorkerEvent::LoggedIn(login, result));
         });
+    }
+
+    /// Returns the job that stands for a login's request in the scheduler. Its permits go to `permits`.
+    pub fn add_login_request(&mut self, target: Target, permits: mpsc::UnboundedSender<Task>) -> JobState {
+        self.login_requests.retain(|_, permits| !permits.is_closed());
+        // It has no home, so that it stays when its domain is handed to another worker.
+        let mut state = JobState::internal(Purpose::Login, String::new(), DomainId(u32::MAX), target);
+        state.key = JobKey(self.login_requests.insert(permits) as u128);
+        state
+    }
+
+    pub fn give_up_login_request(&mut self, state: &JobState) {
+        self.login_requests.try_remove(state.key.0 as usize);
     }
 
     pub fn close_connections(&mut self, url: &Url, proxy: Option<u32>) {

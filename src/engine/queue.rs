@@ -97,6 +97,15 @@ impl JobQueue {
         Ok(())
     }
 
+    /// Adds a request that its domain's pages wait for.
+    pub fn add_prerequisite(&mut self, now: Time, state: &JobState) -> Result<()> {
+        let url = &state.target.url;
+        let domain = self.domain_id(now, &self.settings.group_by.domain(url), || Some(url.clone()));
+        let id = self.put_back(state)?;
+        self.scheduler.push_prerequisite(now, domain, id);
+        Ok(())
+    }
+
     /// Removes a job from the frontier.
     pub fn take(&mut self, id: JobId, domain: DomainId) -> Result<JobState> {
         let neighbour = self.domains.probe_target(domain).map(|target| &target.url);

@@ -12,10 +12,12 @@ use tokio::time::Instant;
 
 use super::job_state::JobState;
 use super::pipeline::{Effort, Pipeline, Processed, Received};
+use crate::job::Target;
 use crate::policy::DomainId;
 use crate::policy::announced::Announced;
 use crate::policy::class::Class;
 use crate::process::Verdict;
+use crate::recipe::Login;
 use crate::settings::Settings;
 use crate::transport::http::client::Client;
 use crate::transport::http::transfer::Cancel;
@@ -52,8 +54,10 @@ pub enum WorkerEvent {
     Done(usize, Report),
     /// A stored reply has been read and processed.
     Read(usize, Report),
-    /// This `--login-command` has ended, and its files have been read.
-    LoggedIn(String, anyhow::Result<()>),
+    /// A login needs permits for a request, and takes each from this channel. It is closed if the request is given up.
+    LoginRequest(Box<Target>, mpsc::UnboundedSender<Task>),
+    /// This login has ended, and its headers and cookies are in use.
+    LoggedIn(Login, anyhow::Result<()>),
 }
 
 /// How a request ended.

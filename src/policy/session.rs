@@ -35,12 +35,12 @@ pub struct LoggedOut<J> {
 
 #[derive(Debug, PartialEq)]
 pub enum Decision<J> {
-    /// Run the command, then call [`Sessions::on_login`].
+    /// Log in, then call [`Sessions::on_login`].
     LogIn(DomainId),
     SetPaused(DomainId, bool),
     Repeat(DomainId, J, LoginHistory),
     DeadLetter(DomainId, J),
-    /// The session has expired, and there is no command or it does not help.
+    /// The session has expired, and there is no login or it does not help.
     Stop(DomainId),
 }
 
@@ -57,11 +57,13 @@ struct Session<J> {
     has_lost_last_page: bool,
 }
 
-/// The sessions of all domains that share one login command, or that have none. `J` identifies a held job.
+/// The sessions of all domains that share one login, or that have none. `J` identifies a held job.
 pub struct Sessions<J> {
-    has_command: bool,
+    can_log_in: bool,
     /// There are no credentials until the first login.
     needs_login: bool,
+    /// A login that brings no page is not repeated unless an earlier one has worked, since it may lock the account.
+    tries_once: bool,
     is_logging_in: bool,
     logged_in_at: Option<Time>,
     domains: BTreeMap<DomainId, Session<J>>,
@@ -71,10 +73,11 @@ pub struct Sessions<J> {
 }
 
 impl<J: Copy> Sessions<J> {
-    pub fn new(has_command: bool) -> Self {
+    pub fn new(can_log_in: bool) -> Self {
         Self {
-            has_command,
+            can_log_in,
             needs_login: false,
+            tries_once: false,
             is_logging_in: false,
             logged_in_at: None,
             domains: Default::default(),
@@ -86,6 +89,11 @@ impl<J: Copy> Sessions<J> {
     /// Sessions in which the first job that is held causes a login.
     pub fn without_credentials() -> Self {
         Self { needs_login: true, ..Self::new(true) }
+    }
+
+    /// The same, for a login whose password may be wrong.
+    pub fn for_password() -> Self {
+        Self { tries_once: true, ..Self::without_credentials() }
     }
 
     /// Whether every job must be held instead of sent.
@@ -112,7 +120,7 @@ impl<J: Copy> Sessions<J> {
         let explained = session.unexplained.partition_point(|held| held.answered_at <= sent_at);
         for mut held in session.unexplained.drain(..explained) {
             held.history.others_worked = true;
-            if held.history.was_repeated || !self.has_command {
+            if held.history.was_repeated || !self.can_log_in {
                 session.has_forbidden_pages = true;
                 self.decisions.push_back(Decision::DeadLetter(domain, held.job));
             } else {
@@ -144,7 +152,7 @@ impl<J: Copy> Sessions<J> {
                 && session.unexplained.len() == 1
                 && !session.has_forbidden_pages
                 && session.logins_without_page == 0;
-            if session.unexplained.len() >= STREAK || (self.has_command && is_first_sign) || self.needs_login {
+            if session.unexplained.len() >= STREAK || (self.can_log_in && is_first_sign) || self.needs_login {
                 self.on_expired(domain);
             }
         }
@@ -164,7 +172,7 @@ impl<J: Copy> Sessions<J> {
             let all_had_login = session.awaiting_login.is_empty() && held.iter().all(|it| it.history.was_repeated);
             let is_single = matches!(held[..], [only] if !only.blocks_others) && last_success.is_some();
             let others_work = is_single || held.iter().all(|held| Some(held.sent_at) < last_success);
-            if others_work && (all_had_login || !self.has_command) {
+            if others_work && (all_had_login || !self.can_log_in) {
                 session.has_lost_last_page = true;
                 self.decisions.extend(session.unexplained.drain(..).map(|held| Decision::DeadLetter(domain, held.job)));
             } else {
@@ -173,14 +181,16 @@ impl<J: Copy> Sessions<J> {
         }
     }
 
-    /// The command has succeeded, and its files have been read.
+    /// The login has succeeded, and its credentials are in use.
     pub fn on_login(&mut self, now: Time) {
         self.is_logging_in = false;
-        self.needs_login = false;
+        // The jobs that waited for the first login have not been sent yet.
+        let was_repeated = !std::mem::take(&mut self.needs_login);
         self.logged_in_at = Some(now);
         for (&domain, session) in &mut self.domains {
             let held = session.unexplained.drain(..).chain(session.awaiting_login.drain(..));
-            self.decisions.extend(held.map(|held| repeat(domain, held)));
+            let history = |held: LoggedOut<J>| LoginHistory { was_repeated, ..held.history };
+            self.decisions.extend(held.map(|held| Decision::Repeat(domain, held.job, history(held))));
             if std::mem::take(&mut session.is_paused) {
                 session.logins_without_page += 1;
                 self.decisions.push_back(Decision::SetPaused(domain, false));
@@ -198,14 +208,15 @@ impl<J: Copy> Sessions<J> {
 
     fn on_expired(&mut self, domain: DomainId) {
         let Some(session) = self.domains.get_mut(&domain) else { return };
-        let is_hopeless = session.logins_without_page >= MAX_LOGINS_WITHOUT_PAGE;
+        let most = if self.tries_once && self.last_successes.is_empty() { 1 } else { MAX_LOGINS_WITHOUT_PAGE };
+        let is_hopeless = session.logins_without_page >= most;
         // If other domains work and this one never has, the login is not for this one.
         if is_hopeless && !self.last_successes.is_empty() && !self.last_successes.contains_key(&domain) {
             return self
                 .decisions
                 .extend(session.unexplained.drain(..).map(|held| Decision::DeadLetter(domain, held.job)));
         }
-        if is_hopeless || !self.has_command {
+        if is_hopeless || !self.can_log_in {
             return self.decisions.push_back(Decision::Stop(domain));
         }
         self.pause(domain);
@@ -237,8 +248,8 @@ mod tests {
     }
 
     /// Fetches 100 pages, `width` at a time. `works` is given a page, the logins so far, and the requests since the last.
-    fn run(has_command: bool, width: usize, works: impl Fn(usize, u32, u32) -> bool) -> Outcome {
-        let mut sessions = Sessions::new(has_command);
+    fn run(can_log_in: bool, width: usize, works: impl Fn(usize, u32, u32) -> bool) -> Outcome {
+        let mut sessions = Sessions::new(can_log_in);
         let mut outcome = Outcome::default();
         let domain = DomainId(0);
         let mut queue: VecDeque<_> = (0..100).map(|page| (page, LoginHistory::default())).collect();
@@ -291,9 +302,9 @@ mod tests {
     fn forbidden_pages_are_dead_letters_and_cost_few_logins() {
         let scattered: Vec<usize> = (3..90).step_by(7).collect();
         for forbidden in [vec![0], vec![99], vec![40, 41, 42, 43], scattered] {
-            for (has_command, width) in [(true, 1), (true, 8), (false, 1), (false, 8)] {
-                let outcome = run(has_command, width, |page, _, _| !forbidden.contains(&page));
-                assert_eq!((&outcome.dead, outcome.stopped), (&forbidden, false), "{has_command} {width}");
+            for (can_log_in, width) in [(true, 1), (true, 8), (false, 1), (false, 8)] {
+                let outcome = run(can_log_in, width, |page, _, _| !forbidden.contains(&page));
+                assert_eq!((&outcome.dead, outcome.stopped), (&forbidden, false), "{can_log_in} {width}");
                 assert!(outcome.logins <= 3, "{outcome:?}");
             }
         }
@@ -308,9 +319,9 @@ mod tests {
     #[test]
     fn an_expiry_that_no_login_mends_stops_the_run() {
         for (width, pages) in [(1, 30), (8, 30), (8, 0), (8, 97)] {
-            for (has_command, logins) in [(true, 2), (false, 0)] {
+            for (can_log_in, logins) in [(true, 2), (false, 0)] {
                 let want = Outcome { pages, logins, stopped: true, dead: Vec::new() };
-                assert_eq!(run(has_command, width, |page, _, _| page < pages), want);
+                assert_eq!(run(can_log_in, width, |page, _, _| page < pages), want);
             }
         }
     }

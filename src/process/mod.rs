@@ -52,9 +52,10 @@ fn pass_on_cookies(context: &Context<'_>, values: &[String], plan: &mut Plan) {
     if step.reads_sitemaps() || (plan.jobs.is_empty() && plan.shortfall.is_none()) {
         return;
     }
-    // A cookie that a waiting job has kept must not replace the one that a later login brings.
+    // A cookie that a waiting job has kept must not replace the one that a later login or `--curl` file brings.
     let headers = context.request_config().headers.current();
-    let of_login = headers.typed("cookie").filter(|_| step.checks.login.command.is_some()).unwrap_or_default();
+    let is_session = step.checks.login.method.is_some() || context.request_config().copied_origin.is_some();
+    let of_login = headers.typed("cookie").filter(|_| is_session).unwrap_or_default();
     let is_of_login = |name: &str| of_login.split(';').any(|pair| pair.trim().split('=').next() == Some(name));
     plan.cookies = context.visit.target.cookies_to_pass_on(values, is_of_login);
 }

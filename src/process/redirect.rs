@@ -31,6 +31,11 @@ pub fn follow(
         let message = format!("redirected to {}, which matches --logged-out", target.url);
         return Err(AttemptError::LoggedOut(refuse(Class::Forbidden, message)));
     }
+    let form = visit.step.checks.login.method.as_ref().and_then(|login| context.settings.login_form(login));
+    if form.is_some_and(|form| form.is_login_page(&target.url)) {
+        let message = format!("redirected to {}, the page of --login", target.url);
+        return Err(AttemptError::LoggedOut(refuse(Class::Forbidden, message)));
+    }
     let keeps_body = !target.is_get() && visit.payload().is_ok_and(|payload| payload.body.is_some());
     if keeps_body && GroupBy::Site.domain(&target.url) != GroupBy::Site.domain(visit.url()) {
         let message = format!("the request body is not sent to another site; if you trust it, list {}", target.url);

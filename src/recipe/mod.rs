@@ -13,7 +13,7 @@ use url::Url;
 
 pub use self::request::RequestTemplate;
 pub use self::skipped::{Skipped, SkippedCounts};
-pub use self::step::{Checks, Details, FileNames, LoginRules, Reads, Step, UrlFilter};
+pub use self::step::{Checks, Details, FileNames, Login, LoginRules, Reads, Step, UrlFilter};
 pub use self::visit::Visit;
 use crate::job::{Job, Target, parse_url};
 

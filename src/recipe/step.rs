@@ -76,8 +76,16 @@ pub struct Checks {
 
 #[derive(Clone, Default)]
 pub struct LoginRules {
-    pub command: Option<String>,
+    pub method: Option<Login>,
     pub logged_out: Option<Regex>,
+}
+
+/// How to get a new session.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Login {
+    Command(String),
+    /// The page that has the form.
+    Form(Url),
 }
 
 /// The step that completes this step's rows from the page that each item links to.
@@ -215,7 +223,7 @@ impl Checks {
 
 impl LoginRules {
     pub fn is_active(&self) -> bool {
-        self.command.is_some() || self.logged_out.is_some()
+        self.method.is_some() || self.logged_out.is_some()
     }
 
     /// Whether a redirect's target or a page's text is that of the login page.

@@ -53,7 +53,9 @@ impl Weighted for Activity {
 }
 
 fn is_page(entry: &LogEntry) -> bool {
-    entry.class.is_none() && entry.purpose.as_deref() != Some("robots") && !matches!(entry.status, Some(300..400))
+    entry.class.is_none()
+        && !matches!(entry.purpose.as_deref(), Some("robots" | "login"))
+        && !matches!(entry.status, Some(300..400))
 }
 
 pub struct Log {

@@ -69,11 +69,17 @@ impl Scheduler {
     /// Returns a permit that was not used. The domain's jobs then wait until the job `prerequisite` has ended.
     pub fn run_prerequisite_first(&mut self, now: Time, mut permit: Permit, prerequisite: JobId) {
         self.release(now, &mut permit, false);
-        let job = Job::new_prerequisite(prerequisite, Prerequisite { home: permit.domain, since: now });
-        self.unfinished += 1;
-        self.domains[permit.domain].holds_mut().add_prerequisite();
-        self.domains[permit.domain].queue_mut().push(Subqueue::Prerequisite, now, now, job);
+        self.push_prerequisite(now, permit.domain, prerequisite);
         self.close(now, permit);
+    }
+
+    /// Adds a job that the domain's others wait for. It is sent even while the domain is paused.
+    pub fn push_prerequisite(&mut self, now: Time, id: DomainId, prerequisite: JobId) {
+        let job = Job::new_prerequisite(prerequisite, Prerequisite { home: id, since: now });
+        self.unfinished += 1;
+        self.domains[id].holds_mut().add_prerequisite();
+        self.domains[id].queue_mut().push(Subqueue::Prerequisite, now, now, job);
+        self.review(now, id);
     }
 
     fn free_slots(&mut self, now: Time, permit: &mut Permit) {

@@ -22,7 +22,7 @@ pub use self::exchange::{AttemptError, Exchange, Reply, Request, Route, Transpor
 use self::http::Network;
 use self::http::body::BodyStorage;
 use self::login::LoginCheck;
-use self::over_http::Http;
+pub use self::over_http::Http;
 pub use self::stored::{Location, Stored};
 use self::validators::Validators;
 pub use self::validators::baseline_of;

@@ -1,16 +1,18 @@
 //! The transport that asks the site. The client's own redirects, retries and decompression are turned off.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use http::header::{COOKIE, HeaderMap, LOCATION, RANGE, REFERER, SET_COOKIE};
+use regex::bytes::Regex;
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use super::exchange::{Arrival, AttemptError, Exchange, Reply, Request, Transport};
 use super::http::body::{self, BodyBuffer, BodyStorage, Response, SMALL_BODY};
 use super::http::client::Outgoing;
+use super::http::credentials::CookieJar;
 use super::http::head::Head;
 use super::http::transfer::{Interruption, TimeLimits, Transfer};
 use super::http::{FetchError, Network, RequestConfig};
@@ -23,11 +25,14 @@ use crate::text;
 
 /// The body of a redirect or an error is read for this long: enough for an excerpt, and to keep the connection.
 const ERROR_BODY_TIME: Duration = Duration::from_millis(500);
+const SHORT_REFUSAL: usize = 500;
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Http {
     network: Arc<Network>,
     storage: Arc<BodyStorage>,
+    /// Takes the place of the run's jar.
+    own_jar: Option<Arc<CookieJar>>,
 }
 
 /// A response whose headers have arrived.
@@ -50,7 +55,15 @@ impl Transport for Http {
 
 impl Http {
     pub fn new(network: Arc<Network>, storage: Arc<BodyStorage>) -> Self {
-        Self { network, storage }
+        Self { network, storage, own_jar: None }
+    }
+
+    pub fn with_jar(self, jar: Arc<CookieJar>) -> Self {
+        Self { own_jar: Some(jar), ..self }
+    }
+
+    fn jar(&self) -> Option<&CookieJar> {
+        self.own_jar.as_deref().or(self.network.cookies.as_ref())
     }
 
     /// Sends the request and classifies its response.
@@ -71,7 +84,7 @@ impl Http {
         let mut has_own_range = false;
         let mut sent_cookies = None;
         let headers = || {
-            let mut headers = config.headers_for(target, &request.payload, self.network.cookies.as_ref(), route.agent);
+            let mut headers = config.headers_for(target, &request.payload, self.jar(), route.agent);
             if let Some(referer) = request.visit.referer().and_then(|url| url.try_into().ok()) {
                 headers.entry(REFERER).or_insert(referer);
             }
@@ -125,14 +138,16 @@ impl Http {
             }
         }
         let is_redirect = head.is_redirect();
-        Ok(Opened::Other(Box::pin(self.finish_unsuccessful(transfer, error, is_redirect)).await))
+        Ok(Opened::Other(
+            Box::pin(self.finish_unsuccessful(transfer, error, is_redirect, outgoing.method.is_safe())).await,
+        ))
     }
 
     /// Puts a response's cookies into the shared jar, if there is one. Returns them, except for renewals of the jar's own.
     fn take_cookies(&self, headers: &HeaderMap, url: &Url, sent_at: Instant) -> Vec<String> {
         let values = headers.get_all(SET_COOKIE).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
         let mut values: Vec<String> = values.map(String::from).collect();
-        if let Some(jar) = &self.network.cookies {
+        if let Some(jar) = self.jar() {
             values.iter().for_each(|value| jar.set(value, url, sent_at.into_std()));
             values.retain(|value| !jar.current().names.contains(value.split('=').next().unwrap_or_default().trim()));
         }
@@ -161,7 +176,13 @@ impl Http {
     }
 
     /// Reads the start of the body, and returns the redirect, or else `error` with an excerpt of that body.
-    async fn finish_unsuccessful(&self, mut transfer: Transfer, mut error: FetchError, is_redirect: bool) -> Reply {
+    async fn finish_unsuccessful(
+        &self,
+        mut transfer: Transfer,
+        mut error: FetchError,
+        is_redirect: bool,
+        is_read_only: bool,
+    ) -> Reply {
         transfer.limits.deadline = transfer.limits.deadline.min(Instant::now() + ERROR_BODY_TIME);
         transfer.limits.allows_overtime = false;
         let mut buffer = BodyBuffer::new(&self.storage, None, true);
@@ -175,9 +196,19 @@ impl Http {
         if status == 403 && error.failure.class == Class::Forbidden && mentions_rate_limit(&body) {
             error.failure.class = Class::RateLimited;
         }
+        // Many pages carry a token in their markup, so a long refusal of a GET says nothing by naming one.
+        if matches!(status, 403 | 419) && (!is_read_only || body.len() < SHORT_REFUSAL) && mentions_csrf(&body) {
+            error.error += ", a failed CSRF check";
+        }
         error.excerpt = response.excerpt(&body);
         Reply::Failed(Box::new(error))
     }
+}
+
+fn mentions_csrf(body: &[u8]) -> bool {
+    static WORDS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("(?i-u)[cx]srf|authenticity.?token|anti.?forgery").expect("a valid pattern"));
+    WORDS.is_match(body)
 }
 
 /// When the wait for the headers ends, and the flag and value that set that time.

@@ -1,4 +1,4 @@
-//! Against real programs from Debian: nginx-light, tinyproxy-bin, microsocks, prometheus and wget.
+//! Against real programs from Debian: nginx-light, tinyproxy-bin, microsocks, prometheus, wget and python3-django.
 
 use std::net::TcpStream;
 
@@ -159,4 +159,74 @@ fn promtool_accepts_the_metrics() {
     let folder = Folder::new();
     folder.write("metrics.txt", crate::watching::metrics());
     folder.shell("promtool check metrics < metrics.txt").exits(0);
+}
+
+/// Django's admin with 60 groups, two to a page. Every fifteenth request ends all sessions.
+const DJANGO_SITE: &str = r#"
+import itertools, sys
+from collections.abc import Callable, Iterable
+from typing import Any
+from wsgiref.simple_server import make_server
+import django
+from django.conf import settings
+
+settings.configure(
+    SECRET_KEY="test", ALLOWED_HOSTS=["127.0.0.1"], ROOT_URLCONF=__name__, STATIC_URL="/static/",
+    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.db"}},
+    PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"],
+    INSTALLED_APPS=[f"django.contrib.{app}" for app in ("admin", "auth", "contenttypes", "sessions", "messages")],
+    MIDDLEWARE=[
+        "django.contrib.sessions.middleware.SessionMiddleware", "django.middleware.csrf.CsrfViewMiddleware",
+        "django.contrib.auth.middleware.AuthenticationMiddleware", "django.contrib.messages.middleware.MessageMiddleware",
+    ],
+    TEMPLATES=[{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True, "OPTIONS": {
+        "context_processors": ["django.template.context_processors.request", "django.contrib.auth.context_processors.auth"],
+    }}],
+)
+django.setup()
+from django.contrib import admin
+from django.contrib.auth.models import Group, User
+from django.contrib.sessions.models import Session
+from django.core import management, wsgi
+from django.urls import path
+
+management.call_command("migrate", verbosity=0, skip_checks=True)
+User.objects.create_superuser("ann", password="hush & é")
+Group.objects.bulk_create(Group(name=f"group {n:02}") for n in range(60))
+admin.site._registry[Group].list_per_page = 2
+urlpatterns = [path("admin/", admin.site.urls)]
+application = wsgi.get_wsgi_application()
+requests = itertools.count(1)
+
+def serve(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+    if next(requests) % 15 == 0:
+        Session.objects.all().delete()
+    return application(environ, start_response)
+
+make_server("127.0.0.1", int(sys.argv[1]), serve).serve_forever()
+"#;
+
+#[test]
+#[ignore = "needs Django"]
+fn the_admin_of_django_is_logged_in_to_again_and_again() {
+    let port = Port::new();
+    let folder =
+        Folder::listing(&Vec::from_iter((1..=30).map(|page| port.url(&format!("/admin/auth/group/?p={page}")))));
+    folder.write("admin_site.py", DJANGO_SITE);
+    let django = start(&folder, &format!("/usr/bin/python3 admin_site.py {}", port.address.port()), &port);
+    let logins = || django.stderr().matches("\"POST /admin/login/").count();
+    let recipe = crate::docs::recipe_in("sessions.md", "A login form").replace("https://shop.example", &port.url(""));
+    let command = format!("{} --each '#result_list tbody tr' --select name=th -o groups.csv", recipe.trim());
+
+    folder.write("password.txt", "wrong\n");
+    folder.shell(&command).exits(3).says("refused the credentials");
+    wait_until("the login is logged", || logins() > 0);
+    assert_eq!(logins(), 1);
+
+    folder.write("password.txt", "hush & é\n");
+    folder.shell(&command).exits(0);
+    assert_eq!(column(&folder.records("groups.csv"), "name"), Vec::from_iter((0..60).map(|n| format!("group {n:02}"))));
+    assert!(logins() >= 3, "{}", django.stderr());
+
+    folder.scrape(&format!("{} -d username=ann", port.url("/admin/login/"))).exits(1).says("use --login");
 }

@@ -239,6 +239,10 @@ fn add_field(extractor: &mut Extractor, flag: FieldFlag, value: &str) -> Result<
     // In `a[rel=next]` the `=` belongs to the selector.
     let is_name = !name.is_empty() && name.matches('[').count() == name.matches(']').count();
     ensure!(is_name, "the field has no name; put NAME= first, as in {}", flag.example);
+    if let Some((name, suffix @ ("number" | "int" | "integer" | "float" | "date"))) = name.rsplit_once(':') {
+        let conversion = format!("{name}={}", if suffix == "date" { "date" } else { "number" });
+        bail!("a type is not part of the name; drop :{suffix}, and add --type {}", shell_word(&conversion));
+    }
     ensure!(!name.contains(char::is_control), "the name holds a control character; remove it");
     ensure!(extractor.names().all(|taken| taken != name), "another field has that name; rename one of them");
     if let Some((field, field_type)) = name.split_once(':').filter(|(_, suffix)| FieldType::parse(suffix).is_ok()) {

@@ -7,6 +7,7 @@ pub mod crawl;
 pub mod extraction;
 pub mod input;
 pub mod load;
+pub mod login;
 pub mod long_jobs;
 pub mod output;
 pub mod pagination;
@@ -33,6 +34,7 @@ macro_rules! with_groups {
             body: body::BodyFlags,
             cache: cache::CacheFlags,
             long_job: long_jobs::LongJobFlags,
+            login: login::LoginFlags,
             load: load::LoadFlags,
             retry: retries::RetryFlags,
             breaker: breaker::BreakerFlags,

@@ -8,6 +8,8 @@ use crate::page::{Extractor, Selector};
 use crate::recipe::pagination::{Counter, Cursors, Link, LinkHeader, Pagination};
 use crate::text::{safe_excerpt, shell_word};
 
+const USE_STEPS: &str = "for more links or levels, write a [step.NAME] table for each in a --config file";
+
 flags! {
     pub struct PaginationFlags under "Follow pagination and detail links" {
         /// Follow the link that matches, page after page; of several, the one that leads on
@@ -47,7 +49,7 @@ flags! {
         total: Option<String> = values::text,
 
         /// Follow this link in each item, and add that page's fields to the item's record; a JSONPath works too
-        #[flag(value = "CSS", per_domain, shapes_records)]
+        #[flag(value = "CSS", per_domain, shapes_records, if_repeated = USE_STEPS)]
         detail: Option<String> = values::text,
 
         /// Record the first match on the detail page

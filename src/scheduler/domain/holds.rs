@@ -75,8 +75,9 @@ impl Holds {
         is_longer
     }
 
+    /// A prerequisite, such as a login's request, may be what ends the pause. Nothing else is sent while there is one.
     pub fn is_paused(&self) -> bool {
-        self.paused_since.is_some()
+        self.paused_since.is_some() && !self.awaits_prerequisite()
     }
 
     /// Returns the length of the pause that this ends, or zero.

@@ -24,7 +24,7 @@ const FILE_BUFFER: usize = 128 << 10;
 /// How many characters of a failed response's text are kept until secrets have been redacted from it.
 const EXCERPT_CHARS: usize = 2000;
 /// A shorter cookie is a setting, such as `false` or `en-US`.
-const MIN_SECRET_COOKIE: usize = 6;
+pub(super) const MIN_SECRET_COOKIE: usize = 6;
 
 /// What all bodies of a run share.
 pub struct BodyStorage {

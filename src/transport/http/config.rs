@@ -20,8 +20,8 @@ pub struct Network {
     pub cookies: Option<CookieJar>,
     /// The values of `--header` for every domain, whose files are read again after a login.
     pub header_values: Vec<String>,
-    /// A login must come before the first request, because there are no credentials yet.
-    pub needs_login: bool,
+    /// `--login-command` has yet to fill a header or cookie file.
+    pub has_unfilled_files: bool,
     pub idle_sockets: usize,
     pub resolver: Resolver,
     /// The origins that have refused a request over HTTP/2.
@@ -42,6 +42,8 @@ impl Network {
 /// The request settings that may differ by domain.
 pub struct RequestConfig {
     pub headers: ProfileHeaders,
+    /// With `--curl`, the only origin that is sent secret headers, whatever is listed.
+    pub copied_origin: Option<url::Origin>,
     pub connect_timeout: Duration,
     pub timeout: Duration,
     pub max_time: Duration,
@@ -65,7 +67,7 @@ impl RequestConfig {
         let shared_jar = jar.map(CookieJar::current);
         let own_jar = target.cookies();
         let stores = shared_jar.iter().map(|jar| &jar.store).chain(&own_jar);
-        let mut headers = self.headers.current().for_request(target, stores, agent);
+        let mut headers = self.headers.current().for_request(target, stores, agent, self.copied_origin.as_ref());
         // These are the headers that curl sets for a body, unless the user has given them.
         if let Some(content_type) =
             payload.body.as_ref().map(|(content_type, _)| HeaderValue::from_static(content_type))

@@ -1,23 +1,26 @@
 //! The headers and cookies that come from the user's files. They are read again after a login.
 
 use std::collections::HashSet;
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::time::Instant;
 
 use anyhow::Result;
-use cookie_store::CookieStore;
+use cookie_store::{Cookie, CookieStore};
 use url::Url;
 
+use super::body::MIN_SECRET_COOKIE;
 use super::cookies;
 use super::headers::Headers;
 use crate::files;
-use crate::job::set_cookie;
+use crate::job::{GroupBy, set_cookie};
 use crate::secrets::Secrets;
 
 /// Whether a file of credentials is missing or blank, as it is before the first login. A pipe is not read here.
 pub fn is_unfilled(path: &Path) -> bool {
-    !path.exists() || (path.is_file() && files::read_text(path).is_ok_and(|text| text.trim().is_empty()))
+    (!path.exists() && path != Path::new("-"))
+        || (path.is_file() && files::read_text(path).is_ok_and(|text| text.trim().is_empty()))
 }
 
 /// One domain profile's headers, and the flags that they were made from.
@@ -49,9 +52,11 @@ impl ProfileHeaders {
     }
 }
 
-/// With `--cookies`, the one jar that every request reads and every response updates.
+/// With `--cookies`, `--login` or `--curl`, the one jar that every request reads and every response updates.
 pub struct CookieJar {
-    path: PathBuf,
+    path: Option<PathBuf>,
+    /// The cookies that the run began with.
+    initial: CookieStore,
     current: RwLock<LoadedCookies>,
 }
 
@@ -71,12 +76,38 @@ impl LoadedCookies {
 
 impl CookieJar {
     /// `store` has what was read from `path`.
-    pub fn new(path: &Path, store: CookieStore) -> Self {
-        Self { path: path.into(), current: RwLock::new(LoadedCookies::new(store)) }
+    pub fn new(path: Option<&Path>, store: CookieStore) -> Self {
+        Self { path: path.map(PathBuf::from), initial: store.clone(), current: RwLock::new(LoadedCookies::new(store)) }
     }
 
     pub fn current(&self) -> RwLockReadGuard<'_, LoadedCookies> {
         self.current.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A jar without the cookies that sites have set. A site may show its login form only to someone with no session.
+    pub fn as_at_start(&self) -> Self {
+        Self::new(None, self.initial.clone())
+    }
+
+    /// Replaces the cookies of the site of `url` with those that `login` has collected, which become secrets. Returns
+    /// whether it has any new one.
+    pub fn take_session(&self, login: &Self, url: &Url, known: &Secrets) -> bool {
+        let site = GroupBy::Site.domain(url);
+        let is_of_site =
+            |cookie: &Cookie| cookie.domain.as_cow().is_some_and(|it| GroupBy::Site.name((&it, 0)) == site);
+        let is_new = |cookie: &&Cookie| self.initial.iter_any().all(|old| old.name_value() != cookie.name_value());
+        let login = login.current();
+        let mut secrets = Secrets::default();
+        let new: Vec<_> = login.store.iter_unexpired().filter(is_new).collect();
+        let values = new.iter().map(|cookie| cookie.value_trimmed());
+        values.filter(|value| value.len() >= MIN_SECRET_COOKIE).for_each(|value| secrets.add(value));
+        known.merge(secrets);
+        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
+        let of_others = current.store.iter_unexpired().filter(|cookie| !is_of_site(cookie));
+        let of_login = login.store.iter_unexpired().filter(|cookie| is_of_site(cookie) || is_new(cookie));
+        let Ok(store) = CookieStore::from_cookies(of_others.chain(of_login).cloned().map(Ok::<_, Infallible>), false);
+        *current = LoadedCookies::new(store);
+        !new.is_empty()
     }
 
     /// Stores one `Set-Cookie` value. A late response from the session before a login must not undo that login.
@@ -88,8 +119,9 @@ impl CookieJar {
     }
 
     pub fn reload(&self, known: &Secrets) -> Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
         let mut secrets = Secrets::default();
-        let store = cookies::read(&self.path, &mut secrets, &mut Vec::new())?;
+        let store = cookies::read(path, &mut secrets, &mut Vec::new())?;
         known.merge(secrets);
         *self.current.write().unwrap_or_else(PoisonError::into_inner) = LoadedCookies::new(store);
         Ok(())

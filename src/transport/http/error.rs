@@ -122,8 +122,8 @@ fn explain(error: &reqwest::Error) -> String {
     let cause = root_cause(error);
     let meaning = match find::<rustls::Error>(error) {
         Some(AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion) | PeerIncompatible(_)) => Some(
-            "the server has no cipher or TLS version in common with scrape, which needs TLS 1.3, or TLS 1.2 with \
-             ECDHE and AES-GCM or ChaCha20; or its key is of a type that scrape lacks, such as P-521 or Ed448",
+            "the server has no cipher or TLS version in common with scrape, or a key type that it lacks, such as P-521. \
+             It needs TLS 1.3, or TLS 1.2 with ECDHE and AES-GCM or ChaCha20",
         ),
         Some(InvalidCertificate(Other(other))) if other.0.is::<MissingIssuer>() => return other.0.to_string(),
         Some(InvalidCertificate(

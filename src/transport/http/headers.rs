@@ -11,6 +11,7 @@ use reqwest::header::{
     REFERER, USER_AGENT,
 };
 
+use crate::curl::CurlCommand;
 use crate::files;
 use crate::job::Target;
 use crate::page::compression;
@@ -62,7 +63,7 @@ pub fn is_secret(name: &str, value: &str) -> bool {
 pub fn secret_names(value: &str) -> Option<Vec<String>> {
     let lines = match value.strip_prefix('@').map(Path::new) {
         Some(path) if !path.is_file() => return None,
-        Some(path) => file::header_lines(&files::read_text(path).ok().filter(|text| !text.trim().is_empty())?),
+        Some(path) => file::header_lines(&files::read_text(path).ok().filter(|text| !text.trim().is_empty())?).ok()?,
         None => vec![(1, value.to_owned())],
     };
     let headers = lines.iter().filter_map(|(_, line)| line.split_once(':'));
@@ -94,14 +95,18 @@ impl Headers {
 
     /// A bad line is skipped with a warning, but a file with nothing else is the wrong file.
     fn add_file(&mut self, path: &str, secrets: &mut Secrets, warnings: &mut Vec<String>) -> Result<()> {
-        let text = files::read_text(Path::new(path)).with_context(|| format!("cannot read the headers in {path}"))?;
-        let lines = file::header_lines(&text);
-        ensure!(!lines.is_empty(), "{path} holds no header; write 'Name: value' in it, or drop -H @{path}");
+        let read = |text: String| Ok((file::header_lines(&text)?, CurlCommand::parse(&text).is_some()));
+        let read = files::read_argument(Path::new(path)).map_err(anyhow::Error::from).and_then(read);
+        let (lines, is_command) = read.with_context(|| format!("cannot read the headers in {path}"))?;
+        ensure!(
+            is_command || !lines.is_empty(),
+            "{path} holds no header; write 'Name: value' in it, or drop -H @{path}"
+        );
         let mut problems = Vec::new();
         for (number, line) in &lines {
             problems.extend(self.add(line, secrets).err().map(|cause| format!("{path}:{number}: {cause}")));
         }
-        if problems.len() == lines.len() {
+        if !problems.is_empty() && problems.len() == lines.len() {
             bail!(problems.swap_remove(0));
         }
         warnings.extend(problems.into_iter().map(|problem| format!("skipped {problem}")));
@@ -186,8 +191,10 @@ impl Headers {
         target: &Target,
         jars: impl IntoIterator<Item = &'a CookieStore>,
         agent: u32,
+        only_origin: Option<&url::Origin>,
     ) -> HeaderMap {
-        let mut headers = if target.is_home() { &self.same_origin } else { &self.cross_origin }.clone();
+        let is_home = target.is_home() && only_origin.is_none_or(|origin| *origin == target.url.origin());
+        let mut headers = if is_home { &self.same_origin } else { &self.cross_origin }.clone();
         headers.insert(USER_AGENT, self.agent(agent).clone());
         if let Some(login) = target.login() {
             headers.entry(AUTHORIZATION).or_insert(login);

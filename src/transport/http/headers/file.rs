@@ -2,19 +2,28 @@
 
 use std::sync::LazyLock;
 
+use anyhow::Result;
 use regex::Regex;
 
+use crate::curl::CurlCommand;
 use crate::files;
 
-/// These describe the one request that was copied. Sent with others, they would name the wrong site or get a 304.
-const OF_THE_COPIED_REQUEST: [&str; 3] = ["host", "if-none-match", "if-modified-since"];
+/// These describe the one request that was copied. Sent with others, they would name the wrong site, or get a 304, a
+/// part of a page, or an encoding that only the browser knows.
+const OF_THE_COPIED_REQUEST: [&str; 6] =
+    ["host", "if-none-match", "if-modified-since", "if-range", "range", "accept-encoding"];
 
 /// The file's headers as `Name: value`, with their line numbers. A line that is not a header is returned as it is.
-pub fn header_lines(text: &str) -> Vec<(usize, String)> {
+pub fn header_lines(text: &str) -> Result<Vec<(usize, String)>> {
     static REQUEST_LINE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^[A-Z]+ \S+ (HTTP/[\d.]+|undefined)$").expect("a valid pattern"));
-    if let Some(headers) = from_curl_command(text) {
-        return headers.into_iter().map(|header| (1, header)).collect();
+    if let Some(command) = CurlCommand::parse(text) {
+        return Ok(command?
+            .headers
+            .into_iter()
+            .filter(|line| !describes_copied_request(line))
+            .map(|line| (1, line))
+            .collect());
     }
     let (request_lines, lines): (Vec<_>, Vec<_>) =
         files::entries(text).partition(|(_, line)| REQUEST_LINE.is_match(line));
@@ -23,22 +32,7 @@ pub fn header_lines(text: &str) -> Vec<(usize, String)> {
     if !request_lines.is_empty() || lines.iter().any(|(_, line)| is_pseudo_header(line)) {
         lines.retain(|(_, line)| !describes_copied_request(line));
     }
-    lines
-}
-
-/// The headers in the text of a browser's "Copy as cURL". `None` for other text.
-fn from_curl_command(text: &str) -> Option<Vec<String>> {
-    let command = text.trim_start().strip_prefix("curl ")?;
-    // Bash's `$'…'` has escapes that the splitter would misread.
-    let words =
-        shlex::split(&command.replace("\r\n", "\n")).filter(|words| !words.iter().any(|it| it.starts_with('$')))?;
-    let headers = words.windows(2).filter_map(|pair| match pair[0].as_str() {
-        "-H" | "--header" => Some(pair[1].clone()),
-        "-b" | "--cookie" => Some(format!("Cookie: {}", pair[1])),
-        _ => None,
-    });
-    // The `^` is an escape of the Windows shell.
-    (!command.contains("^\"")).then(|| headers.filter(|line| !describes_copied_request(line)).collect())
+    Ok(lines)
 }
 
 fn describes_copied_request(line: &str) -> bool {
@@ -70,7 +64,7 @@ mod tests {
     use super::*;
 
     fn lines(text: &str) -> Vec<String> {
-        header_lines(text).into_iter().map(|(_, line)| line).collect()
+        header_lines(text).unwrap().into_iter().map(|(_, line)| line).collect()
     }
 
     #[test]
@@ -80,6 +74,7 @@ mod tests {
             ":authority: a.test\n:method: GET\n:path: /\nreferer: https://a.test/\ndnt: 1",
             ":authority:\na.test\n:method:\nGET\nreferer:\nhttps://a.test/\ndnt:\n1\n",
             "curl 'https://a.test/' \\\r\n  -H 'referer: https://a.test/' -H 'If-None-Match: \"1\"' -H 'dnt: 1' --compressed",
+            "curl ^\"https://a.test/^\" ^\r\n  -H ^\"referer: https://a.test/^\" ^\r\n  -H ^\"dnt: 1^\"",
             ":authority\na.test\nreferer\nhttps://a.test/\ndnt\n1\n",
         ] {
             assert_eq!(lines(text), ["referer: https://a.test/", "dnt: 1"], "{text}");
