@@ -4,6 +4,7 @@ mod address;
 mod address_space;
 mod chain;
 mod cookie;
+mod defaults;
 mod domain;
 mod inherited_cookies;
 mod parent;
@@ -20,6 +21,7 @@ pub use self::address::{Address, MAX_LINE, host_and_port, parse_url, parse_url_b
 pub use self::address_space::AddressSpace;
 pub use self::chain::{Chain, Outline, PageRole};
 pub use self::cookie::{insert_cookie, set_cookie};
+pub use self::defaults::is_default;
 pub use self::domain::{GroupBy, Shard, domain_matches};
 pub use self::inherited_cookies::SetCookie;
 pub use self::parent::{Parent, STEP_PREFIX, is_main_step};
@@ -239,11 +241,6 @@ impl Job {
 
 /// A hash of a start URL and its `meta`.
 pub type StartId = u64;
-
-/// For `skip_serializing_if`.
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 /// The keys that a list's rows bring as `meta`. A CSV output needs them for its header.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -139,7 +139,7 @@ fn sites() -> impl Strategy<Value = Site> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 250, ..crate::seeded_cases() })]
+    #![proptest_config(crate::seeded_cases())]
 
     #[test]
     fn a_chain_with_one_fault_is_whole_or_loud_and_whole_after_a_replay(

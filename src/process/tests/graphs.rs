@@ -67,7 +67,7 @@ fn reachable(graph: &Graph) -> Vec<u32> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 150, ..crate::seeded_cases() })]
+    #![proptest_config(crate::seeded_cases())]
 
     #[test]
     fn a_crawl_with_one_fault_gives_each_page_once_after_a_replay(

@@ -7,6 +7,7 @@ mod cursor;
 mod link;
 mod link_header;
 mod members;
+mod next_request;
 pub mod outline;
 mod parameter;
 mod style;

@@ -65,8 +65,8 @@ fn has_empty_list(json: &Value) -> bool {
 
 /// What a page is, if it is not one of its chain's. `usual` is the outline of a page of that chain.
 pub fn mismatch(document: &Document<'_>, has_no_items: bool, usual: Option<&Outline>) -> Option<&'static str> {
+    let Some(usual) = usual else { return document.as_json().is_some_and(reports_error).then_some("reports an error") };
     let page = of(document, has_no_items);
-    let Some(usual) = usual else { return (page.is_json && page.reports_error).then_some("reports an error") };
     let has_other_members = usual.is_json && page.members.iter().any(|member| !usual.members.contains(member));
     if page.reports_error && (page.is_json || !usual.reports_error) {
         Some("reports an error")

@@ -5,7 +5,7 @@ use serde_json::Value;
 use url::{Position, Url};
 
 use super::members::{self, set_pair};
-use super::style::NextRequest;
+use super::next_request::NextRequest;
 use crate::job::{Job, Payload, parse_url};
 use crate::recipe::request::RequestTemplate;
 use crate::template::{Template, TemplateError};

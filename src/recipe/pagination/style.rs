@@ -4,8 +4,9 @@ use http::HeaderMap;
 use serde_json::Value;
 use url::Url;
 
+pub use super::next_request::NextRequest;
 use super::parameter::{Parameter, Series};
-use crate::job::{Chain, PageRole};
+use crate::job::Chain;
 use crate::page::{Document, Extractor, Selector, TooComplex};
 
 /// Reading and requesting are apart, because `--changes` stores what was read, and uses it again after a 304.
@@ -57,26 +58,6 @@ pub struct CurrentPage<'a> {
     pub items: usize,
     /// Some of its items were not on an earlier page.
     pub has_new_items: bool,
-}
-
-/// The request for the next page.
-pub struct NextRequest {
-    pub url: Url,
-    /// It has the same method and body template as this page's request.
-    pub is_same_request: bool,
-    /// The parameters' values, unless they are all in the query.
-    pub cursor: Option<Value>,
-    /// Its body differs from this page's.
-    pub is_in_body: bool,
-    pub role: PageRole,
-    /// It may begin with the last items of this page.
-    pub may_overlap: bool,
-}
-
-impl NextRequest {
-    pub fn link(url: Url) -> Self {
-        Self { url, is_same_request: false, cursor: None, is_in_body: false, role: PageRole::Next, may_overlap: false }
-    }
 }
 
 /// Why what a page says gives no request.
