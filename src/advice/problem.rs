@@ -61,6 +61,7 @@ impl Problem {
             (Class::ClientError, status) if status == Some(401) || never_sent => Self::Unauthorized,
             (Class::ServerError, Some(501 | 505)) => Self::Unsupported,
             (_, Some(304)) => Self::NotModified,
+            (Class::Content, _) if says("or login page") || says("HTML page instead") => Self::LoginPage,
             (Class::Content, _) if hint == Some(PageHint::Login) => Self::LoginPage,
             (Class::Content, _) if hint == Some(PageHint::NeedsJavaScript) => Self::NeedsJavaScript,
             (Class::Content, _) if says(crate::process::NOT_THE_END) => Self::NotAListing,

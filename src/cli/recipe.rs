@@ -115,6 +115,7 @@ fn checks(config: &Config) -> Result<Checks> {
     Ok(Checks {
         block_patterns: RegexSet::new(&extract.block_pattern)?,
         login: config.login.rules(),
+        allows_empty: extract.allow_empty,
         follows_refresh: !config.request.no_refresh,
         encoding: extract.page_encoding,
     })

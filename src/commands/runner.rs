@@ -130,6 +130,10 @@ impl Runner {
         let layout = setup.settings.layout(MetaKeys::default());
         self.context.watch.summary.has_fields |= !layout.fields.is_empty() || layout.has_open_fields;
         layout.steps.iter().for_each(|(name, _)| self.context.watch.summary.add_step(name));
+        if store.earlier.run.is_none() || setup.config.output.append {
+            let flags = setup.config.given().top.entries().map(|(flag, value)| (flag.name.as_str(), value));
+            self.context.watch.empty_run.watch(flags);
+        }
         let run = Run {
             settings: setup.settings.clone(),
             store,
@@ -148,7 +152,9 @@ impl Runner {
         self.runtime.shutdown_background();
         // A cache that cannot be closed is repaired by the next run, like one that a kill has left.
         self.caches.iter().for_each(|cache| _ = cache.close());
-        let Watch { console, summary, .. } = &self.context.watch;
+        let Watch { console, summary, empty_run, .. } = &self.context.watch;
+        // The other workers of a fleet may have found data.
+        let no_data = empty_run.message().filter(|_| matches!(end, End::Finished) && self.shared_counts.is_none());
         let skipped = &self.skipped;
         let config = &self.config;
         let (failed, succeeded) = match self.shared_counts {
@@ -156,6 +162,7 @@ impl Runner {
             None => (summary.failed + skipped.get(Skip::Failed), summary.succeeded + skipped.get(Skip::Succeeded)),
         };
         let status = match &end {
+            End::Finished if no_data.is_some() => URLS_FAILED,
             End::Finished if config.output.max_failed.allows(failed, failed + succeeded) => SUCCESS,
             End::Finished => URLS_FAILED,
             End::BadInput(_) => BAD_USAGE,
@@ -175,6 +182,7 @@ impl Runner {
         if config.crawl.crawl && matches!(end, End::Finished) {
             console.note(&format!("  {}", summary.not_followed.end_of_crawl()));
         }
+        no_data.iter().for_each(|message| console.warn(message));
         match end {
             End::Finished if failed == 0 => {}
             End::Finished => {

@@ -41,12 +41,12 @@ pub struct Dispatcher<'a> {
 }
 
 /// A request that has ended, and whose permit is yet to be settled.
-struct Ended {
-    permit: Permit,
-    state: JobState,
-    took: Duration,
-    status: Option<u16>,
-    class: Option<Class>,
+pub struct Ended {
+    pub permit: Permit,
+    pub state: JobState,
+    pub took: Duration,
+    pub status: Option<u16>,
+    pub class: Option<Class>,
 }
 
 impl<'a> Dispatcher<'a> {
@@ -200,7 +200,8 @@ impl<'a> Dispatcher<'a> {
     fn on_report(&mut self, now: Time, slot: usize, report: Report) -> Result<()> {
         let InFlight { permit, state, received_at, .. } = self.pool.finish(slot);
         let took = received_at.unwrap_or(now) - permit.sent_at;
-        let mut ended = Ended { permit, state: Arc::unwrap_or_clone(state), took, status: report.status, class: None };
+        let ended = Ended { permit, state: Arc::unwrap_or_clone(state), took, status: report.status, class: None };
+        let Some(mut ended) = self.judge(now, ended, &report.result)? else { return Ok(()) };
         match report.result {
             Ok(Processed { verdict, encoded }) => match verdict {
                 Verdict::Page(plan) => self.on_page(now, ended, plan, encoded)?,
@@ -212,7 +213,7 @@ impl<'a> Dispatcher<'a> {
                     self.recorder.replies.extend(ended.state.replies.drain(..).chain(encoded.reply));
                     self.on_robots(now, ended, rules);
                 }
-                Verdict::SiteWorks => _ = self.settle(now, ended, Outcome::Page),
+                Verdict::SiteWorks(_) => _ = self.settle(now, ended, Outcome::Page),
             },
             Err(AttemptError::Failed(error)) if is_stale_redirect(&ended.state, &error) => {
                 let mut state = self.settle_as_answered(now, ended, &error);
@@ -300,7 +301,12 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// The job goes back into the frontier even if this was its last attempt. [`Self::give_up`] then takes it out.
-    fn on_failure(&mut self, now: Time, mut ended: Ended, mut error: FetchError) -> Result<()> {
+    pub fn on_failure(&mut self, now: Time, ended: Ended, error: FetchError) -> Result<()> {
+        let outcome = Outcome::Failed(error.failure);
+        self.fail_attempt(now, ended, error, outcome)
+    }
+
+    pub fn fail_attempt(&mut self, now: Time, mut ended: Ended, mut error: FetchError, outcome: Outcome) -> Result<()> {
         let domain = ended.permit.domain;
         let took = ended.took;
         let has_job = ended.permit.job().is_some();
@@ -312,7 +318,7 @@ impl<'a> Dispatcher<'a> {
         if has_job {
             self.queue.reserve_id(&mut ended.permit);
         }
-        let (mut state, settled) = self.settle(now, ended, Outcome::Failed(error.failure));
+        let (mut state, settled) = self.settle(now, ended, outcome);
         if settled.counted {
             self.queue.domains.set_last_error(domain, &state.target.redact(&error.error, &self.settings.secrets));
         } else if error.failure.blame == Blame::Bare407 {
@@ -374,7 +380,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Whether a request that succeeded may be sent again as a probe. If not, this tells the scheduler so.
-    fn check_repeatable(&self, ended: &mut Ended, body_len: u64) -> bool {
+    pub fn check_repeatable(&self, ended: &mut Ended, body_len: u64) -> bool {
         let visit = ended.state.visit(&self.settings);
         let is_page = visit.step.gives_rows() && ended.status < Some(400);
         let is_repeatable = visit.is_plain_get() && is_page && body_len <= MAX_PROBE_BYTES;

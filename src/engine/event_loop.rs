@@ -79,16 +79,19 @@ impl<'a> EventLoop<'a> {
     ) -> (End, Vec<SavedDomain>) {
         let max_read_ahead = if source.may_be_endless() { MAX_READ_AHEAD } else { u64::MAX };
         self.turn_until_done(SourceReader::start(source), worker_events, max_read_ahead).await;
+        let may_finish =
+            self.settings.changes.is_none() || self.dispatcher.recorder.watch.empty_run.message().is_none();
         let Dispatcher { queue, mut recorder, pool, .. } = self.dispatcher;
         let end = match self.stopping.take() {
             Some((end, _)) => end,
+            None if !may_finish => End::Finished,
             None => {
                 missed_items::record(&mut recorder, &pool.pipeline).await.map_or_else(End::from, |()| End::Finished)
             }
         };
         // Closing the journal reads the marks again, so these are freed first.
         drop(recorder.items);
-        let end = shutdown::close(&mut recorder.writer, end, &mut self.signals, self.deadline).await;
+        let end = shutdown::close(&mut recorder.writer, end, may_finish, &mut self.signals, self.deadline).await;
         recorder.watch.emit(&Event::Unwritten(recorder.writer.unwritten()));
         (end, queue.into_saved_domains(self.began.elapsed()))
     }

@@ -73,7 +73,7 @@ impl Fetch for ScheduledFetch<'_> {
                     }
                     Err(AttemptError::Failed(error))
                 }
-                _ => Ok(Processed { verdict: Verdict::SiteWorks, encoded: Default::default() }),
+                _ => Ok(Processed { verdict: Verdict::SiteWorks(None), encoded: Default::default() }),
             };
             let is_done = result.is_ok();
             let report = Report { status, result, ..AttemptError::Cancelled.into() };

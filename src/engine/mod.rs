@@ -9,6 +9,7 @@
 mod crawl_levels;
 mod dispatcher;
 mod domains;
+mod doubts;
 mod event_loop;
 mod failure_reason;
 mod form_login;

@@ -143,7 +143,7 @@ impl Pipeline {
         if state.queued.is_recorded {
             plan.rows.clear();
         }
-        let first_row = plan.rows.first().or(plan.row_for_file.as_ref());
+        let first_row = plan.rows.first().or(plan.row_for_file.as_ref()).filter(|_| !plan.has_wrong_type());
         let (body_path, body_len) = self.save_body(context.visit, exchange, response, &loaded, first_row, max_len)?;
         let content_type = response.content_type();
         let headers = self.layout.headers.then(|| self.headers_of(state, response));

@@ -112,8 +112,15 @@ impl JobQueue {
         JobState::decode(&self.frontier.take(id)?, domain, neighbour, &self.settings)
     }
 
-    /// Remembers a request that succeeded, to repeat it as a probe.
+    /// Remembers a request that succeeded, to repeat it as a probe while the domain has no control.
     pub fn set_probe_target(&mut self, domain: DomainId, target: Target) {
+        if !self.scheduler.has_control(domain) {
+            self.set_control(domain, target);
+        }
+    }
+
+    /// Remembers the page that the scheduler has chosen to repeat in its probes and checks.
+    pub fn set_control(&mut self, domain: DomainId, target: Target) {
         self.domains.set_probe_target(domain, target, |other| self.scheduler.release_repeatable_page(other));
     }
 

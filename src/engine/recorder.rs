@@ -156,6 +156,8 @@ impl Recorder<'_> {
             bytes: encoded.body_len,
             rows: encoded.rows.count,
             change: plan.change,
+            data: plan.look.map(|look| look.data).unwrap_or_default(),
+            has_items: plan.item_count > Some(0) && state.step(&self.settings).extractor.has_items(),
             null_fields: &plan.null_fields,
             has_no_items: plan.has_no_items,
             warnings: &ValueWarnings {

@@ -52,8 +52,15 @@ impl From<Error> for End {
     }
 }
 
-/// Writes what is left, and returns how the run ended in the light of that.
-pub async fn close(writer: &mut Writer, end: End, signals: &mut Signals, deadline: Option<Instant>) -> End {
+/// Writes what is left, and returns how the run ended in the light of that. Without `may_finish`, the run stays open
+/// even if its jobs are done, so that the file of `--changes` takes nothing from it.
+pub async fn close(
+    writer: &mut Writer,
+    end: End,
+    may_finish: bool,
+    signals: &mut Signals,
+    deadline: Option<Instant>,
+) -> End {
     let finished = matches!(end, End::Finished);
     let may_block = writer.may_block();
     let is_stopped = matches!(end, End::Signal(_) | End::Stopped(_));
@@ -67,7 +74,7 @@ pub async fn close(writer: &mut Writer, end: End, signals: &mut Signals, deadlin
         sleep(if is_stopped { READER_GRACE } else { GRACE }).await
     };
     tokio::select! {
-        closed = writer.close(finished) => return closed.map_or_else(End::from, |()| end),
+        closed = writer.close(finished && may_finish) => return closed.map_or_else(End::from, |()| end),
         () = stop_waiting, if may_block => {}
     };
     let _ = timeout(LAST_RECORD_GRACE, writer.abort()).await;

@@ -22,6 +22,11 @@ impl Failure {
     pub fn new(class: Class, status: Option<u16>) -> Self {
         Self { class, status, retryable: true, announced: None, blame: Blame::Site, made_progress: false }
     }
+
+    /// What a reply in doubt counts as, until it proves to be the site's real answer.
+    pub fn in_doubt() -> Self {
+        Self::new(Class::RateLimited, Some(200))
+    }
 }
 
 /// Who caused a failure.

@@ -5,6 +5,7 @@ pub mod backoff;
 pub mod breaker;
 pub mod budget;
 pub mod class;
+pub mod doubt;
 pub mod failure;
 pub mod limiter;
 pub mod outage;

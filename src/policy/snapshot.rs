@@ -46,7 +46,7 @@ impl DomainSnapshot {
     }
 }
 
-/// The limits that were learned from a domain's replies. It displays as the rest of a sentence about the domain.
+/// The limits that were learned from a domain's replies.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct LearnedLimit {
     /// Requests a second.
@@ -65,7 +65,14 @@ impl LearnedLimit {
     }
 }
 
-impl fmt::Display for LearnedLimit {
+/// A limit as the user is told it. It displays as the rest of a sentence about the domain.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ReportedLimit {
+    pub limit: LearnedLimit,
+    pub refuses_with_200: bool,
+}
+
+impl fmt::Display for ReportedLimit {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let at_a_time = |count: u32| format!("{} at a time", requests(count.into()));
         let per_period = |rate: f64| match rate {
@@ -73,11 +80,12 @@ impl fmt::Display for LearnedLimit {
             0.0158.. => format!("{} a minute", requests(rate * 60.0)),
             _ => format!("{} an hour", requests(rate * 3600.0)),
         };
-        match (self.rate, self.concurrency) {
+        let verb = if self.refuses_with_200 { "refuses with status 200 above" } else { "allows" };
+        match (self.limit.rate, self.limit.concurrency) {
             (None, None) => write!(out, "shows no limit"),
-            (Some(rate), None) => write!(out, "allows about {}", per_period(rate)),
-            (None, Some(count)) => write!(out, "allows about {}", at_a_time(count)),
-            (Some(rate), Some(count)) => write!(out, "allows about {}, and {}", per_period(rate), at_a_time(count)),
+            (Some(rate), None) => write!(out, "{verb} about {}", per_period(rate)),
+            (None, Some(count)) => write!(out, "{verb} about {}", at_a_time(count)),
+            (Some(rate), Some(count)) => write!(out, "{verb} about {}, and {}", per_period(rate), at_a_time(count)),
         }
     }
 }
@@ -124,7 +132,8 @@ mod tests {
             (Some(0.005), None, "allows about 18 requests an hour"),
             (None, None, "shows no limit"),
         ] {
-            assert_eq!(LearnedLimit { rate, concurrency }.to_string(), want);
+            let limit = LearnedLimit { rate, concurrency };
+            assert_eq!(ReportedLimit { limit, refuses_with_200: false }.to_string(), want);
         }
     }
 }

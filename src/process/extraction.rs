@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::children;
 use super::content::Content;
 use super::planner::{Findings, Planner};
+use super::signs;
 use super::verdict::{Context, Plan, Rejection};
 use super::{crawling, listing, paging};
 use crate::field_path::{starts_at, value_at};
@@ -38,6 +39,10 @@ pub fn extract(
     // A document that was cut short may be whole on another attempt, unlike one that is too large.
     let with_class = |it: Rejection| if document.is_damaged() { Rejection { class: Class::Content, ..it } } else { it };
     let (mut plan, findings) = read.map_err(with_class)?;
+    if signs::is_blank(context.visit, &plan) && PageHint::of(&document) == Some(PageHint::NeedsJavaScript) {
+        let message = format!("there is no data; {}", PageHint::NeedsJavaScript.message());
+        return Err(Rejection::new(Class::Content, message));
+    }
     if source.is_some_and(|source| source.lossy) {
         plan.undecodable_field = undecodable_field(&plan);
     }
@@ -63,6 +68,7 @@ fn read_page<'a>(
     }
     let null_fields = null_fields(expected_fields(context).into_iter(), &items);
     let unread_values = extractor.unread_values(&items);
+    let item_count = Some(items.len());
     let items = items.into_iter().zip(1..).map(|(Item { fields, detail_url }, number)| {
         (Row { item: extractor.has_items().then_some(number), fields, ..Row::default() }, detail_url.map(String::from))
     });
@@ -78,7 +84,7 @@ fn read_page<'a>(
     if let Some(field) = missing_field.filter(|_| has_no_items) {
         return Err(missing(field, document));
     }
-    Ok((Plan { null_fields, unread_values, has_no_items, ..plan }, findings))
+    Ok((Plan { null_fields, unread_values, has_no_items, item_count, ..plan }, findings))
 }
 
 /// The plan for a page that may lead to other jobs.

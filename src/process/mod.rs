@@ -10,10 +10,12 @@ mod content;
 mod copies;
 mod crawling;
 mod extraction;
+mod fingerprint;
 mod listing;
 mod paging;
 mod planner;
 mod redirect;
+mod signs;
 mod sitemap;
 #[cfg(test)]
 mod tests;
@@ -25,11 +27,13 @@ pub use self::content::{Content, Loaded};
 use self::listing::Listing;
 pub use self::listing::NOT_THE_END;
 use self::planner::{Findings, Planner};
+pub use self::signs::look_of_redirect;
 use self::verdict::Shortfall;
 pub use self::verdict::{Context, Plan, Rejection, Verdict};
 use crate::changes::Baseline;
 use crate::job::PageRole;
 use crate::policy::class::Class;
+use crate::policy::doubt::{Data, Look, Sign};
 use crate::recipe::{Reads, Skipped};
 use crate::robots::Robots;
 use crate::transport::http::FetchError;
@@ -142,7 +146,7 @@ fn page(
         return Err(verdict::logged_out(response, content.bytes));
     }
     let plan = match &step.reads {
-        Reads::Nothing => return Ok(Verdict::SiteWorks),
+        Reads::Nothing => return Ok(Verdict::SiteWorks(signs::look_of(context.visit, response, content.bytes, None))),
         Reads::Robots => {
             let agents = &context.request_config().headers.current().agents;
             let agents = agents.iter().map(|agent| String::from_utf8_lossy(agent.as_bytes()));
@@ -158,9 +162,15 @@ fn page(
             }
             redirect::check_start(context.visit).map_err(|rejection| rejection.of(response, content.bytes))?;
             let extracted = extraction::extract(context, response, content);
-            let (mut plan, findings) = extracted.map_err(|rejection| rejection.of(response, content.bytes))?;
+            let (mut plan, findings) =
+                extracted.map_err(|rejection| rejected(context, rejection, response, content))?;
+            let look = signs::look_of(context.visit, response, content.bytes, Some(&plan));
             if let Some(baseline) = &exchange.baseline {
                 Comparison::new(context, baseline).keep_changed(&mut plan, findings, response, content.max_len)?;
+            }
+            plan.look = look;
+            if look.is_some_and(|look| look.sign.is_some() || look.data == Data::Blank) {
+                plan.excerpt = response.excerpt(content.bytes);
             }
             plan
         }
@@ -177,4 +187,12 @@ fn expected_failure(context: &Context<'_>, error: &FetchError, is_confirmed: boo
         return has_no_file.then(|| sitemap::read(Planner::new(visit), std::io::empty()).ok())?;
     }
     expected_status(context, status, is_confirmed || !error.failure.retryable)
+}
+
+/// A page without the content that it must have may be a refusal, so its failure comes with its look.
+fn rejected(context: &Context<'_>, rejection: Rejection, response: &Response, content: &Content<'_>) -> FetchError {
+    let look =
+        signs::look_of(context.visit, response, content.bytes, None).filter(|_| rejection.class == Class::Content);
+    let look = look.map(|look| Look { data: Data::Blank, sign: look.sign.or(Some(Sign::Rejected)), ..look });
+    FetchError { look, ..rejection.of(response, content.bytes) }
 }

@@ -7,6 +7,7 @@ use crate::changes::{Change, Label, Sighting, Update};
 use crate::job::{AddressSpace, Job, JobKey, Row, SetCookie, Target};
 use crate::page::{TooComplex, UnreadValues};
 use crate::policy::class::Class;
+use crate::policy::doubt::{Look, Sign};
 use crate::recipe::{Skipped, SkippedCounts, Visit};
 use crate::robots::Robots;
 use crate::settings::Settings;
@@ -35,7 +36,7 @@ pub enum Verdict {
     /// The rules for each of our User-Agents.
     Robots(Vec<Robots>),
     /// A probe has succeeded.
-    SiteWorks,
+    SiteWorks(Option<Look>),
 }
 
 impl Verdict {
@@ -82,6 +83,11 @@ pub struct Plan {
     /// The row that names a download which is missing from its folder, and is saved even if no row is written.
     pub row_for_file: Option<Row>,
 
+    /// What the scheduler judges a successful reply by, and the start of one that may become a dead letter.
+    pub look: Option<Look>,
+    pub excerpt: Option<String>,
+    /// How many items extraction found.
+    pub item_count: Option<usize>,
     /// The fields that are empty in every item of the page.
     pub null_fields: Vec<String>,
     /// `--each` or `--each-json` matched nothing.
@@ -108,6 +114,11 @@ pub struct Shortfall {
 impl Plan {
     pub fn has_next_page(&self) -> bool {
         self.jobs.iter().any(|(_, job)| job.is_next_page())
+    }
+
+    /// Whether the reply is of a type that is never recorded, so that its body must not be saved either.
+    pub fn has_wrong_type(&self) -> bool {
+        self.look.is_some_and(|look| look.sign == Some(Sign::WrongType))
     }
 
     /// A plan that adds nothing, for this reason.

@@ -70,6 +70,8 @@ pub struct Checks {
     pub block_patterns: regex::bytes::RegexSet,
     pub login: LoginRules,
     pub follows_refresh: bool,
+    /// `--allow-empty`.
+    pub allows_empty: bool,
     /// `--page-encoding`.
     pub encoding: Option<&'static Encoding>,
 }

@@ -12,7 +12,7 @@ use super::source::Source;
 use super::time::{MINUTE, Millis, Span};
 use super::top::{TopCounts, Weighted};
 use crate::job::parse_url;
-use crate::policy::snapshot::LearnedLimit;
+use crate::policy::snapshot::{LearnedLimit, ReportedLimit};
 use crate::store::dead_letter::read_bounded_line;
 use crate::store::log_entry::{LogEntry, LogEvent};
 use crate::watch::limits::LearnedLimits;
@@ -84,7 +84,8 @@ impl Log {
             domains.entry(domain).add(entry);
             if entry.event == LogEvent::Pace {
                 let rate = entry.rate.filter(|rate| (1e-9..1e9).contains(rate));
-                limits.set(domain, LearnedLimit { rate, concurrency: entry.concurrency });
+                let limit = LearnedLimit { rate, concurrency: entry.concurrency };
+                limits.set(domain, ReportedLimit { limit, refuses_with_200: entry.status == Some(200) });
             }
             if entry.event == LogEvent::Attempt {
                 counter.on_event(entry, DomainId::of(domain), at);

@@ -8,6 +8,7 @@ use rand::Rng;
 
 use crate::policy::backoff::Backoff;
 use crate::policy::class::Allowance;
+use crate::policy::doubt::JobDoubt;
 use crate::policy::outage::{Outage, SilenceId};
 use crate::policy::proxies::Tried;
 use crate::policy::{DomainId, Time};
@@ -32,6 +33,7 @@ struct RareState {
     last_proxy_failure: Option<Time>,
     /// The reply to its last attempt asked for a wait.
     was_told_to_wait: bool,
+    doubt: Option<JobDoubt>,
 }
 
 #[derive(Default)]
@@ -114,6 +116,16 @@ impl Job {
     pub fn set_told_to_wait(&mut self, was_told: bool) {
         if was_told != self.was_told_to_wait() {
             self.rare.get_or_insert_default().was_told_to_wait = was_told;
+        }
+    }
+
+    pub fn doubt(&self) -> Option<JobDoubt> {
+        self.rare.as_ref()?.doubt
+    }
+
+    pub fn set_doubt(&mut self, doubt: Option<JobDoubt>) {
+        if doubt.is_some() || self.rare.is_some() {
+            self.rare.get_or_insert_default().doubt = doubt;
         }
     }
 

@@ -6,6 +6,7 @@
 mod blame;
 mod domain;
 mod domain_table;
+mod doubts;
 mod job;
 mod local;
 pub mod notice;
@@ -139,7 +140,7 @@ impl Scheduler {
         let domain = &mut self.domains[id];
         let is_finished = !is_needed && domain.queue().len() == 0 && domain.traffic().is_drained();
         if is_finished {
-            domain.traffic_mut().forget_repeatable_page();
+            domain.forget_pages();
         }
         is_finished
     }

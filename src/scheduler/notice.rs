@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::policy::breaker::Circuit;
-use crate::policy::snapshot::LearnedLimit;
+use crate::policy::snapshot::ReportedLimit;
 use crate::policy::{DomainId, Time};
 
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +16,7 @@ pub enum Notice {
     /// The domain's learned limit has changed.
     Limit {
         domain: DomainId,
-        limit: LearnedLimit,
+        limit: ReportedLimit,
     },
     CrawlDelay {
         domain: DomainId,

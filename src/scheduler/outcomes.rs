@@ -43,9 +43,10 @@ impl Scheduler {
             Outcome::Page => self.on_success(now, &mut permit, None),
             Outcome::Redirect(target) => self.on_success(now, &mut permit, Some(target)),
             Outcome::Failed(failure) if !self.excuse(now, &mut permit, failure) => {
-                self.on_failure(now, &mut permit, failure)
+                self.on_failure(now, &mut permit, failure, id)
             }
             Outcome::Failed(_) => Settled::default(),
+            Outcome::Doubt { remedy, from } => self.on_doubt(now, &mut permit, remedy, from),
             Outcome::Cancelled => {
                 self.next_cancellation = now;
                 Settled::default()
@@ -53,6 +54,7 @@ impl Scheduler {
         };
         self.close(now, permit);
         match outcome {
+            Outcome::Doubt { from, .. } => self.review(now, from),
             Outcome::Redirect(target) => self.domains.extend_turn(target, Duration::ZERO),
             _ => self.domains.extend_turn(id, now - sent_at),
         }
@@ -174,8 +176,8 @@ impl Scheduler {
         Settled { counted: true, retry_in: None }
     }
 
-    /// The request failed through the site's fault.
-    fn on_failure(&mut self, now: Time, permit: &mut Permit, failure: Failure) -> Settled {
+    /// The request failed through the site's fault. Any retry goes to the domain `from`.
+    pub(super) fn on_failure(&mut self, now: Time, permit: &mut Permit, failure: Failure, from: DomainId) -> Settled {
         let domain = &self.domains[permit.domain];
         let proxies = &mut self.proxies;
         let limits = &self.limits;
@@ -189,11 +191,11 @@ impl Scheduler {
         let failed =
             FailedJob { now, permit, failure, signal, is_refusal, domains, proxies, outage, has_rotating_exit };
         let decision = failed.decide(&mut job, &mut self.rng);
-        Settled { counted: true, retry_in: self.apply(now, permit.domain, job, decision) }
+        Settled { counted: true, retry_in: self.apply(now, from, job, decision) }
     }
 
     /// Passes the site's outcome to everything that learns from it. Returns whether it was a refusal because of load.
-    fn observe(&mut self, now: Time, permit: &Permit, failure: Option<Failure>, signal: Signal) -> bool {
+    pub(super) fn observe(&mut self, now: Time, permit: &Permit, failure: Option<Failure>, signal: Signal) -> bool {
         let id = permit.domain;
         let took = permit.body_at.unwrap_or(now) - permit.sent_at;
         self.domains[id].traffic_mut().on_outcome(now, took, failure);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::job::{Job, JobId};
 use crate::policy::class::Class;
+use crate::policy::doubt::Remedy;
 use crate::policy::failure::Failure;
 use crate::policy::limiter::Probe;
 use crate::policy::spacing::Spacing;
@@ -32,7 +33,11 @@ pub struct Permit {
     pub(super) in_flight: u32,
     /// The pages that the domain had given by then, since it was last idle.
     pub(super) pages_before: u32,
+    /// It was sent before the domain's first reply.
+    pub(super) is_among_first: bool,
     pub(super) repeatable: bool,
+    /// Its reply is known to be the site's real answer, so a retry would not help.
+    pub(super) is_final: bool,
     /// The job's last failure was put down to load.
     pub(super) was_refused: bool,
 }
@@ -89,6 +94,11 @@ pub enum Outcome {
     Page,
     Redirect(DomainId),
     Failed(Failure),
+    /// The scheduler doubts the reply. The job is requested again on the domain `from`.
+    Doubt {
+        remedy: Remedy,
+        from: DomainId,
+    },
     /// The request was cancelled after [`Action::Cancel`].
     Cancelled,
 }

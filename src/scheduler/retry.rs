@@ -75,7 +75,8 @@ impl FailedJob<'_> {
             return Decision::Retry(Subqueue::Refused, failure.announced.unwrap_or_default());
         }
         // For a prerequisite, any other reply is its result.
-        let retryable = if is_prerequisite { traits.outage || traits.budgeted } else { failure.retryable };
+        let retryable =
+            if is_prerequisite { traits.outage || traits.budgeted } else { failure.retryable && !self.permit.is_final };
         let (Some(allowance), true) = (traits.allowance, retryable) else { return Decision::GiveUp };
         let retry = job.charged(allowance);
         let backoff = rules.backoff_for(failure.class);

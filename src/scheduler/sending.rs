@@ -84,7 +84,9 @@ impl Scheduler {
             body_at: None,
             in_flight: domain.traffic().in_flight(),
             pages_before: domain.traffic().busy_period().1,
+            is_among_first: !domain.traffic().has_replied(),
             repeatable: true,
+            is_final: false,
             was_refused: subqueue == Some(Subqueue::Refused),
         };
         self.domains.end_turn(id);

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::event::{Event, Listener};
 use crate::console::Console;
 use crate::policy::breaker::Circuit;
+use crate::policy::snapshot::ReportedLimit;
 use crate::store::log_entry::{LogEntry, LogEvent};
 
 const BATCH_BYTES: usize = 64 << 10;
@@ -90,8 +91,9 @@ fn entry_of(event: &Event<'_>) -> Option<LogEntry> {
             ..entry(LogEvent::Wait, attempt.domain)
         },
         Event::Hold { domain, wait } => LogEntry { wait_ms: millis(wait), ..entry(LogEvent::Wait, domain) },
-        Event::Limit { domain, limit } => {
-            LogEntry { rate: limit.rate, concurrency: limit.concurrency, ..entry(LogEvent::Pace, domain) }
+        Event::Limit { domain, limit: ReportedLimit { limit, refuses_with_200 } } => {
+            let status = refuses_with_200.then_some(200);
+            LogEntry { status, rate: limit.rate, concurrency: limit.concurrency, ..entry(LogEvent::Pace, domain) }
         }
         Event::Circuit { domain, circuit, now } => {
             let (state, wait_ms) = match circuit {

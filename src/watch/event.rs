@@ -10,7 +10,8 @@ use crate::page::UnreadValues;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::policy::class::Class;
-use crate::policy::snapshot::LearnedLimit;
+use crate::policy::doubt::Data;
+use crate::policy::snapshot::ReportedLimit;
 use crate::recipe::SkippedCounts;
 use crate::scheduler::Delay;
 use crate::store::dead_letter::DeadLetter;
@@ -49,7 +50,7 @@ pub enum Event<'a> {
     /// The learned limit changed, or was restored from an earlier run.
     Limit {
         domain: &'a str,
-        limit: LearnedLimit,
+        limit: ReportedLimit,
     },
     Circuit {
         domain: &'a str,
@@ -77,6 +78,9 @@ pub struct Success<'a> {
     pub rows: u64,
     /// `None` without `--changes`.
     pub change: Option<Change>,
+    pub data: Data,
+    /// Its step reads items, and found some.
+    pub has_items: bool,
     /// The fields that are empty in every item of the page.
     pub null_fields: &'a [String],
     /// `--each` or `--each-json` matched nothing.

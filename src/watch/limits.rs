@@ -5,7 +5,7 @@ use std::mem::discriminant;
 
 use serde_json::{Value, json};
 
-use crate::policy::snapshot::LearnedLimit;
+use crate::policy::snapshot::{LearnedLimit, ReportedLimit};
 use crate::scheduler::Delay;
 use crate::text::{plural, safe_excerpt};
 
@@ -16,11 +16,11 @@ const MIN_TICKS: u32 = 8;
 
 /// The latest limit of each domain that has one.
 #[derive(Default)]
-pub struct LearnedLimits(BTreeMap<String, LearnedLimit>);
+pub struct LearnedLimits(BTreeMap<String, ReportedLimit>);
 
 impl LearnedLimits {
-    pub fn set(&mut self, domain: &str, limit: LearnedLimit) {
-        if limit == LearnedLimit::default() {
+    pub fn set(&mut self, domain: &str, limit: ReportedLimit) {
+        if limit.limit == LearnedLimit::default() {
             self.0.remove(domain);
         } else {
             self.0.insert(domain.into(), limit);
@@ -36,7 +36,7 @@ impl LearnedLimits {
     }
 
     pub fn json(&self) -> Value {
-        let entry = |limit: &LearnedLimit| json!({"rate": limit.rate, "concurrency": limit.concurrency});
+        let entry = |&ReportedLimit { limit, refuses_with_200 }: &ReportedLimit| json!({"rate": limit.rate, "concurrency": limit.concurrency, "refuses_with_200": refuses_with_200});
         Value::Object(self.0.iter().map(|(domain, limit)| (domain.clone(), entry(limit))).collect())
     }
 }
@@ -104,8 +104,9 @@ mod tests {
     #[test]
     fn only_the_first_few_limits_that_still_hold_are_named() {
         let mut limits = LearnedLimits::default();
-        (0..8).for_each(|n| limits.set(&format!("{n}.test"), LearnedLimit::of_concurrency(3)));
-        limits.set("0.test", LearnedLimit::default());
+        let limit = ReportedLimit { limit: LearnedLimit::of_concurrency(3), refuses_with_200: false };
+        (0..8).for_each(|n| limits.set(&format!("{n}.test"), limit));
+        limits.set("0.test", ReportedLimit::default());
         let sentences: Vec<_> = limits.sentences().collect();
         assert_eq!(sentences[0], "1.test allows about 3 requests at a time");
         assert_eq!(sentences[5..], ["a limit was found on 2 other domains too"]);

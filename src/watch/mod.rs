@@ -3,6 +3,7 @@
 mod alerts;
 mod attempt_log;
 mod destinations;
+mod empty_run;
 pub mod event;
 mod field_stats;
 pub mod limits;
@@ -19,6 +20,7 @@ use anyhow::Result;
 pub use self::alerts::AlertOptions;
 use self::alerts::Alerts;
 use self::attempt_log::AttemptLog;
+use self::empty_run::EmptyRun;
 use self::event::{Event, Listener};
 use self::metrics::Metrics;
 use self::progress::Progress;
@@ -37,6 +39,7 @@ pub struct Options {
 pub struct Watch {
     pub console: Console,
     pub summary: Summary,
+    pub empty_run: EmptyRun,
     alerts: Option<Alerts>,
     listeners: Vec<Box<dyn Listener>>,
 }
@@ -57,11 +60,16 @@ impl Watch {
         if !options.quiet {
             listeners.push(Box::new(Progress::new(console.clone(), options.verbose)));
         }
-        Ok(Self { console, summary: Summary::new(), alerts, listeners })
+        Ok(Self { console, summary: Summary::new(), empty_run: EmptyRun::default(), alerts, listeners })
     }
 
     pub fn emit(&mut self, event: &Event<'_>) {
         self.summary.on_event(event);
+        if let Event::Succeeded(page) = event
+            && let Some(warning) = self.empty_run.add(page)
+        {
+            self.console.warn(&warning);
+        }
         if let Some(alerts) = &mut self.alerts {
             alerts.on_event(event);
         }

@@ -207,11 +207,12 @@ fn only_recorded_pages_of_a_crawl_or_a_listing_are_saved() {
 
 #[test]
 fn the_recipe_names_files_from_a_list() {
-    let (site, folder) = (Site::usual(), Folder::new());
+    let site = Site::new(|_| Reply::page("application/pdf", "%PDF-1.7"));
+    let folder = Folder::new();
     folder.write("files.csv", format!("sku,link\nA7,{}\n", site.url("/manual.pdf")));
     folder.shell(&crate::docs::recipe_in("downloads.md", "Files from a list")).exits(0);
     assert_eq!(column(&folder.results(), "body_path"), ["pdfs/A7-manual.pdf"]);
-    assert_eq!(folder.text("pdfs/A7-manual.pdf"), "<h1>/manual.pdf</h1>");
+    assert_eq!(folder.text("pdfs/A7-manual.pdf"), "%PDF-1.7");
 }
 
 #[test]

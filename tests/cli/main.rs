@@ -24,6 +24,7 @@ mod output;
 mod pagination;
 mod private_addresses;
 mod proxies;
+mod refusals;
 mod release_files;
 mod replay;
 mod replies;

@@ -32,7 +32,9 @@ fn each_kind_gets_every_item_once_and_says_where_it_ended() {
         let command = format!("'{}' --each-json '$.items[*]' --require id {flags}", site.url(start));
         let records = Folder::new().scrape(&command).exits(0).says(ending).records();
         assert_eq!(fields(&records, "id"), ["0", "1", "2", "3", "4", "5"], "{flags}");
-        assert_eq!(site.count(""), requests, "{flags}");
+        // With `--require`, an empty page that leads nowhere is checked against a page that can be asked for again.
+        let check = if ending == "no items" && !flags.contains("-d") { 4 } else { 0 };
+        assert_eq!(site.count(""), requests + check, "{flags}");
     }
 }
 

@@ -43,9 +43,10 @@ fn items_become_csv_rows_and_a_page_without_any_is_done() {
     let folder = Folder::listing(&site.urls("/tea /empty"));
     let command = "urls.txt --each li --select name=h3 --select badge=i --select-page kind=h1 -o tea.csv";
     folder.scrape(command).exits(0);
+    let requests = site.count("");
     folder.scrape(&format!("{command} --append")).exits(0);
     let rows = folder.records("tea.csv");
-    assert_eq!((rows.len(), site.count("")), (2, 2));
+    assert_eq!((rows.len(), site.count("")), (2, requests));
     assert_has(&rows[0], json!({"item": "1", "name": "Assam", "badge": "", "kind": "Tea"}));
     assert_has(&rows[1], json!({"item": "2", "name": "Bancha", "badge": "Sale", "kind": "Tea"}));
 }

@@ -102,7 +102,7 @@ fn pagination_goes_on_after_a_login_and_stops_without_one() {
         match hit.path[1..].parse::<u32>().unwrap() {
             _ if *count > 3 => Reply::html("Please sign in"),
             page @ ..10 => Reply::html(format!("<a href=/{}>next</a>", page + 1)),
-            _ => Reply::html("the end"),
+            _ => Reply::html("<a>the end</a>"),
         }
     });
     let folder = with_token(&site.urls("/1"));

@@ -68,6 +68,10 @@ flags! {
         #[flag(value = "NAME", per_domain, shapes_records, may_change)]
         require: Vec<String> = values::text,
 
+        /// Record pages without data as they come, and succeed even if no page has any
+        #[flag(per_domain, shapes_records, may_change, every_step)]
+        allow_empty: bool = values::switch,
+
         /// Treat a page that matches this pattern as a 403; repeatable
         #[flag(value = "REGEX", per_domain, shapes_records, may_change, every_step)]
         block_pattern: Vec<String> = values::text,

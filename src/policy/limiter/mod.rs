@@ -130,6 +130,20 @@ impl Limiter {
         self.kinds.iter().any(|stats| stats.kind.class == class && stats.is_load_related)
     }
 
+    pub fn refuses_with_200(&self) -> bool {
+        self.kinds.iter().any(|stats| stats.kind.status == Some(200) && stats.is_load_related)
+    }
+
+    /// Takes back the latest failures of a kind, which have proved to be none.
+    pub fn withdraw(&mut self, kind: FailureKind, now: f64) {
+        let kind = self.place_of(kind);
+        self.kinds[kind].first_attempts.forget_run();
+        self.unexplained_in_a_row = 0;
+        if matches!(self.phase, Phase::Probing(incident, _) if incident.kind == kind) {
+            self.cancel_probing(now);
+        }
+    }
+
     /// Whether the latest failures of this class may yet prove to be refusals.
     pub fn is_undecided(&self, class: Class) -> bool {
         !matches!(self.phase, Phase::Running)

@@ -11,7 +11,7 @@ use crate::policy::class::Class;
 use crate::policy::failure::Failure;
 use crate::policy::limiter::{Context, FailureKind, Limiter, Probe, Reply};
 use crate::policy::rules::Rules;
-use crate::policy::snapshot::{DomainSnapshot, LearnedLimit};
+use crate::policy::snapshot::{DomainSnapshot, LearnedLimit, ReportedLimit};
 use crate::scheduler::permit::{Permit, Role};
 
 /// A new limit is reported when its rate differs from the last reported one by this share.
@@ -106,6 +106,18 @@ impl Health {
             }
         };
         Some((Role::CircuitProbe(if self.probes_with_control { Probe::Control } else { Probe::Random }), at))
+    }
+
+    pub fn is_probing(&self) -> bool {
+        self.is_probing
+    }
+
+    /// The replies that were in doubt have proved to be real answers, and so were no failures.
+    pub fn on_doubts_cleared(&mut self, now: Time) {
+        if let Some(limiter) = &mut self.limiter {
+            let Failure { class, status, .. } = Failure::in_doubt();
+            limiter.withdraw(FailureKind { class, status }, now.as_secs_f64());
+        }
     }
 
     pub fn set_probing(&mut self, is_probing: bool) {
@@ -254,7 +266,7 @@ impl Health {
     }
 
     /// The learned limit, if it has changed noticeably since it was last returned.
-    pub fn take_limit_change(&mut self) -> Option<LearnedLimit> {
+    pub fn take_limit_change(&mut self) -> Option<ReportedLimit> {
         let limit = self.limiter()?.limit();
         let reported = self.reported_limit;
         let is_same_rate = match (limit.rate, reported.rate) {
@@ -263,7 +275,7 @@ impl Health {
         };
         (!is_same_rate || limit.concurrency != reported.concurrency).then(|| {
             self.reported_limit = limit;
-            limit
+            ReportedLimit { limit, refuses_with_200: self.limiter().is_some_and(Limiter::refuses_with_200) }
         })
     }
 

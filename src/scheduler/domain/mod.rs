@@ -1,5 +1,6 @@
 //! One domain: its waiting jobs, and every condition that a request to it must meet.
 
+mod checks;
 mod health;
 mod holds;
 mod queue;
@@ -23,15 +24,20 @@ use super::pool::Condition;
 use crate::policy::Time;
 use crate::policy::breaker::{Circuit, Signal};
 use crate::policy::class::Class;
+use crate::policy::doubt::SiteReplies;
 use crate::policy::failure::Failure;
 use crate::policy::limiter::{Limiter, Probe, TUNING};
 use crate::policy::proxies::{Choice, Proxies};
 use crate::policy::rules::Rules;
-use crate::policy::snapshot::{DomainSnapshot, LearnedLimit};
+use crate::policy::snapshot::{DomainSnapshot, ReportedLimit};
 use crate::policy::spacing::Spacing;
 
 /// Until its first reply a domain may never answer at all, so it gets only this many requests.
 const UNTIL_FIRST_REPLY: u32 = 2;
+
+/// The subqueues of the jobs that have failed, and wait for a time.
+const RETRIES: [Subqueue; 5] =
+    [Subqueue::Prerequisite, Subqueue::Refused, Subqueue::FreeRetry, Subqueue::PaidRetry, Subqueue::InDoubt];
 
 /// What a domain can do now.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +66,7 @@ pub struct Domain {
     has_credit: bool,
     holds: Option<Box<Holds>>,
     health: Option<Box<Health>>,
+    replies: Option<Box<SiteReplies>>,
 }
 
 impl Domain {
@@ -75,6 +82,7 @@ impl Domain {
             has_credit: false,
             holds: None,
             health: None,
+            replies: None,
         }
     }
 
@@ -116,6 +124,20 @@ impl Domain {
 
     pub fn holds_mut(&mut self) -> &mut Holds {
         self.holds.get_or_insert_default()
+    }
+
+    pub fn replies(&self) -> Option<&SiteReplies> {
+        self.replies.as_deref()
+    }
+
+    pub fn replies_mut(&mut self) -> &mut SiteReplies {
+        self.replies.get_or_insert_default()
+    }
+
+    /// Stops using the domain's page as a probe, and frees what is known of its replies.
+    pub fn forget_pages(&mut self) {
+        self.traffic.forget_repeatable_page();
+        self.replies = None;
     }
 
     pub fn limiter(&self) -> Option<&Limiter> {
@@ -178,6 +200,9 @@ impl Domain {
         if self.holds().is_too_long(now) {
             return NextStep::GiveUp(any_subqueue, Reason::WaitTooLong);
         }
+        if let Some(step) = self.check_step(now) {
+            return self.limits(now, proxies).unwrap_or(step);
+        }
         let next_probe = self.health.as_ref().and_then(|it| Some((it, it.next_probe(self.traffic.is_drained())?)));
         let Some((health, (role, probe_at))) = next_probe else {
             return self.limits(now, proxies).unwrap_or_else(|| self.ordinary_step(now));
@@ -199,6 +224,16 @@ impl Domain {
         })
     }
 
+    fn check_step(&self, now: Time) -> Option<NextStep> {
+        let (probe, subqueue, at) = checks::next_request(self.replies()?, &self.queue, &self.traffic, now)?;
+        let step = match subqueue {
+            Some(subqueue) if self.queue.len_of(subqueue) == 0 => NextStep::Blocked,
+            _ if now < at => NextStep::At(at, Delay::Pace),
+            _ => NextStep::Send(Role::LimitProbe(probe), subqueue),
+        };
+        (self.circuit() == Circuit::Closed && !self.holds().awaits_prerequisite()).then_some(step)
+    }
+
     fn ordinary_step(&self, now: Time) -> NextStep {
         let holds = self.holds();
         let queue = &self.queue;
@@ -218,7 +253,12 @@ impl Domain {
                 if give_up_at.is_some_and(|at| at <= now) {
                     return NextStep::GiveUp(Subqueue::PaidRetry, Reason::Exhausted);
                 }
-                let other = queue.next_due(&[Subqueue::Prerequisite, Subqueue::Refused, Subqueue::FreeRetry]);
+                let other = queue.next_due(&[
+                    Subqueue::Prerequisite,
+                    Subqueue::Refused,
+                    Subqueue::FreeRetry,
+                    Subqueue::InDoubt,
+                ]);
                 NextStep::NeedsCredit([other, sample_at, give_up_at].into_iter().flatten().min())
             }
             None => self.wait_for_job(sample_at),
@@ -231,7 +271,7 @@ impl Domain {
             let is_open = |subqueue| subqueue == Subqueue::Prerequisite || !self.holds().awaits_prerequisite();
             subqueues.iter().copied().find(|&subqueue| is_open(subqueue) && self.queue.is_due(subqueue, now))
         };
-        let retry = due(&[Subqueue::Prerequisite, Subqueue::Refused, Subqueue::FreeRetry, Subqueue::PaidRetry]);
+        let retry = due(&RETRIES);
         let waiting = due(&[Subqueue::Prerequisite, Subqueue::Immediate, Subqueue::Untried]).or(retry);
         let as_probe =
             |probe| if let Role::LimitProbe(_) = role { Role::LimitProbe(probe) } else { Role::CircuitProbe(probe) };
@@ -249,10 +289,7 @@ impl Domain {
     fn wait_for_job(&self, sample_at: Option<Time>) -> NextStep {
         let due = match self.holds().awaits_prerequisite() {
             true => self.queue.next_due(&[Subqueue::Prerequisite]),
-            false => {
-                let subqueues = [Subqueue::Prerequisite, Subqueue::Refused, Subqueue::FreeRetry, Subqueue::PaidRetry];
-                self.queue.next_due(&subqueues).into_iter().chain(sample_at).min()
-            }
+            false => self.queue.next_due(&RETRIES).into_iter().chain(sample_at).min(),
         };
         due.map_or(NextStep::Blocked, |due| NextStep::At(due, Delay::Backoff))
     }
@@ -275,7 +312,7 @@ impl Domain {
         subqueue: Option<Subqueue>,
         rng: &mut impl Rng,
     ) -> (Option<Job>, Spacing) {
-        let job = match subqueue {
+        let mut job = match subqueue {
             Some(Subqueue::Untried) if role.probe() == Some(Probe::Random) => self.queue.pop_random_untried(rng),
             Some(Subqueue::Untried) if self.holds().next_sample_at().is_some() => {
                 // The other end of the list is the likeliest to lead somewhere else.
@@ -285,6 +322,11 @@ impl Domain {
             }
             _ => subqueue.and_then(|subqueue| self.queue.pop(subqueue)),
         };
+        if let (Some(job), Some(Subqueue::InDoubt), Role::LimitProbe(_)) = (&mut job, subqueue, role) {
+            checks::begin(self.replies_mut(), job);
+            // Its state keeps each probe alone, and may have been freed since the doubt arose.
+            self.health_mut(now);
+        }
         self.has_credit &= role != Role::PaidRetry;
         let spacing_before = self.spacing;
         let (gap, spaced_by) = self.gap();
@@ -309,7 +351,7 @@ impl Domain {
 
     /// Notes that a request's outcome is known, or with `was_sent` false that the permit was not used.
     pub fn end_request(&mut self, permit: &Permit, was_sent: bool) {
-        self.traffic.on_settled();
+        self.traffic.on_settled(permit.is_among_first);
         if let Some(health) = self.health.as_mut().filter(|_| permit.role.probe().is_some()) {
             health.set_probing(false);
         }
@@ -328,6 +370,9 @@ impl Domain {
         is_contended: bool,
         rng: &mut impl Rng,
     ) -> bool {
+        if let (None, Some(_), Some(replies)) = (&permit.job, failure, &mut self.replies) {
+            replies.on_control_failed(signal == Signal::Alive);
+        }
         if let Some(job) = &permit.job {
             if job.failures_here() > 0 {
                 self.queue.on_retry_ended(failure.is_none());
@@ -408,8 +453,13 @@ impl Domain {
 
     /// Call this after every change. It returns the changes that are worth reporting: the old and new circuit, and
     /// the new limit. It also ends probing that has nothing to probe with, and frees state that is no longer needed.
-    pub fn tidy(&mut self, now: Time) -> (Option<(Circuit, Circuit)>, Option<LearnedLimit>) {
+    pub fn tidy(&mut self, now: Time) -> (Option<(Circuit, Circuit)>, Option<ReportedLimit>) {
         let Some(health) = &mut self.health else { return (None, None) };
+        if let Some(replies) = &mut self.replies
+            && checks::finish(replies, &mut self.queue, health.is_probing(), now) == Some(true)
+        {
+            health.on_doubts_cleared(now);
+        }
         let changes = (health.take_circuit_change(), health.take_limit_change());
         let is_empty = self.queue.len() == 0;
         if self.traffic.is_drained() && self.queue.fresh_len() == 0 && (is_empty || !self.traffic.has_repeatable_page())

@@ -26,17 +26,20 @@ pub enum Subqueue {
     PaidRetry,
     /// Jobs that got a 403, until it is known whether that was a rate limit. They are not sent from here.
     Undecided,
+    /// Jobs whose reply may have been a refusal with status 200, until a check has decided.
+    InDoubt,
     Untried,
 }
 
 /// The subqueues in which each job has a time at which it is due.
-const TIMED_SUBQUEUES: [Subqueue; 6] = [
+const TIMED_SUBQUEUES: [Subqueue; 7] = [
     Subqueue::Prerequisite,
     Subqueue::Immediate,
     Subqueue::Refused,
     Subqueue::FreeRetry,
     Subqueue::PaidRetry,
     Subqueue::Undecided,
+    Subqueue::InDoubt,
 ];
 
 struct Waiting {

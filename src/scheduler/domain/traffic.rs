@@ -30,6 +30,8 @@ pub struct Traffic {
     in_flight: u32,
     /// Requests whose outcome is not known yet. That includes those whose body has arrived and is being parsed.
     unsettled: u32,
+    /// How many of those were sent before the domain's first reply.
+    first_unsettled: u8,
     latency: Latency,
     /// When the last request ended, or when one was sent while none was in flight.
     last_activity: Time,
@@ -55,6 +57,10 @@ impl Traffic {
 
     pub fn is_drained(&self) -> bool {
         self.unsettled == 0
+    }
+
+    pub fn last_activity(&self) -> Time {
+        self.last_activity
     }
 
     pub fn latency(&self) -> Option<Duration> {
@@ -106,6 +112,7 @@ impl Traffic {
         }
         self.in_flight += 1;
         self.unsettled += 1;
+        self.first_unsettled = self.first_unsettled.saturating_add(u8::from(!self.has_replied));
         was_idle
     }
 
@@ -121,7 +128,12 @@ impl Traffic {
         }
     }
 
-    pub fn on_settled(&mut self) {
+    pub fn first_unsettled(&self) -> u8 {
+        self.first_unsettled
+    }
+
+    pub fn on_settled(&mut self, was_among_first: bool) {
+        self.first_unsettled = self.first_unsettled.saturating_sub(u8::from(was_among_first));
         self.unsettled -= 1;
     }
 

@@ -1,6 +1,7 @@
 //! The limiter against random families of sites, from 1 request a minute to 1,000 a second and from 10 ms to 2 s of
 //! latency. `cargo test every_family -- --ignored --nocapture` prints the table in `docs/benchmarks.md`.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use rand::rngs::SmallRng;
@@ -190,6 +191,28 @@ fn mostly_broken(rng: &mut SmallRng) -> Site {
     Site { flaw, salt: rng.random(), ..unlimited(rng) }
 }
 
+fn block_pages(rng: &mut SmallRng) -> Site {
+    let site = any(rng, &[bucket, bucket, fixed_window, sliding_window, concurrency, ban])(rng);
+    Site { refusal: Refusal::BlockPage, ..site }
+}
+
+/// The first page has data. Until one has, a blank page shows no sign.
+fn with_blank_pages(rng: &mut SmallRng, site: Site) -> Site {
+    let flaw = Flaw::Blank { share: any_size(rng, 0.01..0.7), alike: chance(rng, 0.5) };
+    let mut sites = std::iter::repeat_with(|| Site { flaw: flaw.clone(), salt: rng.random(), ..site.clone() });
+    sites.find(|site| site.has_data(0)).unwrap()
+}
+
+fn blank_pages(rng: &mut SmallRng) -> Site {
+    let site = unlimited(rng);
+    with_blank_pages(rng, site)
+}
+
+fn block_and_blank_pages(rng: &mut SmallRng) -> Site {
+    let site = block_pages(rng);
+    with_blank_pages(rng, site)
+}
+
 pub struct Family {
     pub name: &'static str,
     pub draw: fn(&mut SmallRng) -> Site,
@@ -221,6 +244,9 @@ pub const FAMILIES: &[Family] = &[
     family("cold caches", cold_cache, [1.25, 1.4, 1.7], 0.01),
     family("noisy limits", noisy_limit, [1.5, 2.0, 4.0], 0.55),
     family("pairs", pair, [1.4, 2.3, 11.0], 0.6),
+    family("block pages", block_pages, [1.25, 1.7, 2.5], 0.4),
+    family("blank pages", blank_pages, [1.1, 1.25, 1.5], 0.04),
+    family("block and blank pages", block_and_blank_pages, [1.3, 1.8, 2.5], 0.45),
 ];
 
 pub struct Score {
@@ -231,14 +257,18 @@ pub struct Score {
     /// The rate that the user was last told, as a multiple of the real limit.
     pub reported: Option<f64>,
     pub lost: usize,
+    /// Refusals that were recorded as pages.
+    pub wrong: usize,
 }
 
 pub fn run(site: &Site, seed: u64) -> (World, Score) {
     let mut answer = site.start();
     let mut wasted = 0;
+    let mut served = HashSet::new();
     let world = World::new(limits(), seed).site(rules(), site.pages).run(|hit, rng| {
         let (reply, was_refused) = answer(hit, rng);
-        wasted += u32::from(was_refused || hit.page.is_none());
+        let is_repeat = reply.look.is_some() && !was_refused && hit.page.is_some_and(|page| !served.insert(page));
+        wasted += u32::from(was_refused || hit.page.is_none() || is_repeat);
         reply
     });
     let learned = world.scheduler.snapshot(world.now, DomainId(0)).pace;
@@ -247,6 +277,7 @@ pub fn run(site: &Site, seed: u64) -> (World, Score) {
         waste: f64::from(wasted) / site.pages as f64,
         reported: learned.zip(site.limit.rate()).map(|(learned, real)| learned / real),
         lost: site.good_pages() - world.fetched(),
+        wrong: world.recorded.values().filter(|look| look.fingerprint.shape >> 4 == BLOCK_PAGE).count(),
     };
     (world, score)
 }
@@ -272,7 +303,7 @@ fn failing_families(count: usize, most_pages: u64, tolerance: f64) -> Vec<&'stat
             let (_, score) = run(&site, seed);
             // Refusals that look like the site's other failures can use up a page's retries, though rarely.
             let is_mixed = !matches!(site.limit, Limit::None) && !matches!(site.flaw, Flaw::None);
-            assert!(score.lost == 0 || is_mixed, "seed {seed}: {site:?}");
+            assert!(score.wrong == 0 && (score.lost == 0 || is_mixed), "seed {seed}: {site:?}");
             scores.push(score);
         }
         let times @ [median, ninth_decile, worst] = quantiles(scores.iter().map(|score| score.time));

@@ -201,3 +201,11 @@ fn the_rate_that_is_told_and_stored_counts_neither_an_announced_wait_nor_a_burst
         assert!((0.8..=1.02).contains(&(learned / rate)), "{learned} for {rate}");
     }
 }
+
+#[test]
+fn a_block_page_that_never_lifts_ends_at_max_wait_with_few_requests() {
+    let site = Site::new(3000, 0.02, Limit::Ban { requests: 50.0, seconds: 1e6, ban: 1e6 }, Refusal::BlockPage);
+    let world = run_on(World::of(&[site.pages]), &site);
+    assert!(world.fetched() == 50 && world.wasted() < 70, "{} {}", world.fetched(), world.wasted());
+    assert!((900.0..1000.0).contains(&world.now.as_secs_f64()), "{:?}", world.now);
+}

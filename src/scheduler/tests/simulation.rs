@@ -6,10 +6,12 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use strum::VariantArray;
 
+use super::sites::look;
 use super::world::*;
 use crate::policy::DomainId;
 use crate::policy::backoff::Jitter;
 use crate::policy::class::Class;
+use crate::policy::doubt::{Data, Look, Sign};
 use crate::policy::failure::Blame;
 use crate::policy::rules::{Limits, Rules};
 use crate::scheduler::Outcome;
@@ -42,12 +44,16 @@ fn random_rules(rng: &mut SmallRng) -> Rules {
 }
 
 fn random_trouble(rng: &mut SmallRng, sites: usize) -> Reply {
-    match rng.random_range(0..16) {
+    match rng.random_range(0..20) {
         0..6 => Reply::status(any(rng, &[400, 401, 403, 404, 408, 410, 429, 429, 500, 501, 502, 503, 503])),
         6..8 => Reply::status(any(rng, &[200, 429, 503])).wait(any(rng, &[0.3, 3.0, 60.0, 1e6])),
         8 | 9 => Reply::hang(),
         10 => Reply::silence(any(rng, &[Class::Dns, Class::Tls]), Blame::Site),
         11..14 => Reply::silence(Class::Network, any(rng, &[Blame::Site, Blame::Dropped, Blame::Unprocessed])),
+        14..18 => {
+            let sign = any(rng, &[None, None, Some(Sign::Rejected), Some(Sign::BlockPage)]);
+            Reply::looking(Look { data: Data::Blank, sign, ..look(rng.random_range(2..50), rng.random(), 300) })
+        }
         _ => Reply::of(Outcome::Redirect(DomainId(rng.random_range(0..sites as u32)))),
     }
 }
@@ -92,7 +98,7 @@ fn simulate(seed: u64) {
         } else if !endless && (period.contains(&hit.at) || chance(rng, *share)) {
             *trouble
         } else {
-            Reply::status(200).after(any(rng, &[0.001, 0.02, 0.02, 0.3, 4.0]))
+            Reply::looking(look(1, rng.random(), 5000)).after(any(rng, &[0.001, 0.02, 0.02, 0.3, 4.0]))
         }
     });
 }

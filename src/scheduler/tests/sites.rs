@@ -8,6 +8,7 @@ use rand::rngs::SmallRng;
 
 use super::world::*;
 use crate::policy::class::Class;
+use crate::policy::doubt::{Data, Fingerprint, Format, Look};
 use crate::policy::failure::Blame;
 
 /// The default of `--per-domain`.
@@ -61,6 +62,18 @@ impl Limit {
     }
 }
 
+/// The template of [`Refusal::BlockPage`].
+pub const BLOCK_PAGE: u32 = 9;
+
+pub fn look(template: u32, body: u32, len: u32) -> Look {
+    Look {
+        fingerprint: Fingerprint::new(template, body, len),
+        format: Format::Html,
+        data: Data::Fields,
+        ..Look::default()
+    }
+}
+
 /// How a site refuses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
@@ -69,6 +82,8 @@ pub enum Refusal {
     RetryAfter,
     /// A 429 that asks for this many seconds, or for more if that is needed.
     LongRetryAfter(f64),
+    /// Status 200, with a page that has no data.
+    BlockPage,
     Disconnect,
     /// No reply. Where the limit is on the rate, the request hangs until the client gives up.
     Timeout,
@@ -92,6 +107,11 @@ pub enum Flaw {
         status: u16,
     },
     ColdCache,
+    /// These pages really have no data. If they are `alike`, they all have one body.
+    Blank {
+        share: f64,
+        alike: bool,
+    },
     /// Everything fails with 503 during these seconds.
     Outage(Range<f64>),
 }
@@ -116,17 +136,32 @@ impl Site {
 
     /// The status that this page always gives, if it is broken.
     pub fn broken_status(&self, page: u64) -> Option<u16> {
-        let scattered = ((page ^ self.salt)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            .rotate_left(29)
-            .wrapping_mul(0xbf58_476d_1ce4_e5b9)
-            >> 40)
-            % 1000;
         match self.flaw {
-            Flaw::Broken { share, status } => ((scattered as f64) < share * 1000.0).then_some(status),
+            Flaw::Broken { share, status } => self.is_among(page, share).then_some(status),
             Flaw::BrokenBlock { ref pages, status } => pages.contains(&page).then_some(status),
             _ => None,
         }
+    }
+
+    /// Whether the page is one of a scattered `share` of all pages.
+    fn is_among(&self, page: u64, share: f64) -> bool {
+        let mixed = (page ^ self.salt).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+        (((mixed.wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 40) % 1000) as f64) < share * 1000.0
+    }
+
+    pub fn has_data(&self, page: u64) -> bool {
+        self.success(Some(page)).look.is_some_and(|look| look.data == Data::Fields)
+    }
+
+    /// The reply that a page gives when all is well. A control is a page with data.
+    fn success(&self, page: Option<u64>) -> Reply {
+        let body = page.map_or(1, |page| page as u32 + 1000);
+        Reply::looking(match (&self.flaw, page) {
+            (&Flaw::Blank { share, alike }, Some(page)) if self.is_among(page, share) => {
+                Look { data: Data::Blank, ..if alike { look(2, 2, 900) } else { look(1, body, 4900) } }
+            }
+            _ => look(1, body, 5000),
+        })
     }
 
     pub fn good_pages(&self) -> usize {
@@ -177,7 +212,7 @@ impl Site {
                     Flaw::Random { share, status } if chance(rng, share) => status,
                     _ => 200,
                 };
-                return (Reply::status(status).after(took), false);
+                return (if status == 200 { self.success(hit.page) } else { Reply::status(status) }.after(took), false);
             };
             let attempt: &mut u32 = attempts.entry((hit.site, page)).or_default();
             *attempt += 1;
@@ -186,7 +221,7 @@ impl Site {
                 Flaw::ColdCache if *attempt == 1 => 503,
                 _ => self.broken_status(page).unwrap_or(200),
             };
-            (Reply::status(status).after(took), false)
+            (if status == 200 { self.success(hit.page) } else { Reply::status(status) }.after(took), false)
         }
     }
 
@@ -195,6 +230,9 @@ impl Site {
             Refusal::Status(status) => Reply::status(status),
             Refusal::RetryAfter => Reply::status(429).wait(wait.ceil().max(1.0)),
             Refusal::LongRetryAfter(least) => Reply::status(429).wait(wait.ceil().max(least)),
+            Refusal::BlockPage => {
+                Reply::looking(Look { data: Data::Blank, is_short: true, ..look(BLOCK_PAGE, 7, 300) })
+            }
             Refusal::Disconnect => Reply::silence(Class::Network, Blame::Dropped),
             Refusal::Timeout => Reply::silence(Class::Timeout, Blame::Site),
         }

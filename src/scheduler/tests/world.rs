@@ -10,6 +10,7 @@ use rand::{RngExt, SeedableRng};
 use crate::policy::announced::Announced;
 use crate::policy::breaker::Circuit;
 use crate::policy::class::Class;
+use crate::policy::doubt::{Judgement, Look};
 use crate::policy::failure::{Blame, Failure};
 use crate::policy::rules::{Limits, Rules};
 use crate::policy::spacing::TIMER_SLACK;
@@ -49,11 +50,13 @@ pub struct Reply {
     pub outcome: Outcome,
     pub announced: Announced,
     pub latency: f64,
+    /// How a page looks, if it is to be judged. The world fills in the job.
+    pub look: Option<Look>,
 }
 
 impl Reply {
     pub fn of(outcome: Outcome) -> Self {
-        Self { outcome, announced: Announced::default(), latency: 0.02 }
+        Self { outcome, announced: Announced::default(), latency: 0.02, look: None }
     }
 
     pub fn status(status: u16) -> Self {
@@ -64,6 +67,10 @@ impl Reply {
 
     pub fn silence(class: Class, blame: Blame) -> Self {
         Self::of(Outcome::Failed(Failure { blame, ..Failure::new(class, None) }))
+    }
+
+    pub fn looking(look: Look) -> Self {
+        Self { look: Some(look), ..Self::status(200) }
     }
 
     pub fn hang() -> Self {
@@ -108,6 +115,8 @@ pub struct World {
     pub hits: Vec<Hit>,
     /// How and when each job ended, by site and page.
     pub ends: BTreeMap<(usize, u64), (End, f64)>,
+    /// The look of each page that was recorded, by site and page.
+    pub recorded: BTreeMap<(usize, u64), Look>,
     pub halt: Option<Halt>,
     pub notices: Vec<(Time, notice::Notice)>,
     pub most_in_flight: usize,
@@ -128,6 +137,7 @@ impl World {
             now: Time::ZERO,
             hits: Vec::new(),
             ends: BTreeMap::new(),
+            recorded: BTreeMap::new(),
             halt: None,
             notices: Vec::new(),
             most_in_flight: 0,
@@ -255,7 +265,7 @@ impl World {
         self.most_in_flight = self.most_in_flight.max(self.flights.len());
     }
 
-    fn on_response(&mut self, permit: Permit, reply: Reply) {
+    fn on_response(&mut self, mut permit: Permit, mut reply: Reply) {
         let job = permit.job();
         let state = &mut self.sites[permit.domain.index()].1;
         state.in_flight -= 1;
@@ -264,6 +274,17 @@ impl World {
             state.replied = true;
             state.held_until = state.held_until.max(self.now + reply.announced.wait.unwrap_or_default());
             self.scheduler.on_headers(self.now, permit.domain, reply.announced);
+        }
+        if let Some(look) = reply.look.filter(|_| job.is_none_or(|job| place_of(job).1 != PREREQUISITE)) {
+            let look = Look { job: job.map_or(0, |job| job.0 as u32), is_repeatable: !self.forbids_repeats, ..look };
+            match self.scheduler.judge(&mut permit, &look) {
+                Judgement::Accept { .. } => self.recorded.extend(job.map(|job| (place_of(job), look))),
+                Judgement::Doubt(_, remedy) => reply.outcome = Outcome::Doubt { remedy, from: permit.domain },
+                Judgement::Reject(_) => {
+                    reply.outcome =
+                        Outcome::Failed(Failure { retryable: false, ..Failure::new(Class::Content, Some(200)) })
+                }
+            }
         }
         let settled = self.scheduler.settle(self.now, permit, reply.outcome);
         self.retry_at.extend(job.zip(settled.retry_in.map(|wait| self.now + wait)));

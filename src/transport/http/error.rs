@@ -9,6 +9,7 @@ use url::Url;
 use super::dns::Unresolved;
 use super::tls::MissingIssuer;
 use crate::policy::class::Class;
+use crate::policy::doubt::Look;
 use crate::policy::failure::{Blame, Failure};
 use crate::system;
 
@@ -41,12 +42,14 @@ pub struct FetchError {
     pub excerpt: Option<String>,
     /// The `--require` field that was empty.
     pub field: Option<String>,
+    /// For a page that arrived without its content: how it looks, since it may be a refusal.
+    pub look: Option<Look>,
 }
 
 impl FetchError {
     pub fn new(class: Class, status: Option<u16>, error: impl Into<String>) -> Self {
         let failure = Failure::new(class, status);
-        Self { failure, error: error.into(), excerpt: None, field: None }
+        Self { failure, error: error.into(), excerpt: None, field: None, look: None }
     }
 
     /// `len` is the body's declared length, if it has one.

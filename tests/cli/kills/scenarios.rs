@@ -163,8 +163,12 @@ pub fn downloads(_: &mut StdRng) -> Scenario {
 pub fn changes(_: &mut StdRng) -> Scenario {
     const PAGES: usize = 60;
     const WORDS: &str = "urls.txt --crawl --no-robots --changes seen.db";
-    let site = Site::new(|hit| {
-        let (n, is_first_night) = (hit.path[1..].parse::<usize>().unwrap(), hit.earlier == 0);
+    // A page may be requested twice in one night, as a check.
+    let first_night = std::sync::Arc::new(std::sync::Mutex::new(true));
+    let night = first_night.clone();
+    let site = Site::new(move |hit| {
+        let n = hit.path[1..].parse::<usize>().unwrap();
+        let is_first_night = *night.lock().unwrap();
         let tag = if n % 3 == 0 && !is_first_night { "\"new\"" } else { "\"old\"" };
         let children = [2 * n + 1, 2 * n + 2].into_iter().filter(|&child| child <= PAGES);
         match n {
@@ -178,6 +182,7 @@ pub fn changes(_: &mut StdRng) -> Scenario {
     });
     let folder = Folder::listing(&site.urls("/0"));
     folder.scrape(&format!("{WORDS} -o first.jsonl --dlq first-failed.jsonl {ONCE}")).exits(1);
+    *first_night.lock().unwrap() = false;
     let check = |Scenario { site, folder, .. }: &Scenario, output: &str, stage| {
         let differs = |n: &usize| {
             (50..55).contains(n) || (n.is_multiple_of(3) && (stage == Stage::Replay || !(30..50).contains(n)))

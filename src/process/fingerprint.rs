@@ -1,0 +1,146 @@
+//! Reduces a body to its format and fingerprint, and says whether it reads like a block page. Every reply passes
+//! through here, so only a short body is read in full.
+
+use std::sync::LazyLock;
+
+use memchr::{memchr, memchr_iter};
+use regex::bytes::Regex;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::policy::doubt::{Fingerprint, Format};
+
+/// A refusal is seldom longer than this, and shows fewer bytes of text than that.
+pub const SHORT_BODY: usize = 12 << 10;
+const SHORT_TEXT: usize = 600;
+/// A template is known by the names of this many tags, within this many bytes of its start.
+const TEMPLATE_TAGS: usize = 8;
+const HEAD: usize = 512;
+/// A long body is hashed by this many evenly spread samples of this length.
+const SAMPLES: usize = 4;
+const SAMPLE: usize = 240;
+
+/// Words and markers of block, challenge and login pages. They only raise a doubt, so the list need not be complete.
+static MARKERS: LazyLock<Regex> = LazyLock::new(|| {
+    let markers = [
+        "captcha|turnstile|challenge-(platform|form)|cf[-_]chl|_incapsula_|datadome|awswaf|perimeterx",
+        "too many requests|rate.?limit|slow down|unusual traffic|automated (access|requests|queries)",
+        "(you are|you're|are you|not) (a )?(human|robot|bot)\\b|checking your browser|just a moment",
+        "access (is |has been )?denied|request (was |has been )?(blocked|rejected)|been (temporarily )?blocked",
+        "type *= *[\"']?password",
+    ];
+    Regex::new(&format!("(?i-u){}", markers.join("|"))).expect("a valid pattern")
+});
+
+pub struct Body {
+    pub format: Format,
+    pub fingerprint: Fingerprint,
+    pub looks_like_block_page: bool,
+}
+
+impl Body {
+    pub fn read(bytes: &[u8], content_type: Option<&[u8]>) -> Self {
+        let format = format_of(bytes, content_type);
+        let text = (format != Format::Json && bytes.len() <= SHORT_BODY).then(|| short_text(bytes)).flatten();
+        let block_text = text.filter(|_| MARKERS.is_match(bytes));
+        let kind = ((format as u64) << 1) | u64::from(block_text.is_some());
+        let template = hash_of_template(&bytes[..bytes.len().min(HEAD)], format, kind);
+        let body = block_text.as_deref().map_or_else(|| hash_of_samples(bytes), hash_of_words);
+        let fingerprint = Fingerprint::new(template as u32, body as u32, bytes.len().try_into().unwrap_or(u32::MAX));
+        Self { format, fingerprint, looks_like_block_page: block_text.is_some() }
+    }
+}
+
+/// The body's first bytes count for more than its Content-Type, which block pages and APIs often get wrong.
+fn format_of(bytes: &[u8], content_type: Option<&[u8]>) -> Format {
+    let start = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_start();
+    let starts_with = |prefix: &[u8]| start.get(..prefix.len()).is_some_and(|it| it.eq_ignore_ascii_case(prefix));
+    let is_labelled_html = content_type.is_some_and(|kind| kind.starts_with(b"text/html"));
+    match start.first() {
+        Some(b'{' | b'[') => Format::Json,
+        Some(b'<') if is_labelled_html && !starts_with(b"<?xml") && !starts_with(b"<svg") => Format::Html,
+        _ if starts_with(b"<!doctype html") || starts_with(b"<html") => Format::Html,
+        _ => Format::Other,
+    }
+}
+
+/// The text outside tags, scripts and styles, or `None` if there is much of it.
+fn short_text(mut rest: &[u8]) -> Option<Vec<u8>> {
+    let mut text = Vec::new();
+    let mut is_code = false;
+    while !rest.is_empty() {
+        let (words, tag) = rest.split_at(memchr(b'<', rest).unwrap_or(rest.len()));
+        let words = if is_code { &[] } else { words.trim_ascii() };
+        if text.len() + words.len() > SHORT_TEXT {
+            return None;
+        }
+        if !words.is_empty() {
+            text.extend(words);
+            text.push(b' ');
+        }
+        let is = |name: &[u8]| tag.get(1..=name.len()).is_some_and(|it| it.eq_ignore_ascii_case(name));
+        is_code = if is_code { !is(b"/script") && !is(b"/style") } else { is(b"script") || is(b"style") };
+        // In code, a `<` is an operator and starts no tag.
+        let end = if is_code { Some(0) } else { memchr(b'>', tag) };
+        rest = end.and_then(|end| tag.get(end + 1..)).unwrap_or_default();
+    }
+    Some(text)
+}
+
+fn hash_of_template(head: &[u8], format: Format, seed: u64) -> u64 {
+    let name_at = |start: usize| {
+        let rest = &head[start + 1..];
+        &rest[..rest.iter().take_while(|byte| byte.is_ascii_alphabetic()).count()]
+    };
+    let (opener, count) = match format {
+        Format::Html => (b'<', TEMPLATE_TAGS),
+        Format::Json => (b'"', 1),
+        _ => (b'<', 0),
+    };
+    let names = memchr_iter(opener, head).take(count).map(name_at);
+    names.fold(xxh3_64_with_seed(&[], seed), |hash, name| xxh3_64_with_seed(name, hash))
+}
+
+fn hash_of_samples(bytes: &[u8]) -> u64 {
+    if bytes.len() <= SHORT_BODY {
+        return xxh3_64_with_seed(bytes, 0);
+    }
+    let starts = (0..SAMPLES).map(|sample| (bytes.len() - SAMPLE) * sample / (SAMPLES - 1));
+    starts.fold(bytes.len() as u64, |hash, start| xxh3_64_with_seed(&bytes[start..start + SAMPLE], hash))
+}
+
+/// A block page often shows a time, an address or a reference number, so words with digits are left out.
+fn hash_of_words(text: &[u8]) -> u64 {
+    let words = text.split(u8::is_ascii_whitespace).filter(|word| !word.iter().any(u8::is_ascii_digit));
+    words.fold(0, |hash, word| xxh3_64_with_seed(word, hash))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(body: &str) -> Body {
+        Body::read(body.as_bytes(), Some(b"text/html"))
+    }
+
+    #[test]
+    fn only_a_page_with_little_text_looks_like_a_block_page() {
+        let script = format!("<script>if (a < b) {{ {} }}</script>", "turn(); ".repeat(500));
+        assert!(read(&format!("<html>{script}<h1>Verify you are human")).looks_like_block_page);
+        assert!(read("<form>Anmelden <input type='password'></form>").looks_like_block_page);
+        assert!(!read(&format!("<h1>A history of the captcha</h1>{}", "Words. ".repeat(100))).looks_like_block_page);
+        assert!(!read("<h1>Green tea</h1><").looks_like_block_page);
+    }
+
+    #[test]
+    fn a_block_page_is_the_same_whatever_its_reference_number() {
+        let [one, other] = ["8f3a1", "77b"].map(|id| read(&format!("<h1>Access denied</h1><p>Ray {id}")).fingerprint);
+        assert_eq!((one.shape, one.body), (other.shape, other.body));
+    }
+
+    #[test]
+    fn pages_of_one_template_share_a_shape() {
+        let pages = ["<h1>Sencha tea</h1><b>4</b>", "<h1>Assam tea</h1><b>12</b>", "<p>Zu viele Anfragen heute</p>"];
+        let [sencha, assam, other] = pages.map(|page| read(page).fingerprint);
+        assert!(sencha.shape == assam.shape && sencha.body != assam.body && sencha.shape != other.shape);
+    }
+}

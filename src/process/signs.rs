@@ -1,0 +1,177 @@
+//! How a successful reply looks to the policy that decides whether it is a refusal, and the signs that it shows by itself.
+
+use http::header::CONTENT_TYPE;
+use serde_json::Value;
+use url::{Position, Url};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::fingerprint::{Body, SHORT_BODY};
+use super::verdict::Plan;
+use crate::policy::doubt::{Data, Fingerprint, Format, Look, Sign};
+use crate::recipe::Visit;
+use crate::transport::http::body::Response;
+
+/// The extensions of pictures, archives and other files that are never HTML.
+const NEVER_HTML: &str = "7z apk avif bmp bz2 dmg docx epub exe flac gif gz heic ico iso jpeg jpg m4a mkv mov mp3 mp4 ogg \
+                          parquet pdf png pptx rar tar tgz tif tiff wav webm webp xlsx xz zip zst";
+
+/// `plan` is `None` if nothing was extracted from the reply, or if it was rejected. Only a 2xx reply has a look.
+pub fn look_of(visit: Visit<'_>, response: &Response, bytes: &[u8], plan: Option<&Plan>) -> Option<Look> {
+    if !(200..300).contains(&response.status) {
+        return None;
+    }
+    let mut body = Body::read(bytes, response.headers.get(CONTENT_TYPE).map(|value| value.as_bytes()));
+    let job = visit.key.0 as u32;
+    if bytes.is_empty() && response.wire_len() > 0 {
+        // It was too large to load, and so is like no other reply.
+        body.fingerprint = Fingerprint { shape: 0, body: job, len: u32::MAX };
+    }
+    let data = plan.map_or(Data::NotAsked, |plan| data_of(visit, plan, body.format, bytes));
+    let is_short = body.fingerprint.len as usize <= SHORT_BODY;
+    let is_download = visit.step.downloads(visit.url());
+    let sign = match body.format {
+        Format::Html if is_download && promises_a_file(visit) => Some(Sign::WrongType),
+        _ if data == Data::Answer => None,
+        Format::Html if is_download && body.looks_like_block_page && !visit.step.leads_on() => Some(Sign::WrongType),
+        Format::Json if is_short && data != Data::Fields && is_error_message(bytes, data) => Some(Sign::ErrorMessage),
+        _ => body.looks_like_block_page.then_some(Sign::BlockPage),
+    };
+    let is_indirect = visit.job.is_next_page() || sign.is_some() && has_left_its_page(visit);
+    Some(Look {
+        fingerprint: body.fingerprint,
+        job,
+        format: body.format,
+        data,
+        sign,
+        is_short,
+        is_indirect,
+        is_repeatable: false,
+    })
+}
+
+/// The query is left out, because a challenge page's often names the page that was asked for.
+pub fn look_of_redirect(visit: Visit<'_>, to: &Url) -> Look {
+    let place = xxh3_64(to[..Position::AfterPath].as_bytes()) as u32;
+    let fingerprint = Fingerprint { shape: place, body: place, len: 0 };
+    Look { fingerprint, job: visit.key.0 as u32, format: Format::Redirect, ..Look::default() }
+}
+
+/// Whether the step looks for data in this page, and blank pages are not simply accepted.
+fn expects_data(visit: Visit<'_>) -> bool {
+    visit.step.extracts() && visit.step.records(visit.url()) && !visit.step.checks.allows_empty
+}
+
+/// Whether the step expects data, and the page has no items or only blank fields.
+pub fn is_blank(visit: Visit<'_>, plan: &Plan) -> bool {
+    let is_null = |name: &str| plan.null_fields.iter().any(|null| null == name);
+    let extractor = &visit.step.extractor;
+    let has_only_nulls =
+        || extractor.names().next().is_some() && !extractor.has_open_fields() && extractor.names().all(is_null);
+    expects_data(visit) && (has_no_items(plan) || has_only_nulls())
+}
+
+fn has_no_items(plan: &Plan) -> bool {
+    plan.item_count == Some(0)
+}
+
+fn data_of(visit: Visit<'_>, plan: &Plan, format: Format, bytes: &[u8]) -> Data {
+    if !is_blank(visit, plan) {
+        return match plan.item_count {
+            Some(1..) if visit.step.extractor.has_items() => Data::Answer,
+            _ if expects_data(visit) => Data::Fields,
+            _ => Data::NotAsked,
+        };
+    }
+    let is_required = !visit.step.extractor.required.is_empty() && !plan.jobs.iter().any(|(_, job)| job.is_next_page());
+    let is_empty_list =
+        has_no_items(plan) && format == Format::Json && json(bytes).is_some_and(|it| is_empty_list(&it));
+    if is_empty_list && !is_required { Data::Answer } else { Data::Blank }
+}
+
+fn json(bytes: &[u8]) -> Option<Value> {
+    serde_json::from_slice(bytes).ok()
+}
+
+/// Whether the value is an empty array or holds one, and reports no error.
+fn is_empty_list(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.is_empty() || items.iter().any(is_empty_list),
+        Value::Object(members) => {
+            !members.iter().any(is_error)
+                && members.iter().any(|(name, value)| !is_error_name(name) && is_empty_list(value))
+        }
+        _ => false,
+    }
+}
+
+fn is_error_name(name: &str) -> bool {
+    name.eq_ignore_ascii_case("error") || name.eq_ignore_ascii_case("errors")
+}
+
+/// Many APIs have an `error` of `null`, `false`, `0` or `[]` in every reply.
+fn is_error((name, value): (&String, &Value)) -> bool {
+    let is_nothing = crate::page::is_blank(value) || *value == false || *value == 0;
+    is_error_name(name) && !is_nothing && value.as_object().is_none_or(|members| !members.is_empty())
+}
+
+/// Where nothing is extracted, an error takes the place of the data only if the reply has no other list or object.
+fn is_error_message(bytes: &[u8], data: Data) -> bool {
+    let mentions_error = memchr::memmem::find(bytes, b"rror").is_some();
+    let Some(Value::Object(members)) = mentions_error.then(|| json(bytes)).flatten() else { return false };
+    let has_content = |(name, value): (&String, &Value)| {
+        !is_error_name(name) && name != "extensions" && (value.is_array() || value.is_object())
+    };
+    members.iter().any(is_error) && (data == Data::Blank || !members.iter().any(has_content))
+}
+
+fn promises_a_file(visit: Visit<'_>) -> bool {
+    let names_a_file = |url: &Url| {
+        let extension = url.path().rsplit_once('.').map_or("", |(_, extension)| extension);
+        NEVER_HTML.split(' ').any(|known| known.eq_ignore_ascii_case(extension))
+    };
+    names_a_file(visit.url()) || Url::parse(&visit.job.url).is_ok_and(|url| names_a_file(&url))
+}
+
+/// A redirect to another scheme or host, or to the same path with a slash, still leads to the page that was asked for.
+fn has_left_its_page(visit: Visit<'_>) -> bool {
+    let first = visit.target.redirects().first().and_then(|redirect| Url::parse(&redirect.url).ok());
+    first.is_some_and(|first| first.path().trim_end_matches('/') != visit.url().path().trim_end_matches('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::tests::{Case, page};
+
+    fn look(flags: &str, url: &str, body: &str) -> (Data, Option<Sign>) {
+        let case = Case::new(flags, url);
+        let look = match case.reply(page(body)) {
+            Ok(_) => case.plan(page(body)).look,
+            Err(error) => error.look,
+        };
+        look.map(|look| (look.data, look.sign)).unwrap()
+    }
+
+    #[test]
+    fn an_empty_json_list_is_an_answer_and_an_error_is_not() {
+        let each = "--each-json $.items[*] --select-json id=$.id";
+        for (flags, body, want) in [
+            (each, r#"{"items": [{"id": 1}], "errors": ["partial"]}"#, (Data::Answer, None)),
+            (each, r#"{"items": [], "error": null}"#, (Data::Answer, None)),
+            (each, r#"{"items": [], "errors": [{"message": "Throttled"}]}"#, (Data::Blank, Some(Sign::ErrorMessage))),
+            (each, r#"{"message": "Later", "errors": []}"#, (Data::Blank, None)),
+            ("-q", r#"{"error": "quota"}"#, (Data::NotAsked, Some(Sign::ErrorMessage))),
+            ("-q", r#"{"error": "none", "data": [1]}"#, (Data::NotAsked, None)),
+            ("--each-json $[*] --select-json id=$.id --require id", "[]", (Data::Blank, Some(Sign::Rejected))),
+        ] {
+            assert_eq!(look(flags, "http://a.test/", body), want, "{body}");
+        }
+    }
+
+    #[test]
+    fn a_blank_page_that_needs_javascript_is_rejected_unless_blank_pages_are_allowed() {
+        let app = "<html><body><div id=root></div><script src=app.js></script>";
+        assert_eq!(look("--select a=h1", "http://a.test/", app), (Data::Blank, Some(Sign::Rejected)));
+        assert_eq!(look("--select a=h1 --allow-empty", "http://a.test/", app), (Data::NotAsked, None));
+    }
+}
