@@ -95,5 +95,5 @@ fn the_signs_that_depend_on_the_site() {
     let mut api = site_with((1..=2).map(|job| Look { format: Format::Json, ..page(job) }));
     assert_eq!(sign(&mut api, blank(10)), Some(Sign::WrongType));
     let mut all_alike = site_with((1..=20).map(|job| Look { job, ..plain(1) }));
-    assert_eq!(sign(&mut all_alike, Look { job: 30, ..plain(1) }), None);
+    assert_eq!([30, 31, 32, 33].map(|job| sign(&mut all_alike, Look { job, ..plain(2) })), [None; 4]);
 }

@@ -24,7 +24,8 @@ pub struct UsualReplies {
     pages: u32,
     has_data: bool,
     has_non_json: bool,
-    have_differed: bool,
+    /// How many of the pages had a body of their own.
+    distinct_pages: u32,
     /// The body and the job of each of the latest replies, as a ring.
     recent: [(u32, u32); RECENT],
     next_recent: u8,
@@ -51,6 +52,8 @@ impl UsualReplies {
             usual.is_some_and(|it| !is_far_above(it.shortest, len) && !is_far_above(len, it.longest));
         // A site may well have one page at two URLs, or redirect two URLs to one.
         let is_likely_twice = look.format == Format::Redirect || usual.is_some_and(|usual| usual.has_varied);
+        // Pages that are all alike and then change together have not differed from each other.
+        let have_differed = self.distinct_pages > (self.pages / 2).max(1);
         let is_uniform = self.pages >= FEWEST_PAGES * self.templates_seen.max(1);
         let was_api = !self.has_non_json && self.pages >= if look.data == Data::Blank { 1 } else { API_PAGES };
         match look.data {
@@ -58,7 +61,7 @@ impl UsualReplies {
             Data::Answer => None,
             Data::Blank | Data::NotAsked if look.format == Format::Html && was_api => Some(Sign::WrongType),
             Data::Blank if self.has_data => Some(Sign::Blank),
-            _ if self.have_differed && self.others_with(look) > usize::from(is_likely_twice) => Some(Sign::Repeated),
+            _ if have_differed && self.others_with(look) > usize::from(is_likely_twice) => Some(Sign::Repeated),
             _ if look.is_short && is_uniform && !has_usual_length => Some(Sign::Unusual),
             _ => None,
         }
@@ -76,7 +79,7 @@ impl UsualReplies {
     /// Notes a page that showed no sign.
     pub fn add_page(&mut self, look: &Look) {
         let page = look.fingerprint;
-        self.have_differed |= self.pages > 0 && self.templates[0].first.body != page.body;
+        self.distinct_pages = self.distinct_pages.saturating_add(u32::from(self.others_with(look) == 0));
         self.pages = self.pages.saturating_add(1);
         self.has_data |= matches!(look.data, Data::Fields | Data::Answer);
         self.has_non_json |= look.format != Format::Json;
