@@ -10,12 +10,12 @@ use anyhow::{Context, Result, bail, ensure};
 use http::HeaderMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use url::Url;
 
 use super::index::{Index, Place, RequestKey, fingerprint};
 use super::message::{self, Head, MAX_HEAD, invalid};
 use super::scan::{Damage, scan};
-use super::warc::{self, GZIP_SIGNATURE, REQUEST_KEY};
+use super::warc::{self, ADDRESS_SPACE, GZIP_SIGNATURE, REQUEST_KEY};
+use crate::job::AddressSpace;
 use crate::text::shell_word;
 use crate::{clock, files, system};
 
@@ -47,27 +47,30 @@ pub struct StoredReply {
     pub headers: HeaderMap,
     pub fetched_at: Timestamp,
     pub body_len: u64,
+    /// Where it came from, if that is known.
+    pub address_space: Option<AddressSpace>,
 }
 
 /// A reply's record, ready to be added.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct NewReply {
-    pub key: RequestKey,
+    keys: Vec<RequestKey>,
     pub record: Vec<u8>,
 }
 
 impl NewReply {
     /// `fill` writes the body, which must have `reply.body_len` bytes.
     pub fn new<E: From<io::Error>>(
-        key: RequestKey,
-        url: &Url,
+        keys: Vec<RequestKey>,
+        url: &str,
         reply: &StoredReply,
         fill: impl FnOnce(&mut dyn Write) -> Result<(), E>,
     ) -> Result<Self, E> {
         let head = message::response_head(reply.status, &reply.headers, reply.body_len);
         let fields = [
-            ("WARC-Target-URI", url.as_str()),
-            (REQUEST_KEY, &format!("{:016x}", key.0)),
+            ("WARC-Target-URI", url),
+            (REQUEST_KEY, &Vec::from_iter(keys.iter().map(|key| format!("{:016x}", key.0))).join(" ")),
+            (ADDRESS_SPACE, if reply.address_space == Some(AddressSpace::Private) { "private" } else { "public" }),
             ("Content-Type", "application/http; msgtype=response"),
         ];
         let record =
@@ -75,7 +78,7 @@ impl NewReply {
                 out.write_all(&head)?;
                 fill(out)
             });
-        Ok(Self { key, record: record? })
+        Ok(Self { keys, record: record? })
     }
 }
 
@@ -184,7 +187,18 @@ impl Cache {
             }
             let fetched_at = record.text("warc-date").and_then(|date| date.parse().ok());
             let fetched_at = fetched_at.ok_or_else(|| invalid("it has no valid WARC-Date"))?;
-            Ok(StoredReply { status, headers: message.fields, fetched_at, body_len })
+            let address_space = match record.text("warc-ip-address").and_then(|address| address.parse().ok()) {
+                Some(address) => AddressSpace::of(address),
+                None if record.text(ADDRESS_SPACE) == Some("private") => AddressSpace::Private,
+                None => AddressSpace::Public,
+            };
+            Ok(StoredReply {
+                status,
+                headers: message.fields,
+                fetched_at,
+                body_len,
+                address_space: Some(address_space),
+            })
         })
     }
 
@@ -196,13 +210,15 @@ impl Cache {
             if self.file.metadata()?.len() != appender.len {
                 return Err(io::Error::other("another program changed it during the run"));
             }
-            for NewReply { key, record } in replies {
+            for NewReply { keys, record } in replies {
                 (&self.file).write_all(record)?;
                 let start = appender.len;
                 let end = start + record.len() as u64;
                 appender.len = end;
-                appender.index.add(Place { key: *key, start, end, fingerprint: fingerprint(record) });
-                self.offsets.write().unwrap_or_else(PoisonError::into_inner).insert(*key, start);
+                for &key in keys {
+                    appender.index.add(Place { key, start, end, fingerprint: fingerprint(record) });
+                    self.offsets.write().unwrap_or_else(PoisonError::into_inner).insert(key, start);
+                }
             }
             if syncs && appender.synced_len < appender.len {
                 files::sync(&self.file)?;
@@ -219,6 +235,12 @@ impl Cache {
         self.add(std::iter::empty(), true)?;
         let Some(appender) = &self.appender else { return Ok(()) };
         Ok(appender.lock().unwrap_or_else(PoisonError::into_inner).index.mark(None)?)
+    }
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        let _ = self.close();
     }
 }
 

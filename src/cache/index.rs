@@ -1,6 +1,6 @@
 //! `FILE.index`: where in the WARC file each reply is, so that opening it reads no body. It can always be rebuilt.
 //!
-//! It is a header and then an entry for each reply, in the order of the WARC file. Each has 32 bytes.
+//! It is a header and then an entry for each key of each reply, in the order of the WARC file. Each has 32 bytes.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
@@ -24,6 +24,10 @@ impl RequestKey {
     /// `url` is in its normal form, without credentials.
     pub fn new(method: &str, url: &str, body: &[u8]) -> Self {
         Self(xxh3_64_with_seed(body, xxh3_64_with_seed(url.as_bytes(), xxh3_64(method.as_bytes()))))
+    }
+
+    pub fn with(self, more: &[u8]) -> Self {
+        Self(xxh3_64_with_seed(more, self.0))
     }
 }
 
@@ -93,7 +97,7 @@ impl Index {
                 let mut ends: Option<[Place; 2]> = None;
                 // A crash can leave zeros or half an entry at the end.
                 while let Some(place) =
-                    Place::read(&mut reader).filter(|it| index.covered <= it.start && it.start < it.end)
+                    Place::read(&mut reader).filter(|it| index.covered <= it.end && it.start < it.end)
                 {
                     add(place);
                     ends = Some([ends.map_or(place, |[first, _]| first), place]);

@@ -2,11 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
+
+use url::Url;
 
 use super::index::{Place, RequestKey, fingerprint_at};
 use super::message::Head;
 use super::warc::{self, REQUEST_KEY};
-use crate::job::parse_url;
+use crate::job::{Target, parse_url};
 
 /// A longer request body is not one that this program would send.
 const MAX_REQUEST_BODY: u64 = 64 << 20;
@@ -19,24 +22,23 @@ pub struct Damage {
     pub cause: io::Error,
 }
 
-/// A request or a response. Crawlers write the two side by side, in either order, and link them by their ids.
-struct Half {
+/// A request or a response. Other crawlers write the two side by side, in either order, and link them by their ids.
+struct Message {
+    is_response: bool,
     id: String,
     concurrent_to: Vec<String>,
-    url: String,
-    /// A response's key is that of a GET, until its request is found.
-    key: RequestKey,
-    /// Where a response is.
-    range: Option<(u64, u64)>,
-    /// A response has its final key.
-    is_matched: bool,
+    /// `None` for a response of ours, which has its keys and needs no request.
+    url: Option<Url>,
+    /// Another crawler's response has the key of a GET, until its request is found.
+    keys: Vec<RequestKey>,
+    bytes: Range<u64>,
 }
 
-impl Half {
+impl Message {
     fn belongs_with(&self, other: &Self) -> bool {
         let has_links = !self.concurrent_to.is_empty() || !other.concurrent_to.is_empty();
         let is_linked = self.concurrent_to.contains(&other.id) || other.concurrent_to.contains(&self.id);
-        self.range.is_some() != other.range.is_some() && self.url == other.url && (is_linked || !has_links)
+        self.is_response != other.is_response && self.url == other.url && (is_linked || !has_links)
     }
 }
 
@@ -44,16 +46,18 @@ impl Half {
 pub fn scan(file: &File, offset: u64, is_gzip: bool, mut found: impl FnMut(Place)) -> io::Result<Option<Damage>> {
     let mut reader = BufReader::with_capacity(256 << 10, file);
     reader.seek(SeekFrom::Start(offset))?;
-    let mut report = |half: Option<Half>| {
-        let Some(Half { key, range: Some((start, end)), .. }) = half else { return Ok(()) };
-        fingerprint_at(file, start, end).map(|fingerprint| found(Place { key, start, end, fingerprint }))
+    let mut report = |message: Option<Message>| {
+        let Some(Message { is_response: true, keys, bytes: Range { start, end }, .. }) = message else { return Ok(()) };
+        let fingerprint = fingerprint_at(file, start, end)?;
+        keys.into_iter().for_each(|key| found(Place { key, start, end, fingerprint }));
+        io::Result::Ok(())
     };
-    let mut previous: Option<Half> = None;
+    let mut previous: Option<Message> = None;
     let mut damage = None;
     while !reader.fill_buf()?.is_empty() {
         let start = reader.stream_position()?;
-        let mut half = match warc::read_record(&mut reader, is_gzip, read_half) {
-            Ok(Some(half)) => half,
+        let message = match warc::read_record(&mut reader, is_gzip, read_message) {
+            Ok(Some(message)) => Message { bytes: start..reader.stream_position()?, ..message },
             Ok(None) => continue,
             Err(cause) => {
                 let has_ended = cause.kind() == io::ErrorKind::UnexpectedEof && reader.fill_buf()?.is_empty();
@@ -61,15 +65,14 @@ pub fn scan(file: &File, offset: u64, is_gzip: bool, mut found: impl FnMut(Place
                 break;
             }
         };
-        half.range = half.range.and(Some((start, reader.stream_position()?)));
         match previous.take() {
-            Some(other) if !half.is_matched && !other.is_matched && other.belongs_with(&half) => {
-                let (request, response) = if half.range.is_some() { (other, half) } else { (half, other) };
-                report(Some(Half { key: request.key, ..response }))?;
+            Some(other) if other.belongs_with(&message) => {
+                let (request, response) = if message.is_response { (other, message) } else { (message, other) };
+                report(Some(Message { keys: request.keys, ..response }))?;
             }
             other => {
                 report(other)?;
-                previous = Some(half);
+                previous = Some(message);
             }
         }
     }
@@ -78,39 +81,39 @@ pub fn scan(file: &File, offset: u64, is_gzip: bool, mut found: impl FnMut(Place
 }
 
 /// `None` for a record that is no HTTP request, and no response that a run could use.
-fn read_half(record: &Head, block: &mut dyn BufRead) -> io::Result<Option<Half>> {
+fn read_message(record: &Head, block: &mut dyn BufRead) -> io::Result<Option<Message>> {
     let is_response = match record.text("warc-type") {
         Some("response") if record.text("warc-truncated").is_none() => true,
         Some("request") => false,
         _ => return Ok(None),
     };
-    // WARC 1.0 put the URL in angle brackets.
-    let url = record.text("warc-target-uri").and_then(|url| parse_url(url.trim_matches(['<', '>'])).ok());
-    let (Some(mut url), Ok(message)) = (url, Head::read(block)) else { return Ok(None) };
-    let _ = (url.set_username(""), url.set_password(None));
-    let own_key = record.text(REQUEST_KEY).and_then(|key| u64::from_str_radix(key, 16).ok()).map(RequestKey);
-    let key = match own_key {
-        Some(key) => key,
-        // A passing failure must not hide the page that an earlier record has.
-        None if is_response && !matches!(message.status(), Some(200..=205 | 300..=303 | 307 | 308 | 404 | 410)) => {
-            return Ok(None);
-        }
-        None if is_response => RequestKey::new("GET", url.as_str(), b""),
-        None => {
-            let mut body = Vec::new();
-            let _ = message.copy_body(&mut block.take(MAX_REQUEST_BODY), &mut body);
-            RequestKey::new(message.first_line.split(' ').next().unwrap_or_default(), url.as_str(), &body)
-        }
-    };
     let links = record.fields.get_all("warc-concurrent-to").iter().filter_map(|id| id.to_str().ok());
-    Ok(Some(Half {
+    let message = |url, keys| Message {
+        is_response,
         id: record.text("warc-record-id").unwrap_or_default().into(),
         concurrent_to: links.map(String::from).collect(),
-        url: url.into(),
-        key,
-        range: is_response.then_some((0, 0)),
-        is_matched: own_key.is_some(),
-    }))
+        url,
+        keys,
+        bytes: 0..0,
+    };
+    if let Some(keys) = record.text(REQUEST_KEY) {
+        let keys = keys.split(' ').filter_map(|key| u64::from_str_radix(key, 16).ok());
+        return Ok(Some(message(None, keys.map(RequestKey).collect())));
+    }
+    // WARC 1.0 put the URL in angle brackets.
+    let url = record.text("warc-target-uri").and_then(|url| parse_url(url.trim_matches(['<', '>'])).ok());
+    let (Some(url), Ok(head)) = (url.map(|url| Target::new(url).url), Head::read(block)) else { return Ok(None) };
+    let key = if !is_response {
+        let mut body = Vec::new();
+        let _ = head.copy_body(&mut block.take(MAX_REQUEST_BODY), &mut body);
+        RequestKey::new(head.first_line.split(' ').next().unwrap_or_default(), url.as_str(), &body)
+    } else if matches!(head.status(), Some(200..=205 | 300..=303 | 307 | 308 | 404 | 410)) {
+        RequestKey::new("GET", url.as_str(), b"")
+    } else {
+        // A passing failure must not hide the page that an earlier record has.
+        return Ok(None);
+    };
+    Ok(Some(message(Some(url), vec![key])))
 }
 
 /// A record ends in a line break, or in its length. That has at most three bytes of zeros.

@@ -11,11 +11,20 @@ fn key(path: &str) -> RequestKey {
 }
 
 fn add(cache: &Cache, path: &str, body: &str) {
-    let url = format!("http://a.test/{path}").parse().unwrap();
+    let url = format!("http://a.test/{path}");
     let body_len = body.len() as u64;
-    let reply = StoredReply { status: 200, headers: Default::default(), fetched_at: crate::clock::now(), body_len };
+    let reply = StoredReply {
+        status: 200,
+        headers: Default::default(),
+        fetched_at: crate::clock::now(),
+        body_len,
+        address_space: None,
+    };
     cache
-        .add([&NewReply::new(key(path), &url, &reply, |out| out.write_all(body.as_bytes())).unwrap()].into_iter(), true)
+        .add(
+            [&NewReply::new(vec![key(path)], &url, &reply, |out| out.write_all(body.as_bytes())).unwrap()].into_iter(),
+            true,
+        )
         .unwrap();
 }
 

@@ -11,8 +11,10 @@ use super::message::{Head, invalid};
 
 pub const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
 pub const SIGNATURE: &str = "WARC/";
-/// Our own field in a response record, with its request's key. A request's body may be secret, so it is not stored.
+/// Our own field in a response record, with its request's keys. A request's body may be secret, so it is not stored.
 pub const REQUEST_KEY: &str = "Scrape-Request-Key";
+/// Our own field, so that the links of a cached public page reach no private address either.
+pub const ADDRESS_SPACE: &str = "Scrape-Address-Space";
 
 /// Reads the record at the start of `file`, and no further. `read` gets its header and its block.
 pub fn read_record<T>(

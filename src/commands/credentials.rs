@@ -1,6 +1,6 @@
 //! Keeps the secret headers of one command from reaching the sites of another command's unfinished jobs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufReader, BufWriter, Seek};
 
 use anyhow::{Result, bail};
@@ -11,12 +11,12 @@ use crate::files;
 use crate::source::local::Candidates;
 use crate::store::EarlierRun;
 use crate::text::safe_excerpt;
-use crate::transport::http::headers::secret_names;
+use crate::transport::http::headers::{has_secret, secret_names};
 
 /// Refuses a resume that has secret headers, if jobs wait for a site that its own list lacks. It reads as many `rows`
 /// as that takes, and puts them back.
 pub fn check_resume(setup: &Setup, earlier: &EarlierRun<'_>, rows: &mut Candidates) -> Result<()> {
-    if !setup.config.request.header.iter().any(|value| is_secret(value)) {
+    if !setup.config.request.header.iter().any(|value| has_secret(value)) {
         return Ok(());
     }
     let mut unlisted = BTreeSet::new();
@@ -43,13 +43,16 @@ pub fn check_resume(setup: &Setup, earlier: &EarlierRun<'_>, rows: &mut Candidat
     Ok(())
 }
 
+/// The sites of dead letters, for each value of their `credentials`.
+pub type SitesByCredentials = BTreeMap<Option<u16>, BTreeSet<String>>;
+
 /// One of the runs whose dead letters a replay sends.
 pub struct ReplayedRun<'a> {
     pub output: &'a str,
     /// The values of `--header` that the run had, with placeholders for their secrets.
     pub headers: Vec<String>,
     /// The sites of its dead letters.
-    pub sites: &'a BTreeSet<String>,
+    pub sites: BTreeSet<&'a String>,
 }
 
 /// For each run, those of a replay's own `--header` values that it gets. A secret goes to the runs that had one of its
@@ -62,7 +65,7 @@ pub fn share_among(runs: &[ReplayedRun<'_>], values: &[String]) -> Result<Vec<Ve
         let mut first = None;
         for (run, share) in runs.iter().zip(&mut shares).filter(|(run, _)| is_for_all || had_it(run)) {
             let first = *first.get_or_insert(run);
-            if let Some(site) = first.sites.symmetric_difference(run.sites).next().filter(|_| is_secret(value)) {
+            if let Some(site) = first.sites.symmetric_difference(&run.sites).next().filter(|_| has_secret(value)) {
                 let [one, other, site] = [first.output, run.output, site].map(safe_excerpt);
                 bail!(
                     "a secret header would go to the failed URLs of both {one} and {other}, and only one of them is \
@@ -87,13 +90,24 @@ pub fn check_login_fields<'a>(own: &Config, mut runs: impl Iterator<Item = (&'a 
     Ok(())
 }
 
-fn is_secret(value: &str) -> bool {
-    secret_names(value).is_none_or(|names| !names.is_empty())
+/// Refuses to replay one output's letters with secret headers, if commands with different ones wrote them for
+/// different sites. That happens after `--append`, and with runs to stdout.
+pub fn check_replay(setup: &Setup, sites: &SitesByCredentials) -> Result<()> {
+    let mut others = sites.values();
+    let first = others.next().filter(|_| setup.config.request.header.iter().any(|value| has_secret(value)));
+    match first.and_then(|first| others.find_map(|other| first.symmetric_difference(other).next())) {
+        Some(site) => bail!(
+            "the failed URLs come from commands with different secret headers, and this one's would go to all their \
+             sites; replay one site at a time, as with --only-domain {}",
+            safe_excerpt(site)
+        ),
+        None => Ok(()),
+    }
 }
 
 fn may_be_same_secret(one: &str, other: &str) -> bool {
     match (secret_names(one), secret_names(other)) {
         (Some(names), Some(others)) => names.iter().any(|name| others.contains(name)),
-        _ => is_secret(one) && is_secret(other),
+        _ => has_secret(one) && has_secret(other),
     }
 }

@@ -38,6 +38,7 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     let runs = OutputRun::all(&selection, source, dlq, typed, config)?;
     runs.iter().try_for_each(|run| selection.check_settings(&run.name, &run.setup.settings))?;
     credentials::check_login_fields(config, runs.iter().map(|run| (run.name.as_str(), &run.setup)))?;
+    runs.iter().try_for_each(|run| credentials::check_replay(&run.setup, &selection.sites[&run.name]))?;
     let first = match runs.first() {
         Some(run) => &run.setup,
         // A summary is printed even if there is nothing to send.
@@ -155,7 +156,7 @@ impl OutputRun {
         let replayed = originals.iter().map(|original| ReplayedRun {
             output: original.name,
             headers: original.saved.iter().flat_map(|(saved, _)| saved.headers(original.folder())).collect(),
-            sites: &selection.sites[original.name],
+            sites: selection.sites[original.name].values().flatten().collect(),
         });
         let headers = credentials::share_among(&replayed.collect::<Vec<_>>(), &config.request.header)?;
         let new = |(original, headers): (Original<'_>, Vec<String>)| {

@@ -57,6 +57,7 @@ use crate::store::buffer_pool::BufferPool;
 use crate::store::journal::SavedDomain;
 use crate::store::writer::Writer;
 use crate::transport::http::body::BodyStorage;
+use crate::transport::http::headers;
 use crate::transport::{Resources, Stored};
 use crate::watch::Watch;
 
@@ -121,6 +122,7 @@ impl Run {
             filter,
             items,
             fields: settings.layout(Default::default()).extracted_names(),
+            credentials: headers::credentials_id(&settings.network.header_values),
             settings: settings.clone(),
             output_name,
             is_shared,

@@ -46,9 +46,10 @@ pub struct Recorder<'a> {
     pub filter: JobFilter,
     pub items: ItemTracker,
     pub settings: Arc<Settings>,
-    /// What dead letters say about the run: the name of its output, and the names of its fields.
+    /// What dead letters say about the run: the name of its output, the names of its fields, and its credentials.
     pub output_name: String,
     pub fields: Vec<String>,
+    pub credentials: Option<u16>,
     /// The source hands out the discovered jobs, so they do not enter this run's queue directly.
     pub is_shared: bool,
 }
@@ -199,7 +200,7 @@ impl Recorder<'_> {
     }
 
     fn failure(&mut self, key: JobKey, letter: DeadLetter) -> Completion {
-        let letter = DeadLetter { fields: self.fields.clone(), ..letter };
+        let letter = DeadLetter { fields: self.fields.clone(), credentials: self.credentials, ..letter };
         self.watch.emit(&Event::Failed(&letter));
         Completion::new(key, JobOutcome::Failed(letter.to_line()))
     }

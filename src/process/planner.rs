@@ -108,7 +108,7 @@ impl<'a> Planner<'a> {
         let has_variant = job.lineage.as_ref().is_some_and(|lineage| !lineage.variant.is_empty());
         let key = if has_variant { key } else { self.new_job(url, &step.name, self.lineage.clone()).0 };
         // The rows of a list are all recorded, unless they are the start of a crawl.
-        let may_drop = job.lineage.is_some() || step.crawl.is_some();
+        let may_drop = job.lineage.is_some() || (step.crawl.is_some() && job.saved_page().is_none());
         self.plan.aliases.push(Alias { key, if_taken: may_drop.then_some(Skipped::Duplicate) });
     }
 

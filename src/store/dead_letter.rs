@@ -50,6 +50,9 @@ pub struct DeadLetter {
     pub output: String,
     #[serde(default, skip_serializing_if = "Meta::is_empty")]
     pub meta: Meta,
+    /// Tells apart the letters of commands that had different secret headers. It is too short to reveal them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<u16>,
     /// The fields that its run extracted. A replay must extract them too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<String>,
@@ -112,6 +115,7 @@ impl DeadLetter {
             source: job.source,
             output: output.into(),
             meta: job.meta,
+            credentials: None,
             fields: Vec::new(),
             step: job.step,
             found_on: job.found_on,

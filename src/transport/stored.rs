@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use http::header::{
-    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LOCATION, SET_COOKIE, TRANSFER_ENCODING,
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LINK, LOCATION, REFRESH, SET_COOKIE, TRANSFER_ENCODING,
 };
 
 use super::body_rules::BodyRules;
@@ -39,7 +39,17 @@ impl Stored {
         if let Some(path) = visit.job.saved_page() {
             return Some(Location::SavedPage(path));
         }
-        self.cache.as_ref()?.find(request_key(visit)?).map(Location::Cache)
+        let cache = self.cache.as_ref()?;
+        let request = request_key(visit)?;
+        let mut keys = own_keys(visit, request).into_iter().chain([request]);
+        keys.find_map(|key| cache.find(key)).map(Location::Cache)
+    }
+
+    /// Whether the reply is one that a run of ours has judged to be the site's real answer, or one that the user saved.
+    pub fn is_trusted(&self, visit: Visit<'_>) -> bool {
+        let keys = request_key(visit).into_iter().flat_map(|request| own_keys(visit, request));
+        visit.job.saved_page().is_some()
+            || keys.into_iter().any(|key| self.cache.iter().any(|it| it.find(key).is_some()))
     }
 
     /// This blocks.
@@ -61,14 +71,14 @@ impl Stored {
             }),
             (Location::Cache(_), None) => unreachable!("only the cache gives an offset"),
         };
-        let StoredReply { status, headers, fetched_at, .. } = reply?;
+        let StoredReply { status, headers, fetched_at, address_space, .. } = reply?;
         let head = Head { status, headers: &headers, config: Some(config), expected: &[] };
         let reply = match (head.error(Announced::default()), headers.get(LOCATION)) {
             (Some(_), Some(location)) if head.is_redirect() => Reply::Redirect(status, location.clone()),
             (Some(error), _) => Reply::Failed(Box::new(error)),
             (None, _) => Reply::Page(Response { status, headers, body: body.finish(), sent_cookies: None }),
         };
-        Ok(Exchange { fetched_at, is_confirmed: true, ..Exchange::new(Ok(reply), Default::default())? })
+        Ok(Exchange { fetched_at, address_space, is_confirmed: true, ..Exchange::new(Ok(reply), Default::default())? })
     }
 
     /// The record that adds a site's reply to the cache, if the run does that. `body_len` is that of a page after
@@ -82,24 +92,37 @@ impl Stored {
     ) -> Result<Option<NewReply>, AttemptError> {
         let key = self.cache.as_ref().filter(|cache| !cache.is_read_only()).and_then(|_| request_key(visit));
         let (Some(key), Some(status)) = (key, exchange.status()) else { return Ok(None) };
-        let redact = |value: &HeaderValue| match value.to_str() {
-            Ok(text) => visit.target.redact(text, secrets).try_into().ok(),
-            Err(_) => Some(value.clone()),
+        let redact = |value: &HeaderValue| {
+            let redacted = value.to_str().ok().and_then(|text| visit.target.redact(text, secrets).try_into().ok());
+            redacted.unwrap_or_else(|| value.clone())
         };
-        let (headers, page) = match &exchange.reply {
-            Reply::Page(response) => {
-                let left_out = [SET_COOKIE, CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING];
-                let kept = response.headers.iter().filter(|(name, _)| !left_out.contains(name));
-                (kept.filter_map(|(name, value)| Some((name.clone(), redact(value)?))).collect(), Some(response))
-            }
-            // Without its secret, the redirect would lead somewhere else.
-            Reply::Redirect(_, location) if redact(location).as_ref() != Some(location) => return Ok(None),
+        let (mut headers, page) = match &exchange.reply {
+            Reply::Page(response) => (response.headers.clone(), Some(response)),
             Reply::Redirect(_, location) => (HeaderMap::from_iter([(LOCATION, location.clone())]), None),
+            // The run went on without this reply, and the site may well give it next time.
+            Reply::Failed(_) if matches!(status, 401 | 403) => return Ok(None),
             Reply::NotModified(_) | Reply::Failed(_) => (HeaderMap::new(), None),
         };
-        let reply =
-            StoredReply { status, headers, fetched_at: exchange.fetched_at, body_len: page.map_or(0, |_| body_len) };
-        let record = NewReply::new(key, visit.url(), &reply, |mut out| {
+        for name in [SET_COOKIE, CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING] {
+            headers.remove(name);
+        }
+        for (name, value) in &mut headers {
+            let redacted = redact(value);
+            // Without its secret, such a header would lead somewhere else.
+            if redacted != *value && [LOCATION, LINK, REFRESH, CONTENT_TYPE].contains(name) {
+                return Ok(None);
+            }
+            *value = redacted;
+        }
+        let url = visit.target.redact(visit.url().as_str(), secrets);
+        let reply = StoredReply {
+            status,
+            headers,
+            fetched_at: exchange.fetched_at,
+            body_len: page.map_or(0, |_| body_len),
+            address_space: exchange.address_space,
+        };
+        let record = NewReply::new(own_keys(visit, key), &url, &reply, |mut out| {
             page.map_or(Ok(()), |page| page.copy_to(&mut out, body_len).map(drop))
         });
         record.map(Some).map_err(|error: compression::Error| AttemptError::of_body(error, status, body_len))
@@ -110,6 +133,19 @@ fn request_key(visit: Visit<'_>) -> Option<RequestKey> {
     let payload = visit.payload().ok()?;
     let body = payload.body.as_ref().map_or("", |(_, body)| body);
     Some(RequestKey::new(payload.method.as_str(), visit.url().as_str(), body.as_bytes()))
+}
+
+/// The keys under which we store a reply, the most exact first. Other crawlers' replies have only the `request`'s key.
+///
+/// A site that keeps a session may answer one request differently for each job, as it does after a search form's
+/// redirect, or for each page of a series whose cursor stays the same. Such a reply is also, or only, its own job's.
+fn own_keys(visit: Visit<'_>, request: RequestKey) -> Vec<RequestKey> {
+    let may_repeat = visit.job.lineage.as_ref().is_some_and(|it| it.is_next_page && !it.variant.is_empty());
+    let of_job = (may_repeat || !visit.target.redirects().is_empty()).then(|| {
+        let body = visit.step.payload(visit.job).ok().and_then(|payload| payload.body).unwrap_or_default().1;
+        request.with(&visit.key.with(body.as_bytes()).0.to_le_bytes())
+    });
+    of_job.into_iter().chain((!may_repeat).then(|| request.with(b"any job"))).collect()
 }
 
 fn read_saved_page(path: &PathBuf, max_len: u64, body: &mut BodyBuffer<'_>) -> io::Result<StoredReply> {
@@ -123,6 +159,7 @@ fn read_saved_page(path: &PathBuf, max_len: u64, body: &mut BodyBuffer<'_>) -> i
         headers: HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("text/html"))]),
         fetched_at: metadata.modified()?.try_into().map_err(io::Error::other)?,
         body_len: io::copy(&mut file, body)?,
+        address_space: None,
     })
 }
 

@@ -70,7 +70,7 @@ fn failures_and_rejected_replies_are_fetched_again_and_no_secret_is_stored() {
         assert_eq!(site.paths(), ["/bad", "/bad", "/blank", "/blank", "/good"]);
     }
     folder.scrape(&format!("{} {CACHE} -H 'X-Key: sesame-1' -d password=sesame-3", site.url("/signed"))).exits(0);
-    let cache = folder.text("c.warc.gz").replace("/page?key=sesame-1", "");
+    let cache = folder.text("c.warc.gz");
     assert!(cache.contains("<h1>Tea</h1>") && !cache.contains("sesame"), "{cache}");
     folder.shell("stat -c %a c.warc.gz").prints("600");
 }
@@ -82,6 +82,21 @@ fn requests_that_differ_only_in_their_bodies_have_their_own_replies() {
     for more in ["", "--offline"] {
         folder.scrape(&format!("terms.txt --url {} -d 'q={{{{value}}}}' {CACHE} {more}", site.url("/find"))).exits(0);
         assert_eq!((column(&folder.records("o.jsonl"), "body").join(" "), site.count("")), ("q=cake q=tea".into(), 2));
+    }
+}
+
+#[test]
+fn searches_that_end_on_one_url_keep_their_own_results() {
+    let site = Site::new(|hit| match hit.header("cookie") {
+        Some(cookie) => Reply::html(cookie),
+        None => Reply::redirect("/results").header("Set-Cookie", &hit.body),
+    });
+    let folder = Folder::new();
+    folder.write("terms.txt", "tea\ncake\n");
+    for more in ["", "--offline", "--offline"] {
+        folder.scrape(&format!("terms.txt --url {} -d 'q={{{{value}}}}' {CACHE} {more}", site.url("/find"))).exits(0);
+        assert_eq!(column(&folder.records("o.jsonl"), "body"), ["q=cake", "q=tea"]);
+        folder.shell(if more.is_empty() { "true" } else { "rm c.warc.gz.index" }).exits(0);
     }
 }
 
@@ -112,6 +127,9 @@ fn a_saved_page_is_read_and_its_links_lead_to_its_site_and_never_to_a_file() {
     folder.write("base.html", format!("<base href={}>{}", site.url("/product/"), item("2")));
     folder.write("bare.html", item("secret.html") + &item(&secret));
     folder.write("urls.txt", &secret);
+    folder.write("odd.txt", format!("file:80/..{}", folder.path("secret.html").display()));
+    folder.write("empty.warc.gz", "");
+    assert_eq!(folder.scrape("odd.txt --cache empty.warc.gz --offline -o - --dlq odd.jsonl").exits(1).stdout, "");
     let words =
         "'a b.HTM' base.html bare.html urls.txt --each .product --select name=h3 --detail a --detail-select upc=.upc";
     folder.scrape(words).exits(1);

@@ -164,3 +164,16 @@ fn the_files_that_may_hold_a_password_are_for_their_owner_alone() {
     folder.shell(&format!("umask 022; {run}; {modes}")).prints("644 600 600 600");
     folder.shell(&format!("chmod 640 failed.jsonl o.jsonl.*; {run} --append; {modes}")).prints("644 600 600 640");
 }
+
+#[test]
+fn commands_with_different_keys_that_share_an_output_are_replayed_apart() {
+    for output in ["-o -", "-o o.jsonl --append"] {
+        let ([a, b], folder) = ([(); 2].map(|()| Site::usual()), Folder::new());
+        folder.scrape(&format!("{} {output} -H 'X-Key: key-a' {ONCE}", a.url("/500"))).exits(1);
+        folder.scrape(&format!("{} {output} -H 'X-Key: key-b' {ONCE}", b.url("/500"))).exits(1);
+        let replay = format!("--from-dlq failed.jsonl -H 'X-Key: key-b' {ONCE}");
+        folder.assert_refuses(&replay, "--only-domain");
+        folder.scrape(&format!("{replay} --only-domain {}", b.address)).exits(1);
+        assert_eq!(([keys(&a), keys(&b)].concat(), b.count("")), (vec!["key-a".to_owned(), "key-b".into()], 2));
+    }
+}

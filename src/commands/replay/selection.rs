@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
 use crate::cli::flags::replay::ReplayFlags;
+use crate::commands::credentials::SitesByCredentials;
 use crate::files;
 use crate::job::{MetaKeys, is_main_step};
 use crate::settings::Settings;
@@ -30,7 +31,7 @@ pub struct Selection {
     /// The outputs that have dead letters to send, and their `meta` keys.
     pub outputs: BTreeMap<String, MetaKeys>,
     /// The sites of those letters, for each output.
-    pub sites: HashMap<String, BTreeSet<String>>,
+    pub sites: HashMap<String, SitesByCredentials>,
     pub skipped: Skipped,
     /// The flags that the dead letters of each output need.
     needs: HashMap<String, Needs>,
@@ -70,7 +71,7 @@ impl Selection {
         };
         let began = crate::clock::now();
         let mut outputs = BTreeMap::<String, MetaKeys>::new();
-        let mut sites = HashMap::<String, BTreeSet<String>>::new();
+        let mut sites = HashMap::<String, SitesByCredentials>::new();
         let mut skipped = Skipped::default();
         let mut needs = HashMap::<String, Needs>::new();
         // Comparing paths asks the file system, so it is done once for each output.
@@ -89,7 +90,8 @@ impl Selection {
                 skipped.early += 1;
                 skipped.early_until = skipped.early_until.max(until);
             } else {
-                sites.entry(letter.output.clone()).or_default().extend(letter.job().home_site());
+                let by_credentials = sites.entry(letter.output.clone()).or_default();
+                by_credentials.entry(letter.credentials).or_default().extend(letter.job().home_site());
                 let needs = needs.entry(letter.output.clone()).or_default();
                 needs.discovery |= letter.lineage.is_some() || !is_main_step(&letter.step);
                 needs.method = needs.method.take().or(letter.method);

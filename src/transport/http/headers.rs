@@ -70,6 +70,20 @@ pub fn secret_names(value: &str) -> Option<Vec<String>> {
     Some(headers.filter(|(name, text)| is_secret(name, text)).map(|(name, _)| name.trim().to_lowercase()).collect())
 }
 
+pub fn has_secret(value: &str) -> bool {
+    secret_names(value).is_none_or(|names| !names.is_empty())
+}
+
+/// A short hash of the secrets in these values of `--header`, if they have any. A file counts by its name, because a
+/// login renews its content.
+pub fn credentials_id(values: &[String]) -> Option<u16> {
+    let id = |value: &String| {
+        let path = value.strip_prefix('@').map(|path| files::located(Path::new(path)).display().to_string());
+        xxhash_rust::xxh3::xxh3_64(path.as_ref().unwrap_or(value).as_bytes()) as u16
+    };
+    values.iter().filter(|value| has_secret(value)).map(id).reduce(u16::wrapping_add)
+}
+
 #[derive(Default)]
 pub struct Headers {
     /// For the origin that the list named.
