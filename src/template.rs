@@ -134,6 +134,12 @@ impl Template {
         Ok(Self { literals, placeholders: placeholders.collect() })
     }
 
+    /// Whether this URL begins with a scheme and a host that no value can replace.
+    pub fn names_host(&self) -> bool {
+        let start = self.literals[0].split_once("://");
+        start.is_some_and(|(_, rest)| self.placeholders.is_empty() || rest.contains(['/', '?']))
+    }
+
     /// The placeholders' names in order. A name that is used twice comes twice.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.placeholders.iter().map(|placeholder| placeholder.name.as_str())

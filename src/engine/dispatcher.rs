@@ -104,6 +104,11 @@ impl<'a> Dispatcher<'a> {
 
     /// The end of a discovered job that must not be sent. Any rows that it carries are still written.
     pub fn skipped(&self, state: &JobState, reason: Skipped) -> Result<Ending> {
+        let redirect = state.target.redirects().last().filter(|_| state.job().is_next_page());
+        if let (Some(redirect), Skipped::OutOfScope) = (redirect, reason) {
+            let message = format!("redirected out of the crawl's scope, {}", process::NOT_THE_END);
+            return Ok(Ending::Failed(FailureReason::new(Class::Redirect, Some(redirect.status), message)));
+        }
         if state.job().carried_rows().is_empty() {
             return Ok(Ending::Skipped(reason));
         }

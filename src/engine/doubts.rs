@@ -13,7 +13,7 @@ use crate::scheduler::Outcome;
 use crate::transport::AttemptError;
 use crate::transport::http::FetchError;
 
-type Attempted = Result<Processed, AttemptError>;
+pub type Attempted = Result<Processed, AttemptError>;
 
 impl Dispatcher<'_> {
     /// Returns the request if its result stands. Otherwise the permit has been settled, and the job waits again.
@@ -92,7 +92,7 @@ fn is_block_pattern(error: &FetchError) -> bool {
 }
 
 /// The failure that a reply with this sign is, if it is not recorded.
-fn failure(sign: Sign, status: Option<u16>, result: &Attempted) -> FetchError {
+pub fn failure(sign: Sign, status: Option<u16>, result: &Attempted) -> FetchError {
     let message = match sign {
         Sign::Blank => "the page has no data, unlike the site's others",
         Sign::Repeated => "the site gave the same reply as for other URLs",

@@ -115,9 +115,13 @@ impl ItemTracker {
             }
         }
         let mut counts = ItemCounts::default();
+        let mut repeated = HashSet::new();
         for (index, row) in encoded.iter().enumerate() {
             let Some(hashes) = row.hashes.filter(|_| is_kept[index]) else { continue };
             is_kept[index] = self.is_first_row(step.tracking.table, hashes, &mut counts);
+            if !is_kept[index] && !step.children.is_empty() {
+                repeated.insert(visit.key.row_id(row.item));
+            }
             match plan.labels.get(index).filter(|_| is_kept[index]).map(|label| label.change) {
                 Some(Change::New) => counts.new += 1,
                 Some(Change::Changed) => counts.changed += 1,
@@ -127,12 +131,8 @@ impl ItemTracker {
         if is_kept.contains(&false) {
             keep_rows(rows, encoded, &is_kept);
         }
-        // A repeated row leads to no child step, as the first has done that. With `--changes`, any row may be unwritten.
-        if counts.repeated_rows > 0 && !step.children.is_empty() && self.file.is_none() {
-            let dropped = encoded.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
-            let dropped: HashSet<String> = dropped.map(|(row, _)| visit.key.row_id(row.item)).collect();
-            plan.jobs.retain(|(_, job)| job.parent_id().is_none_or(|id| !dropped.contains(id)));
-        }
+        // A repeated row leads to no child step, as the first has done that.
+        plan.jobs.retain(|(_, job)| job.parent_id().is_none_or(|id| !repeated.contains(id)));
         if rows.count == 0 && plan.change == Some(Change::Changed) && !plan.has_no_items {
             plan.change = Some(Change::Unchanged);
         }
@@ -177,9 +177,13 @@ impl ItemTracker {
         }
     }
 
-    pub fn on_disallowed(&mut self, url: &str) {
+    pub fn on_disallowed(&mut self, job: &Job, url: &str) {
         if self.file.is_some() {
             self.marks.add(Mark::Disallowed(JobKey::of_url(url)));
+            // The rest of its chain stays unread too.
+            if job.is_next_page() {
+                self.marks.add(Mark::NotTried(self.group_of(job)));
+            }
         }
     }
 

@@ -72,7 +72,7 @@ impl Recorder<'_> {
                     self.items.on_no_such_page(state.step(&self.settings), state.job(), state.key);
                 }
             }
-            Ending::Skipped(Skipped::Robots) => self.items.on_disallowed(state.target.url.as_str()),
+            Ending::Skipped(Skipped::Robots) => self.items.on_disallowed(state.job(), state.target.url.as_str()),
             Ending::Skipped(_) | Ending::BeyondLimit => {}
         }
         let mut update = Update::default();

@@ -4,6 +4,7 @@ use anyhow::Result;
 use url::Url;
 
 use super::dispatcher::Dispatcher;
+use super::doubts::{self, Attempted};
 use super::failure_reason::FailureReason;
 use super::job_state::{JobState, Purpose};
 use super::pipeline::{Effort, Processed, Received};
@@ -13,6 +14,7 @@ use super::worker::Report;
 use crate::job::Target;
 use crate::policy::Time;
 use crate::policy::class::Class;
+use crate::policy::doubt::Sign;
 use crate::process::Verdict;
 use crate::recipe::Skipped;
 use crate::robots::Robots;
@@ -54,7 +56,7 @@ impl Dispatcher<'_> {
 
     pub fn on_stored_reply(&mut self, now: Time, slot: usize, report: Report) -> Result<()> {
         let mut state = self.pool.finish_read(slot);
-        let ending = match report.result {
+        let ending = match self.unless_refusal(&state, report.result) {
             Ok(Processed { verdict: Verdict::Page(plan), encoded }) => {
                 if let Some(fetched_at) = report.fetched_at.filter(|_| state.job().saved_page().is_none()) {
                     self.recorder.watch.emit(&Event::Cached(fetched_at));
@@ -74,6 +76,18 @@ impl Dispatcher<'_> {
             Ok(_) | Err(AttemptError::Cancelled) => unreachable!("only jobs are read, and a read is never cancelled"),
         };
         self.end_stored(now, state, ending)
+    }
+
+    /// No control can be asked about a stored reply, so it fails if it looks like a refusal by itself. One that a run
+    /// of ours has stored was judged then, but perhaps for other fields.
+    fn unless_refusal(&self, state: &JobState, result: Attempted) -> Attempted {
+        let Ok(Processed { verdict: Verdict::Page(plan), .. }) = &result else { return result };
+        let is_trusted = || self.pool.pipeline.resources.stored.is_trusted(state.visit(&self.settings));
+        match plan.look.and_then(|look| look.sign) {
+            Some(Sign::BlockPage | Sign::ErrorMessage) if is_trusted() => result,
+            Some(sign) => Err(doubts::failure(sign, Some(200), &result).into()),
+            None => result,
+        }
     }
 
     /// A job with no usable reply goes to its site. If it cannot, this returns how it ends.

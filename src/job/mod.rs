@@ -199,7 +199,7 @@ impl Job {
 
     /// The file of a saved page. Only the command line gives such a job, since every other source refuses its URL.
     pub fn saved_page(&self) -> Option<PathBuf> {
-        self.url.starts_with("file:").then(|| Url::parse(&self.url).ok()?.to_file_path().ok())?
+        self.url.starts_with("file://").then(|| Url::parse(&self.url).ok()?.to_file_path().ok())?
     }
 
     pub fn depth(&self) -> u32 {

@@ -53,16 +53,20 @@ pub fn body_rows<'a>(
     let text = |cell| text_without(tree, cell, &reader.budget.steps, |id| is_hidden(tree, id));
     let texts: HashMap<NodeId, String> = cells.map(|cell| (cell, text(cell))).collect();
     let text_at = |row: &Row, column: usize| Some(texts[&(*row.slots.get(column)?)?].as_str());
-    let is_heading_row = |row: &Row| {
-        let is_heading = |cell| tree.is_named(cell, "th");
+    let is_heading_row = |index: usize, row: &Row| {
+        let is_heading = |cell: &NodeId| tree.is_named(*cell, "th");
         let cells = || children(tree, row.id, Tag::Cell);
-        cells().any(is_heading) && cells().all(|cell| is_heading(cell) || texts[&cell].is_empty())
+        // A heading with only empty cells after it is a row of data, except among the first row's several headings.
+        let may_have_gaps = index == 0 && cells().filter(is_heading).count() > 1;
+        cells().any(|cell| is_heading(&cell))
+            && cells().all(|cell| is_heading(&cell) || texts[&cell].is_empty())
+            && (may_have_gaps || cells().skip_while(|cell| !is_heading(cell)).all(|cell| is_heading(&cell)))
     };
 
     let (mut head, mut body): (Vec<Row>, Vec<Row>) = rows.into_iter().partition(|row| row.is_in_head);
     if head.is_empty() {
         // If every row is made of headings, only the first is the header.
-        let length = body.iter().position(|row| !is_heading_row(row)).unwrap_or(body.len().min(1));
+        let length = (0..body.len()).find(|&index| !is_heading_row(index, &body[index])).unwrap_or(body.len().min(1));
         head = body.drain(..length).collect();
     }
     reader.budget.steps.spend((head.len() + body.len()).saturating_mul(width));
@@ -84,7 +88,7 @@ pub fn body_rows<'a>(
     let repeats = |row: &Row, heading: &Row| {
         reader.budget.steps.spend(width) && (0..width).all(|column| text_at(row, column) == text_at(heading, column))
     };
-    body.retain(|row| !is_heading_row(row) || !head.iter().any(|heading| repeats(row, heading)));
+    body.retain(|row| !is_heading_row(0, row) || !head.iter().any(|heading| repeats(row, heading)));
     let values = |row: &Row| {
         let named = names.iter().enumerate().map(|(column, name)| (name, text_at(row, column)));
         let size = named.clone().map(|(name, text)| BYTES_PER_VALUE + name.len() + text.map_or(0, str::len));
@@ -183,6 +187,8 @@ mod tests {
         for (flags, page, expected) in [
             ("", "<tr><td><th>a<th>a<tr><td>1<td>2<td>3", json!([{"column_1": "1", "a": "2", "a_2": "3"}])),
             ("", "<tr><th>a<td>1", json!([{"column_1": "a", "column_2": "1"}])),
+            ("", "<tr><th>a<th>b<tr><th>1<td><tr><th>2<td>x", json!([{"a": "1", "b": ""}, {"a": "2", "b": "x"}])),
+            ("", "<tr><th>a<th>b<td><tr><td>1<td>2<td>3", json!([{"a": "1", "b": "2", "column_3": "3"}])),
             ("", "<tr><th>a<tr><th>1", json!([{"a": "1"}])),
             ("", "<tr><th>a<tr><td>1<tr><tr><th>a<tr><td>a", json!([{"a": "1"}, {"a": "a"}])),
             (" --select a=@id", "<tr><th>a<tr id=r><td>1", json!([{"a_2": "1", "a": "r"}])),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::verdict::{Plan, Rejection};
-use crate::job::{Job, Lineage, MAX_LINE, Parent, Row, parse_url};
+use crate::job::{GroupBy, Job, Lineage, MAX_LINE, Parent, Row, parse_url};
 use crate::page::{Document, Scope, TooComplex};
 use crate::policy::class::Class;
 use crate::recipe::child::{Child, Route, render_url};
@@ -80,6 +80,8 @@ fn jobs_for(visit: Visit<'_>, child: &Child, row: &Row) -> Vec<Job> {
     let row_id = if step.only_leads_on { job.parent_id().map(String::from) } else { Some(key.row_id(row.item)) };
     let start = job.lineage.as_ref().map_or(&job.url, |lineage| &lineage.start);
     let mut seen = HashSet::new();
+    let names_host = matches!(&child.route, Route::Url(template) if template.names_host());
+    let site = GroupBy::Site.domain(visit.url());
     let new_job = |url: &String| Job {
         url: url.clone(),
         meta: job.meta.clone(),
@@ -90,7 +92,8 @@ fn jobs_for(visit: Visit<'_>, child: &Child, row: &Row) -> Vec<Job> {
             start: start.clone(),
             parent: Some(Parent { row_id: row_id.clone(), url: url.clone(), values: values.clone() }),
             starts_step: true,
-            repeats_start_request: true,
+            // The step's body is not for another site that the page has chosen.
+            repeats_start_request: names_host || parse_url(url).is_ok_and(|url| GroupBy::Site.domain(&url) == site),
             ..Lineage::default()
         })),
     };

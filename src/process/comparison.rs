@@ -46,6 +46,8 @@ impl<'a> Comparison<'a> {
         // Without its findings, the page is fetched in full next time. That is needed for a last page that may gain a
         // `Link` header without changing, and it is better than storing a secret.
         let findings = findings.filter(|findings| !(self.header_pagination().is_some() && findings.next.is_null()));
+        // Nor could it bring back the items that were left to another page, which may no longer have them.
+        let findings = findings.filter(|_| !plan.has_known_items);
         let rows = if self.counts_copies() { &plan.rows[..] } else { &[] };
         let findings = findings.and_then(|findings| serde_json::to_string(&(findings, rows)).ok());
         let findings = findings.filter(|json| self.visit.target.redact(json, &self.settings.secrets) == *json);

@@ -58,8 +58,9 @@ pub fn check_understood(
     let chain = visit.job.chain();
     let is_empty = page.extractor.has_items() && listing.items.is_empty();
     let names_next = !next.is_null() && *next != false && !visit.step.counts_pages();
-    // Any other status either says that there is no content, or is one that the user accepts.
-    let is_explicit = status != 200 || chain.is_some_and(|chain| chain.is_announced == Some(false));
+    // These statuses either say that there is no content, or are errors that the user accepts.
+    let is_explicit =
+        matches!(status, 204 | 205 | 300..) || chain.is_some_and(|chain| chain.is_announced == Some(false));
     let is_tried_again = is_empty && chain.is_some_and(|chain| chain.role == PageRole::MayNeedBody);
     let has_items = page.extractor.has_items() && !is_empty;
     if is_explicit || is_tried_again || (names_next && !is_empty) || (has_items && !lacks_page_info(visit, page, next))

@@ -152,7 +152,7 @@ fn page(
             let agents = agents.iter().map(|agent| String::from_utf8_lossy(agent.as_bytes()));
             return Ok(Verdict::Robots(Robots::parse_for_all(content.bytes, agents)));
         }
-        Reads::Sitemap { .. } => sitemap::plan(context.visit, response, content)?,
+        Reads::Sitemap { .. } => sitemap::plan(context.visit, response, content, exchange.is_confirmed)?,
         Reads::Items | Reads::Details { .. } => {
             if let Some(location) = redirect::refresh_location(context.visit, response, content.bytes) {
                 return redirect::follow(context, exchange, response.status, location.as_bytes());
@@ -184,7 +184,7 @@ fn expected_failure(context: &Context<'_>, error: &FetchError, is_confirmed: boo
     let status = error.failure.status.filter(|_| error.failure.class != Class::RateLimited)?;
     if visit.step.sitemap_directory(visit.job).is_some() {
         let has_no_file = matches!(status, 400..=407 | 409..=428);
-        return has_no_file.then(|| sitemap::read(Planner::new(visit), std::io::empty()).ok())?;
+        return has_no_file.then(|| sitemap::read(Planner::new(visit), std::io::empty(), true).ok())?;
     }
     expected_status(context, status, is_confirmed || !error.failure.retryable)
 }

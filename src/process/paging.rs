@@ -87,7 +87,10 @@ pub fn advance(
     } else if listing.items.is_empty() && page.chain.role == PageRole::MayNeedBody {
         (page.with_body(), None)
     } else if listing.items.is_empty() && step.extractor.has_items() && (is_whole || page.ends_when_empty(&after)) {
-        (Err(if *found == false { Skipped::WhileFalse } else { Skipped::NoItems }), None)
+        let was_announced = page.chain.is_announced == Some(true) && after.is_announced.is_none();
+        let problem = "the page is empty, though the headers of the one before it announced more";
+        let problem = (was_announced && !is_whole && !is_again).then(|| problem.into());
+        (Err(if *found == false { Skipped::WhileFalse } else { Skipped::NoItems }), problem)
     } else {
         page.next(found, new_count, &after)
     };

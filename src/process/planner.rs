@@ -108,7 +108,9 @@ impl<'a> Planner<'a> {
         let has_variant = job.lineage.as_ref().is_some_and(|lineage| !lineage.variant.is_empty());
         let key = if has_variant { key } else { self.new_job(url, &step.name, self.lineage.clone()).0 };
         // The rows of a list are all recorded, unless they are the start of a crawl.
-        let may_drop = job.lineage.is_some() || (step.crawl.is_some() && job.saved_page().is_none());
+        // Saved pages may share a canonical URL, so one is dropped only if pagination reaches it anyway.
+        let is_found_anyway = if job.saved_page().is_some() { step.pagination.is_some() } else { step.crawl.is_some() };
+        let may_drop = job.lineage.is_some() || is_found_anyway;
         self.plan.aliases.push(Alias { key, if_taken: may_drop.then_some(Skipped::Duplicate) });
     }
 
@@ -124,6 +126,7 @@ impl<'a> Planner<'a> {
         let Progress { is_new, alias, next, mut shortfall, again, lacks_total } =
             paging::advance(self.visit, pagination, found, listing, items);
         let mut is_new = is_new.into_iter();
+        self.plan.has_known_items = is_new.as_slice().contains(&false);
         items.retain(|_| is_new.next().unwrap_or(true));
         self.plan.aliases.extend(alias);
         self.plan.skipped.has_next_page = next.is_ok() || self.visit.job.is_next_page();

@@ -30,11 +30,16 @@ const USUAL_NAMES: [&str; 8] = [
     "/sitemap.txt",
 ];
 
-pub fn plan(visit: Visit<'_>, response: &Response, content: &Content<'_>) -> Result<Plan, AttemptError> {
+pub fn plan(
+    visit: Visit<'_>,
+    response: &Response,
+    content: &Content<'_>,
+    is_confirmed: bool,
+) -> Result<Plan, AttemptError> {
     let planner = Planner::new(visit);
     let plan = match content.file {
-        Some(file) => read(planner, BufReader::new(file)),
-        None => read(planner, content.bytes),
+        Some(file) => read(planner, BufReader::new(file), is_confirmed),
+        None => read(planner, content.bytes, is_confirmed),
     };
     plan.map_err(|error| {
         let bytes = response.load(SMALL_BODY as u64).unwrap_or_default();
@@ -45,7 +50,7 @@ pub fn plan(visit: Visit<'_>, response: &Response, content: &Content<'_>) -> Res
     })
 }
 
-pub fn read(mut planner: Planner<'_>, body: impl BufRead + Send) -> Result<Plan> {
+pub fn read(mut planner: Planner<'_>, body: impl BufRead + Send, is_confirmed: bool) -> Result<Plan> {
     let visit = planner.visit;
     if let Some(robots_url) = visit.step.sitemap_directory(visit.job) {
         let mut text = Vec::new();
@@ -66,7 +71,7 @@ pub fn read(mut planner: Planner<'_>, body: impl BufRead + Send) -> Result<Plan>
     let entries = match sitemap::entries(body) {
         Ok(entries) => entries,
         // Many sites answer every unknown path with a page.
-        Err(cause) => return search_on(visit, 404, true).ok_or_else(|| anyhow!("{cause:#}{hint}")),
+        Err(cause) => return search_on(visit, 404, is_confirmed).ok_or_else(|| anyhow!("{cause:#}{hint}")),
     };
     for entry in entries {
         match entry? {
@@ -98,15 +103,16 @@ pub fn search_on(visit: Visit<'_>, status: u16, is_confirmed: bool) -> Option<Pl
 }
 
 fn add_sitemap(planner: &mut Planner<'_>, base: &Url, link: &str) {
-    if let Some(url) = normal_url(base, link) {
-        planner.add_url(url, &planner.visit.step.name);
+    match normal_url(base, link) {
+        Some(url) => planner.add_url(url, &planner.visit.step.name),
+        None => planner.plan.skipped.add(Skipped::EntryIsNoUrl),
     }
 }
 
 fn add_page(planner: &mut Planner<'_>, link: &str) {
     let step = planner.visit.step;
     let (Some(url), Reads::Sitemap { page_step }) = (normal_url(planner.visit.url(), link), &step.reads) else {
-        return;
+        return planner.plan.skipped.add(Skipped::EntryIsNoUrl);
     };
     if step.filter.excludes(&url) {
         planner.plan.skipped.add(Skipped::Excluded);

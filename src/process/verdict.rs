@@ -85,6 +85,8 @@ pub struct Plan {
 
     /// What the scheduler judges a successful reply by, and the start of one that may become a dead letter.
     pub look: Option<Look>,
+    /// Some of its items have no rows, because an earlier page of its chain had them.
+    pub has_known_items: bool,
     pub excerpt: Option<String>,
     /// How many items extraction found.
     pub item_count: Option<usize>,

@@ -172,3 +172,18 @@ fn warcio_accepts_our_file_and_we_read_that_of_wget() {
     let offset = "warcio index -f offset,warc-target-uri c.warc.gz | grep /packed | cut -d '\"' -f 4";
     folder.shell(&format!("warcio extract --payload c.warc.gz $({offset})")).exits(0).prints("<h1>packed</h1>");
 }
+
+#[test]
+fn a_block_page_in_another_crawlers_file_is_fetched_again_or_fails_offline() {
+    let (site, folder) = (Site::new(|_| Reply::html("<h1>Tea</h1>")), Folder::new());
+    let reply = "HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n\
+                 <html><title>Access denied</title><h1>Please verify you are human</h1></html>";
+    let head = format!("WARC-Type: response\r\nWARC-Target-URI: {}\r\nWARC-Date: 2026-01-01T00:00:00Z", site.url("/a"));
+    let record = format!("WARC/1.1\r\n{head}\r\nContent-Length: {}\r\n\r\n{reply}\r\n\r\n", reply.len());
+    folder.write("c.warc.gz", gzip(record.as_bytes()));
+    let words = format!("{} {CACHE} --select t=h1", site.url("/a"));
+    folder.scrape(&format!("{words} --offline")).exits(1);
+    assert_eq!(column(&folder.letters(), "class"), ["content"]);
+    folder.scrape(&words).exits(0);
+    assert_eq!(fields(&folder.records("o.jsonl"), "t"), ["Tea"]);
+}

@@ -30,7 +30,7 @@ fn site(pages: usize, refuse: fn() -> Reply) -> Site {
             path => match session.map(|session| &mut pages_left[session]).filter(|left| **left > 0) {
                 Some(left) => {
                     *left -= 1;
-                    usual(hit).body(cookies)
+                    usual(hit).body(format!("{path} {cookies}"))
                 }
                 None => Reply::redirect(&format!("/login?next={path}")),
             },

@@ -164,3 +164,24 @@ fn a_key_that_cannot_work_is_refused() {
     folder.assert_refuses("urls.txt --select sku=b --key sku,", "an empty name");
     folder.assert_refuses("queue work --queue redis://a.test --select sku=b --key sku", "--key");
 }
+
+#[test]
+fn nothing_is_gone_after_a_night_that_finds_nothing() {
+    let (pages, folder, words) = shop();
+    pages.set("/1", "<h1>Our new design</h1><div>a</div><div>b</div>");
+    assert!(night(&folder, &words, 1).is_empty());
+    pages.set("/1", &page("a=1 b=1", "/2"));
+    assert!(night(&folder, &words, 0).is_empty());
+}
+
+#[test]
+fn nothing_is_gone_while_the_sites_own_total_is_not_reached() {
+    let (pages, folder, words) = shop();
+    let words = format!("{words} --total u");
+    pages.set("/1", &(page("a=1 b=1", "/2") + "<u>4</u>"));
+    assert!(night(&folder, &words, 0).is_empty());
+    pages.set("/2", &page("c=1", ""));
+    assert!(night(&folder, &words, 1).is_empty());
+    pages.set("/1", &(page("a=1 b=1", "/2") + "<u>3</u>"));
+    assert_eq!(night(&folder, &words, 0), ["gone d 1"]);
+}

@@ -196,3 +196,23 @@ fn a_failed_detail_page_keeps_its_items_until_a_replay_completes_them() {
     folder.scrape("--from-dlq failed.jsonl").exits(0);
     assert_eq!((catalogue_rows(&folder.records("out.csv")).join(","), site.count("/1")), ("a /1,b /2,c /2".into(), 1));
 }
+
+#[test]
+fn an_announced_page_that_is_empty_or_leaves_the_scope_is_no_end() {
+    let site = Site::new(|hit| match &*hit.path {
+        "/api" | "/api?page=1" => Reply::page("application/json", "[1]").header("X-WP-TotalPages", "3"),
+        "/api?page=2" => Reply::page("application/json", "[2]").header("X-WP-TotalPages", "3"),
+        "/api?page=3" => Reply::page("application/json", "[]"),
+        "/shop/" => Reply::html("<li>tea</li><a class=next href=2></a>"),
+        "/shop/2" => Reply::redirect("/welcome"),
+        _ => Reply::status(404),
+    });
+    for (path, flags, class) in [
+        ("/api", "--each '$[*]' --page-param page", "incomplete"),
+        ("/shop/", "--each li --next a.next --crawl", "redirect"),
+    ] {
+        let folder = Folder::new();
+        folder.scrape(&format!("{} {flags} {FAST}", site.url(path))).exits(1);
+        assert_eq!(column(&folder.letters(), "class"), [class]);
+    }
+}

@@ -213,7 +213,7 @@ fn pages_and_dead_letters_are_never_taken_for_another_purpose() {
     }
     folder.assert_refuses("failed.jsonl", "--from-dlq failed.jsonl");
     folder.assert_refuses("urls.txt -o out.csv.xz", ".gz or .zst");
-    folder.assert_refuses("urls.txt -o out.tsv.gz", "JSONL or CSV");
+    folder.assert_refuses("urls.txt -o out.tsv.gz", "not .tsv");
 }
 
 #[test]

@@ -176,3 +176,28 @@ fn a_step_may_have_details_downloads_and_a_crawl() {
     assert!(records[1..].iter().all(|record| record["parent_id"] == records[0]["row_id"]));
     assert_eq!(folder.text("files/Tea.png"), "picture");
 }
+
+#[test]
+fn a_steps_body_does_not_go_to_another_site_that_a_page_links_to() {
+    let other = Site::new(|_| Reply::html("<h1>advert</h1>"));
+    let advert = other.url("/ad").replace("127.0.0.1", "localhost");
+    let site = Site::new(move |_| Reply::html(format!("<h1>own</h1><a href=/own></a><a href={advert}></a>")));
+    let config = "[step.list]\nselect = { t = 'h1' }\n\
+                  [step.more]\nfrom = 'list'\nlink = 'a'\ndata = 'token=hush'\nselect = { t = 'h1' }";
+    with_config(&site, config).scrape("urls.txt --config job.toml").exits(0);
+    assert_eq!([&site.hits("/own")[0].method, &other.hits("/ad")[0].method], ["POST", "GET"]);
+}
+
+#[test]
+fn a_new_row_on_two_pages_has_its_children_once() {
+    let site = Site::new(|hit| match &*hit.path {
+        "/" => Reply::html("<li><a href=/tea>Tea</a></li><a class=next href=/2></a>"),
+        "/2" => Reply::html("<li><a href=/tea>Tea</a></li><li><b>Mate</b></li>"),
+        _ => Reply::html("<p>good</p>"),
+    });
+    let config = "[step.teas]\neach = 'li'\nselect = { name = 'a, b' }\nkey = 'name'\nnext = 'a.next'\n\
+                  [step.reviews]\nfrom = 'teas'\nlink = 'a'\neach = 'p'";
+    let folder = with_config(&site, config);
+    folder.scrape("urls.txt --config job.toml --changes seen.db").exits(0);
+    assert_eq!(column(&folder.results(), "step"), ["reviews", "teas", "teas"]);
+}

@@ -248,3 +248,15 @@ fn a_link_from_a_search_that_was_posted_is_posted_if_it_needs_to_be() {
         assert_eq!((run.sorted_ids(), run.requests), (vec![0, 1, 2], requests));
     }
 }
+
+#[test]
+fn a_page_that_asks_to_wait_is_not_the_end_whatever_its_status() {
+    for status in [200, 202, 203] {
+        let mut run = Run::new("--each $.items[*] --page-param page", "http://a.test/");
+        run.finish(|url, _| match number(url, "page") {
+            None | Some(1) => items([0], json!({})),
+            _ => (status, r#"{"error": "please wait"}"#.into()),
+        });
+        assert_eq!(classes(&run), [Class::Content], "{status}");
+    }
+}

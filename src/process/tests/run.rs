@@ -89,11 +89,12 @@ impl Run {
             let (status, text) = site(visit.url(), &visit.payload().unwrap().body.unwrap_or_default().1);
             let loaded = Loaded::Memory { bytes: Bytes::from(text.clone()), gunzipped: None };
             let reply = match status {
-                200 => Reply::Page(Response::in_memory(status, HeaderMap::new(), text.into())),
+                200..300 => Reply::Page(Response::in_memory(status, HeaderMap::new(), text.into())),
                 300..400 => Reply::Redirect(status, HeaderValue::try_from(text).unwrap()),
                 _ => Reply::Failed(Box::new(FetchError::new(Class::of_status(status).0, Some(status), ""))),
             };
             let exchange = Exchange::new(Ok(reply), Default::default()).ok().unwrap();
+            let exchange = Exchange { is_confirmed: status == 200 && !may_retry, ..exchange };
             match process::process(&context, &exchange, &Content::decode(&loaded, u64::MAX, None, None)) {
                 Ok(Verdict::Page(plan)) => return Ok(*plan),
                 Ok(Verdict::Redirect(to)) => target = *to,

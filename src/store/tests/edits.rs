@@ -137,7 +137,8 @@ fn a_lost_journal_is_rebuilt_from_a_lists_records_and_refused_otherwise() {
             Ok(()) => assert_eq!((disk.kind, disk.count_labelled("old")), (RunKind::List, 4)),
             Err(error) => assert!(disk.kind == RunKind::Discovery && error.to_string().contains(".journal is missing")),
         }
-        assert_eq!(disk.contents(), "abc|d");
+        // A workbook gets its rows when the run ends.
+        assert_eq!(disk.contents(), if disk.name.ends_with("xlsx") { "|d" } else { "abc|d" });
     }
 }
 
