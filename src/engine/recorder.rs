@@ -160,6 +160,7 @@ impl Recorder<'_> {
             data: plan.look.map(|look| look.data).unwrap_or_default(),
             has_items: plan.item_count > Some(0) && state.step(&self.settings).extractor.has_items(),
             null_fields: &plan.null_fields,
+            has_only_null_columns: plan.has_only_null_columns,
             has_no_items: plan.has_no_items,
             warnings: &ValueWarnings {
                 undecodable_field: plan.undecodable_field,

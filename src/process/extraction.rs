@@ -66,7 +66,13 @@ fn read_page<'a>(
     if let Some(field) = missing_field.filter(|_| !is_empty) {
         return Err(missing(field, document));
     }
-    let null_fields = null_fields(expected_fields(context).into_iter(), &items);
+    let expected = expected_fields(context);
+    let null_fields = null_fields(expected.iter().copied(), &items);
+    let mut columns = context.settings.data_columns().filter(|name| expected.contains(name)).peekable();
+    let has_only_null_columns = !step.checks.allows_empty
+        && step.details.is_none()
+        && columns.peek().is_some()
+        && columns.all(|name| null_fields.iter().any(|null| null == name));
     let unread_values = extractor.unread_values(&items);
     let item_count = Some(items.len());
     let items = items.into_iter().zip(1..).map(|(Item { fields, detail_url }, number)| {
@@ -84,7 +90,7 @@ fn read_page<'a>(
     if let Some(field) = missing_field.filter(|_| has_no_items) {
         return Err(missing(field, document));
     }
-    Ok((Plan { null_fields, unread_values, has_no_items, item_count, ..plan }, findings))
+    Ok((Plan { null_fields, has_only_null_columns, unread_values, has_no_items, item_count, ..plan }, findings))
 }
 
 /// The plan for a page that may lead to other jobs.

@@ -92,6 +92,8 @@ pub struct Plan {
     pub item_count: Option<usize>,
     /// The fields that are empty in every item of the page.
     pub null_fields: Vec<String>,
+    /// Every field that `--columns` names is among those.
+    pub has_only_null_columns: bool,
     /// `--each` or `--each-json` matched nothing.
     pub has_no_items: bool,
     /// A field with bytes that are invalid in the page's charset.

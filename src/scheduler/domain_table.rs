@@ -7,7 +7,8 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
-use super::domain::{Domain, Latency, NextStep, Subqueue};
+use super::domain::next_step::NextStep;
+use super::domain::{Domain, Latency, Subqueue};
 use super::notice::Notice;
 use super::permit::{Delay, Reason, Role};
 use super::pool::{Membership, Pool};

@@ -83,6 +83,8 @@ pub struct Success<'a> {
     pub has_items: bool,
     /// The fields that are empty in every item of the page.
     pub null_fields: &'a [String],
+    /// Every field that `--columns` names is among those.
+    pub has_only_null_columns: bool,
     /// `--each` or `--each-json` matched nothing.
     pub has_no_items: bool,
     pub warnings: &'a ValueWarnings,

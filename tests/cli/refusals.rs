@@ -154,3 +154,12 @@ fn a_run_that_finds_nothing_leaves_the_changes_as_they_were() {
         assert_eq!(folder.results().len(), rows);
     }
 }
+
+#[test]
+fn a_run_whose_columns_no_item_has_finds_nothing() {
+    let site = Site::new(|_| Reply::page("application/json", r#"[{"name": "Tea"}]"#));
+    let (folder, words) = (Folder::new(), format!("{} --each '$[*]' --columns url,nmae", site.url("/")));
+    folder.scrape(&words).exits(1).says("nmae found nothing");
+    folder.scrape(&format!("{words} --allow-empty")).exits(0);
+    folder.scrape(&format!("{words},name")).exits(0);
+}

@@ -3,7 +3,7 @@
 mod checks;
 mod health;
 mod holds;
-mod next_step;
+pub mod next_step;
 mod queue;
 mod retries;
 mod traffic;
@@ -16,7 +16,6 @@ use rand::Rng;
 
 use self::health::{Health, Observation};
 use self::holds::Holds;
-pub use self::next_step::NextStep;
 pub use self::queue::{Queue, Subqueue};
 pub use self::retries::RetryRecord;
 pub use self::traffic::{Latency, Traffic};
