@@ -1,10 +1,11 @@
 //! Helpers for files and paths.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use xxhash_rust::xxh3::Xxh3Default;
@@ -202,4 +203,16 @@ type SyncObserver = Box<dyn FnMut(&File)>;
 #[cfg(test)]
 thread_local! {
     pub static BEFORE_SYNC: std::cell::RefCell<Option<SyncObserver>> = const { std::cell::RefCell::new(None) };
+}
+
+/// Locks a file against other runs, and returns false if one holds it. A file system without locks is still used.
+pub fn lock(file: &File) -> bool {
+    // A program that is being started holds copies of its parent's open files, and so of their locks, for a moment.
+    for _ in 0..50 {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            _ => return true,
+        }
+    }
+    false
 }

@@ -1,7 +1,7 @@
 //! An open cache: finding a reply, reading it, and adding more.
 
 use std::collections::HashMap;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError, RwLock};
@@ -250,7 +250,7 @@ fn lock(path: &Path) -> Result<File> {
     ensure!(has_usual_name || path.exists(), "it will be a compressed WARC file, so end its name in .warc.gz");
     ensure!(files::folder_of(path).is_dir(), "its folder does not exist; create it");
     let file = files::for_owner().read(true).append(true).create(true).open(path)?;
-    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+    if !files::lock(&file) {
         bail!("another run is adding to it; wait until that one ends, add --offline, or name another file");
     }
     Ok(file)

@@ -107,6 +107,10 @@ impl ItemTracker {
         encoded: &[EncodedRow],
     ) -> ItemCounts {
         let step = visit.step;
+        // A block or error page may be the site's real answer, but it does not show that the items are gone.
+        if self.file.is_some() && plan.has_no_items && plan.look.is_some_and(|look| look.sign.is_some()) {
+            self.marks.add(Mark::NotTried(self.group_of(visit.job)));
+        }
         let mut is_kept = vec![true; encoded.len()];
         for sighting in std::mem::take(&mut plan.sightings) {
             let row = sighting.row;

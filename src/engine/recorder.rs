@@ -134,6 +134,9 @@ impl Recorder<'_> {
                 if is_copy {
                     encoded.rows = Rows::default();
                     encoded.each_row.clear();
+                    // An earlier run may have kept this copy, and its items are not gone.
+                    let has_key = !state.step(&self.settings).key.is_empty();
+                    plan.sightings.retain(|sighting| has_key && sighting.known_copies > 0);
                 }
                 aliases
             }

@@ -87,6 +87,8 @@ pub struct Outline {
     #[serde(skip_serializing_if = "is_default")]
     pub landmarks: u8,
     #[serde(skip_serializing_if = "is_default")]
+    pub has_title: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub asks_for_password: bool,
     /// It has the words of an error page, or a JSON member that reports an error.
     #[serde(skip_serializing_if = "is_default")]

@@ -72,6 +72,5 @@ fn reduce_copy(plan: &mut Plan, job: &Job, keys: &CopyKeys, known: &impl KnownKe
     plan.jobs.retain(|(_, other)| is_link(other) || other.is_next_page());
     plan.skipped.add(Skipped::Copy);
     plan.change = None;
-    plan.sightings.clear();
     true
 }

@@ -219,6 +219,8 @@ impl Page<'_> {
             Ok(request) => request,
             Err(NoRequest::End) if *found == false => return (Err(Skipped::WhileFalse), None),
             Err(NoRequest::End) => return (Err(Skipped::NoNextPage), None),
+            // A dead letter would take the rows of a saved page, and no replay can read that again.
+            Err(NoRequest::Unusable(_)) if job.saved_page().is_some() => return (Err(Skipped::NextIsNoUrl), None),
             Err(NoRequest::Unusable(value)) => {
                 let value = safe_excerpt(&value.to_string());
                 let problem = format!("the next value {value} leads to no page (a token or number needs --cursor)");

@@ -185,3 +185,24 @@ fn nothing_is_gone_while_the_sites_own_total_is_not_reached() {
     pages.set("/1", &(page("a=1 b=1", "/2") + "<u>3</u>"));
     assert_eq!(night(&folder, &words, 0), ["gone d 1"]);
 }
+
+#[test]
+fn the_items_behind_a_block_page_are_not_gone() {
+    let pages = EditableSite::new(&[("/1", &page("a=1", "")), ("/2", &page("b=1", ""))]);
+    let (folder, words) =
+        (Folder::new(), format!("{} {} {LISTING} {FAST}", pages.site.url("/1"), pages.site.url("/2")));
+    assert_eq!(night(&folder, &words, 0).len(), 2);
+    pages.set("/2", "<html><title>Just a moment</title><body>Please verify you are human</body></html>");
+    assert!(night(&folder, &words, 0).is_empty());
+}
+
+#[test]
+fn a_known_page_is_not_gone_when_its_copy_is_read_first() {
+    let pages = EditableSite::new(&[("/", "<a href=a></a>"), ("/a", "<b>tea</b>"), ("/b", "<b>tea</b>")]);
+    let (folder, words) = (Folder::new(), format!("{} --crawl -c 1 --select sku=b --key url", pages.site.url("/")));
+    night(&folder, &words, 0);
+    pages.set("/", "<a href=b></a><a href=a></a>");
+    assert!(!night(&folder, &words, 0).contains(&"gone tea".to_owned()));
+    pages.set("/", "<a href=a></a><a href=b></a>");
+    assert!(night(&folder, &words, 0).is_empty());
+}

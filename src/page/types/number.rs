@@ -113,7 +113,7 @@ fn is_doubtful(before: &str, digits: &str, after: &str) -> bool {
     let is_money = CURRENCY.is_match(before) || CURRENCY.is_match(after);
     // Accounts write a loss as ($5.00) or 5.00-, but (12) is usually a count.
     let is_amount = is_money || digits.contains(['.', ',']);
-    let may_be_loss = is_amount && ((before.rfind('(') > before.rfind(')') && after.contains(')')) || after == "-");
+    let may_be_loss = after == "-" || (is_amount && before.rfind('(') > before.rfind(')') && after.contains(')'));
     let may_be_millions =
         is_money && after.strip_prefix('m').is_some_and(|rest| !rest.starts_with(char::is_alphanumeric));
     has_other_number || may_be_loss || may_be_millions || before.starts_with("- ") || MAGNITUDE.is_match(after)
@@ -188,7 +188,7 @@ mod tests {
     fn nothing_is_guessed() {
         for text in [
             "", "Sold out", "was 5.00, now 4.00", "$19 99", "5-10", "1.2.3", "1,23,45", "12 3456", "1½", "10³", "($5.00)", "5.00-",
-            "$(1,234.50)", "$ (5.00)", "(5.0)%",
+            "$(1,234.50)", "$ (5.00)", "(5.0)%", "5-",
             "- 5", "1.2 million", "2bn", "$5m", "3 K", "1,5 Mio. €", "3万", "2026-03-04", "10.20.300",
         ] {
             assert_eq!(number(text, "en"), None, "{text}");

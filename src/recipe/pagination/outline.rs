@@ -47,6 +47,7 @@ pub fn of(document: &Document<'_>, has_no_items: bool) -> Outline {
     }
     Outline {
         landmarks: LANDMARKS.into_iter().filter(has).count() as u8,
+        has_title: has(&"title"),
         asks_for_password: has(&"input[type=password]"),
         reports_error: messages.iter().any(|text| ERROR_WORDS.is_match(text)) || has(&":root:is(Error, error)"),
         ..Outline::default()
@@ -55,7 +56,8 @@ pub fn of(document: &Document<'_>, has_no_items: bool) -> Outline {
 
 fn reports_error(json: &Value) -> bool {
     let has_error = |name: &&str| json.get(name).is_some_and(|error| !is_absent(error) && *error != 0);
-    ["error", "errors"].iter().any(has_error) || ["ok", "success"].iter().any(|name| json[name] == false)
+    ["error", "errors", "error_message", "errorMessage", "error_description"].iter().any(has_error)
+        || ["ok", "success"].iter().any(|name| json[name] == false)
 }
 
 fn has_empty_list(json: &Value) -> bool {
@@ -68,6 +70,7 @@ pub fn mismatch(document: &Document<'_>, has_no_items: bool, usual: Option<&Outl
     let Some(usual) = usual else { return document.as_json().is_some_and(reports_error).then_some("reports an error") };
     let page = of(document, has_no_items);
     let has_other_members = usual.is_json && page.members.iter().any(|member| !usual.members.contains(member));
+    let lacks_layout = page.landmarks == 0 && (usual.landmarks >= 3 || (usual.has_title && !page.has_title));
     if page.reports_error && (page.is_json || !usual.reports_error) {
         Some("reports an error")
     } else if usual.is_json && !page.is_json {
@@ -76,7 +79,7 @@ pub fn mismatch(document: &Document<'_>, has_no_items: bool, usual: Option<&Outl
         Some("has other members than the pages before it")
     } else if page.asks_for_password && !usual.asks_for_password {
         Some("looks like a login page")
-    } else if !page.is_json && page.landmarks == 0 && usual.landmarks >= 3 && has_no_items {
+    } else if !page.is_json && lacks_layout && has_no_items {
         Some("lacks the layout of the pages before it")
     } else {
         None
@@ -107,6 +110,9 @@ mod tests {
             (SHOP, "<header></header><input type=password>", false),
             (SHOP, "<title>Wartung</title>Bitte warten", false),
             (SHOP, "", false),
+            ("<title>Tea</title><li>1", "", false),
+            ("<title>Tea</title><nav></nav><li>1", "<h1>Wartung</h1>", false),
+            (API, r#"{"items": [], "error_message": "quota"}"#, false),
             ("<li>1", "", true),
             ("<li>1", "<p>Nothing here", true),
             ("<h1>Error codes</h1><input type=password><li>1", "<h1>Error codes</h1><input type=password>", true),

@@ -1,10 +1,12 @@
 //! Keeps two runs from writing one database. SQLite has its own locks on that file, so this one is on a file beside it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use same_file::Handle;
+
+use crate::files;
 
 pub struct Lock {
     path: PathBuf,
@@ -17,8 +19,7 @@ impl Lock {
         loop {
             let file = File::options().append(true).create(true).open(&path);
             let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-            // Any other error means a file system without locks, which is still worth writing to.
-            if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            if !files::lock(&file) {
                 bail!("another scrape is writing {}; wait for it, or name another file with -o", output.display());
             }
             // A run that ended just now has removed the file that was opened.

@@ -1,7 +1,7 @@
 //! The output as a file of bytes.
 
 use std::borrow::Cow;
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, IoSlice, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -37,8 +37,7 @@ impl Output {
     pub fn open_locked(path: &Path) -> Result<Self> {
         let file = OpenOptions::new().read(true).append(true).create(true).open(path);
         let file = file.with_context(|| cannot_write(path))?;
-        // Any other error means a file system without locks, which is still worth writing to.
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        if !files::lock(&file) {
             bail!("another scrape is writing {}; wait for it, or name another file with -o", path.display());
         }
         Ok(Self { path: path.into(), len: file.metadata()?.len(), file })
