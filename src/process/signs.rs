@@ -13,7 +13,7 @@ use crate::transport::http::body::Response;
 
 /// The extensions of pictures, archives and other files that are never HTML.
 const NEVER_HTML: &str = "7z apk avif bmp bz2 dmg docx epub exe flac gif gz heic ico iso jpeg jpg m4a mkv mov mp3 mp4 ogg \
-                          parquet pdf png pptx rar tar tgz tif tiff wav webm webp xlsx xz zip zst";
+                          parquet png pptx rar tar tgz tif tiff wav webm webp xlsx xz zip zst";
 
 /// `plan` is `None` if nothing was extracted from the reply, or if it was rejected. Only a 2xx reply has a look.
 pub fn look_of(visit: Visit<'_>, response: &Response, bytes: &[u8], plan: Option<&Plan>) -> Option<Look> {

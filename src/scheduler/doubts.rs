@@ -20,6 +20,7 @@ impl Scheduler {
         let is_early = domain.traffic().first_unsettled() > u8::from(permit.is_among_first)
             && domain.queue().len() >= FEWEST_JOBS_TO_WAIT
             && permit.job.as_ref().is_some_and(|job| !job.has_failed_here());
+        let is_last = domain.queue().len() == 0;
         let replies = domain.replies_mut();
         // A refusal is quicker than a page, so it can arrive before the page that would show it to be unusual.
         if is_early && look.data == Data::Blank && look.is_short && look.sign.is_none() && !replies.has_given_page() {
@@ -33,6 +34,9 @@ impl Scheduler {
         let mut doubt = job.doubt();
         let judgement = replies.judge(look, &mut doubt, permit.role.probe().is_some());
         job.set_doubt(doubt);
+        if is_last && look.sign.is_none() {
+            replies.shorten_check();
+        }
         permit.is_final = matches!(judgement, Judgement::Reject(_)) && !is_exact;
         judgement
     }

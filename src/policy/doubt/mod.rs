@@ -171,6 +171,13 @@ impl SiteReplies {
         Judgement::Doubt(sign, remedy)
     }
 
+    /// Call it if no other job waits. On a site with only one page to show, a second control would cost too much.
+    pub fn shorten_check(&mut self) {
+        if let (Some(Check::Controls { left, .. }), 1) = (&mut self.check, self.usual.pages()) {
+            *left = 1;
+        }
+    }
+
     fn sign_of(&self, look: &Look, doubt: Option<JobDoubt>) -> Option<Sign> {
         let Fingerprint { shape, body, .. } = look.fingerprint;
         let was_doubted = doubt.is_some_and(|doubt| doubt.last.body == body)
