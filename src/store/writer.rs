@@ -23,6 +23,8 @@ const MAX_BATCH: usize = MAX_BACKLOG / 4;
 const SLEEP: Duration = Duration::from_millis(6);
 /// This many waiting bytes end the sleep, because more would push the rest of the run out of the processor's cache.
 const WAKE_BYTES: usize = 256 << 10;
+/// Each commit of a fleet's worker costs the server several commands, so its jobs wait this long for others.
+const SHARED_DELAY: Duration = Duration::from_secs(1);
 /// Roughly the memory that a job takes, apart from its records.
 const JOB_BYTES: usize = 256;
 
@@ -174,18 +176,18 @@ struct WriterThread {
 
 impl WriterThread {
     fn run(mut self, inbox: &mpsc::Receiver<Message>) -> Result<()> {
-        let mut commit_at: Option<Instant> = None;
+        let mut began: Option<Instant> = None;
         loop {
-            let timeout = commit_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+            let timeout = began.map_or(Duration::MAX, |began| self.max_delay().saturating_sub(began.elapsed()));
             let first = match inbox.recv_timeout(timeout) {
                 Err(RecvTimeoutError::Disconnected) => Some(Message::Close { finished: false }),
                 first => first.ok(),
             };
             let request = self.receive(first.into_iter().chain(inbox.try_iter()))?;
-            let is_due = *commit_at.get_or_insert_with(|| Instant::now() + self.batching.max_delay) <= Instant::now();
+            let is_due = began.get_or_insert_with(Instant::now).elapsed() >= self.max_delay();
             if is_due || request.is_some() || self.batch_bytes >= self.batching.min_bytes {
                 self.commit()?;
-                commit_at = None;
+                began = None;
             }
             match request {
                 Some(Message::Close { finished }) => return self.committer.close(finished),
@@ -194,6 +196,12 @@ impl WriterThread {
                 _ => {}
             }
         }
+    }
+
+    /// A worker's discoveries reach the queue only with their commit, so they are not held back any longer.
+    fn max_delay(&self) -> Duration {
+        let may_wait = self.listener.is_some() && self.batch.iter().all(|job| job.discovered.is_empty());
+        if may_wait { SHARED_DELAY } else { self.batching.max_delay }
     }
 
     /// Adds messages to the batch until it is full. Returns a request to commit or close, if one comes.
