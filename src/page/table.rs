@@ -53,11 +53,11 @@ pub fn body_rows<'a>(
     let text = |cell| text_without(tree, cell, &reader.budget.steps, |id| is_hidden(tree, id));
     let texts: HashMap<NodeId, String> = cells.map(|cell| (cell, text(cell))).collect();
     let text_at = |row: &Row, column: usize| Some(texts[&(*row.slots.get(column)?)?].as_str());
-    let is_heading_row = |index: usize, row: &Row| {
+    let is_heading_row = |row: &Row, may_be_first: bool| {
         let is_heading = |cell: &NodeId| tree.is_named(*cell, "th");
         let cells = || children(tree, row.id, Tag::Cell);
         // A heading with only empty cells after it is a row of data, except among the first row's several headings.
-        let may_have_gaps = index == 0 && cells().filter(is_heading).count() > 1;
+        let may_have_gaps = may_be_first && cells().filter(is_heading).count() > 1;
         cells().any(|cell| is_heading(&cell))
             && cells().all(|cell| is_heading(&cell) || texts[&cell].is_empty())
             && (may_have_gaps || cells().skip_while(|cell| !is_heading(cell)).all(|cell| is_heading(&cell)))
@@ -66,7 +66,8 @@ pub fn body_rows<'a>(
     let (mut head, mut body): (Vec<Row>, Vec<Row>) = rows.into_iter().partition(|row| row.is_in_head);
     if head.is_empty() {
         // If every row is made of headings, only the first is the header.
-        let length = (0..body.len()).find(|&index| !is_heading_row(index, &body[index])).unwrap_or(body.len().min(1));
+        let length =
+            (0..body.len()).find(|&index| !is_heading_row(&body[index], index == 0)).unwrap_or(body.len().min(1));
         head = body.drain(..length).collect();
     }
     reader.budget.steps.spend((head.len() + body.len()).saturating_mul(width));
@@ -88,7 +89,7 @@ pub fn body_rows<'a>(
     let repeats = |row: &Row, heading: &Row| {
         reader.budget.steps.spend(width) && (0..width).all(|column| text_at(row, column) == text_at(heading, column))
     };
-    body.retain(|row| !is_heading_row(0, row) || !head.iter().any(|heading| repeats(row, heading)));
+    body.retain(|row| !is_heading_row(row, true) || !head.iter().any(|heading| repeats(row, heading)));
     let values = |row: &Row| {
         let named = names.iter().enumerate().map(|(column, name)| (name, text_at(row, column)));
         let size = named.clone().map(|(name, text)| BYTES_PER_VALUE + name.len() + text.map_or(0, str::len));

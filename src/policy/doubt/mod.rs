@@ -171,7 +171,8 @@ impl SiteReplies {
         Judgement::Doubt(sign, remedy)
     }
 
-    /// Call it if no other job waits. On a site with only one page to show, a second control would cost too much.
+    /// Limits the current check to one control if the site has given only one page, since a second would be a large
+    /// share of its requests. Call it only when no other job of the site waits.
     pub fn shorten_check(&mut self) {
         if let (Some(Check::Controls { left, .. }), 1) = (&mut self.check, self.usual.pages()) {
             *left = 1;
