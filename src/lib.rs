@@ -30,6 +30,7 @@ mod secrets;
 mod settings;
 mod source;
 mod store;
+mod suggest;
 mod system;
 mod template;
 mod text;

@@ -174,6 +174,13 @@ impl Flag {
         self.every_step || (self.shapes_records && !self.whole_run)
     }
 
+    /// Whether it says how to get a page, and not what to read from it or where to write. `scrape suggest` takes those.
+    pub fn is_for_suggest(&self) -> bool {
+        let groups = ["Customise", "Log in", "Limit", "Retry", "Pause", "Fetch once"];
+        let others = ["config", "page-encoding", "block-pattern", "quiet", "verbose"];
+        groups.iter().any(|group| self.heading.starts_with(group)) || others.contains(&self.name.as_str())
+    }
+
     /// The text to show in place of `value`, if that is a secret.
     pub fn placeholder(&self, value: &str) -> Option<String> {
         self.secret.and_then(|placeholder| placeholder(value))

@@ -3,6 +3,7 @@
 //! Each flag is declared once, in `flags/`. The command line, the config file and a saved run each give a `Layer` of
 //! flags as text. The layers are merged and parsed into a `Config`, which `resolve` turns into a run's `Settings`.
 
+pub mod command_line;
 mod config;
 mod config_file;
 mod flag;
@@ -15,7 +16,6 @@ pub mod resolve;
 mod saved;
 mod statuses;
 mod steps;
-pub mod suggest;
 mod tracking;
 mod values;
 
@@ -34,6 +34,7 @@ use crate::report;
 pub const EXAMPLES: &str = "\
 Examples:
   scrape demo                                          try it on a local shop
+  scrape suggest URL                                   print the command for a page's data
   scrape urls.txt                                      fetch a list into results.jsonl
   scrape urls.txt --select title=h1 -o titles.csv      extract fields into a table
   scrape URL --each .product --select name=h3 --next a.next -o items.csv
@@ -92,6 +93,18 @@ impl Cli {
 
 #[derive(Subcommand, Debug)]
 pub enum Command {
+    /// Look at one page, print the command that extracts its data, and show the first rows
+    #[command(args_override_self = true, mut_args = hide_if_not_for_suggest)]
+    Suggest {
+        /// A URL, or a page that was saved as .html
+        #[arg(value_name = "URL | FILE", required_unless_present_any = ["curl", "config"])]
+        page: Option<PathBuf>,
+        /// Ask for a field by a value that the page shows, as in price=4.50. Repeatable
+        #[arg(long, value_name = "NAME=TEXT")]
+        like: Vec<String>,
+        #[command(flatten)]
+        flags: Layer,
+    },
     /// Scrape a local shop that throttles and fails, and show the rows
     Demo {
         /// A new folder for the files [default: scrape-demo]
@@ -115,6 +128,11 @@ pub enum Command {
     },
     /// Print the man page
     Man,
+}
+
+fn hide_if_not_for_suggest(arg: clap::Arg) -> clap::Arg {
+    let is_refused = flags::find_flag(arg.get_id().as_str()).is_some_and(|flag| !flag.is_for_suggest());
+    arg.hide(is_refused)
 }
 
 #[derive(Args, Debug)]

@@ -2,7 +2,7 @@
 
 mod copied_request;
 mod resume;
-mod saved_pages;
+pub(super) mod saved_pages;
 
 use std::path::PathBuf;
 
@@ -14,7 +14,7 @@ use super::runner::Runner;
 use super::setup::{DEFAULT_DLQ, DEFAULT_OUTPUT, Setup};
 use super::{credentials, dry_run};
 use crate::cli::flags::output::OutputFlags;
-use crate::cli::{Config, Layer, suggest};
+use crate::cli::{Config, Layer, command_line};
 use crate::files;
 use crate::input::arguments::{Arguments, STDIN, is_url};
 use crate::input::list;
@@ -84,7 +84,8 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
         runner.run(&setup, output_name, store, filter.clone(), &mut LocalSource::new(candidates, filter, options));
 
     let has_run_file = !files::is_stream(&setup.output);
-    let replay_flags = if has_run_file { suggest::secrets_for_replay(typed) } else { suggest::all_for_replay(typed) };
+    let replay_flags =
+        if has_run_file { command_line::secrets_for_replay(typed) } else { command_line::all_for_replay(typed) };
     let resume = resume::advice(&setup, typed_inputs, typed);
     runner.finish(end, &NextSteps { resume, dead_letters: DeadLetters::File { path: dlq, flags: replay_flags } })
 }

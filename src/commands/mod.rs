@@ -13,6 +13,7 @@ mod queue;
 mod replay;
 mod runner;
 mod setup;
+mod suggest;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
@@ -47,6 +48,7 @@ fn dispatch() -> Result<u8> {
     };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut Cli::command()).exit());
     match cli.command {
+        Some(Command::Suggest { page, like, flags }) => return suggest::run(page, &like, &flags),
         Some(Command::Demo { serve: true, port, .. }) => demo::serve(port)?,
         Some(Command::Demo { dir, .. }) => demo::run(dir)?,
         Some(Command::Report(flags)) => report::run(&flags.into(), &mut io::stdout().lock())?,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::advice::{Failures, Replay};
-use crate::cli::{Layer, suggest};
+use crate::cli::{Layer, command_line};
 use crate::files;
 use crate::text::shell_word;
 
@@ -40,7 +40,7 @@ impl DeadLetters {
             Self::File { path, flags } => {
                 let start = join(&format!("scrape --from-dlq {}", shell_word(&path.to_string_lossy())), &filter);
                 let kept = flags.only(|flag| !Replay::replaces(&added, &flag.name));
-                join(&suggest::command(&start, &[], &kept), &added)
+                join(&command_line::command(&start, &[], &kept), &added)
             }
             Self::Queue { replay, work, .. } => format!("{}\n  {}", join(replay, &filter), join(work, &added)),
         }

@@ -15,7 +15,7 @@ use super::file_checks::check_paths;
 use super::next_steps::{DeadLetters, NextSteps};
 use super::runner::Runner;
 use super::setup::{DEFAULT_OUTPUT, Setup};
-use crate::cli::{Config, Layer, SavedConfig, suggest};
+use crate::cli::{Config, Layer, SavedConfig, command_line};
 use crate::engine::End;
 use crate::files;
 use crate::source::QueuedJob;
@@ -129,10 +129,11 @@ fn run_one(runner: &mut Runner, run: &OutputRun, selection: &Selection, dlq: &Pa
 }
 
 fn next_steps(dlq: &Path, typed: &Layer) -> NextSteps {
-    let again =
-        typed.only(|flag| flag.name == "output" || flag.name == "no-inherit").over(&suggest::all_for_replay(typed));
+    let again = typed
+        .only(|flag| flag.name == "output" || flag.name == "no-inherit")
+        .over(&command_line::all_for_replay(typed));
     NextSteps {
-        resume: format!("To continue:\n  {}", suggest::command("scrape", &[], typed)),
+        resume: format!("To continue:\n  {}", command_line::command("scrape", &[], typed)),
         dead_letters: DeadLetters::File { path: dlq.into(), flags: again },
     }
 }

@@ -145,19 +145,25 @@ impl Runner {
         self.runtime.block_on(run.run(source, &mut self.context))
     }
 
-    /// Prints the summary and the commands to run next, and returns the exit status.
-    pub fn finish(mut self, end: End, next: &NextSteps) -> Result<u8> {
+    /// Ends the command's work without a summary, and returns what has watched it.
+    pub fn close(mut self) -> Watch {
         self.runtime.block_on(self.context.watch.finish());
         // Requests that were left in flight, and lookups that cannot be cancelled, are not waited for.
         self.runtime.shutdown_background();
         // A cache that cannot be closed is repaired by the next run, like one that a kill has left.
         self.caches.iter().for_each(|cache| _ = cache.close());
-        let Watch { console, summary, empty_run, .. } = &self.context.watch;
+        self.context.watch
+    }
+
+    /// Prints the summary and the commands to run next, and returns the exit status.
+    pub fn finish(self, end: End, next: &NextSteps) -> Result<u8> {
+        let skipped = &self.skipped.clone();
+        let config = self.config.clone();
+        let shared_counts = self.shared_counts;
+        let Watch { console, summary, empty_run, .. } = &self.close();
         // The other workers of a fleet may have found data.
-        let no_data = empty_run.message().filter(|_| matches!(end, End::Finished) && self.shared_counts.is_none());
-        let skipped = &self.skipped;
-        let config = &self.config;
-        let (failed, succeeded) = match self.shared_counts {
+        let no_data = empty_run.message().filter(|_| matches!(end, End::Finished) && shared_counts.is_none());
+        let (failed, succeeded) = match shared_counts {
             Some(job) => (job.failed, job.succeeded),
             None => (summary.failed + skipped.get(Skip::Failed), summary.succeeded + skipped.get(Skip::Succeeded)),
         };

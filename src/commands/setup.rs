@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::output_name::{check_extension, check_not_folder, misleading_name};
 use crate::cache::Cache;
 use crate::changes::ChangeFile;
-use crate::cli::{Config, Layer, SavedConfig, resolve, suggest};
+use crate::cli::{Config, Layer, SavedConfig, command_line, resolve};
 use crate::console::Console;
 use crate::download::{Downloads, body_dir};
 use crate::engine::SharedFiles;
@@ -68,7 +68,7 @@ impl Setup {
 
     /// The command that was typed, changed so that it keeps what has been written.
     pub fn resume_command(&self, start: &str, inputs: &[PathBuf], typed: &Layer) -> String {
-        let command = suggest::command(start, inputs, &typed.only(|flag| flag.name != "overwrite"));
+        let command = command_line::command(start, inputs, &typed.only(|flag| flag.name != "overwrite"));
         // The `overwrite` may be in the config file, and only `--append` cancels it there.
         if self.config.output.overwrite && typed.has("config") { command + " --append" } else { command }
     }

@@ -105,7 +105,7 @@ impl<'a> Document<'a> {
         self.headers
     }
 
-    pub(super) fn is_plain_text(&self) -> bool {
+    pub fn is_plain_text(&self) -> bool {
         self.is_plain_text
     }
 
@@ -129,7 +129,7 @@ impl<'a> Document<'a> {
     }
 
     /// The response's value if it is JSON, or else the page's JSON-LD.
-    pub(super) fn json(&self) -> Result<&Value, TooComplex> {
+    pub fn json(&self) -> Result<&Value, TooComplex> {
         if let Some(value) = self.response_json()? {
             return Ok(value);
         } else if !self.is_markup() {

@@ -245,7 +245,7 @@ impl Extractor {
 }
 
 /// The decimal mark of the first language that the page declares, or else that of English.
-fn decimal_mark(page: &Scope) -> DecimalMark {
+pub fn decimal_mark(page: &Scope) -> DecimalMark {
     static LANGUAGES: LazyLock<[Selector; 5]> = LazyLock::new(|| {
         [
             "html@lang",

@@ -50,6 +50,10 @@ impl Body {
     }
 }
 
+pub fn looks_like_block_page(bytes: &[u8]) -> bool {
+    Body::read(bytes, None).looks_like_block_page
+}
+
 /// The body's first bytes count for more than its Content-Type, which block pages and APIs often get wrong.
 fn format_of(bytes: &[u8], content_type: Option<&[u8]>) -> Format {
     let start = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_start();

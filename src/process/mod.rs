@@ -24,6 +24,7 @@ mod verdict;
 pub use self::admission::{Admission, KnownKeys, admit};
 use self::comparison::Comparison;
 pub use self::content::{Content, Loaded};
+pub use self::fingerprint::looks_like_block_page;
 use self::listing::Listing;
 pub use self::listing::NOT_THE_END;
 use self::planner::{Findings, Planner};

@@ -17,6 +17,7 @@ import long_jobs
 import outputs
 import scale
 import speed
+import suggest
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "bad-days": bad_days.run,
@@ -39,6 +40,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "cache": cache.run,
     "keyed-changes": long_jobs.keyed_changes,
     "outputs": outputs.run,
+    "suggest": suggest.run,
     "pool": scale.large_pool,
     "fleet": scale.fleet,
 }

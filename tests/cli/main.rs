@@ -40,6 +40,7 @@ mod servers;
 mod sessions;
 mod steps;
 mod stopping;
+mod suggest;
 mod support;
 mod tls;
 mod watching;

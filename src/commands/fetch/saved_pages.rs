@@ -20,16 +20,17 @@ const SEARCHED_BYTES: u64 = 2 << 20;
 pub fn partition(inputs: &[PathBuf], settings: &Settings) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let first = settings.usual.recipe.first();
     let extracts = settings.steps().any(Step::extracts) && first.gives_rows();
-    let is_html = |path: &PathBuf| {
-        path.extension().is_some_and(|it| ["html", "htm"].iter().any(|name| it.eq_ignore_ascii_case(name)))
-    };
-    let (pages, others): (Vec<_>, _) =
-        inputs.iter().cloned().partition(|path| extracts && is_html(path) && path.is_file());
+    let (pages, others): (Vec<_>, _) = inputs.iter().cloned().partition(|path| extracts && is_saved_page(path));
     ensure!(
         pages.is_empty() || first.file_names.is_none(),
         "--download saves what is fetched, and a saved page is a file already; drop --download"
     );
     Ok((pages, others))
+}
+
+pub fn is_saved_page(path: &Path) -> bool {
+    let is_html = path.extension().is_some_and(|it| ["html", "htm"].iter().any(|name| it.eq_ignore_ascii_case(name)));
+    is_html && path.is_file()
 }
 
 pub fn candidate(path: &Path) -> Result<Candidate> {

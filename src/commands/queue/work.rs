@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
 
-use crate::cli::{Config, Layer, QueueFlags, suggest};
+use crate::cli::{Config, Layer, QueueFlags, command_line};
 use crate::commands::file_checks::check_paths;
 use crate::commands::next_steps::{DeadLetters, NextSteps};
 use crate::commands::runner::Runner;
@@ -145,7 +145,7 @@ fn next_steps(
     let work = format!("scrape queue work{place}{}", if follow { " --follow" } else { "" });
     let work = setup.resume_command(&work, &[], typed);
     let trust = typed.only(|flag| flag.name == "cacert" || flag.name == "insecure");
-    let command = |name: &str| suggest::command(&format!("scrape queue {name}{place}"), &[], &trust);
+    let command = |name: &str| command_line::command(&format!("scrape queue {name}{place}"), &[], &trust);
     let dlq = command("dlq");
     let replay = command("replay");
     Ok(NextSteps {

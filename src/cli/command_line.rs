@@ -14,10 +14,15 @@ pub fn command(start: &str, inputs: &[PathBuf], flags: &Layer) -> String {
         if flag.is_switch() {
             return format!("--{}", flag.name);
         }
-        let separator = if value.starts_with('-') && value != "-" { '=' } else { ' ' };
-        format!("--{}{separator}{}", flag.name, shell_word(flag.placeholder(value).as_deref().unwrap_or(value)))
+        with_value(&flag.name, flag.placeholder(value).as_deref().unwrap_or(value))
     }));
     words.join(" ")
+}
+
+/// `--name value`, quoted for a shell.
+pub fn with_value(name: &str, value: &str) -> String {
+    let separator = if value.starts_with('-') && value != "-" { '=' } else { ' ' };
+    format!("--{name}{separator}{}", shell_word(value))
 }
 
 /// The flags that a replay must be given again if no `.run` file has saved them.

@@ -1,0 +1,67 @@
+//! Finds lists in the JSON that a page carries in its scripts and attributes.
+
+use serde_json::Value;
+
+use super::dom::Dom;
+use super::marks::{is_identifier, quoted};
+use crate::page::{NodeId, ROOT};
+use crate::suggest::draft::Draft;
+use crate::suggest::example::Example;
+use crate::suggest::json;
+use crate::suggest::words::pattern;
+
+const MAX_SOURCES: usize = 30;
+
+/// The best list in each source of JSON, or with examples the best fields. `data` is the page's JSON-LD.
+pub fn drafts(dom: &Dom, data: &Value, examples: &[Example]) -> Vec<Draft> {
+    let scripts = dom.named("script").iter().filter_map(|&id| Some((id, None, script_selectors(dom, id)?)));
+    let in_attributes =
+        dom.elements(ROOT).flat_map(|id| dom.tree.attributes(id).map(move |(name, value)| (id, name, value)));
+    let in_attributes = in_attributes
+        .filter(|(_, name, value)| value.len() > 300 && value.starts_with(['{', '[']) && is_identifier(name))
+        .map(|(id, name, _)| (id, Some(name), vec![format!("[{name}]")]));
+    let mut drafts = Vec::new();
+    for (id, attribute, selectors) in scripts.take(MAX_SOURCES).chain(in_attributes.take(MAX_SOURCES / 3)) {
+        let Some(found) = dom.markup.json(id, attribute).and_then(|root| of_source(&root, examples)) else { continue };
+        let Some(css) = selectors.into_iter().find(|css| dom.select(css, None, ROOT, 1) == [id]) else { continue };
+        let source = attribute.map_or(css.clone(), |name| format!("{css}@{name}"));
+        drafts.push(Draft { flags: [vec![("json-from", source)], found.flags].concat(), ..found });
+    }
+    let is_item_list = |draft: &Draft| {
+        let block = draft.flags[0]
+            .1
+            .split(".itemListElement")
+            .next()
+            .and_then(|path| serde_json_path::JsonPath::parse(path).ok());
+        !examples.is_empty()
+            || block.is_some_and(|path| path.query(data).first().is_some_and(|it| it["@type"] == "ItemList"))
+    };
+    drafts.extend(of_source(data, examples).filter(is_item_list));
+    drafts
+}
+
+fn of_source(root: &Value, examples: &[Example]) -> Option<Draft> {
+    let lists = json::lists(root);
+    let lists = lists.iter().filter(|list| list.items.len() > 1 && (list.items[0].is_object() || !examples.is_empty()));
+    lists.take(20).find_map(|list| list.draft(examples)).or_else(|| {
+        let mut whole = Draft::default();
+        for example in examples {
+            whole.select(&example.name, Some(json::path_of(example, &[root])?));
+        }
+        Some(whole).filter(|_| !examples.is_empty())
+    })
+}
+
+/// Returns `None` unless the script is JSON, or starts by assigning some to a variable.
+fn script_selectors(dom: &Dom, id: NodeId) -> Option<Vec<String>> {
+    let kind = dom.attribute(id, "type").unwrap_or_default();
+    let code = dom.tree.content(dom.tree.children(id).next()?);
+    let start = pattern!(r#"^[ \t\r\n]*(?:(?:var|let|const) +)?(?:window\.)?(?:([A-Za-z_][A-Za-z0-9_.]*) *= *)?[\[{]"#);
+    let variable = start.captures(&code).filter(|_| !kind.contains("ld+json"))?.get(1);
+    let by_id = dom.attribute(id, "id").filter(|name| is_identifier(name)).map(|name| format!("script#{name}"));
+    let by_variable = variable.and_then(|name| quoted(name.as_str())).map(|name| format!("script:contains({name})"));
+    let by_type = quoted(&kind).map(|kind| format!("script[type={kind}]"));
+    let first_key =
+        pattern!(r#""([A-Za-z_]{3,})""#).captures(&code).map(|key| format!("script:contains(\"{}\")", &key[1]));
+    Some([by_id, by_variable, by_type, first_key].into_iter().flatten().collect())
+}

@@ -1,0 +1,40 @@
+//! The page that a suggestion is made for.
+
+use std::collections::BTreeMap;
+
+use http::HeaderMap;
+use serde::Deserialize;
+use serde_json::Value;
+use url::Url;
+
+use crate::page::Document;
+
+/// The parts of a record that describe a reply.
+#[derive(Deserialize)]
+pub struct Page {
+    pub final_url: Url,
+    pub content_type: Option<String>,
+    #[serde(default, deserialize_with = "header_map")]
+    pub headers: HeaderMap,
+    /// `None` if it is not text.
+    pub body: Option<String>,
+}
+
+impl Page {
+    pub fn document(&self) -> Document<'_> {
+        Document::new(self.body.as_deref(), self.content_type.as_deref(), &self.final_url).with_headers(&self.headers)
+    }
+}
+
+/// A record has a list for a header that came several times.
+fn header_map<'de, D: serde::Deserializer<'de>>(input: D) -> Result<HeaderMap, D::Error> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in BTreeMap::<String, Value>::deserialize(input)? {
+        let lines = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+        let parse = |line: &Value| Some((name.parse::<http::HeaderName>().ok()?, line.as_str()?.parse().ok()?));
+        for (name, line) in lines.iter().filter_map(parse) {
+            _ = headers.try_append(name, line);
+        }
+    }
+    Ok(headers)
+}

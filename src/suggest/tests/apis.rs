@@ -1,0 +1,53 @@
+use super::*;
+
+/// The flags for a reply in which `ITEMS` stands for three objects.
+fn flags(query: &str, header: Option<(&'static str, &str)>, reply: &str) -> String {
+    let items = format!("[{}]", repeat(3, r#"{"id": #, "name": "Tea #", "next": "/x"},"#).trim_end_matches(','));
+    let mut page = page(&format!("/api{query}"), &reply.replace("ITEMS", &items));
+    page.headers.extend(header.map(|(name, value)| (http::HeaderName::from_static(name), value.parse().unwrap())));
+    suggest(&page, &[]).unwrap().flags().replace('\'', "")
+}
+
+#[test]
+fn each_kind_of_pagination_gets_its_flags() {
+    for (query, reply, expected) in [
+        ("", r#"{"count": 9, "next": "/api?p=2", "results": ITEMS}"#, "$.results[*] --next $.next --total $.count"),
+        ("", r#"{"count": 3, "next": null, "results": ITEMS}"#, "$.results[*]"),
+        ("", r#"{"a b": ITEMS, "_links": {"next": {"href": "/2"}}}"#, r#"$["a b"][*] --next $._links.next"#),
+        (
+            "",
+            r#"{"items": ITEMS, "links": [{"rel": "next", "href": "/2"}]}"#,
+            r#"$.items[*] --next $.links[?@.rel=="next"]"#,
+        ),
+        ("", r#"{"items": ITEMS, "nextPageToken": "k"}"#, "$.items[*] --cursor pageToken=$.nextPageToken"),
+        (
+            "?start_cursor=",
+            r#"{"data": ITEMS, "next_cursor": "k", "has_more": true}"#,
+            "$.data[*] --cursor start_cursor=$.next_cursor --while $.has_more",
+        ),
+        (
+            "",
+            r#"{"continue": {"from": "k", "continue": "-"}, "pages": ITEMS}"#,
+            "$.pages[*] --cursor from=$.continue.from --cursor continue=$.continue.continue",
+        ),
+        ("", r#"{"data": ITEMS, "meta": {"current_page": 1, "last_page": 3}}"#, "$.data[*] --page-param page"),
+        ("", r#"{"products": ITEMS, "total": 9, "skip": 0}"#, "$.products[*] --page-param skip+3 --total $.total"),
+        ("?offset=3", r#"{"products": ITEMS, "total": 9}"#, "$.products[*] --page-param offset+3"),
+        ("?page=1", "ITEMS", "$[*] --page-param page"),
+        ("", r#"{"id": 1, "name": "Sencha", "variants": ITEMS}"#, "$"),
+    ] {
+        assert_eq!(flags(query, None, reply), format!("--each {expected}"));
+    }
+    assert_eq!(flags("", Some(("link", "</api?p=2>; rel=\"next\"")), "ITEMS"), "--each $[*] --next-link");
+    assert!(flags("?page=1", Some(("x-wp-total", "9")), "ITEMS").ends_with("--total %header{x-wp-total}"));
+}
+
+#[test]
+fn a_graphql_connection_gives_its_nodes() {
+    let edges = repeat(3, r#"{"cursor": "c#", "node": {"id": "7#", "price": "1#.50"}},"#);
+    let reply =
+        format!(r#"{{"teas": {{"edges": [{edges}], "pageInfo": {{"endCursor": "c3", "hasNextPage": true}}}}}}"#);
+    let expected =
+        "--each $.teas.edges[*].node --cursor after=$.teas.pageInfo.endCursor --while $.teas.pageInfo.hasNextPage";
+    assert_eq!(flags("", None, &reply), format!("{expected} --type price=number"));
+}
