@@ -21,6 +21,9 @@ use crate::text::safe_excerpt;
 /// Everything but the unreserved characters of RFC 3986.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+static PLACEHOLDER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"\{\{ *([^{}"\s][^{}"\n]*?) *\}\}"#).expect("a valid pattern"));
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
     /// The literal text before, between and after the placeholders, so there is one more literal than placeholders.
@@ -32,6 +35,8 @@ pub struct Template {
 struct Placeholder {
     name: String,
     place: Place,
+    /// As it was written, with its braces.
+    text: String,
 }
 
 /// Where a placeholder stands, which decides how its value is escaped.
@@ -123,14 +128,16 @@ impl Template {
     }
 
     fn parse(text: &str, place: Place) -> Result<Self> {
-        static PLACEHOLDER: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"\{\{ *([^{}"\s][^{}"\n]*?) *\}\}"#).expect("a valid pattern"));
         let literals: Vec<String> = PLACEHOLDER.split(text).map(String::from).collect();
         ensure!(
             literals.iter().all(|literal| !literal.contains("{{")),
             "it has a {{{{ that starts no placeholder; write {{{{name}}}}, with a column's name"
         );
-        let placeholders = PLACEHOLDER.captures_iter(text).map(|found| Placeholder { name: found[1].into(), place });
+        let placeholders = PLACEHOLDER.captures_iter(text).map(|found| Placeholder {
+            name: found[1].into(),
+            place,
+            text: found[0].into(),
+        });
         Ok(Self { literals, placeholders: placeholders.collect() })
     }
 
@@ -145,12 +152,23 @@ impl Template {
         self.placeholders.iter().map(|placeholder| placeholder.name.as_str())
     }
 
-    /// The same template with `{{name}}` as literal text, so that a later step can fill it in. Not for JSON templates.
+    /// The template of a text that has no placeholder, whatever other braces it has.
+    pub fn without_placeholders(text: &str) -> Option<Self> {
+        (!PLACEHOLDER.is_match(text)).then(|| Self { literals: vec![text.into()], placeholders: Vec::new() })
+    }
+
+    /// The same template with `{{name}}` as literal text, so that a later step can fill it in.
     pub fn keeping(mut self, name: &str) -> Self {
         while let Some(index) = self.placeholders.iter().position(|placeholder| placeholder.name == name) {
-            self.placeholders.remove(index);
+            let Placeholder { place, text, .. } = self.placeholders.remove(index);
+            let text = match place {
+                Place::JsonValue => format!("\"{text}\""),
+                Place::Form | Place::InsideJsonString => text,
+                // A URL would escape any spaces around the name.
+                _ => format!("{{{{{name}}}}}"),
+            };
             let after = self.literals.remove(index + 1);
-            self.literals[index] += &format!("{{{{{name}}}}}{after}");
+            self.literals[index] += &(text + &after);
         }
         self
     }
@@ -159,7 +177,7 @@ impl Template {
     pub fn render<'v>(&self, lookup: impl Fn(&str) -> Option<&'v Value>) -> Result<String, TemplateError> {
         let mut text = self.literals[0].clone();
         let mut in_path = Vec::new();
-        for (Placeholder { name, place }, literal) in self.placeholders.iter().zip(&self.literals[1..]) {
+        for (Placeholder { name, place, .. }, literal) in self.placeholders.iter().zip(&self.literals[1..]) {
             let value = lookup(name).ok_or_else(|| TemplateError::Missing(name.clone()))?;
             if *place == Place::PathSegment {
                 in_path.push((name, text.len(), value.is_null()));

@@ -82,6 +82,15 @@ impl Baseline {
         self.earlier.as_ref().filter(|it| !it.is_gone && extraction.contains(&it.settings.extraction))
     }
 
+    /// What discovery found when the page was last read, even if it has been gone since.
+    pub fn earlier_findings(&self) -> Option<Vec<u8>> {
+        self.with_same_links()?.findings()
+    }
+
+    fn with_same_links(&self) -> Option<&PageState> {
+        self.earlier.as_ref().filter(|earlier| earlier.settings.discovery == self.tracking.settings.discovery)
+    }
+
     /// The headers that ask for a 304. `needs_findings` says that the page must lead to its other jobs again.
     pub fn conditions(&self, url: &Url, needs_findings: bool) -> HeaderMap {
         let settings = self.tracking.settings;
@@ -165,6 +174,7 @@ impl Baseline {
     pub fn update_to_gone(&self) -> Update {
         let mut state = PageState::default();
         state.is_gone = true;
+        state.findings = self.with_same_links().and_then(|earlier| earlier.findings.clone());
         self.update_to(state)
     }
 

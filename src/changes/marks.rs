@@ -36,9 +36,15 @@ pub enum Mark {
     WrittenRow { table: u32, id: u64, fields: u64 },
     /// It has reported this item as gone, under any start URL.
     WrittenGone(ItemKey),
+    /// Some page has given data, or with `false`, some page has given none.
+    Page { has_data: bool },
 }
 
 impl Mark {
+    pub fn is_in(self, marks: &KeySet) -> bool {
+        marks.contains(self.key())
+    }
+
     /// Journals hold these, so they must not change.
     fn key(self) -> JobKey {
         let words: [u64; 5] = match self {
@@ -53,6 +59,7 @@ impl Mark {
             Self::WrittenKey { table, id } => [8, 0, table.into(), id, 0],
             Self::WrittenRow { table, id, fields } => [9, 0, table.into(), id, fields],
             Self::WrittenGone(item) => [10, 0, item.shape.into(), item.id, item.content],
+            Self::Page { has_data } => [11, has_data.into(), 0, 0, 0],
         };
         JobKey(xxh3_128(words.map(u64::to_le_bytes).as_flattened()))
     }

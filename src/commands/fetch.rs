@@ -39,6 +39,11 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let (saved_pages, lists) = saved_pages::partition(inputs, &setup.settings)?;
     let saved_pages = saved_pages.into_iter().map(|path| saved_pages::candidate(&path));
     let mut list_options = list_options(&setup);
+    if typed_inputs.is_empty() && copied.is_some() {
+        // With no list, the braces in a copied body are its own text.
+        let request = &setup.settings.usual.recipe.first().request;
+        list_options.required_columns.retain(|column| request.names().all(|name| name != column));
+    }
     if let Some(copied) = copied.filter(|_| !typed_inputs.is_empty() && list_options.url_template.is_none()) {
         list_options.url_template = copied_request::url_template(&copied, &setup)?;
     }

@@ -12,7 +12,7 @@ use super::exit_status::{BAD_USAGE, STDOUT_CLOSED, STOPPED, SUCCESS, URLS_FAILED
 use super::next_steps::NextSteps;
 use super::setup::Setup;
 use crate::cache::Cache;
-use crate::changes::ChangeFile;
+use crate::changes::{ChangeFile, Mark};
 use crate::cli::Config;
 use crate::engine::signals::Signals;
 use crate::engine::{End, Run, RunContext, SharedFiles};
@@ -87,6 +87,12 @@ impl Runner {
         let cache = setup.config.cache.cache.as_deref().map(|path| self.cache(path, setup.config.cache.offline));
         let (store, shared) = setup.open(mode, meta, letters, changes, cache.transpose()?, check)?;
         self.shared = shared;
+        if let Some(jar) = setup.settings.network.cookies.as_ref().filter(|_| !files::is_stream(&setup.output)) {
+            let request = &setup.settings.usual.request;
+            let headers = request.headers.current();
+            let copied = headers.typed("cookie").filter(|_| request.copied_origin.is_some()).unwrap_or_default();
+            jar.keep_renewals(&setup.output, copied, store.earlier.run.is_some());
+        }
         Ok(store)
     }
 
@@ -130,7 +136,8 @@ impl Runner {
         let layout = setup.settings.layout(MetaKeys::default());
         self.context.watch.summary.has_fields |= !layout.fields.is_empty() || layout.has_open_fields;
         layout.steps.iter().for_each(|(name, _)| self.context.watch.summary.add_step(name));
-        if store.earlier.run.is_none() || setup.config.output.append {
+        let had_page = |has_data| Mark::Page { has_data }.is_in(&store.earlier.marks);
+        if store.earlier.run.is_none() || (had_page(false) && !had_page(true)) || setup.config.output.append {
             let flags = setup.config.given().top.entries().map(|(flag, value)| (flag.name.as_str(), value));
             self.context.watch.empty_run.watch(flags);
         }

@@ -85,7 +85,11 @@ impl<'a> Dispatcher<'a> {
                 self.queue.scheduler.run_prerequisite_first(now, permit, robots);
                 return Ok(());
             }
-            Ok(Permission::Disallowed) if is_link => Ending::Skipped(Skipped::Robots),
+            Ok(Permission::Disallowed) if is_link => {
+                let known =
+                    self.pool.pipeline.conclude(&state, 0, |context, it| Ok(process::disallowed(context, it)))?;
+                known.map_or(Ending::Skipped(Skipped::Robots), |(plan, encoded)| Ending::Page(plan, encoded))
+            }
             Ok(_) if !self.is_within_page_limit(&mut state) => Ending::BeyondLimit,
             Ok(Permission::Allowed) => return self.pool.start(now, permit, state),
             Ok(Permission::Unavailable(reason)) => Ending::Failed(reason),

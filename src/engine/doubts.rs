@@ -100,6 +100,7 @@ pub fn failure(sign: Sign, status: Option<u16>, result: &Attempted) -> FetchErro
         Sign::Rejected => "the page lacks its content",
         Sign::BlockPage => "the site gave a block, challenge or login page instead",
         Sign::ErrorMessage => "the reply is an error message",
+        Sign::CutOff => "the page is cut off: it lacks the end tags of the site's other pages",
         Sign::WrongType => "the site gave an HTML page instead of the file or JSON that was expected",
     };
     let error = FetchError::new(Class::Content, status, message);

@@ -14,7 +14,7 @@ use crate::changes::{
 use crate::clock;
 use crate::job::{Job, JobKey};
 use crate::key_set::KeySet;
-use crate::process::Plan;
+use crate::process::{Found, Plan};
 use crate::recipe::{Step, Visit};
 use crate::settings::Settings;
 use crate::store::{Completion, JobOutcome, Rows};
@@ -111,6 +111,10 @@ impl ItemTracker {
         if self.file.is_some() && plan.has_no_items && plan.look.is_some_and(|look| look.sign.is_some()) {
             self.marks.add(Mark::NotTried(self.group_of(visit.job)));
         }
+        if plan.found != Found::Unknown || plan.change.is_some() {
+            let is_blank = matches!(plan.found, Found::Nothing | Found::OtherColumns);
+            self.marks.add(Mark::Page { has_data: !is_blank || plan.change == Some(Change::Unchanged) });
+        }
         let mut is_kept = vec![true; encoded.len()];
         for sighting in std::mem::take(&mut plan.sightings) {
             let row = sighting.row;
@@ -181,11 +185,13 @@ impl ItemTracker {
         }
     }
 
-    pub fn on_disallowed(&mut self, job: &Job, url: &str) {
+    /// `is_known` says that an earlier run has read the page.
+    pub fn on_disallowed(&mut self, visit: Visit<'_>, is_known: bool) {
+        let Visit { step, job, .. } = visit;
         if self.file.is_some() {
-            self.marks.add(Mark::Disallowed(JobKey::of_url(url)));
-            // The rest of its chain stays unread too.
-            if job.is_next_page() {
+            self.marks.add(Mark::Disallowed(JobKey::of_url(visit.url().as_str())));
+            // The rest of its chain stays unread too, as do the pages that its items led to.
+            if job.is_next_page() || (is_known && (step.details.is_some() || !step.children.is_empty())) {
                 self.marks.add(Mark::NotTried(self.group_of(job)));
             }
         }

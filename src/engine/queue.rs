@@ -12,7 +12,7 @@ use super::domains::Domains;
 use super::frontier::Frontier;
 use super::job_state::{self, JobState};
 use crate::job::Target;
-use crate::job::{Job, parse_url};
+use crate::job::{Job, JobKey, parse_url};
 use crate::policy::snapshot::DomainSnapshot;
 use crate::policy::{DomainId, Time};
 use crate::scheduler::{JobId, Permit, Scheduler};
@@ -63,7 +63,7 @@ impl JobQueue {
     pub fn add(&mut self, now: Time, queued: &QueuedJob, domain: &str) -> Result<()> {
         let domain = self.domain_id(now, domain, || parse_url(&queued.job.url).ok());
         let id = self.frontier.push(|out| job_state::encode_untried(queued, out))?;
-        let level = self.levels.as_mut().and_then(|levels| Some((levels, position(&queued.job)?)));
+        let level = self.levels.as_mut().and_then(|levels| Some((levels, position(&queued.job, &self.settings)?)));
         if level.is_none_or(|(levels, position)| levels.admit(now, position, (domain, id))) {
             self.make_ready(now, domain, id);
         }
@@ -145,8 +145,11 @@ impl JobQueue {
     /// Lets the next level of a crawl go ahead without this job.
     pub fn leave_level(&mut self, now: Time, state: &mut JobState) -> Result<()> {
         let has_left = std::mem::replace(&mut state.has_left_level, true);
-        let level =
-            self.levels.as_mut().filter(|_| !has_left).and_then(|levels| Some((levels, position(state.job())?)));
+        let level = self
+            .levels
+            .as_mut()
+            .filter(|_| !has_left)
+            .and_then(|levels| Some((levels, position(state.job(), &self.settings)?)));
         let released = level.map(|(levels, position)| levels.finish(now, position));
         self.schedule(now, released.unwrap_or_default())
     }
@@ -225,6 +228,12 @@ impl JobQueue {
     }
 }
 
-fn position(job: &Job) -> Option<Position> {
-    Some((job.counts_for()?, job.depth()))
+/// A second try waits for the rest of its level.
+fn position(job: &Job, settings: &Settings) -> Option<Position> {
+    let start = if job.is_second_try() { job.start_id() } else { job.counts_for() };
+    let depth = job.depth().saturating_add(job.is_second_try().into());
+    // With `--depth`, a page must be reached from its nearest start URL, so those of one site share their levels.
+    let has_limit = settings.crawl().is_some_and(|crawl| crawl.max_depth.is_some()) && job.parent().is_none();
+    let site = (has_limit && (start.is_some() || job.is_start())).then(|| job.home_site()).flatten();
+    Some((site.map(|site| JobKey::of_url(&site).with_meta(&job.meta).0 as u64).or(start)?, depth))
 }

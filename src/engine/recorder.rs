@@ -65,6 +65,9 @@ impl Recorder<'_> {
         mut ending: Ending,
     ) -> Result<()> {
         match &mut ending {
+            Ending::Page(plan, _) if plan.skipped.has(Skipped::Robots) => {
+                self.items.on_disallowed(state.visit(&self.settings), true);
+            }
             Ending::Page(_, encoded) => state.replies.extend(encoded.reply.take()),
             Ending::Failed(reason) => {
                 state.replies.clear();
@@ -72,7 +75,7 @@ impl Recorder<'_> {
                     self.items.on_no_such_page(state.step(&self.settings), state.job(), state.key);
                 }
             }
-            Ending::Skipped(Skipped::Robots) => self.items.on_disallowed(state.job(), state.target.url.as_str()),
+            Ending::Skipped(Skipped::Robots) => self.items.on_disallowed(state.visit(&self.settings), false),
             Ending::Skipped(_) | Ending::BeyondLimit => {}
         }
         let mut update = Update::default();
@@ -160,10 +163,9 @@ impl Recorder<'_> {
             bytes: encoded.body_len,
             rows: encoded.rows.count,
             change: plan.change,
-            data: plan.look.map(|look| look.data).unwrap_or_default(),
-            has_items: plan.item_count > Some(0) && state.step(&self.settings).extractor.has_items(),
+            found: plan.found,
+            children: &plan.children,
             null_fields: &plan.null_fields,
-            has_only_null_columns: plan.has_only_null_columns,
             has_no_items: plan.has_no_items,
             warnings: &ValueWarnings {
                 undecodable_field: plan.undecodable_field,

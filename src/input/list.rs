@@ -121,8 +121,10 @@ fn read_lines(name: &str, mut lines: Lines, origin: Origin, options: &Options) -
 }
 
 fn read_sitemap(bytes: Bytes) -> Result<NumberedEntries> {
-    let mut sitemap = XmlSitemap::new(BufReader::new(bytes))
-        .context("of HTML and XML files only sitemaps and feeds are lists; save its URLs as plain text, one a line")?;
+    let mut sitemap = XmlSitemap::new(BufReader::new(bytes)).context(
+        "of HTML and XML files only sitemaps and feeds are lists; save its URLs as plain text, one a line, or \
+                  add --select or --markdown to read a .html file as a saved page",
+    )?;
     Ok(Box::new(std::iter::from_fn(move || {
         let entry = sitemap.next()?;
         Some(entry.map(|(sitemap::SitemapEntry::Page(url) | sitemap::SitemapEntry::Sitemap(url))| {

@@ -17,6 +17,12 @@ pub struct Chain {
     /// The lowest count that `--total` has found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total: Option<u64>,
+    /// Without `--total`, the lowest count in a header, if it is known to count this chain's items.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_in_headers: Option<u64>,
+    /// How many pages in a row began one item after the page before them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shifts: u8,
     /// How many of the latest pages in a row seemed to bring nothing new.
     #[serde(skip_serializing_if = "is_default")]
     pub stale_pages: u32,
@@ -47,7 +53,13 @@ pub struct Chain {
 impl Chain {
     /// Whether the chain goes on if this page has no items. With a total, that could skip items which a replay needs.
     pub fn may_pass_over(&self) -> bool {
-        self.role.is_guess() && self.total.is_none() && self.is_announced != Some(false)
+        let skips_nothing = self.total.is_none() || self.role == PageRole::Zero;
+        self.role.is_guess() && skips_nothing && self.is_announced != Some(false)
+    }
+
+    /// Whether a counter without a step has turned out to be an offset. One shift may only be an item that was deleted.
+    pub fn counts_items(&self) -> bool {
+        self.shifts >= 2
     }
 }
 
@@ -59,6 +71,8 @@ pub enum PageRole {
     Next,
     /// It is page 1, after a first page that had no number. It is that page again, unless the site counts from 0.
     MayBeFirst,
+    /// It is page 0, because a placeholder's page 1 did not look like the first. The site may have no such page.
+    Zero,
     /// It is the offset right after a short page. If it brings nothing new, the chain goes on at `full_step`.
     AfterShortPage { full_step: i64 },
     /// It is a link from a page that was POSTed, and is POSTed too if a GET brings no items.
@@ -70,7 +84,7 @@ pub enum PageRole {
 impl PageRole {
     /// Whether the request is a guess, whose repeating the page before it ends nothing.
     pub fn is_guess(self) -> bool {
-        matches!(self, Self::MayBeFirst | Self::AfterShortPage { .. })
+        matches!(self, Self::MayBeFirst | Self::Zero | Self::AfterShortPage { .. })
     }
 }
 
@@ -90,6 +104,9 @@ pub struct Outline {
     pub has_title: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub asks_for_password: bool,
+    /// It has the end tag of its body or its document.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_closed: bool,
     /// It has the words of an error page, or a JSON member that reports an error.
     #[serde(skip_serializing_if = "is_default")]
     pub reports_error: bool,

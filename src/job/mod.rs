@@ -23,12 +23,15 @@ pub use self::chain::{Chain, Outline, PageRole};
 pub use self::cookie::{insert_cookie, set_cookie};
 pub use self::defaults::is_default;
 pub use self::domain::{GroupBy, Shard, domain_matches};
-pub use self::inherited_cookies::SetCookie;
+pub use self::inherited_cookies::{SetCookie, to_pass_on as latest_cookies};
 pub use self::parent::{Parent, STEP_PREFIX, is_main_step};
 pub use self::target::{Payload, Redirect, Target, basic_login};
 
 /// The other columns or keys of a list's row.
 pub type Meta = Map<String, Value>;
+
+/// Ends the `variant` of a job that repeats another.
+const SECOND_TRY: &str = " second try";
 
 /// One request to make, and what to do with the response. Its method and body follow from the settings and `meta`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -86,6 +89,9 @@ pub struct Lineage {
     /// In a crawl, a hash of the text of the page whose link this is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_text: Option<u32>,
+    /// A hash of that page's distinct words, if its path repeats a segment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_words: Option<u32>,
     /// If a sitemap is missing, the site's other usual names are tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sitemap_search: Option<Box<SitemapSearch>>,
@@ -227,6 +233,22 @@ impl Job {
         self.lineage.as_ref()?.chain.as_deref()
     }
 
+    /// A job that makes this discovered job's request again. `None` if this is one already.
+    pub fn second_try(&self) -> Option<Self> {
+        let mut job = (!self.is_second_try()).then(|| self.clone())?;
+        job.lineage.as_mut()?.variant += SECOND_TRY;
+        Some(job)
+    }
+
+    pub fn is_second_try(&self) -> bool {
+        self.lineage.as_ref().is_some_and(|lineage| lineage.variant.ends_with(SECOND_TRY))
+    }
+
+    /// What tells its request from others with the same URL. A second try has that of its first.
+    pub fn request_variant(&self) -> &str {
+        self.lineage.as_ref().map_or("", |lineage| lineage.variant.trim_end_matches(SECOND_TRY))
+    }
+
     /// Identifies the start of the step that a discovered job descends from.
     pub fn start_id(&self) -> Option<StartId> {
         Some(self.in_context(JobKey::of_url(self.lineage.as_ref()?.step_start())).0 as u64)
@@ -234,7 +256,8 @@ impl Job {
 
     /// The start URL whose `--max-pages` the job counts against. Only a main step's pages after its start count.
     pub fn counts_for(&self) -> Option<StartId> {
-        let is_uncounted = self.is_start() || self.chain().is_some_and(|chain| chain.is_uncounted);
+        let is_uncounted =
+            self.is_start() || self.is_second_try() || self.chain().is_some_and(|chain| chain.is_uncounted);
         if is_main_step(&self.step) && !is_uncounted { self.start_id() } else { None }
     }
 }

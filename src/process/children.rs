@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use url::{Position, Url};
+
 use super::verdict::{Plan, Rejection};
 use crate::job::{GroupBy, Job, Lineage, MAX_LINE, Parent, Row, parse_url};
 use crate::page::{Document, Scope, TooComplex};
@@ -38,6 +40,7 @@ pub fn add_jobs(visit: Visit<'_>, plan: &mut Plan) -> Result<(), Rejection> {
     let mut bytes = 0;
     for child in &visit.step.children {
         check_fields(visit, child, &plan.rows)?;
+        let jobs_before = plan.jobs.len();
         for row in &plan.rows {
             let jobs = jobs_for(visit, child, row);
             if jobs.is_empty() {
@@ -46,6 +49,9 @@ pub fn add_jobs(visit: Visit<'_>, plan: &mut Plan) -> Result<(), Rejection> {
             bytes += jobs.iter().map(Job::memory).sum::<usize>();
             Rejection::check_size_of_rows(bytes)?;
             plan.jobs.extend(jobs.into_iter().map(|job| (job.key(), job)));
+        }
+        if !plan.rows.is_empty() && !visit.step.checks.allows_empty {
+            plan.children.push((child.name.clone(), plan.jobs.len() > jobs_before));
         }
     }
     if visit.step.only_leads_on {
@@ -81,7 +87,6 @@ fn jobs_for(visit: Visit<'_>, child: &Child, row: &Row) -> Vec<Job> {
     let start = job.lineage.as_ref().map_or(&job.url, |lineage| &lineage.start);
     let mut seen = HashSet::new();
     let names_host = matches!(&child.route, Route::Url(template) if template.names_host());
-    let site = GroupBy::Site.domain(visit.url());
     let new_job = |url: &String| Job {
         url: url.clone(),
         meta: job.meta.clone(),
@@ -93,15 +98,24 @@ fn jobs_for(visit: Visit<'_>, child: &Child, row: &Row) -> Vec<Job> {
             parent: Some(Parent { row_id: row_id.clone(), url: url.clone(), values: values.clone() }),
             starts_step: true,
             // The step's body is not for another site that the page has chosen.
-            repeats_start_request: names_host || parse_url(url).is_ok_and(|url| GroupBy::Site.domain(&url) == site),
+            repeats_start_request: names_host || is_on_site_of(visit.url(), url),
             ..Lineage::default()
         })),
     };
     urls.iter().filter(|url| url.len() <= MAX_LINE && seen.insert(*url)).map(new_job).collect()
 }
 
+/// `link` is in the normal form of a URL. Most have their page's origin, and need no parsing.
+fn is_on_site_of(page: &Url, link: &str) -> bool {
+    link.strip_prefix(&page[..Position::BeforePath]).is_some_and(|path| path.starts_with('/'))
+        || parse_url(link).is_ok_and(|url| GroupBy::Site.domain(&url) == GroupBy::Site.domain(page))
+}
+
 /// A link without its fragment, and without a login, which is added again when the request is made.
 fn without_extras(link: &str) -> Option<String> {
+    if !link.contains(['#', '@']) {
+        return Some(link.into());
+    }
     let mut url = parse_url(link).ok()?;
     url.set_fragment(None);
     let _ = (url.set_username(""), url.set_password(None));

@@ -6,7 +6,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::planner::{Findings, Planner};
-use super::verdict::{Context, Plan};
+use super::verdict::{Context, Plan, SecondTry};
 use crate::changes::{Baseline, Change, ItemHashes, Label, LastValues, Observation, Prior, Sighting, hash_fields};
 use crate::job::{Meta, Row};
 use crate::page::Document;
@@ -52,12 +52,27 @@ impl<'a> Comparison<'a> {
         let findings = findings.and_then(|findings| serde_json::to_string(&(findings, rows)).ok());
         let findings = findings.filter(|json| self.visit.target.redact(json, &self.settings.secrets) == *json);
         plan.row_for_file = plan.rows.first().filter(|_| self.baseline.lacks_file).cloned();
-        self.compare(plan, common, &response.headers, findings).map_err(AttemptError::Fatal)?;
+        // A child step needs the page's rows, so such a page keeps no validators, and is always fetched in full.
+        let validators = if step.children.is_empty() { &response.headers } else { &HeaderMap::new() };
+        self.compare(plan, common, validators, findings).map_err(AttemptError::Fatal)?;
+        if self.was_copy(plan) {
+            plan.second_try = Some(SecondTry::UnlessCopy);
+        }
         // `--accept-status` may have made a missing page a success.
         if plan.change == Some(Change::Changed) && matches!(response.status, 404 | 410) {
             plan.labels = plan.rows.iter().map(|_| Label { change: Change::Gone, previous: None }).collect();
         }
         Ok(())
+    }
+
+    /// Whether a page of a crawl has only items that are new under its URL, although the last run read it too.
+    fn was_copy(&self, plan: &Plan) -> bool {
+        let are_all_new =
+            !plan.labels.is_empty() && plan.sightings.iter().all(|it| it.known_copies == 0 && !it.is_changed);
+        are_all_new
+            && self.visit.step.key.iter().any(|name| name == "url")
+            && plan.copy_keys.as_ref().is_some_and(|keys| !keys.is_always_recorded)
+            && self.baseline.comparable().is_some_and(|earlier| !earlier.items().is_empty())
     }
 
     /// The same, for the rows of a detail page that was not fetched.
@@ -172,6 +187,14 @@ impl<'a> Comparison<'a> {
         pagination.read(&page).ok().filter(Value::is_string)
     }
 
+    /// Follows the links that a crawl's page had when it was last read. The pages behind one that is missing or
+    /// disallowed may well be there, and only their own replies can show that they are gone.
+    pub fn earlier_links(&self) -> Plan {
+        let stored = self.baseline.earlier_findings().filter(|_| self.visit.step.crawl.is_some());
+        let stored: Option<(Findings, Vec<Row>)> = stored.and_then(|json| serde_json::from_slice(&json).ok());
+        stored.map(|(findings, _)| Planner::new(self.visit).links(findings.links)).unwrap_or_default()
+    }
+
     /// The plan for a page that is missing for good, if an earlier run has seen it. A next page that is missing hides
     /// the pages after it, so it is a failure. With `--key`, the page's items are reported when the run ends.
     pub fn gone(&self) -> Result<Option<Plan>> {
@@ -181,7 +204,7 @@ impl<'a> Comparison<'a> {
         }
         let was_gone = self.baseline.was_gone();
         let change = Some(if was_gone { Change::Changed } else { Change::Gone });
-        let mut plan = Plan { change, update: self.baseline.update_to_gone(), ..Plan::default() };
+        let mut plan = Plan { change, update: self.baseline.update_to_gone(), ..self.earlier_links() };
         if !step.key.is_empty() || step.only_leads_on {
             return Ok(Some(plan));
         }

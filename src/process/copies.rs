@@ -18,6 +18,9 @@ pub struct PageIdentity {
     /// The form of its canonical URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     canonical: Option<u64>,
+    /// A hash of its distinct words, if it may be part of a trap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub words: Option<u32>,
 }
 
 /// The keys that a page shares with its copies.
@@ -34,10 +37,10 @@ pub struct CopyKeys {
 
 impl PageIdentity {
     /// `None` if there is no body to compare.
-    pub fn new(body: &[u8], overview: &Overview) -> Option<Self> {
+    pub fn new(body: &[u8], overview: &Overview, words: Option<u32>) -> Option<Self> {
         let body = Some(body).filter(|body| !body.is_empty()).map(xxh3_64)?;
         let canonical = overview.canonical.as_ref().map(Url::as_str).map(url_form::hash);
-        Some(Self { body, text: overview.text.unwrap_or(body), canonical })
+        Some(Self { body, text: overview.text.unwrap_or(body), canonical, words })
     }
 
     /// What the jobs of its links keep of it.

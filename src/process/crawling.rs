@@ -4,11 +4,12 @@ use std::collections::HashSet;
 
 use http::HeaderMap;
 use url::Url;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::copies::PageIdentity;
 use super::verdict::{Context, Rejection};
-use crate::page::{Document, Overview};
-use crate::recipe::crawl::{self, Crawl, LinkTarget, robots_tags};
+use crate::page::{Document, Overview, Scope, Selector};
+use crate::recipe::crawl::{self, Crawl, LinkTarget, Trap, robots_tags};
 use crate::recipe::{Skipped, SkippedCounts, Visit};
 use crate::robots;
 use crate::transport::http::body::Response;
@@ -29,8 +30,9 @@ pub fn read(
     body: &[u8],
 ) -> Result<CrawledPage, Rejection> {
     let overview = document.overview()?;
+    let words = Trap::needs_words(context.visit.url()).then(|| hash_of_words(document));
     // The error pages of `--accept-status` are all alike, and each is wanted for its URL.
-    let identity = PageIdentity::new(body, &overview).filter(|_| (200..300).contains(&response.status));
+    let identity = PageIdentity::new(body, &overview, words).filter(|_| (200..300).contains(&response.status));
     let mut page = CrawledPage { identity, ..CrawledPage::default() };
     if context.settings.robots && is_nofollow(context, &response.headers, &overview) {
         page.skipped.add(Skipped::Nofollow);
@@ -48,6 +50,15 @@ pub fn read(
         page.skipped.add_all(&SkippedCounts::of(Skipped::LogOut, page.links.extract_if(.., logs_out).count() as u64));
     }
     Ok(page)
+}
+
+/// A page that shows its own path has the same distinct words however often that path repeats itself.
+fn hash_of_words(document: &Document<'_>) -> u32 {
+    let root = Selector::parse(":root").expect("a valid selector");
+    let texts = Scope::page(document, None).values(&root, 1).unwrap_or_default();
+    let text = texts.first().and_then(|text| text.as_str()).unwrap_or_default();
+    let words: HashSet<&str> = text.split(|c: char| !c.is_alphanumeric()).collect();
+    words.into_iter().map(|word| xxh3_64(word.as_bytes()) as u32).fold(0, u32::wrapping_add)
 }
 
 fn is_nofollow(context: &Context<'_>, headers: &HeaderMap, overview: &Overview) -> bool {

@@ -6,12 +6,13 @@ use super::children;
 use super::content::Content;
 use super::planner::{Findings, Planner};
 use super::signs;
-use super::verdict::{Context, Plan, Rejection};
+use super::verdict::{Context, Found, Plan, Rejection};
 use super::{crawling, listing, paging};
 use crate::field_path::{starts_at, value_at};
 use crate::job::Row;
 use crate::page::{Document, Item, PageHint, is_blank};
 use crate::policy::class::Class;
+use crate::policy::doubt::Data;
 use crate::recipe::pagination::ParsedPage;
 use crate::recipe::{Reads, Skipped, Visit};
 use crate::transport::http::body::Response;
@@ -66,13 +67,7 @@ fn read_page<'a>(
     if let Some(field) = missing_field.filter(|_| !is_empty) {
         return Err(missing(field, document));
     }
-    let expected = expected_fields(context);
-    let null_fields = null_fields(expected.iter().copied(), &items);
-    let mut columns = context.settings.data_columns().filter(|name| expected.contains(name)).peekable();
-    let has_only_null_columns = !step.checks.allows_empty
-        && step.details.is_none()
-        && columns.peek().is_some()
-        && columns.all(|name| null_fields.iter().any(|null| null == name));
+    let null_fields = null_fields(expected_fields(context).into_iter(), &items);
     let unread_values = extractor.unread_values(&items);
     let item_count = Some(items.len());
     let items = items.into_iter().zip(1..).map(|(Item { fields, detail_url }, number)| {
@@ -90,7 +85,7 @@ fn read_page<'a>(
     if let Some(field) = missing_field.filter(|_| has_no_items) {
         return Err(missing(field, document));
     }
-    Ok((Plan { null_fields, has_only_null_columns, unread_values, has_no_items, item_count, ..plan }, findings))
+    Ok((Plan { null_fields, unread_values, has_no_items, item_count, ..plan }, findings))
 }
 
 /// The plan for a page that may lead to other jobs.
@@ -107,18 +102,18 @@ fn follow(
     let crawling::CrawledPage { links, identity, skipped } = crawled.transpose()?.unwrap_or_default();
     let next = step.pagination.as_ref().map(|pagination| pagination.read(page)).transpose()?.unwrap_or_default();
     let read_listing =
-        |pagination| listing::read(context.visit, pagination, page, &next, paging::row_hashes(step, &items));
+        |pagination| listing::read(context.visit, pagination, page, &next, paging::row_hashes(step, &items), body);
     let listing = step.pagination.as_ref().map(read_listing).transpose()?;
     if let Some(listing) = &listing {
-        listing::check_understood(context.visit, page, response.status, &next, listing)?;
+        listing::check_understood(context.visit, page, response.status, &next, listing, body)?;
     }
     let findings = Findings { items, next, links, listing, identity };
     let carried = findings.items.iter().filter(|(_, link)| link.is_some()).flat_map(|(row, _)| row.fields.values());
     if carried.chain([&findings.next]).any(|value| nests_deeper(value, MAX_NESTING)) {
         return Err(Rejection::new(Class::TooLarge, format!("a value is nested more than {MAX_NESTING} levels deep")));
     }
-    // A child step needs the page's rows, so such a page is always fetched in full.
-    let kept = (context.settings.changes.is_some() && step.children.is_empty()).then(|| {
+    // A page that a child step runs for never gets a 304, but a crawl needs its links if it goes missing.
+    let kept = (context.settings.changes.is_some() && (step.children.is_empty() || step.crawl.is_some())).then(|| {
         let items = if step.counts_pages() || step.details.is_some() { findings.items.clone() } else { Vec::new() };
         Findings {
             items,
@@ -134,7 +129,8 @@ fn follow(
         return Err(Rejection::new(Class::TooLarge, message.into()));
     }
     // The site may only have had a bad moment, so the page is tried again.
-    if let Some(shortfall) = plan.shortfall.as_ref().filter(|it| it.again.is_none() && !plan.has_next_page()) {
+    let goes_on = plan.has_next_page() || (plan.is_repeat() && plan.second_try.is_some());
+    if let Some(shortfall) = plan.shortfall.as_ref().filter(|it| it.again.is_none() && !goes_on) {
         return Err(Rejection::new(Class::Incomplete, shortfall.message.clone()));
     }
     plan.skipped.add_all(&skipped);
@@ -156,6 +152,29 @@ fn complete_rows(visit: Visit<'_>, required: &[String], document: &Document<'_>)
         Rejection::check_size_of_rows(bytes)?;
     }
     Ok(Plan { rows, null_fields, unread_values: visit.step.extractor.unread_values(&items), ..Plan::default() })
+}
+
+/// `data` is what the page's look says, which knows nothing of `--columns`.
+pub fn found(context: &Context<'_>, plan: &Plan, data: Data) -> Found {
+    let Visit { step, job, .. } = context.visit;
+    let has_items = plan.item_count > Some(0) && step.extractor.has_items();
+    let carried = || plan.jobs.iter().flat_map(|(_, job)| job.carried_rows());
+    let rows = || plan.rows.iter().chain(carried());
+    // With several steps, a column may be a field of another one.
+    let is_own = |name: &&str| {
+        let is_field = rows().take(1).any(|row| row.fields.keys().any(|field| starts_at(name, field)));
+        value_at(&job.meta, name).is_none() && (step.table.is_empty() || step.extractor.has_open_fields() || is_field)
+    };
+    let columns: Vec<&str> = context.settings.data_columns().filter(is_own).collect();
+    let has_value = |row: &Row| columns.iter().any(|name| value_at(&row.fields, name).is_some_and(|it| !is_blank(it)));
+    let lacks_columns = !columns.is_empty() && rows().next().is_some() && !rows().any(has_value);
+    match data {
+        Data::Blank if !has_items => Found::Nothing,
+        Data::NotAsked if !has_items => Found::Unknown,
+        _ if !lacks_columns || step.checks.allows_empty => Found::Data,
+        _ if carried().next().is_some() => Found::Unknown,
+        _ => Found::OtherColumns,
+    }
 }
 
 /// The rows that a job carries, with null for each field of its page.

@@ -3,8 +3,9 @@
 
 use std::sync::LazyLock;
 
-use memchr::{memchr, memchr_iter};
+use memchr::{memchr, memchr_iter, memrchr};
 use regex::bytes::Regex;
+use serde::de::IgnoredAny;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::policy::doubt::{Fingerprint, Format};
@@ -56,15 +57,45 @@ pub fn looks_like_block_page(bytes: &[u8]) -> bool {
 
 /// The body's first bytes count for more than its Content-Type, which block pages and APIs often get wrong.
 fn format_of(bytes: &[u8], content_type: Option<&[u8]>) -> Format {
-    let start = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_start();
-    let starts_with = |prefix: &[u8]| start.get(..prefix.len()).is_some_and(|it| it.eq_ignore_ascii_case(prefix));
     let is_labelled_html = content_type.is_some_and(|kind| kind.starts_with(b"text/html"));
-    match start.first() {
+    match start_of(bytes).first() {
         Some(b'{' | b'[') => Format::Json,
-        Some(b'<') if is_labelled_html && !starts_with(b"<?xml") && !starts_with(b"<svg") => Format::Html,
-        _ if starts_with(b"<!doctype html") || starts_with(b"<html") => Format::Html,
+        Some(b'<') if is_labelled_html && !starts_with(bytes, b"<?xml") && !starts_with(bytes, b"<svg") => Format::Html,
+        _ if is_document(bytes) => Format::Html,
         _ => Format::Other,
     }
+}
+
+fn start_of(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_start()
+}
+
+fn starts_with(bytes: &[u8], prefix: &[u8]) -> bool {
+    start_of(bytes).get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+}
+
+/// Whether the body begins as a whole HTML page does, and not as a fragment.
+pub fn is_document(bytes: &[u8]) -> bool {
+    starts_with(bytes, b"<!doctype html") || starts_with(bytes, b"<html")
+}
+
+/// Whether HTML has the end tag of its body or its document. Both are optional, so only a comparison makes this a sign.
+pub fn is_closed(bytes: &[u8]) -> bool {
+    static END_TAG: LazyLock<Regex> = LazyLock::new(|| Regex::new("(?i-u)</(body|html)").expect("a valid pattern"));
+    bytes.trim_ascii_end().ends_with(b"</html>") || END_TAG.is_match(bytes)
+}
+
+/// Whether an HTML page stops in the middle of a tag, which no whole page does.
+pub fn ends_inside_a_tag(bytes: &[u8]) -> bool {
+    let Some(last_tag) = memrchr(b'<', bytes).map(|start| &bytes[start + 1..]) else { return false };
+    let is_tag = last_tag.first().is_some_and(|byte| byte.is_ascii_alphabetic() || *byte == b'/');
+    is_tag && memchr(b'>', last_tag).is_none() && is_document(bytes) && !is_closed(bytes)
+}
+
+/// Whether the body is a JSON object or array as far as it goes, and stops before its end.
+pub fn ends_inside_json(bytes: &[u8]) -> bool {
+    let json = start_of(bytes);
+    matches!(json.first(), Some(b'{' | b'[')) && serde_json::from_slice::<IgnoredAny>(json).is_err_and(|it| it.is_eof())
 }
 
 /// The text outside tags, scripts and styles, or `None` if there is much of it.

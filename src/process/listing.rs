@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::fingerprint;
 use super::verdict::Rejection;
-use crate::job::{Outline, PageRole, parse_url};
+use crate::job::{Outline, PageRole, is_default, parse_url};
 use crate::policy::class::Class;
 use crate::recipe::Visit;
-use crate::recipe::pagination::{Counts, Pagination, ParsedPage, outline};
+use crate::recipe::pagination::{Counts, Pagination, ParsedPage, outline, position};
 
 /// How the dead letter of such a reply ends.
 pub const NOT_THE_END: &str = "so it does not show where the pages end";
@@ -22,6 +23,12 @@ pub struct Listing {
     /// It is read only until the chain has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outline: Option<Outline>,
+    /// It is a placeholder's page 1, and is empty or names a page before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_follow_page_zero: bool,
+    /// Its items are all those of the site's list on this page, so a count in the headers is theirs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_whole_list: bool,
 }
 
 /// `next` is what [`Pagination::read`] found, and `rows` has a hash of each item's fields.
@@ -31,6 +38,7 @@ pub fn read(
     page: &ParsedPage<'_>,
     next: &Value,
     rows: Vec<u64>,
+    body: &[u8],
 ) -> Result<Listing, Rejection> {
     let has_items = page.extractor.has_items();
     let mut items = page.extractor.item_hashes(page.document)?;
@@ -43,8 +51,19 @@ pub fn read(
     let names_next = !next.is_null() && *next != false;
     let usual = visit.job.chain().and_then(|chain| chain.outline.as_ref());
     let is_first_of_kind = usual.is_none() && names_next && !items.is_empty();
-    let outline = is_first_of_kind.then(|| outline::of(page.document, has_items));
-    Ok(Listing { items, counts: pagination.counts(page)?, outline })
+    let outline = is_first_of_kind
+        .then(|| Outline { is_closed: fingerprint::is_closed(body), ..outline::of(page.document, has_items) });
+    let counts = pagination.counts(page)?;
+    let series = pagination.series(&visit.step.request, visit.job);
+    let is_assumed_first = visit.job.is_start() && pagination.numbers_pages() && series.has_assumed_start();
+    let page_zero = is_assumed_first.then(|| series.repeat_with(vec![0.into()])).flatten();
+    let lacks_items = items.is_empty() && counts.total.or(counts.announced_items) != Some(0);
+    let may_follow_page_zero =
+        page_zero.is_some_and(|zero| lacks_items || position::has_page_before(page, visit.url(), &zero.url));
+    let is_whole_list = has_items
+        && counts.announced_items.is_some()
+        && page.document.as_json().is_none_or(|json| position::has_list_of(json, items.len()));
+    Ok(Listing { items, counts, outline, may_follow_page_zero, is_whole_list })
 }
 
 /// Fails unless the page is a listing. One that has items, or names a next page, is that beyond doubt.
@@ -54,20 +73,25 @@ pub fn check_understood(
     status: u16,
     next: &Value,
     listing: &Listing,
+    body: &[u8],
 ) -> Result<(), Rejection> {
     let chain = visit.job.chain();
+    let usual = chain.and_then(|chain| chain.outline.as_ref());
+    let is_cut_off = || fingerprint::is_document(body) && !fingerprint::is_closed(body);
+    if status == 200 && usual.is_some_and(|usual| usual.is_closed) && is_cut_off() {
+        return Err(Rejection::new(Class::Content, format!("the page is cut off, {NOT_THE_END}")));
+    }
     let is_empty = page.extractor.has_items() && listing.items.is_empty();
     let names_next = !next.is_null() && *next != false && !visit.step.counts_pages();
     // These statuses either say that there is no content, or are errors that the user accepts.
     let is_explicit =
         matches!(status, 204 | 205 | 300..) || chain.is_some_and(|chain| chain.is_announced == Some(false));
-    let is_tried_again = is_empty && chain.is_some_and(|chain| chain.role == PageRole::MayNeedBody);
+    let is_only_a_try =
+        is_empty && chain.is_some_and(|chain| matches!(chain.role, PageRole::MayNeedBody | PageRole::Zero));
     let has_items = page.extractor.has_items() && !is_empty;
-    if is_explicit || is_tried_again || (names_next && !is_empty) || (has_items && !lacks_page_info(visit, page, next))
-    {
+    if is_explicit || is_only_a_try || (names_next && !is_empty) || (has_items && !lacks_page_info(visit, page, next)) {
         return Ok(());
     }
-    let usual = chain.and_then(|chain| chain.outline.as_ref());
     let has_moved = is_empty
         && visit.job.is_next_page()
         && parse_url(&visit.job.url)

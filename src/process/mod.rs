@@ -30,7 +30,7 @@ pub use self::listing::NOT_THE_END;
 use self::planner::{Findings, Planner};
 pub use self::signs::look_of_redirect;
 use self::verdict::Shortfall;
-pub use self::verdict::{Context, Plan, Rejection, Verdict};
+pub use self::verdict::{Context, Found, Plan, Rejection, Verdict};
 use crate::changes::Baseline;
 use crate::job::PageRole;
 use crate::policy::class::Class;
@@ -48,13 +48,14 @@ pub fn process(context: &Context<'_>, exchange: &Exchange, content: &Content<'_>
         pass_on_cookies(context, &exchange.cookies, plan);
     }
     let began_at = context.visit.target.began_at.or(exchange.address_space);
-    Ok(verdict.begun_at(began_at, context.visit.url()))
+    Ok(verdict.begun_at(began_at, context.visit))
 }
 
 /// `values` are those of the response's `Set-Cookie` headers.
 fn pass_on_cookies(context: &Context<'_>, values: &[String], plan: &mut Plan) {
     let step = context.visit.step;
-    if step.reads_sitemaps() || (plan.jobs.is_empty() && plan.shortfall.is_none()) {
+    let ends_here = plan.jobs.is_empty() && plan.wider_scopes.is_empty() && plan.second_try.is_none();
+    if step.reads_sitemaps() || (ends_here && plan.shortfall.is_none()) {
         return;
     }
     // A cookie that a waiting job has kept must not replace the one that a later login or `--curl` file brings.
@@ -96,6 +97,13 @@ pub fn given_up(context: &Context<'_>, status: u16, baseline: Option<&Baseline>)
 /// With `--changes`, the plan for a known page that has failed with 404 or 410 for good.
 fn gone(context: &Context<'_>, baseline: Option<&Baseline>) -> anyhow::Result<Option<Plan>> {
     baseline.map_or(Ok(None), |baseline| Comparison::new(context, baseline).gone())
+}
+
+/// With `--changes`, the plan for a known page of a crawl that robots.txt now disallows.
+pub fn disallowed(context: &Context<'_>, baseline: Option<&Baseline>) -> Option<Plan> {
+    let mut plan = Comparison::new(context, baseline.filter(|it| it.is_known())?).earlier_links();
+    plan.skipped.add(Skipped::Robots);
+    Some(plan)
 }
 
 /// The plan for a sitemap that may have another name, or for a failure that stands for a page without items.
@@ -165,7 +173,13 @@ fn page(
             let extracted = extraction::extract(context, response, content);
             let (mut plan, findings) =
                 extracted.map_err(|rejection| rejected(context, rejection, response, content))?;
+            let is_cut_json = signs::is_blank(context.visit, &plan) && fingerprint::ends_inside_json(content.bytes);
+            if is_cut_json || (step.parses_pages() && fingerprint::ends_inside_a_tag(content.bytes)) {
+                let rejection = Rejection::new(Class::Content, "the reply is cut off inside a tag or a value".into());
+                return Err(rejection.of(response, content.bytes).into());
+            }
             let look = signs::look_of(context.visit, response, content.bytes, Some(&plan));
+            plan.found = extraction::found(context, &plan, look.map(|look| look.data).unwrap_or_default());
             if let Some(baseline) = &exchange.baseline {
                 Comparison::new(context, baseline).keep_changed(&mut plan, findings, response, content.max_len)?;
             }

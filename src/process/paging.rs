@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::listing::Listing;
 use super::verdict::Alias;
-use crate::job::{Chain, JobKey, Lineage, PageRole, Row, parse_url};
-use crate::recipe::pagination::{CurrentPage, NextRequest, NoRequest, Pagination, as_number};
+use crate::job::{Chain, Job, JobKey, Lineage, PageRole, Row, parse_url};
+use crate::recipe::pagination::{CurrentPage, NextRequest, NoRequest, Pagination, Series, as_number, position};
 use crate::recipe::{RequestTemplate, Skipped, Step, Visit};
 use crate::text::{count, safe_excerpt};
 
@@ -37,7 +37,10 @@ pub struct Progress {
     pub shortfall: Option<String>,
     /// This page again, if it has new items and a shortfall. That job can fail while these rows are kept.
     pub again: Option<ChainJob>,
-    pub lacks_total: bool,
+    /// What the summary should say about the chain.
+    pub remark: Option<Skipped>,
+    /// If the run has this page's items already, the site may have sent it back to an earlier page by mistake.
+    pub may_have_gone_back: bool,
 }
 
 /// Text that is the same for two items if their selected fields are.
@@ -75,17 +78,35 @@ pub fn advance(
     let rows = row_hashes(step, items);
     let chain = job.chain().cloned().unwrap_or_else(first);
     let page = Page { visit, pagination, chain, listing, whole: hash_of(&listing.items), rows: hash_of(&rows) };
+    if let Some(zero) = page.page_zero() {
+        let is_new = vec![false; items.len()];
+        let next = Ok(zero);
+        return Progress {
+            is_new,
+            alias: None,
+            next,
+            shortfall: None,
+            again: None,
+            remark: None,
+            may_have_gone_back: false,
+        };
+    }
     let is_repeat = page.is_repeat(rows.iter().any(|row| *row != rows[0]));
-    let is_new = if is_repeat { vec![false; listing.items.len()] } else { new_items(&page.chain, &listing.items) };
+    let is_new = if is_repeat { vec![false; listing.items.len()] } else { page.new_items() };
     let new_count = is_new.iter().filter(|is_new| **is_new).count();
     let after = page.chain_after(new_count, is_repeat, !items.is_empty());
-    let is_whole = after.total.is_some_and(|total| after.items >= total);
+    let is_whole = after.total.or(after.total_in_headers).is_some_and(|total| after.items >= total);
     let is_again = matches!(page.chain.role, PageRole::LastAgain { .. });
     let alias = (new_count > 0 && !is_again).then(|| page.alias(items));
     let (next, problem) = if is_repeat && !page.chain.role.is_guess() {
         (Err(Skipped::RepeatedItems), page.ignored_parameter().filter(|_| !is_whole))
+    } else if let Some(problem) = page.offset_from_one() {
+        (Err(Skipped::RepeatedItems), Some(problem))
     } else if listing.items.is_empty() && page.chain.role == PageRole::MayNeedBody {
         (page.with_body(), None)
+    } else if page.chain.role == PageRole::Zero && page.chain.may_pass_over() {
+        // Page 1 has been seen, whatever page 0 says about it.
+        page.next(&true.into(), new_count, &after)
     } else if listing.items.is_empty() && step.extractor.has_items() && (is_whole || page.ends_when_empty(&after)) {
         let was_announced = page.chain.is_announced == Some(true) && after.is_announced.is_none();
         let problem = "the page is empty, though the headers of the one before it announced more";
@@ -94,10 +115,20 @@ pub fn advance(
     } else {
         page.next(found, new_count, &after)
     };
-    let shortfall = problem.or_else(|| missing_items(&after));
-    let again = (shortfall.is_some() && new_count > 0).then(|| page.again(&after)).flatten();
+    // A next page that the run has already may be a listed one, whose items the headers count too.
+    let shortfall = problem.or_else(|| missing_items(&after).filter(|_| next.is_err() || after.total.is_some()));
+    let again = (shortfall.is_some() && new_count > 0 && page.offset_from_one().is_none())
+        .then(|| page.again(&after))
+        .flatten();
     let lacks_total = next.is_err() && pagination.total.is_some() && after.total.is_none();
-    Progress { is_new, alias, next, shortfall, again, lacks_total }
+    let is_unchecked = job.is_start() && after.total.or(after.total_in_headers).is_none();
+    let remark = lacks_total.then_some(Skipped::NoTotal);
+    let remark = remark.or((is_unchecked && page.series().has_assumed_start()).then_some(Skipped::AssumedStart));
+    let is_first_again = is_repeat && page.whole != page.chain.latest;
+    let may_have_gone_back = job.is_next_page()
+        && page.chain.role == PageRole::Next
+        && (is_first_again || !visit.target.redirects().is_empty());
+    Progress { is_new, alias, next, shortfall, again, remark, may_have_gone_back }
 }
 
 fn hash_of(hashes: &[u64]) -> u64 {
@@ -126,13 +157,83 @@ fn new_items(chain: &Chain, items: &[u64]) -> Vec<bool> {
     (0..items.len()).map(|index| index >= known).collect()
 }
 
-/// Why a chain with no more pages is incomplete, according to `--total`.
+/// Why a chain with no more pages is incomplete, according to the site's count of its items.
 pub fn missing_items(chain: &Chain) -> Option<String> {
-    let total = count(chain.total.filter(|&total| chain.items < total)?);
-    Some(format!("the pages ended after {} of the {total} items that --total found", count(chain.items)))
+    let source = if chain.total.is_some() { "--total found" } else { "the site's headers count" };
+    let total = count(chain.total.or(chain.total_in_headers).filter(|&total| chain.items < total)?);
+    Some(format!("the pages ended after {} of the {total} items that {source}", count(chain.items)))
+}
+
+/// Why a chain is incomplete if `job` has brought a page that the run already has.
+pub fn missing_after_repeat(job: &Job) -> Option<String> {
+    let chain = job.chain()?;
+    let was_announced = job.is_second_try() && chain.is_announced == Some(true);
+    let problem = "the site announced this page, but gave an earlier one in its place";
+    missing_items(chain).or(was_announced.then(|| problem.into()))
 }
 
 impl Page<'_> {
+    fn series(&self) -> Series<'_> {
+        self.pagination.series(&self.visit.step.request, self.visit.job)
+    }
+
+    /// The job with which the chain starts again, if the site seems to count from 0.
+    fn page_zero(&self) -> Option<ChainJob> {
+        let request = self.listing.may_follow_page_zero.then(|| self.series().repeat_with(vec![0.into()]))??;
+        // If page 1 was empty too, an empty page 0 is the end.
+        let is_announced = self.listing.items.is_empty().then_some(false);
+        let chain = Chain { id: self.chain.id, is_announced, is_uncounted: true, ..Chain::default() };
+        Some(self.job_for(NextRequest { role: PageRole::Zero, ..request }, chain, false))
+    }
+
+    /// Whether a counter without a step has moved on by one item, and not by a page.
+    fn is_shifted(&self) -> bool {
+        let rest = self.chain.latest_items.get(1..).unwrap_or_default();
+        let items = &self.listing.items;
+        self.pagination.numbers_pages()
+            && !rest.is_empty()
+            && items.starts_with(rest)
+            && *items != self.chain.latest_items
+    }
+
+    /// A placeholder that is an offset has missed the item at 0, if it began at 1.
+    fn offset_from_one(&self) -> Option<String> {
+        let has_missed = self.is_shifted() && self.chain.role == PageRole::Next && self.chain.pages == 1;
+        let name = self.pagination.parameters().next().filter(|_| has_missed && self.series().has_assumed_start())?;
+        let size = self.chain.latest_items.len();
+        Some(format!("{name} counts items, not pages, and began at 1; start again with --page-param {name}+{size}"))
+    }
+
+    fn new_items(&self) -> Vec<bool> {
+        let items = &self.listing.items;
+        if self.is_shifted() {
+            (1..=items.len()).map(|number| number >= self.chain.latest_items.len()).collect()
+        } else if self.pagination.numbers_pages() && self.chain.role == PageRole::Next {
+            // Numbered pages do not overlap, so equal items on two of them are two items.
+            vec![true; items.len()]
+        } else {
+            new_items(&self.chain, items)
+        }
+    }
+
+    /// The count in the headers, as long as it is that of the chain's items.
+    fn total_in_headers(&self) -> Option<u64> {
+        let Self { chain, listing, visit, .. } = self;
+        if listing.items.is_empty() {
+            return chain.total_in_headers;
+        }
+        let announced = listing.counts.announced_items.filter(|&total| total > 0);
+        if announced.is_some() && !listing.is_whole_list {
+            return None;
+        }
+        if chain.items > 0 || chain.id == 0 {
+            return chain.total_in_headers.map(|earlier| earlier.min(announced.unwrap_or(earlier)));
+        }
+        // The chains of a crawl run into each other, so none has all the items.
+        let is_judged = self.pagination.total.is_none() && visit.step.crawl.is_none();
+        announced.filter(|_| is_judged && !position::starts_in_the_middle(self.series(), visit.url()))
+    }
+
     /// `has_varied_rows` says that the selected fields tell the page's items apart.
     fn is_repeat(&self, has_varied_rows: bool) -> bool {
         let Chain { role, first, latest, latest_rows, .. } = self.chain;
@@ -154,22 +255,27 @@ impl Page<'_> {
         let items = chain.items + new_count as u64;
         // A page past the end often reports a count of 0.
         let total = listing.counts.total.filter(|&total| total > 0 || items == 0);
-        let series = self.pagination.series(&self.visit.step.request, self.visit.job);
-        let number = series.current().as_ref().and_then(as_number).filter(|_| self.pagination.numbers_pages());
+        let shifts = if chain.counts_items() { chain.shifts } else { u8::from(self.is_shifted()) * (chain.shifts + 1) };
+        let is_numbered = self.pagination.numbers_pages() && shifts == 0;
+        let number = self.series().current().as_ref().and_then(as_number).filter(|_| is_numbered);
         let in_headers = listing.counts.has_more(pages.into(), items, number.unwrap_or(0).max(0) as u64);
         // Items whose tokens change with every request would hide a last page that repeats for ever.
         let seems_repeated = self.pagination.counts_pages() && knows_rows && self.rows == chain.latest_rows;
+        // Page 0 is followed by page 1 whatever it says, so it announces nothing.
+        let is_zero = chain.role == PageRole::Zero;
         Chain {
             id: chain.id,
             pages,
             items,
             total: total.into_iter().chain(chain.total).min(),
+            total_in_headers: self.total_in_headers(),
+            shifts,
             stale_pages: if new_count == 0 || seems_repeated { chain.stale_pages + 1 } else { 0 },
             first: if chain.items == 0 && !is_empty { self.whole } else { chain.first },
             latest: if is_empty { chain.latest } else { self.whole },
             latest_rows: if is_empty { chain.latest_rows } else { self.rows },
             outline: chain.outline.clone().or(listing.outline.clone()),
-            is_announced: self.pagination.condition.as_ref().map(|_| true).or(in_headers),
+            is_announced: self.pagination.condition.as_ref().map(|_| true).or(in_headers).filter(|_| !is_zero),
             is_uncounted: new_count == 0 && chain.role != PageRole::Next,
             posts_links: chain.posts_links,
             ..Chain::default()
@@ -179,7 +285,7 @@ impl Page<'_> {
     /// Pages of one series share their aliases, even if the list has several of them.
     fn alias(&self, items: &[Item]) -> Alias {
         let Visit { step, job, .. } = self.visit;
-        let series = || job.in_context(JobKey::of_url(&self.pagination.series(&step.request, job).name()));
+        let series = || job.in_context(JobKey::of_url(&self.series().name()));
         let whole = self.whole.to_le_bytes();
         let key = match (self.pagination.counts_pages(), self.chain.id) {
             (true, 0) => items.iter().fold(series(), |key, item| key.with(fingerprint(step, item).as_bytes())),
@@ -192,7 +298,7 @@ impl Page<'_> {
 
     /// A repeat is no end if the site has said that there is more, and has given nothing but its first page.
     fn ignored_parameter(&self) -> Option<String> {
-        let series = self.pagination.series(&self.visit.step.request, self.visit.job);
+        let series = self.series();
         // Some APIs say that they are done with a cursor of 0 or -1.
         let is_new_value = series.current().is_none_or(|value| as_number(&value).is_none_or(|number| number > 0));
         let has_more =
@@ -211,16 +317,25 @@ impl Page<'_> {
     /// The next page, or why there is none, with any reason to think that pages are missing.
     fn next(&self, found: &Value, new_count: usize, after: &Chain) -> (Result<ChainJob, Skipped>, Option<String>) {
         let Visit { step, job, .. } = self.visit;
-        let series = self.pagination.series(&step.request, job);
         let items = self.listing.items.len();
-        let page =
-            CurrentPage { series, url: self.visit.url(), chain: &self.chain, items, has_new_items: new_count > 0 };
+        let page = CurrentPage {
+            series: self.series(),
+            url: self.visit.url(),
+            chain: &self.chain,
+            items,
+            has_new_items: new_count > 0,
+            counts_items: after.counts_items(),
+        };
         let request = match self.pagination.next(found, &page) {
             Ok(request) => request,
             Err(NoRequest::End) if *found == false => return (Err(Skipped::WhileFalse), None),
             Err(NoRequest::End) => return (Err(Skipped::NoNextPage), None),
             // A dead letter would take the rows of a saved page, and no replay can read that again.
             Err(NoRequest::Unusable(_)) if job.saved_page().is_some() => return (Err(Skipped::NextIsNoUrl), None),
+            Err(NoRequest::Unusable(Value::Bool(true))) => {
+                let problem = "the page says that there is more, but names no next page; check --next or --cursor";
+                return (Err(Skipped::NextIsNoUrl), Some(problem.into()));
+            }
             Err(NoRequest::Unusable(value)) => {
                 let value = safe_excerpt(&value.to_string());
                 let problem = format!("the next value {value} leads to no page (a token or number needs --cursor)");
@@ -260,6 +375,9 @@ impl Page<'_> {
             variant += &format!(" for page {}", chain.pages + 1);
         } else if is_posted {
             variant += "with body";
+        } else if self.chain.role == PageRole::Zero {
+            // The listed job has claimed the URL of page 1.
+            variant += " after page 0";
         }
         let repeats_start_request = is_posted || (is_same_request && RequestTemplate::applies_to(self.visit.job));
         let chain = Some(Box::new(chain));
@@ -305,6 +423,9 @@ pub fn is_empty_page(visit: Visit<'_>, status: u16, is_confirmed: bool) -> bool 
     let counts_pages = visit.job.is_next_page() && visit.step.counts_pages();
     match (chain.role, status) {
         (PageRole::MayNeedBody, 400 | 404 | 405 | 411 | 415 | 422) => true,
+        (PageRole::Zero, 400 | 404 | 410 | 416 | 422) => true,
+        // A site that counts from 1 may compute a negative offset.
+        (PageRole::Zero, 500) => is_confirmed,
         (PageRole::AfterShortPage { .. }, 400 | 404 | 410 | 416 | 422) if chain.may_pass_over() => is_confirmed,
         _ if !counts_pages => false,
         (_, 400..=407 | 409..=428) if chain.is_announced == Some(false) || chain.total == Some(chain.items) => true,

@@ -10,7 +10,7 @@ use url::Url;
 use super::copies::PageIdentity;
 use super::listing::Listing;
 use super::paging::{self, ChainJob, Item, Progress};
-use super::verdict::{Alias, Plan, Shortfall};
+use super::verdict::{Alias, Plan, SecondTry, Shortfall, WiderScope};
 use crate::job::{Job, JobKey, Lineage, MAX_LINE, PageRole, Row, SitemapSearch, is_main_step, parse_url};
 use crate::recipe::pagination::Pagination;
 use crate::recipe::{Skipped, Visit, crawl};
@@ -77,8 +77,16 @@ impl<'a> Planner<'a> {
         }
         let first_link = self.plan.jobs.len();
         self.lineage.parent_text = identity.as_ref().map(PageIdentity::short_hash);
+        self.lineage.parent_words = identity.as_ref().and_then(|identity| identity.words);
         self.add_links(links, scope.as_ref());
         self.plan.copy_keys = identity.map(|identity| identity.keys(self.visit, &self.plan.jobs[first_link..]));
+        self.plan
+    }
+
+    /// The plan that only follows these links of a crawl.
+    pub fn links(mut self, links: Vec<Url>) -> Plan {
+        let scope = self.visit.step.scope_base(&self.lineage);
+        self.add_links(links, scope.as_ref());
         self.plan
     }
 
@@ -105,8 +113,10 @@ impl<'a> Planner<'a> {
         {
             return;
         }
-        let has_variant = job.lineage.as_ref().is_some_and(|lineage| !lineage.variant.is_empty());
-        let key = if has_variant { key } else { self.new_job(url, &step.name, self.lineage.clone()).0 };
+        let key = match job.request_variant() {
+            "" => self.new_job(url, &step.name, self.lineage.clone()).0,
+            variant => job.in_context(JobKey::of_url(url.as_str())).with(variant.as_bytes()),
+        };
         // The rows of a list are all recorded, unless they are the start of a crawl.
         // Saved pages may share a canonical URL, so one is dropped only if pagination reaches it anyway.
         let is_found_anyway = if job.saved_page().is_some() { step.pagination.is_some() } else { step.crawl.is_some() };
@@ -123,7 +133,7 @@ impl<'a> Planner<'a> {
         items: &mut Vec<Item>,
         scope: Option<&Url>,
     ) {
-        let Progress { is_new, alias, next, mut shortfall, again, lacks_total } =
+        let Progress { is_new, alias, next, mut shortfall, again, remark, may_have_gone_back } =
             paging::advance(self.visit, pagination, found, listing, items);
         let mut is_new = is_new.into_iter();
         self.plan.has_known_items = is_new.as_slice().contains(&false);
@@ -140,9 +150,8 @@ impl<'a> Planner<'a> {
             }
             Err(reason) => self.plan.skipped.add(reason),
         }
-        if lacks_total {
-            self.plan.skipped.add(Skipped::NoTotal);
-        }
+        remark.into_iter().for_each(|remark| self.plan.skipped.add(remark));
+        self.plan.second_try = (may_have_gone_back && !self.visit.job.is_second_try()).then_some(SecondTry::IfKnown);
         let again = again.and_then(|again| self.chain_job(again, None).ok());
         self.plan.shortfall = shortfall.map(|message| Box::new(Shortfall { message, again }));
     }
@@ -198,29 +207,68 @@ impl<'a> Planner<'a> {
         let step = self.visit.step;
         let depth = self.lineage.depth.saturating_add(1);
         let mut on_this_page = HashSet::with_capacity(links.len());
+        let mut wider_folders = scope.map(|scope| self.add_wider_scopes(scope)).unwrap_or_default();
+        let parent_words = self.visit.job.lineage.as_ref().and_then(|lineage| lineage.parent_words);
+        let has_parents_words = parent_words.is_some() && parent_words == self.lineage.parent_words;
+        let trap = crawl::Trap::at(self.visit.url(), has_parents_words);
+        if step.is_too_deep(depth) {
+            wider_folders.clear();
+        }
         for mut link in links {
             crawl::normalise(&mut link);
             if !on_this_page.insert(JobKey::of_url(link.as_str())) {
                 continue;
             }
             let lineage = || Lineage { depth, ..self.lineage.clone() };
-            match self.check_link(scope, &link) {
+            match self.check_link(scope, &trap, &link) {
                 Ok(()) if step.is_too_deep(depth) => {
                     self.plan.too_deep.push(self.new_job(link, &step.name, lineage()).0)
                 }
                 Ok(()) => self.add_job(link, &step.name, lineage()),
+                Err(Skipped::OutOfScope) => {
+                    let allows = |folder: &Url| self.check_link(Some(folder), &trap, &link).is_ok();
+                    match wider_folders.iter().position(allows).filter(|_| link.as_str().len() <= MAX_LINE) {
+                        Some(index) => {
+                            let scope = Some(wider_folders[index].to_string());
+                            let job = self.new_job(link, &step.name, Lineage { scope, ..lineage() });
+                            self.plan.wider_scopes[index].jobs.push(job);
+                        }
+                        None => self.plan.skipped.add(Skipped::OutOfScope),
+                    }
+                }
                 Err(reason) => self.plan.skipped.add(reason),
             }
         }
     }
 
-    fn check_link(&self, scope: Option<&Url>, url: &Url) -> Result<(), Skipped> {
+    /// A page is read once, so it must lead on for every start URL whose scope has it. Returns the folders above the
+    /// scope that is measured from `base`, the nearest first.
+    fn add_wider_scopes(&mut self, base: &Url) -> Vec<Url> {
+        let Visit { step, job, .. } = self.visit;
+        // The pages of a sitemap may be anywhere, so one that is a folder shows no scope.
+        let Some(crawl) = step.crawl.as_ref().filter(|_| !step.has_parent) else { return Vec::new() };
+        let key_of_scope = |folder: &Url| {
+            let name = format!("scope {}{}", crawl::url_form::site(folder), folder.path());
+            job.in_context(JobKey::of_url(&name))
+        };
+        let mut folders = crawl.scope.folders_around(base);
+        if let Some(own) = folders.next().filter(|_| job.is_start()) {
+            self.plan.aliases.push(Alias { key: key_of_scope(&own), if_taken: None });
+        }
+        let folders: Vec<Url> = folders.collect();
+        // A start URL that is a folder is known as soon as it is listed, which is before its page names its scope.
+        let keys = |folder: &Url| [key_of_scope(folder), job.in_context(JobKey::of_url(folder.as_str()))];
+        self.plan.wider_scopes = folders.iter().map(|it| WiderScope { keys: keys(it), jobs: Vec::new() }).collect();
+        folders
+    }
+
+    fn check_link(&self, scope: Option<&Url>, trap: &crawl::Trap, url: &Url) -> Result<(), Skipped> {
         self.visit.step.check_url(scope, url)?;
         if crawl::link_target(url) == crawl::LinkTarget::File && !self.visit.step.filter.include.is_match(url.as_str())
         {
             return Err(Skipped::File);
         }
-        crawl::check_trap(url)
+        if trap.goes_on_at(url) { Err(Skipped::Trap) } else { Ok(()) }
     }
 
     fn add_job(&mut self, url: Url, step: &str, lineage: Lineage) {

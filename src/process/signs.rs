@@ -45,6 +45,7 @@ pub fn look_of(visit: Visit<'_>, response: &Response, bytes: &[u8], plan: Option
         sign,
         is_short,
         is_indirect,
+        is_unclosed: body.format == Format::Html && !super::fingerprint::is_closed(bytes),
         is_repeatable: false,
     })
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::cli::{Config, resolve};
-use crate::job::{Job, parse_url};
+use crate::job::{AddressSpace, Job, Target, parse_url};
 use crate::recipe::Visit;
 use crate::settings::Settings;
 
@@ -101,4 +101,31 @@ fn rows_that_would_not_fit_in_their_detail_pages_dead_letter_are_refused() {
     let listing = |items| page(&format!("<p>{}</p>{}", "x".repeat(1 << 20), "<a href=/1></a>".repeat(items)));
     assert!(case.plan(listing(4)).jobs[0].1.memory() > 4 << 20);
     assert!(case.reply(listing(9)).is_err_and(|error| error.failure.class == Class::TooLarge));
+}
+
+#[test]
+fn a_saved_page_cannot_name_its_way_into_a_private_network() {
+    let case = Case::new("--each a --detail :scope --detail-select t=h1", "http://a.test/");
+    let job = Job { url: "file:///page.html".into(), ..Job::default() };
+    let step = case.settings.usual.recipe.first();
+    for (base, link, expected) in [
+        ("http://10.0.0.1/", "/a", AddressSpace::Public),
+        ("http://localhost:81/", "http://10.0.0.1/", AddressSpace::Public),
+        ("http://localhost:81/", "http://localhost:82/", AddressSpace::Public),
+        ("http://localhost:81/", "/a", AddressSpace::Private),
+    ] {
+        let target = Target::new(base.parse().unwrap());
+        let visit = Visit { step, job: &job, key: job.key(), target: &target };
+        let mut planner = Planner::new(visit);
+        planner.add_url(target.url.join(link).unwrap(), "");
+        let Verdict::Page(plan) = Verdict::Page(Box::new(planner.plan)).begun_at(None, visit) else { unreachable!() };
+        assert_eq!(plan.jobs[0].1.lineage.as_ref().unwrap().began_at, Some(expected), "{base} {link}");
+    }
+}
+
+#[test]
+fn json_that_is_cut_off_is_not_a_page_without_items() {
+    let case = Case::new("--each $.items[*]", "http://a.test/");
+    assert!(case.reply(page(r#"{"items": [{"id": 1}, {"i"#)).is_err_and(|error| error.error.contains("cut off")));
+    assert!(case.reply(page("[not JSON")).is_ok());
 }

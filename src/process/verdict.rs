@@ -41,21 +41,31 @@ pub enum Verdict {
 
 impl Verdict {
     /// Passes on where the job began to every request that this verdict leads to. For a stored reply that is
-    /// unknown, and is presumed from its `url`.
-    pub(super) fn begun_at(mut self, began_at: Option<AddressSpace>, url: &Url) -> Self {
+    /// unknown, and is presumed from its URL.
+    pub(super) fn begun_at(mut self, began_at: Option<AddressSpace>, visit: Visit<'_>) -> Self {
+        let url = visit.url();
+        let is_saved = visit.job.saved_page().is_some();
         let began_at = began_at.or_else(|| AddressSpace::of_host(url));
         if let Self::Redirect(target) = &mut self {
             target.began_at = began_at.or_else(|| AddressSpace::presumed(Some(url), &target.url));
         } else if let Self::Page(plan) = &mut self {
             let again = plan.shortfall.iter_mut().flat_map(|shortfall| &mut shortfall.again);
-            plan.jobs
-                .iter_mut()
-                .chain(again)
-                .flat_map(|(_, job)| &mut job.lineage)
-                .for_each(|lineage| lineage.began_at = began_at);
+            let wider = plan.wider_scopes.iter_mut().flat_map(|scope| &mut scope.jobs);
+            for (_, job) in plan.jobs.iter_mut().chain(again).chain(wider) {
+                let began_at = if is_saved { Some(space_from_saved_page(url, job)) } else { began_at };
+                job.lineage.iter_mut().for_each(|lineage| lineage.began_at = began_at);
+            }
         }
         self
     }
+}
+
+/// A saved page names its own site, so that name must not open the user's network to it. Only a page from a server on
+/// this machine may lead back to that one server.
+fn space_from_saved_page(own_url: &Url, job: &Job) -> AddressSpace {
+    let is_local = matches!(own_url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    let leads_back = is_local && Url::parse(&job.url).is_ok_and(|url| url.origin() == own_url.origin());
+    if leads_back { AddressSpace::Private } else { AddressSpace::Public }
 }
 
 /// What a job adds to the run. All of it is committed together.
@@ -64,7 +74,11 @@ pub struct Plan {
     pub rows: Vec<Row>,
     /// Each job comes with its key. They have not been checked against the jobs that the run already has.
     pub jobs: Vec<(JobKey, Job)>,
+    /// The jobs for links that are outside this crawl's scope, but may be inside that of another start URL.
+    pub wider_scopes: Vec<WiderScope>,
     pub aliases: Vec<Alias>,
+    /// When the page is requested again, and this reply counts for nothing.
+    pub second_try: Option<SecondTry>,
     /// The cookies for those of the jobs that are new.
     pub cookies: Vec<SetCookie>,
     pub shortfall: Option<Box<Shortfall>>,
@@ -92,13 +106,42 @@ pub struct Plan {
     pub item_count: Option<usize>,
     /// The fields that are empty in every item of the page.
     pub null_fields: Vec<String>,
-    /// Every field that `--columns` names is among those.
-    pub has_only_null_columns: bool,
+    pub found: Found,
+    /// For each child step, its name and whether any row led to it. It is empty if there are no rows.
+    pub children: Vec<(String, bool)>,
     /// `--each` or `--each-json` matched nothing.
     pub has_no_items: bool,
     /// A field with bytes that are invalid in the page's charset.
     pub undecodable_field: Option<String>,
     pub unread_values: Vec<UnreadValues>,
+}
+
+/// What a page has for the output.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Found {
+    /// Nothing is extracted, blank pages are accepted, or detail pages will decide.
+    #[default]
+    Unknown,
+    Nothing,
+    /// Items or values, but none that `--columns` names.
+    OtherColumns,
+    Data,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum SecondTry {
+    /// A next page that brings an earlier one is the end only if it does so twice.
+    IfKnown,
+    /// A page that was a copy in the last run lets its original go first, so that the two do not swap their roles.
+    UnlessCopy,
+}
+
+/// A folder above the one that a crawl stays in.
+pub struct WiderScope {
+    /// The run has one of these if another start URL's scope is this folder.
+    pub keys: [JobKey; 2],
+    /// The links that are in this folder, and in no folder between it and the crawl's own.
+    pub jobs: Vec<(JobKey, Job)>,
 }
 
 /// Another identity of a page: the URL that it was redirected to, or the items that it holds.
@@ -116,6 +159,11 @@ pub struct Shortfall {
 }
 
 impl Plan {
+    /// Whether it ends its chain as a repeat of an earlier page.
+    pub fn is_repeat(&self) -> bool {
+        self.skipped.has(Skipped::RepeatedItems)
+    }
+
     pub fn has_next_page(&self) -> bool {
         self.jobs.iter().any(|(_, job)| job.is_next_page())
     }

@@ -13,6 +13,8 @@ pub struct RequestTemplate {
     pub body: Option<(&'static str, Template)>,
     /// A hash of the template's text.
     pub body_hash: Option<u32>,
+    /// The body is from `--curl`. A browser may have sent `{{x}}` as text, so without a list it stays that.
+    pub is_copied: bool,
 }
 
 impl RequestTemplate {
@@ -49,7 +51,14 @@ impl RequestTemplate {
         let lookup = |name: &str| {
             cursor(name).or_else(|| template::column(job.parent().map_or(&job.meta, |parent| &parent.values), name))
         };
-        let body = self.body.as_ref().map(|(content_type, template)| Ok((*content_type, template.render(lookup)?)));
+        let render = |template: &Template| match template.render(lookup) {
+            Err(TemplateError::Missing(_)) if self.is_copied && job.meta.is_empty() => {
+                let unknown = template.names().filter(|name| lookup(name).is_none());
+                unknown.fold(template.clone(), Template::keeping).render(lookup)
+            }
+            rendered => rendered,
+        };
+        let body = self.body.as_ref().map(|(content_type, template)| Ok((*content_type, render(template)?)));
         Ok(Payload { method: self.method.clone(), body: body.transpose()? })
     }
 }

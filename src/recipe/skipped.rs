@@ -15,6 +15,7 @@ pub enum Skipped {
     NotFound,
     RepeatedItems,
     NoTotal,
+    AssumedStart,
     NoDetailLink,
     NoStepLink,
     NoLinks,
@@ -50,6 +51,7 @@ impl Skipped {
                 "pagination ended at a page that repeats earlier items (if early, check --page-param)"
             }
             Self::NoTotal => "--total found no number, so the items were not checked; series of pages",
+            Self::AssumedStart => "series of pages that began at 1 (if the site counts from 0, write NAME=0)",
             Self::NoDetailLink => "items in which --detail found no link",
             Self::NoStepLink => "rows that led a step nowhere (check its link, or the fields in its url)",
             Self::NoLinks => "start pages with no links (check --links; links that JavaScript adds are not seen)",
@@ -62,7 +64,7 @@ impl Skipped {
             Self::Robots => "skipped links that robots.txt disallows (--no-robots ignores it)",
             Self::Nofollow => "skipped the links of pages marked nofollow (--no-robots ignores that)",
             Self::File => "skipped links to files such as images (--include can select them)",
-            Self::Trap => "skipped links that are over 2,000 bytes long or repeat a path segment",
+            Self::Trap => "skipped links that make a very long or repeating URL longer still",
             Self::LogOut => "skipped log-out links, because the crawl has credentials",
             Self::Copy => "skipped copies of pages that the run already has (--keep-duplicates records them)",
             Self::Duplicate => "skipped URLs that redirect to a page that the run already has",

@@ -37,7 +37,7 @@ impl Scheduler {
         if is_last && look.sign.is_none() {
             replies.shorten_check();
         }
-        permit.is_final = matches!(judgement, Judgement::Reject(_)) && !is_exact;
+        permit.is_final = matches!(judgement, Judgement::Reject(sign) if sign != Sign::CutOff) && !is_exact;
         judgement
     }
 

@@ -47,6 +47,8 @@ struct Sets {
     seen: KeySet,
     /// The jobs that earlier runs finished. A key moves to `seen` when the job is met, so memory stays level.
     done: KeySet,
+    /// How many of its keys are not jobs.
+    aliases: u64,
     recorded: Option<(KeySet, Arc<dyn Encoder>)>,
     failed: KeySet,
     /// Jobs that only the source may add. A link to one of them is ignored.
@@ -59,6 +61,7 @@ impl JobFilter {
         let recorded = std::mem::take(&mut earlier.recorded);
         let sets = Sets {
             done: std::mem::take(&mut earlier.done),
+            aliases: earlier.aliases,
             recorded: (!recorded.is_empty()).then_some((recorded, format)),
             failed: std::mem::take(&mut earlier.failed),
             reserved: std::mem::take(&mut earlier.unfinished_keys),
@@ -89,7 +92,8 @@ impl JobFilter {
 
     /// Counts the finished jobs that the source has not named. They are the discoveries of earlier runs.
     pub fn count_remaining_as_succeeded(&self) {
-        self.counts.add(Skip::Succeeded, self.lock().done.len());
+        let sets = self.lock();
+        self.counts.add(Skip::Succeeded, sets.done.len().saturating_sub(sets.aliases));
     }
 
     fn lock(&self) -> MutexGuard<'_, Sets> {

@@ -18,6 +18,8 @@ pub struct EarlierWork {
     /// The `.run` file of the run that is being continued.
     pub run: Option<RunFile>,
     pub done: KeySet,
+    /// How many of those keys are not jobs, but other names of their pages.
+    pub aliases: u64,
     /// More jobs that are done, by the keys of [`Encoder::key_of_job`].
     pub recorded: KeySet,
     /// The marks of the jobs that were committed.
@@ -41,6 +43,7 @@ impl EarlierWork {
         Self {
             run,
             done: journal.done,
+            aliases: journal.aliases,
             recorded: journal.recorded,
             marks: journal.marks,
             ever_failed: journal.failed,
@@ -53,7 +56,7 @@ impl EarlierWork {
 
     /// How many jobs have succeeded.
     pub fn succeeded(&self) -> u64 {
-        self.done.len() + self.recorded.len()
+        self.done.len().saturating_sub(self.aliases) + self.recorded.len()
     }
 
     /// Reads the output's dead letters, and decides which of their jobs this run skips.

@@ -10,8 +10,8 @@ use crate::page::UnreadValues;
 use crate::policy::Time;
 use crate::policy::breaker::Circuit;
 use crate::policy::class::Class;
-use crate::policy::doubt::Data;
 use crate::policy::snapshot::ReportedLimit;
+use crate::process::Found;
 use crate::recipe::SkippedCounts;
 use crate::scheduler::Delay;
 use crate::store::dead_letter::DeadLetter;
@@ -78,13 +78,11 @@ pub struct Success<'a> {
     pub rows: u64,
     /// `None` without `--changes`.
     pub change: Option<Change>,
-    pub data: Data,
-    /// Its step reads items, and found some.
-    pub has_items: bool,
+    pub found: Found,
+    /// For each child step, its name and whether any of the page's rows led to it.
+    pub children: &'a [(String, bool)],
     /// The fields that are empty in every item of the page.
     pub null_fields: &'a [String],
-    /// Every field that `--columns` names is among those.
-    pub has_only_null_columns: bool,
     /// `--each` or `--each-json` matched nothing.
     pub has_no_items: bool,
     pub warnings: &'a ValueWarnings,

@@ -77,3 +77,12 @@ fn a_mistaken_flag_names_the_right_one() {
     folder.assert_refuses("urls.txt -o out/", "--download out/");
     folder.assert_refuses("urls.txt --select price:number=b", "--type price=number");
 }
+
+#[test]
+fn without_a_list_the_braces_in_a_copied_body_are_its_own_text() {
+    for body in [r#"{"template":"{{ x }}","greeting":"Hi {{name}}"}"#, r#"{"code":"a {{"}"#] {
+        let site = Site::usual();
+        with_command(&site.url("/find"), body).scrape("--curl request.txt").exits(0);
+        assert_eq!(site.hits("/find")[0].body, body);
+    }
+}

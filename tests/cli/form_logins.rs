@@ -40,7 +40,7 @@ fn site(pages: usize, refuse: fn() -> Reply) -> Site {
 
 fn folder(urls: &[String], password: &str) -> Folder {
     let folder = Folder::listing(urls);
-    folder.write("pw.txt", format!("{password}\r\n"));
+    folder.write("pw.txt", format!("{password}\r\n  \r\n"));
     folder
 }
 

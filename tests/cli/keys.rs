@@ -206,3 +206,16 @@ fn a_known_page_is_not_gone_when_its_copy_is_read_first() {
     pages.set("/", "<a href=a></a><a href=b></a>");
     assert!(night(&folder, &words, 0).is_empty());
 }
+
+#[test]
+fn a_copy_is_not_new_for_being_read_first_but_is_once_its_original_has_gone() {
+    let pages = EditableSite::new(&[("/", "<a href=a></a><a href=b></a>"), ("/a", "<b>tea</b>"), ("/b", "<b>tea</b>")]);
+    let folder = Folder::new();
+    let words = format!("{} --crawl -c 1 --select sku=b --key url", pages.site.url("/"));
+    night(&folder, &words, 0);
+    let is_a_first = column(&folder.results(), "url").contains(&pages.site.url("/a"));
+    pages.set("/", "<a href=b></a><a href=a></a>");
+    assert!(night(&folder, &words, 0).is_empty());
+    pages.remove(if is_a_first { "/a" } else { "/b" });
+    assert_eq!(night(&folder, &words, 0), ["gone tea", "new tea"]);
+}

@@ -6,6 +6,7 @@ mod advice;
 mod cache;
 mod changed_commands;
 mod changes;
+mod completeness;
 mod config;
 mod copied_requests;
 mod crawls;

@@ -46,6 +46,7 @@ impl BodyFlags {
     /// `content_type` is that of `--header`, which decides how the placeholders of `--data` are escaped.
     pub fn template(&self, content_type: Option<&str>) -> Result<RequestTemplate> {
         let copied = self.copied_request()?.unwrap_or_default();
+        let is_copied = copied.body.is_some();
         let (body, text) = if let Some(json) = &self.json {
             let json = read(json, "--json")?;
             (Some(("application/json", Template::json(&json).context("bad --json")?)), json)
@@ -57,14 +58,18 @@ impl BodyFlags {
                 read(value, "--data")
                     .map(|text| if value.starts_with('@') { text.replace(['\r', '\n'], "") } else { text })
             };
-            let flag = if copied.body.is_some() { "bad body in --curl" } else { "bad --data" };
+            let flag = if is_copied { "bad body in --curl" } else { "bad --data" };
             let form = self.data.iter().map(part).chain(copied.body.map(Ok)).collect::<Result<Vec<_>>>()?.join("&");
             let essence = content_type.and_then(|it| it.split(';').next()).unwrap_or_default().trim().to_lowercase();
             let is_json = essence.ends_with("/json") || essence.ends_with("+json");
-            match Template::json(&form) {
+            let literal = Template::without_placeholders(&form).filter(|_| is_copied && form.contains("{{"));
+            match literal.clone().map_or_else(|| Template::json(&form), Ok) {
                 Ok(template) if is_json => (Some(("application/json", template)), form),
                 Err(cause) if is_json && form.contains("{{") => return Err(cause.context(flag)),
-                _ => (Some(("application/x-www-form-urlencoded", Template::form(&form).context(flag)?)), form),
+                _ => {
+                    let template = literal.map_or_else(|| Template::form(&form), Ok).context(flag)?;
+                    (Some(("application/x-www-form-urlencoded", template)), form)
+                }
             }
         };
         let body_hash = body.is_some().then(|| xxh3_64(text.trim().as_bytes()) as u32);
@@ -74,7 +79,7 @@ impl BodyFlags {
         } else {
             Method::GET
         });
-        Ok(RequestTemplate { method, body, body_hash })
+        Ok(RequestTemplate { method, body, body_hash, is_copied })
     }
 }
 

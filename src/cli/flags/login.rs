@@ -60,7 +60,9 @@ impl LoginFlags {
             // The error leaves the path out, because it may be a password that starts with `@`.
             let text = files::read_argument(Path::new(path));
             let text = text.with_context(|| format!("cannot read the file of --login-field {name}"))?;
-            *value = text.trim_end_matches(['\r', '\n']).into();
+            // Blank lines at the end are an editor's, but spaces on the value's own line may be part of a password.
+            let end = text.trim_end().len();
+            *value = text[..end + text[end..].find(['\r', '\n']).unwrap_or(text.len() - end)].into();
             ensure!(!value.is_empty(), "the file of --login-field {name} is empty; write the value in it");
             secrets.add(value);
         }

@@ -58,6 +58,8 @@ pub enum Sign {
     /// It is JSON with an error in place of its data.
     ErrorMessage,
     WrongType,
+    /// It lacks the end tags that the other pages of its template have.
+    CutOff,
 }
 
 impl Sign {
@@ -77,6 +79,8 @@ pub struct Look {
     /// A sign that the reply shows by itself.
     pub sign: Option<Sign>,
     pub is_short: bool,
+    /// It is HTML without the end tag of its body or its document.
+    pub is_unclosed: bool,
     /// It was reached by a redirect or continues a chain, so that a block page here stands in for another page.
     pub is_indirect: bool,
     /// The request may be repeated as a control.

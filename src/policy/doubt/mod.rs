@@ -130,6 +130,9 @@ impl SiteReplies {
     /// Judges the reply to a job. `doubt` is what the job remembers, and `is_probe` says that the limiter sent it to a
     /// site that may be closed.
     pub fn judge(&mut self, look: &Look, doubt: &mut Option<JobDoubt>, is_probe: bool) -> Judgement {
+        if self.usual.is_cut_off(look) {
+            return Judgement::Reject(Sign::CutOff);
+        }
         let sign = self.sign_of(look, *doubt);
         let is_shared = self.usual.others_with(look) > 0;
         self.usual.add_recent(look);

@@ -17,6 +17,8 @@ struct Template {
     longest: u32,
     /// Its pages have had different bodies, so it is a real template and not one page.
     has_varied: bool,
+    /// Its latest page had its end tags.
+    is_closed: bool,
 }
 
 #[derive(Default)]
@@ -42,6 +44,11 @@ impl UsualReplies {
     /// How many other jobs have lately had this very reply.
     pub fn others_with(&self, look: &Look) -> usize {
         self.recent.iter().filter(|&&(body, job)| body == look.fingerprint.body && job != look.job).count()
+    }
+
+    pub fn is_cut_off(&self, look: &Look) -> bool {
+        let is_closed = |usual: &Template| usual.is_closed && usual.first.has_template_of(look.fingerprint);
+        look.is_unclosed && look.sign.is_none() && self.templates.iter().any(is_closed)
     }
 
     /// The strongest sign that the reply shows, by itself or beside the usual ones.
@@ -87,11 +94,12 @@ impl UsualReplies {
         self.templates[..=place.unwrap_or(TEMPLATES - 1)].rotate_right(1);
         let usual = &mut self.templates[0];
         if place.is_none() {
-            *usual = Template { first: page, shortest: page.len, longest: page.len, has_varied: false };
+            *usual = Template { first: page, shortest: page.len, longest: page.len, ..Template::default() };
             self.templates_seen = self.templates_seen.saturating_add(1).min(u32::MAX / FEWEST_PAGES);
         }
         usual.shortest = usual.shortest.min(page.len);
         usual.longest = usual.longest.max(page.len);
+        usual.is_closed = !look.is_unclosed;
         usual.has_varied |= usual.first.body != page.body;
     }
 }

@@ -260,3 +260,112 @@ fn a_page_that_asks_to_wait_is_not_the_end_whatever_its_status() {
         assert_eq!(classes(&run), [Class::Content], "{status}");
     }
 }
+
+#[test]
+fn a_next_page_that_leads_back_to_the_first_ends_the_chain_only_if_it_does_so_twice() {
+    for flags in ["--next $.next", "--page-param page=1", "--next $.next --while $.next"] {
+        for (is_redirect, times) in [(true, 1), (false, 1), (true, 9), (false, 9)] {
+            let mut run = Run::new(&format!("--each $.items[*] {flags}"), "http://a.test/?page=1");
+            let mut faults = 0..times;
+            run.finish(|url, _| {
+                let mut page = number(url, "page").unwrap();
+                if page == 3 && faults.next().is_some() {
+                    if is_redirect {
+                        return (302, "/?page=1".into());
+                    }
+                    page = 1;
+                }
+                items((page < 5).then_some(page), json!({"next": (page < 4).then(|| format!("?page={}", page + 1))}))
+            });
+            let ids = if times == 1 { vec![1, 2, 3, 4] } else { vec![1, 2] };
+            let letters = Vec::from_iter((times > 1 && flags.contains("--while")).then_some(Class::Incomplete));
+            assert_eq!((run.sorted_ids(), classes(&run)), (ids, letters), "{flags} {is_redirect} {times}");
+        }
+    }
+}
+
+#[test]
+fn an_offset_without_a_step_doubles_no_row_and_asks_once_for_most_pages() {
+    for (start, first) in [("", 0), ("?at=0", 0), ("", 1)] {
+        for (count, size) in [(1, 5), (2, 5), (4, 5), (7, 2), (40, 5)] {
+            let url = format!("http://a.test/{start}");
+            let mut run = Run::new("--each $.items[*] --page-param at --total $.total", &url);
+            run.finish(|url, _| {
+                let at = number(url, "at").unwrap_or(first) - first;
+                items(at..count.min(at + size), json!({"total": count}))
+            });
+            assert_eq!((run.sorted_ids(), classes(&run)), ((0..count).collect(), vec![]), "{url} {first} {count}");
+            assert!(run.requests <= 5 + count.div_ceil(size) as usize, "{} for {count}", run.requests);
+        }
+    }
+    let mut run = Run::new("--each $.items[*] --page-param n", "http://a.test/?at={{n}}");
+    run.finish(|url, _| items((number(url, "at").unwrap()..9).take(3), json!({})));
+    assert_eq!((run.sorted_ids(), classes(&run)), (vec![1, 2, 3], vec![Class::Incomplete]));
+}
+
+#[test]
+fn an_item_that_is_deleted_between_two_requests_makes_no_page_number_an_offset() {
+    let mut run = Run::new("--each $.items[*] --page-param page", "http://a.test/");
+    run.finish(|url, _| match number(url, "page") {
+        None => items(0..3, json!({})),
+        Some(page) => items((page * 3 - 2..13).take(3), json!({})),
+    });
+    assert_eq!(run.sorted_ids(), Vec::from_iter(0..13));
+}
+
+#[test]
+fn a_placeholder_goes_back_to_0_if_page_1_is_not_the_first() {
+    for (flags, url) in [("", "http://a.test/?page={{n}}"), ("-d page={{n}} --while $.more", "http://a.test/")] {
+        for (first, before_first) in [(0, 0), (1, 200), (1, 400), (1, 404), (1, 302)] {
+            for pages in 0..4 {
+                let mut run = Run::new(&format!("--each $.items[*] --page-param n {flags}"), url);
+                run.finish(|url, body| {
+                    let page = number(url, "page").or(body.strip_prefix("page=").and_then(|n| n.parse().ok()));
+                    let index = match (page.unwrap().checked_sub(first), before_first) {
+                        (Some(index), _) => index,
+                        (None, 200) => 0,
+                        (None, 302) => return (302, "/?page=1".into()),
+                        (None, status) => return (status, String::new()),
+                    };
+                    let more = json!({"previous": "?page=0", "more": index + 1 < pages});
+                    items((index < pages).then_some(index), more)
+                });
+                let outcome = (run.sorted_ids(), classes(&run));
+                assert_eq!(outcome, ((0..pages).collect(), vec![]), "{flags} {first} {before_first} {pages}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_page_that_is_cut_off_is_not_the_end() {
+    for (cut_page, cut_at) in [(2, "<a"), (1, "ref=")] {
+        let mut run = Run::new("--each li --select id=b --next a", "http://a.test/?page=1");
+        let page = |n: u32| {
+            format!(
+                "<html><li><b>{n}</b>{}</html>",
+                if n < 3 { format!("<a href=?page={}>", n + 1) } else { "".into() }
+            )
+        };
+        run.finish(|url, _| match number(url, "page").unwrap() {
+            n if n == cut_page => (200, page(n).split(cut_at).next().unwrap().into()),
+            n => (200, page(n)),
+        });
+        assert_eq!(classes(&run), [Class::Content]);
+        run.finish(|url, _| (200, page(number(url, "page").unwrap())));
+        assert_eq!(run.sorted_ids(), [1, 2, 3]);
+    }
+}
+
+#[test]
+fn a_page_that_promises_more_without_naming_it_is_incomplete() {
+    for (flags, letters) in [
+        ("--cursor at=$.at --while $.more", 1),
+        ("--next $.at --while $.more", 1),
+        ("--next $.at --while $.items[0]", 0),
+    ] {
+        let mut run = Run::new(&format!("--each $.items[*] {flags}"), "http://a.test/");
+        run.finish(|_, _| items([0], json!({"at": null, "more": true})));
+        assert_eq!((run.sorted_ids(), classes(&run)), (vec![0], vec![Class::Incomplete; letters]), "{flags}");
+    }
+}

@@ -132,3 +132,17 @@ fn sitemaps_are_looked_for_until_one_is_found() {
         }
     }
 }
+
+#[test]
+fn a_path_that_repeats_a_segment_is_followed_while_its_pages_are_new() {
+    let mut run = Run::new("--crawl --select id=h1", "http://a.test/");
+    run.finish(|url, _| {
+        let depth = url.path().matches("/1").count();
+        (200, format!("<h1>{depth}</h1>{}", if depth < 6 { "<a href=1/></a>" } else { "" }))
+    });
+    assert_eq!(run.sorted_ids(), [0, 1, 2, 3, 4, 5, 6]);
+
+    let mut trap = Run::new("--crawl --select id=h1", "http://a.test/");
+    trap.finish(|url, _| (200, format!("<h1>0</h1><p>Nothing at {}</p><a href=a/></a><a href=b/></a>", url.path())));
+    assert!(trap.requests < 100, "{}", trap.requests);
+}

@@ -5,12 +5,6 @@ use std::sync::LazyLock;
 use regex::Regex;
 use url::Url;
 
-use crate::recipe::skipped::Skipped;
-
-/// Longer URLs, and paths that repeat a segment more often, come from pages that generate links without end.
-const MAX_URL_BYTES: usize = 2000;
-const MAX_SEGMENT_REPEATS: usize = 3;
-
 /// Links with these extensions lead to files, not pages.
 const FILE_EXTENSIONS: &str = "7z aac aiff apk avi avif bin bmp bz2 cab deb dmg doc docx eot epub exe flac flv gif gz heic \
     ico iso jar jpeg jpg m4a m4v mkv mobi mov mp3 mp4 mpeg mpg msi odg odp ods odt oga ogg ogv opus otf pdf pkg png pps ppt \
@@ -41,17 +35,6 @@ pub fn normalise(url: &mut Url) {
         let kept = query.split('&').filter(|pair| !is_tracking(pair)).collect::<Vec<_>>().join("&");
         url.set_query((!kept.is_empty()).then_some(&kept));
     }
-}
-
-/// Refuses a link that looks like part of an endless series.
-pub fn check_trap(url: &Url) -> Result<(), Skipped> {
-    if url.as_str().len() > MAX_URL_BYTES {
-        return Err(Skipped::Trap);
-    }
-    let mut segments: Vec<&str> = url.path().split('/').skip(1).collect();
-    segments.sort_unstable();
-    let repeats = segments.chunk_by(|one, other| one == other).any(|same| same.len() > MAX_SEGMENT_REPEATS);
-    if repeats { Err(Skipped::Trap) } else { Ok(()) }
 }
 
 pub fn link_target(url: &Url) -> LinkTarget {
@@ -106,13 +89,8 @@ mod tests {
     }
 
     #[test]
-    fn traps_and_files_are_recognised() {
+    fn files_are_recognised() {
         use LinkTarget::{Either, File, Page};
-        let is_trap = |path: &str| check_trap(&url(path)).is_err();
-        assert_eq!(
-            ["a/b/a/b/a/b/", "a/b/a/b/a/b/a", "x////", &"y".repeat(2000)].map(is_trap),
-            [false, true, true, true]
-        );
         assert_eq!(
             ["a.PNG", "b.tar.gz?x", "c.html", "d.png/", "v1.2", "e.", "node.js", "File:a.png"]
                 .map(|it| link_target(&url(it))),

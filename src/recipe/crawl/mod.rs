@@ -3,10 +3,12 @@
 mod links;
 pub mod robots_tags;
 mod scope;
+mod trap;
 pub mod url_form;
 
-pub use self::links::{LinkTarget, check_trap, is_log_out_text, is_log_out_url, link_target, normalise};
+pub use self::links::{LinkTarget, is_log_out_text, is_log_out_url, link_target, normalise};
 pub use self::scope::Scope;
+pub use self::trap::Trap;
 use crate::page::Selector;
 
 #[derive(Clone)]

@@ -6,6 +6,9 @@ use url::Url;
 
 use crate::job::{GroupBy, Redirect};
 
+/// Bounds the work for each page of a crawl whose start URL is very deep.
+const MAX_FOLDERS: usize = 16;
+
 #[derive(
     Clone,
     Copy,
@@ -56,6 +59,12 @@ impl Scope {
             Self::Host => is_same_host(start, url),
             Self::Site => is_same_site(start, url),
         }
+    }
+
+    /// The folder that a crawl from `start` stays in, and then each folder above it. Only a prefix has any.
+    pub fn folders_around(self, start: &Url) -> impl Iterator<Item = Url> {
+        let own = start.join("./").ok().filter(|_| self == Self::Prefix);
+        std::iter::successors(own, |folder| folder.join("../").ok().filter(|_| folder.path() != "/")).take(MAX_FOLDERS)
     }
 
     /// The URL that the scope is measured from, after a start URL's `redirects` have led to `end`. `None` if they have

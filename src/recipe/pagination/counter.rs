@@ -8,6 +8,9 @@ use super::style::{CurrentPage, NextRequest, NoRequest, ParsedPage, Style};
 use crate::job::PageRole;
 use crate::page::TooComplex;
 
+/// Only this many pages are compared with the next, to see whether a counter without a step is an offset.
+const PAGES_THAT_SHOW_AN_OFFSET: u32 = 3;
+
 pub struct Counter {
     parameter: Parameter,
     step: i64,
@@ -42,6 +45,7 @@ impl Counter {
         let items = i64::try_from(items).ok()?;
         Some(match role {
             PageRole::AfterShortPage { full_step } if !has_new_items => (full_step, PageRole::Next),
+            PageRole::Zero => (first, PageRole::MayBeFirst),
             _ if current.is_none() && first > 0 => (first, PageRole::MayBeFirst),
             // The site may have capped the page's size, and then a full step would skip items.
             _ if (1..self.step).contains(&items) => {
@@ -65,9 +69,16 @@ impl Style for Counter {
     fn next(&self, _: &Value, page: &CurrentPage<'_>) -> Result<NextRequest, NoRequest> {
         let current = page.series.current().unwrap_or_default();
         let request = || {
-            let (number, role) = self.after(as_number(&current), page.chain.role, page.items, page.has_new_items)?;
-            let may_overlap = role.is_guess() || page.chain.role.is_guess() || page.items as i64 > self.step;
-            let may_overlap = may_overlap && (self.step > 1 || role == PageRole::MayBeFirst);
+            let (number, role) = if page.counts_items {
+                (as_number(&current)?.checked_add(page.items.max(1) as i64)?, PageRole::Next)
+            } else {
+                self.after(as_number(&current), page.chain.role, page.items, page.has_new_items)?
+            };
+            let may_overlap = if self.step > 1 {
+                role.is_guess() || page.chain.role.is_guess() || page.items as i64 > self.step
+            } else {
+                page.chain.pages < PAGES_THAT_SHOW_AN_OFFSET
+            };
             // A body that has its number as a string keeps it so.
             let value = if current.is_string() { number.to_string().into() } else { number.into() };
             Some(NextRequest { role, may_overlap, ..page.series.repeat_with(vec![value])? })
@@ -95,6 +106,7 @@ mod tests {
             ("page", None, Next, 9, true, (1, MayBeFirst)),
             ("page", Some(1), MayBeFirst, 9, false, (2, Next)),
             ("page", Some(0), Next, 9, true, (1, Next)),
+            ("page", Some(0), PageRole::Zero, 9, true, (1, MayBeFirst)),
             ("page=0", None, Next, 9, true, (1, Next)),
             ("at+10", None, Next, 10, true, (10, Next)),
             ("at+10", Some(10), Next, 25, true, (20, Next)),

@@ -21,7 +21,7 @@ pub struct Counts {
     #[serde(skip_serializing_if = "Option::is_none")]
     announced_pages: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    announced_items: Option<u64>,
+    pub announced_items: Option<u64>,
 }
 
 impl Counts {

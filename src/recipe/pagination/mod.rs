@@ -10,6 +10,7 @@ mod members;
 mod next_request;
 pub mod outline;
 mod parameter;
+pub mod position;
 mod style;
 
 use std::sync::Arc;
@@ -70,13 +71,17 @@ impl Pagination {
     }
 
     /// Reads what a page says about the next page. Null means that it names none, and false that `--while` is false.
+    /// True is a page that names none, although its JSON says that there is more.
     pub fn read(&self, page: &ParsedPage<'_>) -> Result<Value, TooComplex> {
-        if let Some(condition) = &self.condition
-            && !holds(condition, &page.value(condition)?)
-        {
-            return Ok(false.into());
+        let mut says_more = false;
+        if let Some(condition) = &self.condition {
+            let value = page.value(condition)?;
+            if !holds(condition, &value) {
+                return Ok(false.into());
+            }
+            says_more = value == true && !condition.reads_markup();
         }
-        self.style.read(page).map(|value| if is_absent(&value) { Value::Null } else { value })
+        self.style.read(page).map(|value| if is_absent(&value) { says_more.then_some(true).into() } else { value })
     }
 
     pub fn counts(&self, page: &ParsedPage<'_>) -> Result<Counts, TooComplex> {
@@ -114,6 +119,7 @@ mod tests {
             chain: &Chain::default(),
             items: 20,
             has_new_items: true,
+            counts_items: false,
         };
         pagination.next(&found, &page).map(|next| next.url.into())
     }

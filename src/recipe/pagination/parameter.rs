@@ -102,6 +102,13 @@ impl<'a> Series<'a> {
         }
     }
 
+    /// Whether the counter is a placeholder that starts at 1 only because the user gave no start.
+    pub fn has_assumed_start(&self) -> bool {
+        self.parameters.first().is_some_and(|it| {
+            it.first == 1 && !it.is_first_sent && matches!(self.place(it), Place::InUrl | Place::InBody)
+        })
+    }
+
     /// The URL of a listed job, if its first values change it.
     pub fn first_url(&self) -> Option<Url> {
         let is_sent = self.parameters.iter().any(|parameter| parameter.is_first_sent);

@@ -58,6 +58,8 @@ pub struct CurrentPage<'a> {
     pub items: usize,
     /// Some of its items were not on an earlier page.
     pub has_new_items: bool,
+    /// See [`Chain::counts_items`], which here includes this page.
+    pub counts_items: bool,
 }
 
 /// Why what a page says gives no request.

@@ -63,6 +63,9 @@ pub struct Commit {
     pub checkpoint: Checkpoint,
     #[serde(skip_serializing_if = "KeyList::is_empty")]
     pub done: KeyList,
+    /// How many of the keys in `done` are not jobs, but other names of their pages.
+    #[serde(skip_serializing_if = "crate::job::is_default")]
+    pub aliases: u64,
     #[serde(skip_serializing_if = "KeyList::is_empty")]
     pub failed: KeyList,
     /// Keys that were read back from records. A CSV cell has no type, so these may differ from the jobs' own keys.
@@ -83,6 +86,7 @@ impl Commit {
             let keys = if completion.rows().is_some() { &mut commit.done } else { &mut commit.failed };
             keys.0.push(completion.key);
             commit.done.0.extend(&completion.aliases);
+            commit.aliases += completion.aliases.len() as u64;
             commit.marks.0.extend(&completion.marks);
             if let Some(start) = completion.counts_for.filter(|_| completion.rows().is_some()) {
                 *commit.pages.entry(start).or_default() += 1;

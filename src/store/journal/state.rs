@@ -21,6 +21,8 @@ const KEYS_PER_LINE: usize = 1 << 16;
 pub struct JournalState {
     pub checkpoint: Checkpoint,
     pub done: KeySet,
+    /// See [`Commit::aliases`].
+    pub aliases: u64,
     pub failed: KeySet,
     pub recorded: KeySet,
     pub marks: KeySet,
@@ -92,6 +94,7 @@ impl JournalState {
     fn add(&mut self, commit: Commit) {
         self.checkpoint = commit.checkpoint;
         self.commits += 1;
+        self.aliases = self.aliases.saturating_add(commit.aliases);
         for key in commit.done.0 {
             self.done.insert(key);
             self.failed.take(key);
@@ -151,6 +154,7 @@ impl JournalState {
             lines.write(&JournalLine::Synced)
         };
         write(Commit {
+            aliases: self.aliases,
             pages: self.pages.iter().map(|(&start, &pages)| (start, pages)).collect(),
             ..Commit::default()
         })?;

@@ -7,12 +7,13 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::time::Instant;
 
 use anyhow::Result;
-use cookie_store::{Cookie, CookieStore};
+use cookie_store::{Cookie, CookieStore, RawCookie};
 use url::Url;
 
 use super::body::MIN_SECRET_COOKIE;
 use super::cookies;
 use super::headers::Headers;
+use super::renewals::Renewals;
 use crate::files;
 use crate::job::{GroupBy, set_cookie};
 use crate::secrets::Secrets;
@@ -65,12 +66,30 @@ pub struct LoadedCookies {
     loaded_at: Instant,
     /// The names of the file's cookies. Their values are secrets, even after the site has renewed them.
     pub names: HashSet<String>,
+    renewals: Option<Renewals>,
+    /// The `Cookie` header of `--curl`, whose renewals are kept too.
+    copied: String,
 }
 
 impl LoadedCookies {
     fn new(store: CookieStore) -> Self {
         let names = store.iter_any().map(|cookie| cookie.name().into()).collect();
-        Self { store, loaded_at: Instant::now(), names }
+        Self { store, loaded_at: Instant::now(), names, renewals: None, copied: String::new() }
+    }
+
+    /// The user's cookies, in a form that does not depend on their order.
+    fn as_text(&self) -> String {
+        let mut pairs: Vec<_> = self.store.iter_any().map(|cookie| cookie.name_value()).collect();
+        pairs.sort_unstable();
+        pairs.iter().fold(self.copied.clone(), |text, (name, value)| format!("{text}; {name}={value}"))
+    }
+
+    /// Whether a `Set-Cookie` value from `url` changes one of the user's cookies.
+    fn is_renewal(&self, value: &str, url: &Url) -> bool {
+        let Ok(cookie) = RawCookie::parse(value) else { return false };
+        let is_copied = || self.copied.split(';').any(|pair| pair.trim().split('=').next() == Some(cookie.name()));
+        (self.names.contains(cookie.name()) || is_copied())
+            && self.store.get_request_values(url).all(|pair| pair != cookie.name_value())
     }
 }
 
@@ -82,6 +101,17 @@ impl CookieJar {
 
     pub fn current(&self) -> RwLockReadGuard<'_, LoadedCookies> {
         self.current.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keeps renewals beside `output` from now on, and takes over those of the run that is continued.
+    pub fn keep_renewals(&self, output: &Path, copied: &str, is_continued: bool) {
+        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
+        current.copied = copied.into();
+        let renewals = Renewals::open(output, &current.as_text(), is_continued);
+        for (url, value) in renewals.iter().flat_map(|renewals| &renewals.latest) {
+            Url::parse(url).iter().for_each(|url| set_cookie(&mut current.store, value, url));
+        }
+        current.renewals = renewals;
     }
 
     /// A jar without the cookies that sites have set. A site may show its login form only to someone with no session.
@@ -114,6 +144,10 @@ impl CookieJar {
     pub fn set(&self, value: &str, url: &Url, sent_at: Instant) {
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         if sent_at >= current.loaded_at {
+            if current.renewals.is_some() && current.is_renewal(value, url) {
+                // The run has the cookie in any case, and a full disk is reported by the output.
+                current.renewals.iter_mut().for_each(|renewals| _ = renewals.add(url, value));
+            }
             set_cookie(&mut current.store, value, url);
         }
     }
@@ -123,7 +157,12 @@ impl CookieJar {
         let mut secrets = Secrets::default();
         let store = cookies::read(path, &mut secrets, &mut Vec::new())?;
         known.merge(secrets);
-        *self.current.write().unwrap_or_else(PoisonError::into_inner) = LoadedCookies::new(store);
+        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = LoadedCookies { copied: current.copied.clone(), ..LoadedCookies::new(store) };
+        let text = loaded.as_text();
+        loaded.renewals = current.renewals.take();
+        loaded.renewals.iter_mut().for_each(|renewals| renewals.restart(&text));
+        *current = loaded;
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ pub(super) mod error;
 pub(super) mod head;
 pub mod headers;
 pub mod proxy;
+mod renewals;
 pub mod tls;
 pub mod transfer;
 

@@ -88,7 +88,10 @@ impl FormLogin {
             // The page that a login leads to may be missing or broken, and the session is good all the same.
             Err(error) => error.failure.status == Some(401),
         };
-        ensure!(!is_refused, "the site refused the credentials, which were tried once; check each --login-field");
+        ensure!(
+            !is_refused,
+            "the site refused the credentials, which were tried once; check each --login-field, and any spaces at its end"
+        );
         Ok(())
     }
 
