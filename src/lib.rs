@@ -1,6 +1,7 @@
 //! The `scrape` command. Its flags and file formats are the public interface; `docs/architecture.md` maps the code.
 
 mod advice;
+mod browser;
 mod cache;
 mod changes;
 mod cli;

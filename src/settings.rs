@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use url::Url;
 
+use crate::browser::BrowserProgram;
 use crate::job::{GroupBy, Job, MetaKeys, domain_matches};
 use crate::page::FieldType;
 use crate::policy::rules::{Limits, Rules};
@@ -52,6 +53,8 @@ pub struct Settings {
     pub keep_body: bool,
     pub no_body: bool,
     pub limits: Limits,
+    /// The browser and its number of tabs, if a step uses one.
+    pub browser: Option<(BrowserProgram, u32)>,
     pub network: Arc<Network>,
     pub login_forms: Vec<Arc<FormLogin>>,
     pub secrets: Secrets,
@@ -201,6 +204,10 @@ impl Settings {
             (JobField::Depth, steps.iter().any(|step| step.crawl.is_some())),
             (JobField::Change, self.changes.is_some()),
             (JobField::Previous, self.changes.is_some() && steps.iter().any(|step| !step.key.is_empty())),
+            (
+                JobField::ScreenshotPath,
+                steps.iter().flat_map(|step| &step.rendering).any(|it| it.screenshots.is_some()),
+            ),
         ];
         let has_fields = steps.iter().any(|step| step.extracts());
         // With `--columns`, a long value is only kept if a column asks for it.

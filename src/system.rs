@@ -90,6 +90,27 @@ pub fn boot_id() -> Option<&'static str> {
 /// The shell, and its flag for a command.
 pub const SHELL: [&str; 2] = if cfg!(windows) { ["cmd", "/C"] } else { ["sh", "-c"] };
 
+/// Starts a program in a process group of its own, which Ctrl-C in the terminal does not reach.
+pub fn spawn_in_own_group(command: &mut std::process::Command) -> io::Result<std::process::Child> {
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(command, 0);
+    command.spawn()
+}
+
+/// Limits the memory of a process, and of each that it starts. Only Linux can.
+pub fn limit_memory(_process: &std::process::Child, _bytes: u64) {
+    // This fails if a lower limit holds already.
+    #[cfg(target_os = "linux")]
+    let _ = rlimit::prlimit(_process.id() as i32, rlimit::Resource::DATA, Some((_bytes, _bytes)), None);
+}
+
+pub fn is_owned_by_root(_path: &std::path::Path) -> bool {
+    #[cfg(unix)]
+    return _path.metadata().is_ok_and(|metadata| std::os::unix::fs::MetadataExt::uid(&metadata) == 0);
+    #[cfg(not(unix))]
+    false
+}
+
 /// Programs that are killed, with all their children, when this is dropped or this process ends in any way. That needs
 /// Unix.
 #[derive(Default)]

@@ -25,6 +25,10 @@ pub enum Problem {
     /// The site sends a page to its login form even after a login.
     NotForThisAccount,
     NeedsJavaScript,
+    /// `--wait-for` or `--capture` found nothing, or the page's data was an error.
+    NotRendered,
+    /// The page met one of the browser's limits, which no flag sets.
+    BeyondBrowser,
     /// The certificate's issuer is unknown.
     UntrustedCertificate,
     /// The server sent only its own certificate, whose issuer is unknown.
@@ -48,6 +52,9 @@ impl Problem {
     pub fn of(letter: &DeadLetter) -> Self {
         let says = |words: &str| letter.error.contains(words);
         let hint = PageHint::in_error(&letter.error);
+        let is_of_browser = ["--wait-for", "--capture", "in the browser", "feed"]
+            .into_iter()
+            .any(|words| letter.error.split("://").next().is_some_and(|start| start.contains(words)));
         let never_sent = letter.class == Class::CircuitOpen;
         let class = letter.cause.filter(|_| never_sent).unwrap_or(letter.class);
         match (class, letter.status) {
@@ -61,6 +68,8 @@ impl Problem {
             (Class::ClientError, status) if status == Some(401) || never_sent => Self::Unauthorized,
             (Class::ServerError, Some(501 | 505)) => Self::Unsupported,
             (_, Some(304)) => Self::NotModified,
+            (Class::Content, _) if is_of_browser => Self::NotRendered,
+            (Class::TooLarge, _) if is_of_browser => Self::BeyondBrowser,
             (Class::Content, _) if says("or login page") || says("HTML page instead") => Self::LoginPage,
             (Class::Content, _) if hint == Some(PageHint::Login) => Self::LoginPage,
             (Class::Content, _) if hint == Some(PageHint::NeedsJavaScript) => Self::NeedsJavaScript,

@@ -67,8 +67,19 @@ impl Problem {
             ),
             Self::NeedsJavaScript => (
                 "Pages that need JavaScript",
-                "scrape runs no scripts. Fetch the API that the page calls, or read JSON that is embedded in the page.",
-                Skip("the content is not in the HTML, so no CSS selector can find it."),
+                "Their content is not in their HTML. A browser can run their scripts; the API that they call is faster.",
+                ReplayWith("--render".into()),
+            ),
+            Self::NotRendered => (
+                "Pages that did not show their data in the browser",
+                "See one with --screenshot DIR, and the requests that it makes with --attempt-log FILE. A slow one needs a \
+                 higher --timeout.",
+                Replay,
+            ),
+            Self::BeyondBrowser => (
+                "Pages beyond the browser's limits",
+                "Read less of a feed with --max-pages N, or leave requests out with --exclude REGEX, in a replay too.",
+                Skip("as it is, the same page would reach the same limit."),
             ),
             Self::UntrustedCertificate => (
                 "Untrusted certificates",

@@ -10,7 +10,9 @@ use super::tracking;
 use crate::download::NamePattern;
 use crate::job::STEP_PREFIX;
 use crate::page::Extractor;
-use crate::recipe::{Checks, DETAIL_STEP, Details, FileNames, Reads, Recipe, RequestTemplate, SITEMAP_STEP, Step};
+use crate::recipe::{
+    Checks, DETAIL_STEP, Details, FileNames, Reads, Recipe, Rendering, RequestTemplate, SITEMAP_STEP, Step,
+};
 
 /// `requests` has the request of each of `tables`, or the only one if there are none.
 pub fn compile(config: &Config, tables: &[StepConfig<'_>], requests: &[RequestTemplate]) -> Result<Recipe> {
@@ -83,9 +85,37 @@ fn steps_of(config: &Config, table: &str, request: &RequestTemplate) -> Result<V
     // A page that only leads to other pages is not downloaded.
     let file_names = file_names(config, &steps)?;
     steps.last_mut().expect("there is a main step").file_names = file_names;
+    add_rendering(config, &mut steps)?;
     tracking::compile(config, request, &mut steps)?;
     Ok(steps)
 }
+
+/// Every page that is read goes through the browser. Only the main step's are waited on, scrolled and clicked.
+fn add_rendering(config: &Config, steps: &mut [Step]) -> Result<()> {
+    let flags = &config.render;
+    let is_read =
+        |step: &&mut Step| step.gives_rows() && step.file_names.as_ref().is_none_or(|names| names.is_markdown);
+    for step in steps.iter_mut().filter(|_| flags.is_given()).filter(is_read) {
+        let mut rendering = if step.reads == Reads::Items { flags.actions()? } else { Rendering::default() };
+        // The rows of a listing are written by its detail pages.
+        rendering.screenshots = flags.screenshot.clone().filter(|_| step.details.is_none());
+        ensure!(
+            rendering.capture.is_none() || step.extracts(),
+            "--capture says what to extract from; add --each-json or --select-json. --each-json '$' keeps each response"
+        );
+        step.extractor.reads_responses = rendering.capture.is_some();
+        step.rendering = Some(rendering);
+    }
+    let renders = |wanted: fn(&Rendering) -> bool| steps.iter().flat_map(|step| &step.rendering).any(wanted);
+    ensure!(
+        (!flags.has_actions() || renders(|_| true))
+            && (flags.screenshot.is_none() || renders(|it| it.screenshots.is_some())),
+        "{NOT_FOR_DOWNLOADS}"
+    );
+    Ok(())
+}
+
+pub const NOT_FOR_DOWNLOADS: &str = "--download saves files as the site sends them, without a browser; to save rendered pages, use --body-dir or --markdown";
 
 fn check_step(step: &Step) -> Result<()> {
     ensure!(

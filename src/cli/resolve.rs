@@ -11,6 +11,7 @@ use super::layer::{Layer, Layers};
 use super::steps::{self, StepConfig};
 use super::values::Cooldown;
 use super::{recipe, statuses};
+use crate::browser::BrowserProgram;
 use crate::console::Console;
 use crate::curl::CurlCommand;
 use crate::job::{domain_matches, parse_url, split_port};
@@ -26,6 +27,7 @@ use crate::transport::http::proxy::ProxyList;
 use crate::transport::http::{self, Network, cookies, tls};
 use crate::transport::login::FormLogin;
 
+const DEFAULT_TABS: u32 = 4;
 const MAX_WARNINGS: usize = 10;
 const MAX_BODY_IN_MEMORY: u64 = 4 << 30;
 
@@ -87,7 +89,8 @@ pub fn settings(config: &Config) -> Result<Settings> {
         resolver: Default::default(),
         http1_origins: Default::default(),
     };
-    let settings = Settings {
+    let mut settings = Settings {
+        browser: None,
         group_by: config.list.group_by,
         robots: request.robots || configs.iter().any(|config| config.crawl.crawl && !config.crawl.no_robots),
         columns: columns(&config.output.columns)?,
@@ -105,13 +108,20 @@ pub fn settings(config: &Config) -> Result<Settings> {
         usual,
         tables,
     };
-    for flag in ["max-pages", "exclude"] {
+    let renderings = || settings.steps().flat_map(|step| &step.rendering);
+    let renders = renderings().next().is_some();
+    ensure!(renders || !configs.iter().any(|config| config.render.is_given()), "{}", recipe::NOT_FOR_DOWNLOADS);
+    for (flag, limits_browser) in [("max-pages", renderings().any(|it| it.reads_feed())), ("exclude", renders)] {
         ensure!(
-            !configs.iter().any(|config| config.given().top.has(flag)) || settings.discovers(),
+            !configs.iter().any(|config| config.given().top.has(flag)) || settings.discovers() || limits_browser,
             "--{flag} limits discovered pages; add --crawl, --sitemap or --next, or drop it"
         );
     }
     check_json_from(layers)?;
+    if renders {
+        let program = BrowserProgram::find(config.render.browser.as_deref())?;
+        settings.browser = Some((program, config.render.tabs.unwrap_or(DEFAULT_TABS)));
+    }
     Ok(settings)
 }
 

@@ -92,9 +92,8 @@ impl Setup {
     ) -> Result<(Store, SharedFiles)> {
         let layout = self.settings.layout(meta);
         let settings = serde_json::to_value(&self.saved)?;
-        if let Some(folder) = &self.config.output.body_dir {
-            body_dir::prepare(folder)?;
-        }
+        let screenshots = self.settings.steps().filter_map(|step| step.rendering.as_ref()?.screenshots.as_ref());
+        screenshots.chain(&self.settings.body_dir).try_for_each(|folder| body_dir::prepare(folder))?;
         let reserved = [
             letters.as_ref().map(DeadLetterFile::path),
             self.config.watch.summary.as_deref(),

@@ -1,4 +1,4 @@
-//! `--body-dir`. A file is named by its job's hash, so nothing that a server sends can affect its path.
+//! `--body-dir` and `--screenshot`. A file is named by its job's hash, so nothing that a server sends can affect its path.
 
 use std::fs::{self, File};
 use std::io;
@@ -36,5 +36,5 @@ pub fn save(
 }
 
 pub fn prepare(folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder).with_context(|| format!("cannot create --body-dir {}", folder.display()))
+    fs::create_dir_all(folder).with_context(|| format!("cannot create the folder {}", folder.display()))
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result};
 use url::Url;
 
 use super::failure_reason::FailureReason;
-use super::job_state::{FailedRequest, JobState, Purpose};
+use super::job_state::{FailedRequest, JobState, NO_HOME, Purpose};
 use super::logins::{LoginEvent, Logins};
 use super::pipeline::{Encoded, Processed};
 use super::pool::{InFlight, WorkerPool};
@@ -38,6 +38,8 @@ pub struct Dispatcher<'a> {
     pub logins: Logins,
     pub settings: Arc<Settings>,
     pub robots: RobotsCache,
+    /// How many robots.txt files are being fetched for the requests of pages in the browser.
+    pub robots_for_resources: u64,
 }
 
 /// A request that has ended, and whose permit is yet to be settled.
@@ -52,22 +54,25 @@ pub struct Ended {
 impl<'a> Dispatcher<'a> {
     pub fn new(settings: Arc<Settings>, queue: JobQueue, pool: WorkerPool, recorder: Recorder<'a>) -> Self {
         let logins = Logins::new(settings.clone());
-        Self { queue, pool, recorder, logins, settings, robots: RobotsCache::default() }
+        Self { queue, pool, recorder, logins, settings, robots: RobotsCache::default(), robots_for_resources: 0 }
     }
 
     /// Whether no job is waiting or under way, apart from those that wait for a login.
     pub fn is_idle(&self) -> bool {
-        self.queue.scheduler.is_idle() && !self.queue.has_stored() && !self.pool.is_reading()
+        self.queue.scheduler.is_idle(self.resource_jobs()) && !self.queue.has_stored() && !self.pool.is_reading()
     }
 
     /// Uses a permit: sends its job's request, unless the flags or robots.txt stand in the way.
-    pub fn send(&mut self, now: Time, mut permit: Permit) -> Result<()> {
+    pub fn send(&mut self, now: Time, permit: Permit) -> Result<()> {
         let domain = permit.domain;
         let Some(id) = permit.job() else {
             let target = self.queue.domains.probe_target(domain).context("there is no page to probe with")?.clone();
             return self.pool.start(now, permit, JobState::internal(Purpose::Probe, String::new(), domain, target));
         };
         let mut state = self.queue.take(id, domain)?;
+        if state.purpose == Purpose::Resource {
+            return self.send_resource(now, permit, state);
+        }
         if self.logins.must_wait(&state) {
             self.queue.scheduler.discard(now, permit);
             self.queue.scheduler.set_paused(now, state.home(), true);
@@ -78,13 +83,7 @@ impl<'a> Dispatcher<'a> {
         let is_link = state.step(&self.settings).crawl.is_some() && state.job().counts_for().is_some();
         let ending = match state.visit(&self.settings).check_allowed().map(|()| permission()) {
             Err(reason) => self.skipped(&state, reason)?,
-            Ok(Permission::Unknown(origin)) => {
-                permit.set_job(self.queue.put_back(&state)?);
-                let robots = JobState::internal(Purpose::Robots, origin, domain, state.target.robots());
-                let robots = self.queue.put_back(&robots)?;
-                self.queue.scheduler.run_prerequisite_first(now, permit, robots);
-                return Ok(());
-            }
+            Ok(Permission::Unknown(origin)) => return self.fetch_robots_first(now, permit, &state, origin, domain),
             Ok(Permission::Disallowed) if is_link => {
                 let known =
                     self.pool.pipeline.conclude(&state, 0, |context, it| Ok(process::disallowed(context, it)))?;
@@ -99,6 +98,21 @@ impl<'a> Dispatcher<'a> {
         };
         self.queue.scheduler.discard(now, permit);
         self.recorder.finish_job(now, &mut self.queue, &mut state, domain, ending)
+    }
+
+    /// Returns the permit unused, so that its job waits for the robots.txt of `origin`.
+    pub fn fetch_robots_first(
+        &mut self,
+        now: Time,
+        mut permit: Permit,
+        state: &JobState,
+        origin: String,
+        home: DomainId,
+    ) -> Result<()> {
+        permit.set_job(self.queue.put_back(state)?);
+        let robots = self.queue.put_back(&JobState::internal(Purpose::Robots, origin, home, state.target.robots()))?;
+        self.queue.scheduler.run_prerequisite_first(now, permit, robots);
+        Ok(())
     }
 
     pub fn is_within_page_limit(&mut self, state: &mut JobState) -> bool {
@@ -147,6 +161,7 @@ impl<'a> Dispatcher<'a> {
             Reason::WaitTooLong => domains.failure_behind(domain, own, Class::RateLimited),
         };
         if state.purpose == Purpose::Robots {
+            self.robots_for_resources -= u64::from(state.home() == NO_HOME);
             // A wait that is too long fails the origin's pages by itself, and with the right class.
             if why != Reason::WaitTooLong {
                 self.robots.insert_failure(now, state.queued.job.url, reason);
@@ -160,6 +175,10 @@ impl<'a> Dispatcher<'a> {
                 reason.leading_to(Class::RateLimited, "the domain asked for a wait beyond --max-retry-after")
             }
         };
+        if state.purpose == Purpose::Resource {
+            self.end_resource(&state, Err(reason));
+            return Ok(());
+        }
         reason.not_before = not_before.map(|at| crate::clock::time_after(at.saturating_sub(now)));
         let gone = match reason.status.filter(|_| why == Reason::Exhausted) {
             Some(status @ 400..=499) => self
@@ -196,8 +215,11 @@ impl<'a> Dispatcher<'a> {
         match event {
             WorkerEvent::Headers(domain, announced) => self.queue.scheduler.on_headers(now, domain, announced),
             WorkerEvent::Body(slot) => self.queue.scheduler.on_body(now, self.pool.on_body(now, slot)),
+            WorkerEvent::Rendering(slot) => self.on_rendering(now, slot),
+            WorkerEvent::Resource(target, resource, end) => self.add_resource(now, *target, resource, end)?,
             WorkerEvent::LoginRequest(target, permits) => {
-                self.queue.add_prerequisite(now, &self.pool.add_login_request(*target, permits))?;
+                let (domain, id) = self.queue.store_internal(now, &self.pool.add_login_request(*target, permits))?;
+                self.queue.scheduler.push_prerequisite(now, domain, id);
             }
             WorkerEvent::LoggedIn(login, result) => self.logins.on_login(now, login, result),
             WorkerEvent::Read(slot, report) => self.on_stored_reply(now, slot, report)?,
@@ -215,12 +237,17 @@ impl<'a> Dispatcher<'a> {
             Ok(Processed { verdict, encoded }) => match verdict {
                 Verdict::Page(plan) => self.on_page(now, ended, plan, encoded)?,
                 Verdict::Redirect(to) => {
-                    ended.state.replies.extend(encoded.reply);
+                    ended.state.replies.extend(encoded.replies);
                     self.on_redirect(now, ended, *to)?;
                 }
                 Verdict::Robots(rules) => {
-                    self.recorder.replies.extend(ended.state.replies.drain(..).chain(encoded.reply));
+                    self.recorder.replies.extend(ended.state.replies.drain(..).chain(encoded.replies));
                     self.on_robots(now, ended, rules);
+                }
+                Verdict::SiteWorks(_) if ended.state.purpose == Purpose::Resource => {
+                    ended.permit.forbid_repeat();
+                    let (state, _) = self.settle(now, ended, Outcome::Page);
+                    self.end_resource(&state, Ok(()));
                 }
                 Verdict::SiteWorks(_) => _ = self.settle(now, ended, Outcome::Page),
             },
@@ -288,9 +315,12 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn on_robots(&mut self, now: Time, ended: Ended, rules: Vec<Robots>) {
+        let is_for_resource = ended.state.home() == NO_HOME;
+        let domain = if is_for_resource { ended.permit.domain } else { ended.state.home() };
+        self.robots_for_resources -= u64::from(is_for_resource);
         let (state, _) = self.settle(now, ended, Outcome::Page);
         if let Some(delay) = rules.iter().filter_map(Robots::crawl_delay).max() {
-            self.queue.scheduler.set_crawl_delay(now, state.home(), delay);
+            self.queue.scheduler.set_crawl_delay(now, domain, delay);
         }
         self.robots.insert(now, state.queued.job.url, rules);
     }
@@ -362,6 +392,7 @@ impl<'a> Dispatcher<'a> {
             purpose: match state.purpose {
                 Purpose::Robots => "robots",
                 Purpose::Login => "login",
+                Purpose::Resource => "resource",
                 _ if is_probe => "probe",
                 _ => "page",
             },

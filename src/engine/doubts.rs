@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::dispatcher::{Dispatcher, Ended};
-use super::job_state::Purpose;
+use super::job_state::{NO_HOME, Purpose};
 use super::pipeline::Processed;
 use crate::policy::Time;
 use crate::policy::class::Class;
@@ -33,6 +33,8 @@ impl Dispatcher<'_> {
                 }
                 return Ok(Some(ended));
             }
+            // The page decides what to make of the site's real answer.
+            Judgement::Reject(_) if ended.state.purpose == Purpose::Resource => return Ok(Some(ended)),
             Judgement::Reject(sign) => {
                 let error = failure(sign, ended.status, result);
                 self.on_failure(now, Ended { class: Some(Class::Content), ..ended }, error)?;
@@ -68,7 +70,8 @@ impl Dispatcher<'_> {
         }
         let domain = ended.permit.domain;
         // Another domain that gives real pages is where the job's page has moved to. One that gives none is a challenge.
-        let has_moved = domain != ended.state.home() && self.queue.scheduler.has_control(domain);
+        let has_moved =
+            domain != ended.state.home() && (ended.state.home() == NO_HOME || self.queue.scheduler.has_control(domain));
         let from = if has_moved { domain } else { ended.state.home() };
         if !has_moved {
             self.go_back(&mut ended)?;

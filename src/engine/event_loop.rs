@@ -208,6 +208,7 @@ impl<'a> EventLoop<'a> {
             self.pass_on_notices(now);
             let may_send = self.may_send();
             let scheduler = &mut self.dispatcher.queue.scheduler;
+            scheduler.set_untried_paused(self.dispatcher.pool.is_browser_behind());
             match if may_send { scheduler.poll(now) } else { scheduler.next_decided() } {
                 Some(Action::Send(permit)) => self.dispatcher.send(now, permit)?,
                 Some(Action::GiveUp { job, domain, reason, not_before }) => {
@@ -257,6 +258,7 @@ impl<'a> EventLoop<'a> {
     }
 
     fn advance_logins(&mut self, now: Time) -> Result<()> {
+        let resource_jobs = self.dispatcher.resource_jobs();
         let Dispatcher { logins, queue, .. } = &mut self.dispatcher;
         if let Some(release) = &self.release {
             logins.release(|domain| release.has(domain));
@@ -265,7 +267,7 @@ impl<'a> EventLoop<'a> {
             return Ok(());
         }
         let idle_patience = if self.input_ended { Duration::ZERO } else { IDLE_LOGOUT_PATIENCE };
-        logins.review(now, if queue.scheduler.is_idle() { idle_patience } else { LOGOUT_PATIENCE });
+        logins.review(now, if queue.scheduler.is_idle(resource_jobs) { idle_patience } else { LOGOUT_PATIENCE });
         if let Some(error) = self.dispatcher.act_on_logins(now)? {
             self.stop(End::Stopped(error));
         }
@@ -296,6 +298,7 @@ impl<'a> EventLoop<'a> {
         if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             self.stop(End::at_deadline());
         }
+        let resource_jobs = self.dispatcher.resource_jobs();
         let Dispatcher { queue, pool, recorder, logins, .. } = &mut self.dispatcher;
         pool.close_idle_connections(now);
         if self.settings.crawl().is_some_and(|crawl| crawl.max_depth.is_none()) {
@@ -306,7 +309,7 @@ impl<'a> EventLoop<'a> {
             Some((domain.map(|id| queue.domains.name(id)), why, until.saturating_sub(now)))
         };
         recorder.watch.emit(&Event::Tick(&Snapshot {
-            unfinished: queue.unfinished() + logins.held_jobs(),
+            unfinished: (queue.unfinished() + logins.held_jobs()).saturating_sub(resource_jobs),
             in_flight: pool.len() as u64,
             open_circuits: queue.scheduler.open_circuits(),
             input_ended: self.input_ended,
@@ -333,7 +336,7 @@ impl<'a> EventLoop<'a> {
 
     fn is_over(&self, instant: Instant) -> bool {
         match &self.stopping {
-            Some((_, until)) => self.dispatcher.pool.len() == 0 || instant >= *until,
+            Some((_, until)) => self.dispatcher.pool.may_end_unaided() == 0 || instant >= *until,
             None => self.input_ended && self.dispatcher.is_idle() && self.dispatcher.logins.held_jobs() == 0,
         }
     }
@@ -343,7 +346,7 @@ impl<'a> EventLoop<'a> {
         if self.stopping.is_some() {
             return;
         }
-        let in_flight = self.dispatcher.pool.len() as u64;
+        let in_flight = self.dispatcher.pool.may_end_unaided() as u64;
         if matches!(end, End::Signal(_)) && in_flight > 0 {
             let note =
                 format!("stopping after {} in flight; a second signal stops at once", plural(in_flight, "request"));

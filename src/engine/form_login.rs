@@ -95,6 +95,7 @@ impl ScheduledFetch<'_> {
         let mut request = Request {
             visit,
             payload: login.payload.clone(),
+            raw_body: None,
             config,
             has_own_config: false,
             headers: login.headers.clone(),

@@ -35,7 +35,12 @@ pub enum Purpose {
     Probe,
     /// It is part of `--login`.
     Login,
+    /// A page makes it in the browser.
+    Resource,
 }
+
+/// The home of a request that a task waits for. It stays when its domain is handed to another worker.
+pub const NO_HOME: DomainId = DomainId(u32::MAX);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JobState {
@@ -148,7 +153,7 @@ impl JobState {
             Purpose::Job => settings.step(profile, &self.job().step).expect("a job with an unknown step is rejected"),
             // The options for statuses apply to neither.
             Purpose::Robots | Purpose::Login => &profile.recipe.robots,
-            Purpose::Probe => &profile.recipe.probe,
+            Purpose::Probe | Purpose::Resource => &profile.recipe.probe,
         }
     }
 
@@ -159,6 +164,11 @@ impl JobState {
         self.has_progressed = false;
         self.replies.clear();
         Ok(())
+    }
+
+    /// Whether its last attempt was a failure that claimed to be a success.
+    pub fn was_doubted(&self) -> bool {
+        self.last_failure.as_ref().is_some_and(|last| matches!(last.status, Some(200..300)))
     }
 
     pub fn home(&self) -> DomainId {

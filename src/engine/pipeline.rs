@@ -16,8 +16,9 @@ use crate::clock;
 use crate::download::body_dir;
 use crate::job::{Job, JobKey, Meta, MetaKeys, Row};
 use crate::page::compression;
-use crate::process::{self, Content, Context, Loaded, Plan, Rejection, Verdict};
-use crate::recipe::{Step, Visit};
+use crate::policy::doubt::Fingerprint;
+use crate::process::{self, Captured, Content, Context, Loaded, Plan, Rejection, Verdict};
+use crate::recipe::{Skipped, Step, Visit};
 use crate::settings::Settings;
 use crate::store::Rows;
 use crate::store::buffer_pool::BufferPool;
@@ -45,6 +46,20 @@ pub struct Received {
     pub took: Duration,
     /// It came from the cache, or is a saved page.
     pub is_stored: bool,
+    /// `Some` if the exchange has what the browser showed, in place of what the site sent.
+    pub rendered: Option<Box<RenderedParts>>,
+}
+
+/// What the browser gives besides the page.
+pub struct RenderedParts {
+    /// That of the reply that the site sent. Doubts are about that reply, since a control is never rendered.
+    pub fingerprint: Fingerprint,
+    pub captured: Option<Vec<Captured>>,
+    pub screenshot: Option<Vec<u8>>,
+    /// `--max-pages` has ended the page's feed.
+    pub is_cut_at_limit: bool,
+    /// What the cache is to get: that reply, and those to the page's requests.
+    pub replies: Vec<NewReply>,
 }
 
 /// A verdict, and for a page what is ready to be committed. The plan's rows have moved there.
@@ -56,8 +71,8 @@ pub struct Processed {
 #[derive(Default)]
 pub struct Encoded {
     pub rows: Rows,
-    /// The reply as the cache is to get it.
-    pub reply: Option<NewReply>,
+    /// What the cache is to get.
+    pub replies: Vec<NewReply>,
     /// Each of the rows, if the recorder may have to drop some.
     pub each_row: Vec<EncodedRow>,
     /// The body's length after decompression.
@@ -93,16 +108,25 @@ impl Pipeline {
     ) -> Result<Option<Processed>, AttemptError> {
         let is_for_cache =
             self.resources.stored.cache.is_some() && !received.is_stored && state.purpose != Purpose::Probe;
-        if is_for_cache && effort == Effort::Quick && matches!(received.exchange.reply, Reply::Page(_)) {
+        let is_slow = is_for_cache || received.rendered.is_some();
+        if is_slow && effort == Effort::Quick && matches!(received.exchange.reply, Reply::Page(_)) {
             return Ok(None);
         }
-        let mut processed = self.process(state, received, effort)?;
-        if let Some(Processed { encoded, .. }) = processed.as_mut().filter(|_| is_for_cache) {
+        let Some(mut processed) = self.process(state, received, effort)? else { return Ok(None) };
+        let encoded = &mut processed.encoded;
+        if let Some(rendered) = &received.rendered {
+            encoded.replies.clone_from(&rendered.replies);
+        } else if is_for_cache {
             let visit = state.visit(&self.settings);
-            encoded.reply =
-                self.resources.stored.record(visit, &received.exchange, encoded.body_len, &self.settings.secrets)?;
+            let stored = &self.resources.stored;
+            encoded.replies.extend(stored.record(
+                visit,
+                &received.exchange,
+                encoded.body_len,
+                &self.settings.secrets,
+            )?);
         }
-        Ok(processed)
+        Ok(Some(processed))
     }
 
     fn process(
@@ -111,7 +135,7 @@ impl Pipeline {
         received: &Received,
         effort: Effort,
     ) -> Result<Option<Processed>, AttemptError> {
-        let Received { exchange, rules, .. } = received;
+        let Received { exchange, rules, rendered, .. } = received;
         let context = Context { visit: state.visit(&self.settings), settings: &self.settings };
         let Reply::Page(response) = &exchange.reply else {
             let mut verdict = process::process(&context, exchange, &Content::default())?;
@@ -128,11 +152,14 @@ impl Pipeline {
         let loaded = self.load(step, response, rules, effort);
         let loaded = loaded.map_err(|error| AttemptError::of_body(error, response.status, rules.max_loaded))?;
         let Some(loaded) = loaded else { return Ok(None) };
-        let content = if rules.loads(response) {
-            Content::decode(&loaded, max_len, response.content_type().as_deref(), step.checks.encoding)
+        let mut content = if rules.loads(response) {
+            let encoding = step.checks.encoding.filter(|_| rendered.is_none());
+            Content::decode(&loaded, max_len, response.content_type().as_deref(), encoding)
         } else {
             Content::undecoded(&loaded, max_len)
         };
+        content.captured = rendered.as_ref().and_then(|rendered| rendered.captured.as_deref());
+        content.fingerprint_as_sent = rendered.as_ref().map(|rendered| rendered.fingerprint);
         let mut verdict = process::process(&context, exchange, &content)?;
         let Verdict::Page(plan) = &mut verdict else {
             return Ok(Some(Processed {
@@ -143,6 +170,11 @@ impl Pipeline {
         if state.queued.is_recorded {
             plan.rows.clear();
         }
+        if rendered.as_ref().is_some_and(|rendered| rendered.is_cut_at_limit) {
+            plan.skipped.add(Skipped::MaxPages);
+        }
+        let picture = rendered.as_ref().and_then(|rendered| rendered.screenshot.as_deref());
+        let screenshot_path = save_screenshot(context.visit, picture.filter(|_| !plan.rows.is_empty()))?;
         let first_row = plan.rows.first().or(plan.row_for_file.as_ref()).filter(|_| !plan.has_wrong_type());
         let (body_path, body_len) = self.save_body(context.visit, exchange, response, &loaded, first_row, max_len)?;
         let content_type = response.content_type();
@@ -153,6 +185,7 @@ impl Pipeline {
             bytes: body_len,
             headers: headers.as_ref(),
             body_path: body_path.as_deref(),
+            screenshot_path: screenshot_path.as_deref(),
             text: content.text().filter(|_| self.layout.body),
             binary: (self.layout.body && !content.is_exact_text()).then_some(content.bytes),
             ..record_of(state, step, response.status, 1, exchange.fetched_at)
@@ -289,7 +322,7 @@ impl Pipeline {
         Ok(Encoded {
             rows: Rows { bytes, count: rows.len() as u64, memory: None },
             each_row,
-            reply: None,
+            replies: Vec::new(),
             body_len: 0,
             long_cells,
         })
@@ -324,6 +357,15 @@ impl Pipeline {
         };
         response.headers.keys().map(|name| (name.to_string(), joined(name))).collect()
     }
+}
+
+/// Returns the file's path.
+fn save_screenshot(visit: Visit<'_>, picture: Option<&[u8]>) -> Result<Option<String>, AttemptError> {
+    let folder = visit.step.rendering.as_ref().and_then(|rendering| rendering.screenshots.as_deref());
+    let Some((folder, picture)) = folder.zip(picture) else { return Ok(None) };
+    let write = |out: &mut dyn io::Write| out.write_all(picture).map(|()| 0).map_err(compression::Error::Write);
+    let saved = body_dir::save(folder, visit.key, Some("image/png"), write);
+    saved.map(|(path, _)| Some(path)).map_err(|error| AttemptError::of_body(error, 200, 0))
 }
 
 /// A record with no body and no fields. `new_attempts` is how many are not yet in the job's history.

@@ -8,8 +8,10 @@ use tokio::sync::{mpsc, oneshot};
 use url::Url;
 
 use super::form_login;
-use super::job_state::{JobState, Purpose};
+use super::job_state::{JobState, NO_HOME, Purpose};
+use super::page_network::{Resource, ResourceEnd};
 use super::pipeline::Pipeline;
+use super::renderer::Renderer;
 use super::worker::{Spawn, Task, WorkerEvent, Workers};
 use crate::job::{JobKey, Target};
 use crate::policy::{DomainId, Time};
@@ -37,6 +39,11 @@ pub struct WorkerPool {
     requests: Slab<InFlight>,
     /// How many of `requests` have their body, and are waiting for the parser or being parsed.
     parsing: usize,
+    renderer: Option<Arc<Renderer>>,
+    /// How many of them are in the browser, or are waiting for a tab.
+    rendering: usize,
+    /// The requests of those pages. Their jobs have the index as their key.
+    pub resources: Slab<(Arc<Resource>, ResourceEnd)>,
     /// The jobs whose stored replies are being read or processed.
     reads: Slab<Arc<JobState>>,
     max_reads: usize,
@@ -47,14 +54,30 @@ pub struct InFlight {
     pub state: Arc<JobState>,
     /// When its body arrived, if that was reported before its result.
     pub received_at: Option<Time>,
+    stage: Stage,
     /// Dropping this asks the worker to cancel the request if it has stalled.
     cancel: Option<oneshot::Sender<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Fetching,
+    Rendering,
+    Parsing,
+}
+
+impl Drop for WorkerPool {
+    fn drop(&mut self) {
+        self.renderer.iter().for_each(|renderer| renderer.browser.stop());
+    }
 }
 
 impl WorkerPool {
     pub fn new(settings: Arc<Settings>, pipeline: Arc<Pipeline>, events: mpsc::UnboundedSender<WorkerEvent>) -> Self {
         let transport = transport::stack(&pipeline.resources);
-        let workers = Arc::new(Workers::new(settings.clone(), transport, pipeline.clone(), events.clone()));
+        let renderer = Renderer::new(&settings, &pipeline, &events).map(Arc::new);
+        let workers =
+            Arc::new(Workers::new(settings.clone(), transport, renderer.clone(), pipeline.clone(), events.clone()));
         Self {
             settings,
             pipeline,
@@ -65,6 +88,9 @@ impl WorkerPool {
             login_requests: Slab::new(),
             requests: Slab::new(),
             parsing: 0,
+            renderer,
+            rendering: 0,
+            resources: Slab::new(),
             reads: Slab::new(),
             max_reads: READS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from),
         }
@@ -72,6 +98,18 @@ impl WorkerPool {
 
     pub fn len(&self) -> usize {
         self.requests.len() + self.reads.len()
+    }
+
+    /// How many requests can end without any other being sent.
+    pub fn may_end_unaided(&self) -> usize {
+        let is_for_browser =
+            |request: &InFlight| request.stage == Stage::Rendering || request.state.purpose == Purpose::Resource;
+        self.len() - self.requests.iter().filter(|(_, request)| is_for_browser(request)).count()
+    }
+
+    /// Whether each tab has a page, and another one waiting.
+    pub fn is_browser_behind(&self) -> bool {
+        self.settings.browser.as_ref().is_some_and(|&(_, tabs)| self.rendering >= 2 * tabs as usize)
     }
 
     /// Whether bodies are arriving faster than they can be parsed.
@@ -111,12 +149,21 @@ impl WorkerPool {
             is_proxied: proxy.is_some(),
             wants_headers: permit.wants_headers,
         };
-        self.requests.insert(InFlight { permit, state, received_at: None, cancel: Some(cancel) });
+        self.requests.insert(InFlight {
+            permit,
+            state,
+            received_at: None,
+            stage: Stage::Fetching,
+            cancel: Some(cancel),
+        });
         if task.state.purpose == Purpose::Login {
             let permits = self.login_requests.get(task.state.key.0 as usize);
             return permits.and_then(|permits| permits.send(task).ok()).context("a login ended before its request");
         }
-        self.workers.clone().request(task, cancelled);
+        match self.resources.get(task.state.key.0 as usize).filter(|_| task.state.purpose == Purpose::Resource) {
+            Some((resource, _)) => self.workers.clone().resource(task, resource.clone(), cancelled),
+            None => self.workers.clone().request(task, cancelled),
+        }
         Ok(())
     }
 
@@ -139,14 +186,31 @@ impl WorkerPool {
 
     /// Notes that a request's body has arrived, and returns its permit.
     pub fn on_body(&mut self, now: Time, slot: usize) -> &mut Permit {
-        self.parsing += 1;
-        self.requests[slot].received_at = Some(now);
-        &mut self.requests[slot].permit
+        &mut self.enter(now, slot, Stage::Parsing).permit
+    }
+
+    pub fn on_rendering(&mut self, now: Time, slot: usize) -> &mut InFlight {
+        self.enter(now, slot, Stage::Rendering)
+    }
+
+    fn enter(&mut self, now: Time, slot: usize, stage: Stage) -> &mut InFlight {
+        self.leave(self.requests[slot].stage);
+        self.rendering += usize::from(stage == Stage::Rendering);
+        self.parsing += usize::from(stage == Stage::Parsing);
+        let request = &mut self.requests[slot];
+        request.stage = stage;
+        request.received_at.get_or_insert(now);
+        request
+    }
+
+    fn leave(&mut self, stage: Stage) {
+        self.rendering -= usize::from(stage == Stage::Rendering);
+        self.parsing -= usize::from(stage == Stage::Parsing);
     }
 
     pub fn finish(&mut self, slot: usize) -> InFlight {
         let request = self.requests.remove(slot);
-        self.parsing -= usize::from(request.received_at.is_some());
+        self.leave(request.stage);
         request
     }
 
@@ -180,8 +244,7 @@ impl WorkerPool {
     /// Returns the job that stands for a login's request in the scheduler. Its permits go to `permits`.
     pub fn add_login_request(&mut self, target: Target, permits: mpsc::UnboundedSender<Task>) -> JobState {
         self.login_requests.retain(|_, permits| !permits.is_closed());
-        // It has no home, so that it stays when its domain is handed to another worker.
-        let mut state = JobState::internal(Purpose::Login, String::new(), DomainId(u32::MAX), target);
+        let mut state = JobState::internal(Purpose::Login, String::new(), NO_HOME, target);
         state.key = JobKey(self.login_requests.insert(permits) as u128);
         state
     }

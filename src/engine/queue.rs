@@ -97,13 +97,11 @@ impl JobQueue {
         Ok(())
     }
 
-    /// Adds a request that its domain's pages wait for.
-    pub fn add_prerequisite(&mut self, now: Time, state: &JobState) -> Result<()> {
+    /// Stores a request of the run's own, for the caller to hand to the scheduler.
+    pub fn store_internal(&mut self, now: Time, state: &JobState) -> Result<(DomainId, JobId)> {
         let url = &state.target.url;
         let domain = self.domain_id(now, &self.settings.group_by.domain(url), || Some(url.clone()));
-        let id = self.put_back(state)?;
-        self.scheduler.push_prerequisite(now, domain, id);
-        Ok(())
+        Ok((domain, self.put_back(state)?))
     }
 
     /// Removes a job from the frontier.

@@ -68,7 +68,7 @@ impl Recorder<'_> {
             Ending::Page(plan, _) if plan.skipped.has(Skipped::Robots) => {
                 self.items.on_disallowed(state.visit(&self.settings), true);
             }
-            Ending::Page(_, encoded) => state.replies.extend(encoded.reply.take()),
+            Ending::Page(_, encoded) => state.replies.append(&mut encoded.replies),
             Ending::Failed(reason) => {
                 state.replies.clear();
                 if matches!(reason.status, Some(404 | 410)) {

@@ -128,7 +128,7 @@ impl Dispatcher<'_> {
             let rules = BodyRules::new(visit, config, pipeline.body_use());
             let stored = &pipeline.resources.stored;
             let exchange = stored.read(&stored.find(visit)?, config, rules).ok()?;
-            let received = Received { exchange, rules, took: Default::default(), is_stored: true };
+            let received = Received { exchange, rules, took: Default::default(), is_stored: true, rendered: None };
             match pipeline.run(&state, &received, Effort::UpTo(rules.max_loaded)).ok()??.verdict {
                 Verdict::Redirect(to) => state.target = *to,
                 Verdict::Robots(rules) => return Some(rules),

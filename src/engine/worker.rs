@@ -11,7 +11,9 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::job_state::JobState;
+use super::page_network::{Resource, ResourceEnd};
 use super::pipeline::{Effort, Pipeline, Processed, Received};
+use super::renderer::Renderer;
 use crate::job::Target;
 use crate::policy::DomainId;
 use crate::policy::announced::Announced;
@@ -51,6 +53,10 @@ pub enum WorkerEvent {
     Headers(DomainId, Announced),
     /// The body has arrived, and processing it may take a while.
     Body(usize),
+    /// The body has arrived, and goes to the browser.
+    Rendering(usize),
+    /// A page in the browser makes a request.
+    Resource(Box<Target>, Arc<Resource>, ResourceEnd),
     Done(usize, Report),
     /// A stored reply has been read and processed.
     Read(usize, Report),
@@ -83,6 +89,7 @@ impl From<AttemptError> for Report {
 pub struct Workers<T> {
     settings: Arc<Settings>,
     transport: T,
+    renderer: Option<Arc<Renderer>>,
     pipeline: Arc<Pipeline>,
     events: mpsc::UnboundedSender<WorkerEvent>,
     /// Bounds how many bodies are processed at once.
@@ -113,6 +120,7 @@ impl<T: Transport> Workers<T> {
     pub fn new(
         settings: Arc<Settings>,
         transport: T,
+        renderer: Option<Arc<Renderer>>,
         pipeline: Arc<Pipeline>,
         events: mpsc::UnboundedSender<WorkerEvent>,
     ) -> Self {
@@ -121,7 +129,7 @@ impl<T: Transport> Workers<T> {
         let stores_bodies = settings.body_dir.is_some() || settings.download.is_some();
         let threads = Semaphore::new(if stores_bodies { cores * 8 } else { cores + 1 });
         let memory = Arc::new(Semaphore::new(PROCESSING_BUDGET as usize));
-        Self { settings, transport, pipeline, events, threads, memory }
+        Self { settings, transport, renderer, pipeline, events, threads, memory }
     }
 
     /// Dropping the sender of `cancelled` cancels the request, unless its body is arriving.
@@ -148,7 +156,7 @@ impl<T: Transport> Workers<T> {
             let mut exchange = resources.stored.read(&location, config, rules)?;
             exchange.baseline =
                 transport::baseline_of(resources.changes.as_ref(), visit).map_err(AttemptError::Fatal)?;
-            Ok(Received { exchange, rules, took: Duration::ZERO, is_stored: true })
+            Ok(Received { exchange, rules, took: Duration::ZERO, is_stored: true, rendered: None })
         });
         reporter.report = Some(match received.await.unwrap_or_else(|_| Err(unprocessable())) {
             Ok(received) => self.process(&state, received, None).await,
@@ -171,6 +179,7 @@ impl<T: Transport> Workers<T> {
         let mut request = Request {
             visit,
             payload: visit.payload().map_err(|error| FetchError::new(Class::InvalidUrl, None, error.to_string()))?,
+            raw_body: None,
             config,
             has_own_config: table.is_some(),
             headers: HeaderMap::new(),
@@ -183,11 +192,18 @@ impl<T: Transport> Workers<T> {
         };
         let mut exchange = self.transport.send(&mut request).await?;
         exchange.is_confirmed = task.state.last_failure.as_ref().is_some_and(|last| last.status == exchange.status());
-        Ok(Received { exchange, rules, took: began.elapsed(), is_stored: false })
+        Ok(Received { exchange, rules, took: began.elapsed(), is_stored: false, rendered: None })
     }
 
     /// `slot` is that of the request whose permit is freed before any slow work.
-    async fn process(&self, state: &Arc<JobState>, received: Received, slot: Option<usize>) -> Report {
+    async fn process(&self, state: &Arc<JobState>, mut received: Received, slot: Option<usize>) -> Report {
+        if let Some(renderer) = &self.renderer {
+            let on_start = || slot.into_iter().for_each(|slot| _ = self.events.send(WorkerEvent::Rendering(slot)));
+            received = match Box::pin(renderer.render(state, received, on_start)).await {
+                Ok(received) => received,
+                Err(error) => return error.into(),
+            };
+        }
         let status = received.exchange.status();
         let fetched_at = Some(received.exchange.fetched_at);
         if let Some(result) = self.pipeline.run(state, &received, Effort::Quick).transpose() {
@@ -239,6 +255,7 @@ impl<T: Transport> Workers<T> {
 /// Starts workers, whatever the type of their transport is.
 pub trait Spawn {
     fn request(self: Arc<Self>, task: Task, cancelled: oneshot::Receiver<()>);
+    fn resource(self: Arc<Self>, task: Task, resource: Arc<Resource>, cancelled: oneshot::Receiver<()>);
     fn stored_reply(self: Arc<Self>, slot: usize, state: Arc<JobState>, location: Location);
 }
 
@@ -246,6 +263,17 @@ impl<T: Transport> Spawn for Workers<T> {
     fn request(self: Arc<Self>, task: Task, cancelled: oneshot::Receiver<()>) {
         // The future is large, and spawning it without the box would copy it three times.
         tokio::spawn(Box::pin(self.run(task, cancelled)));
+    }
+
+    fn resource(self: Arc<Self>, task: Task, resource: Arc<Resource>, cancelled: oneshot::Receiver<()>) {
+        tokio::spawn(async move {
+            let mut reporter =
+                Reporter { events: &self.events, event: WorkerEvent::Done, slot: task.slot, report: None };
+            if let Some(renderer) = &self.renderer {
+                reporter.report =
+                    Some(renderer.network.send(&task, &resource, cancelled).await.unwrap_or_else(Report::from));
+            }
+        });
     }
 
     fn stored_reply(self: Arc<Self>, slot: usize, state: Arc<JobState>, location: Location) {

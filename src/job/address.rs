@@ -69,8 +69,18 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
         Some(name) => return Err(format!("only http and https are fetched, not {name}")),
         None => without_scheme(text).ok_or("not a URL: it has no scheme, and no host with a dot or a port")?,
     };
-    url.set_fragment(None);
+    drop_anchor(&mut url);
     Ok(url)
+}
+
+/// Removes a fragment that names a place in a page. One such as `#/tea/1` or `#!tea` names a page of an application.
+pub fn drop_anchor(url: &mut Url) {
+    if url
+        .fragment()
+        .is_some_and(|fragment| !fragment.starts_with(['/', '!']) || fragment.trim_matches(['/', '!']).is_empty())
+    {
+        url.set_fragment(None);
+    }
 }
 
 /// The same as [`parse_url`]. The host is most of the work, so it is taken from a `neighbour` that has it too.
@@ -78,7 +88,7 @@ pub fn parse_url_beside(text: &str, neighbour: &Url) -> Result<Url, String> {
     let is_plain_path = |path: &&str| matches!(path.as_bytes(), [b'/', next, ..] if next.is_ascii_alphanumeric());
     let path = text.strip_prefix(&neighbour[..Position::BeforePath]).filter(is_plain_path);
     let Some(mut url) = path.and_then(|path| neighbour.join(path).ok()) else { return parse_url(text) };
-    url.set_fragment(None);
+    drop_anchor(&mut url);
     Ok(url)
 }
 

@@ -17,7 +17,9 @@ use serde_json::{Map, Value};
 use url::Url;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-pub use self::address::{Address, MAX_LINE, host_and_port, parse_url, parse_url_beside, scheme, split_port};
+pub use self::address::{
+    Address, MAX_LINE, drop_anchor, host_and_port, parse_url, parse_url_beside, scheme, split_port,
+};
 pub use self::address_space::AddressSpace;
 pub use self::chain::{Chain, Outline, PageRole};
 pub use self::cookie::{insert_cookie, set_cookie};

@@ -7,6 +7,7 @@ use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
+use super::address::drop_anchor;
 use super::address_space::AddressSpace;
 use super::cookie::set_cookie;
 use super::inherited_cookies::{self, SetCookie};
@@ -51,6 +52,8 @@ struct Context {
     is_get: bool,
     /// The cookies that the job has inherited or received.
     cookies: Vec<SetCookie>,
+    /// A page of another site makes the request, so it gets none of the user's cookies.
+    is_third_party: bool,
 }
 
 /// The credentials of a URL.
@@ -83,6 +86,22 @@ impl Target {
         let url = self.url.join("/robots.txt").unwrap_or_else(|_| self.url.clone());
         let context = self.context.as_deref().map(|context| Context { redirects: Vec::new(), ..context.clone() });
         Self { url, began_at: self.began_at, context: context.map(Box::new) }
+    }
+
+    /// The target of a request that this target's page makes in the browser. A page cannot use the user's secrets on
+    /// another site.
+    pub fn of_resource(&self, mut url: Url, began_at: Option<AddressSpace>, is_third_party: bool) -> Self {
+        let own = self.context.as_deref().filter(|_| !is_third_party);
+        let home =
+            own.and_then(|own| own.home.as_deref()).unwrap_or(if is_third_party { "" } else { origin(&self.url) });
+        let login = take_login(&mut url).or(own.and_then(|own| own.login.clone()));
+        let began_at = began_at.or_else(|| AddressSpace::presumed(Some(&self.url), &url));
+        let context = Context { home: Some(home.into()), login, is_third_party, ..Context::default() };
+        Self { url, began_at, context: Some(Box::new(context)) }
+    }
+
+    pub fn is_third_party(&self) -> bool {
+        self.context.as_ref().is_some_and(|context| context.is_third_party)
     }
 
     /// Whether the user's secret headers may be sent here.
@@ -150,7 +169,7 @@ impl Target {
         let url = self.url.join(&location).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut url =
             url.ok_or_else(|| format!("redirected to {}, which is not an http or https URL", safe_excerpt(&location)))?;
-        url.set_fragment(None);
+        drop_anchor(&mut url);
         let context = self.context.get_or_insert_default();
         context.home.get_or_insert_with(|| origin(&self.url).to_owned());
         context.login = take_login(&mut url).or(context.login.take());

@@ -38,6 +38,8 @@ pub struct Extractor {
     pub each: Option<Selector>,
     /// The matches of `each` are tables, and their rows are the items.
     pub reads_tables: bool,
+    /// It is applied to each captured response of a page, so even without `each` a page has any number of rows.
+    pub reads_responses: bool,
     /// Where a page's JSON is, if it is not the response itself or its JSON-LD.
     pub json_source: Option<Selector>,
     /// The link to each item's own page.
@@ -84,7 +86,7 @@ impl Extractor {
 
     /// Whether a page can give any number of rows, instead of exactly one.
     pub fn has_items(&self) -> bool {
-        self.each.is_some()
+        self.each.is_some() || self.reads_responses
     }
 
     pub fn has_json_items(&self) -> bool {

@@ -48,12 +48,14 @@ impl PageHint {
     pub fn message(self) -> &'static str {
         match self {
             Self::Login => "the page looks like a login page",
-            Self::NeedsJavaScript => "the page seems to need JavaScript, which scrape does not run",
+            Self::NeedsJavaScript => "the page seems to need JavaScript, which --render runs",
         }
     }
 
-    /// The hint that a dead letter's error contains.
+    /// The hint that a dead letter's error contains. Only the words before a comma are the same in every release.
     pub fn in_error(error: &str) -> Option<Self> {
-        [Self::Login, Self::NeedsJavaScript].into_iter().find(|hint| error.contains(hint.message()))
+        [Self::Login, Self::NeedsJavaScript]
+            .into_iter()
+            .find(|hint| hint.message().split(',').next().is_some_and(|start| error.contains(start)))
     }
 }

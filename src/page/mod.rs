@@ -45,7 +45,7 @@ pub use links::http_url;
 pub use markup::Markup;
 pub use overview::Overview;
 pub use refresh::refresh_target;
-pub use selector::{Finds, Scope, Selector};
+pub use selector::{DomQuery, Finds, Scope, Selector};
 pub use tag::Tag;
 pub use tree::{NodeId, ROOT, Tree};
 pub use types::{DecimalMark, FieldType, date_formats_for};

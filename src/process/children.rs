@@ -31,7 +31,7 @@ pub fn find_links<'a>(
     };
     let page = step.extractor.page(document);
     let links = step.extractor.map_items(&page, selectors.iter().map(|&(_, selector)| selector), in_item)?;
-    rows.zip(links).for_each(|(row, links)| row.links = links);
+    links.into_iter().zip(rows).for_each(|(links, row)| row.links = links);
     Ok(())
 }
 
@@ -117,7 +117,6 @@ fn without_extras(link: &str) -> Option<String> {
         return Some(link.into());
     }
     let mut url = parse_url(link).ok()?;
-    url.set_fragment(None);
     let _ = (url.set_username(""), url.set_password(None));
     Some(url.into())
 }

@@ -183,7 +183,8 @@ impl<'a> Comparison<'a> {
     fn next_in_header(&self, headers: &HeaderMap) -> Option<Value> {
         let pagination = self.header_pagination()?;
         let document = Document::new(None, None, self.visit.url());
-        let page = ParsedPage { document: &document, headers, extractor: &self.visit.step.extractor };
+        let page =
+            ParsedPage { document: &document, item_documents: &[], headers, extractor: &self.visit.step.extractor };
         pagination.read(&page).ok().filter(Value::is_string)
     }
 

@@ -4,8 +4,11 @@ use std::fs::File;
 
 use bytes::Bytes;
 use encoding_rs::Encoding;
+use http::header::{CONTENT_TYPE, HeaderMap};
+use url::Url;
 
 use crate::page::text::{self, Decoded};
+use crate::policy::doubt::Fingerprint;
 
 /// A body without its Content-Encoding.
 #[derive(Default)]
@@ -22,6 +25,19 @@ pub enum Loaded {
     File(File, u64),
 }
 
+/// A response that `--capture` has matched.
+pub struct Captured {
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Captured {
+    pub(super) fn content_type(&self) -> Option<&str> {
+        self.headers.get(CONTENT_TYPE)?.to_str().ok()
+    }
+}
+
 /// The default is that of a reply which has no page.
 #[derive(Default)]
 pub struct Content<'a> {
@@ -30,6 +46,10 @@ pub struct Content<'a> {
     pub file: Option<&'a File>,
     /// The most that the body may decompress to.
     pub max_len: u64,
+    /// The responses whose items are read in place of the page's.
+    pub captured: Option<&'a [Captured]>,
+    /// For a page that has been through the browser, the fingerprint of what the site sent.
+    pub fingerprint_as_sent: Option<Fingerprint>,
     decoded: Option<Decoded<'a>>,
     gunzipped: Option<Decoded<'a>>,
 }

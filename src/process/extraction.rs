@@ -10,7 +10,7 @@ use super::verdict::{Context, Found, Plan, Rejection};
 use super::{crawling, listing, paging};
 use crate::field_path::{starts_at, value_at};
 use crate::job::Row;
-use crate::page::{Document, Item, PageHint, is_blank};
+use crate::page::{Document, Item, PageHint, is_blank, text};
 use crate::policy::class::Class;
 use crate::policy::doubt::Data;
 use crate::recipe::pagination::ParsedPage;
@@ -33,14 +33,31 @@ pub fn extract(
     let text = source.and_then(|source| source.text.as_deref());
     let document = Document::new(text, content_type.as_deref(), context.visit.url()).with_headers(&response.headers);
     let document = document.with_encoding(source.map_or(encoding_rs::UTF_8, |source| source.encoding));
+    let captured = content.captured.unwrap_or_default();
+    let texts = Vec::from_iter(captured.iter().map(|part| text::decode(&part.body, part.content_type(), None)));
+    let parts = captured.iter().zip(&texts).map(|(part, decoded)| {
+        Document::new(decoded.text.as_deref(), part.content_type(), &part.url).with_headers(&part.headers)
+    });
+    let parts = Vec::from_iter(parts);
+    if content.captured.is_some() && parts.is_empty() && !context.visit.step.checks.allows_empty {
+        return Err(Rejection::new(
+            Class::Content,
+            "the page made no successful request that matches --capture".into(),
+        ));
+    }
+    let item_documents = if content.captured.is_some() { &parts } else { std::slice::from_ref(&document) };
     let read = match &context.visit.step.reads {
         Reads::Details { required } => complete_rows(context.visit, required, &document).map(|plan| (plan, None)),
-        _ => read_page(context, &document, response, content.bytes),
+        _ => read_page(context, &document, item_documents, response, content.bytes),
     };
     // A document that was cut short may be whole on another attempt, unlike one that is too large.
     let with_class = |it: Rejection| if document.is_damaged() { Rejection { class: Class::Content, ..it } } else { it };
     let (mut plan, findings) = read.map_err(with_class)?;
-    if signs::is_blank(context.visit, &plan) && PageHint::of(&document) == Some(PageHint::NeedsJavaScript) {
+    let is_rendered = content.fingerprint_as_sent.is_some();
+    if signs::is_blank(context.visit, &plan)
+        && !is_rendered
+        && PageHint::of(&document) == Some(PageHint::NeedsJavaScript)
+    {
         let message = format!("there is no data; {}", PageHint::NeedsJavaScript.message());
         return Err(Rejection::new(Class::Content, message));
     }
@@ -54,6 +71,7 @@ pub fn extract(
 fn read_page<'a>(
     context: &Context<'a>,
     document: &'a Document<'a>,
+    item_documents: &'a [Document<'a>],
     response: &'a Response,
     body: &[u8],
 ) -> Result<(Plan, Option<Findings>), Rejection> {
@@ -61,7 +79,10 @@ fn read_page<'a>(
     let extractor = &step.extractor;
     let is_recorded = step.records(context.visit.url());
     // Pagination compares the items of pages, even of those that are not recorded.
-    let items = if is_recorded || step.pagination.is_some() { extractor.items(document)? } else { Vec::new() };
+    let mut items = Vec::new();
+    for document in item_documents.iter().filter(|_| is_recorded || step.pagination.is_some()) {
+        items.append(&mut extractor.items(document)?);
+    }
     let missing_field = extractor.missing_field(&items).filter(|_| is_recorded);
     let is_empty = is_recorded && items.is_empty();
     if let Some(field) = missing_field.filter(|_| !is_empty) {
@@ -74,7 +95,7 @@ fn read_page<'a>(
         (Row { item: extractor.has_items().then_some(number), fields, ..Row::default() }, detail_url.map(String::from))
     });
     let (plan, findings) = if step.leads_on() {
-        let page = ParsedPage { document, headers: &response.headers, extractor };
+        let page = ParsedPage { document, item_documents, headers: &response.headers, extractor };
         follow(context, &page, response, body, items.collect())?
     } else {
         (Plan { rows: items.map(|(row, _)| row).collect(), ..Plan::default() }, None)
@@ -97,7 +118,8 @@ fn follow(
     mut items: Vec<(Row, Option<String>)>,
 ) -> Result<(Plan, Option<Findings>), Rejection> {
     let step = context.visit.step;
-    children::find_links(step, page.document, items.iter_mut().map(|(row, _)| row))?;
+    let mut rows = items.iter_mut().map(|(row, _)| row);
+    page.item_documents.iter().try_for_each(|document| children::find_links(step, document, &mut rows))?;
     let crawled = step.crawl.as_ref().map(|crawl| crawling::read(context, crawl, page.document, response, body));
     let crawling::CrawledPage { links, identity, skipped } = crawled.transpose()?.unwrap_or_default();
     let next = step.pagination.as_ref().map(|pagination| pagination.read(page)).transpose()?.unwrap_or_default();

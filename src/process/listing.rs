@@ -41,7 +41,10 @@ pub fn read(
     body: &[u8],
 ) -> Result<Listing, Rejection> {
     let has_items = page.extractor.has_items();
-    let mut items = page.extractor.item_hashes(page.document)?;
+    let mut items = Vec::new();
+    for document in page.item_documents {
+        items.append(&mut page.extractor.item_hashes(document)?);
+    }
     items.iter_mut().zip(rows).for_each(|(item, row)| *item ^= row);
     if !has_items {
         items.retain(|_| !page.document.is_blank());

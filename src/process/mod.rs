@@ -23,12 +23,12 @@ mod verdict;
 
 pub use self::admission::{Admission, KnownKeys, admit};
 use self::comparison::Comparison;
-pub use self::content::{Content, Loaded};
+pub use self::content::{Captured, Content, Loaded};
 pub use self::fingerprint::looks_like_block_page;
 use self::listing::Listing;
 pub use self::listing::NOT_THE_END;
 use self::planner::{Findings, Planner};
-pub use self::signs::look_of_redirect;
+pub use self::signs::{fingerprint_of, look_of_redirect, look_of_resource};
 use self::verdict::Shortfall;
 pub use self::verdict::{Context, Found, Plan, Rejection, Verdict};
 use crate::changes::Baseline;
@@ -155,7 +155,7 @@ fn page(
         return Err(verdict::logged_out(response, content.bytes));
     }
     let plan = match &step.reads {
-        Reads::Nothing => return Ok(Verdict::SiteWorks(signs::look_of(context.visit, response, content.bytes, None))),
+        Reads::Nothing => return Ok(Verdict::SiteWorks(signs::look_of(context.visit, response, content, None))),
         Reads::Robots => {
             let agents = &context.request_config().headers.current().agents;
             let agents = agents.iter().map(|agent| String::from_utf8_lossy(agent.as_bytes()));
@@ -178,7 +178,7 @@ fn page(
                 let rejection = Rejection::new(Class::Content, "the reply is cut off inside a tag or a value".into());
                 return Err(rejection.of(response, content.bytes).into());
             }
-            let look = signs::look_of(context.visit, response, content.bytes, Some(&plan));
+            let look = signs::look_of(context.visit, response, content, Some(&plan));
             plan.found = extraction::found(context, &plan, look.map(|look| look.data).unwrap_or_default());
             if let Some(baseline) = &exchange.baseline {
                 Comparison::new(context, baseline).keep_changed(&mut plan, findings, response, content.max_len)?;
@@ -206,8 +206,7 @@ fn expected_failure(context: &Context<'_>, error: &FetchError, is_confirmed: boo
 
 /// A page without the content that it must have may be a refusal, so its failure comes with its look.
 fn rejected(context: &Context<'_>, rejection: Rejection, response: &Response, content: &Content<'_>) -> FetchError {
-    let look =
-        signs::look_of(context.visit, response, content.bytes, None).filter(|_| rejection.class == Class::Content);
+    let look = signs::look_of(context.visit, response, content, None).filter(|_| rejection.class == Class::Content);
     let look = look.map(|look| Look { data: Data::Blank, sign: look.sign.or(Some(Sign::Rejected)), ..look });
     FetchError { look, ..rejection.of(response, content.bytes) }
 }

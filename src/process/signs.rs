@@ -5,6 +5,7 @@ use serde_json::Value;
 use url::{Position, Url};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::content::Content;
 use super::fingerprint::{Body, SHORT_BODY};
 use super::verdict::Plan;
 use crate::policy::doubt::{Data, Fingerprint, Format, Look, Sign};
@@ -16,11 +17,13 @@ const NEVER_HTML: &str = "7z apk avif bmp bz2 dmg docx epub exe flac gif gz heic
                           parquet png pptx rar tar tgz tif tiff wav webm webp xlsx xz zip zst";
 
 /// `plan` is `None` if nothing was extracted from the reply, or if it was rejected. Only a 2xx reply has a look.
-pub fn look_of(visit: Visit<'_>, response: &Response, bytes: &[u8], plan: Option<&Plan>) -> Option<Look> {
+pub fn look_of(visit: Visit<'_>, response: &Response, content: &Content<'_>, plan: Option<&Plan>) -> Option<Look> {
     if !(200..300).contains(&response.status) {
         return None;
     }
-    let mut body = Body::read(bytes, response.headers.get(CONTENT_TYPE).map(|value| value.as_bytes()));
+    let bytes = content.bytes;
+    let mut body = body_of(response, bytes);
+    body.fingerprint = content.fingerprint_as_sent.unwrap_or(body.fingerprint);
     let job = visit.key.0 as u32;
     if bytes.is_empty() && response.wire_len() > 0 {
         // It was too large to load, and so is like no other reply.
@@ -47,6 +50,33 @@ pub fn look_of(visit: Visit<'_>, response: &Response, bytes: &[u8], plan: Option
         is_indirect,
         is_unclosed: body.format == Format::Html && !super::fingerprint::is_closed(bytes),
         is_repeatable: false,
+    })
+}
+
+fn body_of(response: &Response, bytes: &[u8]) -> Body {
+    Body::read(bytes, response.headers.get(CONTENT_TYPE).map(|value| value.as_bytes()))
+}
+
+pub fn fingerprint_of(response: &Response, bytes: &[u8]) -> Fingerprint {
+    body_of(response, bytes).fingerprint
+}
+
+/// The look of the reply to a request that a page has made in the browser.
+pub fn look_of_resource(response: &Response, bytes: &[u8]) -> Option<Look> {
+    let Body { format, fingerprint, looks_like_block_page } = body_of(response, bytes);
+    let is_short = bytes.len() <= SHORT_BODY;
+    let sign = match format {
+        Format::Json => (is_short && is_error_message(bytes, Data::NotAsked)).then_some(Sign::ErrorMessage),
+        _ => (format == Format::Html && looks_like_block_page).then_some(Sign::BlockPage),
+    };
+    let data = if sign.is_some() { Data::NotAsked } else { Data::Answer };
+    (200..300).contains(&response.status).then_some(Look {
+        fingerprint,
+        format,
+        data,
+        sign,
+        is_short,
+        ..Look::default()
     })
 }
 

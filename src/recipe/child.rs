@@ -3,7 +3,7 @@
 use serde_json::Value;
 use url::Url;
 
-use crate::job::{Meta, parse_url};
+use crate::job::{Meta, drop_anchor, parse_url};
 use crate::page::Selector;
 use crate::template::{self, Template};
 
@@ -50,7 +50,7 @@ impl Child {
 pub fn render_url(template: &Template, values: &Meta, base: &Url) -> Option<String> {
     let text = template.render(|name| values.get(name).filter(|value| **value != Value::Null)).ok()?;
     let mut url = base.join(&text).ok().filter(|_| !text.is_empty())?;
-    url.set_fragment(None);
+    drop_anchor(&mut url);
     let url = String::from(parse_url(url.as_str()).ok()?);
     // Parsing escapes the braces of pagination's placeholder in a path.
     Some(if text.contains("{{") { url.replace("%7B%7B", "{{").replace("%7D%7D", "}}") } else { url })

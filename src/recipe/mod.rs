@@ -4,6 +4,7 @@
 pub mod child;
 pub mod crawl;
 pub mod pagination;
+mod rendering;
 mod request;
 mod skipped;
 mod step;
@@ -11,6 +12,7 @@ mod visit;
 
 use url::Url;
 
+pub use self::rendering::Rendering;
 pub use self::request::RequestTemplate;
 pub use self::skipped::{Skipped, SkippedCounts};
 pub use self::step::{Checks, Details, FileNames, Login, LoginRules, Reads, Step, UrlFilter};

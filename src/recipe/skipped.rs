@@ -54,7 +54,7 @@ impl Skipped {
             Self::AssumedStart => "series of pages that began at 1 (if the site counts from 0, write NAME=0)",
             Self::NoDetailLink => "items in which --detail found no link",
             Self::NoStepLink => "rows that led a step nowhere (check its link, or the fields in its url)",
-            Self::NoLinks => "start pages with no links (check --links; links that JavaScript adds are not seen)",
+            Self::NoLinks => "start pages with no links (check --links; links that JavaScript adds need --render)",
             Self::OutOfScope => "skipped links outside the scope (widen it with --scope)",
             Self::EntryIsNoUrl => "skipped sitemap entries that are not http or https URLs",
             Self::Excluded => "skipped URLs that match --exclude",

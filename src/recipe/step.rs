@@ -7,6 +7,7 @@ use url::Url;
 use super::child::Child;
 use super::crawl::Crawl;
 use super::pagination::Pagination;
+use super::rendering::Rendering;
 use super::request::RequestTemplate;
 use super::skipped::Skipped;
 use crate::changes::Tracking;
@@ -25,6 +26,8 @@ pub struct Step {
     pub has_parent: bool,
     pub request: RequestTemplate,
     pub checks: Checks,
+    /// `Some` if its pages are read in a browser.
+    pub rendering: Option<Rendering>,
 
     pub reads: Reads,
     pub extractor: Extractor,

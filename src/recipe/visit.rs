@@ -2,7 +2,7 @@
 
 use http::Method;
 use serde_json::Value;
-use url::Url;
+use url::{Position, Url};
 
 use super::skipped::Skipped;
 use super::step::{Reads, Step};
@@ -117,7 +117,7 @@ impl<'a> Visit<'a> {
 /// The policy `strict-origin-when-cross-origin`, which browsers use by default.
 fn referer(from: &Url, to: &Url) -> Option<String> {
     if from.origin() == to.origin() && from.as_str().len() <= MAX_REFERER_BYTES {
-        return Some(from.to_string());
+        return Some(from[..Position::AfterQuery].into());
     }
     (from.scheme() == "http" || to.scheme() == "https").then(|| from.origin().ascii_serialization() + "/")
 }

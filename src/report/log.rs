@@ -54,7 +54,7 @@ impl Weighted for Activity {
 
 fn is_page(entry: &LogEntry) -> bool {
     entry.class.is_none()
-        && !matches!(entry.purpose.as_deref(), Some("robots" | "login"))
+        && !matches!(entry.purpose.as_deref(), Some("robots" | "login" | "resource"))
         && !matches!(entry.status, Some(300..400))
 }
 

@@ -32,6 +32,9 @@ impl Scheduler {
         }
         let Some(job) = &mut permit.job else { return replies.judge_control(look) };
         let mut doubt = job.doubt();
+        if permit.is_released {
+            replies.resume_check(doubt);
+        }
         let judgement = replies.judge(look, &mut doubt, permit.role.probe().is_some());
         job.set_doubt(doubt);
         if is_last && look.sign.is_none() {

@@ -4,6 +4,7 @@
 //! has the domains and their jobs; `sending` issues permits, and `outcomes` takes them back.
 
 mod blame;
+mod browser;
 mod domain;
 mod domain_table;
 mod doubts;
@@ -28,6 +29,7 @@ use std::time::Duration;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
+use self::browser::UntriedPause;
 use self::domain::{Domain, Subqueue};
 use self::domain_table::DomainTable;
 pub use self::job::JobId;
@@ -48,6 +50,7 @@ pub struct Scheduler {
     proxies: Proxies,
     local: LocalTrouble,
     redirects: RedirectBacklog,
+    untried_pause: UntriedPause,
     contention: Contention,
     next_cancellation: Time,
     decided: VecDeque<Action>,
@@ -63,6 +66,7 @@ impl Scheduler {
             local: LocalTrouble::new(limits.max_offline),
             contention: Contention::default(),
             redirects: RedirectBacklog::default(),
+            untried_pause: UntriedPause::default(),
             next_cancellation: Time::ZERO,
             decided: VecDeque::new(),
             unfinished: 0,

@@ -42,6 +42,11 @@ impl Scheduler {
         let settled = match outcome {
             Outcome::Page => self.on_success(now, &mut permit, None),
             Outcome::Redirect(target) => self.on_success(now, &mut permit, Some(target)),
+            // The site has answered, so what then went wrong in the browser says nothing about it.
+            Outcome::Failed(failure) if permit.is_released && !failure.retryable => {
+                permit.job.take().inspect(|job| self.give_up(now, id, job, Reason::Exhausted));
+                Settled { counted: true, retry_in: None }
+            }
             Outcome::Failed(failure) if !self.excuse(now, &mut permit, failure) => {
                 self.on_failure(now, &mut permit, failure, id)
             }
@@ -93,9 +98,11 @@ impl Scheduler {
     }
 
     /// The first step in taking a permit back.
-    fn release(&mut self, now: Time, permit: &mut Permit, was_sent: bool) {
-        self.free_slots(now, permit);
-        self.domains[permit.domain].end_request(permit, was_sent);
+    pub(super) fn release(&mut self, now: Time, permit: &mut Permit, was_sent: bool) {
+        if !permit.is_released {
+            self.free_slots(now, permit);
+            self.domains[permit.domain].end_request(permit, was_sent);
+        }
     }
 
     /// The last step in taking a permit back. If it still has its job, that goes back to the queue at no charge.
@@ -154,10 +161,12 @@ impl Scheduler {
     /// The request got its page, or a redirect to `target`.
     fn on_success(&mut self, now: Time, permit: &mut Permit, target: Option<DomainId>) -> Settled {
         let id = permit.domain;
-        self.observe(now, permit, None, Signal::Alive);
+        if !permit.is_released {
+            self.observe(now, permit, None, Signal::Alive);
+        }
         let Some(mut job) = permit.job.take() else { return Settled::default() };
         // A robots.txt often comes from a cache while the site is down, so it proves nothing.
-        if job.prerequisite().is_none() {
+        if job.prerequisite().is_none() && !permit.is_released {
             self.domains[id].traffic_mut().on_page(permit.repeatable);
             self.redirects.on_success(now, &mut self.domains, id, target);
             if permit.repeatable {

@@ -38,6 +38,8 @@ pub struct Permit {
     pub(super) repeatable: bool,
     /// Its reply is known to be the site's real answer, so a retry would not help.
     pub(super) is_final: bool,
+    /// Its request has ended as a success, and only its job's fate is open.
+    pub(super) is_released: bool,
     /// The job's last failure was put down to load.
     pub(super) was_refused: bool,
 }

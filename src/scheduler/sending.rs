@@ -33,7 +33,7 @@ impl Scheduler {
         }
         self.domains.grant_credit(now, &self.proxies);
         if !self.local.is_short(now)
-            && let Some((id, role, subqueue)) = self.domains.next_to_send(now, &self.proxies)
+            && let Some((id, role, subqueue)) = self.next_to_send(now)
         {
             return Some(self.issue(now, id, role, subqueue));
         }
@@ -87,6 +87,7 @@ impl Scheduler {
             is_among_first: !domain.traffic().has_replied(),
             repeatable: true,
             is_final: false,
+            is_released: false,
             was_refused: subqueue == Some(Subqueue::Refused),
         };
         self.domains.end_turn(id);

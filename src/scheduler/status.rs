@@ -11,8 +11,9 @@ impl Scheduler {
         self.unfinished
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.unfinished == 0 && self.decided.is_empty()
+    /// Whether it has no job, apart from this many that nothing waits for.
+    pub fn is_idle(&self, ignored_jobs: u64) -> bool {
+        self.unfinished == ignored_jobs && self.decided.is_empty()
     }
 
     pub fn has_decided(&self) -> bool {

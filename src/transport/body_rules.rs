@@ -48,9 +48,10 @@ impl BodyRules {
             Reads::Robots => (MAX_ROBOTS, true),
             Reads::Sitemap { .. } => (config.max_body_size.max(MAX_SITEMAP), false),
             Reads::Nothing => (config.max_body_size, step.checks.need_text()),
-            Reads::Items | Reads::Details { .. } => {
-                (config.max_body_size, body_use.is_in_records || step.parses_pages() || step.checks.need_text())
-            }
+            Reads::Items | Reads::Details { .. } => (
+                config.max_body_size,
+                body_use.is_in_records || step.parses_pages() || step.checks.need_text() || step.rendering.is_some(),
+            ),
         };
         let is_download = step.downloads(visit.url());
         let may_skip_loading = is_download && !body_use.is_in_records;

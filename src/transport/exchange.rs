@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use jiff::Timestamp;
 
@@ -29,6 +30,8 @@ pub trait Transport: Send + Sync + 'static {
 pub struct Request<'a> {
     pub visit: Visit<'a>,
     pub payload: Payload,
+    /// A body that need not be text, in place of the payload's.
+    pub raw_body: Option<Bytes>,
     /// The settings of the host that it goes to, even if its page is read by the step of an earlier host.
     pub config: &'a RequestConfig,
     /// That host has a table of its own in the config file, which may give it credentials.

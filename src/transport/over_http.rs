@@ -7,7 +7,6 @@ use std::time::Duration;
 use http::header::{COOKIE, HeaderMap, LOCATION, RANGE, REFERER, SET_COOKIE};
 use regex::bytes::Regex;
 use tokio::time::{Instant, timeout_at};
-use url::Url;
 
 use super::exchange::{Arrival, AttemptError, Exchange, Reply, Request, Transport};
 use super::http::body::{self, BodyBuffer, BodyStorage, Response, SMALL_BODY};
@@ -16,7 +15,7 @@ use super::http::credentials::CookieJar;
 use super::http::head::Head;
 use super::http::transfer::{Interruption, TimeLimits, Transfer};
 use super::http::{FetchError, Network, RequestConfig};
-use crate::job::AddressSpace;
+use crate::job::{AddressSpace, Target};
 use crate::policy::announced::mentions_rate_limit;
 use crate::policy::class::Class;
 use crate::policy::failure::Blame;
@@ -62,8 +61,8 @@ impl Http {
         Self { own_jar: Some(jar), ..self }
     }
 
-    fn jar(&self) -> Option<&CookieJar> {
-        self.own_jar.as_deref().or(self.network.cookies.as_ref())
+    fn jar(&self, target: &Target) -> Option<&CookieJar> {
+        self.own_jar.as_deref().or(self.network.cookies.as_ref()).filter(|_| !target.is_third_party())
     }
 
     /// Sends the request and classifies its response.
@@ -77,14 +76,19 @@ impl Http {
         let outgoing = Outgoing {
             method: request.payload.method.clone(),
             url,
-            body: request.payload.body.as_mut().map(|(_, body)| std::mem::take(body).into()),
+            body: request
+                .payload
+                .body
+                .as_mut()
+                .map(|(_, body)| std::mem::take(body).into())
+                .or(request.raw_body.take()),
             config,
             must_stay_public: target.began_at == Some(AddressSpace::Public) && !config.allows_private,
         };
         let mut has_own_range = false;
         let mut sent_cookies = None;
         let headers = || {
-            let mut headers = config.headers_for(target, &request.payload, self.jar(), route.agent);
+            let mut headers = config.headers_for(target, &request.payload, self.jar(target), route.agent);
             if let Some(referer) = request.visit.referer().and_then(|url| url.try_into().ok()) {
                 headers.entry(REFERER).or_insert(referer);
             }
@@ -120,7 +124,7 @@ impl Http {
         };
         let announced = head.announced();
         (request.on_headers)(announced);
-        arrival.cookies = self.take_cookies(&transfer.headers, url, began);
+        arrival.cookies = self.take_cookies(&transfer.headers, target, began);
         let Some(mut error) = head.error(announced) else {
             let is_not_modified = transfer.status == 304 && request.expected.contains(&304);
             return Ok(if is_not_modified {
@@ -144,11 +148,11 @@ impl Http {
     }
 
     /// Puts a response's cookies into the shared jar, if there is one. Returns them, except for renewals of the jar's own.
-    fn take_cookies(&self, headers: &HeaderMap, url: &Url, sent_at: Instant) -> Vec<String> {
+    fn take_cookies(&self, headers: &HeaderMap, target: &Target, sent_at: Instant) -> Vec<String> {
         let values = headers.get_all(SET_COOKIE).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
         let mut values: Vec<String> = values.map(String::from).collect();
-        if let Some(jar) = self.jar() {
-            values.iter().for_each(|value| jar.set(value, url, sent_at.into_std()));
+        if let Some(jar) = self.jar(target) {
+            values.iter().for_each(|value| jar.set(value, &target.url, sent_at.into_std()));
             values.retain(|value| !jar.current().names.contains(value.split('=').next().unwrap_or_default().trim()));
         }
         values

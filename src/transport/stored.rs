@@ -10,6 +10,7 @@ use http::HeaderMap;
 use http::header::{
     CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LINK, LOCATION, REFRESH, SET_COOKIE, TRANSFER_ENCODING,
 };
+use url::Position;
 
 use super::body_rules::BodyRules;
 use super::exchange::{AttemptError, Exchange, Reply};
@@ -17,6 +18,7 @@ use super::http::body::{BodyBuffer, BodyStorage, Response};
 use super::http::head::Head;
 use super::http::{FetchError, RequestConfig};
 use crate::cache::{Cache, NewReply, RequestKey, StoredReply};
+use crate::job::Target;
 use crate::page::compression;
 use crate::policy::announced::Announced;
 use crate::policy::class::Class;
@@ -81,6 +83,14 @@ impl Stored {
         Ok(Exchange { fetched_at, address_space, is_confirmed: true, ..Exchange::new(Ok(reply), Default::default())? })
     }
 
+    /// The response at `offset` in the cache, whatever its status is. This blocks.
+    pub fn read_any(&self, offset: u64, max_len: u64) -> io::Result<Response> {
+        let mut body = BodyBuffer::new(&self.storage, None, true);
+        let StoredReply { status, headers, .. } =
+            self.cache.as_ref().ok_or(ErrorKind::NotFound)?.read(offset, max_len, &mut body)?;
+        Ok(Response { status, headers, body: body.finish(), sent_cookies: None })
+    }
+
     /// The record that adds a site's reply to the cache, if the run does that. `body_len` is that of a page after
     /// decompression, which is how it is stored.
     pub fn record(
@@ -90,10 +100,23 @@ impl Stored {
         body_len: u64,
         secrets: &Secrets,
     ) -> Result<Option<NewReply>, AttemptError> {
-        let key = self.cache.as_ref().filter(|cache| !cache.is_read_only()).and_then(|_| request_key(visit));
-        let (Some(key), Some(status)) = (key, exchange.status()) else { return Ok(None) };
+        let Some(key) = self.cache.as_ref().and_then(|_| request_key(visit)) else { return Ok(None) };
+        self.record_as(own_keys(visit, key), visit.target, exchange, body_len, secrets)
+    }
+
+    /// The same, for a request to `target` that has these keys.
+    pub fn record_as(
+        &self,
+        keys: Vec<RequestKey>,
+        target: &Target,
+        exchange: &Exchange,
+        body_len: u64,
+        secrets: &Secrets,
+    ) -> Result<Option<NewReply>, AttemptError> {
+        let is_added = self.cache.as_ref().is_some_and(|cache| !cache.is_read_only());
+        let Some(status) = exchange.status().filter(|_| is_added) else { return Ok(None) };
         let redact = |value: &HeaderValue| {
-            let redacted = value.to_str().ok().and_then(|text| visit.target.redact(text, secrets).try_into().ok());
+            let redacted = value.to_str().ok().and_then(|text| target.redact(text, secrets).try_into().ok());
             redacted.unwrap_or_else(|| value.clone())
         };
         let (mut headers, page) = match &exchange.reply {
@@ -114,7 +137,7 @@ impl Stored {
             }
             *value = redacted;
         }
-        let url = visit.target.redact(visit.url().as_str(), secrets);
+        let url = target.redact(&target.url[..Position::AfterQuery], secrets);
         let reply = StoredReply {
             status,
             headers,
@@ -122,7 +145,7 @@ impl Stored {
             body_len: page.map_or(0, |_| body_len),
             address_space: exchange.address_space,
         };
-        let record = NewReply::new(own_keys(visit, key), &url, &reply, |mut out| {
+        let record = NewReply::new(keys, &url, &reply, |mut out| {
             page.map_or(Ok(()), |page| page.copy_to(&mut out, body_len).map(drop))
         });
         record.map(Some).map_err(|error: compression::Error| AttemptError::of_body(error, status, body_len))
@@ -132,7 +155,7 @@ impl Stored {
 fn request_key(visit: Visit<'_>) -> Option<RequestKey> {
     let payload = visit.payload().ok()?;
     let body = payload.body.as_ref().map_or("", |(_, body)| body);
-    Some(RequestKey::new(payload.method.as_str(), visit.url().as_str(), body.as_bytes()))
+    Some(RequestKey::new(payload.method.as_str(), &visit.url()[..Position::AfterQuery], body.as_bytes()))
 }
 
 /// The keys under which we store a reply, the most exact first. Other crawlers' replies have only the `request`'s key.

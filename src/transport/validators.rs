@@ -37,7 +37,8 @@ impl<T> Validators<T> {
         if let Some(downloads) = self.downloads.as_ref().filter(|_| request.body.is_download) {
             baseline.lacks_file = !downloads.has_file(visit.page_key())?;
         }
-        if request.payload.method == Method::GET {
+        // A page that is unchanged may still fetch other data in the browser.
+        if request.payload.method == Method::GET && visit.step.rendering.is_none() {
             let jar = self.network.cookies.as_ref();
             baseline.sent = request.config.headers_for(visit.target, &request.payload, jar, request.route.agent);
             let conditions = conditions(&baseline, visit)?;

@@ -15,6 +15,7 @@ import discovery
 import extraction
 import long_jobs
 import outputs
+import rendering
 import scale
 import speed
 import suggest
@@ -41,6 +42,8 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "keyed-changes": long_jobs.keyed_changes,
     "outputs": outputs.run,
     "suggest": suggest.run,
+    "render": rendering.beside_playwright,
+    "render-memory": rendering.memory,
     "pool": scale.large_pool,
     "fleet": scale.fleet,
 }

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod advice;
+mod browser;
 mod cache;
 mod changed_commands;
 mod changes;

@@ -11,6 +11,7 @@ pub mod login;
 pub mod long_jobs;
 pub mod output;
 pub mod pagination;
+pub mod rendering;
 pub mod replay;
 pub mod requests;
 pub mod retries;
@@ -30,6 +31,7 @@ macro_rules! with_groups {
             extract: extraction::ExtractFlags,
             pagination: pagination::PaginationFlags,
             crawl: crawl::CrawlFlags,
+            render: rendering::RenderFlags,
             request: requests::RequestFlags,
             body: body::BodyFlags,
             cache: cache::CacheFlags,

@@ -37,7 +37,8 @@ fn serve(mut stream: &TcpStream, shop: &Mutex<Shop>) -> io::Result<()> {
         let (status, body) = shop.lock().expect("the shop does not panic").respond(path, Instant::now());
         thread::sleep(LATENCY);
         let wait = if status.as_u16() == 429 { "Retry-After: 1\r\n" } else { "" };
-        let headers = format!("{wait}Content-Type: text/html; charset=utf-8\r\nContent-Length: {}\r\n", body.len());
+        let content_type = if body.starts_with('{') { "application/json" } else { "text/html; charset=utf-8" };
+        let headers = format!("{wait}Content-Type: {content_type}\r\nContent-Length: {}\r\n", body.len());
         stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n{body}").as_bytes())?;
     }
     Ok(())

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use http::StatusCode;
+use serde_json::json;
 
 pub const DESCRIPTION: &str = "It lists 60 teas on 6 pages, has categories and reviews, and allows 15 requests a second.\n\
                                Some pages fail once, three are broken, and two are missing.";
@@ -30,6 +31,24 @@ const PRODUCTS: usize = STYLES.len() * TEAS.len();
 /// What a review says, by its number of stars.
 const VERDICTS: [&str; 5] = ["Bitter.", "A little flat.", "Good for every day.", "Smooth and sweet.", "The best yet."];
 
+const FEED: &str = r#"<style>.product { height: 150px }</style>
+<div id="app"></div>
+<script>
+let next = "/api/teas?page=1";
+const app = document.getElementById("app");
+const observer = new IntersectionObserver((seen) => seen[0].isIntersecting && load());
+async function load() {
+  observer.disconnect();
+  const page = await (await fetch(next)).json();
+  for (const tea of page.teas) {
+    app.insertAdjacentHTML("beforeend", `<div class="product"><h3>${tea.name}</h3><span class="price">${tea.price}</span></div>`);
+  }
+  next = page.next;
+  if (next) observer.observe(app.lastElementChild);
+}
+load();
+</script>"#;
+
 /// The products whose pages answer 500 until `/repair` is requested.
 const BROKEN: [usize; 3] = [17, 33, 52];
 const MISSING: [usize; 2] = [26, 48];
@@ -51,6 +70,9 @@ enum Page {
     Category(&'static str),
     /// Those of one product.
     Reviews(usize),
+    /// It is empty until its script runs, and gets the catalogue's pages from the API as it is scrolled.
+    Feed,
+    Api(usize),
     Repair,
 }
 
@@ -59,6 +81,7 @@ impl Page {
         let number = |prefix, last| path.strip_prefix(prefix)?.parse().ok().filter(|it| (1..=last).contains(it));
         match path {
             "/" | "/tea" => Some(Self::Catalogue(1)),
+            "/feed" => Some(Self::Feed),
             "/repair" => Some(Self::Repair),
             "/categories" => Some(Self::Categories),
             _ if let Some(name) = path.strip_prefix("/categories/") => {
@@ -66,12 +89,13 @@ impl Page {
             }
             _ => (number("/tea?page=", STYLES.len()).map(Self::Catalogue))
                 .or(number("/tea/", PRODUCTS).map(Self::Product))
-                .or(number("/reviews/", PRODUCTS).map(Self::Reviews)),
+                .or(number("/reviews/", PRODUCTS).map(Self::Reviews))
+                .or(number("/api/teas?page=", STYLES.len()).map(Self::Api)),
         }
     }
 
     fn fails_once(self) -> bool {
-        matches!(self, Self::Catalogue(number) | Self::Product(number) if number % 9 == 4)
+        matches!(self, Self::Catalogue(number) | Self::Product(number) | Self::Api(number) if number % 9 == 4)
     }
 }
 
@@ -80,9 +104,10 @@ impl Shop {
         Self { tokens: BURST, last_request: now, failed_once: HashSet::new(), is_repaired: false }
     }
 
-    /// The status and the HTML for a request.
+    /// The status and the HTML or JSON for a request.
     pub fn respond(&mut self, path: &str, now: Instant) -> (StatusCode, String) {
         match self.content(path, now) {
+            Ok(json) if json.starts_with('{') => (StatusCode::OK, json),
             Ok(content) => (StatusCode::OK, format!("<!doctype html>\n<title>Tea shop</title>\n{content}\n")),
             Err(status) => (status, format!("<!doctype html>\n<h1>{status}</h1>\n")),
         }
@@ -99,6 +124,8 @@ impl Shop {
             Page::Categories => Ok(categories_page()),
             Page::Category(name) => Ok(category_page(name)),
             Page::Reviews(id) => Ok(Product::new(id).reviews_page()),
+            Page::Feed => Ok(FEED.into()),
+            Page::Api(number) => Ok(api_page(number)),
             Page::Repair => {
                 self.is_repaired = true;
                 Ok("<h1>Repaired</h1>".into())
@@ -122,6 +149,12 @@ fn catalogue_page(number: usize) -> String {
         (1..=TEAS.len()).map(|place| Product::new((number - 1) * TEAS.len() + place).card()).collect();
     let next = (number < STYLES.len()).then(|| format!("<a class=\"next\" href=\"/tea?page={}\">Next</a>", number + 1));
     format!("<h1>Teas, page {number}</h1>\n{products}{}", next.unwrap_or_default())
+}
+
+fn api_page(number: usize) -> String {
+    let products = (1..=TEAS.len()).map(|place| Product::new((number - 1) * TEAS.len() + place));
+    let teas = Vec::from_iter(products.map(|it| json!({"name": it.name, "price": it.price, "origin": it.origin})));
+    json!({"teas": teas, "next": (number < STYLES.len()).then(|| format!("/api/teas?page={}", number + 1))}).to_string()
 }
 
 fn categories_page() -> String {

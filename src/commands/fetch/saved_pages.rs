@@ -25,6 +25,10 @@ pub fn partition(inputs: &[PathBuf], settings: &Settings) -> Result<(Vec<PathBuf
         pages.is_empty() || first.file_names.is_none(),
         "--download saves what is fetched, and a saved page is a file already; drop --download"
     );
+    ensure!(
+        pages.is_empty() || first.rendering.is_none(),
+        "a saved page is read as it is, without a browser; give its URL instead, or drop --render"
+    );
     Ok((pages, others))
 }
 

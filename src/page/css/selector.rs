@@ -13,6 +13,7 @@ use crate::page::tag::Tag;
 
 #[derive(Clone)]
 pub struct CssSelector {
+    pub text: String,
     pub(super) list: SelectorList<Dialect>,
     /// It refers to the item as `:scope`.
     pub(super) uses_scope: bool,
@@ -43,7 +44,7 @@ impl CssSelector {
             unquoted_bytes(&canonical).any(|at| at.byte == b':' && canonical[at.offset..].starts_with(":scope"));
         let sibling_reach = list.slice().iter().map(sibling_reach).max().unwrap_or(0);
         let possible_tags = list.slice().iter().map(possible_tags).fold(0, |all, tags| all | tags);
-        Ok(Self { list, uses_scope, sibling_reach, possible_tags })
+        Ok(Self { text: css.clone(), list, uses_scope, sibling_reach, possible_tags })
     }
 
     /// A quick test that rules out most HTML elements.

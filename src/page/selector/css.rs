@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::query::{Finds, Match, Query, Scope};
+use super::query::{DomQuery, Finds, Match, Query, Scope};
 use crate::page::budget::TooComplex;
 use crate::page::css::CssSelector;
 use crate::page::document::Parse;
@@ -34,6 +34,10 @@ impl Query for CssQuery {
 
     fn parse_mode(&self) -> Option<Parse> {
         Some(Parse::UntilAnswered)
+    }
+
+    fn dom_query(&self) -> Option<DomQuery> {
+        Some(DomQuery::Css(self.selector.text.clone()))
     }
 
     fn find(&self, scope: &Scope, visit: &mut dyn FnMut(Match) -> bool) -> Result<(), TooComplex> {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-pub use self::query::{Finds, Match, Scope, Selector};
+pub use self::query::{DomQuery, Finds, Match, Scope, Selector};
 use self::query::{Query, Rendering};
 use super::syntax::unquoted_bytes;
 

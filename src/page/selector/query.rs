@@ -27,8 +27,21 @@ pub trait Query: Send + Sync {
         true
     }
 
+    /// What finds its elements in a browser, if it has any.
+    fn dom_query(&self) -> Option<DomQuery> {
+        None
+    }
+
     /// Calls `visit` for each match in order, until that returns false.
     fn find(&self, scope: &Scope, visit: &mut dyn FnMut(Match) -> bool) -> Result<(), TooComplex>;
+}
+
+/// A selector for the elements of a page in the browser.
+#[derive(Clone, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DomQuery {
+    Css(String),
+    XPath(String),
 }
 
 /// What a selector's matches are.
@@ -74,6 +87,10 @@ impl Selector {
 
     pub fn reads_markup(&self) -> bool {
         self.parse_mode().is_some()
+    }
+
+    pub fn dom_query(&self) -> Option<DomQuery> {
+        self.query.dom_query()
     }
 
     pub fn depends_on_item(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::{Number, Value};
 
-use super::query::{Finds, Match, Query, Scope};
+use super::query::{DomQuery, Finds, Match, Query, Scope};
 use crate::page::budget::TooComplex;
 use crate::page::document::Parse;
 use crate::page::reader::Reader;
@@ -33,6 +33,10 @@ impl Query for XPath {
 
     fn depends_on_item(&self) -> bool {
         self.uses.node
+    }
+
+    fn dom_query(&self) -> Option<DomQuery> {
+        (self.value_type == ValueType::Nodes).then(|| DomQuery::XPath(self.text.clone()))
     }
 
     fn find(&self, scope: &Scope, visit: &mut dyn FnMut(Match) -> bool) -> Result<(), TooComplex> {

@@ -23,6 +23,8 @@ const MAX_DEPTH: usize = 100;
 const STEPS_PER_OPERATION: usize = 8;
 
 pub struct XPath {
+    /// As it was typed. It is empty for a part of an expression.
+    pub text: String,
     pub value_type: ValueType,
     pub uses: Uses,
     /// It ends at attributes or comments.
@@ -59,7 +61,7 @@ impl XPath {
                 "not XPath ({cause}, at character {place}); write one such as //div[@class=\"price\"] or .//a/@href"
             )
         })?;
-        compile(&expression, 0)
+        Ok(Self { text: text.into(), ..compile(&expression, 0)? })
     }
 
     /// The value is meaningless once `steps` is exceeded.
@@ -75,7 +77,7 @@ impl XPath {
     }
 
     fn new(value_type: ValueType, uses: Uses, run: impl Fn(&Context) -> PathValue + Send + Sync + 'static) -> Self {
-        Self { value_type, uses, may_select_values: false, constant: None, run: Box::new(run) }
+        Self { text: String::new(), value_type, uses, may_select_values: false, constant: None, run: Box::new(run) }
     }
 
     /// Whether, as a predicate, it depends on a node's place among the others.

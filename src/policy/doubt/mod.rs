@@ -174,6 +174,11 @@ impl SiteReplies {
         Judgement::Doubt(sign, remedy)
     }
 
+    /// Goes on with the check of a job whose page had to make requests of its own first, which ended that check.
+    pub fn resume_check(&mut self, doubt: Option<JobDoubt>) {
+        self.check = self.check.or(doubt.is_some_and(|doubt| doubt.is_checked).then_some(Check::Job));
+    }
+
     /// Limits the current check to one control if the site has given only one page, since a second would be a large
     /// share of its requests. Call it only when no other job of the site waits.
     pub fn shorten_check(&mut self) {

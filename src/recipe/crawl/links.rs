@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use url::Url;
 
+use crate::job::drop_anchor;
+
 /// Links with these extensions lead to files, not pages.
 const FILE_EXTENSIONS: &str = "7z aac aiff apk avi avif bin bmp bz2 cab deb dmg doc docx eot epub exe flac flv gif gz heic \
     ico iso jar jpeg jpg m4a m4v mkv mobi mov mp3 mp4 mpeg mpg msi odg odp ods odt oga ogg ogv opus otf pdf pkg png pps ppt \
@@ -26,7 +28,7 @@ pub enum LinkTarget {
 
 /// Drops the parts of a link that do not change the page: its fragment and its tracking parameters.
 pub fn normalise(url: &mut Url) {
-    url.set_fragment(None);
+    drop_anchor(url);
     let is_tracking = |pair: &&str| {
         let name = pair.split('=').next().unwrap_or_default();
         name.starts_with("utm_") || name == "gclid" || name == "fbclid"

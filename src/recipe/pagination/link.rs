@@ -9,7 +9,7 @@ use url::Url;
 
 use super::cursor::is_absent;
 use super::style::{CurrentPage, NextRequest, NoRequest, ParsedPage, Style};
-use crate::job::{PageRole, parse_url};
+use crate::job::{PageRole, drop_anchor, parse_url};
 use crate::page::{LabelledLink, Selector, TooComplex, http_url};
 
 const MAX_MATCHES: usize = 10_000;
@@ -51,7 +51,7 @@ pub fn follow(found: &Value, page: &CurrentPage<'_>) -> Result<NextRequest, NoRe
         let bare = || Some(LabelledLink { href: value.as_str()?.into(), text: String::new(), hints: String::new() });
         let link = bare().or_else(|| LabelledLink::deserialize(value).ok())?;
         let mut url = http_url(page.url, &link.href)?;
-        url.set_fragment(None);
+        drop_anchor(&mut url);
         Some((url, link))
     };
     let values = found.as_array().map_or(std::slice::from_ref(found), Vec::as_slice);

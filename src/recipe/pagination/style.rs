@@ -36,6 +36,8 @@ pub trait Style: Send + Sync {
 /// A response in which to look for the next page.
 pub struct ParsedPage<'a> {
     pub document: &'a Document<'a>,
+    /// Where its items are: in `document`, or in the responses that `--capture` has matched.
+    pub item_documents: &'a [Document<'a>],
     pub headers: &'a HeaderMap,
     /// It knows where the page's JSON is, if `--json-from` is given.
     pub extractor: &'a Extractor,

@@ -183,7 +183,7 @@ fn a_replay_is_suggested_only_where_it_can_help() {
         ("timeout", error("no reply within --timeout (2m)"), Some("--timeout 8m")),
         ("redirect", error("still redirected after --max-redirects (2)"), Some("--max-redirects 10")),
         ("content", error(PageHint::Login.message()), Some("--cookies COOKIE_FILE")),
-        ("content", error(PageHint::NeedsJavaScript.message()), None),
+        ("content", error(PageHint::NeedsJavaScript.message()), Some("--render")),
         ("server_error", json!({"status": 501}), None),
         ("server_error", json!({"status": 500}), Some("")),
     ] {

@@ -18,6 +18,8 @@ pub struct Holds {
     prerequisites: u32,
     /// While its redirects lead to a domain that is far behind: since when, and when it may next send an untried job.
     backlog: Option<(Time, Time)>,
+    /// The browser has all the pages that it can take.
+    pub is_untried_paused: bool,
 }
 
 impl Default for Holds {
@@ -35,6 +37,7 @@ impl Holds {
         paused_since: None,
         prerequisites: 0,
         backlog: None,
+        is_untried_paused: false,
     };
 
     /// The end of the last announced wait.

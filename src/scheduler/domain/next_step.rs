@@ -113,7 +113,7 @@ impl Domain {
             Subqueue::Prerequisite => true,
             _ if holds.awaits_prerequisite() => false,
             Subqueue::PaidRetry => self.has_credit,
-            Subqueue::Untried => sample_at.is_none(),
+            Subqueue::Untried => sample_at.is_none() && !holds.is_untried_paused,
             _ => true,
         };
         match queue.next_subqueue(now, is_open) {

@@ -47,7 +47,7 @@ fn a_cancelled_job_and_one_that_is_pushed_first_go_before_untried_jobs() {
         assert_eq!(permit.job(), Some(JobId(job)));
         scheduler.settle(START, permit, Outcome::Page);
     }
-    assert!(scheduler.is_idle());
+    assert!(scheduler.is_idle(0));
 }
 
 #[test]

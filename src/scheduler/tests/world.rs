@@ -188,7 +188,7 @@ impl World {
                     Action::Stop(halt) => return self.stop(halt, jobs),
                 }
             }
-            if self.arrivals.is_empty() && self.scheduler.is_idle() {
+            if self.arrivals.is_empty() && self.scheduler.is_idle(0) {
                 assert_eq!(self.ends.len() as u64, jobs, "jobs were lost");
                 return self;
             }

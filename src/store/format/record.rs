@@ -72,6 +72,7 @@ pub enum JobField {
     Depth,
     Change,
     Previous,
+    ScreenshotPath,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +95,7 @@ pub struct Record<'a> {
     pub fields: &'a Meta,
     pub headers: Option<&'a Meta>,
     pub body_path: Option<&'a str>,
+    pub screenshot_path: Option<&'a str>,
     pub text: Option<&'a str>,
     /// The body's bytes, if `text` is absent or does not reproduce them exactly.
     pub binary: Option<&'a [u8]>,
@@ -121,6 +123,7 @@ impl<'a> Record<'a> {
             fields: &NO_FIELDS,
             headers: None,
             body_path: None,
+            screenshot_path: None,
             text: None,
             binary: None,
         }
@@ -161,6 +164,7 @@ impl<'a> Record<'a> {
             "previous" => json!(self.previous),
             "headers" => json!(self.headers),
             "body_path" => json!(self.body_path),
+            "screenshot_path" => json!(self.screenshot_path),
             "body" => json!(self.text),
             "body_base64" => json!(self.body_base64()),
             _ => Value::Null,

@@ -181,7 +181,6 @@ pub struct Response {
 }
 
 impl Response {
-    #[cfg(test)]
     pub fn in_memory(status: u16, headers: HeaderMap, bytes: Bytes) -> Self {
         Self {
             status,

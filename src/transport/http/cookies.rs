@@ -13,6 +13,7 @@ use url::Url;
 use crate::job::insert_cookie;
 use crate::secrets::Secrets;
 
+const HTTP_ONLY: &str = "#HttpOnly_";
 const NOT_NETSCAPE: &str = "it is not a cookie in the Netscape format, which has seven fields separated by tabs";
 
 #[derive(Deserialize)]
@@ -24,6 +25,9 @@ struct Cookie {
     path: Option<String>,
     #[serde(default)]
     secure: bool,
+    /// A page's scripts may not read it.
+    #[serde(default)]
+    http_only: bool,
     /// A Unix time. Programs mark a session cookie with none, 0 or -1.
     #[serde(alias = "expirationDate", alias = "expiry")]
     expires: Option<f64>,
@@ -75,8 +79,7 @@ fn netscape_entries(text: &str, name: &str) -> Entries {
     let text = text.replace("\r\n", "\n");
     let lines = text.split(['\n', '\r']).map(|line| line.trim_start()).zip(1..);
     lines
-        .map(|(line, number)| (line.strip_prefix("#HttpOnly_").unwrap_or(line), number))
-        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
+        .filter(|(line, _)| !line.is_empty() && (!line.starts_with('#') || line.starts_with(HTTP_ONLY)))
         .map(|(line, number)| (format!("{name}:{number}"), Cookie::from_line(line).context(NOT_NETSCAPE)))
         .collect()
 }
@@ -101,7 +104,8 @@ impl Cookie {
         let [domain, subdomains, path, secure, expires, name, ref value @ ..] = fields[..] else { return None };
         let flag = |text: &str| text.to_ascii_lowercase().parse::<bool>().ok();
         Some(Self {
-            domain: domain.into(),
+            domain: domain.trim_start_matches(HTTP_ONLY).into(),
+            http_only: domain.starts_with(HTTP_ONLY),
             host_only: Some(!flag(subdomains)?),
             path: Some(path.into()),
             secure: flag(secure)?,
@@ -128,7 +132,10 @@ impl Cookie {
         };
         let origin = Url::parse(&format!("https://{host}/")).ok().filter(|url| url.path() == "/");
         let origin = origin.context("its domain is not a host name")?;
-        let mut cookie = RawCookie::build((name, value)).path(self.path.unwrap_or_default()).secure(self.secure);
+        let mut cookie = RawCookie::build((name, value))
+            .path(self.path.unwrap_or_default())
+            .secure(self.secure)
+            .http_only(self.http_only);
         if !self.host_only.unwrap_or(!self.domain.starts_with('.')) {
             cookie = cookie.domain(origin.host_str().unwrap_or_default().to_owned());
         }

@@ -1,0 +1,122 @@
+//! Collects the items of a feed as they appear, once each and in order.
+//!
+//! A feed may add to its list, replace it, or keep only the rows in view and reuse their elements for other rows. So an
+//! item is recognised by its element, its text and its position together.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use serde::Deserialize;
+
+/// An item that is in the page now, as `page.js` describes it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Shown {
+    /// Identifies its element.
+    pub element: u64,
+    /// A hash of its text and its links.
+    pub content: u64,
+    /// Its distance from the start of the list, and its height.
+    pub top: f64,
+    pub height: f64,
+    /// `None` if it is the same as the last time that this element was shown.
+    pub html: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Scroll,
+    Click,
+}
+
+struct Seen {
+    shown: Shown,
+    /// Its place in `items`, or `None` if it was a repeat.
+    place: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Feed {
+    items: Vec<String>,
+    bytes: u64,
+    contents: HashSet<u64>,
+    /// The items that were in the page at the last look, in its order.
+    last: Vec<Seen>,
+}
+
+impl Feed {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// The HTML of each item, unless the page still holds exactly these items itself.
+    pub fn items_to_restore(&self) -> Option<&[String]> {
+        let is_whole = self.last.iter().map(|seen| seen.place).eq((0..self.items.len()).map(Some));
+        (!is_whole).then_some(&self.items)
+    }
+
+    /// Takes the items that the page shows after `action`. Returns how many are new.
+    pub fn add(&mut self, mut shown: Vec<Shown>, action: Action) -> usize {
+        let last = std::mem::take(&mut self.last);
+        let by_element: HashMap<u64, &Seen> = last.iter().map(|seen| (seen.shown.element, seen)).collect();
+        for item in shown.iter_mut().filter(|item| item.html.is_none()) {
+            item.html = by_element.get(&item.element).and_then(|seen| seen.shown.html.clone());
+        }
+        let mut places = recognise(&shown, &last, &by_element, action);
+        let mut new = Vec::from_iter((0..shown.len()).filter(|&index| places[index].is_none()));
+        // A server that has no more often sends its last batch again, and a pager may start over.
+        if new.iter().all(|&index| self.contents.contains(&shown[index].content)) {
+            new.clear();
+        }
+        // Elements that are reused stay where they are in the document, wherever they are shown.
+        if new.iter().any(|&index| by_element.contains_key(&shown[index].element)) {
+            new.sort_by(|&one, &other| shown[one].top.total_cmp(&shown[other].top));
+        }
+        for &index in &new {
+            places[index] = Some(self.items.len());
+            self.items.push(String::new());
+        }
+        for (item, place) in shown.iter().zip(&places) {
+            let Some((stored, html)) = place.map(|place| &mut self.items[place]).zip(item.html.as_ref()) else {
+                continue;
+            };
+            self.bytes = self.bytes + html.len() as u64 - stored.len() as u64;
+            stored.clone_from(html);
+            self.contents.insert(item.content);
+        }
+        self.last = shown.into_iter().zip(places).map(|(shown, place)| Seen { shown, place }).collect();
+        new.len()
+    }
+}
+
+/// For each item that is shown, its place among the collected ones, if it was shown at the last look too.
+fn recognise(shown: &[Shown], last: &[Seen], by_element: &HashMap<u64, &Seen>, action: Action) -> Vec<Option<usize>> {
+    let earlier = |item: &Shown| by_element.get(&item.element).copied();
+    // A scroll moves the elements that it reuses. A click that reuses elements makes the list no longer.
+    let has_only_grown = shown.len() > last.len() && shown.iter().filter_map(earlier).count() == last.len();
+    let is_in_place = |item: &Shown, seen: &Seen| match action {
+        Action::Scroll => (item.top - seen.shown.top).abs() < item.height.min(seen.shown.height) / 2.0,
+        Action::Click => has_only_grown,
+    };
+    let unchanged = |item: &Shown| earlier(item).filter(|seen| seen.shown.content == item.content)?.place;
+    let mut places: Vec<Option<usize>> = shown.iter().map(unchanged).collect();
+
+    // An item that has been drawn again, in another element, is known by its content.
+    let mut taken: HashSet<usize> = places.iter().flatten().copied().collect();
+    let mut by_content: HashMap<u64, VecDeque<usize>> = HashMap::new();
+    for (seen, place) in last.iter().filter_map(|seen| Some((seen, seen.place.filter(|place| !taken.contains(place))?)))
+    {
+        by_content.entry(seen.shown.content).or_default().push_back(place);
+    }
+    let mut has_shifted = false;
+    for (item, place) in shown.iter().zip(&mut places).filter(|(_, place)| place.is_none()) {
+        *place = by_content.get_mut(&item.content).and_then(VecDeque::pop_front);
+        has_shifted |= place.is_some() && earlier(item).is_some();
+        taken.extend(*place);
+    }
+
+    // An item whose content has changed where it stands is the same item, with a new time or count.
+    for (item, place) in shown.iter().zip(&mut places).filter(|(_, place)| place.is_none() && !has_shifted) {
+        *place = earlier(item).filter(|seen| is_in_place(item, seen)).and_then(|seen| seen.place);
+        place.take_if(|place| taken.contains(place));
+    }
+    places
+}

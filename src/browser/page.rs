@@ -1,0 +1,70 @@
+//! What the browser is given, and what it gives back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cookie_store::Cookie;
+use url::Url;
+
+use super::messages::{Network, PageReply};
+use super::protocol::CallError;
+use crate::page::Extractor;
+use crate::policy::class::Class;
+use crate::recipe::Rendering;
+use crate::transport::http::FetchError;
+
+/// A page that has been fetched, and how to read it.
+pub struct Page<'a> {
+    pub url: Url,
+    pub document: PageReply,
+    pub cookies: Vec<Cookie<'static>>,
+    pub network: Arc<dyn Network>,
+    pub rendering: &'a Rendering,
+    pub extractor: &'a Extractor,
+    /// How many scrolls and clicks may bring items.
+    pub max_batches: Option<u64>,
+    pub max_bytes: u64,
+    /// `--timeout`: how long the page may leave a command unanswered.
+    pub timeout: Duration,
+    /// `--max-time`: how long it may take to settle. Neither counts the time for which it waits for a request.
+    pub max_time: Duration,
+}
+
+#[derive(Default)]
+pub struct Rendered {
+    pub html: String,
+    /// The page has sent the browser there instead.
+    pub redirect: Option<String>,
+    /// The replies for `--capture` with their URLs, in the order of their requests.
+    pub captured: Vec<(Url, PageReply)>,
+    pub screenshot: Option<Vec<u8>>,
+    /// The cookies that the page has gained, as `Set-Cookie` values.
+    pub cookies: Vec<String>,
+    /// The feed may go on beyond `max_batches`.
+    pub is_cut_at_limit: bool,
+}
+
+/// Why reading a page stops before its end.
+pub enum Stop {
+    Failed(Box<FetchError>),
+    /// The browser, or the page's process, has ended.
+    Crashed,
+    /// The browser has refused a command, as it does while the page is being replaced by another.
+    Refused(String),
+    Redirect(String),
+}
+
+impl Stop {
+    pub fn failed(class: Class, message: impl Into<String>) -> Self {
+        Self::Failed(Box::new(FetchError::new(class, Some(200), message)))
+    }
+}
+
+impl From<CallError> for Stop {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Closed => Self::Crashed,
+            CallError::Refused(message) => Self::Refused(message),
+        }
+    }
+}

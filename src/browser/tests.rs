@@ -1,0 +1,298 @@
+//! The rules, and whole pages against a scripted peer in place of the browser.
+
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader, Write, pipe};
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::endpoints::Endpoints;
+use super::feed::{Action, Feed, Shown};
+use super::messages::Paused;
+use super::page::Stop;
+use super::protocol::Session;
+use super::settling::{Goal, Next, PageState, Settling};
+use super::tab::Tab;
+use super::traffic::{Admission, Ticket, Traffic};
+use super::*;
+use crate::page::Extractor;
+use crate::policy::class::Class;
+use crate::recipe::Rendering;
+use crate::transport::http::FetchError;
+
+fn reply(status: u16, body: &str) -> PageReply {
+    PageReply { status, headers: Default::default(), body: body.to_owned().into(), looks_like_refusal: false }
+}
+
+fn failure(class: Class) -> Result<PageReply, NoReply> {
+    Err(NoReply::Failed(Box::new(FetchError::new(class, None, "it failed"))))
+}
+
+/// `/slow` takes 300 ms, and `/broken` fails.
+struct Site;
+
+impl Network for Site {
+    fn fetch(
+        self: Arc<Self>,
+        request: PageRequest,
+    ) -> Pin<Box<dyn Future<Output = Result<PageReply, NoReply>> + Send>> {
+        Box::pin(async move {
+            tokio::time::sleep(Duration::from_millis(if request.url.path() == "/slow" { 300 } else { 0 })).await;
+            if request.url.path() == "/broken" { failure(Class::ServerError) } else { Ok(reply(200, "data")) }
+        })
+    }
+}
+
+fn page(rendering: &Rendering) -> Page<'_> {
+    static EXTRACTOR: LazyLock<Extractor> = LazyLock::new(Extractor::default);
+    Page {
+        url: "http://shop.test/".parse().unwrap(),
+        document: reply(200, "<p>"),
+        cookies: Vec::new(),
+        network: Arc::new(Site),
+        rendering,
+        extractor: &EXTRACTOR,
+        max_batches: None,
+        max_bytes: 1000,
+        timeout: Duration::from_secs(30),
+        max_time: Duration::from_secs(60),
+    }
+}
+
+fn paused(id: &str, url: &str, resource_type: &str, headers: Value) -> Value {
+    json!({"requestId": id, "frameId": "F", "resourceType": resource_type,
+           "request": {"url": url, "method": "GET", "headers": headers}})
+}
+
+fn request(url: &str, resource_type: &str) -> PageRequest {
+    let paused: Paused = serde_json::from_value(paused("1", url, resource_type, json!({}))).unwrap();
+    paused.to_request(&"http://shop.test/".parse().unwrap()).unwrap()
+}
+
+/// A browser whose page asks for `path`, and whose virtual time passes once that is answered. At the command
+/// `stops_at`, it hangs, or with `exits` ends.
+fn scripted_browser(path: &'static str, stops_at: &'static str, exits: bool) -> Session {
+    let (commands, our_commands) = pipe().unwrap();
+    let (our_answers, mut answers) = pipe().unwrap();
+    std::thread::spawn(move || {
+        let mut write = |message: String| answers.write_all(format!("{message}\0").as_bytes()).ok();
+        let event =
+            |method: &str, params: Value| json!({"sessionId": "S", "method": method, "params": params}).to_string();
+        let mut is_answered = false;
+        for message in BufReader::new(commands).split(0) {
+            let command: Value = serde_json::from_slice(&message.ok()?).unwrap();
+            let params = &command["params"];
+            let expression = params["expression"].as_str().unwrap_or_default();
+            let mut result = json!({"targetId": "F", "sessionId": "S", "cookies": []});
+            match command["method"].as_str().unwrap() {
+                method if method == stops_at && exits => break,
+                method if method == stops_at => continue,
+                "Page.navigate" => {
+                    write(r#"{"sessionId": "S", "method": "Page.javascriptDialogOpening", "params": {"message": "\ud800"}}"#.into())?;
+                    write(event("Fetch.requestPaused", paused("old", "http://shop.test/broken", "XHR", json!({}))))?;
+                    write(event("Fetch.requestPaused", paused("page", "http://shop.test/", "Document", json!({}))))?;
+                    write(event(
+                        "Fetch.requestPaused",
+                        paused("data", &format!("http://shop.test{path}"), "XHR", json!({})),
+                    ))?;
+                }
+                "Fetch.fulfillRequest" if params["requestId"] == "data" => {
+                    is_answered = true;
+                    write(event("Emulation.virtualTimeBudgetExpired", json!({})))?;
+                }
+                "Emulation.setVirtualTimePolicy" if is_answered => {
+                    write(event("Emulation.virtualTimeBudgetExpired", json!({})))?
+                }
+                _ if expression.ends_with("state()") => {
+                    result["result"]["value"] = json!({"isLoaded": true, "outline": 1, "text": 1, "elements": 1,
+                                                       "matches": 1, "sample": "", "hasAwaited": true});
+                }
+                _ if expression.contains("scrape.html(") => {
+                    result["result"]["value"] = json!({"html": format!("answered: {is_answered}"), "lost": 0});
+                }
+                _ => {}
+            }
+            write(json!({"id": command["id"], "result": result}).to_string())?;
+        }
+        Some(())
+    });
+    Session::connect(our_answers, our_commands)
+}
+
+async fn outcome(browser: Session, timeout: Duration) -> String {
+    let rendering = Rendering::default();
+    let page = Page { timeout, ..page(&rendering) };
+    let mut tab = Tab::open(&browser, &page.url).await.unwrap();
+    match visitor::read(&mut tab, &page, &Mutex::default()).await {
+        Ok(rendered) => rendered.html,
+        Err(Stop::Failed(error)) => error.failure.class.to_string(),
+        Err(Stop::Crashed) => "crashed".into(),
+        Err(Stop::Refused(text) | Stop::Redirect(text)) => panic!("{text}"),
+    }
+}
+
+#[tokio::test]
+async fn a_page_ends_as_its_browser_and_its_requests_do() {
+    let long = Duration::from_secs(30);
+    assert_eq!(outcome(scripted_browser("/slow", "", false), long).await, "answered: true");
+    assert_eq!(outcome(scripted_browser("/broken", "", false), long).await, "server_error");
+    assert_eq!(outcome(scripted_browser("/", "Runtime.evaluate", true), long).await, "crashed");
+    assert_eq!(outcome(scripted_browser("/", "Runtime.evaluate", false), Duration::from_millis(50)).await, "timeout");
+}
+
+#[test]
+fn only_the_pages_own_site_is_first_party_and_the_browsers_identity_is_dropped() {
+    let of = |url, headers| {
+        let paused: Paused = serde_json::from_value(paused("1", url, "Fetch", headers)).unwrap();
+        paused.to_request(&"https://www.shop.test/".parse().unwrap())
+    };
+    let own =
+        of("https://api.shop.test/", json!({"Cookie": "a=1; b=2", "User-Agent": "x", "sec-ch-ua": "y", "X-Csrf": "z"}))
+            .unwrap();
+    let mut names = Vec::from_iter(own.headers.keys().map(|name| name.as_str()));
+    names.sort();
+    assert_eq!(names, ["sec-fetch-dest", "sec-fetch-mode", "sec-fetch-site", "x-csrf"]);
+    assert_eq!((own.is_third_party, own.cookies), (false, vec!["a=1".into(), "b=2".into()]));
+    assert!(of("https://ads.test/", json!({})).unwrap().is_third_party);
+    for origin in ["https://ads.test", "null"] {
+        assert!(of("https://www.shop.test/", json!({"Origin": origin})).unwrap().is_third_party);
+    }
+    assert!(of("file:///etc/passwd", json!({})).is_none());
+}
+
+fn ticket(traffic: &mut Traffic<'_>, url: &str, resource_type: &str, now: Instant) -> Ticket {
+    match traffic.admit(&request(url, resource_type), now) {
+        Ok(Admission::Fetch(ticket)) => ticket,
+        _ => panic!("{url} is not fetched"),
+    }
+}
+
+#[test]
+fn a_failure_fails_the_page_only_if_it_needs_the_request() {
+    let rendering = Rendering { capture: regex::Regex::new("/wanted").ok(), ..Rendering::default() };
+    let page = page(&rendering);
+    let endpoints = Mutex::<Endpoints>::default();
+    let now = Instant::now();
+    let mut traffic = Traffic::new(&page, &endpoints, HashSet::new());
+    for (url, body) in [("http://api.test/items/1", r#"["Green tea"]"#), ("http://ads.test/log", "{}")] {
+        let ticket = ticket(&mut traffic, url, "XHR", now);
+        assert!(traffic.on_result(ticket, Ok(reply(200, body))).is_ok());
+    }
+    traffic.on_data("Green tea", now);
+    for (url, resource_type, result, fails) in [
+        ("http://cdn.shop.test/app.js", "Script", failure(Class::Network), true),
+        ("http://shop.test/a.css", "Stylesheet", failure(Class::Network), false),
+        ("http://shop.test/me", "XHR", Ok(reply(401, "")), false),
+        ("http://shop.test/counter", "XHR", failure(Class::Robots), false),
+        ("http://other.test/wanted", "XHR", failure(Class::RateLimited), true),
+        ("http://api.test/items/2", "XHR", failure(Class::ServerError), true),
+        ("http://api.test/items/3", "XHR", Ok(reply(403, "")), true),
+        ("http://api.test/items/4", "XHR", Ok(PageReply { looks_like_refusal: true, ..reply(200, "{}") }), true),
+        ("http://api.test/items/5", "XHR", Ok(reply(404, "")), false),
+        ("http://ads.test/log", "XHR", failure(Class::ServerError), false),
+        ("http://10.0.0.1/", "XHR", failure(Class::PrivateAddress), true),
+    ] {
+        let ticket = ticket(&mut traffic, url, resource_type, now);
+        assert_eq!(traffic.on_result(ticket, result).is_err(), fails, "{url}");
+    }
+}
+
+#[test]
+fn a_silent_site_is_a_suspect_until_a_page_has_its_data_without_it() {
+    let rendering = Rendering::default();
+    let page = page(&rendering);
+    let endpoints = Mutex::<Endpoints>::default();
+    let now = Instant::now();
+    let mut traffic = Traffic::new(&page, &endpoints, HashSet::new());
+    let first = ticket(&mut traffic, "http://ads.test/t1.js", "Script", now);
+    traffic.on_missed(first.clone());
+    assert_eq!((traffic.suspects(false, now).len(), traffic.suspects(true, now).len()), (1, 0));
+    traffic.on_data("", now);
+    let second = ticket(&mut traffic, "http://ads.test/t2.js", "Script", now);
+    assert!(second.give_up_at < first.give_up_at);
+    traffic.on_missed(second);
+    assert!(traffic.suspects(false, now).is_empty());
+}
+
+#[test]
+fn polls_wait_for_the_next_round_and_a_flood_fails_the_page() {
+    let rendering = Rendering::default();
+    let page = page(&rendering);
+    let endpoints = Mutex::default();
+    let mut traffic = Traffic::new(&page, &endpoints, HashSet::new());
+    let mut is_fetched = |url: String| {
+        traffic.admit(&request(&url, "XHR"), Instant::now()).map(|it| matches!(it, Admission::Fetch(_))).ok()
+    };
+    let polls = [0, 1, 2].map(|n| is_fetched(format!("http://shop.test/ping?_=170000000000{n}")));
+    assert_eq!(polls, [Some(true), Some(true), Some(false)]);
+    assert_eq!((0..2000).map_while(|n| is_fetched(format!("http://shop.test/item?id={n}"))).count(), 997);
+}
+
+/// The number of rounds until a decision, given the outline and the number of matches after each. A round takes 0.5 s.
+fn rounds(has_awaited: bool, state_after: impl Fn(u64) -> (u64, u64)) -> (u64, Next) {
+    let (mut settling, _) = Settling::new(Goal::Load(Duration::from_secs(15)));
+    let mut after = |round| {
+        let (outline, matches) = state_after(round);
+        let state =
+            PageState { is_loaded: true, outline: outline as u32, matches, has_awaited, ..PageState::default() };
+        settling.after_round(&state, matches > 0, Duration::from_millis(round * 500))
+    };
+    (1..100).map(|round| (round, after(round))).find(|(_, next)| matches!(next, Next::Read | Next::GiveUp)).unwrap()
+}
+
+#[test]
+fn a_page_is_read_when_its_content_stands_still() {
+    assert_eq!(rounds(true, |_| (1, 20)), (2, Next::Read));
+    assert_eq!(rounds(true, |round| (round.min(2), round.min(2) - 1)), (3, Next::Read), "a timer brings the items");
+    assert_eq!(rounds(true, |round| (round, 20)), (5, Next::Read), "a carousel");
+    assert_eq!(
+        rounds(true, |round| (round.min(30), round.min(30))),
+        (31, Next::Read),
+        "batches that come by themselves"
+    );
+    assert_eq!(rounds(true, |_| (1, 0)), (3, Next::Read), "a blank page gets real time too");
+    assert_eq!(rounds(false, |_| (1, 20)), (30, Next::GiveUp));
+}
+
+/// Each look is a list of `element:content@row`. Returns the contents that were collected, and whether the page lacks any.
+fn collected(action: Action, looks: &[&str]) -> (String, bool) {
+    let mut feed = Feed::default();
+    let mut last = String::new();
+    for look in looks {
+        let shown = look.split_whitespace().map(|item| {
+            let [element, content, row] = Vec::from_iter(item.split([':', '@']))[..] else { panic!("{item}") };
+            let top = row.parse::<f64>().unwrap() * 10.0;
+            Shown {
+                element: element.parse().unwrap(),
+                content: content.as_bytes()[0].into(),
+                top,
+                height: 10.0,
+                html: Some(content.into()),
+            }
+        });
+        let shown = Vec::from_iter(shown);
+        last = shown.iter().flat_map(|item| item.html.clone()).collect();
+        feed.add(shown, action);
+    }
+    feed.items_to_restore().map_or((last, false), |items| (items.concat(), true))
+}
+
+#[test]
+fn each_item_of_a_feed_is_collected_once_and_in_order() {
+    use Action::{Click, Scroll};
+    for (case, action, looks, want, is_restored) in [
+        ("grows, with a twin", Scroll, &["1:a@0 2:b@1", "1:a@0 2:b@1 3:a@2 4:c@3"][..], "abac", false),
+        ("drawn anew", Scroll, &["1:a@0 2:b@1", "3:b@1 4:c@2", "5:c@2 6:d@3"], "abcd", true),
+        ("contents shift", Scroll, &["1:a@0 2:b@1", "1:b@1 2:c@2 3:d@3"], "abcd", true),
+        ("elements move", Scroll, &["1:a@0 2:b@1 3:c@2", "1:e@4 2:d@3 3:c@2"], "abcde", true),
+        ("a count ticks", Scroll, &["1:a@0 2:b@1", "1:x@0 2:b@1 3:c@2"], "xbc", false),
+        ("last batch again", Scroll, &["1:a@0 2:b@1", "1:a@0 2:b@1 3:a@2 4:b@3"], "ab", true),
+        ("replaced in place", Click, &["1:a@0 2:b@1", "1:c@0 2:d@1", "1:e@0"], "abcde", true),
+        ("starts over", Click, &["1:a@0", "2:b@0", "3:a@0"], "ab", true),
+        ("ends empty", Click, &["1:a@0", ""], "a", true),
+    ] {
+        assert_eq!(collected(action, looks), (want.into(), is_restored), "{case}");
+    }
+}
