@@ -16,6 +16,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// The same as `==`, for names that are mostly empty. With AVX-512, glibc's `memcmp` stalls on an empty `String`'s pointer.
+#[inline]
+pub fn is_same(one: &str, other: &str) -> bool {
+    one.len() == other.len() && (one.is_empty() || one == other)
+}
+
 /// At most `limit` characters, the last an ellipsis if some were cut.
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     match text.char_indices().nth(limit) {

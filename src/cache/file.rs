@@ -170,7 +170,7 @@ impl Cache {
     /// Reads the reply at `offset`, and writes its body to `body`. One that is longer than `max_len` is an error of the
     /// kind `FileTooLarge`.
     pub fn read(&self, offset: u64, max_len: u64, body: &mut dyn Write) -> io::Result<StoredReply> {
-        let mut file = BufReader::with_capacity(16 << 10, system::read_from(&self.file, offset));
+        let mut file = BufReader::with_capacity(8 << 10, system::read_from(&self.file, offset));
         warc::read_record(&mut file, self.is_gzip, |record, block| {
             // This leaves room for the headers, and for the sizes of small chunks.
             if record.content_length() > Some(max_len.saturating_mul(2).saturating_add(MAX_HEAD)) {

@@ -20,9 +20,10 @@ impl Head {
     /// Reads up to the empty line. A line that is no field is left out, as it is in a reply from a server.
     pub fn read(input: &mut dyn BufRead) -> io::Result<Self> {
         let mut input = input.take(MAX_HEAD);
-        let mut lines: Vec<Vec<u8>> = Vec::new();
+        let mut unfolded = Vec::with_capacity(512);
+        let mut line = Vec::with_capacity(128);
         loop {
-            let mut line = Vec::new();
+            line.clear();
             input.read_until(b'\n', &mut line)?;
             if !line.ends_with(b"\n") {
                 return Err(if input.limit() == 0 {
@@ -31,15 +32,17 @@ impl Head {
                     ErrorKind::UnexpectedEof.into()
                 });
             }
-            match (line.trim_ascii(), lines.last_mut()) {
-                ([], _) => break,
-                (folded, Some(last)) if matches!(line[0], b' ' | b'\t') => last.extend([b" ", folded].concat()),
-                (line, _) => lines.push(line.into()),
+            if line.trim_ascii().is_empty() {
+                break;
+            } else if !unfolded.is_empty() {
+                unfolded.push(if matches!(line[0], b' ' | b'\t') { b' ' } else { b'\n' });
             }
+            unfolded.extend_from_slice(line.trim_ascii());
         }
-        let first_line = lines.first().map(|line| String::from_utf8_lossy(line).into_owned()).unwrap_or_default();
-        let mut fields = HeaderMap::new();
-        for (name, value) in lines.iter().skip(1).filter_map(|line| field(line)) {
+        let mut lines = unfolded.split(|&byte| byte == b'\n');
+        let first_line = String::from_utf8_lossy(lines.next().unwrap_or_default()).into_owned();
+        let mut fields = HeaderMap::with_capacity(12);
+        for (name, value) in lines.filter_map(field) {
             fields.try_append(name, value).map_err(|_| invalid("a header has too many fields"))?;
         }
         Ok(Self { first_line, fields })
@@ -62,7 +65,7 @@ impl Head {
     pub fn copy_body(&self, input: &mut dyn BufRead, out: &mut dyn Write) -> io::Result<u64> {
         let is_chunked = self.text(TRANSFER_ENCODING.as_str()).is_some_and(|it| it.to_lowercase().contains("chunked"));
         if !is_chunked {
-            return io::copy(input, out);
+            return copy_buffers(input, out);
         }
         let mut len = 0;
         loop {
@@ -78,6 +81,18 @@ impl Head {
             input.skip_until(b'\n')?;
         }
     }
+}
+
+/// `io::copy` would pass the bytes through a small buffer of its own, and so split up a body that is there in one piece.
+fn copy_buffers(input: &mut dyn BufRead, out: &mut dyn Write) -> io::Result<u64> {
+    let mut len = 0;
+    while let buffer @ [_, ..] = input.fill_buf()? {
+        let buffer_len = buffer.len();
+        out.write_all(buffer)?;
+        input.consume(buffer_len);
+        len += buffer_len as u64;
+    }
+    Ok(len)
 }
 
 fn field(line: &[u8]) -> Option<(HeaderName, HeaderValue)> {

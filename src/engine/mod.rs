@@ -33,6 +33,7 @@ mod shutdown;
 pub mod signals;
 mod source_reader;
 mod stored_jobs;
+mod work_queue;
 mod worker;
 
 use std::path::PathBuf;

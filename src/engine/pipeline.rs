@@ -28,7 +28,7 @@ use crate::transport::http::body::{self, Response, SMALL_BODY};
 use crate::transport::{self, AttemptError, BodyRules, BodyUse, Exchange, Reply, Resources};
 
 /// A body of up to this size, once decompressed, can be processed on a thread that also serves sockets.
-const QUICK_BODY: u64 = 256 << 10;
+pub const QUICK_BODY: u64 = 256 << 10;
 
 /// How much work a caller can afford.
 #[derive(Clone, Copy, PartialEq)]

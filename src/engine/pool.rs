@@ -25,7 +25,7 @@ use crate::transport::{self, Location, login};
 /// However low `--concurrency` is, this many bodies may wait for the parser.
 const MIN_PARSER_QUEUE: usize = 64;
 /// Enough stored replies are under way that no core waits for the run loop.
-const READS_PER_CORE: usize = 8;
+const READS_PER_CORE: usize = 16;
 
 pub struct WorkerPool {
     settings: Arc<Settings>,
@@ -45,8 +45,13 @@ pub struct WorkerPool {
     /// The requests of those pages. Their jobs have the index as their key.
     pub resources: Slab<(Arc<Resource>, ResourceEnd)>,
     /// The jobs whose stored replies are being read or processed.
-    reads: Slab<Arc<JobState>>,
+    reads: Slab<StoredRead>,
     max_reads: usize,
+}
+
+struct StoredRead {
+    state: Arc<JobState>,
+    is_trusted: bool,
 }
 
 pub struct InFlight {
@@ -122,7 +127,7 @@ impl WorkerPool {
         self.requests
             .iter()
             .map(|(_, request)| &request.state)
-            .chain(self.reads.iter().map(|(_, state)| state))
+            .chain(self.reads.iter().map(|(_, read)| &read.state))
             .map(|state| state.home())
     }
 
@@ -177,11 +182,14 @@ impl WorkerPool {
 
     pub fn start_read(&mut self, state: JobState, location: Location) {
         let state = Arc::new(state);
-        self.workers.clone().stored_reply(self.reads.insert(state.clone()), state, location);
+        let slot = self.reads.insert(StoredRead { state: state.clone(), is_trusted: location.is_trusted() });
+        self.workers.clone().stored_reply(slot, state, location);
     }
 
-    pub fn finish_read(&mut self, slot: usize) -> JobState {
-        Arc::unwrap_or_clone(self.reads.remove(slot))
+    /// Returns the job, and whether its reply [is trusted](Location::is_trusted).
+    pub fn finish_read(&mut self, slot: usize) -> (JobState, bool) {
+        let read = self.reads.remove(slot);
+        (Arc::unwrap_or_clone(read.state), read.is_trusted)
     }
 
     /// Notes that a request's body has arrived, and returns its permit.

@@ -55,8 +55,8 @@ impl Dispatcher<'_> {
     }
 
     pub fn on_stored_reply(&mut self, now: Time, slot: usize, report: Report) -> Result<()> {
-        let mut state = self.pool.finish_read(slot);
-        let ending = match self.unless_refusal(&state, report.result) {
+        let (mut state, is_trusted) = self.pool.finish_read(slot);
+        let ending = match unless_refusal(report.result, is_trusted) {
             Ok(Processed { verdict: Verdict::Page(plan), encoded }) => {
                 if let Some(fetched_at) = report.fetched_at.filter(|_| state.job().saved_page().is_none()) {
                     self.recorder.watch.emit(&Event::Cached(fetched_at));
@@ -76,18 +76,6 @@ impl Dispatcher<'_> {
             Ok(_) | Err(AttemptError::Cancelled) => unreachable!("only jobs are read, and a read is never cancelled"),
         };
         self.end_stored(now, state, ending)
-    }
-
-    /// No control can be asked about a stored reply, so it fails if it looks like a refusal by itself. One that a run
-    /// of ours has stored was judged then, but perhaps for other fields.
-    fn unless_refusal(&self, state: &JobState, result: Attempted) -> Attempted {
-        let Ok(Processed { verdict: Verdict::Page(plan), .. }) = &result else { return result };
-        let is_trusted = || self.pool.pipeline.resources.stored.is_trusted(state.visit(&self.settings));
-        match plan.look.and_then(|look| look.sign) {
-            Some(Sign::BlockPage | Sign::ErrorMessage) if is_trusted() => result,
-            Some(sign) => Err(doubts::failure(sign, Some(200), &result).into()),
-            None => result,
-        }
     }
 
     /// A job with no usable reply goes to its site. If it cannot, this returns how it ends.
@@ -135,5 +123,16 @@ impl Dispatcher<'_> {
                 _ => return None,
             }
         }
+    }
+}
+
+/// No control can be asked about a stored reply, so it fails if it looks like a refusal by itself. One that a run of ours
+/// has stored was judged then, but perhaps for other fields.
+fn unless_refusal(result: Attempted, is_trusted: bool) -> Attempted {
+    let Ok(Processed { verdict: Verdict::Page(plan), .. }) = &result else { return result };
+    match plan.look.and_then(|look| look.sign) {
+        Some(Sign::BlockPage | Sign::ErrorMessage) if is_trusted => result,
+        Some(sign) => Err(doubts::failure(sign, Some(200), &result).into()),
+        None => result,
     }
 }

@@ -12,8 +12,9 @@ use tokio::time::Instant;
 
 use super::job_state::JobState;
 use super::page_network::{Resource, ResourceEnd};
-use super::pipeline::{Effort, Pipeline, Processed, Received};
+use super::pipeline::{Effort, Pipeline, Processed, QUICK_BODY, Received};
 use super::renderer::Renderer;
+use super::work_queue::WorkQueue;
 use crate::job::Target;
 use crate::policy::DomainId;
 use crate::policy::announced::Announced;
@@ -92,8 +93,8 @@ pub struct Workers<T> {
     renderer: Option<Arc<Renderer>>,
     pipeline: Arc<Pipeline>,
     events: mpsc::UnboundedSender<WorkerEvent>,
-    /// Bounds how many bodies are processed at once.
-    threads: Semaphore,
+    threads: Arc<WorkQueue>,
+    stores_bodies: bool,
     memory: Arc<Semaphore>,
 }
 
@@ -127,9 +128,9 @@ impl<T: Transport> Workers<T> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // Storing a body mostly waits for the disk, so more of them can run at once.
         let stores_bodies = settings.body_dir.is_some() || settings.download.is_some();
-        let threads = Semaphore::new(if stores_bodies { cores * 8 } else { cores + 1 });
+        let threads = WorkQueue::new(if stores_bodies { cores * 8 } else { cores + 1 });
         let memory = Arc::new(Semaphore::new(PROCESSING_BUDGET as usize));
-        Self { settings, transport, renderer, pipeline, events, threads, memory }
+        Self { settings, transport, renderer, pipeline, events, threads, stores_bodies, memory }
     }
 
     /// Dropping the sender of `cancelled` cancels the request, unless its body is arriving.
@@ -148,7 +149,7 @@ impl<T: Transport> Workers<T> {
         let mut reporter = Reporter { events: &self.events, event: WorkerEvent::Read, slot, report: None };
         let workers = self.clone();
         let job = state.clone();
-        let received = tokio::task::spawn_blocking(move || {
+        let received = self.threads.run(true, move || {
             let visit = job.visit(&workers.settings);
             let resources = &workers.pipeline.resources;
             let config = workers.settings.profile_for(visit.url()).request_for(visit.step);
@@ -158,7 +159,7 @@ impl<T: Transport> Workers<T> {
                 transport::baseline_of(resources.changes.as_ref(), visit).map_err(AttemptError::Fatal)?;
             Ok(Received { exchange, rules, took: Duration::ZERO, is_stored: true, rendered: None })
         });
-        reporter.report = Some(match received.await.unwrap_or_else(|_| Err(unprocessable())) {
+        reporter.report = Some(match received.await.unwrap_or_else(|| Err(unprocessable())) {
             Ok(received) => self.process(&state, received, None).await,
             Err(error) => error.into(),
         });
@@ -234,12 +235,12 @@ impl<T: Transport> Workers<T> {
             let kibibytes = ((size * COPIES_OF_BODY) >> 10).min(PROCESSING_BUDGET.into());
             let memory = self.memory.clone().acquire_many_owned(kibibytes as u32).await;
             let mut memory = memory.expect("the semaphore is never closed");
-            let _thread = self.threads.acquire().await;
+            let is_brief = size == first_guess && response.wire_len() <= QUICK_BODY && !self.stores_bodies;
             let pipeline = self.pipeline.clone();
             let state = state.clone();
             let received = received.clone();
-            let processed = tokio::task::spawn_blocking(move || pipeline.run(&state, &received, Effort::UpTo(size)));
-            let Some(mut processed) = processed.await.map_err(|_| unprocessable())?? else { continue };
+            let processed = self.threads.run(is_brief, move || pipeline.run(&state, &received, Effort::UpTo(size)));
+            let Some(mut processed) = processed.await.ok_or_else(unprocessable)?? else { continue };
             if let Verdict::Page(plan) = &processed.verdict {
                 // The records and jobs keep their part of the memory budget until they are written.
                 let rows = &mut processed.encoded.rows;

@@ -1,6 +1,6 @@
 //! One response's text, parsed as HTML, XML or JSON when a query first needs that.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::LazyLock;
 
 use encoding_rs::{Encoding, UTF_8};
@@ -52,6 +52,8 @@ pub struct Document<'a> {
     is_plain_text: bool,
     /// This holds `None` once the page has turned out to need the standard parser.
     streaming_parser: OnceCell<RefCell<Option<StreamingParser<'a>>>>,
+    /// Some query will read the whole page, so stopping early for another would only add work.
+    is_read_whole: Cell<bool>,
     complete_tree: OnceCell<Tree<'static>>,
     base_url: OnceCell<Url>,
     response_json: OnceCell<Result<Option<Value>, TooComplex>>,
@@ -72,6 +74,7 @@ impl<'a> Document<'a> {
             syntax: detect_syntax(text.trim_start(), media),
             is_plain_text: media == Media::OtherText && !text.trim_start().starts_with('<'),
             streaming_parser: OnceCell::new(),
+            is_read_whole: Cell::new(false),
             complete_tree: OnceCell::new(),
             base_url: OnceCell::new(),
             response_json: OnceCell::new(),
@@ -88,6 +91,11 @@ impl<'a> Document<'a> {
     /// Gives the charset that the text was decoded from.
     pub fn with_encoding(self, encoding: &'static Encoding) -> Self {
         Self { encoding, ..self }
+    }
+
+    /// Says that a later query needs the whole page.
+    pub(super) fn expect_whole_page(&self) {
+        self.is_read_whole.set(true);
     }
 
     /// The URL of a link in the page's markup.
@@ -185,7 +193,8 @@ impl<'a> Document<'a> {
     ) -> Option<Result<T, TooComplex>> {
         let slot = self.streaming_parser.get_or_init(|| StreamingParser::new(self.text.trim_start()).ok().into());
         let mut slot = slot.borrow_mut();
-        let mut target = if parse == Parse::WholePage { usize::MAX } else { FIRST_READ_BYTES };
+        let mut target =
+            if parse == Parse::WholePage || self.is_read_whole.get() { usize::MAX } else { FIRST_READ_BYTES };
         let unspent = self.budget.clone();
         while let Some(parser) = &mut *slot {
             if parser.position() < target && parser.parse_to(target).is_err() {

@@ -110,6 +110,10 @@ impl Extractor {
 
     /// The page's rows.
     pub fn items(&self, document: &Document) -> Result<Vec<Item>, TooComplex> {
+        let mut lists = self.fields.iter().filter_map(|field| field.source.list_selector()).chain(&self.each);
+        if lists.any(Selector::reads_markup) {
+            document.expect_whole_page();
+        }
         let page = self.page(document);
         let is_shared = |field: &Field| self.has_items() && !field.depends_on_item();
         let shared = self.fields.iter().map(|field| is_shared(field).then(|| field.value(&page)).transpose());
@@ -293,6 +297,10 @@ impl Field {
 }
 
 impl FieldSource {
+    fn list_selector(&self) -> Option<&Selector> {
+        if let Self::All(selector) = self { Some(selector) } else { None }
+    }
+
     pub fn selector(&self) -> Option<&Selector> {
         match self {
             Self::First(selector) | Self::All(selector) => Some(selector),

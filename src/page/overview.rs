@@ -30,11 +30,12 @@ impl Document<'_> {
             for id in tree.descendants(ROOT) {
                 let node = tree.node(id);
                 if node.is_text() && !matches!(tree.node(tree.parent(id)).tag, Tag::Script | Tag::Style) {
-                    text.extend(tree.content(id).bytes().filter(|byte| !byte.is_ascii_whitespace()));
+                    text.extend_from_slice(tree.content(id).as_bytes());
                 } else if node.is_element() && node.tag == Tag::Metadata {
                     self.read_metadata(reader, id, &mut overview);
                 }
             }
+            remove_white_space(&mut text);
             overview.text = (!text.is_empty()).then(|| xxh3_64(&text));
             Ok(overview)
         })
@@ -51,4 +52,15 @@ impl Document<'_> {
             overview.robots_tags.push((name.trim().to_ascii_lowercase(), content.into()));
         }
     }
+}
+
+/// This is several times as fast as `retain`, which mispredicts a branch for each word.
+fn remove_white_space(text: &mut Vec<u8>) {
+    let mut kept = 0;
+    for index in 0..text.len() {
+        let byte = text[index];
+        text[kept] = byte;
+        kept += usize::from(!byte.is_ascii_whitespace());
+    }
+    text.truncate(kept);
 }

@@ -8,7 +8,6 @@ use url::Url;
 use super::budget::{QueryBudget, TooComplex};
 use super::css::{CssSelector, Matcher};
 use super::links::without_login;
-use super::tag::Tag;
 use super::tree::{NodeId, ROOT, Tree};
 use super::{markdown, render};
 
@@ -98,8 +97,7 @@ impl<'a> Reader<'a> {
     pub fn base_url(&self) -> &Url {
         self.base_url.get_or_init(|| {
             let page = without_login(self.page_url);
-            let metadata = self.tree.elements_where(self.tree.descendants(ROOT), |tag| tag == Tag::Metadata);
-            let mut bases = metadata.filter(|&id| self.tree.is_named(id, "base"));
+            let mut bases = self.tree.metadata().filter(|&id| self.tree.is_named(id, "base"));
             let declared = bases.find_map(|id| self.tree.attribute(id, "href")).and_then(|href| page.join(&href).ok());
             declared
                 .filter(|base| !base.cannot_be_a_base() && base.as_str().len() <= MAX_BASE_URL_BYTES)

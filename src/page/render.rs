@@ -44,6 +44,7 @@ pub fn separates_digits(tree: &Tree, id: NodeId) -> bool {
 
 /// Appends `content` with its white space collapsed.
 fn push_words(text: &mut String, content: &str) {
+    text.reserve(content.len());
     for (index, word) in content.split(char::is_whitespace).enumerate() {
         if index > 0 {
             push_space(text);

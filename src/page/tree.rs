@@ -4,6 +4,7 @@
 //! node are the nodes that directly follow it in the list.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::budget::TooComplex;
@@ -81,17 +82,49 @@ impl Node {
     }
 }
 
+/// A thread reuses these for its next page, because the system's fresh memory costs more than the parsing that fills it.
+#[derive(Debug)]
+struct Lists {
+    nodes: Vec<Node>,
+    attributes: Vec<Attribute>,
+}
+
+/// Longer lists are freed.
+const MAX_SPARE_LEN: usize = 1 << 16;
+
+thread_local! {
+    static SPARE: Cell<(Vec<Node>, Vec<Attribute>)> = Cell::default();
+}
+
+impl Lists {
+    fn new() -> Self {
+        let (nodes, attributes) = SPARE.take();
+        Self { nodes, attributes }
+    }
+}
+
+impl Drop for Lists {
+    fn drop(&mut self) {
+        if self.nodes.capacity().max(self.attributes.capacity()) <= MAX_SPARE_LEN {
+            self.nodes.clear();
+            self.attributes.clear();
+            SPARE.set((std::mem::take(&mut self.nodes), std::mem::take(&mut self.attributes)));
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Tree<'a> {
     /// If borrowed, this is the page's source, and character references are decoded when a value is read.
     /// If owned, it holds the values that a parser has decoded and stored.
     strings: Cow<'a, str>,
     is_xml: bool,
-    nodes: Vec<Node>,
-    attributes: Vec<Attribute>,
+    lists: Lists,
     /// The element that new nodes are added to, and its last child element.
     current: NodeId,
     last_child: NodeId,
+    /// The node after the last [`Tag::Metadata`], which on most pages is near the start.
+    metadata_end: NodeId,
     limit_reached: Option<TooComplex>,
 }
 
@@ -108,10 +141,10 @@ impl<'a> Tree<'a> {
     }
 
     fn new(strings: Cow<'a, str>, is_xml: bool) -> Self {
-        let nodes = Vec::with_capacity((strings.len() / 32).min(1 << 15));
-        let attributes = Vec::with_capacity(nodes.capacity() / 2);
+        let mut lists = Lists::new();
+        lists.nodes.reserve((strings.len() / 32).min(MAX_SPARE_LEN / 2).next_power_of_two());
         let mut tree =
-            Self { strings, is_xml, nodes, attributes, current: NONE, last_child: NONE, limit_reached: None };
+            Self { strings, is_xml, lists, current: NONE, last_child: NONE, metadata_end: 0, limit_reached: None };
         tree.open(NodeKind::Document, Tag::Other, Span::default(), &[]);
         tree
     }
@@ -125,31 +158,34 @@ impl<'a> Tree<'a> {
     /// Adds an element. Later nodes go inside it until it is closed.
     #[inline(always)]
     pub fn open(&mut self, kind: NodeKind, tag: Tag, name: Span, attributes: &[Attribute]) {
-        let first_attribute = self.attributes.len();
-        self.attributes.extend(attributes.iter().copied());
-        let attributes = Span::new(first_attribute, self.attributes.len());
+        let first_attribute = self.lists.attributes.len();
+        self.lists.attributes.extend(attributes.iter().copied());
+        let attributes = Span::new(first_attribute, self.lists.attributes.len());
         let parent = self.current;
         let previous_element = self.last_child;
         self.current = self.len();
         self.last_child = NONE;
+        if tag == Tag::Metadata {
+            self.metadata_end = self.current + 1;
+        }
         let node = Node { kind, tag, is_unfinished: true, parent, previous_element, end: NONE, text: name, attributes };
-        self.nodes.push(node);
+        self.lists.nodes.push(node);
     }
 
     /// Adds attributes to the open element that is `levels_up` from the innermost one.
     pub fn add_attributes(&mut self, levels_up: usize, attributes: &[Attribute]) {
         let id = (0..levels_up).fold(self.current, |id, _| self.parent(id));
-        let start = self.attributes.len();
-        self.attributes.extend_from_within(self.node(id).attributes.range());
-        self.attributes.extend_from_slice(attributes);
-        self.nodes[id as usize].attributes = Span::new(start, self.attributes.len());
+        let start = self.lists.attributes.len();
+        self.lists.attributes.extend_from_within(self.node(id).attributes.range());
+        self.lists.attributes.extend_from_slice(attributes);
+        self.lists.nodes[id as usize].attributes = Span::new(start, self.lists.attributes.len());
     }
 
     /// Closes the innermost open element or, if there is none, the document.
     #[inline(always)]
     pub fn close(&mut self) {
         let end = self.len();
-        let node = &mut self.nodes[self.current as usize];
+        let node = &mut self.lists.nodes[self.current as usize];
         node.end = end;
         node.is_unfinished = false;
         self.last_child = self.current;
@@ -159,7 +195,7 @@ impl<'a> Tree<'a> {
     /// Closes the innermost open element, although the page may have more of its content.
     pub fn close_unfinished(&mut self) {
         self.close();
-        self.nodes[self.last_child as usize].is_unfinished = true;
+        self.lists.nodes[self.last_child as usize].is_unfinished = true;
     }
 
     /// Adds text or a comment.
@@ -169,7 +205,7 @@ impl<'a> Tree<'a> {
         let end = self.len() + 1;
         let attributes = Span::default();
         let tag = Tag::Other;
-        self.nodes.push(Node {
+        self.lists.nodes.push(Node {
             kind,
             tag,
             is_unfinished: false,
@@ -184,7 +220,7 @@ impl<'a> Tree<'a> {
     /// Stores text, as part of the previous node if that is the text just before it.
     pub fn append_text(&mut self, text: &str) {
         let added = self.store(text);
-        match self.nodes.last_mut() {
+        match self.lists.nodes.last_mut() {
             Some(last) if last.is_text() && last.parent == self.current => last.text.end = added.end,
             _ => self.add_leaf(NodeKind::Text, added),
         }
@@ -207,16 +243,16 @@ impl Tree<'_> {
     }
 
     fn len(&self) -> NodeId {
-        self.nodes.len() as NodeId
+        self.lists.nodes.len() as NodeId
     }
 
     /// The number of nodes and attributes.
     pub fn size(&self) -> usize {
-        self.nodes.len() + self.attributes.len()
+        self.lists.nodes.len() + self.lists.attributes.len()
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
-        &self.nodes[id as usize]
+        &self.lists.nodes[id as usize]
     }
 
     pub fn parent(&self, id: NodeId) -> NodeId {
@@ -280,6 +316,11 @@ impl Tree<'_> {
         })
     }
 
+    /// The elements such as `<base>` and `<meta>`.
+    pub fn metadata(&self) -> impl Iterator<Item = NodeId> {
+        self.elements_where(ROOT..self.metadata_end, |tag| tag == Tag::Metadata)
+    }
+
     pub fn name(&self, id: NodeId) -> &str {
         let node = self.node(id);
         if node.text.range().is_empty() { node.tag.implied_name() } else { &self.strings[node.text.range()] }
@@ -306,7 +347,7 @@ impl Tree<'_> {
     }
 
     fn raw_attributes(&self, id: NodeId) -> &[Attribute] {
-        &self.attributes[self.node(id).attributes.range()]
+        &self.lists.attributes[self.node(id).attributes.range()]
     }
 
     pub fn attribute_count(&self, id: NodeId) -> usize {

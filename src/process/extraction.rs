@@ -77,6 +77,10 @@ fn read_page<'a>(
 ) -> Result<(Plan, Option<Findings>), Rejection> {
     let Visit { step, job, .. } = context.visit;
     let extractor = &step.extractor;
+    // A plain fetch has no query to run, and skipping what follows shows in its speed.
+    if !step.parses_pages() && extractor.required.is_empty() && item_documents.len() == 1 {
+        return Ok((Plan { rows: vec![Row::default()], item_count: Some(1), ..Plan::default() }, None));
+    }
     let is_recorded = step.records(context.visit.url());
     // Pagination compares the items of pages, even of those that are not recorded.
     let mut items = Vec::new();

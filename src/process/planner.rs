@@ -14,6 +14,7 @@ use super::verdict::{Alias, Plan, SecondTry, Shortfall, WiderScope};
 use crate::job::{Job, JobKey, Lineage, MAX_LINE, PageRole, Row, SitemapSearch, is_main_step, parse_url};
 use crate::recipe::pagination::Pagination;
 use crate::recipe::{Skipped, Visit, crawl};
+use crate::text::is_same;
 
 /// What a page holds, before any rule is applied to it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -284,7 +285,7 @@ impl<'a> Planner<'a> {
         let _ = (url.set_username(""), url.set_password(None));
         // A link may lead to the URL of a listed job that is another request: a site's root that stands for its
         // sitemaps, or a POST.
-        let list_has_other_step = own_step.has_parent || own_step.name != step;
+        let list_has_other_step = own_step.has_parent || !is_same(&own_step.name, step);
         let has_listed_method = own_step.request.method == Method::GET || lineage.repeats_start_request;
         if is_main_step(step) && (list_has_other_step || !has_listed_method) {
             lineage.variant.insert_str(0, "page");

@@ -18,6 +18,7 @@ pub use self::skipped::{Skipped, SkippedCounts};
 pub use self::step::{Checks, Details, FileNames, Login, LoginRules, Reads, Step, UrlFilter};
 pub use self::visit::Visit;
 use crate::job::{Job, Target, parse_url};
+use crate::text::is_same;
 
 /// The names of the steps that flags add to a main step, as jobs store them.
 pub const DETAIL_STEP: &str = "detail";
@@ -50,7 +51,7 @@ impl Recipe {
     }
 
     pub fn step(&self, name: &str) -> Option<&Step> {
-        self.steps.iter().find(|step| step.name == name)
+        self.steps.iter().find(|step| is_same(&step.name, name))
     }
 
     /// Where a job's first request goes, given its parsed `url`. A listed job also gets its step here.

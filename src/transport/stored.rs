@@ -32,8 +32,15 @@ pub struct Stored {
 
 /// Where a stored reply is.
 pub enum Location {
-    Cache(u64),
+    Cache { offset: u64, is_ours: bool },
     SavedPage(PathBuf),
+}
+
+impl Location {
+    /// Whether the reply is one that a run of ours has judged to be the site's real answer, or one that the user saved.
+    pub fn is_trusted(&self) -> bool {
+        !matches!(self, Self::Cache { is_ours: false, .. })
+    }
 }
 
 impl Stored {
@@ -43,15 +50,8 @@ impl Stored {
         }
         let cache = self.cache.as_ref()?;
         let request = request_key(visit)?;
-        let mut keys = own_keys(visit, request).into_iter().chain([request]);
-        keys.find_map(|key| cache.find(key)).map(Location::Cache)
-    }
-
-    /// Whether the reply is one that a run of ours has judged to be the site's real answer, or one that the user saved.
-    pub fn is_trusted(&self, visit: Visit<'_>) -> bool {
-        let keys = request_key(visit).into_iter().flat_map(|request| own_keys(visit, request));
-        visit.job.saved_page().is_some()
-            || keys.into_iter().any(|key| self.cache.iter().any(|it| it.find(key).is_some()))
+        let own = own_keys(visit, request).into_iter().find_map(|key| cache.find(key));
+        Some(Location::Cache { offset: own.or_else(|| cache.find(request))?, is_ours: own.is_some() })
     }
 
     /// This blocks.
@@ -64,14 +64,14 @@ impl Stored {
         let mut body = BodyBuffer::new(&self.storage, None, true);
         let max_len = rules.max_loaded;
         let reply = match (location, &self.cache) {
-            (Location::Cache(offset), Some(cache)) => cache.read(*offset, max_len, &mut body).map_err(|cause| {
+            (Location::Cache { offset, .. }, Some(cache)) => cache.read(*offset, max_len, &mut body).map_err(|cause| {
                 let message = format!("cannot read the record at byte {offset} of {}: {cause}", cache.path().display());
                 unreadable(cause.kind(), Class::NotCached, message, max_len)
             }),
             (Location::SavedPage(path), _) => read_saved_page(path, max_len, &mut body).map_err(|cause| {
                 unreadable(cause.kind(), Class::InvalidUrl, format!("cannot read {}: {cause}", path.display()), max_len)
             }),
-            (Location::Cache(_), None) => unreachable!("only the cache gives an offset"),
+            (Location::Cache { .. }, None) => unreachable!("only the cache gives an offset"),
         };
         let StoredReply { status, headers, fetched_at, address_space, .. } = reply?;
         let head = Head { status, headers: &headers, config: Some(config), expected: &[] };

@@ -17,7 +17,7 @@ use crate::policy::class::Class;
 use crate::recipe::SkippedCounts;
 use crate::scheduler::Delay;
 use crate::source::filter::{Skip, SkipCounts};
-use crate::text::{count, duration, plural, safe_excerpt, shorten};
+use crate::text::{count, duration, is_same, plural, safe_excerpt, shorten};
 
 const SAMPLES: usize = 3;
 
@@ -89,7 +89,7 @@ impl Summary {
 
     fn add_rows(&mut self, step: &str, count: u64) {
         self.rows += count;
-        if let Some((_, rows)) = self.step_rows.iter_mut().find(|(name, _)| name == step) {
+        if let Some((_, rows)) = self.step_rows.iter_mut().find(|(name, _)| is_same(name, step)) {
             *rows += count;
         }
     }

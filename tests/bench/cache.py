@@ -8,7 +8,7 @@ import statistics
 import time
 from pathlib import Path
 
-from common import SCRAPE, Usage, local_nginx, write_lines
+from common import SCRAPE, Usage, local_nginx, measure, write_lines
 from speed import timed
 
 PAGES: int = int(os.environ.get("CACHED_PAGES", "100000"))
@@ -40,11 +40,16 @@ def run() -> None:
         filled = timed(SCRAPE, "urls.txt", "--no-body", "--per-domain", "64", *flags)
     # The peak of a child starts from that of this process, so scrape is measured before the Python parsers are loaded.
     ours: list[Usage] = [timed(SCRAPE, "urls.txt", *fields) for _ in range(ROUNDS)]
+    on_all_cores = [measure(SCRAPE, "urls.txt", *fields) for _ in range(ROUNDS)]
+    with open("out.jsonl", "rb") as output:
+        assert sum(1 for _ in output) == PAGES
     one = timed(SCRAPE, f"{origin}/page.html?{PAGES // 2}", *fields)
-    seconds = statistics.median(usage.seconds for usage in ours)
     theirs = statistics.median(with_python() for _ in range(ROUNDS))
-    print(f"| {PAGES:,} pages of 16 KiB | Time | Peak |\n|---|---|---|")
-    print(f"| fetching them into the cache | {filled.seconds:.1f} s | {filled.peak_mib:.0f} MiB |")
-    print(f"| extracting again | {seconds:.1f} s | {max(usage.peak_mib for usage in ours):.0f} MiB |")
-    print(f"| the same with warcio and selectolax | {theirs:.1f} s, or {theirs / seconds:.1f} times as long | |")
-    print(f"| finding one page, start-up included | {one.seconds:.2f} s | {one.peak_mib:.0f} MiB |")
+    print(f"| {PAGES:,} pages of 16 KiB | Time | Peak | Times as fast as the script |\n|---|---|---|---|")
+    print(f"| fetching them into the cache | {filled.seconds:.1f} s | {filled.peak_mib:.0f} MiB | |")
+    for cores, rounds in [("one core", ours), ("all cores", on_all_cores)]:
+        seconds = statistics.median(usage.seconds for usage in rounds)
+        peak = max(usage.peak_mib for usage in rounds)
+        print(f"| extracting again, on {cores} | {seconds:.1f} s | {peak:.0f} MiB | {theirs / seconds:.1f} |")
+    print(f"| the same with a script of warcio and selectolax | {theirs:.1f} s | | |")
+    print(f"| finding one page, start-up included | {one.seconds:.2f} s | {one.peak_mib:.0f} MiB | |")

@@ -1,6 +1,6 @@
 //! Splits HTML into tags and text by the standard's rules. Tokens are byte ranges, so nothing is copied or decoded.
 
-use memchr::{memchr, memchr_iter, memchr2_iter};
+use memchr::{memchr, memchr_iter, memchr2};
 
 use crate::page::tag::Tag;
 use crate::page::tree::{Attribute, Span};
@@ -223,7 +223,10 @@ fn starts_with_tag(text: &[u8], opener: &[u8], name: &[u8]) -> bool {
 fn script_length(text: &[u8]) -> Option<usize> {
     let mut in_comment = false;
     let mut in_nested_script = false;
-    memchr2_iter(b'<', b'>', text).find(|&at| {
+    let mut from = 0;
+    loop {
+        let at = from + if in_comment { memchr2(b'<', b'>', &text[from..]) } else { memchr(b'<', &text[from..]) }?;
+        from = at + 1;
         let rest = &text[at..];
         if rest[0] == b'>' && text[..at].ends_with(b"--") {
             in_comment = false;
@@ -232,9 +235,8 @@ fn script_length(text: &[u8]) -> Option<usize> {
             in_comment = true;
         } else if in_comment && starts_with_tag(rest, b"<", b"script") {
             in_nested_script = true;
-        } else if starts_with_tag(rest, b"</", b"script") {
-            return !std::mem::take(&mut in_nested_script);
+        } else if starts_with_tag(rest, b"</", b"script") && !std::mem::take(&mut in_nested_script) {
+            return Some(at);
         }
-        false
-    })
+    }
 }

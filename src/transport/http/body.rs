@@ -76,17 +76,21 @@ impl<'a> BodyBuffer<'a> {
         !self.keeps_large && self.len > SMALL_BODY as u64
     }
 
-    /// Makes sure that the budget covers the body so far, and says whether it does.
+    /// The buffer's size: the declared length, so that it is never moved, or else one that doubles as the body grows.
+    fn capacity(&self) -> u64 {
+        let is_declared = self.len <= self.declared_len && (self.keeps_large || self.declared_len <= SMALL_BODY as u64);
+        if is_declared { self.declared_len } else { self.len.next_power_of_two() }
+    }
+
+    /// Makes sure that the budget covers the buffer, and says whether it does.
     fn reserve(&mut self) -> bool {
-        let len = self.len as usize;
-        let reserved = self.reserved.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        if len <= reserved.max(SMALL_BODY) {
+        let capacity = self.capacity();
+        let reserved = self.reserved.as_ref().map_or(0, OwnedSemaphorePermit::num_permits) as u64;
+        if capacity <= reserved.max(SMALL_BODY as u64) {
             return true;
         }
-        // The buffer doubles as it grows, so the reservation does too.
-        let more = (len.next_power_of_two() - reserved) as u32;
-        let may_fit = self.len.max(self.declared_len) <= MAX_IN_MEMORY;
-        let permit = may_fit.then(|| self.storage.budget.clone().try_acquire_many_owned(more).ok());
+        let more = (capacity - reserved) as u32;
+        let permit = (capacity <= MAX_IN_MEMORY).then(|| self.storage.budget.clone().try_acquire_many_owned(more).ok());
         match (permit.flatten(), &mut self.reserved) {
             (Some(permit), Some(reserved)) => reserved.merge(permit),
             (Some(permit), none) => *none = Some(permit),
@@ -150,7 +154,7 @@ impl BodyBuffer<'_> {
         } else if self.len == chunk.len() as u64 {
             self.first = chunk;
         } else {
-            self.joined.reserve_exact((self.len as usize).next_power_of_two() - self.joined.len());
+            self.joined.reserve_exact(self.capacity() as usize - self.joined.len());
             self.joined.extend_from_slice(&std::mem::take(&mut self.first));
             self.joined.extend_from_slice(&chunk);
         }
@@ -196,7 +200,9 @@ impl Response {
     }
 
     pub fn content_type(&self) -> Option<Cow<'_, str>> {
-        self.headers.get_all(CONTENT_TYPE).iter().next_back().map(|value| String::from_utf8_lossy(value.as_bytes()))
+        let value = self.headers.get_all(CONTENT_TYPE).iter().next_back()?.as_bytes();
+        // The lossy conversion is much the slower, even of valid text.
+        Some(str::from_utf8(value).map_or_else(|_| String::from_utf8_lossy(value), Cow::from))
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -1,11 +1,12 @@
 //! The one TLS configuration that every client shares, so that certificates are parsed once and sessions resumed.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier};
+use rustls::crypto::{self, CryptoProvider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
@@ -19,15 +20,9 @@ pub fn config(cacert: Option<&Path>, insecure: bool) -> Result<ClientConfig> {
         cacert.map(|path| read(path).with_context(|| format!("cannot use --cacert {}", path.display())));
     let user_certificates = user_certificates.transpose()?.unwrap_or_default();
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere that has a C compiler")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    // Mozilla's roots are built in, so that a machine with no store of its own works too.
-    let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
-    roots.add_parsable_certificates(
-        rustls_native_certs::load_native_certs().certs.into_iter().chain(user_certificates.clone()),
-    );
-    let standard = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let verifier = Arc::new(Verifier { standard, user_certificates, insecure });
+    let provider = Arc::new(crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+    let verifier = Arc::new(Verifier { provider, standard: OnceLock::new(), user_certificates, insecure });
     let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     config.resumption = Resumption::in_memory_sessions(CACHED_SESSIONS);
@@ -62,7 +57,9 @@ fn is_self_issued(certificate: &CertificateDer<'_>) -> bool {
 
 #[derive(Debug)]
 struct Verifier {
-    standard: Arc<WebPkiServerVerifier>,
+    provider: Arc<CryptoProvider>,
+    /// Reading the system's roots takes longer than the rest of the start-up, so it waits for the first certificate.
+    standard: OnceLock<Arc<WebPkiServerVerifier>>,
     /// The certificates in `--cacert`.
     user_certificates: Vec<CertificateDer<'static>>,
     insecure: bool,
@@ -80,7 +77,7 @@ impl ServerCertVerifier for Verifier {
         if self.insecure {
             return Ok(ServerCertVerified::assertion());
         }
-        match self.standard.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+        match self.standard().verify_server_cert(certificate, intermediates, name, ocsp, now) {
             // `openssl req -x509` marks its certificate as a CA, which a server may not present. If it is the very one that the
             // user gave, it is trusted for its names. An expired one fails with another error, before this.
             Err(Error::InvalidCertificate(CertificateError::Other(_)))
@@ -104,7 +101,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.unless_insecure(self.standard.verify_tls12_signature(message, certificate, signature))
+        let algorithms = &self.provider.signature_verification_algorithms;
+        self.unless_insecure(crypto::verify_tls12_signature(message, certificate, signature, algorithms))
     }
 
     fn verify_tls13_signature(
@@ -113,11 +111,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.unless_insecure(self.standard.verify_tls13_signature(message, certificate, signature))
+        let algorithms = &self.provider.signature_verification_algorithms;
+        self.unless_insecure(crypto::verify_tls13_signature(message, certificate, signature, algorithms))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let mut schemes = self.standard.supported_verify_schemes();
+        let mut schemes = self.provider.signature_verification_algorithms.supported_schemes();
         // A server ends the handshake unless its key's type is offered, even if its signature will not be checked.
         if self.insecure {
             schemes.extend([SignatureScheme::ECDSA_NISTP521_SHA512, SignatureScheme::ED448]);
@@ -127,6 +126,17 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl Verifier {
+    fn standard(&self) -> &WebPkiServerVerifier {
+        self.standard.get_or_init(|| {
+            // Mozilla's roots are built in, so that a machine with no store of its own works too.
+            let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
+            let native = rustls_native_certs::load_native_certs().certs;
+            roots.add_parsable_certificates(native.into_iter().chain(self.user_certificates.clone()));
+            let builder = WebPkiServerVerifier::builder_with_provider(roots.into(), self.provider.clone());
+            builder.build().expect("there are roots, and no revocation lists")
+        })
+    }
+
     /// `--insecure` also covers certificates too old or odd to check a signature with.
     fn unless_insecure(
         &self,
