@@ -105,7 +105,7 @@ pub struct Flag {
     pub comma_separated: bool,
     /// A second value is refused with this advice. For other flags that take one value, the last counts.
     pub if_repeated: Option<&'static str>,
-    /// Most people need it, so `-h` shows it.
+    /// Most people need it, so the `-h` of a subcommand, such as `queue work`, shows it.
     pub common: bool,
 
     // What its value is.

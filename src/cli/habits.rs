@@ -36,8 +36,8 @@ const HABITS: &[(&str, &str)] = &[
     ("--accept-regex --reject-regex --accept --reject", "use --include REGEX or --exclude REGEX"),
     ("--paginate --pagination --next-page", "use --next CSS, --next-json PATH or --page-param NAME"),
     (
-        "--render --render-js --js --javascript --headless --browser --playwright --selenium --wait-for --screenshot",
-        "scrape runs no JavaScript. Fetch the API that the page calls, or read embedded JSON with --select-json",
+        "--render-js --js --javascript --headless --playwright --selenium",
+        "use --render to read each page in a browser, after its scripts have run",
     ),
     ("--parallel -Z --parallel-max --threads --workers --jobs -j --concurrent-requests", "use --concurrency N"),
     ("--concurrent-requests-per-domain --per-host", "use --per-domain N"),

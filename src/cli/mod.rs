@@ -33,24 +33,27 @@ use crate::report;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  scrape demo                                          try it on a local shop
-  scrape suggest URL                                   print the command for a page's data
-  scrape urls.txt                                      fetch a list into results.jsonl
-  scrape urls.txt --select title=h1 -o titles.csv      extract fields into a table
-  scrape URL --each .product --select name=h3 --next a.next -o items.csv
-                                                       one row per item, page after page
-  scrape URL --crawl --markdown -o pages.jsonl         a whole site as Markdown
-  scrape files.txt --download files                    save each URL as a file
-  scrape report                                        explain the failed URLs
-  scrape --from-dlq failed.jsonl                       try the failed URLs again
+  scrape demo                                   try it on a local shop
+  scrape suggest URL                            print the command for a page
+  scrape urls.txt                               fetch a list into results.jsonl
+  scrape urls.txt --select title=h1 -o out.csv  extract fields into a table
+  scrape URL --each .product --select name=h3 --next a.next -o items.xlsx
+                                                a row for each item of each page
+  scrape URL --table table -o rows.csv          read an HTML table
+  scrape URL --render --select title=h1         run the page's JavaScript first
+  scrape URL --crawl --markdown -o site.jsonl   read a whole site as Markdown
+  scrape files.txt --download files             save each URL as a file
+  scrape urls.txt --rate 2/s -H @token.txt      limit the rate, and send headers
+  scrape report                                 explain the failed URLs
+  scrape --from-dlq failed.jsonl                try the failed URLs again
 
-If a run is interrupted, run the same command again to resume it.";
+If a run is interrupted, the same command resumes it. --overwrite starts again.";
 
 pub const STATUSES: &str = "\
 Exit status:
   0         every URL succeeded, or no more than --max-failed failed
-  1         more URLs failed than that; they are in failed.jsonl (the dead-letter file)
-  2         bad usage, or a list that cannot be read
+  1         more URLs failed than that (see failed.jsonl), or no page gave any data
+  2         bad usage, an unreadable list, or an output that cannot be continued
   3         stopped early; the same command resumes
   130, 143  stopped by SIGINT or SIGTERM; the same command resumes
   141       stdout was closed
@@ -65,7 +68,6 @@ Write a TIME as 250ms, 1.5s, 10m or 1h. A number alone means seconds.";
     long_about = None,
     before_help = EXAMPLES,
     help_template = "{about}\n\n{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}",
-    after_help = "These are the most common flags. --help shows all of them.",
     after_long_help = STATUSES,
     override_usage = "scrape [OPTIONS] [FILE | URL | -]...\n       scrape <COMMAND>",
     args_conflicts_with_subcommands = true,
@@ -78,16 +80,21 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
     /// Lists (text, CSV, JSON, a workbook or a sitemap), URLs, or - for stdin, which is the default
-    #[arg(value_name = "FILE | URL | -", hide_short_help = true)]
+    #[arg(value_name = "FILE | URL | -")]
     pub inputs: Vec<PathBuf>,
     #[command(flatten)]
     pub flags: Layer,
 }
 
 impl Cli {
-    /// The command with its flags in one list. `-h` shows so few that headings would take up most of the screen.
-    pub fn without_headings() -> clap::Command {
-        Self::command().mut_args(|arg| arg.help_heading(None))
+    /// The command as `-h` shows it. The examples take the place of the flags, so that it fits one screen.
+    pub fn with_short_help() -> clap::Command {
+        let command = Self::command();
+        let names = Vec::from_iter(command.get_subcommands().map(clap::Command::get_name)).join(", ");
+        command.help_template(format!(
+            "{{about}}\n\n{{before-help}}{{usage-heading}} {{usage}}\n\n\
+             The commands are {names}.\n--help lists every flag.\n"
+        ))
     }
 }
 

@@ -41,7 +41,7 @@ pub fn main() -> u8 {
 
 fn dispatch() -> Result<u8> {
     let wants_short_help = std::env::args_os().any(|argument| argument == "-h");
-    let command = if wants_short_help { Cli::without_headings() } else { Cli::command() };
+    let command = if wants_short_help { Cli::with_short_help() } else { Cli::command() };
     let matches = match command.try_get_matches() {
         Ok(matches) => matches,
         Err(error) => bail!(habits::explain(&error).unwrap_or_else(|| error.exit())),
@@ -71,7 +71,7 @@ fn fetch_or_replay(inputs: &[PathBuf], typed: &Layer) -> Result<u8> {
         return replay::run(inputs, typed, &config);
     }
     if inputs.is_empty() && config.body.curl.is_none() && io::stdin().is_terminal() {
-        let _ = writeln!(io::stderr(), "{}", Cli::without_headings().render_help());
+        let _ = writeln!(io::stderr(), "{}", Cli::with_short_help().render_help());
         Console::default().warn("name a list or a URL, or pipe a list in");
         return Ok(BAD_USAGE);
     }

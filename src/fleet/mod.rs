@@ -1,4 +1,4 @@
-//! One job shared by many workers, through Redis or Valkey. `docs/fleet.md` lists what the server stores.
+//! One job shared by many workers, through Redis or Valkey. `lua/prelude.lua` lists what the server stores.
 //!
 //! Domains hash into a fixed set of streams, and a stream is leased to one worker at a time. That worker runs the
 //! ordinary scheduler on it, so a domain's limits hold across the fleet with no shared limiter.

@@ -1,5 +1,9 @@
 //! Draws `docs/herd.svg` from the real backoff: clients that all want to update one record at the same moment.
 //! `UPDATE=1 cargo test herd` rewrites it.
+//!
+//! Each client reads the record's version and writes it back. A write fails if another came first, and the client then
+//! backs off, from 10 ms to 2 s. Each trip takes about 10 ms. The totals are means of 20 runs, and the bars are one run.
+//! The model follows Marc Brooker's "Exponential Backoff And Jitter".
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -1,5 +1,5 @@
 //! An index of a dead-letter file, with one small fixed-size row for each dead letter, so that a million fit in
-//! memory. The few whose text is shown are read again from the file.
+//! about 100 MiB. The few whose text is shown are read again from the file.
 
 use std::cell::Cell;
 use std::cmp::Reverse;

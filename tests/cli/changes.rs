@@ -275,8 +275,8 @@ fn another_file_is_never_taken_for_the_changes() {
 fn the_recipe_writes_each_nights_new_prices() {
     let product = |price: &str| format!("<div class=product><h3>Tea {price}</h3><b class=price>{price}</b></div>");
     let pages = EditableSite::new(&[("/tea", &(product("1") + "<a class=next href=2></a>")), ("/2", &product("2"))]);
-    let recipe = crate::docs::recipe_in("changes.md", "A nightly price list");
-    let (folder, recipe) = (Folder::new(), recipe.replace("https://shop.example", &pages.site.url("")));
+    let recipe = crate::docs::recipe_on("A nightly diff", &pages.site);
+    let folder = Folder::new();
     let prices = |day: &str| {
         folder.shell(&format!("date() {{ echo {day}; }}; {recipe}")).exits(0);
         column(&folder.records(&format!("tea-{day}.csv")), "price")
@@ -285,6 +285,11 @@ fn the_recipe_writes_each_nights_new_prices() {
     pages.set("/2", &product("2").replace(">2<", ">3<"));
     assert_eq!(prices("tuesday"), ["3"]);
     assert!(prices("wednesday").is_empty());
+    pages.set("/2", &product("4"));
+    assert_eq!(prices("thursday"), ["3", "4"]);
+    let changes = |day: &str| column(&folder.records(&format!("tea-{day}.csv")), "change");
+    assert_eq!(changes("tuesday"), ["changed"]);
+    assert_eq!(changes("thursday"), ["gone", "new"]);
 }
 
 #[test]

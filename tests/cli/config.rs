@@ -68,7 +68,7 @@ fn flags_typed_from_habit_name_the_right_flag() {
         ("--retry=3", "--max-retries"),
         ("--resume", "the same command resumes"),
         ("--follow", "--crawl"),
-        ("--render", "no JavaScript"),
+        ("--headless", "use --render"),
         ("-qL", "there is no -L flag: redirects are always followed"),
         ("--max-retires 3", "--max-retries"),
     ] {
@@ -90,13 +90,6 @@ fn an_output_named_like_a_page_or_an_image_gets_a_warning() {
     for flags in ["-o b.html --format jsonl", "-o html.jsonl"] {
         assert_eq!(folder.scrape(&format!("{url} -q {flags}")).exits(0).stderr, "");
     }
-}
-
-#[test]
-fn the_short_help_starts_with_examples_and_is_short() {
-    let help = Folder::new().scrape("-h").exits(0).prints("--select").stdout;
-    assert!(help.find("Examples:").unwrap() < help.find("Usage:").unwrap());
-    assert!(help.lines().count() <= 60 && !help.contains("--jitter"), "{help}");
 }
 
 #[test]

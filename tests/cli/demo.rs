@@ -1,4 +1,4 @@
-//! The demo, and the commands that the README and the tutorial run against its shop.
+//! The demo, and the commands that the README, the tutorial and the recipes run against its shop.
 
 use crate::support::*;
 
@@ -30,12 +30,40 @@ fn the_tutorial_works_as_written() {
     assert_eq!((names.len(), column(&folder.letters(), "class")), (58, vec!["not_found".into(); 2]));
 }
 
-/// Runs each command in the page's `console` blocks, and checks that it prints the lines that are shown under it.
-fn run_examples(page: &str) -> Folder {
+#[test]
+#[ignore = "needs chromium"]
+fn the_recipe_for_an_endless_feed_gets_every_tea() {
+    assert_reads_the_feed("An endless feed");
+}
+
+#[test]
+fn the_recipe_for_the_api_behind_a_feed_gets_every_tea() {
+    assert_reads_the_feed("The API behind a feed");
+}
+
+fn assert_reads_the_feed(heading: &str) {
     let folder = Folder::new();
+    let (_shop, address) = open_shop(&folder);
+    folder.shell(&crate::docs::recipe(heading).replace(ADDRESS, &address)).exits(0);
+    let rows = folder.records("feed.csv");
+    assert_has(&rows[0], json!({"name": "Classic Sencha", "price": "4.30"}));
+    let mut names = column(&rows, "name");
+    names.dedup();
+    assert_eq!((rows.len(), names.len()), (60, 60));
+}
+
+/// The running shop, and its address.
+fn open_shop(folder: &Folder) -> (Running, String) {
     let shop = folder.start("demo --serve --port 0");
     wait_until("the shop is up", || shop.stderr().contains("/tea"));
     let address = shop.stderr().split('/').nth(2).unwrap().to_owned();
+    (shop, address)
+}
+
+/// Runs each command in the page's `console` blocks, and checks that it prints the lines that are shown under it.
+fn run_examples(page: &str) -> Folder {
+    let folder = Folder::new();
+    let (_shop, address) = open_shop(&folder);
     let text = std::fs::read_to_string(project_path(page)).unwrap().replace(ADDRESS, &address).replace("\\\n", "");
     let blocks = text.split("```console").skip(1).map(|rest| rest.split("\n```").next().unwrap());
     for example in blocks.flat_map(|block| block.split("\n$ ").skip(1)) {

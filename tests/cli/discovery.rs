@@ -1,22 +1,15 @@
 //! What all kinds of discovery share: the manual's recipes, combinations, resume, replay, limits and secrets.
 
+use crate::docs::{code_in, on_site, recipe_on};
 use crate::support::shop::*;
 use crate::support::*;
 
 const SHOP: Shop = Shop { pages: 4, per_page: 3 };
 
-/// The first code block in `language` under a heading of the manual, with `site` in place of its host.
-fn recipe(heading: &str, language: &str, site: &Site) -> String {
-    let manual = std::fs::read_to_string(project_path("docs/discovery.md")).unwrap();
-    let section = manual.split_once(&format!("## {heading}\n")).expect(heading).1;
-    let code = section.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0;
-    regex::Regex::new(r"https://\w+\.example").unwrap().replace_all(code, site.url("")).into()
-}
-
 #[test]
 fn the_recipe_for_a_catalogue() {
     let (site, folder) = (Site::new(|hit| SHOP.answer(hit)), Folder::new());
-    folder.shell(&recipe("A catalogue with detail pages", "sh", &site)).exits(0).says("12 rows, 15 URLs discovered");
+    folder.shell(&recipe_on("A catalogue with detail pages", &site)).exits(0).says("12 rows, 15 URLs discovered");
     let rows = folder.records("tea.csv");
     assert_eq!((catalogue_rows(&rows), site.count("")), (SHOP.rows(), 16));
     assert_has(of(&rows, "/product/4"), json!({"item": "2", "found_on": site.url("/tea?page=2")}));
@@ -29,11 +22,11 @@ fn the_recipe_for_a_documentation_site() {
         path => Reply::html(format!("<main><h1>Chapter</h1><h2>{path}</h2><p>Some <em>text</em>.</main>")),
     });
     let folder = Folder::new();
-    let outcome = folder.shell(&recipe("A documentation site as Markdown", "sh", &site)).exits(0);
+    let outcome = folder.shell(&on_site(&code_in("crawls.md", "Crawls and sitemaps", "sh"), &site)).exits(0);
     let records = folder.records("guide.jsonl");
     assert_eq!(column(&records, "url"), site.urls("/guide/ /guide/a /guide/b /guide/c /guide/d"));
     assert!(field(of(&records, "/a"), "markdown").contains("## /guide/a"), "{records:?}");
-    let sample = recipe("Too few rows, or too many", "text", &site);
+    let sample = code_in("pagination.md", "Too few rows, or too many", "text");
     outcome.says(sample.split_once(" (6 requests").unwrap().1);
 }
 
@@ -45,7 +38,7 @@ fn the_recipe_for_a_sitemap() {
         path => Reply::html(format!("<h1>{path}</h1>")),
     });
     let folder = Folder::new();
-    folder.shell(&recipe("The pages of a sitemap", "sh", &site)).exits(0).says("do not match --include: 1");
+    folder.shell(&recipe_on("The pages of a sitemap", &site)).exits(0).says("do not match --include: 1");
     assert_eq!(column(&folder.records("titles.csv"), "title"), ["/2026/a", "/2026/b"]);
     assert_eq!(site.count(""), 4);
 }
@@ -59,8 +52,8 @@ fn the_recipe_for_a_graphql_api() {
         as_json(json!({"data": {"items": {"nodes": [{"id": 2 * n}, {"id": 2 * n + 1}], "pageInfo": page_info}}}))
     });
     let folder = Folder::new();
-    folder.write("query.json", recipe("A GraphQL API", "json", &site));
-    folder.shell(&recipe("A GraphQL API", "sh", &site)).exits(0).says("--while was false");
+    folder.write("query.json", code_in("recipes.md", "A GraphQL API", "json"));
+    folder.shell(&recipe_on("A GraphQL API", &site)).exits(0).says("--while was false");
     assert_eq!(fields(&folder.records("items.jsonl"), "id"), ["0", "1", "2", "3", "4", "5"]);
     assert!(site.hits("")[0].body.contains(r#""after": null"#) && site.count("") == 3);
 }
@@ -73,7 +66,7 @@ fn the_recipe_for_searches() {
     });
     let folder = Folder::new();
     folder.write("terms.csv", "term\noolong\n\"say \"\"tea\"\"\"\n");
-    folder.shell(&recipe("One search for each row of a table", "sh", &site)).exits(0);
+    folder.shell(&recipe_on("One search for each row of a table", &site)).exits(0);
     let rows = folder.records("hits.csv");
     assert_eq!(column(&rows, "term"), ["oolong", "oolong", "say \"tea\"", "say \"tea\""]);
     assert!(rows.iter().all(|row| row["term"] == row["title"]));

@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
+use crate::support::shop::links;
 use crate::support::*;
 
 fn page(name: &str) -> String {
@@ -10,16 +11,99 @@ fn page(name: &str) -> String {
 }
 
 /// The command under a heading of the recipes.
-fn recipe(heading: &str) -> String {
+pub fn recipe(heading: &str) -> String {
     recipe_in("recipes.md", heading)
 }
 
+pub fn recipe_on(heading: &str, site: &Site) -> String {
+    on_site(&recipe(heading), site)
+}
+
 pub fn recipe_in(name: &str, heading: &str) -> String {
-    let command = |page: &str| {
-        let (_, section) = page.split_once(&format!("## {heading}\n"))?;
-        Some(section.split_once("```sh\n")?.1.split_once("```")?.0.to_owned())
+    code_in(name, heading, "sh")
+}
+
+/// The first code block in `language` under a heading of a page.
+pub fn code_in(name: &str, heading: &str, language: &str) -> String {
+    let code = |page: &str| {
+        let (_, section) = page.split_once(&format!("# {heading}\n"))?;
+        Some(section.split_once(&format!("```{language}\n"))?.1.split_once("```")?.0.to_owned())
     };
-    command(&page(name)).expect(heading)
+    code(&page(name)).expect(heading)
+}
+
+/// The command with `site` in place of the manual's hosts.
+pub fn on_site(command: &str, site: &Site) -> String {
+    regex::Regex::new(r"https://\w+\.example").unwrap().replace_all(command, site.url("")).into()
+}
+
+#[test]
+fn a_markdown_file_for_each_page() {
+    let site = Site::new(|hit| match hit.path.as_str() {
+        "/guide/" => links("brewing cups/ /blog"),
+        path => {
+            Reply::html(format!("<nav><a href=/guide/>Home</a></nav><main><h1>{path}</h1><p>Use <b>hot</b> water."))
+        }
+    });
+    let folder = Folder::new();
+    folder.shell(&recipe_on("A Markdown file for each page", &site)).exits(0);
+    let files = column(&folder.records("pages.csv"), "body_path");
+    assert_eq!(files, ["pages/guide/brewing.md", "pages/guide/cups/index.md", "pages/guide/index.md"]);
+    assert_eq!(folder.text(&files[0]), "# /guide/brewing\n\nUse **hot** water.\n");
+}
+
+#[test]
+#[ignore = "needs jq"]
+fn a_link_audit() {
+    let other = Site::usual();
+    let outside = other.urls("/a /404").join(" ");
+    let site = Site::new(move |hit| {
+        let page = |targets: &str| {
+            let anchors = String::from_iter(targets.split(' ').map(|target| format!("<a href={target}>Link</a>")));
+            Reply::html(format!("<title>{}</title>{anchors}", hit.path))
+        };
+        match hit.path.as_str() {
+            "/guide/" => page("tea gone mailto:ann@shop.test #top"),
+            "/guide/tea" => page(&format!("./ gone /price-list.pdf {outside}")),
+            "/guide/gone" if hit.mended => page("./"),
+            _ => Reply::status(404),
+        }
+    });
+    let folder = Folder::new();
+    folder.write("audit.toml", code_in("recipes.md", "A link audit", "toml"));
+    let audit = || {
+        let printed = folder.shell(&recipe_on("A link audit", &site)).exits(0).stdout;
+        sorted(Vec::from_iter(printed.lines().map(String::from)))
+    };
+    let broken = |page: &str, link: String| format!("{}\t{link}\tnot_found", site.url(page));
+    let never_mended = [broken("/guide/tea", site.url("/price-list.pdf")), broken("/guide/tea", other.url("/404"))];
+    let gone = ["/guide/", "/guide/tea"].map(|page| broken(page, site.url("/guide/gone")));
+    assert_eq!(audit(), sorted([never_mended.clone(), gone].concat()));
+    assert_eq!(column(&folder.records("pages.csv"), "title"), ["/guide/", "/guide/tea"]);
+    site.mend();
+    assert_eq!(audit(), sorted(never_mended.to_vec()));
+    assert_eq!(other.count("/a"), 2, "each audit asks again");
+}
+
+#[test]
+fn pages_behind_a_login() {
+    let form = "<form method=post action=/session><input name=username><input type=password name=password></form>";
+    let site = Site::new(move |hit| match (hit.path.as_str(), hit.header("cookie")) {
+        ("/login", _) => Reply::html(form),
+        ("/session", _) if hit.body == "username=ann&password=hush" => {
+            Reply::redirect("/account").header("Set-Cookie", &format!("session=number-{}", hit.earlier))
+        }
+        ("/account", Some(_)) => Reply::html("Welcome"),
+        ("/orders", Some(_)) => Reply::html("<table><tr><th>Tea<tr><td>Assam</table><a class=next href=/older></a>"),
+        // The first session has expired by the second page.
+        ("/older", Some("session=number-1")) => Reply::html("<table><tr><th>Tea<tr><td>Uva</table>"),
+        _ => Reply::redirect("/login"),
+    });
+    let folder = Folder::new();
+    folder.write("password.txt", "hush\n");
+    folder.shell(&recipe_on("Pages behind a login", &site)).exits(0);
+    assert_eq!(column(&folder.records("orders.csv"), "Tea"), ["Assam", "Uva"]);
+    assert_eq!(site.count("/session"), 2);
 }
 
 #[test]
@@ -78,6 +162,32 @@ fn a_pipe_into_jq() {
     let site = Site::usual();
     let outcome = Folder::listing(&site.urls("/a")).shell(&recipe("A pipe into jq")).exits(0);
     assert_eq!(outcome.stdout, format!("{}\t/a\n", site.url("/a")));
+}
+
+#[test]
+fn the_short_help_fits_one_screen() {
+    let help = Folder::new().scrape("-h").exits(0).prints("scrape suggest URL").prints("--help").stdout;
+    assert!(help.lines().count() <= 24 && help.lines().all(|line| line.chars().count() <= 80), "{help}");
+}
+
+#[test]
+fn each_link_in_the_manual_leads_to_a_file_and_a_heading() {
+    let anchor_of = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    let link = regex::Regex::new(r"\]\(([\w./-]*)(?:#([\w-]+))?\)").unwrap();
+    let docs = fs::read_dir(project_path("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for path in docs.filter(|path| path.extension() == Some("md".as_ref())).chain([project_path("README.md")]) {
+        for found in link.captures_iter(&fs::read_to_string(&path).unwrap()) {
+            let target = if found[1].is_empty() { path.clone() } else { path.parent().unwrap().join(&found[1]) };
+            let has_heading = |anchor: regex::Match| {
+                let text = fs::read_to_string(&target).unwrap();
+                text.lines().any(|line| line.starts_with('#') && anchor_of(line) == anchor.as_str())
+            };
+            assert!(target.exists() && found.get(2).is_none_or(has_heading), "{}: {}", path.display(), &found[0]);
+        }
+    }
 }
 
 /// Each section of `--help` as a table.
@@ -167,6 +277,8 @@ fn real_files_fit_their_schemas() {
     assert_valid("record", &[folder.results(), folder.records("fields.jsonl")].concat());
     assert_valid("dead-letter", &folder.letters());
     assert_valid("attempt-log", &folder.records("log"));
+    let report = folder.scrape("report --json --attempt-log log").exits(0).stdout;
+    assert_valid("report", &[serde_json::from_str(&report).unwrap()]);
     assert_valid("summary", &[folder.json("s.json")]);
     assert_valid("run", &[folder.json("results.jsonl.run"), folder.json("fields.jsonl.run")]);
 }

@@ -1,5 +1,20 @@
 -- The start of every script. KEYS[1] is the job's hash, and the job's other keys are named after it.
 -- A script's request and answer are JSON. cjson writes an empty list as {}, so one is left out instead.
+--
+-- scrape:{JOB}    hash        the format `version`, `group_by`, the counts `pushed` and `succeeded`, and a `revision`
+--                             that rises when the workers' shares may have changed
+--   :stream:N     stream      waiting jobs, as JSON
+--   :tails        hash        the newest id of each stream that has work
+--   :dead         stream      dead letters
+--   :seen         set         a 128-bit hash of every job that was ever pushed or discovered
+--   :pages        hash        how many pages each start URL has used of --max-pages
+--   :columns      sorted set  the lists' `meta` keys
+--   :workers      sorted set  the live workers, and when each expires
+--   :pushers      sorted set  the same for pushes
+--   :owners       hash        each stream's worker
+--   :reowned      hash        the streams that have changed hands
+--   :domains:N    hash        each domain's wait, limits and circuit, with the time when they were stored
+--   :push:ID      hash        a push's progress, kept for a day
 
 -- A job is stored as version 1 until a page discovers other jobs, which a release that knows only version 1 would misread.
 local VERSION = '2'
