@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use same_file::Handle;
 use xxhash_rust::xxh3::Xxh3Default;
 
 /// The largest config, header, cookie or proxy file.
@@ -111,6 +112,12 @@ pub fn is_same(one: &Path, other: &Path) -> bool {
     !is_stream(one) && located(one) == located(other)
 }
 
+/// Whether `path` still names the open `file`, which another program may have renamed, replaced or deleted.
+pub fn is_named(file: &File, path: &Path) -> io::Result<bool> {
+    let opened = Handle::from_file(file.try_clone()?)?;
+    Ok(Handle::from_path(path).is_ok_and(|named| named == opened))
+}
+
 pub fn is_stdout(path: &Path) -> bool {
     ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name))
 }
@@ -118,6 +125,11 @@ pub fn is_stdout(path: &Path) -> bool {
 /// An output's name in messages.
 pub fn output_label(path: &Path) -> std::path::Display<'_> {
     if is_stdout(path) { Path::new("stdout").display() } else { path.display() }
+}
+
+/// The start of the message for a failed write.
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", output_label(path))
 }
 
 /// Whether the path names an open file descriptor. Even if that is a regular file, it must not be locked or replaced.
@@ -215,4 +227,11 @@ pub fn lock(file: &File) -> bool {
         }
     }
     false
+}
+
+/// Locks the `file` that guards `output`, or says that another run has it.
+pub fn lock_output(file: &File, output: &Path) -> anyhow::Result<()> {
+    let name = output.display();
+    anyhow::ensure!(lock(file), "another scrape is writing {name}; wait for it, or name another file with -o");
+    Ok(())
 }

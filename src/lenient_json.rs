@@ -1,9 +1,7 @@
 //! Parses JSON as people and page templates write it. Lists and pages both use this when strict parsing fails.
 
-use std::sync::LazyLock;
-
 use jsonc_parser::ParseOptions;
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 use serde_json::Value;
 
 /// The comma-separated values in `text`, or `None` if it is not JSON.
@@ -20,10 +18,7 @@ pub fn values(text: &str) -> Option<Vec<Value>> {
 /// Half of a surrogate pair is what remains when a server cuts a string inside an emoji. Rust strings cannot hold it.
 fn replace_lone_surrogates(text: &str) -> std::borrow::Cow<'_, str> {
     // Escaped backslashes and whole pairs are matched only to step over them.
-    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\ud[89a-f][0-9a-f]{2}")
-            .expect("a valid pattern")
-    });
+    let escapes = regex!(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\ud[89a-f][0-9a-f]{2}");
     const LONE: &str = r"\ufffd";
-    ESCAPES.replace_all(text, |found: &Captures| if found[0].len() == LONE.len() { LONE } else { &found[0] }.to_owned())
+    escapes.replace_all(text, |found: &Captures| if found[0].len() == LONE.len() { LONE } else { &found[0] }.to_owned())
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::process::Stdio;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use reqwest::ClientBuilder;
@@ -87,8 +88,14 @@ pub fn boot_id() -> Option<&'static str> {
     ID.as_deref().ok().map(str::trim)
 }
 
-/// The shell, and its flag for a command.
-pub const SHELL: [&str; 2] = if cfg!(windows) { ["cmd", "/C"] } else { ["sh", "-c"] };
+/// Runs a command of the user's in the shell. Its output is dropped: it may hold a secret, stdout may be carrying
+/// records, and stderr may outlive the run in a pipe.
+pub fn shell(command: &str) -> Command {
+    let [program, flag] = if cfg!(windows) { ["cmd", "/C"] } else { ["sh", "-c"] };
+    let mut shell = Command::new(program);
+    shell.args([flag, command]).stdout(Stdio::null()).stderr(Stdio::null());
+    shell
+}
 
 /// Starts a program in a process group of its own, which Ctrl-C in the terminal does not reach.
 pub fn spawn_in_own_group(command: &mut std::process::Command) -> io::Result<std::process::Child> {
@@ -123,7 +130,6 @@ impl ProcessGroup {
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         #[cfg(unix)]
         {
-            use std::process::Stdio;
             let mut leader = self.leader.lock().unwrap_or_else(PoisonError::into_inner);
             if leader.is_none() {
                 let mut shell = Command::new("sh");

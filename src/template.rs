@@ -16,6 +16,7 @@ use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
+use crate::field_path::{starts_at, value_at};
 use crate::text::safe_excerpt;
 
 /// Everything but the unreserved characters of RFC 3986.
@@ -201,12 +202,17 @@ impl Template {
     }
 }
 
-/// The value that `name` stands for in a row: that of the literal key, else a nested one such as `fields.link`, else
-/// that of a key in another case.
+/// The value that `name` stands for in a row: that of the literal key, else a nested one such as `fields.link` or
+/// `tags.0`, else that of a key in another case.
 pub fn column<'v>(row: &'v Map<String, Value>, name: &str) -> Option<&'v Value> {
     let nested = |(dot, _): (usize, &str)| column(row.get(&name[..dot])?.as_object()?, &name[dot + 1..]);
     let in_any_case = || row.iter().find(|(key, _)| key.to_lowercase() == name.to_lowercase()).map(|(_, value)| value);
-    row.get(name).or_else(|| name.match_indices('.').find_map(nested)).or_else(in_any_case)
+    value_at(row, name).or_else(|| name.match_indices('.').find_map(nested)).or_else(in_any_case)
+}
+
+/// Whether the placeholder `name` stands for `column`, or like `offer.id` for a key inside it.
+pub fn reads_column(name: &str, column: &str) -> bool {
+    starts_at(&name.to_lowercase(), &column.to_lowercase())
 }
 
 impl Place {

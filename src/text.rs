@@ -1,11 +1,10 @@
 //! Text for people: counts, times, shell words, and untrusted text made safe for a terminal.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use regex::Regex;
+use regex::regex;
 
 /// Escapes control characters, and those that reorder text, so that `text` cannot control a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -32,9 +31,8 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 
 /// Hides the login of every URL in `text`.
 pub fn without_logins(text: &str) -> Cow<'_, str> {
-    static LOGIN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(^|:/+)[^/?#\s]*:[^/\s]*@|(:/+)[^/?#\s]*@").expect("a valid pattern"));
-    LOGIN.replace_all(text, "$1$2***@")
+    let login = regex!(r"(^|:/+)[^/?#\s]*:[^/\s]*@|(:/+)[^/?#\s]*@");
+    login.replace_all(text, "$1$2***@")
 }
 
 /// Text from a list or a server, made safe for a message: logins hidden, control characters escaped, length limited.
@@ -86,6 +84,12 @@ pub fn shell_word(word: &str) -> String {
         return word.into_owned();
     }
     shlex::try_quote(&word).expect("NUL was escaped").into_owned()
+}
+
+/// `--name value`, quoted for a shell.
+pub fn flag_with_value(name: &str, value: &str) -> String {
+    let separator = if value.starts_with('-') && value != "-" { '=' } else { ' ' };
+    format!("--{name}{separator}{}", shell_word(value))
 }
 
 #[cfg(test)]

@@ -52,14 +52,13 @@ impl Problem {
     pub fn of(letter: &DeadLetter) -> Self {
         let says = |words: &str| letter.error.contains(words);
         let hint = PageHint::in_error(&letter.error);
-        let is_of_browser = ["--wait-for", "--capture", "in the browser", "feed"]
+        let is_of_browser = ["--wait-for", "--capture", "in the browser", "the feed"]
             .into_iter()
             .any(|words| letter.error.split("://").next().is_some_and(|start| start.contains(words)));
         let never_sent = letter.class == Class::CircuitOpen;
-        let class = letter.cause.filter(|_| never_sent).unwrap_or(letter.class);
+        let class = letter.reason();
         match (class, letter.status) {
             _ if letter.not_before.is_some() => Self::AnnouncedWait,
-            // Without an answer the host may as well be down, and then a replay helps.
             (Class::Tls, _) if says("--default-scheme") => Self::HttpOnly,
             (Class::Forbidden, _) if says("--logged-out") => Self::LoginPage,
             (Class::Forbidden, _) if says("the page of --login") => Self::NotForThisAccount,
@@ -85,5 +84,20 @@ impl Problem {
             (Class::TooLarge, _) if body_size(&letter.error).is_some_and(|size| size > MAX_BODY_SIZE) => Self::HugeBody,
             _ => Self::General(class),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Job;
+
+    #[test]
+    fn only_a_feed_in_the_browser_gets_the_advice_for_rendering() {
+        let problem = |error: &str| Problem::of(&DeadLetter::new(Job::default(), Class::Content, error, "-"));
+        let not_a_sitemap = crate::input::sitemap::entries(&b"<html></html>"[..]).err().unwrap();
+        assert_eq!(problem(&not_a_sitemap.to_string()), Problem::General(Class::Content));
+        assert_eq!(problem("the required field feedback is empty"), Problem::General(Class::Content));
+        assert_eq!(problem("3 of the feed's items no longer match"), Problem::NotRendered);
     }
 }

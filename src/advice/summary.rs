@@ -37,8 +37,7 @@ pub struct Failures {
 impl Failures {
     pub fn add(&mut self, letter: &DeadLetter) {
         let problem = Problem::of(letter);
-        let class = letter.cause.filter(|_| letter.class == Class::CircuitOpen).unwrap_or(letter.class);
-        *self.counts.entry((class, problem)).or_default() += 1;
+        *self.counts.entry((letter.reason(), problem)).or_default() += 1;
         if let Some(limit) = RaisedLimit::for_error(&letter.error)
             && problem.remedy().action == Action::Replay
         {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::flag::Merge;
 use super::layer::Layer;
-use crate::text::{shell_word, without_logins};
+use crate::text::{flag_with_value, shell_word, without_logins};
 
 /// A command that begins with `start`, quoted for a shell.
 pub fn command(start: &str, inputs: &[PathBuf], flags: &Layer) -> String {
@@ -14,15 +14,9 @@ pub fn command(start: &str, inputs: &[PathBuf], flags: &Layer) -> String {
         if flag.is_switch() {
             return format!("--{}", flag.name);
         }
-        with_value(&flag.name, flag.placeholder(value).as_deref().unwrap_or(value))
+        flag_with_value(&flag.name, flag.placeholder(value).as_deref().unwrap_or(value))
     }));
     words.join(" ")
-}
-
-/// `--name value`, quoted for a shell.
-pub fn with_value(name: &str, value: &str) -> String {
-    let separator = if value.starts_with('-') && value != "-" { '=' } else { ' ' };
-    format!("--{name}{separator}{}", shell_word(value))
 }
 
 /// The flags that a replay must be given again if no `.run` file has saved them.

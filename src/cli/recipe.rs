@@ -51,19 +51,18 @@ fn steps_of(config: &Config, table: &str, request: &RequestTemplate) -> Result<V
         filter: config.crawl.filter()?,
         ..Step::default()
     };
-    let mut options = config.extract.options();
-    options.detail.clone_from(&config.pagination.detail);
+    let mut extract = config.extract.clone();
     let mut detail = config.pagination.detail()?.map(|extractor| {
-        let required = options.require.extract_if(.., |name| extractor.names().any(|field| field == name.trim()));
+        let required = extract.require.extract_if(.., |name| extractor.names().any(|field| field == name.trim()));
         let reads = Reads::Details { required: required.map(|name| name.trim().into()).collect() };
         Step { name: name_of(DETAIL_STEP), has_parent: true, reads, extractor, ..common.clone() }
     });
-    let page_fields = options.select_page.iter().filter_map(|field| Some(field.split_once('=')?.0.trim().into()));
+    let page_fields = extract.select_page.iter().filter_map(|field| Some(field.split_once('=')?.0.trim().into()));
     let mut main = Step {
         name: main_name.clone(),
         has_parent: config.crawl.sitemap,
         request: request.clone(),
-        extractor: Extractor::from_options(&options)?,
+        extractor: Extractor::from_flags(&extract, &config.pagination.detail)?,
         page_fields: page_fields.collect(),
         pagination: config.pagination.pagination()?,
         details: detail.as_ref().map(|step| Details {

@@ -14,7 +14,7 @@ use super::layer::Layer;
 use crate::files;
 use crate::store::OutputFormat;
 use crate::store::run_file::RunFile;
-use crate::text::{printable, shell_word};
+use crate::text::{flag_with_value, printable, shell_word};
 
 /// Relative paths in it count from the folder of the `.run` file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -157,7 +157,7 @@ impl SavedConfig {
 
     fn missing_secrets(&self, given: &Layer) -> Vec<String> {
         let missing = self.secrets.iter().filter(|(name, placeholder)| !gives_secret(given, name, placeholder));
-        missing.map(|(name, placeholder)| format!("--{name} {}", shell_word(placeholder))).collect()
+        missing.map(|(name, placeholder)| flag_with_value(name, placeholder)).collect()
     }
 
     fn require_secrets(&self, given: &Layer) -> Result<()> {

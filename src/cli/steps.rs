@@ -9,8 +9,8 @@ use super::layer::StepTable;
 use crate::page::Selector;
 use crate::recipe::Step;
 use crate::recipe::child::{Child, META_PREFIX, Route};
-use crate::template::Template;
-use crate::text::{nearest, safe_excerpt};
+use crate::template::{Template, reads_column};
+use crate::text::{nearest, printable, safe_excerpt, shorten};
 
 /// A step's name is also that of a sheet, which can be no longer.
 const MAX_NAME_CHARS: usize = 31;
@@ -128,9 +128,9 @@ pub fn child(table: &StepTable, steps: &mut [Step], parent: &[Step]) -> Result<C
     let mut placeholders: Vec<String> = in_url.into_iter().chain(in_body).map(String::from).collect();
     let fields = || parent.iter().flat_map(|step| step.extractor.names());
     let is_available = |name: &str| {
-        // A placeholder such as `offer.id` may read a key inside a field.
-        let reads = |field: &str| format!("{name}.").to_lowercase().starts_with(&format!("{field}.").to_lowercase());
-        name.starts_with(META_PREFIX) || fields().any(reads) || parent.iter().any(|it| it.extractor.has_open_fields())
+        name.starts_with(META_PREFIX)
+            || fields().any(|field| reads_column(name, field))
+            || parent.iter().any(|it| it.extractor.has_open_fields())
     };
     if let Some(name) = placeholders.iter().find(|name| !is_available(name)) {
         let advice = nearest(name, fields()).map_or("it has none".into(), |field| format!("did you mean {field}?"));
@@ -151,7 +151,7 @@ fn route(table: &StepTable, cursors: &[&str], parent: &[Step]) -> Result<Route> 
         let template = Template::url(table.url.as_deref().unwrap_or_default()).context("bad `url`")?;
         return Ok(Route::Url(cursors.iter().copied().fold(template, Template::keeping)));
     };
-    let in_link = |cause: anyhow::Error| anyhow!("link = \"{}\": {cause:#}", safe_excerpt(link));
+    let in_link = |cause: anyhow::Error| anyhow!("link = \"{}\": {cause:#}", printable(&shorten(link, 200)));
     let selector = Selector::parse_link(link).map_err(in_link)?;
     if selector.reads_markup() && parent.iter().any(|step| step.extractor.has_json_items()) {
         return Err(in_link(anyhow!(

@@ -19,7 +19,7 @@ use crate::fleet::status::Status;
 use crate::input::arguments::{Arguments, STDIN};
 use crate::input::list;
 use crate::store::dead_letter::Filter;
-use crate::text::{count, plural, safe_excerpt};
+use crate::text::{count, moment, plural, safe_excerpt};
 
 pub fn run(command: QueueCommand, matches: &ArgMatches) -> Result<u8> {
     match command {
@@ -136,10 +136,8 @@ fn dlq(server: &mut Server) -> Result<()> {
 fn replay(server: &mut Server, filter: &Filter) -> Result<()> {
     let Replayed { added, unchosen, invalid, early, last_not_before } = replay::replay(server, filter)?;
     let mut lines = vec![format!("put {} back in job {}", plural(added, "failed URL"), server.job)];
-    let waiting = format!(
-        "whose sites asked for a wait, the last until {} (see --ignore-not-before)",
-        last_not_before.strftime("%F %T UTC")
-    );
+    let until = moment(last_not_before);
+    let waiting = format!("whose sites asked for a wait, the last until {until} (see --ignore-not-before)");
     for (left, why) in [(unchosen, "not chosen"), (invalid, "with no valid URL"), (early, &waiting)] {
         if left > 0 {
             lines.push(format!("  left {} {why}", count(left)));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
+use tokio::time::Instant;
 
 use super::exit_status::{BAD_USAGE, STDOUT_CLOSED, STOPPED, SUCCESS, URLS_FAILED};
 use super::next_steps::NextSteps;
@@ -27,6 +28,7 @@ use crate::watch::Watch;
 
 pub struct Runner {
     runtime: Runtime,
+    began: Instant,
     pub skipped: Arc<SkipCounts>,
     pub context: RunContext,
     /// In a fleet, the totals of the whole job. They decide the exit status instead of this worker's own totals.
@@ -53,9 +55,10 @@ impl Runner {
         let options = config.watch.options()?;
         let tls = &setup.settings.network.tls;
         let watch = runtime.block_on(async { Watch::new(&options, tls, records_on_terminal) })?;
-        let deadline = config.load.deadline.map(|span| tokio::time::Instant::now() + span);
+        let deadline = config.load.deadline.map(|span| Instant::now() + span);
         Ok(Self {
             runtime,
+            began: Instant::now(),
             skipped: Arc::default(),
             shared_counts: None,
             context: RunContext { watch, signals: Signals::listen()?, deadline, domains: Vec::new() },
@@ -167,7 +170,9 @@ impl Runner {
         let skipped = &self.skipped.clone();
         let config = self.config.clone();
         let shared_counts = self.shared_counts;
+        let began = self.began;
         let Watch { console, summary, empty_run, .. } = &self.close();
+        let elapsed = began.elapsed();
         // The other workers of a fleet may have found data.
         let no_data = empty_run.message().filter(|_| matches!(end, End::Finished) && shared_counts.is_none());
         let (failed, succeeded) = match shared_counts {
@@ -184,14 +189,14 @@ impl Runner {
             End::StdoutClosed => STDOUT_CLOSED,
         };
         if let Some(path) = &config.watch.summary
-            && let Err(error) = write_summary(path, &summary.json(skipped, status))
+            && let Err(error) = write_summary(path, &summary.json(skipped, elapsed, status))
         {
             console.warn(&format!("cannot write {}: {error}", path.display()));
         }
         if let End::StdoutClosed = end {
             return Ok(status);
         }
-        console.note(&summary.lines(skipped, config.load.concurrency).join("\n"));
+        console.note(&summary.lines(skipped, elapsed, config.load.concurrency).join("\n"));
         if config.crawl.crawl && matches!(end, End::Finished) {
             console.note(&format!("  {}", summary.not_followed.end_of_crawl()));
         }

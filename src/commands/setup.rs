@@ -138,7 +138,7 @@ impl Setup {
 
 fn check_key(key: &[String], layout: &Layout) -> Result<()> {
     let known: Vec<&str> = layout.fields.iter().chain(&layout.meta.known).map(String::as_str).chain(["url"]).collect();
-    let is_known = |name: &str| known.iter().any(|it| *it == name || name.starts_with(&format!("{it}.")));
+    let is_known = |name: &str| known.iter().any(|field| starts_at(name, field));
     match key.iter().find(|name| !is_known(name)).filter(|_| !layout.has_open_fields && !layout.meta.open) {
         Some(name) => {
             bail!("--key names {name}, which is not a field or a column of the list; use {}", known.join(", "))

@@ -2,20 +2,18 @@
 
 use std::iter::Peekable;
 use std::str::Chars;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use regex::Regex;
+use regex::regex;
 
 const CUT_SHORT: &str = "a quote is not closed; copy the whole command again";
 
 pub fn split(command: &str) -> Result<Vec<String>> {
     // Browsers quote with `'` for bash, and with `"` for cmd. A person may write `"` for bash too.
-    static CMD_SYNTAX: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"\^["\n{%&]|"%"|[^\s\\]""|^curl\.exe"#).expect("a valid pattern"));
+    let cmd_syntax = regex!(r#"\^["\n{%&]|"%"|[^\s\\]""|^curl\.exe"#);
     let command = command.trim().replace("\r\n", "\n");
     let has_double_quotes = command.chars().find(|c| matches!(c, '\'' | '"')) == Some('"');
-    if has_double_quotes && !command.contains("\\\n") && CMD_SYNTAX.is_match(&command) {
+    if has_double_quotes && !command.contains("\\\n") && cmd_syntax.is_match(&command) {
         split_for_cmd(&command)
     } else {
         split_for_bash(&command)

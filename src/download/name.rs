@@ -1,13 +1,12 @@
 //! The name that a download should get. It stays inside the folder, and is valid on Linux, macOS and Windows.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use percent_encoding::{percent_decode, percent_decode_str};
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 use serde_json::Value;
 use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -155,11 +154,10 @@ fn decode(bytes: &[u8]) -> String {
 
 /// The file name in a `Content-Disposition` header (RFC 6266), without any folders.
 fn disposition_name(header: &[u8]) -> Option<String> {
-    static PARAMETER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"([^\s;=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^;]*))"#).expect("a valid pattern"));
+    let parameter_pattern = regex!(r#"([^\s;=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^;]*))"#);
     let header = decode(header);
     let parameter = |name: &str| {
-        let found = PARAMETER.captures_iter(&header).find(|found| found[1].eq_ignore_ascii_case(name))?;
+        let found = parameter_pattern.captures_iter(&header).find(|found| found[1].eq_ignore_ascii_case(name))?;
         Some(found.get(2).or(found.get(3))?.as_str().replace("\\\"", "\""))
     };
     let extended = parameter("filename*").and_then(|value| {
@@ -179,9 +177,8 @@ fn disposition_name(header: &[u8]) -> Option<String> {
 /// Decodes the encoded words of RFC 2047, such as `=?UTF-8?Q?th=C3=A9?=`. They are meant for mail, but servers send them
 /// and browsers read them. The space between two words is no part of the text.
 fn decode_words(text: &str) -> String {
-    static WORD: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"=\?([^?*\s]+)[^?\s]*\?([bBqQ])\?([^?]*)\?=").expect("a valid pattern"));
-    static GAP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\?=\s+=\?").expect("a valid pattern"));
+    let encoded_word = regex!(r"=\?([^?*\s]+)[^?\s]*\?([bBqQ])\?([^?]*)\?=");
+    let gap = regex!(r"\?=\s+=\?");
     let decode = |word: &Captures<'_>| {
         let bytes = if word[2].eq_ignore_ascii_case("b") {
             BASE64_STANDARD_NO_PAD.decode(word[3].trim_end_matches('=')).ok()?
@@ -190,8 +187,8 @@ fn decode_words(text: &str) -> String {
         };
         Some(Encoding::for_label(word[1].as_bytes())?.decode(&bytes).0.into_owned())
     };
-    let joined = GAP.replace_all(text, "?==?");
-    WORD.replace_all(&joined, |word: &Captures<'_>| decode(word).unwrap_or_else(|| word[0].into())).into()
+    let joined = gap.replace_all(text, "?==?");
+    encoded_word.replace_all(&joined, |word: &Captures<'_>| decode(word).unwrap_or_else(|| word[0].into())).into()
 }
 
 fn without_slashes(text: &str) -> String {
@@ -200,24 +197,20 @@ fn without_slashes(text: &str) -> String {
 
 /// Splits `dump.tar.gz` into `dump` and `.tar.gz`. What follows the dot in `Tea 2.5 kg` or `v1.2` is no extension.
 pub(super) fn split_extension(name: &str) -> (&str, &str) {
-    static EXTENSION: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(\.tar)?\.[0-9]?[A-Za-z][A-Za-z0-9]{0,9}$").expect("a valid pattern"));
-    name.split_at(EXTENSION.find(name).map_or(name.len(), |found| found.start()))
+    let extension = regex!(r"(\.tar)?\.[0-9]?[A-Za-z][A-Za-z0-9]{0,9}$");
+    name.split_at(extension.find(name).map_or(name.len(), |found| found.start()))
 }
 
 /// One file or folder name that no system refuses, hides or treats specially.
 fn safe_part(text: &str) -> String {
-    static FORBIDDEN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"[<>:"|?*\p{Cc}\p{Cn}\p{Bidi_Control}]|^\."#).expect("a valid pattern"));
-    static DEVICE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)").expect("a valid pattern")
-    });
-    let name = FORBIDDEN.replace_all(text.trim(), "_");
+    let forbidden = regex!(r#"[<>:"|?*\p{Cc}\p{Cn}\p{Bidi_Control}]|^\."#);
+    let device = regex!(r"(?i)^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)");
+    let name = forbidden.replace_all(text.trim(), "_");
     let (stem, extension) = split_extension(&name);
     let name = format!("{}{extension}", &stem[..stem.floor_char_boundary(MAX_PART_BYTES - extension.len())]);
     // Windows drops a final dot or space.
     let name = name.trim_end_matches(['.', ' ']);
-    if name.is_empty() || DEVICE.is_match(name) { format!("_{name}") } else { name.into() }
+    if name.is_empty() || device.is_match(name) { format!("_{name}") } else { name.into() }
 }
 
 #[cfg(test)]

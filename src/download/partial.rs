@@ -374,10 +374,7 @@ fn state_path(part: &Path) -> PathBuf {
 /// Returns false if another process holds the lock, or has renamed or deleted the file since it was opened at `path`.
 fn lock(file: &File, path: &Path) -> io::Result<bool> {
     match file.try_lock() {
-        Ok(()) => {
-            let opened = same_file::Handle::from_file(file.try_clone()?)?;
-            Ok(same_file::Handle::from_path(path).is_ok_and(|named| named == opened))
-        }
+        Ok(()) => files::is_named(file, path),
         Err(TryLockError::WouldBlock) => Ok(false),
         Err(TryLockError::Error(error)) => Err(error),
     }

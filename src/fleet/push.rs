@@ -12,7 +12,7 @@ use super::status::Description;
 use super::{BATCH, Stream, entry, process_name, stream_of};
 use crate::input::arguments::Arguments;
 use crate::input::list::Row;
-use crate::job::{Address, GroupBy, Job, JobKey};
+use crate::job::{Address, GroupBy, JobKey};
 use crate::policy::class::Class;
 use crate::source::QueuedJob;
 use crate::store::dead_letter::DeadLetter;
@@ -174,12 +174,9 @@ fn addition(Row { job, fault }: Row, group_by: GroupBy, output: &str) -> Additio
     match address.map(|address| group_by.name(address.host_and_port())) {
         Ok(domain) => Addition::job(origin, job.into(), domain),
         Err(why) => {
-            Addition { origin, destination: Destination::Dead, forgets: None, text: invalid_letter(job, &why, output) }
+            let letter = DeadLetter::new(job, Class::InvalidUrl, &why, output);
+            let text = serde_json::to_string(&letter).expect("a letter has only string keys");
+            Addition { origin, destination: Destination::Dead, forgets: None, text }
         }
     }
-}
-
-fn invalid_letter(job: Job, why: &str, output: &str) -> String {
-    let letter = DeadLetter::new(job, Class::InvalidUrl, why, output);
-    serde_json::to_string(&letter).expect("a letter has only string keys")
 }

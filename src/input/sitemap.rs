@@ -129,13 +129,7 @@ impl Dialect {
     /// How to read an element that stands for one URL. It counts at any depth, since generators nest whole sitemaps.
     fn item(self, name: &str) -> Option<fn(String) -> SitemapEntry> {
         match (self, name.to_ascii_lowercase().as_str()) {
-            (Self::Sitemap, "url") => {
-                Some(
-                    |url| {
-                        if is_named_like_a_sitemap(&url) { SitemapEntry::Sitemap(url) } else { SitemapEntry::Page(url) }
-                    },
-                )
-            }
+            (Self::Sitemap, "url") => Some(entry_in_urlset),
             (Self::Sitemap, "sitemap") => Some(SitemapEntry::Sitemap),
             (Self::Feed, "item" | "entry") => Some(SitemapEntry::Page),
             _ => None,
@@ -149,10 +143,11 @@ impl Dialect {
 }
 
 /// Some sites write their index as a `urlset`.
-fn is_named_like_a_sitemap(url: &str) -> bool {
-    let after_scheme = url.split_once("//").map_or(url, |(_, rest)| rest.trim_start_matches(|c| c != '/'));
+fn entry_in_urlset(url: String) -> SitemapEntry {
+    let after_scheme = url.split_once("//").map_or(url.as_str(), |(_, rest)| rest.trim_start_matches(|c| c != '/'));
     let path = after_scheme.split(['?', '#']).next().unwrap_or_default().to_ascii_lowercase();
-    path.trim_end_matches(".gz").ends_with(".xml") && path.contains("sitemap")
+    let is_named_like_a_sitemap = path.trim_end_matches(".gz").ends_with(".xml") && path.contains("sitemap");
+    if is_named_like_a_sitemap { SitemapEntry::Sitemap(url) } else { SitemapEntry::Page(url) }
 }
 
 /// The entries of an XML sitemap or feed.

@@ -75,12 +75,16 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
 
 /// Removes a fragment that names a place in a page. One such as `#/tea/1` or `#!tea` names a page of an application.
 pub fn drop_anchor(url: &mut Url) {
-    if url
-        .fragment()
-        .is_some_and(|fragment| !fragment.starts_with(['/', '!']) || fragment.trim_matches(['/', '!']).is_empty())
-    {
+    let names_page = |fragment: &str| fragment.starts_with(['/', '!']) && !fragment.trim_matches(['/', '!']).is_empty();
+    if url.fragment().is_some_and(|fragment| !names_page(fragment)) {
         url.set_fragment(None);
     }
+}
+
+pub fn drop_login(url: &mut Url) {
+    // These fail only for a URL that cannot have a login.
+    let _ = url.set_username("");
+    let _ = url.set_password(None);
 }
 
 /// The same as [`parse_url`]. The host is most of the work, so it is taken from a `neighbour` that has it too.

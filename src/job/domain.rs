@@ -2,27 +2,14 @@
 
 use std::net::Ipv4Addr;
 
+use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::address::{host_and_port, split_port};
 
 /// What shares one set of limits and one circuit.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    serde::Serialize,
-    serde::Deserialize,
-    strum::Display,
-    strum::EnumMessage,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Display, EnumMessage, EnumString, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum GroupBy {
     /// A host and port
@@ -48,6 +35,11 @@ impl GroupBy {
             (Self::Host, _) => [host, ":", &port.to_string()].concat(),
         }
     }
+}
+
+/// Whether two URLs have the same registrable domain.
+pub fn is_same_site(one: &Url, other: &Url) -> bool {
+    GroupBy::Site.domain(one) == GroupBy::Site.domain(other)
 }
 
 /// One of `of` parts of all domains, counted from 1.

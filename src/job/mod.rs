@@ -18,13 +18,13 @@ use url::Url;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 pub use self::address::{
-    Address, MAX_LINE, drop_anchor, host_and_port, parse_url, parse_url_beside, scheme, split_port,
+    Address, MAX_LINE, drop_anchor, drop_login, host_and_port, parse_url, parse_url_beside, scheme, split_port,
 };
 pub use self::address_space::AddressSpace;
 pub use self::chain::{Chain, Outline, PageRole};
 pub use self::cookie::{insert_cookie, set_cookie};
 pub use self::defaults::is_default;
-pub use self::domain::{GroupBy, Shard, domain_matches};
+pub use self::domain::{GroupBy, Shard, domain_matches, is_same_site};
 pub use self::inherited_cookies::{SetCookie, to_pass_on as latest_cookies};
 pub use self::parent::{Parent, STEP_PREFIX, is_main_step};
 pub use self::target::{Payload, Redirect, Target, basic_login};

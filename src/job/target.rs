@@ -7,7 +7,7 @@ use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
-use super::address::drop_anchor;
+use super::address::{drop_anchor, drop_login};
 use super::address_space::AddressSpace;
 use super::cookie::set_cookie;
 use super::inherited_cookies::{self, SetCookie};
@@ -209,7 +209,7 @@ fn origin(url: &Url) -> &str {
 
 fn take_login(url: &mut Url) -> Option<Login> {
     let base64 = basic_login(url)?;
-    let _ = (url.set_username(""), url.set_password(None));
+    drop_login(url);
     Some(Login { origin: origin(url).into(), base64 })
 }
 

@@ -4,11 +4,12 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::*;
-use crate::cli::flags::extraction::ExtractOptions;
+use crate::cli::{Config, Layer};
 
 /// `flags` are written as `--flag value`, and separated by ` --`.
 pub(super) fn extractor(flags: &str) -> anyhow::Result<Extractor> {
-    let mut options = ExtractOptions::default();
+    let mut options = Config::of(Layer::default())?.extract;
+    let mut detail = None;
     for flag in format!(" {flags}").split(" --").skip(1) {
         let (name, value) = flag.split_once(' ').unwrap_or((flag, ""));
         let value = value.to_owned();
@@ -24,12 +25,12 @@ pub(super) fn extractor(flags: &str) -> anyhow::Result<Extractor> {
             "each-json" => options.each_json = Some(value),
             "table" => options.table = Some(value),
             "json-from" => options.json_from = Some(value),
-            "detail" => options.detail = Some(value),
+            "detail" => detail = Some(value),
             "markdown" => options.markdown = true,
             _ => panic!("unknown flag {name}"),
         }
     }
-    Extractor::from_options(&options)
+    Extractor::from_flags(&options, &detail)
 }
 
 fn url() -> Url {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use url::{Position, Url};
 
 use super::verdict::{Plan, Rejection};
-use crate::job::{GroupBy, Job, Lineage, MAX_LINE, Parent, Row, parse_url};
+use crate::job::{Job, Lineage, MAX_LINE, Parent, Row, drop_login, is_same_site, parse_url};
 use crate::page::{Document, Scope, TooComplex};
 use crate::policy::class::Class;
 use crate::recipe::child::{Child, Route, render_url};
@@ -84,7 +84,6 @@ fn jobs_for(visit: Visit<'_>, child: &Child, row: &Row) -> Vec<Job> {
         }
     };
     let row_id = if step.only_leads_on { job.parent_id().map(String::from) } else { Some(key.row_id(row.item)) };
-    let start = job.lineage.as_ref().map_or(&job.url, |lineage| &lineage.start);
     let mut seen = HashSet::new();
     let names_host = matches!(&child.route, Route::Url(template) if template.names_host());
     let new_job = |url: &String| Job {
@@ -94,7 +93,7 @@ fn jobs_for(visit: Visit<'_>, child: &Child, row: &Row) -> Vec<Job> {
         step: child.step.clone(),
         found_on: Some(visit.url().to_string()),
         lineage: Some(Box::new(Lineage {
-            start: start.clone(),
+            start: job.start_url().into(),
             parent: Some(Parent { row_id: row_id.clone(), url: url.clone(), values: values.clone() }),
             starts_step: true,
             // The step's body is not for another site that the page has chosen.
@@ -108,7 +107,7 @@ fn jobs_for(visit: Visit<'_>, child: &Child, row: &Row) -> Vec<Job> {
 /// `link` is in the normal form of a URL. Most have their page's origin, and need no parsing.
 fn is_on_site_of(page: &Url, link: &str) -> bool {
     link.strip_prefix(&page[..Position::BeforePath]).is_some_and(|path| path.starts_with('/'))
-        || parse_url(link).is_ok_and(|url| GroupBy::Site.domain(&url) == GroupBy::Site.domain(page))
+        || parse_url(link).is_ok_and(|url| is_same_site(&url, page))
 }
 
 /// A link without its fragment, and without a login, which is added again when the request is made.
@@ -117,6 +116,6 @@ fn without_extras(link: &str) -> Option<String> {
         return Some(link.into());
     }
     let mut url = parse_url(link).ok()?;
-    let _ = (url.set_username(""), url.set_password(None));
+    drop_login(&mut url);
     Some(url.into())
 }

@@ -11,7 +11,7 @@ use super::copies::PageIdentity;
 use super::listing::Listing;
 use super::paging::{self, ChainJob, Item, Progress};
 use super::verdict::{Alias, Plan, SecondTry, Shortfall, WiderScope};
-use crate::job::{Job, JobKey, Lineage, MAX_LINE, PageRole, Row, SitemapSearch, is_main_step, parse_url};
+use crate::job::{Job, JobKey, Lineage, MAX_LINE, PageRole, Row, SitemapSearch, drop_login, is_main_step, parse_url};
 use crate::recipe::pagination::Pagination;
 use crate::recipe::{Skipped, Visit, crawl};
 use crate::text::is_same;
@@ -282,7 +282,7 @@ impl<'a> Planner<'a> {
     fn new_job(&self, mut url: Url, step: &str, mut lineage: Lineage) -> (JobKey, Job) {
         let own_step = self.visit.step;
         // The start URL's credentials are added again when the request is made.
-        let _ = (url.set_username(""), url.set_password(None));
+        drop_login(&mut url);
         // A link may lead to the URL of a listed job that is another request: a site's root that stands for its
         // sitemaps, or a POST.
         let list_has_other_step = own_step.has_parent || !is_same(&own_step.name, step);

@@ -2,7 +2,7 @@
 
 use super::crawling;
 use super::verdict::{Context, Plan, Rejection, Verdict};
-use crate::job::GroupBy;
+use crate::job::is_same_site;
 use crate::page;
 use crate::policy::class::Class;
 use crate::recipe::{Reads, Skipped, Visit, crawl};
@@ -22,29 +22,28 @@ pub fn follow(
     let visit = context.visit;
     let least = if visit.step.reads == Reads::Robots { MIN_ROBOTS_REDIRECTS } else { 0 };
     let max_redirects = context.request_config().max_redirects.max(least);
-    let refuse = |class, message| Box::new(FetchError::new(class, Some(status), message));
+    let error = |class, message| Box::new(FetchError::new(class, Some(status), message));
+    let refuse = |message| AttemptError::Failed(error(Class::Redirect, message));
+    let logged_out = |message| AttemptError::LoggedOut(error(Class::Forbidden, message));
     let mut target = Box::new(visit.target.clone());
     target.add_cookies(exchange.cookies.clone());
-    let followed = target.follow(status, location, &visit.method(), max_redirects);
-    followed.map_err(|message| AttemptError::Failed(refuse(Class::Redirect, message)))?;
+    target.follow(status, location, &visit.method(), max_redirects).map_err(refuse)?;
     if visit.step.checks.login.matches(target.url.as_str()) {
-        let message = format!("redirected to {}, which matches --logged-out", target.url);
-        return Err(AttemptError::LoggedOut(refuse(Class::Forbidden, message)));
+        return Err(logged_out(format!("redirected to {}, which matches --logged-out", target.url)));
     }
     let form = visit.step.checks.login.method.as_ref().and_then(|login| context.settings.login_form(login));
     if form.is_some_and(|form| form.is_login_page(&target.url)) {
-        let message = format!("redirected to {}, the page of --login", target.url);
-        return Err(AttemptError::LoggedOut(refuse(Class::Forbidden, message)));
+        return Err(logged_out(format!("redirected to {}, the page of --login", target.url)));
     }
     let keeps_body = !target.is_get() && visit.payload().is_ok_and(|payload| payload.body.is_some());
-    if keeps_body && GroupBy::Site.domain(&target.url) != GroupBy::Site.domain(visit.url()) {
+    if keeps_body && !is_same_site(&target.url, visit.url()) {
         let message = format!("the request body is not sent to another site; if you trust it, list {}", target.url);
-        return Err(AttemptError::Failed(refuse(Class::Redirect, message)));
+        return Err(refuse(message));
     }
     // A discovered job is only skipped, which the engine does before it sends any. A listed one must be accounted for.
     if visit.job.lineage.is_none() && visit.step.filter.excludes(&target.url) {
         let message = format!("redirected to {}, which matches --exclude", target.url);
-        return Err(AttemptError::Failed(refuse(Class::Redirect, message)));
+        return Err(refuse(message));
     }
     let is_link = visit.step.crawl.is_some() && visit.job.depth() > 0;
     if is_link && crawl::is_log_out_url(&target.url) && crawling::has_credentials(context) {

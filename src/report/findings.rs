@@ -94,7 +94,7 @@ fn of_proxies(index: &DeadLetterIndex, proxies: &Proxies, fault: ProxyFault) -> 
     for outlier in proxies.outliers(fault, PER_KIND) {
         let detail = Detail::Proxy(hash(outlier.name));
         let rows: Vec<&Row> =
-            unexplained(index).filter(|row| row.detail == detail && row.reason() == fault.class()).collect();
+            unexplained(index).filter(|row| row.detail == detail && row.reason == fault.class()).collect();
         let wording = wording::for_proxy(fault, &outlier, &rows);
         found.push(finding(index, &rows, wording, sample(index, &rows)?)?);
     }
@@ -104,7 +104,7 @@ fn of_proxies(index: &DeadLetterIndex, proxies: &Proxies, fault: ProxyFault) -> 
 fn of_remaining_problems(index: &DeadLetterIndex) -> anyhow::Result<Vec<Finding>> {
     let mut groups: BTreeMap<(Class, Problem), Vec<&Row>> = BTreeMap::new();
     for row in unexplained(index) {
-        groups.entry((row.reason(), row.problem)).or_default().push(row);
+        groups.entry((row.reason, row.problem)).or_default().push(row);
     }
     let mut found = Vec::new();
     for rows in groups.into_values() {

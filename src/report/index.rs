@@ -60,6 +60,8 @@ pub struct Row {
     pub span: Span,
     pub class: Class,
     pub cause: Option<Class>,
+    /// See [`DeadLetter::reason`].
+    pub reason: Class,
     pub problem: Problem,
     /// Its position in [`DeadLetterIndex::outputs`].
     pub output: u8,
@@ -79,18 +81,11 @@ impl Row {
             span: Span { from, to },
             class: letter.class,
             cause: letter.cause,
+            reason: letter.reason(),
             problem,
             output,
             detail: detail(letter, problem).unwrap_or(Detail::None),
             explained: Cell::new(false),
-        }
-    }
-
-    /// The class of the failure. For a job that an open circuit stopped, it is the class that opened the circuit.
-    pub fn reason(&self) -> Class {
-        match self.cause {
-            Some(cause) if self.class == Class::CircuitOpen => cause,
-            _ => self.class,
         }
     }
 

@@ -1,7 +1,6 @@
 //! Reads the attempt log. Unlike the dead letters, it also shows which requests succeeded.
 
 use std::collections::{HashMap, HashSet};
-use std::io::BufRead;
 
 use serde::Serialize;
 
@@ -13,7 +12,7 @@ use super::time::{MINUTE, Millis, Span};
 use super::top::{TopCounts, Weighted};
 use crate::job::parse_url;
 use crate::policy::snapshot::{LearnedLimit, ReportedLimit};
-use crate::store::dead_letter::read_bounded_line;
+use crate::store::dead_letter::parse_lines;
 use crate::store::log_entry::{LogEntry, LogEvent};
 use crate::watch::limits::LearnedLimits;
 
@@ -109,15 +108,11 @@ impl Log {
 /// Passes each entry and its time to `visit`, and returns the number of unreadable lines.
 pub fn each_entry(source: &Source, mut visit: impl FnMut(&LogEntry, Millis)) -> anyhow::Result<u64> {
     source.read_from(0, |reader| {
-        let mut line = Vec::new();
         let mut unreadable = 0;
-        while read_bounded_line(reader, &mut line)? {
-            if !line.ends_with(b"\n") {
-                reader.skip_until(b'\n')?;
-            }
-            match serde_json::from_slice::<LogEntry>(&line) {
+        for entry in parse_lines(reader, |line| serde_json::from_slice::<LogEntry>(line)) {
+            match entry? {
                 Ok(entry) => visit(&entry, entry.at.as_millisecond()),
-                Err(_) => unreadable += u64::from(!line.trim_ascii().is_empty()),
+                Err(_) => unreadable += 1,
             }
         }
         Ok(unreadable)

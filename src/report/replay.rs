@@ -6,7 +6,7 @@ use super::index::{DeadLetterIndex, Row, one_per_domain};
 use crate::advice;
 use crate::job::split_port;
 use crate::policy::class::Class;
-use crate::text::shell_word;
+use crate::text::flag_with_value;
 
 /// A command names at most this many domains; beyond that it selects by class alone.
 const DOMAINS: usize = 3;
@@ -19,15 +19,16 @@ pub struct Replay {
 
 /// `extra` holds run flags, already quoted.
 pub fn replay(index: &DeadLetterIndex, rows: &[&Row], extra: &str) -> anyhow::Result<Replay> {
-    let classes: BTreeSet<Class> = rows.iter().map(|row| row.reason()).collect();
+    let classes: BTreeSet<Class> = rows.iter().map(|row| row.reason).collect();
     let class_names: Vec<String> = classes.iter().map(Class::to_string).collect();
     let file = if index.source.is_file { &index.source.name } else { "FILE" };
-    let mut words = vec!["scrape".into(), flag("from-dlq", file), flag("only-class", &class_names.join(","))];
+    let mut words =
+        vec!["scrape".into(), flag_with_value("from-dlq", file), flag_with_value("only-class", &class_names.join(","))];
 
     let domains: Vec<&Row> = one_per_domain(rows).take(DOMAINS + 1).collect();
     let patterns = domain_patterns(index, &domains)?;
     if !patterns.is_empty() {
-        words.push(flag("only-domain", &patterns.join(",")));
+        words.push(flag_with_value("only-domain", &patterns.join(",")));
     }
     let selected = index.rows.iter().filter(|row| {
         (classes.contains(&row.class) || row.cause.is_some_and(|cause| classes.contains(&cause)))
@@ -37,7 +38,7 @@ pub fn replay(index: &DeadLetterIndex, rows: &[&Row], extra: &str) -> anyhow::Re
     let secrets: BTreeSet<_> =
         outputs.iter().filter_map(|&at| index.outputs.get(at)).flat_map(|it| &it.secrets).collect();
     let needed = secrets.into_iter().filter(|(name, _)| !advice::Replay::replaces(extra, name));
-    words.extend(needed.map(|(name, placeholder)| flag(name, placeholder)));
+    words.extend(needed.map(|(name, placeholder)| flag_with_value(name, placeholder)));
     if !extra.is_empty() {
         words.push(extra.into());
     }
@@ -67,8 +68,4 @@ fn domain_pattern(index: &DeadLetterIndex, row: &Row) -> anyhow::Result<Option<S
     let covers_other_ports = split_port(&name).1.is_none()
         && index.rows.iter().any(|other| other.domain_id != row.domain_id && other.domain_id.same_host(row.domain_id));
     Ok(Some(if covers_other_ports { format!("{name}:443") } else { name }))
-}
-
-pub fn flag(name: &str, value: &str) -> String {
-    format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value))
 }

@@ -50,11 +50,13 @@ struct Track<T> {
     current: Option<(usize, T)>,
 }
 
-impl<T: Copy + PartialEq> Track<T> {
-    fn new() -> Self {
+impl<T: Copy> Default for Track<T> {
+    fn default() -> Self {
         Self { cells: vec![None; CELLS], current: None }
     }
+}
 
+impl<T: Copy + PartialEq> Track<T> {
     fn fill(&mut self, from: usize, to: usize, value: T) {
         self.cells[from..=to.max(from)].fill(Some(value));
     }
@@ -124,6 +126,7 @@ struct Column {
 }
 
 /// One domain's lane while the log is read.
+#[derive(Default)]
 struct Recorder {
     activity: Activity,
     columns: Vec<Column>,
@@ -137,16 +140,7 @@ struct Recorder {
 
 impl Recorder {
     fn new(axis: Axis) -> Self {
-        Self {
-            activity: Activity::default(),
-            columns: vec![Column::default(); axis.columns],
-            waiting: Track::new(),
-            backing_off: Track::new(),
-            open: Track::new(),
-            pace: Track::new(),
-            pause_ends: Millis::MIN,
-            last_cell: 0,
-        }
+        Self { columns: vec![Column::default(); axis.columns], pause_ends: Millis::MIN, ..Self::default() }
     }
 
     fn record(&mut self, entry: &LogEntry, at: Millis, axis: Axis) {
@@ -204,7 +198,7 @@ impl Timeline {
     pub fn read(log: &Log, axis: Axis) -> anyhow::Result<Self> {
         let chosen = log.domains.top(LANES).into_iter();
         let mut recorders: Vec<_> = chosen.map(|(domain, _)| (domain, Recorder::new(axis))).collect();
-        let mut offline = Track::new();
+        let mut offline = Track::default();
         each_entry(&log.source, |entry, at| {
             if entry.event == LogEvent::Network {
                 offline.switch(axis.part(at, CELLS), entry.state.as_deref() == Some("down"));

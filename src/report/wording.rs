@@ -5,13 +5,12 @@ use serde::Serialize;
 use super::index::{Detail, Row, folders, one_per_domain};
 use super::patterns::{Candidate, Pages, Pattern};
 use super::proxies::{Outlier, ProxyFault, Share};
-use super::replay::flag;
 use super::time::date_and_time;
 use crate::advice::{Action, Problem, Remedy};
 use crate::job::parse_url;
 use crate::policy::class::Class;
 use crate::store::dead_letter::DeadLetter;
-use crate::text::{count, plural, safe_excerpt};
+use crate::text::{count, flag_with_value, plural, safe_excerpt};
 
 /// The names are public: scripts read them in `--json`.
 #[derive(Clone, Copy, Serialize)]
@@ -98,7 +97,7 @@ fn domain_down(candidate: &Candidate, domain: String) -> FindingText {
         }
         None => "It may be that only these pages are broken; --attempt-log would show which.".into(),
     };
-    let state = if candidate.rows.iter().all(|row| row.reason() == Class::Dns) {
+    let state = if candidate.rows.iter().all(|row| row.reason == Class::Dns) {
         "did not resolve"
     } else if candidate.circuit_opened() || candidate.pages.is_some() {
         "was down"
@@ -123,12 +122,12 @@ fn field_vanished(candidate: &Candidate, sample: &DeadLetter, shared: bool) -> F
         Some(_) => "No page had the field before that: the template is new, or the selector is wrong.".into(),
         None => "The template may have changed.".into(),
     };
-    let output = if shared { flag("only-output", &sample.output) + " " } else { String::new() };
+    let output = if shared { flag_with_value("only-output", &sample.output) + " " } else { String::new() };
     FindingText {
         kind: Kind::FieldVanished,
         title: format!("Field \"{field}\" was empty on {} {}", safe_excerpt(&sample.domain), candidate.span.in_words()),
         detail: format!("{evidence} Open the sample, and put a selector that matches it in place of CSS."),
-        action: Action::ReplayWith(output + &flag("select", &format!("{field}=CSS"))),
+        action: Action::ReplayWith(output + &flag_with_value("select", &format!("{field}=CSS"))),
         subject: Some(field),
     }
 }
@@ -188,7 +187,7 @@ pub fn for_problem(rows: &[&Row], sample: &DeadLetter) -> FindingText {
     };
     FindingText {
         kind: Kind::ClassAdvice,
-        subject: Some(rows[0].reason().to_string()),
+        subject: Some(rows[0].reason.to_string()),
         title,
         detail: detail.into(),
         action,

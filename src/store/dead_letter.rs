@@ -135,6 +135,11 @@ impl DeadLetter {
         serde_json::from_slice(line).ok().filter(|letter: &Self| (1..=VERSION).contains(&letter.v))
     }
 
+    /// The class of the failure. For a job that an open circuit stopped, it is the class that opened the circuit.
+    pub fn reason(&self) -> Class {
+        self.cause.filter(|_| self.class == Class::CircuitOpen).unwrap_or(self.class)
+    }
+
     pub fn key(&self) -> JobKey {
         self.job().key()
     }
@@ -188,13 +193,18 @@ impl Filter {
 }
 
 /// Reads the next line into `line`, or the next piece of one that is too long to be a letter. False at the end.
-pub fn read_bounded_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+pub(super) fn read_bounded_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
     line.clear();
     Ok(file.take(MAX_LINE).read_until(b'\n', line)? > 0)
 }
 
 /// Each line of a dead-letter file that is not blank: the letter, or `None` if it is unreadable.
-pub fn read_all(mut file: impl BufRead) -> impl Iterator<Item = io::Result<Option<DeadLetter>>> {
+pub fn read_all(file: impl BufRead) -> impl Iterator<Item = io::Result<Option<DeadLetter>>> {
+    parse_lines(file, DeadLetter::parse)
+}
+
+/// What `parse` makes of each line that is not blank. It gets only the start of a line that is too long.
+pub fn parse_lines<T>(mut file: impl BufRead, parse: fn(&[u8]) -> T) -> impl Iterator<Item = io::Result<T>> {
     let mut line = Vec::new();
     let mut next = move || {
         while read_bounded_line(&mut file, &mut line)? {
@@ -202,7 +212,7 @@ pub fn read_all(mut file: impl BufRead) -> impl Iterator<Item = io::Result<Optio
                 file.skip_until(b'\n')?;
             }
             if !line.trim_ascii().is_empty() {
-                return Ok(Some(DeadLetter::parse(&line)));
+                return Ok(Some(parse(&line)));
             }
         }
         Ok(None)

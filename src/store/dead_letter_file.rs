@@ -6,17 +6,18 @@ use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use same_file::Handle;
 
 use super::completion::{Completion, JobOutcome};
 use super::dead_letter::{self, DeadLetter};
-use crate::files::{self, Access};
+use super::format::without_final_zeros;
+use crate::files::{self, Access, cannot_write};
 use crate::key_set::KeySet;
 
 /// How every letter begins.
 const SIGNATURE: &[u8] = b"{\"url\":\"";
 
 /// One run's view of the file. It reads and changes only the letters that name its own output.
+#[derive(Default)]
 pub struct DeadLetterFile {
     path: PathBuf,
     output: String,
@@ -32,14 +33,7 @@ pub struct DeadLetterFile {
 impl DeadLetterFile {
     /// `output` is the name that the letters give this run's output.
     pub fn new(path: &Path, output: String) -> Self {
-        Self {
-            path: path.into(),
-            output,
-            existing: KeySet::default(),
-            outdated: KeySet::default(),
-            replacements: None,
-            unsynced: None,
-        }
+        Self { path: path.into(), output, ..Self::default() }
     }
 
     pub fn path(&self) -> &Path {
@@ -92,7 +86,7 @@ impl DeadLetterFile {
     /// Removes a letter that a crash left half written.
     pub(super) fn repair(&self) -> Result<()> {
         let repair = || lock(&self.path, IfMissing::Skip)?.map_or(Ok(()), |mut file| repair(&mut file, &self.path));
-        repair().with_context(|| self.cannot_write())
+        repair().with_context(|| cannot_write(&self.path))
     }
 
     /// Removes all of this output's letters.
@@ -109,12 +103,12 @@ impl DeadLetterFile {
         let rename = |letter: DeadLetter| {
             (letter.output == old_name).then(|| DeadLetter { output: self.output.clone(), ..letter }.to_line())
         };
-        self.rewrite(rename, None).with_context(|| self.cannot_write())
+        self.rewrite(rename, None).with_context(|| cannot_write(&self.path))
     }
 
     /// A job's first letter is appended at once. A later one waits to replace it, so that no job ever has two.
     pub(super) fn write(&mut self, batch: &[Completion]) -> Result<()> {
-        self.try_write(batch).with_context(|| self.cannot_write())
+        self.try_write(batch).with_context(|| cannot_write(&self.path))
     }
 
     fn try_write(&mut self, batch: &[Completion]) -> io::Result<()> {
@@ -155,7 +149,7 @@ impl DeadLetterFile {
 
     pub(super) fn sync(&mut self) -> Result<()> {
         if let Some(file) = self.unsynced.take() {
-            files::sync(&file).with_context(|| self.cannot_write())?;
+            files::sync(&file).with_context(|| cannot_write(&self.path))?;
             files::sync_folder(&self.path);
         }
         Ok(())
@@ -170,7 +164,7 @@ impl DeadLetterFile {
         let replacements = self.replacements.take();
         let remove =
             |letter: DeadLetter| (letter.output == self.output && outdated.contains(letter.key())).then(Vec::new);
-        self.rewrite(remove, replacements).with_context(|| self.cannot_write())
+        self.rewrite(remove, replacements).with_context(|| cannot_write(&self.path))
     }
 
     /// Replaces the file atomically. `edit` returns a letter's new line, or `None` to keep the line as it is.
@@ -202,10 +196,6 @@ impl DeadLetterFile {
             Ok(())
         })
     }
-
-    fn cannot_write(&self) -> String {
-        format!("cannot write {}", self.path.display())
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -223,7 +213,7 @@ fn lock(path: &Path, if_missing: IfMissing) -> io::Result<Option<File>> {
             file => file?,
         };
         file.lock()?;
-        if Handle::from_path(path).ok() == Some(Handle::from_file(file.try_clone()?)?) {
+        if files::is_named(&file, path)? {
             return Ok(Some(file));
         }
     }
@@ -267,7 +257,7 @@ impl LastLine {
 
     /// Whether it is the beginning of a letter, or zeros from a power cut.
     fn is_partial_letter(&self) -> bool {
-        let written = &self.bytes[..self.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+        let written = without_final_zeros(&self.bytes);
         let unfinished = serde_json::from_slice::<serde::de::IgnoredAny>(written).is_err_and(|error| error.is_eof());
         let like_ours = written.starts_with(SIGNATURE) || SIGNATURE.starts_with(written);
         !self.bytes.is_empty() && (unfinished || written.len() < self.bytes.len()) && like_ours

@@ -16,7 +16,7 @@ pub struct LogEntry {
     /// On `attempt`, and on a `wait` of one URL. A `wait` without it holds the whole domain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// On `attempt`: `page`, `probe` or `robots`.
+    /// On `attempt`: `page`, `probe`, `robots`, `login` or `resource`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub purpose: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::committer::{Committer, Progress};
 use super::dead_letter_file::DeadLetterFile;
@@ -81,6 +81,10 @@ fn open_file(plan: &OutputPlan, mut letters: Option<DeadLetterFile>, check: Chec
             clear(&mut *output, path, &mut run, letters.as_mut().filter(|_| !is_replay))?;
             Recovery { journal: JournalState::default(), warnings: Vec::new() }
         }
+        Some(earlier) if plan.mode == Mode::Resume && earlier.state == State::Finished => bail!(
+            "{} already holds a finished run. Use --overwrite to start again, or --append to add to it",
+            path.display()
+        ),
         earlier_run => check_existing(plan, &mut *output, earlier_run.as_ref(), &run, letters.as_ref(), check)
             .map_err(|cause| explain_refusal(plan, cause))?,
     };
@@ -174,13 +178,12 @@ fn check_existing(
     letters: Option<&DeadLetterFile>,
     check: Check<'_>,
 ) -> Result<Recovery> {
-    let resumes = plan.mode == Mode::Resume;
     let state = match earlier {
         None => EarlierState::Unknown,
         Some(earlier) if earlier.state == State::Finished => EarlierState::Finished,
         Some(_) => EarlierState::Interrupted,
     };
-    ensure!(!(resumes && state == EarlierState::Finished), AlreadyFinished);
+
     if let Some(earlier) = earlier.filter(|_| !output.is_empty()) {
         earlier.check_same_records(run)?;
     }
@@ -194,7 +197,7 @@ fn check_existing(
     let recovery = output.recover(JournalState::read(&plan.path)?, state)?;
     // This comes after the recovery, so that a file which scrape did not write is named as such.
     ensure!(
-        !(resumes && earlier.is_none()),
+        plan.mode != Mode::Resume || earlier.is_some(),
         "it has records but no .run file, so they may be old; if it was renamed, rename its .run and .journal files \
          too, or add --append to keep its records and fetch what it lacks"
     );
@@ -226,22 +229,11 @@ fn carry_over(
     Ok(journal)
 }
 
-#[derive(Debug)]
-struct AlreadyFinished;
-
-impl std::fmt::Display for AlreadyFinished {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str("already holds a finished run. Use --overwrite to start again, or --append to add to it")
-    }
-}
-
 /// Adds advice to a refusal. An I/O error keeps its type, which decides the exit status.
 fn explain_refusal(plan: &OutputPlan, cause: anyhow::Error) -> anyhow::Error {
     let name = plan.path.display();
     if cause.is::<io::Error>() {
         cause.context(format!("cannot continue {name}"))
-    } else if cause.is::<AlreadyFinished>() {
-        anyhow!("{name} {cause}")
     } else if plan.mode != Mode::Resume && plan.mode != Mode::Append {
         anyhow!("cannot add to {name}, which was not changed: {cause:#}. Or name another output with -o")
     } else {

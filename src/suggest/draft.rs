@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use crate::cli::{Config, Layer, command_line};
+use crate::cli::{Config, Layer};
 use crate::page::{Document, Extractor, is_blank};
-use crate::text::printable;
+use crate::text::{flag_with_value, printable};
 
 pub type Row = Map<String, Value>;
 
@@ -55,7 +55,7 @@ impl Draft {
     pub fn words(&self, is_wanted: impl Fn(&str) -> bool) -> String {
         let word = |(flag, value): &(&str, String)| match value.as_str() {
             "" => format!("--{flag}"),
-            _ => command_line::with_value(flag, value),
+            _ => flag_with_value(flag, value),
         };
         Vec::from_iter(self.flags.iter().filter(|(flag, _)| is_wanted(flag)).map(word)).join(" ")
     }
@@ -73,7 +73,7 @@ impl Draft {
         }
         let config = Config::of(layer).ok()?;
         config.pagination.pagination().ok()?;
-        let mut extractor = Extractor::from_options(&config.extract.options()).ok()?;
+        let mut extractor = Extractor::from_flags(&config.extract, &None).ok()?;
         extractor.add_types(None, &config.extract.r#type).ok()?;
         let rows = Vec::from_iter(extractor.items(document).ok()?.into_iter().map(|item| item.fields));
         rows.iter().flat_map(Map::values).any(|value| !is_blank(value)).then_some(rows)

@@ -124,3 +124,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_name_reads_inside_a_list_as_it_does_for_columns() {
+    let row = serde_json::json!({"tags": ["green", "loose"]});
+    assert_eq!(column(row.as_object().unwrap(), "tags.1"), Some(&"loose".into()));
+}

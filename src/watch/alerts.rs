@@ -149,8 +149,7 @@ impl Listener for Alerts {
     fn on_event(&mut self, event: &Event<'_>) {
         let Event::Failed(letter) = event else { return };
         self.failed += 1;
-        let fires = self.trigger.add(Instant::now(), (letter.class, letter.domain.clone()));
-        if fires {
+        if self.trigger.add(Instant::now(), (letter.class, letter.domain.clone())) {
             self.fire(&self.describe(&letter.output));
         }
     }
@@ -160,12 +159,8 @@ fn most_common<K>(counts: &BTreeMap<K, u64>) -> Option<&K> {
     counts.iter().max_by_key(|&(_, count)| count).map(|(key, _)| key)
 }
 
-/// The command's own output is dropped: stdout may be carrying records, and stderr may outlive the run in a pipe.
 async fn run(command: String, input: String) -> Result<()> {
-    let [shell, flag] = crate::system::SHELL;
-    let mut shell = tokio::process::Command::new(shell);
-    let mut child =
-        shell.args([flag, &command]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let mut child = crate::system::shell(&command).stdin(Stdio::piped()).spawn()?;
     if let Some(mut stdin) = child.stdin.take() {
         // The command need not read its input, so a broken pipe is not an error.
         let _ = stdin.write_all(input.as_bytes()).await;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::event::Success;
 use crate::changes::Change;
 use crate::process::Found;
-use crate::text::{plural, printable, shell_word};
+use crate::text::{flag_with_value, plural, printable};
 
 /// The warning comes after this many pages, so that a long run can be stopped early.
 const PAGES_BEFORE_WARNING: u64 = 20;
@@ -76,7 +76,7 @@ impl EmptyRun {
             "columns" => self.has_wrong_columns,
             _ => step.is_empty() && !self.has_wrong_columns && selects_items(name) == wants_items,
         });
-        let flags: Vec<_> = failed.map(|(name, value)| format!("--{name} {}", shell_word(value))).collect();
+        let flags: Vec<_> = failed.map(|(name, value)| flag_with_value(name, value)).collect();
         let culprits = if flags.is_empty() { "the selectors".into() } else { flags.join(", ") };
         let place = if step.is_empty() { String::new() } else { format!(" of [step.{step}]") };
         Some(format!("{}{place} found nothing on {pages}; {ADVICE}", printable(&culprits)))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::event::Success;
 use crate::page::{FieldType, UnreadValues, date_formats_for};
-use crate::text::{count, plural, safe_excerpt, shell_word, shorten};
+use crate::text::{count, flag_with_value, plural, safe_excerpt, shorten};
 
 const MAX_NULL_LINES: usize = 5;
 /// Empty fields are counted separately for this many domains, and together for the rest.
@@ -93,8 +93,8 @@ impl FieldStats {
 }
 
 fn unread_warning(UnreadValues { field, field_type, count, sample }: &UnreadValues) -> String {
-    let flag = |name: &str, value: &str| format!("{name} {}", shell_word(&format!("{field}={value}")));
-    let date_flag = |format: &str| flag("--type", &format!("date:{format}"));
+    let flag = |name: &str, value: &str| flag_with_value(name, &format!("{field}={value}"));
+    let date_flag = |format: &str| flag("type", &format!("date:{format}"));
     let advice = match (field_type, date_formats_for(sample)) {
         (FieldType::Date(_), Some([day_first, month_first])) => {
             format!("if the day comes first, use {}, or else {}", date_flag(&day_first), date_flag(&month_first))
@@ -107,7 +107,7 @@ fn unread_warning(UnreadValues { field, field_type, count, sample }: &UnreadValu
         (FieldType::Number(_), _) => {
             format!(
                 "select only the number, or take it with a pattern, as in {}",
-                flag("--select-regex", r"now ([\d.,]+)")
+                flag("select-regex", r"now ([\d.,]+)")
             )
         }
     };

@@ -47,8 +47,7 @@ pub struct Watch {
 impl Watch {
     /// Must be called inside the Tokio runtime. There is no progress bar if the records go to the same terminal.
     pub fn new(options: &Options, tls: &rustls::ClientConfig, records_on_terminal: bool) -> Result<Self> {
-        let may_draw = !records_on_terminal;
-        let console = Console::new(options.quiet, may_draw);
+        let console = Console::new(options.quiet, !records_on_terminal);
         let alerts = options.alerts.as_ref().map(|alerts| Alerts::new(alerts, tls, console.clone())).transpose()?;
         let mut listeners: Vec<Box<dyn Listener>> = Vec::new();
         if let Some(address) = options.metrics_addr {
@@ -60,7 +59,7 @@ impl Watch {
         if !options.quiet {
             listeners.push(Box::new(Progress::new(console.clone(), options.verbose)));
         }
-        Ok(Self { console, summary: Summary::new(), empty_run: EmptyRun::default(), alerts, listeners })
+        Ok(Self { console, summary: Summary::default(), empty_run: EmptyRun::default(), alerts, listeners })
     }
 
     pub fn emit(&mut self, event: &Event<'_>) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::Instant;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -21,8 +21,8 @@ use crate::text::{count, duration, is_same, plural, safe_excerpt, shorten};
 
 const SAMPLES: usize = 3;
 
+#[derive(Default)]
 pub struct Summary {
-    began: Instant,
     pub succeeded: u64,
     pub failed: u64,
     pub failures: Failures,
@@ -36,7 +36,7 @@ pub struct Summary {
     discovered: u64,
     /// How many pages came from the cache, and when the oldest was fetched.
     cached: u64,
-    oldest_cached: Timestamp,
+    oldest_cached: Option<Timestamp>,
     pub not_followed: SkippedCounts,
     changes: BTreeMap<Change, u64>,
     items: ItemCounts,
@@ -52,34 +52,6 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new() -> Self {
-        Self {
-            began: Instant::now(),
-            succeeded: 0,
-            failed: 0,
-            failures: Failures::default(),
-            requests: 0,
-            retries: 0,
-            bytes: 0,
-            rows: 0,
-            step_rows: Vec::new(),
-            pages_without_items: 0,
-            discovered: 0,
-            cached: 0,
-            oldest_cached: Timestamp::MAX,
-            not_followed: SkippedCounts::default(),
-            changes: BTreeMap::new(),
-            items: ItemCounts::default(),
-            destinations: Destinations::default(),
-            by_class: BTreeMap::new(),
-            samples: Vec::new(),
-            fields: FieldStats::default(),
-            has_fields: false,
-            limits: LearnedLimits::default(),
-            bottlenecks: Bottlenecks::default(),
-        }
-    }
-
     /// Makes the summary count this step's rows, even if there are none.
     pub fn add_step(&mut self, name: &str) {
         if self.step_rows.iter().all(|(known, _)| known != name) {
@@ -94,7 +66,7 @@ impl Summary {
         }
     }
 
-    pub fn json(&self, skipped: &SkipCounts, status: u8) -> Value {
+    pub fn json(&self, skipped: &SkipCounts, elapsed: Duration, status: u8) -> Value {
         json!({
             "succeeded": self.succeeded,
             "failed": self.failed,
@@ -105,7 +77,7 @@ impl Summary {
             "requests": self.requests,
             "retries": self.retries,
             "bytes": self.bytes,
-            "elapsed_ms": self.began.elapsed().as_millis() as u64,
+            "elapsed_ms": elapsed.as_millis() as u64,
             "failed_by_class": self.by_class,
             "null_fields": self.fields.nulls_by_domain(),
             "rows": self.rows,
@@ -113,7 +85,7 @@ impl Summary {
             "pages_without_items": self.pages_without_items,
             "discovered": self.discovered,
             "cached": self.cached,
-            "oldest_cached_at": (self.cached > 0).then_some(self.oldest_cached),
+            "oldest_cached_at": self.oldest_cached,
             "not_followed": BTreeMap::from_iter(self.not_followed.iter().map(|(reason, count)| (<&str>::from(reason), count))),
             "changes": self.changes,
             "items": self.items,
@@ -122,16 +94,16 @@ impl Summary {
         })
     }
 
-    pub fn lines(&self, skipped: &SkipCounts, concurrency: u32) -> Vec<String> {
+    pub fn lines(&self, skipped: &SkipCounts, elapsed: Duration, concurrency: u32) -> Vec<String> {
         let succeeded = count(self.succeeded);
         let failed = count(self.failed);
-        let elapsed = duration(self.began.elapsed());
+        let elapsed = duration(elapsed);
         let requests = plural(self.requests, "request");
         let retries = plural(self.retries, "retry");
         let mut lines = vec![format!("{succeeded} succeeded, {failed} failed in {elapsed} ({requests}, {retries})")];
         lines.extend(self.discovery_lines());
-        if self.cached > 0 {
-            let age = duration(crate::clock::now().duration_since(self.oldest_cached).try_into().unwrap_or_default());
+        if let Some(oldest) = self.oldest_cached {
+            let age = duration(crate::clock::now().duration_since(oldest).try_into().unwrap_or_default());
             lines.push(format!("  {} from the cache, the oldest fetched {age} ago", plural(self.cached, "page")));
         }
         lines.extend(counts_line("pages", self.changes.iter().map(|(change, &pages)| (change, pages))));
@@ -237,7 +209,7 @@ impl Listener for Summary {
             }
             Event::Cached(fetched_at) => {
                 self.cached += 1;
-                self.oldest_cached = self.oldest_cached.min(fetched_at);
+                self.oldest_cached = Some(self.oldest_cached.map_or(fetched_at, |oldest| oldest.min(fetched_at)));
             }
             Event::Items(counts) => self.items.add(counts),
             Event::Gone { step } => {

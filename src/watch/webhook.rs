@@ -4,19 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 use url::Url;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    strum::Display,
-    strum::EnumMessage,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Display, EnumMessage, EnumString, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum AlertFormat {
     /// The whole alert, whose text field suits Slack and Mattermost

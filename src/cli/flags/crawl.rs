@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use regex::RegexSet;
 
-use super::pagination::parse;
+use super::parse;
 use crate::cli::flag::{choices, flags};
 use crate::cli::values;
 use crate::page::Selector;

@@ -1,14 +1,15 @@
 //! Flags that turn a page into fields.
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use encoding_rs::Encoding;
 use regex::Regex;
 
+use super::{in_flag, parse};
 use crate::cli::flag::{Merge, flags};
 use crate::cli::values;
 use crate::field_path::starts_at;
 use crate::page::{Extractor, Field, FieldSource, FieldType, Finds, Selector};
-use crate::text::{nearest, printable, shell_word, shorten};
+use crate::text::{nearest, printable, shell_word};
 
 flags! {
     pub struct ExtractFlags under "Extract data" {
@@ -82,44 +83,6 @@ flags! {
     }
 }
 
-impl ExtractFlags {
-    pub fn options(&self) -> ExtractOptions {
-        ExtractOptions {
-            select: self.select.clone(),
-            select_all: self.select_all.clone(),
-            select_json: self.select_json.clone(),
-            select_json_all: self.select_json_all.clone(),
-            select_regex: self.select_regex.clone(),
-            select_page: self.select_page.clone(),
-            require: self.require.clone(),
-            each: self.each.clone(),
-            each_json: self.each_json.clone(),
-            table: self.table.clone(),
-            json_from: self.json_from.clone(),
-            markdown: self.markdown,
-            detail: None,
-        }
-    }
-}
-
-/// The values of the extraction flags, as they were typed.
-#[derive(Clone, Debug, Default)]
-pub struct ExtractOptions {
-    pub select: Vec<String>,
-    pub select_all: Vec<String>,
-    pub select_json: Vec<String>,
-    pub select_json_all: Vec<String>,
-    pub select_regex: Vec<String>,
-    pub select_page: Vec<String>,
-    pub require: Vec<String>,
-    pub each: Option<String>,
-    pub each_json: Option<String>,
-    pub table: Option<String>,
-    pub json_from: Option<String>,
-    pub markdown: bool,
-    pub detail: Option<String>,
-}
-
 /// A flag that defines fields.
 #[derive(Clone, Copy)]
 struct FieldFlag {
@@ -151,39 +114,40 @@ const SELECT_REGEX: FieldFlag =
 const SELECT_PAGE: FieldFlag = FieldFlag { name: "--select-page", example: "category=h1", ..SELECT };
 
 impl Extractor {
-    pub fn from_options(options: &ExtractOptions) -> Result<Self> {
+    /// `detail` is the value of `--detail`.
+    pub fn from_flags(flags: &ExtractFlags, detail: &Option<String>) -> Result<Self> {
         ensure!(
-            [&options.each, &options.each_json, &options.table].into_iter().flatten().count() <= 1,
+            [&flags.each, &flags.each_json, &flags.table].into_iter().flatten().count() <= 1,
             "--each, --each-json and --table each define the rows; use only one of them"
         );
-        let each = parse_flag("--each", &options.each, parse_items)?;
-        let each_json = parse_flag("--each-json", &options.each_json, Selector::parse_json_path)?;
-        let table = parse_flag("--table", &options.table, |text| {
+        let each = parse("--each", &flags.each, parse_items)?;
+        let each_json = parse("--each-json", &flags.each_json, Selector::parse_json_path)?;
+        let table = parse("--table", &flags.table, |text| {
             let selector = Selector::parse(text)?;
             ensure!(selector.finds() == Finds::Elements, "that selects no element; write one such as table.prices");
             Ok(selector)
         })?;
-        let json_source = parse_flag("--json-from", &options.json_from, Selector::parse_json_source)?;
+        let json_source = parse("--json-from", &flags.json_from, Selector::parse_json_source)?;
         let mut extractor =
             Self { reads_tables: table.is_some(), each: each.or(each_json).or(table), json_source, ..Self::default() };
-        extractor.detail = parse_flag("--detail", &options.detail, |text| {
+        extractor.detail = parse("--detail", detail, |text| {
             let link = Selector::parse_link(text)?;
             let is_usable = !(extractor.has_json_items() && link.reads_markup());
             ensure!(is_usable, "the items are JSON; give a JSONPath, such as '$.url'");
             Ok(link)
         })?;
 
-        add_fields(&mut extractor, SELECT, &options.select)?;
-        add_fields(&mut extractor, SELECT_ALL, &options.select_all)?;
-        add_fields(&mut extractor, SELECT_JSON, &options.select_json)?;
-        add_fields(&mut extractor, SELECT_JSON_ALL, &options.select_json_all)?;
-        add_fields(&mut extractor, SELECT_REGEX, &options.select_regex)?;
-        let names_nothing = extractor.fields.is_empty() && options.detail.is_none() && options.select_page.is_empty();
+        add_fields(&mut extractor, SELECT, &flags.select)?;
+        add_fields(&mut extractor, SELECT_ALL, &flags.select_all)?;
+        add_fields(&mut extractor, SELECT_JSON, &flags.select_json)?;
+        add_fields(&mut extractor, SELECT_JSON_ALL, &flags.select_json_all)?;
+        add_fields(&mut extractor, SELECT_REGEX, &flags.select_regex)?;
+        let names_nothing = extractor.fields.is_empty() && detail.is_none() && flags.select_page.is_empty();
         if names_nothing && extractor.has_items() && !extractor.has_open_fields() {
             add_field(&mut extractor, SELECT, "text=.")?;
         }
-        add_fields(&mut extractor, SELECT_PAGE, &options.select_page)?;
-        if options.markdown {
+        add_fields(&mut extractor, SELECT_PAGE, &flags.select_page)?;
+        if flags.markdown {
             let is_free = extractor.names().all(|name| name != "markdown");
             ensure!(is_free, "--markdown adds a field named markdown, and another field has that name; rename it");
             extractor.fields.push(Field {
@@ -192,7 +156,7 @@ impl Extractor {
                 is_page_level: true,
             });
         }
-        for name in &options.require {
+        for name in &flags.require {
             in_flag("--require", name, check_field_exists(&extractor, name.trim()))?;
             extractor.required.push(name.trim().into());
         }
@@ -243,18 +207,16 @@ fn add_field(extractor: &mut Extractor, flag: FieldFlag, value: &str) -> Result<
     // In `a[rel=next]` the `=` belongs to the selector.
     let is_name = !name.is_empty() && name.matches('[').count() == name.matches(']').count();
     ensure!(is_name, "the field has no name; put NAME= first, as in {}", flag.example);
-    if let Some((name, suffix @ ("number" | "int" | "integer" | "float" | "date"))) = name.rsplit_once(':') {
-        let conversion = format!("{name}={}", if suffix == "date" { "date" } else { "number" });
-        bail!("a type is not part of the name; drop :{suffix}, and add --type {}", shell_word(&conversion));
+    if let Some((field, suffix)) = name.split_once(':') {
+        let field_type = if ["int", "integer", "float"].contains(&suffix) { "number" } else { suffix };
+        let conversion = shell_word(&format!("{field}={field_type}"));
+        ensure!(
+            FieldType::parse(field_type).is_err(),
+            "a type is not part of the name; drop :{suffix}, and add --type {conversion}"
+        );
     }
     ensure!(!name.contains(char::is_control), "the name holds a control character; remove it");
     ensure!(extractor.names().all(|taken| taken != name), "another field has that name; rename one of them");
-    if let Some((field, field_type)) = name.split_once(':').filter(|(_, suffix)| FieldType::parse(suffix).is_ok()) {
-        bail!(
-            "a type is not part of the name; name the field {field}, and add --type {}",
-            shell_word(&format!("{field}={field_type}"))
-        );
-    }
     let source = (flag.parse)(expression)?;
     let is_page_level = flag.name == SELECT_PAGE.name;
     ensure!(
@@ -291,13 +253,4 @@ fn no_such_field<'a>(name: &str, fields: impl Iterator<Item = &'a str>) -> Error
         None => anyhow!("there are no fields; define it with --select, --select-all or --select-json"),
         Some(nearest) => anyhow!("no field has that name; did you mean {}?", shell_word(nearest)),
     }
-}
-
-/// Puts the flag and its value in front of an error.
-fn in_flag<T>(flag: &str, value: &str, result: Result<T>) -> Result<T> {
-    result.map_err(|cause| anyhow!("{flag} {}: {cause}", shell_word(&shorten(value, 200))))
-}
-
-fn parse_flag<T>(flag: &str, value: &Option<String>, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-    value.as_deref().map(|value| in_flag(flag, value, parse(value.trim()))).transpose()
 }

@@ -1,12 +1,12 @@
 //! Flags for pagination and detail pages.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
+use super::{in_flag, parse};
 use crate::cli::flag::{Merge, flags};
 use crate::cli::values;
 use crate::page::{Extractor, Selector};
 use crate::recipe::pagination::{Counter, Cursors, Link, LinkHeader, Pagination};
-use crate::text::{safe_excerpt, shell_word};
 
 const USE_STEPS: &str = "for more links or levels, write a [step.NAME] table for each in a --config file";
 
@@ -70,7 +70,7 @@ impl PaginationFlags {
     pub fn pagination(&self) -> Result<Option<Pagination>> {
         let mut cursors = Cursors::default();
         for text in &self.cursor {
-            parse("--cursor", &Some(text.clone()), |text| cursors.add(text))?;
+            in_flag("--cursor", text, cursors.add(text.trim()))?;
         }
         let styles = [
             parse("--next", &self.next, Selector::parse_link)?.map(Link).map(Pagination::new),
@@ -104,12 +104,4 @@ impl PaginationFlags {
 
 fn page_count(text: &str) -> Result<u32, String> {
     values::count(text).ok().filter(|&count| count > 0).ok_or("write a number from 1 up, such as 100".into())
-}
-
-/// Parses a flag's value if it has one, and names the flag in any error.
-pub(super) fn parse<T>(flag: &str, value: &Option<String>, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-    let in_flag = |text: &str| {
-        parse(text.trim()).map_err(|cause| anyhow!("{flag} {}: {cause:#}", shell_word(&safe_excerpt(text))))
-    };
-    value.as_deref().map(in_flag).transpose()
 }

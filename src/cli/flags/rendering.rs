@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use regex::Regex;
 
-use super::pagination::parse;
+use super::parse;
 use crate::cli::flag::flags;
 use crate::cli::values;
 use crate::page::{DomQuery, Selector};

@@ -19,6 +19,7 @@ use crate::fleet::status::{Description, Status};
 use crate::input::list;
 use crate::job::MetaKeys;
 use crate::store::Mode;
+use crate::template::reads_column;
 use crate::text::{count, plural, shell_word, without_logins};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -107,12 +108,7 @@ fn wait_for_push(server: &mut Server, runner: &Runner) -> Result<ControlFlow<End
 
 /// Refuses a body that needs a column which no pushed list has. Every job would fail otherwise.
 fn check_placeholders(setup: &Setup, columns: &[String]) -> Result<()> {
-    let is_column = |name: &str| {
-        // A placeholder such as `fields.link` may read a key inside a column.
-        let name = name.to_lowercase() + ".";
-        let starts = columns.iter().map(|column| column.to_lowercase() + ".");
-        starts.into_iter().any(|start| name.starts_with(&start))
-    };
+    let is_column = |name: &str| columns.iter().any(|column| reads_column(name, column));
     match setup.settings.required_columns().find(|name| !is_column(name)) {
         Some(name) => Err(list::unknown_placeholder(name, columns)),
         None => Ok(()),

@@ -124,7 +124,11 @@ impl Iterator for Lines {
         }
         let line = match self.json.take() {
             None => self.read_line(),
-            Some(mut splitter) => (self.read_json_element(&mut splitter), self.json = Some(splitter)).0,
+            Some(mut splitter) => {
+                let element = self.read_json_element(&mut splitter);
+                self.json = Some(splitter);
+                element
+            }
         };
         self.ended = !matches!(line, Ok(Some(_)));
         line.transpose()

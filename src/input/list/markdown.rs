@@ -1,8 +1,6 @@
 //! The Markdown that surrounds URLs in a pasted list: bullets, emphasis, code fences and rules.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 
 use super::value::{markdown_links, strip_wrappers, without_comment};
 
@@ -19,10 +17,8 @@ pub fn is_decoration(line: &str) -> bool {
 
 /// The URL in an item of a list, or in a line that starts with a link. Words may stand around it.
 pub fn url_in_item(line: &str) -> Option<&str> {
-    static MARKER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(([-*+>•◦▪–]|[0-9]{1,9}[.)]|\[[ xX]\]|\[[^\]]+\]:)\s+)+").expect("a valid pattern")
-    });
-    let item = match MARKER.find(line) {
+    let list_marker = regex!(r"^(([-*+>•◦▪–]|[0-9]{1,9}[.)]|\[[ xX]\]|\[[^\]]+\]:)\s+)+");
+    let item = match list_marker.find(line) {
         Some(marker) => &line[marker.end()..],
         None if line.starts_with('[') => line,
         None => return None,

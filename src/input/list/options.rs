@@ -1,6 +1,5 @@
 //! The settings that say how lists are read.
 
-use serde::{Deserialize, Serialize};
 use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 
 use crate::job::MAX_LINE;
@@ -9,10 +8,7 @@ use crate::template::Template;
 /// The longest record of an earlier run. It is far above any body that a record can hold.
 const MAX_RECORD: usize = 1 << 30;
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumMessage, EnumString, IntoStaticStr, VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Display, EnumMessage, EnumString, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Format {
     /// One URL a line

@@ -1,11 +1,10 @@
 //! Turns the entries of lists into jobs, whatever their format, and warns of values that look like mistakes.
 
-use std::sync::LazyLock;
 use std::vec;
 
 use anyhow::Result;
 use memchr::memchr;
-use regex::Regex;
+use regex::regex;
 use serde_json::Value;
 
 use super::entry::{ListEntry, VALUE_COLUMN};
@@ -90,8 +89,7 @@ impl<I> Rows<I> {
 
     /// Warns of a URL that may be wrong, and returns the fault of one that surely is.
     fn check_url(&mut self, url: &str, source: &str) -> Option<String> {
-        static SECOND_URL: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(?i)[\s,;|](https?://|www\.)").expect("a valid pattern"));
+        let later_url = regex!(r"(?i)[\s,;|](https?://|www\.)");
         if memchr(b'&', url.as_bytes()).is_some() && ["&amp;", "&#38;", "&#038;"].iter().any(|it| url.contains(it)) {
             let text = "the URL holds &amp;, which is HTML for &. It is fetched as written; if it was copied from a \
                         page's source, replace &amp; with &";
@@ -101,7 +99,7 @@ impl<I> Rows<I> {
             return None;
         }
         // A URL parser drops tabs and line ends and escapes spaces, so it would join such values into one wrong URL.
-        let second_url = SECOND_URL.find(url).filter(|found| url[..found.start()].contains(['/', '.']));
+        let second_url = later_url.find(url).filter(|found| url[..found.start()].contains(['/', '.']));
         let is_spaced = second_url.is_some_and(|found| found.as_str().starts_with(char::is_whitespace));
         let fault = (is_spaced || url.contains(['\t', '\n'])).then_some("it holds more than one value");
         let has_host_after_bar = || url.split('|').skip(1).any(|part| url_evidence(part) >= UrlEvidence::Host);

@@ -1,27 +1,15 @@
 //! Where a crawl may go, and how its start URL's redirects change that.
 
 use percent_encoding::percent_decode_str;
-use serde::{Deserialize, Serialize};
+use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 use url::Url;
 
-use crate::job::{GroupBy, Redirect};
+use crate::job::{Redirect, is_same_site};
 
 /// Bounds the work for each page of a crawl whose start URL is very deep.
 const MAX_FOLDERS: usize = 16;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumMessage,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Display, EnumMessage, EnumString, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Scope {
     /// The start URL's folder and everything under it
@@ -41,10 +29,6 @@ pub fn bare_host(url: &Url) -> &str {
 /// A default port is left out of a parsed URL, so `http` and `https` on one host are the same host.
 fn is_same_host(one: &Url, other: &Url) -> bool {
     bare_host(one) == bare_host(other) && one.port() == other.port()
-}
-
-fn is_same_site(one: &Url, other: &Url) -> bool {
-    GroupBy::Site.domain(one) == GroupBy::Site.domain(other)
 }
 
 impl Scope {

@@ -1,9 +1,7 @@
 //! What a site says about the number of its items and pages.
 
-use std::sync::LazyLock;
-
 use http::HeaderMap;
-use regex::Regex;
+use regex::regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -44,13 +42,11 @@ impl Counts {
 
 /// The largest number in a value, so that `1–20 of 1,234 results` is 1234.
 fn count_in(value: &Value) -> Option<u64> {
-    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"[0-9]{1,3}(?:,[0-9]{2})*(?:[,.'’\s][0-9]{3})+(?-u:\b)|[0-9]+").expect("a valid pattern")
-    });
+    let number_pattern = regex!(r"[0-9]{1,3}(?:,[0-9]{2})*(?:[,.'’\s][0-9]{3})+(?-u:\b)|[0-9]+");
     let digits = |number: regex::Match| number.as_str().replace(|c: char| !c.is_ascii_digit(), "").parse().ok();
     match value {
         Value::Number(number) => number.as_f64().filter(|count| *count >= 0.0).map(|count| count as u64),
-        Value::String(text) => NUMBER.find_iter(text).filter_map(digits).max(),
+        Value::String(text) => number_pattern.find_iter(text).filter_map(digits).max(),
         _ => None,
     }
 }

@@ -1,8 +1,6 @@
 //! Pagination by a URL in the page.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::{Regex, regex};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
@@ -75,25 +73,17 @@ fn leading_on<'a>(
     previous: Option<&Url>,
     position: u32,
 ) -> Option<&'a Url> {
-    static ON: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(
-            r"(?i)\bnext|_next|\bweiter|nächste|suivant|siguiente|próxim|successiv|volgende|далее|次|下一|^[>›→]$",
-        )
-        .expect("a valid pattern")
-    });
-    static BACK: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(
-            r"(?i)\bprev(ious)?\b|_prev|\bback\b|\bfirst\b|zurück|précédent|anterior|vorige|назад|上一|^[<‹«←]+$",
-        )
-        .expect("a valid pattern")
-    });
+    let next_words =
+        regex!(r"(?i)\bnext|_next|\bweiter|nächste|suivant|siguiente|próxim|successiv|volgende|далее|次|下一|^[>›→]$");
+    let back_words =
+        regex!(r"(?i)\bprev(ious)?\b|_prev|\bback\b|\bfirst\b|zurück|précédent|anterior|vorige|назад|上一|^[<‹«←]+$");
     let says = |words: &Regex, link: &LabelledLink| words.is_match(&link.text) || words.is_match(&link.hints);
     // Some sites count down, from their newest page.
     let counts_down = previous.and_then(|previous| distance(previous, current)).is_some_and(|steps| steps < 0);
     let ahead = |url: &Url| distance(current, url).map(|steps| if counts_down { -steps } else { steps });
     let others = || links.iter().filter(|(url, _)| url != current && Some(url) != previous);
-    let onward = || others().filter(|(url, link)| ahead(url).map_or(!says(&BACK, link), |steps| steps >= 0));
-    let by_label = others().find(|(_, link)| says(&ON, link) && !says(&BACK, link));
+    let onward = || others().filter(|(url, link)| ahead(url).map_or(!says(back_words, link), |steps| steps >= 0));
+    let by_label = others().find(|(_, link)| says(next_words, link) && !says(back_words, link));
     let by_text = || onward().find(|(_, link)| link.text.parse() == Ok(position + 1));
     let nearest = || onward().filter(|(url, _)| ahead(url).is_some()).min_by_key(|(url, _)| ahead(url));
     // A pager has its link back before its link on.
@@ -103,8 +93,8 @@ fn leading_on<'a>(
 
 /// How many pages `to` is after `from`, if their URLs differ in one number. A URL without that number is page 1.
 fn distance(from: &Url, to: &Url) -> Option<i64> {
-    static PARTS: LazyLock<Regex> = LazyLock::new(|| Regex::new("[0-9]+|[A-Za-z]+").expect("a valid pattern"));
-    let parts = |url| PARTS.find_iter(Url::as_str(url)).map(|part| part.as_str()).collect::<Vec<_>>();
+    let part_pattern = regex!("[0-9]+|[A-Za-z]+");
+    let parts = |url| part_pattern.find_iter(Url::as_str(url)).map(|part| part.as_str()).collect::<Vec<_>>();
     let from = parts(from);
     let to = parts(to);
     let start = from.iter().zip(&to).take_while(|(one, other)| one == other).count();

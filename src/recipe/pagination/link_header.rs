@@ -1,8 +1,6 @@
 //! Pagination by the `Link` header of RFC 8288.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 use serde_json::Value;
 
 use super::link;
@@ -29,18 +27,16 @@ impl Style for LinkHeader {
 /// The target of the first link with `rel="next"`, as it is written.
 fn next_link(header: &str) -> Option<&str> {
     // A target may hold commas and semicolons, and so may a quoted parameter, so the header cannot simply be split.
-    static LINK: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"<([^>]*)>((?:"(?:[^"\\]|\\.)*"|[^,"<])*)"#).expect("a valid pattern"));
-    static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#";\s*([^\s;=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^;]*))"#).expect("a valid pattern")
-    });
+    let link_pattern = regex!(r#"<([^>]*)>((?:"(?:[^"\\]|\\.)*"|[^,"<])*)"#);
+    let parameter_pattern = regex!(r#";\s*([^\s;=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^;]*))"#);
     let is_next = |parameters: &str| {
         // Only the first `rel` counts, and it may list several relations.
-        let rel = PARAMETER.captures_iter(parameters).find(|parameter| parameter[1].eq_ignore_ascii_case("rel"));
+        let rel =
+            parameter_pattern.captures_iter(parameters).find(|parameter| parameter[1].eq_ignore_ascii_case("rel"));
         let relations = rel.and_then(|rel| rel.get(2).or(rel.get(3))).map_or("", |value| value.as_str());
         relations.split_whitespace().any(|relation| relation.trim_matches('\'').eq_ignore_ascii_case("next"))
     };
-    Some(LINK.captures_iter(header).find(|link| is_next(&link[2]))?.get(1)?.as_str().trim())
+    Some(link_pattern.captures_iter(header).find(|link| is_next(&link[2]))?.get(1)?.as_str().trim())
 }
 
 #[cfg(test)]

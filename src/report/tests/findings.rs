@@ -122,7 +122,7 @@ fn a_vanished_field_gets_a_new_selector_for_its_own_output() {
     assert_eq!(patterns(&letters, None), ["field_vanished price 3"]);
     assert_eq!(filters(&letters), "--only-class content --only-domain a.test --select price=CSS");
     letters.push(letter("b.test/", "tls", 0));
-    assert!(filters(&letters).ends_with("--only-output=- --select price=CSS"));
+    assert!(filters(&letters).ends_with("--only-output - --select price=CSS"));
 }
 
 #[test]

@@ -77,7 +77,7 @@ pub enum Tail {
 }
 
 /// `bytes` without the zeros that a power cut may have left at their end.
-pub(super) fn without_final_zeros(bytes: &[u8]) -> &[u8] {
+pub fn without_final_zeros(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 

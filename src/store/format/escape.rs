@@ -24,7 +24,7 @@ const BY_LOW_BITS: [[u8; BLOCK]; 2] = {
         let place = byte as usize % 16 + 16 * (index % 2);
         tables[0][place] = byte;
         tables[1][place] = letter;
-        index = index + 1;
+        index += 1;
     }
     tables
 };
@@ -39,8 +39,8 @@ static SPREADS: [[u8; 16]; 256] = {
         while from < 8 {
             to += (chosen >> from) & 1;
             spreads[chosen][to] = from as u8;
-            from = from + 1;
-            to = to + 1;
+            from += 1;
+            to += 1;
         }
         chosen += 1;
     }

@@ -8,7 +8,7 @@ mod jsonl;
 mod record;
 
 pub use self::csv::Csv;
-pub use self::encoder::{Encoder, Reading, Tail, TextFormat, starts_like};
+pub use self::encoder::{Encoder, Reading, Tail, TextFormat, starts_like, without_final_zeros};
 pub use self::jsonl::Jsonl;
 pub use self::record::{JobField, Layout, Record};
 

@@ -3,14 +3,13 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use same_file::Handle;
+use anyhow::{Context, Result};
 
 use crate::files;
 
 pub struct Lock {
     path: PathBuf,
-    _file: Handle,
+    _file: File,
 }
 
 impl Lock {
@@ -19,12 +18,9 @@ impl Lock {
         loop {
             let file = File::options().append(true).create(true).open(&path);
             let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-            if !files::lock(&file) {
-                bail!("another scrape is writing {}; wait for it, or name another file with -o", output.display());
-            }
+            files::lock_output(&file, output)?;
             // A run that ended just now has removed the file that was opened.
-            let file = Handle::from_file(file)?;
-            if Handle::from_path(&path).is_ok_and(|named| named == file) {
+            if files::is_named(&file, &path)? {
                 return Ok(Self { path, _file: file });
             }
         }

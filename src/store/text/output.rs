@@ -7,11 +7,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use same_file::Handle;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::files;
+use crate::files::{self, cannot_write};
 use crate::store::journal::Checkpoint;
 
 pub struct Output {
@@ -37,9 +37,7 @@ impl Output {
     pub fn open_locked(path: &Path) -> Result<Self> {
         let file = OpenOptions::new().read(true).append(true).create(true).open(path);
         let file = file.with_context(|| cannot_write(path))?;
-        if !files::lock(&file) {
-            bail!("another scrape is writing {}; wait for it, or name another file with -o", path.display());
-        }
+        files::lock_output(&file, path)?;
         Ok(Self { path: path.into(), len: file.metadata()?.len(), file })
     }
 
@@ -67,11 +65,7 @@ impl Output {
     pub fn checksum(&self, range: Range<u64>) -> io::Result<u64> {
         let mut bytes = self.read_from(range.start)?.take(range.end.saturating_sub(range.start));
         let mut hasher = Xxh3Default::new();
-        let mut block = [0; 16 << 10];
-        while let count @ 1.. = bytes.read(&mut block)? {
-            hasher.update(&block[..count]);
-        }
-        Ok(hasher.digest())
+        io::copy(&mut bytes, &mut hasher).map(|_| hasher.digest())
     }
 
     /// Whether the file still has the bytes that `checkpoint` describes. More may follow them.
@@ -114,17 +108,11 @@ impl Output {
 
     /// Fails if another program has replaced, deleted or resized the file. Later records would be lost otherwise.
     pub fn check_untouched(&self) -> Result<()> {
-        let ours = Handle::from_file(self.file.try_clone()?)?;
-        let has_its_name = Handle::from_path(&self.path).is_ok_and(|named| named == ours);
         ensure!(
-            has_its_name && self.file.metadata()?.len() == self.len,
+            files::is_named(&self.file, &self.path)? && self.file.metadata()?.len() == self.len,
             "another program changed, replaced or deleted {} during the run",
             self.path.display()
         );
         Ok(())
     }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", files::output_label(path))
 }

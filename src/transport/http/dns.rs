@@ -115,7 +115,11 @@ impl Resolver {
         let slot = slot.map_err(|_| Unresolved::Overloaded)?;
         let lookup = self.lookup;
         // A lookup cannot be cancelled, so it holds its slot even when its request has gone.
-        let addresses = tokio::task::spawn_blocking(move || (lookup(&name), drop(slot)).0).await;
+        let addresses = tokio::task::spawn_blocking(move || {
+            let _slot = slot;
+            lookup(&name)
+        })
+        .await;
         Ok(addresses.unwrap_or(Err(Unresolved::Temporary))?.into())
     }
 }

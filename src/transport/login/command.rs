@@ -4,7 +4,6 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::process::Command;
 
 use crate::system::{self, ProcessGroup};
 use crate::text::duration;
@@ -12,16 +11,14 @@ use crate::text::duration;
 /// A run that nobody watches must not hang on a command that waits for input.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-/// The command gets nothing from any response. Its output is dropped, because it may hold a secret, and no error quotes
-/// the command for the same reason.
+/// The command gets nothing from any response. No error quotes it, because it may hold a secret.
 pub async fn run_command(command: &str, group: &ProcessGroup) -> Result<()> {
     run_within(COMMAND_TIMEOUT, command, group).await
 }
 
 async fn run_within(timeout: Duration, command: &str, group: &ProcessGroup) -> Result<()> {
-    let [shell, flag] = system::SHELL;
-    let mut process = Command::new(shell);
-    process.args([flag, command]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+    let mut process = system::shell(command);
+    process.stdin(Stdio::null()).kill_on_drop(true);
     let mut child = group.spawn(&mut process).context("cannot start --login-command")?;
     let Ok(status) = tokio::time::timeout(timeout, child.wait()).await else {
         group.kill();

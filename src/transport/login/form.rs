@@ -7,7 +7,7 @@ use http::header::{ACCEPT, CONTENT_TYPE, ORIGIN, REFERER};
 use http::{HeaderMap, HeaderValue, Method};
 use url::{Position, Url, form_urlencoded};
 
-use crate::job::{GroupBy, Payload, Target};
+use crate::job::{Payload, Target, is_same_site};
 use crate::page::{self, ControlRole, Document, Form};
 use crate::recipe::LoginRules;
 use crate::secrets::Secrets;
@@ -180,9 +180,8 @@ async fn follow(site: &impl Fetch, mut request: LoginRequest) -> Result<Landing>
 
 /// Credentials stay on the site that the user named, and on `https` once they are there.
 fn check_recipient(trusted: &Url, url: &Url) -> Result<()> {
-    let is_same_site = GroupBy::Site.domain(trusted) == GroupBy::Site.domain(url);
     ensure!(
-        is_same_site && (url.scheme() == "https" || trusted.scheme() == "http"),
+        is_same_site(trusted, url) && (url.scheme() == "https" || trusted.scheme() == "http"),
         "the credentials would go to {}, so they were not sent; if you trust it, give --login a page there",
         url.origin().ascii_serialization()
     );

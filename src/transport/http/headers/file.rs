@@ -1,9 +1,7 @@
 //! The file of `-H @FILE`: one header a line, or a request as a browser's developer tools copy it.
 
-use std::sync::LazyLock;
-
 use anyhow::Result;
-use regex::Regex;
+use regex::regex;
 
 use crate::curl::CurlCommand;
 use crate::files;
@@ -15,18 +13,13 @@ const OF_THE_COPIED_REQUEST: [&str; 6] =
 
 /// The file's headers as `Name: value`, with their line numbers. A line that is not a header is returned as it is.
 pub fn header_lines(text: &str) -> Result<Vec<(usize, String)>> {
-    static REQUEST_LINE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^[A-Z]+ \S+ (HTTP/[\d.]+|undefined)$").expect("a valid pattern"));
+    let request_line = regex!(r"^[A-Z]+ \S+ (HTTP/[\d.]+|undefined)$");
     if let Some(command) = CurlCommand::parse(text) {
-        return Ok(command?
-            .headers
-            .into_iter()
-            .filter(|line| !describes_copied_request(line))
-            .map(|line| (1, line))
-            .collect());
+        let headers = command?.headers.into_iter().filter(|line| !describes_copied_request(line));
+        return Ok(headers.map(|line| (1, line)).collect());
     }
     let (request_lines, lines): (Vec<_>, Vec<_>) =
-        files::entries(text).partition(|(_, line)| REQUEST_LINE.is_match(line));
+        files::entries(text).partition(|(_, line)| request_line.is_match(line));
     let mut lines = join_names_and_values(&lines)
         .unwrap_or_else(|| lines.iter().map(|&(number, line)| (number, line.to_owned())).collect());
     if !request_lines.is_empty() || lines.iter().any(|(_, line)| is_pseudo_header(line)) {
@@ -47,9 +40,9 @@ pub fn is_pseudo_header(line: &str) -> bool {
 
 /// Text selected in Chrome's header table has each name on one line and its value on the next. `None` for other text.
 fn join_names_and_values(lines: &[(usize, &str)]) -> Option<Vec<(usize, String)>> {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^:?[A-Za-z][\w-]*:?$").expect("a valid pattern"));
+    let header_name = regex!(r"^:?[A-Za-z][\w-]*:?$");
     let (pairs, odd_line) = lines.as_chunks::<2>();
-    let is_pair = |[(_, name), (_, value)]: &[(usize, &str); 2]| NAME.is_match(name) && !value.ends_with(':');
+    let is_pair = |[(_, name), (_, value)]: &[(usize, &str); 2]| header_name.is_match(name) && !value.ends_with(':');
     // Two lines could as well be a header with an empty value, and another header.
     (pairs.len() > 1 && odd_line.is_empty() && pairs.iter().all(is_pair)).then(|| {
         let join = |[(number, name), (_, value)]: &[(usize, &str); 2]| {
