@@ -104,7 +104,7 @@ pub enum Command {
     #[command(args_override_self = true, mut_args = hide_if_not_for_suggest)]
     Suggest {
         /// A URL, or a page that was saved as .html
-        #[arg(value_name = "URL | FILE", required_unless_present_any = ["curl", "config"])]
+        #[arg(value_name = "URL | FILE")]
         page: Option<PathBuf>,
         /// Ask for a field by a value that the page shows, as in price=4.50. Repeatable
         #[arg(long, value_name = "NAME=TEXT")]
