@@ -7,6 +7,7 @@ pub mod command_line;
 mod config;
 mod config_file;
 mod flag;
+mod flag_errors;
 pub mod flags;
 pub mod habits;
 mod layer;

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use regex::RegexSet;
 
-use super::parse;
 use crate::cli::flag::{choices, flags};
+use crate::cli::flag_errors::parse;
 use crate::cli::values;
 use crate::page::Selector;
 use crate::recipe::UrlFilter;

@@ -4,8 +4,8 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use encoding_rs::Encoding;
 use regex::Regex;
 
-use super::{in_flag, parse};
 use crate::cli::flag::{Merge, flags};
+use crate::cli::flag_errors::{in_flag, parse};
 use crate::cli::values;
 use crate::field_path::starts_at;
 use crate::page::{Extractor, Field, FieldSource, FieldType, Finds, Selector};

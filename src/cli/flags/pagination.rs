@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{in_flag, parse};
 use crate::cli::flag::{Merge, flags};
+use crate::cli::flag_errors::{in_flag, parse};
 use crate::cli::values;
 use crate::page::{Extractor, Selector};
 use crate::recipe::pagination::{Counter, Cursors, Link, LinkHeader, Pagination};

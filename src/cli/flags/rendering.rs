@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use regex::Regex;
 
-use super::parse;
 use crate::cli::flag::flags;
+use crate::cli::flag_errors::parse;
 use crate::cli::values;
 use crate::page::{DomQuery, Selector};
 use crate::recipe::Rendering;
