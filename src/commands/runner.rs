@@ -140,9 +140,10 @@ impl Runner {
         self.context.watch.summary.has_fields |= !layout.fields.is_empty() || layout.has_open_fields;
         layout.steps.iter().for_each(|(name, _)| self.context.watch.summary.add_step(name));
         let had_page = |has_data| Mark::Page { has_data }.is_in(&store.earlier.marks);
-        if store.earlier.run.is_none() || (had_page(false) && !had_page(true)) || setup.config.output.append {
+        let was_empty = had_page(false) && !had_page(true) && !setup.config.extract.allow_empty;
+        if store.earlier.run.is_none() || was_empty || setup.config.output.append {
             let flags = setup.config.given().top.entries().map(|(flag, value)| (flag.name.as_str(), value));
-            self.context.watch.empty_run.watch(flags);
+            self.context.watch.empty_run.watch(flags, was_empty);
         }
         let run = Run {
             settings: setup.settings.clone(),

@@ -12,6 +12,7 @@ use crate::process::{self, Verdict};
 use crate::scheduler::Outcome;
 use crate::transport::AttemptError;
 use crate::transport::http::FetchError;
+use crate::watch::event::Event;
 
 pub type Attempted = Result<Processed, AttemptError>;
 
@@ -67,6 +68,13 @@ impl Dispatcher<'_> {
         // It was not the page of `--logged-out`, so the last login has worked.
         if ended.state.purpose == Purpose::Job {
             self.logins.on_success(&ended.state, ended.permit.sent_at);
+        }
+        if remedy != Remedy::Refusal {
+            let secrets = &self.settings.secrets;
+            let url = secrets.redact(ended.state.target.url.as_str());
+            self.recorder
+                .watch
+                .emit(&Event::Doubt { url: &url, reason: &ended.state.target.redact(&error.error, secrets) });
         }
         let domain = ended.permit.domain;
         // Another domain that gives real pages is where the job's page has moved to. One that gives none is a challenge.

@@ -9,6 +9,7 @@ pub mod compression;
 mod css;
 mod document;
 mod entities;
+pub mod errors;
 mod extract;
 mod form;
 mod hints;

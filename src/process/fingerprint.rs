@@ -8,6 +8,7 @@ use regex::bytes::Regex;
 use serde::de::IgnoredAny;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::page::errors::REFUSAL_WORDS;
 use crate::policy::doubt::{Fingerprint, Format};
 
 /// A refusal is seldom longer than this, and shows fewer bytes of text than that.
@@ -22,14 +23,9 @@ const SAMPLE: usize = 240;
 
 /// Words and markers of block, challenge and login pages. They only raise a doubt, so the list need not be complete.
 static MARKERS: LazyLock<Regex> = LazyLock::new(|| {
-    let markers = [
-        "captcha|turnstile|challenge-(platform|form)|cf[-_]chl|_incapsula_|datadome|awswaf|perimeterx",
-        "too many requests|rate.?limit|slow down|unusual traffic|automated (access|requests|queries)",
-        "(you are|you're|are you|not) (a )?(human|robot|bot)\\b|checking your browser|just a moment",
-        "access (is |has been )?denied|request (was |has been )?(blocked|rejected)|been (temporarily )?blocked",
-        "type *= *[\"']?password",
-    ];
-    Regex::new(&format!("(?i-u){}", markers.join("|"))).expect("a valid pattern")
+    let markup =
+        "turnstile|challenge-(platform|form)|cf[-_]chl|_incapsula_|datadome|awswaf|perimeterx|type *= *[\"']?password";
+    Regex::new(&format!("(?i-u){REFUSAL_WORDS}|{markup}")).expect("a valid pattern")
 });
 
 pub struct Body {

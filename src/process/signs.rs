@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::content::Content;
 use super::fingerprint::{Body, SHORT_BODY};
 use super::verdict::Plan;
+use crate::page::errors::{has_empty_list, is_error_name, reports_error};
 use crate::policy::doubt::{Data, Fingerprint, Format, Look, Sign};
 use crate::recipe::Visit;
 use crate::transport::http::body::Response;
@@ -43,6 +44,7 @@ pub fn look_of(visit: Visit<'_>, response: &Response, content: &Content<'_>, pla
     Some(Look {
         fingerprint: body.fingerprint,
         job,
+        step: step_of(visit),
         format: body.format,
         data,
         sign,
@@ -84,7 +86,11 @@ pub fn look_of_resource(response: &Response, bytes: &[u8]) -> Option<Look> {
 pub fn look_of_redirect(visit: Visit<'_>, to: &Url) -> Look {
     let place = xxh3_64(to[..Position::AfterPath].as_bytes()) as u32;
     let fingerprint = Fingerprint { shape: place, body: place, len: 0 };
-    Look { fingerprint, job: visit.key.0 as u32, format: Format::Redirect, ..Look::default() }
+    Look { fingerprint, job: visit.key.0 as u32, step: step_of(visit), format: Format::Redirect, ..Look::default() }
+}
+
+fn step_of(visit: Visit<'_>) -> u8 {
+    xxh3_64(visit.step.name.as_bytes()) as u8
 }
 
 /// Whether the step looks for data in this page, and blank pages are not simply accepted.
@@ -115,7 +121,7 @@ fn data_of(visit: Visit<'_>, plan: &Plan, format: Format, bytes: &[u8]) -> Data 
     }
     let is_required = !visit.step.extractor.required.is_empty() && !plan.jobs.iter().any(|(_, job)| job.is_next_page());
     let is_empty_list =
-        has_no_items(plan) && format == Format::Json && json(bytes).is_some_and(|it| is_empty_list(&it));
+        has_no_items(plan) && format == Format::Json && json(bytes).is_some_and(|it| has_empty_list(&it));
     if is_empty_list && !is_required { Data::Answer } else { Data::Blank }
 }
 
@@ -123,36 +129,16 @@ fn json(bytes: &[u8]) -> Option<Value> {
     serde_json::from_slice(bytes).ok()
 }
 
-/// Whether the value is an empty array or holds one, and reports no error.
-fn is_empty_list(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.is_empty() || items.iter().any(is_empty_list),
-        Value::Object(members) => {
-            !members.iter().any(is_error)
-                && members.iter().any(|(name, value)| !is_error_name(name) && is_empty_list(value))
-        }
-        _ => false,
-    }
-}
-
-fn is_error_name(name: &str) -> bool {
-    name.eq_ignore_ascii_case("error") || name.eq_ignore_ascii_case("errors")
-}
-
-/// Many APIs have an `error` of `null`, `false`, `0` or `[]` in every reply.
-fn is_error((name, value): (&String, &Value)) -> bool {
-    let is_nothing = crate::page::is_blank(value) || *value == false || *value == 0;
-    is_error_name(name) && !is_nothing && value.as_object().is_none_or(|members| !members.is_empty())
-}
-
 /// Where nothing is extracted, an error takes the place of the data only if the reply has no other list or object.
 fn is_error_message(bytes: &[u8], data: Data) -> bool {
-    let mentions_error = memchr::memmem::find(bytes, b"rror").is_some();
-    let Some(Value::Object(members)) = mentions_error.then(|| json(bytes)).flatten() else { return false };
+    // This spares most replies the cost of being parsed.
+    let may_be_error =
+        [&b"rror"[..], b"\"ok\"", b"\"success\""].iter().any(|word| memchr::memmem::find(bytes, word).is_some());
+    let Some(json) = may_be_error.then(|| json(bytes)).flatten() else { return false };
     let has_content = |(name, value): (&String, &Value)| {
         !is_error_name(name) && name != "extensions" && (value.is_array() || value.is_object())
     };
-    members.iter().any(is_error) && (data == Data::Blank || !members.iter().any(has_content))
+    reports_error(&json) && (data == Data::Blank || !json.as_object().into_iter().flatten().any(has_content))
 }
 
 fn promises_a_file(visit: Visit<'_>) -> bool {
@@ -192,6 +178,8 @@ mod tests {
             (each, r#"{"items": [], "errors": [{"message": "Throttled"}]}"#, (Data::Blank, Some(Sign::ErrorMessage))),
             (each, r#"{"message": "Later", "errors": []}"#, (Data::Blank, None)),
             ("-q", r#"{"error": "quota"}"#, (Data::NotAsked, Some(Sign::ErrorMessage))),
+            ("-q", r#"{"ok": false, "retry": 5}"#, (Data::NotAsked, Some(Sign::ErrorMessage))),
+            (each, r#"{"items": [], "error_message": "quota"}"#, (Data::Blank, Some(Sign::ErrorMessage))),
             ("-q", r#"{"error": "none", "data": [1]}"#, (Data::NotAsked, None)),
             ("--each-json $[*] --select-json id=$.id --require id", "[]", (Data::Blank, Some(Sign::Rejected))),
         ] {

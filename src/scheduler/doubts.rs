@@ -17,15 +17,11 @@ impl Scheduler {
     pub fn judge(&mut self, permit: &mut Permit, look: &Look) -> Judgement {
         let domain = &mut self.domains[permit.domain];
         let is_exact = domain.rules().exact_retries[Allowance::NotFound as usize];
-        let is_early = domain.traffic().first_unsettled() > u8::from(permit.is_among_first)
-            && domain.queue().len() >= FEWEST_JOBS_TO_WAIT
-            && permit.job.as_ref().is_some_and(|job| !job.has_failed_here());
+        // A refusal is quicker than a page, so it can arrive before the page that would show it to be unusual.
+        let is_early = domain.traffic().first_unsettled() > u8::from(permit.is_among_first);
+        let is_long = domain.queue().len() >= FEWEST_JOBS_TO_WAIT;
         let is_last = domain.queue().len() == 0;
         let replies = domain.replies_mut();
-        // A refusal is quicker than a page, so it can arrive before the page that would show it to be unusual.
-        if is_early && look.data == Data::Blank && look.is_short && look.sign.is_none() && !replies.has_given_page() {
-            return Judgement::Doubt(Sign::Blank, Remedy::Retry(0));
-        }
         // Until the site has given a page, only retries could decide, and the user has said how many to make.
         if is_exact && look.sign == Some(Sign::Rejected) && !replies.has_given_page() {
             return Judgement::Reject(Sign::Rejected);
@@ -35,7 +31,11 @@ impl Scheduler {
         if permit.is_released {
             replies.resume_check(doubt);
         }
-        let judgement = replies.judge(look, &mut doubt, permit.role.probe().is_some());
+        let is_bare = look.data == Data::Blank && look.is_short && look.sign.is_none() && !replies.has_given_page();
+        let judgement = (is_bare && (is_long || doubt.is_some()))
+            .then(|| replies.judge_at_start(look, &mut doubt, is_early))
+            .flatten()
+            .unwrap_or_else(|| replies.judge(look, &mut doubt, permit.role.probe().is_some()));
         job.set_doubt(doubt);
         if is_last && look.sign.is_none() {
             replies.shorten_check();

@@ -19,6 +19,8 @@ pub struct EmptyRun {
     /// By the name of the step: what its own pages gave, and whether its parent's pages led to it.
     data: BTreeMap<String, Search>,
     routes: BTreeMap<String, Search>,
+    /// The run continues one whose pages were all blank.
+    was_empty: bool,
     /// Some page had items or values, but none that `--columns` names.
     has_wrong_columns: bool,
 }
@@ -47,7 +49,8 @@ fn first_failed(searches: &BTreeMap<String, Search>) -> Option<(&str, String)> {
 
 impl EmptyRun {
     /// `flags` has the name and the value of each flag of the run.
-    pub fn watch<'a>(&mut self, flags: impl Iterator<Item = (&'a str, &'a str)>) {
+    pub fn watch<'a>(&mut self, flags: impl Iterator<Item = (&'a str, &'a str)>, was_empty: bool) {
+        self.was_empty |= was_empty;
         let selectors = flags.filter(|(name, _)| selects_items(name) || name.contains("select") || *name == "columns");
         self.selectors = Some(selectors.map(|(name, value)| (name.into(), value.into())).collect());
     }
@@ -66,6 +69,9 @@ impl EmptyRun {
     /// What to tell the user, if no page of some step has given any value or item.
     pub fn message(&self) -> Option<String> {
         let selectors = self.selectors.as_ref()?;
+        if self.was_empty && self.data.is_empty() {
+            return Some(format!("the selectors found nothing on any page of the earlier run; {ADVICE}"));
+        }
         let Some((step, pages)) = first_failed(&self.data) else {
             let (step, pages) = first_failed(&self.routes)?;
             return Some(format!("the link or url of [step.{step}] led nowhere from {pages}; {ADVICE}"));

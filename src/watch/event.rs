@@ -23,6 +23,11 @@ pub enum Event<'a> {
         class: Class,
         wait: Duration,
     },
+    /// A reply that claims to be a success may be a refusal, so its URL is requested again.
+    Doubt {
+        url: &'a str,
+        reason: &'a str,
+    },
     Succeeded(&'a Success<'a>),
     /// What `--key` has found on a page, or at the end of the run.
     Items(&'a ItemCounts),

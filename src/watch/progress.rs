@@ -196,6 +196,11 @@ fn verbose_line(event: &Event<'_>) -> Option<String> {
             let status = attempt.status.map(|status| format!(" {status}")).unwrap_or_default();
             format!("retry    {} in {}: {class}{status}", safe_excerpt(attempt.url.as_str()), duration(wait))
         }
+        Event::Doubt { url, reason } => format!("doubt    {}: {}", safe_excerpt(url), safe_excerpt(reason)),
+        Event::Attempt(attempt) if attempt.purpose == "probe" => {
+            let result = attempt.class.map_or("it works".into(), |class| class.to_string());
+            format!("probe    {}: {result}", safe_excerpt(attempt.url.as_str()))
+        }
         Event::Hold { domain, wait } => format!("wait     {domain} asked for {}", duration(wait)),
         Event::Limit { domain, limit } => format!("limit    {domain} {limit}"),
         Event::Circuit { domain, circuit, now } => match circuit {

@@ -163,3 +163,43 @@ fn a_run_whose_columns_no_item_has_finds_nothing() {
     folder.scrape(&format!("{words} --allow-empty")).exits(0);
     folder.scrape(&format!("{words},name")).exits(0);
 }
+
+#[test]
+fn a_resumed_run_with_no_job_left_has_still_found_nothing() {
+    let site = Site::new(product);
+    let folder = Folder::listing(&site.urls("/a*3"));
+    let command = "urls.txt --select price=.cost --changes seen.db";
+    folder.scrape(command).exits(1);
+    folder.scrape(command).exits(1).says("found nothing on any page");
+    folder.scrape(&format!("{command} --allow-empty")).exits(0);
+}
+
+#[test]
+fn a_block_page_before_the_first_page_is_not_recorded_and_the_doubt_is_shown() {
+    let site = Site::new(|hit| {
+        if !hit.path.starts_with("/first") || hit.earlier > 0 {
+            return product(hit);
+        }
+        // The whole list is read in this time.
+        std::thread::sleep(std::time::Duration::from_millis(400));
+        wall()
+    });
+    let folder = Folder::listing(&site.urls("/first*2 /a*28"));
+    let run = folder.scrape(&format!("urls.txt {FAST} --per-domain 1 -v --select title=h1")).exits(0);
+    run.says("doubt ").says("the page has no data");
+    assert_has_titles(&folder, 30);
+}
+
+#[test]
+fn steps_that_read_json_and_html_from_one_site_raise_no_doubt() {
+    let site = Site::new(|hit| match hit.path.strip_prefix("/api") {
+        Some(_) => as_json(json!([{"url": format!("/shop{}", hit.path)}])),
+        None => product(hit),
+    });
+    let folder = Folder::listing(&site.urls("/api*10"));
+    let steps = r#"step.api = { each = "$[*]", select = { link = "$.url" } }
+        step.page = { from = "api", link = "$.url", select = { title = "h1" } }"#;
+    folder.write("job.toml", steps);
+    folder.scrape("urls.txt --config job.toml --per-domain 1").exits(0);
+    assert_eq!((folder.results().len(), site.count("")), (20, 20));
+}

@@ -74,7 +74,8 @@ fn site_with_two_slots() -> Site {
         if in_progress.fetch_update(SeqCst, SeqCst, |count| (count < 2).then_some(count + 1)).is_err() {
             return Reply::status(503);
         }
-        std::thread::sleep(Duration::from_millis(60));
+        // This is much longer than a busy machine delays a request.
+        std::thread::sleep(Duration::from_millis(250));
         in_progress.fetch_sub(1, SeqCst);
         usual(hit)
     })

@@ -74,6 +74,8 @@ pub struct Look {
     pub fingerprint: Fingerprint,
     /// A hash of the job, which tells other URLs' replies from its own.
     pub job: u32,
+    /// A hash of the job's step. The pages of different steps need not be alike.
+    pub step: u8,
     pub format: Format,
     pub data: Data,
     /// A sign that the reply shows by itself.

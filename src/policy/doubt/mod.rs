@@ -25,6 +25,8 @@ const MOST_WAITS: u8 = 4;
 /// gets more, because a limit may last for a minute.
 const RETRIES_WITHOUT_CONTROL: u8 = 1;
 const RETRIES_OF_ERROR_WITHOUT_CONTROL: u8 = 6;
+/// A blank reply that several jobs get before the site's first page waits as long as the retry with this number.
+const SHARED_START_RETRY: u8 = 2;
 /// A check costs about four requests. Beyond the first few, a weak sign gets one for each this many pages.
 const PAGES_PER_CHECK: u32 = 50;
 const FREE_CHECKS: u32 = 3;
@@ -107,6 +109,18 @@ pub enum Check {
     Ended { is_answer: bool },
 }
 
+/// What the short blank replies before a site's first page have shown.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Start {
+    #[default]
+    NoReply,
+    /// Each has had a body of its own.
+    Single,
+    Shared,
+    /// A shared one came again after the pause, so they are taken as they come.
+    Blank,
+}
+
 /// What one site's replies have shown.
 #[derive(Default)]
 pub struct SiteReplies {
@@ -115,6 +129,7 @@ pub struct SiteReplies {
     control: Option<Fingerprint>,
     suspects: Vec<Suspect>,
     checks: u32,
+    start: Start,
     pub check: Option<Check>,
 }
 
@@ -148,7 +163,9 @@ impl SiteReplies {
         let suspect = self.suspect(reply);
         let is_retried_out = !has_control && suspect.refusals == 0 && earlier.replies >= retries;
         suspect.answers += u32::from(is_retried_out);
-        if earlier.is_cleared || suspect.is_trusted() {
+        // Just above a limit, a check can pass by chance. So it takes two to clear what has been a refusal.
+        let is_cleared = earlier.is_cleared && (suspect.refusals == 0 || earlier.replies > 2 * REPLIES_PER_CHECK);
+        if is_cleared || suspect.is_trusted() {
             let stands_in = look.is_indirect || is_shared;
             return match sign {
                 Sign::Rejected | Sign::WrongType => Judgement::Reject(sign),
@@ -177,6 +194,30 @@ impl SiteReplies {
     /// Goes on with the check of a job whose page had to make requests of its own first, which ended that check.
     pub fn resume_check(&mut self, doubt: Option<JobDoubt>) {
         self.check = self.check.or(doubt.is_some_and(|doubt| doubt.is_checked).then_some(Check::Job));
+    }
+
+    /// Whether a short blank reply that came before the site's first page has been given to several jobs, and they have
+    /// not been retried yet. The other jobs then wait, as they would only get it too.
+    pub fn may_be_blocked_from_start(&self) -> bool {
+        self.start == Start::Shared && !self.has_given_page()
+    }
+
+    /// Judges a short blank reply before the site's first page, when there is no control and nothing to compare it with.
+    /// It is retried once if it `is_early` among the site's replies, and after a longer pause if other jobs have had it.
+    pub fn judge_at_start(&mut self, look: &Look, doubt: &mut Option<JobDoubt>, is_early: bool) -> Option<Judgement> {
+        let is_shared = self.usual.others_with(look) > 0;
+        let had = doubt.map_or(0, |doubt| doubt.replies);
+        let wanted = if is_shared { 2 } else { u8::from(is_early || self.start == Start::NoReply) };
+        if had == 2 {
+            self.start = Start::Blank;
+        }
+        if self.start == Start::Blank || had >= wanted {
+            return None;
+        }
+        self.start = if is_shared { Start::Shared } else { self.start.max(Start::Single) };
+        self.usual.add_recent(look);
+        *doubt = Some(JobDoubt { last: look.fingerprint, replies: wanted, ..JobDoubt::default() });
+        Some(Judgement::Doubt(Sign::Blank, Remedy::Retry(if is_shared { SHARED_START_RETRY } else { 0 })))
     }
 
     /// Limits the current check to one control if the site has given only one page, since a second would be a large

@@ -97,3 +97,17 @@ fn the_signs_that_depend_on_the_site() {
     let mut all_alike = site_with((1..=20).map(|job| Look { job, ..plain(1) }));
     assert_eq!([30, 31, 32, 33].map(|job| sign(&mut all_alike, Look { job, ..plain(2) })), [None; 4]);
 }
+
+#[test]
+fn a_page_is_compared_with_those_of_its_own_step() {
+    let mut site = site_with((1..=9).map(|job| Look { format: Format::Json, ..page(job) }));
+    let html = |job, step| Look {
+        step,
+        is_short: true,
+        data: Data::NotAsked,
+        fingerprint: blank(job).fingerprint,
+        ..page(job)
+    };
+    assert!(matches!(site.judge(&html(10, 1), &mut None, false), Judgement::Accept { .. }));
+    assert_eq!(site.judge(&html(11, 0), &mut None, false), Judgement::Doubt(Sign::WrongType, Remedy::Check));
+}

@@ -5,9 +5,9 @@ use super::look::{Data, Fingerprint, Format, Look, Sign};
 /// This many of the latest replies are compared with a new one, and this many templates are known as usual.
 const RECENT: usize = 8;
 const TEMPLATES: usize = 4;
-/// No reply is unusual until the site has given this many pages.
+/// No reply is unusual until its step has had this many pages from the site.
 const FEWEST_PAGES: u32 = 4;
-/// After this many pages that were all JSON, a site is taken for an API.
+/// After this many pages that were all JSON, a step is taken to read an API.
 const API_PAGES: u32 = 8;
 
 #[derive(Clone, Copy, Default)]
@@ -21,11 +21,19 @@ struct Template {
     is_closed: bool,
 }
 
+/// The pages that the site has given for one step.
+#[derive(Clone, Copy, Default)]
+struct StepPages {
+    step: u8,
+    count: u32,
+    has_non_json: bool,
+}
+
 #[derive(Default)]
 pub struct UsualReplies {
     pages: u32,
     has_data: bool,
-    has_non_json: bool,
+    steps: Vec<StepPages>,
     /// How many of the pages had a body of their own.
     distinct_pages: u32,
     /// The body and the job of each of the latest replies, as a ring.
@@ -61,8 +69,9 @@ impl UsualReplies {
         let is_likely_twice = look.format == Format::Redirect || usual.is_some_and(|usual| usual.has_varied);
         // Pages that are all alike and then change together have not differed from each other.
         let have_differed = self.distinct_pages > (self.pages / 2).max(1);
-        let is_uniform = self.pages >= FEWEST_PAGES * self.templates_seen.max(1);
-        let was_api = !self.has_non_json && self.pages >= if look.data == Data::Blank { 1 } else { API_PAGES };
+        let step = self.steps.iter().find(|pages| pages.step == look.step).copied().unwrap_or_default();
+        let is_uniform = step.count >= FEWEST_PAGES && self.pages >= FEWEST_PAGES * self.templates_seen;
+        let was_api = !step.has_non_json && step.count >= if look.data == Data::Blank { 1 } else { API_PAGES };
         match look.data {
             _ if look.sign.is_some() => look.sign,
             Data::Answer => None,
@@ -89,7 +98,13 @@ impl UsualReplies {
         self.distinct_pages = self.distinct_pages.saturating_add(u32::from(self.others_with(look) == 0));
         self.pages = self.pages.saturating_add(1);
         self.has_data |= matches!(look.data, Data::Fields | Data::Answer);
-        self.has_non_json |= look.format != Format::Json;
+        let place = self.steps.iter().position(|pages| pages.step == look.step).unwrap_or_else(|| {
+            self.steps.reserve_exact(1);
+            self.steps.push(StepPages { step: look.step, ..StepPages::default() });
+            self.steps.len() - 1
+        });
+        self.steps[place].count = self.steps[place].count.saturating_add(1);
+        self.steps[place].has_non_json |= look.format != Format::Json;
         let place = self.templates.iter().position(|usual| usual.first.has_template_of(page));
         self.templates[..=place.unwrap_or(TEMPLATES - 1)].rotate_right(1);
         let usual = &mut self.templates[0];

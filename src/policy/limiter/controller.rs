@@ -203,8 +203,9 @@ impl Controller {
     pub fn cut(&mut self, cause: Cause, now: f64, latency: f64) {
         let refused = self.throughput(latency);
         let was_safe = self.is_safe();
+        let was_resting = self.is_resting();
         let was_doubling = self.stage == Stage::Climbing(1.0);
-        self.cause = Some(cause);
+        let was_concurrency = matches!(self.cause.replace(cause), Some(Cause::Concurrency(_)));
         let is_costly = self.penalty() * refused > TUNING.round;
         if self.is_unlimited() && self.meter.accepted() > self.burst {
             self.burst = self.meter.accepted();
@@ -233,7 +234,10 @@ impl Controller {
         let allowed = measured.max(self.proven);
         let concurrency = self.previous_concurrency;
         let limit = match cause {
-            Cause::Unmeasured { rate } => LearnedLimit { rate: Some(rate), concurrency },
+            Cause::Unmeasured { rate } => {
+                self.rest = 1;
+                LearnedLimit { rate: Some(rate), concurrency: concurrency.filter(|_| !was_resting) }
+            }
             Cause::Rate { .. } => {
                 let guess = if was_safe { 0.0 } else { self.guess(refused, allowed, is_costly) };
                 // Failures at a speed that used to work may be the pages' own, which must not bring the rate to nothing.
@@ -248,7 +252,9 @@ impl Controller {
             }
             Cause::Concurrency(count) => {
                 let below_refused = self.speed.concurrency.unwrap_or(self.max_concurrency) - 1;
-                let rate = self.limit.rate.map(|_| refused.min(TUNING.spare_rate * allowed));
+                // A rate that has not been the cause twice in a row was a wrong guess.
+                let rate =
+                    self.limit.rate.filter(|_| !was_concurrency).map(|_| refused.min(TUNING.spare_rate * allowed));
                 LearnedLimit { rate, concurrency: Some(count.min(below_refused).max(1)) }
             }
             Cause::Overload(count) => {

@@ -56,6 +56,8 @@ pub enum Suspicion {
     Medium,
     /// The speed may be over a known limit, or the site has asked for a wait. One failure is enough.
     High,
+    /// One failure is enough, even on a noisy site.
+    Certain,
 }
 
 #[derive(Default)]
@@ -75,6 +77,11 @@ impl Detector {
 
     pub fn is_noisy(&self) -> bool {
         self.noise() > TUNING.noise_floor
+    }
+
+    /// Whether any failure has been put down to noise.
+    pub fn has_seen_noise(&self) -> bool {
+        self.background.failed > 0.5
     }
 
     /// Whether no failure is under suspicion.
@@ -120,6 +127,7 @@ impl Detector {
         }
         self.run.count.add(failed);
         let threshold = match suspicion {
+            Suspicion::Certain => 0.0,
             Suspicion::High if !self.is_noisy() => 0.0,
             Suspicion::Medium if !self.is_noisy() => TUNING.certainty_at_limit,
             Suspicion::High => (TUNING.certainty + TUNING.certainty_at_limit) / 2.0,

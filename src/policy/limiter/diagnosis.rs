@@ -28,7 +28,11 @@ impl Diagnosis<'_> {
 
     /// The same, with the probes that failed.
     pub fn count_with_probes(&self) -> FailureCount {
-        let FailureCount { failed, seen } = self.count();
+        self.with_probes(self.count())
+    }
+
+    pub fn with_probes(&self, count: FailureCount) -> FailureCount {
+        let FailureCount { failed, seen } = count;
         let probes = f64::from(self.probing.failed_probes());
         FailureCount { failed: failed + probes, seen: seen + probes }
     }
@@ -91,10 +95,18 @@ impl Diagnosis<'_> {
             return Cause::Overload(in_flight);
         }
         // One refusal is enough to confirm a limit on concurrency, but not to find one.
-        let is_known = controller.speed().concurrency.or(controller.learned().concurrency).is_some();
+        let known = controller.learned().concurrency.or(controller.speed().concurrency);
+        let least = if known.is_some() { 1 } else { 2 };
+        let lead = match controller.learned().concurrency {
+            // A climb from such a limit is expected to be refused, so only clear evidence overturns it.
+            Some(2..) if !controller.is_resting() => -0.5,
+            // A steady rate gives a tie.
+            _ if controller.learned().concurrency.is_some() || controller.is_unlimited() => 0.01,
+            _ => 1.0,
+        };
         if !probing.was_closed()
             && !is_shared
-            && let Some(count) = history.concurrency_limit(kind, since, if is_known { 1.0 } else { 2.0 })
+            && let Some(count) = history.concurrency_limit(kind, since, least, lead)
         {
             return Cause::Concurrency(count);
         }
@@ -103,6 +115,12 @@ impl Diagnosis<'_> {
             && (is_deliberate || self.is_repeat)
             && (probing.was_announced() || probing.tested_rate().is_some())
             && controller.meter().has_sample();
+        if let (LearnedLimit { rate: None, concurrency: Some(count) }, false) =
+            (controller.learned(), is_shared || is_ban)
+        {
+            // What passed for a limit on concurrency is one on the rate, which has not been measured yet.
+            return Cause::Unmeasured { rate: TUNING.restart_share * f64::from(count) / self.context.latency };
+        }
         if controller.is_unlimited() && !is_ban {
             // What a shared limit accepted says little about this domain's share, so every domain starts low.
             let low = 1.0 / (TUNING.round * self.context.latency);
@@ -124,6 +142,12 @@ impl Diagnosis<'_> {
         let was_long = self.penalty() > TUNING.round * self.context.latency;
         let likely = match tested {
             Some(tested) if self.probing.has_found_broken_pages() && !self.probing.was_surely_closed() => tested,
+            // Before a site's first page, probes may have failed for reasons of their own. So the limit lies somewhere
+            // between their successes and their pace.
+            None if controller.meter().accepted() == 0.0 && !self.probing.was_announced() => {
+                let pace = f64::from(self.probing.failed_probes()) / self.penalty().max(f64::EPSILON);
+                (pace * self.accepted_rate()).sqrt()
+            }
             // An announced wait says nothing about how much may be sent.
             None if self.probing.was_announced() => 1.0 / (TUNING.odds * self.context.latency),
             _ if may_be_wide_open && was_long && controller.meter().accepted() >= TUNING.test_length.into() => {
@@ -139,7 +163,9 @@ impl Diagnosis<'_> {
         let rate = match cause {
             Cause::Overload(_) => return LearnedLimit::of_concurrency(1),
             // A measurement over a long time misses a limit that has just fallen.
-            Cause::Rate { .. } if !self.probing.was_closed() => {
+            Cause::Rate { .. }
+                if !self.probing.was_closed() && self.count_with_probes().failed >= TUNING.refusals_in_a_row =>
+            {
                 chosen.rate.map(|rate| self.accepted_rate().clamp(rate / 2.0, rate))
             }
             // An even pace keeps a limit on the rate from passing for noise.

@@ -9,7 +9,7 @@ use crate::policy::class::Class;
 
 pub struct History {
     replies: VecDeque<Reply>,
-    /// The requests that succeeded before the first of the replies, while those are few enough for that to matter.
+    /// The requests that succeeded before the first failure.
     earlier_successes: u32,
 }
 
@@ -21,13 +21,12 @@ impl History {
     pub fn push(&mut self, reply: Reply) {
         if self.replies.len() == TUNING.memory {
             self.replies.pop_front();
-            self.earlier_successes = 0;
         }
         self.replies.push_back(reply);
     }
 
     /// The requests that were sent from `since` on, other than probes.
-    fn ordinary(&self, since: f64) -> impl Iterator<Item = &Reply> {
+    fn ordinary(&self, since: f64) -> impl DoubleEndedIterator<Item = &Reply> {
         self.replies.iter().filter(move |reply| reply.sent >= since && reply.probe.is_none())
     }
 
@@ -57,9 +56,10 @@ impl History {
         recoveries.filter(|(reply, next)| reply.sent < next.sent).count() > 1
     }
 
-    /// The number of requests at a time that the site accepts, if that explains the refusals from `since` on: they
-    /// met that many others in progress, and most requests that met as many were refused, at least `least` of them.
-    pub fn concurrency_limit(&self, kind: FailureKind, since: f64, least: f64) -> Option<u32> {
+    /// The number of requests at a time that the site accepts, if that explains the refusals from `since` on: there are
+    /// at least `least`, and on average they met `lead` more requests in progress than any recent run of accepted ones.
+    /// Averages are compared, because delays on the way make the count for a single request unreliable.
+    pub fn concurrency_limit(&self, kind: FailureKind, since: f64, least: usize, lead: f64) -> Option<u32> {
         let is_refused = |reply: &Reply| reply.failure == Some(kind);
         let refusals = || self.replies.iter().filter(|reply| reply.sent >= since && is_refused(reply));
         // Requests that are sent within a fraction of a round trip may reach the server in any order.
@@ -72,11 +72,16 @@ impl History {
         };
         let mut levels: Vec<u32> = refusals().map(others_in_progress).collect();
         levels.sort_unstable();
-        let median = Some(levels[levels.len() / 2]).filter(|_| levels[0] > 0)?;
-        let mut as_busy = FailureCount { failed: 0.0, seen: self.earlier_successes.into() };
-        let requests = self.ordinary(0.0).filter(|reply| others_in_progress(reply) >= median);
-        requests.for_each(|reply| as_busy.add(is_refused(reply)));
-        (1.0 - as_busy.share() <= TUNING.sparse && as_busy.failed >= least).then_some(median)
+        let run = TUNING.concurrency_run;
+        let accepted = self.ordinary(0.0).rev().filter(|reply| !is_refused(reply)).take(3 * run);
+        let accepted: Vec<u32> = accepted.map(others_in_progress).collect();
+        let mean = |counts: &[u32]| f64::from(counts.iter().sum::<u32>()) / counts.len() as f64;
+        let busiest = accepted.windows(accepted.len().clamp(1, run)).map(mean).fold(0.0, f64::max);
+        // Delays can only raise a count, and a random failure can have any.
+        let count = levels[levels.len() / 4];
+        // A limit on concurrency refuses among the first requests, while one on the rate first allows a burst.
+        let began_late = self.earlier_successes > count + TUNING.test_length && self.replies.len() < 3 * run;
+        (levels[0] > 0 && levels.len() >= least && mean(&levels) >= busiest + lead && !began_late).then_some(count)
     }
 
     /// Whether the failures from `since` on look like the timeouts of a site that cannot keep up: they took longer than
@@ -114,14 +119,14 @@ mod tests {
 
     #[test]
     fn refusals_beside_two_requests_in_progress_show_a_limit_of_two() {
-        assert_eq!(history(0, &TWO_AT_A_TIME).concurrency_limit(KIND, 0.1, 2.0), Some(2));
+        assert_eq!(history(0, &TWO_AT_A_TIME).concurrency_limit(KIND, 0.1, 2, 1.0), Some(2));
     }
 
     #[test]
     fn a_refusal_of_a_lone_request_or_a_long_run_of_successes_rules_that_out() {
         let with_lone = [&TWO_AT_A_TIME[..], &[(2.0, 2.1, false)]].concat();
-        assert_eq!(history(0, &with_lone).concurrency_limit(KIND, 0.1, 2.0), None);
-        assert_eq!(history(50, &TWO_AT_A_TIME).concurrency_limit(KIND, 0.1, 2.0), None);
+        assert_eq!(history(0, &with_lone).concurrency_limit(KIND, 0.1, 2, 1.0), None);
+        assert_eq!(history(50, &TWO_AT_A_TIME).concurrency_limit(KIND, 0.1, 2, 1.0), None);
     }
 
     #[test]

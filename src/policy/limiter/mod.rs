@@ -1,18 +1,20 @@
 //! Learns one domain's limits, a rate and a number of requests at a time, from its replies alone.
 //!
-//! A [`detector`] raises an alarm when failures rise above their usual share. [`Probing`] and a [`Slowdown`] find out
-//! whether load is the cause, and the [`Diagnosis`] says what sort of limit that is. The [`Controller`] then cuts the
-//! speed, and later tests whether it can rise again. Times in this module are seconds since the run began.
+//! A [`detector`] raises an alarm when failures rise above their usual share. A [`Speedup`], [`Probing`] and a
+//! [`Slowdown`] find out whether load is the cause, and a diagnosis says what sort of limit that is. The [`Controller`]
+//! then cuts the speed, and later tests whether it can rise again. Times in this module are seconds since the run began.
 
 mod contention;
 mod controller;
 mod detector;
 mod diagnosis;
 mod history;
+mod incident;
 mod meter;
 mod probing;
 mod reply;
 mod slowdown;
+mod speedup;
 mod stats;
 mod tuning;
 
@@ -22,12 +24,12 @@ mod tests;
 pub use self::contention::Contention;
 use self::controller::Controller;
 use self::detector::{Alarm, Detector, FailureCount};
-use self::diagnosis::Diagnosis;
 use self::history::History;
 use self::meter::Meter;
 use self::probing::Probing;
 pub use self::reply::{Context, FailureKind, Probe, Reply};
-use self::slowdown::{Finding, Slowdown};
+use self::slowdown::Slowdown;
+use self::speedup::Speedup;
 use self::stats::KindStats;
 pub use self::tuning::TUNING;
 use super::class::Class;
@@ -40,12 +42,21 @@ struct Incident {
     kind: usize,
     of_retries: bool,
     alarm: Alarm,
-    /// It was raised by a slowdown that was still refused.
-    is_repeat: bool,
+    trigger: Trigger,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Trigger {
+    Detector,
+    /// A slowdown was still refused.
+    Slowdown,
+    /// Failures have gone on for long. Where most pages fail anyway, no detector would notice a limit.
+    LongRun,
 }
 
 enum Phase {
     Running,
+    Speedup(Incident, Speedup),
     Probing(Incident, Probing),
     /// With the controller as it was before the cut that is being tested.
     Slowdown(Incident, Slowdown, Box<Controller>),
@@ -63,6 +74,11 @@ pub struct Limiter {
     surprises: u32,
     /// Some alarm was too dense to be noise.
     has_surely_refused: bool,
+    /// The limit is from an earlier run, so no kind of failure has been tied to it yet.
+    is_restored: bool,
+    /// The failures since the last success or control, and how many of them call for the next control.
+    failures_in_a_row: u32,
+    failures_per_control: u32,
 }
 
 impl Limiter {
@@ -79,17 +95,25 @@ impl Limiter {
             unexplained_in_a_row: 0,
             surprises: 0,
             has_surely_refused: false,
+            is_restored: false,
+            failures_in_a_row: 0,
+            failures_per_control: TUNING.failures_per_control,
         }
     }
 
     /// Starts from a limit that an earlier run has learned.
     pub fn restore(&mut self, limit: LearnedLimit, penalty: f64) {
         self.controller.restore(limit, penalty);
+        self.is_restored = true;
     }
 
     /// The speed to send at now.
     pub fn speed(&self) -> LearnedLimit {
-        if let Phase::Slowdown(_, slowdown, _) = &self.phase { slowdown.speed } else { self.controller.speed() }
+        match &self.phase {
+            Phase::Slowdown(_, slowdown, _) => slowdown.speed,
+            Phase::Speedup(_, speedup) => LearnedLimit { rate: Some(speedup.rate()), concurrency: None },
+            _ => self.controller.speed(),
+        }
     }
 
     /// The most requests to have in flight. An unexplained failure does not free its place until a request succeeds.
@@ -118,6 +142,11 @@ impl Limiter {
     pub fn closed_since(&self) -> Option<f64> {
         let Phase::Probing(_, probing) = &self.phase else { return None };
         probing.looks_closed().then_some(probing.began())
+    }
+
+    /// Whether a probe has succeeded, and the test that follows it is not over.
+    pub fn is_testing(&self) -> bool {
+        matches!(&self.phase, Phase::Probing(_, probing) if probing.is_testing())
     }
 
     /// Whether the domain has failed every probe since an alarm, even if the pages may be to blame.
@@ -170,6 +199,9 @@ impl Limiter {
 
     /// Says that the domain had nothing to send until `now`, which must not be mistaken for a low rate.
     pub fn on_idle_until(&mut self, now: f64) {
+        if self.is_testing() {
+            self.phase = Phase::Running;
+        }
         if !matches!(self.phase, Phase::Probing(..)) {
             *self.controller.meter_mut() = Meter::new(now, false);
         }
@@ -198,12 +230,20 @@ impl Limiter {
             self.unexplained_in_a_row =
                 if is_unexplained && !reply.is_retry { self.unexplained_in_a_row + 1 } else { 0 };
         }
-        if is_evidence && let Some(incident) = self.detect(&reply, context) {
-            self.start_probing(incident, &reply, context);
+        self.failures_in_a_row = if kind.is_some() { self.failures_in_a_row + 1 } else { 0 };
+        let is_long_run = self.failures_in_a_row >= self.failures_per_control
+            && context.has_control
+            && context.waiting >= TUNING.failures_per_control.into();
+        if matches!(self.phase, Phase::Speedup(..)) {
+            self.on_reply_in_speedup(&reply, is_refusal, context);
+        } else if is_evidence && let Some(incident) = self.detect(&reply, context) {
+            self.on_alarm(incident, &reply, context);
             return true;
-        }
-        if matches!(self.phase, Phase::Slowdown(..)) {
+        } else if matches!(self.phase, Phase::Slowdown(..)) {
             self.on_reply_in_slowdown(&reply, kind, context);
+        } else if let Some(kind) = kind.filter(|_| is_long_run) {
+            let alarm = Alarm { began: reply.sent, count: FailureCount::default() };
+            self.start_probing(Incident { kind, of_retries: false, alarm, trigger: Trigger::LongRun }, &reply, context);
         } else if is_evidence && kind.is_none() {
             self.advance(reply.ended, context.latency);
         }
@@ -220,18 +260,6 @@ impl Limiter {
         let noisy = limits.map(|stats| &stats.first_attempts).filter(|it| it.is_noisy() && !it.is_blind());
         let noise = noisy.map(Detector::noise).fold(0.0, f64::max);
         1.0 + TUNING.noise_credit * (noise / (1.0 - noise)).min(1.0)
-    }
-
-    fn start_probing(&mut self, incident: Incident, last: &Reply, context: &Context) {
-        let stats = &self.kinds[incident.kind];
-        let is_new = self.controller.is_unlimited();
-        // A test of timeouts would be slow, and one of a shared limit would measure the other domains.
-        let is_testable = stats.kind.class != Class::Timeout && !(context.is_contended && stats.kind.says_too_many());
-        let wants_test = (is_new || incident.is_repeat) && is_testable;
-        let is_noisy =
-            stats.first_attempts.noise() > TUNING.rare || is_new && self.history.has_scattered_failures(stats.kind);
-        let probing = Probing::new(last, context.latency, self.controller.penalty(), wants_test, is_noisy);
-        self.phase = Phase::Probing(incident, probing);
     }
 
     fn place_of(&mut self, kind: FailureKind) -> usize {
@@ -259,16 +287,8 @@ impl Limiter {
         let is_safe = self.controller.is_safe();
         let of_retries = reply.is_retry;
         let kinds = self.kinds.iter_mut().enumerate().filter(|(kind, _)| Some(*kind) != tested);
-        kinds
-            .filter_map(|(kind, stats)| {
-                Some(Incident {
-                    kind,
-                    of_retries,
-                    alarm: stats.observe(reply, is_safe, context.is_contended)?,
-                    is_repeat: false,
-                })
-            })
-            .last()
+        let alarms = kinds.filter_map(|(kind, stats)| Some((kind, stats.observe(reply, is_safe, context)?)));
+        alarms.last().map(|(kind, alarm)| Incident { kind, of_retries, alarm, trigger: Trigger::Detector })
     }
 
     /// Lets the speed rise, unless an alarm is building up.
@@ -278,134 +298,6 @@ impl Limiter {
             self.controller.advance(now, latency);
             if self.controller.is_unlimited() {
                 self.kinds.iter_mut().for_each(|stats| stats.is_load_related = false);
-            }
-        }
-    }
-
-    fn on_reply_in_probing(
-        &mut self,
-        incident: Incident,
-        mut reply: Reply,
-        kind: Option<usize>,
-        context: &Context,
-    ) -> bool {
-        // Noise of another kind got past the limit, just as a page would have.
-        let is_noise = |stats: &KindStats| stats.is_explained() && !stats.is_load_related;
-        if kind.is_some_and(|kind| kind != incident.kind && is_noise(&self.kinds[kind])) {
-            reply.failure = None;
-        }
-        self.history.push(reply);
-        if reply.failure.is_none() && reply.probe.is_none() {
-            self.controller.meter_mut().add(reply.sent, 1.0);
-        }
-        if let Phase::Probing(_, probing) = &mut self.phase
-            && probing.on_reply(&reply, context)
-            && let Phase::Probing(_, probing) = std::mem::replace(&mut self.phase, Phase::Running)
-        {
-            self.speed_changed_at = reply.ended;
-            self.unexplained_in_a_row = 0;
-            for stats in &mut self.kinds {
-                stats.first_attempts.forget_run();
-                stats.retries.forget_run();
-            }
-            self.cut(incident, &probing, context);
-        }
-        reply.failure.is_some() && (kind == Some(incident.kind) || reply.probe.is_some())
-    }
-
-    /// Cuts the speed after probing, and tests the cut with a slowdown unless load was plainly the cause.
-    fn cut(&mut self, incident: Incident, probing: &Probing, context: &Context) {
-        // A limit from an earlier run is known before any kind of failure has been tied to it.
-        let is_restored = !self.controller.is_unlimited() && self.kinds.iter().all(|stats| !stats.is_load_related);
-        let stats = &mut self.kinds[incident.kind];
-        let now = probing.reopened_at();
-        let diagnosis = Diagnosis {
-            kind: stats.kind,
-            since: incident.alarm.began,
-            probing,
-            is_repeat: self.has_surely_refused,
-            history: &self.history,
-            context,
-        };
-        if self.controller.is_unlimited() && diagnosis.is_stray_wait() {
-            return;
-        }
-        let is_plain = diagnosis.is_plainly_load();
-        let has_broken_pages = probing.has_found_broken_pages();
-        self.has_surely_refused |= diagnosis.is_overwhelming() || is_plain;
-        self.surprises = if self.controller.is_resting() { self.surprises + 1 } else { 0 };
-        if has_broken_pages && !self.controller.is_unlimited() {
-            // The test ran at the present speed, so that speed is not the cause.
-            return stats.detector(incident.of_retries).set_background(diagnosis.count_with_probes());
-        }
-        let is_noisy = stats.first_attempts.is_noisy();
-        let is_shared = diagnosis.may_be_shared()
-            && (diagnosis.is_overwhelming() || stats.is_load_related && self.has_surely_refused && !is_noisy);
-        if is_shared {
-            // What passed for noise was the load of the other domains.
-            stats.first_attempts.set_background(FailureCount::default());
-        }
-        // A first surprise may be a wrong guess, another domain's doing, or the first sign that the limit has fallen.
-        let excusable = if is_shared {
-            TUNING.shared_surprises
-        } else if probing.was_announced() {
-            TUNING.announced_surprises
-        } else {
-            u32::from(!self.controller.is_safe())
-        };
-        let is_in_doubt = self.surprises > excusable;
-        let lately = self.history.count(stats.kind, 0.0);
-        if is_in_doubt && diagnosis.has_cost_a_wait() && lately.share() < TUNING.rare {
-            // Slowing down does not prevent these waits, so they are only obeyed.
-            stats.waits_at_random = true;
-            stats.is_load_related = false;
-            stats.detector(incident.of_retries).set_background(lately);
-            self.surprises = 0;
-            return self.controller.undo(self.controller.clone(), 0.0, now);
-        }
-        let cause = diagnosis.cause(&self.controller, is_shared, is_noisy);
-        let before = Box::new(self.controller.clone());
-        self.controller.cut(cause, now, context.latency);
-        // The meter starts at the first probe that succeeded, and the test's requests come after that.
-        self.controller.meter_mut().add(probing.last_probe_at(), self.history.accepted_since(stats.kind, now) as f64);
-        let is_expected = (is_plain || is_restored || stats.is_load_related) && !is_in_doubt && !incident.is_repeat;
-        let has_reopened = probing.was_surely_closed() && probing.tested_rate().is_some() && !probing.is_noisy();
-        if is_expected || has_reopened || is_plain && (probing.was_surely_closed() || diagnosis.has_cost_a_wait()) {
-            stats.is_load_related = true;
-            return;
-        }
-        let speed = diagnosis.slowdown_speed(cause, self.controller.speed());
-        let may_be_refused = !has_broken_pages && (!incident.is_repeat || probing.was_surely_closed());
-        self.phase =
-            Phase::Slowdown(incident, Slowdown::new(speed, diagnosis.count_with_probes(), may_be_refused), before);
-        self.surprises = 0;
-    }
-
-    fn on_reply_in_slowdown(&mut self, reply: &Reply, kind: Option<usize>, context: &Context) {
-        let Phase::Slowdown(incident, slowdown, _) = &mut self.phase else { return };
-        let failed = (reply.is_retry == incident.of_retries).then_some(kind == Some(incident.kind));
-        let Some(finding) = slowdown.on_reply(failed) else { return };
-        let Phase::Slowdown(incident, slowdown, before) = std::mem::replace(&mut self.phase, Phase::Running) else {
-            return;
-        };
-        let count = slowdown.count;
-        match finding {
-            Finding::StillRefused => {
-                let alarm = Alarm { began: self.speed_changed_at, count };
-                self.start_probing(Incident { alarm, is_repeat: true, ..incident }, reply, context);
-            }
-            Finding::Load => {
-                // Refusals can only have inflated an earlier measurement, so a lower one replaces it.
-                match self.detector(incident) {
-                    detector if detector.is_noisy() && count.share() > detector.noise() => detector.learn(count),
-                    detector => detector.set_background(count),
-                }
-                self.kinds[incident.kind].is_load_related = true;
-                self.controller.confirm(slowdown.speed);
-            }
-            Finding::Noise => {
-                self.detector(incident).set_background(count);
-                self.controller.undo(*before, count.seen, reply.sent);
             }
         }
     }

@@ -79,6 +79,12 @@ impl Probing {
         }
     }
 
+    /// Makes the first probe a control, which is sent while the load is still there.
+    pub fn start_with_control(&mut self) {
+        self.failed_probes = TUNING.probes_per_control;
+        self.drain_until = self.next_probe_at;
+    }
+
     pub fn began(&self) -> f64 {
         self.began
     }
@@ -104,10 +110,20 @@ impl Probing {
         self.is_noisy
     }
 
+    /// Whether a probe has succeeded, and the test that follows it has begun.
+    pub fn is_testing(&self) -> bool {
+        self.test.is_some()
+    }
+
     /// If the site passed the test, the rate at which it did.
     pub fn tested_rate(&self) -> Option<f64> {
         let test = self.test.filter(|test| test.is_passed())?;
         Some(f64::from(test.successes) / (self.last_probe_at - self.reopened_at()).max(f64::EPSILON))
+    }
+
+    /// Whether no control failed, and the site passed the test.
+    pub fn was_open(&self) -> bool {
+        !self.was_surely_closed() && self.tested_rate().is_some()
     }
 
     /// Whether waiting pages failed in the test while controls worked.

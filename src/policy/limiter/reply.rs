@@ -68,8 +68,12 @@ pub struct Context {
     pub latency: f64,
     /// A page has worked that may be asked for again.
     pub has_control: bool,
+    /// How many other URLs are waiting.
+    pub waiting: u64,
     /// A URL is waiting that has not failed yet.
     pub has_untried: bool,
+    /// No other URL is waiting or in flight, as in pagination, so that a failure holds up everything.
+    pub is_chain: bool,
     /// A URL that had failed has succeeded later.
     pub retries_succeed: bool,
     /// Another domain has just failed in the same way, so the two may be behind one limit.

@@ -41,7 +41,7 @@ impl Slowdown {
         }
         // Without the slowdown, this many would have failed. Each real failure calls for a longer look.
         let expected = self.count.seen * self.before.share();
-        let has_stopped = expected >= TUNING.round + TUNING.odds * self.count.failed;
+        let has_stopped = expected >= TUNING.round + 2.0 * self.count.failed;
         let was_dense = self.before.is_at_least(TUNING.dense);
         let enough = if was_dense { TUNING.refusals_in_a_row + 1.0 } else { TUNING.round };
         let is_measured = self.count.failed >= enough || self.failures_in_a_row >= TUNING.refusals_in_a_row;
@@ -53,7 +53,7 @@ impl Slowdown {
         let has_fallen = has_stopped || was_dense || self.count.odds() * TUNING.odds <= self.before.odds();
         let is_all = self.failures_in_a_row >= TUNING.refusals_in_a_row;
         Some(match is_high {
-            _ if self.may_be_refused && (is_all || is_high && was_dense) => Finding::StillRefused,
+            _ if self.may_be_refused && (is_all || is_high) => Finding::StillRefused,
             false if has_fallen => Finding::Load,
             _ => Finding::Noise,
         })

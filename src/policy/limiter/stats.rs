@@ -1,7 +1,8 @@
 //! What is known about each kind of failure on one domain.
 
 use super::detector::{Alarm, Detector, Suspicion};
-use super::reply::{FailureKind, Reply};
+use super::reply::{Context, FailureKind, Reply};
+use crate::policy::class::Class;
 
 pub struct KindStats {
     pub kind: FailureKind,
@@ -35,12 +36,17 @@ impl KindStats {
     }
 
     /// Weighs any reply. `is_safe` says that the speed is one that the site has been seen to sustain.
-    pub fn observe(&mut self, reply: &Reply, is_safe: bool, is_contended: bool) -> Option<Alarm> {
-        let suspicion = match self.is_load_related && !reply.is_retry {
+    pub fn observe(&mut self, reply: &Reply, is_safe: bool, context: &Context) -> Option<Alarm> {
+        // A chain waits out each failure, so its refusals never come close together. Its second one raises the alarm.
+        let holds_up_chain = context.is_chain && context.retries_succeed && self.kind.class != Class::Timeout;
+        let suspicion = match self.is_load_related {
             _ if reply.announced_wait && !self.waits_at_random => Suspicion::High,
+            _ if reply.is_retry => Suspicion::Low,
             true if is_safe => Suspicion::Medium,
             true => Suspicion::High,
-            false if self.kind.says_too_many() && !reply.is_retry && !is_contended => Suspicion::Medium,
+            false if holds_up_chain && self.kind.says_too_many() => Suspicion::Certain,
+            false if holds_up_chain => Suspicion::High,
+            false if self.kind.says_too_many() && !context.is_contended => Suspicion::Medium,
             false => Suspicion::Low,
         };
         let failed = reply.failure == Some(self.kind);

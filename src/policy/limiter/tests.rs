@@ -8,7 +8,9 @@ const LATENCY: f64 = 0.01;
 pub const CONTEXT: Context = Context {
     latency: LATENCY,
     has_control: true,
+    waiting: 1000,
     has_untried: true,
+    is_chain: false,
     retries_succeed: false,
     is_contended: false,
     longest_pause: 60.0,

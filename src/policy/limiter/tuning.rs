@@ -35,6 +35,11 @@ pub struct Tuning {
     pub spare_rate: f64,
     /// A slowdown runs at this share of the accepted rate, which may be an overestimate.
     pub slowdown_share: f64,
+    /// A speedup runs at this many times the rate, and this many failures end it. Under noise it takes one more.
+    pub speedup: f64,
+    pub speedup_failures: f64,
+    /// After this many failures in a row a control is asked for, even if such failures are usual. It doubles if that works.
+    pub failures_per_control: u32,
     /// This many failures in a row during a slowdown are seldom random.
     pub refusals_in_a_row: f64,
     /// The share of the noise that counts as accepted. It is below 1, so that overestimated noise cannot justify itself.
@@ -46,6 +51,10 @@ pub struct Tuning {
     /// The pause between them in seconds, and as a share of how long the probing has lasted, whichever is longer.
     pub sample_pause: f64,
     pub sample_pause_share: f64,
+    /// How busy a site was while it accepted requests is averaged over this many.
+    pub concurrency_run: usize,
+    /// A search for a rate starts at this share of what a mistaken limit on concurrency let through.
+    pub restart_share: f64,
     /// Before the first probe, requests in flight get this many times as long as a slow request takes.
     pub drain_factor: f64,
     /// A failure may be a timeout if it took this many times as long as a success.
@@ -98,12 +107,17 @@ pub const TUNING: Tuning = Tuning {
     careful_step: 0.25,
     spare_rate: 2.0,
     slowdown_share: 0.8,
+    speedup: 4.0,
+    speedup_failures: 2.0,
+    failures_per_control: 32,
     refusals_in_a_row: 5.0,
     noise_credit: 0.5,
     test_length: 3,
     sample_size: 100,
     sample_pause: 0.125,
     sample_pause_share: 0.03,
+    concurrency_run: 12,
+    restart_share: 0.6,
     drain_factor: 2.0,
     timeout_slowness: 1.4,
     hang_slowness: 12.0,

@@ -6,8 +6,8 @@ use regex::Regex;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cursor::is_absent;
 use crate::job::Outline;
+use crate::page::errors::{REFUSAL_WORDS, has_empty_list, reports_error};
 use crate::page::{Document, Scope, Selector};
 
 /// In a page with more text than this, only the headings can report an error.
@@ -20,10 +20,9 @@ const LANDMARKS: [&str; 5] = ["nav", "header", "footer", "link[rel=stylesheet]",
 /// `has_no_items` says that the page is not data itself, so that its headings describe the reply.
 pub fn of(document: &Document<'_>, has_no_items: bool) -> Outline {
     static ERROR_WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        let words = "error|exception|unavailable|maintenance|back (soon|shortly)|went wrong|try again later|too many \
-            requests|rate limit|slow down|access denied|forbidden|blocked|captcha|just a moment|are (you )?(a )?\
-            (human|robot)|bad gateway|timed? ?out|expired|start a new search|overloaded|fehler|erreur";
-        Regex::new(&format!(r"(?i)\b({words})")).expect("a valid pattern")
+        let words = "error|exception|unavailable|maintenance|back (soon|shortly)|went wrong|try again later|forbidden\
+            |blocked|bad gateway|timed? ?out|expired|start a new search|overloaded|fehler|erreur";
+        Regex::new(&format!(r"(?i)\b({words}|{REFUSAL_WORDS})")).expect("a valid pattern")
     });
     if let Some(json) = document.as_json() {
         let members = json.as_object().into_iter().flatten().take(MAX_MEMBERS);
@@ -52,17 +51,6 @@ pub fn of(document: &Document<'_>, has_no_items: bool) -> Outline {
         reports_error: messages.iter().any(|text| ERROR_WORDS.is_match(text)) || has(&":root:is(Error, error)"),
         ..Outline::default()
     }
-}
-
-fn reports_error(json: &Value) -> bool {
-    let has_error = |name: &&str| json.get(name).is_some_and(|error| !is_absent(error) && *error != 0);
-    ["error", "errors", "error_message", "errorMessage", "error_description"].iter().any(has_error)
-        || ["ok", "success"].iter().any(|name| json[name] == false)
-}
-
-fn has_empty_list(json: &Value) -> bool {
-    let in_member = |(name, value): (&String, &Value)| !name.starts_with("error") && has_empty_list(value);
-    json.as_array().is_some_and(Vec::is_empty) || json.as_object().is_some_and(|members| members.iter().any(in_member))
 }
 
 /// What a page is, if it is not one of its chain's. `usual` is the outline of a page of that chain.

@@ -167,7 +167,9 @@ impl Health {
         let context = Context {
             latency: traffic.latency().map_or(reply.ended - reply.sent, |it| it.as_secs_f64()).max(1e-6),
             has_control: traffic.has_repeatable_page(),
+            waiting: seen.waiting,
             has_untried: seen.untried > 0,
+            is_chain: seen.waiting == 0 && permit.in_flight == 1 && traffic.is_drained(),
             retries_succeed: seen.retries_succeed,
             is_contended: seen.is_contended,
             longest_pause: longest_pause.min(until_give_up.unwrap_or(Duration::MAX)).as_secs_f64(),

@@ -178,10 +178,9 @@ impl Domain {
         let spacing_before = self.spacing;
         let (gap, spaced_by) = self.gap();
         self.spacing.sent(now, gap);
-        // A URL that keeps failing goes at half the learned rate, so that load cannot be what makes it a dead letter.
-        if spaced_by == Delay::Pace && role.probe().is_none() && job.as_ref().is_some_and(|job| job.failures_here() > 2)
-        {
-            self.spacing.postpone(gap);
+        // A URL that keeps failing goes well under the learned rate, so that load cannot be what makes it a dead letter.
+        if let Some(job) = job.as_ref().filter(|_| spaced_by == Delay::Pace && role.probe().is_none()) {
+            self.spacing.postpone(gap * self.retries.extra_gaps(job));
         }
         let was_idle =
             self.traffic.on_sent(now, self.holds().until(), gap * 2 + Duration::from_secs_f64(TUNING.moment));
@@ -309,8 +308,10 @@ impl Domain {
         }
         let changes = (health.take_circuit_change(), health.take_limit_change());
         let is_empty = self.queue.len() == 0;
-        if self.traffic.is_drained() && self.queue.fresh_len() == 0 && (is_empty || !self.traffic.has_repeatable_page())
-        {
+        // In a chain, the page that ends a closure is followed by the next one at once.
+        let may_go_on = is_empty && health.limiter().is_some_and(Limiter::is_testing);
+        let has_no_probe = self.queue.fresh_len() == 0 && (is_empty || !self.traffic.has_repeatable_page());
+        if self.traffic.is_drained() && has_no_probe && !may_go_on {
             health.cancel_probing(now);
         }
         // A domain that works may get more jobs, and its failures so far would then still matter.

@@ -109,11 +109,13 @@ impl Domain {
         let holds = self.holds();
         let queue = &self.queue;
         let sample_at = holds.next_sample_at().filter(|&at| now < at && queue.is_due(Subqueue::Untried, now));
+        let is_blocked = self.replies().is_some_and(|replies| replies.may_be_blocked_from_start())
+            && queue.len_of(Subqueue::FreeRetry) > 0;
         let is_open = |subqueue| match subqueue {
             Subqueue::Prerequisite => true,
             _ if holds.awaits_prerequisite() => false,
             Subqueue::PaidRetry => self.has_credit,
-            Subqueue::Untried => sample_at.is_none() && !holds.is_untried_paused,
+            Subqueue::Untried => sample_at.is_none() && !holds.is_untried_paused && !is_blocked,
             _ => true,
         };
         match queue.next_subqueue(now, is_open) {

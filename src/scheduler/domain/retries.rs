@@ -51,6 +51,13 @@ impl RetryRecord {
         is_worthwhile || self.forbids_at_times
     }
 
+    /// How many gaps of the learned rate to leave unused for this job. They double with each failure, up to as many
+    /// failures as another job has recovered from. More than that suggest a broken page, which is not worth the time.
+    pub fn extra_gaps(&self, job: &Job) -> u32 {
+        let recoverable = job.failures_here().min(self.most_failures_before_success).min(6);
+        if job.failures_here() > 2 { 1 << recoverable.saturating_sub(3) } else { 0 }
+    }
+
     pub fn has_any_succeeded(&self) -> bool {
         self.most_failures_before_success > 0
     }

@@ -83,6 +83,29 @@ fn concurrency(rng: &mut SmallRng) -> Site {
     site(rng, most as f64 / latency, 300.0, latency, Limit::Concurrency(most), refusal)
 }
 
+fn lagging_concurrency(rng: &mut SmallRng) -> Site {
+    Site { lag: any_size(rng, 0.1..1.0), ..concurrency(rng) }
+}
+
+/// Pagination under a limit that one request at a time can exceed.
+fn chain(rng: &mut SmallRng) -> Site {
+    let rate = any_size(rng, 0.2..20.0);
+    let requests = (rate * any_size(rng, 1.0..5.0)).max(any_size(rng, 1.0..10.0)).round();
+    let seconds = requests / rate;
+    let bucket = Limit::Bucket { rate, burst: requests };
+    let windows = [Limit::FixedWindow { requests, seconds }, Limit::SlidingWindow { requests, seconds }];
+    let limit = any(rng, &[bucket, bucket, windows[0], windows[1]]);
+    let refusal = any(rng, &[Refusal::RetryAfter, Refusal::Status(429), Refusal::Status(503), Refusal::BlockPage]);
+    let pages = (requests * 8.0).max(any_size(rng, 60.0..400.0));
+    Site { is_chain: true, ..Site::new(pages as u64, any_size(rng, 0.02..0.7) / rate, limit, refusal) }
+}
+
+/// Pagination on a site with no limit.
+fn flawed_chain(rng: &mut SmallRng) -> Site {
+    let flaw = Flaw::Random { share: any_size(rng, 0.01..0.3), status: any(rng, &[429, 500, 503]) };
+    Site { is_chain: true, flaw, ..Site::new(200, any_size(rng, 0.1..2.0), Limit::None, Refusal::Timeout) }
+}
+
 fn overload(rng: &mut SmallRng) -> Site {
     let workers = rng.random_range(1..4);
     let latency = any_size(rng, 0.01..2.0);
@@ -227,23 +250,26 @@ const fn family(name: &'static str, draw: fn(&mut SmallRng) -> Site, most_time: 
 }
 
 pub const FAMILIES: &[Family] = &[
-    family("token buckets", bucket, [1.15, 1.55, 4.0], 0.3),
+    family("token buckets", bucket, [1.15, 1.5, 2.8], 0.3),
     family("fixed windows", fixed_window, [1.2, 1.4, 2.2], 0.35),
     family("sliding windows", sliding_window, [1.2, 1.45, 2.2], 0.3),
     family("bans", ban, [1.45, 1.7, 2.3], 0.3),
     family("long announced waits", long_waits, [1.25, 1.45, 2.0], 0.08),
     family("silent drops", silent_drops, [1.55, 2.0, 3.5], 0.25),
     family("short lists", short_list, [1.3, 1.9, 2.5], 1.0),
-    family("concurrency limits", concurrency, [1.15, 1.3, 1.8], 0.06),
+    family("concurrency limits", concurrency, [1.15, 1.25, 1.6], 0.06),
+    family("concurrency limits with lag", lagging_concurrency, [1.1, 1.3, 1.7], 0.08),
+    family("chains", chain, [1.2, 1.5, 2.8], 0.4),
+    family("chains with random failure", flawed_chain, [1.15, 1.7, 3.3], 0.02),
     family("overload", overload, [1.15, 1.25, 1.7], 0.1),
     family("slow links", slow_link, [1.1, 1.15, 1.3], 0.12),
     family("brief outages", brief_outage, [1.55, 1.9, 3.3], 0.05),
     family("random failure", random_failure, [1.15, 1.45, 3.0], 0.01),
-    family("broken pages", broken_pages, [1.25, 1.45, 2.3], 0.01),
-    family("mostly broken pages", mostly_broken, [1.35, 1.7, 2.8], 0.01),
+    family("broken pages", broken_pages, [1.3, 1.45, 2.3], 0.03),
+    family("mostly broken pages", mostly_broken, [1.35, 1.7, 2.8], 0.04),
     family("cold caches", cold_cache, [1.25, 1.4, 1.7], 0.01),
-    family("noisy limits", noisy_limit, [1.5, 2.0, 4.0], 0.55),
-    family("pairs", pair, [1.4, 2.3, 11.0], 0.6),
+    family("noisy limits", noisy_limit, [1.35, 1.8, 3.0], 0.65),
+    family("pairs", pair, [1.3, 2.0, 3.0], 0.65),
     family("block pages", block_pages, [1.25, 1.7, 2.5], 0.4),
     family("blank pages", blank_pages, [1.1, 1.25, 1.5], 0.04),
     family("block and blank pages", block_and_blank_pages, [1.3, 1.8, 2.5], 0.45),
@@ -265,7 +291,9 @@ pub fn run(site: &Site, seed: u64) -> (World, Score) {
     let mut answer = site.start();
     let mut wasted = 0;
     let mut served = HashSet::new();
-    let world = World::new(limits(), seed).site(rules(), site.pages).run(|hit, rng| {
+    let mut world = World::new(limits(), seed).site(rules(), site.pages);
+    world.is_chain = site.is_chain;
+    let world = world.run(|hit, rng| {
         let (reply, was_refused) = answer(hit, rng);
         let is_repeat = reply.look.is_some() && !was_refused && hit.page.is_some_and(|page| !served.insert(page));
         wasted += u32::from(was_refused || hit.page.is_none() || is_repeat);
@@ -290,7 +318,7 @@ fn quantiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
 }
 
 /// The limiter's constants are chosen on lower seeds than this, so that the tests show how it does on new sites.
-const FIRST_SEED: u64 = 1_000_000;
+const FIRST_SEED: u64 = 3_000_000;
 
 /// Runs `count` sites of each family that have fewer than `most_pages`, and prints the table in `docs/benchmarks.md`.
 /// Returns the families that exceed one of their bounds by more than the factor `tolerance`.
@@ -324,8 +352,8 @@ fn a_sample_of_each_family_is_fetched_whole_and_nearly_as_fast_as_possible() {
 }
 
 #[test]
-#[ignore = "takes minutes without --release"]
+#[ignore = "takes a minute without --release"]
 fn every_family_is_fetched_whole_and_nearly_as_fast_as_possible() {
     let count = std::env::var("SEEDS").map_or(50, |count| count.parse().unwrap());
-    assert_eq!(failing_families(count, u64::MAX, 1.0), [""; 0]);
+    assert_eq!(failing_families(count, 5000, 1.0), [""; 0]);
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::sites::*;
 use super::world::*;
 use crate::policy::breaker::BreakerRules;
+use crate::policy::doubt::Data;
 use crate::policy::rules::Rules;
 use crate::policy::{DomainId, Time};
 use crate::scheduler::{Outcome, Scheduler};
@@ -20,21 +21,25 @@ fn run_on(world: World, site: &Site) -> World {
     world.run(|hit, rng| answer(hit, rng).0)
 }
 
-fn median(seconds: impl Fn(u64) -> f64) -> f64 {
-    let mut times = [0, 1, 2, 3, 4].map(seconds);
-    times.sort_by(f64::total_cmp);
-    times[2]
+fn median(of_seed: impl Fn(u64) -> f64) -> f64 {
+    let mut values = [0, 1, 2, 3, 4].map(of_seed);
+    values.sort_by(f64::total_cmp);
+    values[2]
 }
 
 #[test]
 fn a_limit_that_rises_or_falls_is_followed() {
     for (before, after) in [(10.0, 100.0), (100.0, 10.0)] {
         let sites = [bucket(0, before, 429), bucket(0, after, 429)];
-        let mut answers = sites.each_ref().map(Site::start);
         let pages = (before * 20.0 + after * 60.0) as u64;
-        let world = World::of(&[pages]).run(|hit, rng| answers[usize::from(hit.at > 20.0)](hit, rng).0);
-        assert_eq!(world.fetched() as u64, pages);
-        assert!(world.seconds() < 80.0 * 1.4 && world.wasted() < 150, "{} {}", world.seconds(), world.wasted());
+        let wasted = median(|seed| {
+            let mut answers = sites.each_ref().map(Site::start);
+            let world = World::new(limits(), seed).site(rules(), pages);
+            let world = world.run(|hit, rng| answers[usize::from(hit.at > 20.0)](hit, rng).0);
+            assert!(world.fetched() as u64 == pages && world.seconds() < 80.0 * 1.4, "{}", world.seconds());
+            world.wasted() as f64
+        });
+        assert!(wasted < 150.0, "{wasted}");
     }
 }
 
@@ -42,14 +47,44 @@ fn a_limit_that_rises_or_falls_is_followed() {
 fn a_limit_on_the_rate_and_one_on_concurrency_are_both_kept() {
     let slots = Site { spread: 0.8, ..Site::new(0, 0.1, Limit::Concurrency(3), Refusal::Status(503)) };
     let tokens = bucket(0, 20.0, 503);
-    let mut take_slot = slots.start();
-    let mut take_token = tokens.start();
-    let world = World::of(&[1200]).run(|hit, rng| match take_token(hit, rng) {
-        (refusal, true) => refusal,
-        _ => take_slot(hit, rng).0,
+    let wasted = median(|seed| {
+        let mut take_slot = slots.start();
+        let mut take_token = tokens.start();
+        let world = World::new(limits(), seed).site(rules(), 1200).run(|hit, rng| match take_token(hit, rng) {
+            (refusal, true) => refusal,
+            _ => take_slot(hit, rng).0,
+        });
+        assert!(world.fetched() == 1200 && world.seconds() < 60.0 * 1.4, "{}", world.seconds());
+        world.wasted() as f64
     });
-    assert_eq!(world.fetched(), 1200);
-    assert!(world.seconds() < 60.0 * 1.4 && world.wasted() < 100, "{} {}", world.seconds(), world.wasted());
+    assert!(wasted < 100.0, "{wasted}");
+}
+
+#[test]
+fn a_limit_on_concurrency_is_recognised_although_requests_are_delayed_on_their_way() {
+    let site = Site { lag: 0.4, ..Site::new(300, 0.05, Limit::Concurrency(3), Refusal::Status(503)) };
+    for seed in 0..30 {
+        let world = run_on(World::new(limits(), seed).site(rules(), site.pages), &site);
+        assert_eq!(world.scheduler.snapshot(world.now, DOMAIN).concurrency, Some(3), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_chain_learns_its_limit() {
+    for refusal in [Refusal::Status(429), Refusal::Status(503), Refusal::BlockPage] {
+        let site = Site { is_chain: true, refusal, ..bucket(150, 4.0, 0) };
+        let (world, score) = super::families::run(&site, 1);
+        assert!(world.fetched() == 150 && score.time < 1.4 && score.waste < 0.25, "{refusal:?}: {}", score.time);
+        assert!(score.reported.is_some_and(|share| (0.7..1.1).contains(&share)), "{refusal:?}: {:?}", score.reported);
+    }
+}
+
+#[test]
+fn a_limit_is_noticed_in_the_middle_of_a_long_block_of_broken_pages() {
+    let limit = Limit::FixedWindow { requests: 150.0, seconds: 10.0 };
+    let flaw = Flaw::BrokenBlock { pages: 15..400, status: 403 };
+    let site = Site { flaw, ..Site::new(1500, 0.03, limit, Refusal::Status(403)) };
+    assert_eq!(run_on(World::of(&[site.pages]), &site).fetched(), site.good_pages());
 }
 
 #[test]
@@ -200,6 +235,20 @@ fn the_rate_that_is_told_and_stored_counts_neither_an_announced_wait_nor_a_burst
         let learned = world.scheduler.snapshot(world.now, DOMAIN).pace.unwrap();
         assert!((0.8..=1.02).contains(&(learned / rate)), "{learned} for {rate}");
     }
+}
+
+#[test]
+fn a_wordless_block_page_before_the_first_page_is_not_recorded() {
+    let site = Site::new(200, 0.02, Limit::None, Refusal::BlockPage);
+    for (seconds, most_wasted) in [(0.001, 4), (0.5, 20), (3.0, 20)] {
+        let mut answer = site.start();
+        let world =
+            World::of(&[200]).run(|hit, rng| if hit.at < seconds { site.refuse(0.0) } else { answer(hit, rng).0 });
+        assert!(world.recorded.values().all(|look| look.data == Data::Fields), "{seconds}");
+        assert!(world.fetched() == 200 && world.wasted() <= most_wasted, "{seconds}: {}", world.wasted());
+    }
+    let blank = World::of(&[200]).run(|_, _| site.refuse(0.0));
+    assert!(blank.fetched() == 200 && blank.wasted() <= 20 && blank.seconds() < 6.0, "{}", blank.wasted());
 }
 
 #[test]

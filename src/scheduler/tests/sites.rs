@@ -127,11 +127,15 @@ pub struct Site {
     pub flaw: Flaw,
     /// Chooses which pages are the broken ones.
     pub salt: u64,
+    /// A request and its reply each take up to this many latencies on their way, as on a busy machine or network.
+    pub lag: f64,
+    /// Each page names the next.
+    pub is_chain: bool,
 }
 
 impl Site {
     pub fn new(pages: u64, latency: f64, limit: Limit, refusal: Refusal) -> Self {
-        Self { pages, latency, spread: 0.05, limit, refusal, flaw: Flaw::None, salt: 0 }
+        Self { pages, latency, spread: 0.05, limit, refusal, flaw: Flaw::None, salt: 0, lag: 0.0, is_chain: false }
     }
 
     /// The status that this page always gives, if it is broken.
@@ -182,15 +186,32 @@ impl Site {
             Limit::FixedWindow { requests: each, seconds }
             | Limit::SlidingWindow { requests: each, seconds }
             | Limit::Ban { requests: each, seconds, .. } => ((requests / each).ceil() - 1.0) * seconds,
-            Limit::Concurrency(workers) | Limit::Overload { workers, .. } => requests * self.latency / workers as f64,
+            Limit::Concurrency(workers) | Limit::Overload { workers, .. } => {
+                requests * self.latency * (1.0 + self.lag) / workers as f64
+            }
             Limit::SlowLink { .. } => requests * self.latency,
         };
         let closed = if let Flaw::Outage(seconds) = &self.flaw { seconds.end - seconds.start } else { 0.0 };
-        limited.max(requests * self.latency / per_domain()) + closed
+        let at_a_time = if self.is_chain { 1.0 } else { per_domain() };
+        limited.max(requests * self.latency / at_a_time) + closed
     }
 
     /// Starts the site, and returns how it answers each request, and whether its limit refused it.
     pub fn start(&self) -> impl FnMut(Hit, &mut SmallRng) -> (Reply, bool) {
+        let mut answer = self.start_without_lag();
+        let mut last_arrival = 0.0f64;
+        move |hit, rng| {
+            if self.lag == 0.0 {
+                return answer(hit, rng);
+            }
+            let [there, back] = [(); 2].map(|()| self.latency * self.lag * rng.random::<f64>().powi(2));
+            last_arrival = last_arrival.max(hit.at + there);
+            let (reply, was_refused) = answer(Hit { at: last_arrival, ..hit }, rng);
+            (reply.after(last_arrival - hit.at + reply.latency + back), was_refused)
+        }
+    }
+
+    fn start_without_lag(&self) -> impl FnMut(Hit, &mut SmallRng) -> (Reply, bool) {
         let mut load = Load::default();
         let mut attempts = HashMap::new();
         move |hit, rng| {
@@ -225,7 +246,7 @@ impl Site {
         }
     }
 
-    fn refuse(&self, wait: f64) -> Reply {
+    pub fn refuse(&self, wait: f64) -> Reply {
         match self.refusal {
             Refusal::Status(status) => Reply::status(status),
             Refusal::RetryAfter => Reply::status(429).wait(wait.ceil().max(1.0)),

@@ -105,6 +105,7 @@ struct SiteState {
     circuit: Circuit,
     replied: bool,
     wants_prerequisite: bool,
+    pages: u64,
 }
 
 const PREREQUISITE: u64 = u32::MAX as u64;
@@ -122,6 +123,8 @@ pub struct World {
     pub most_in_flight: usize,
     /// The requests are like POSTs, which must not be repeated once they have succeeded.
     pub forbids_repeats: bool,
+    /// Each page is only known once the one before it has ended, as in pagination.
+    pub is_chain: bool,
     limits: Limits,
     sites: Vec<(Arc<Rules>, SiteState)>,
     arrivals: BTreeMap<(Time, usize), u64>,
@@ -142,6 +145,7 @@ impl World {
             notices: Vec::new(),
             most_in_flight: 0,
             forbids_repeats: false,
+            is_chain: false,
             limits,
             sites: Vec::new(),
             arrivals: BTreeMap::new(),
@@ -164,7 +168,7 @@ impl World {
         let rules = Arc::new(rules);
         self.scheduler.add_domain(rules.clone(), 0..self.limits.proxies as u32);
         self.arrivals.insert((secs(at), self.sites.len()), pages);
-        self.sites.push((rules, SiteState { wants_prerequisite, ..SiteState::default() }));
+        self.sites.push((rules, SiteState { wants_prerequisite, pages, ..SiteState::default() }));
         self
     }
 
@@ -173,7 +177,8 @@ impl World {
         for _ in 0..jobs * 400 + 20_000 {
             while let Some(arrival) = self.arrivals.first_entry().filter(|first| first.key().0 <= self.now) {
                 let ((_, site), pages) = arrival.remove_entry();
-                (0..pages).for_each(|page| self.scheduler.push(self.now, DomainId(site as u32), job_id(site, page)));
+                let known = if self.is_chain { 1 } else { pages };
+                (0..known).for_each(|page| self.scheduler.push(self.now, DomainId(site as u32), job_id(site, page)));
             }
             while let Some(flight) = self.flights.first_entry().filter(|first| first.key().0 <= self.now) {
                 let (permit, reply) = flight.remove();
@@ -304,6 +309,10 @@ impl World {
         if job.0 & PREREQUISITE != PREREQUISITE {
             let twice = self.ends.insert(place_of(job), (end, self.now.as_secs_f64()));
             assert_eq!(twice, None, "{job:?} ended twice");
+            let (site, page) = place_of(job);
+            if self.is_chain && page + 1 < self.sites[site].1.pages {
+                self.scheduler.push_first(self.now, DomainId(site as u32), job_id(site, page + 1));
+            }
         }
     }
 

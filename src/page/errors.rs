@@ -1,0 +1,36 @@
+//! How a reply with status 200 says that it is an error: by the members of its JSON, or by its words.
+
+use serde_json::Value;
+
+use super::extract::is_blank;
+
+/// A pattern for the words with which block and challenge pages refuse.
+pub const REFUSAL_WORDS: &str = "captcha|too many requests|rate.?limit|slow down|unusual traffic\
+    |automated (access|requests|queries)|(you are|you're|are you|not) (a )?(human|robot|bot)\\b|checking your browser\
+    |just a moment|access (is |has been )?denied|request (was |has been )?(blocked|rejected)|been (temporarily )?blocked";
+
+/// Whether a JSON member of this name describes an error, and so is no data.
+pub fn is_error_name(name: &str) -> bool {
+    let names = ["error", "errors", "error_message", "errorMessage", "error_description"];
+    names.iter().any(|known| name.eq_ignore_ascii_case(known))
+}
+
+/// Many APIs have an `error` of `null`, `false`, `0` or `[]` in every reply, which reports none.
+pub fn reports_error(json: &Value) -> bool {
+    json.as_object().into_iter().flatten().any(|(name, value)| match value {
+        Value::Bool(false) => name == "ok" || name == "success",
+        Value::Object(members) if members.is_empty() => false,
+        _ => is_error_name(name) && !is_blank(value) && *value != 0,
+    })
+}
+
+/// Whether the value is an empty array, or holds one where no error is reported.
+pub fn has_empty_list(json: &Value) -> bool {
+    match json {
+        Value::Array(items) => items.is_empty() || items.iter().any(has_empty_list),
+        Value::Object(members) => {
+            !reports_error(json) && members.iter().any(|(name, value)| !is_error_name(name) && has_empty_list(value))
+        }
+        _ => false,
+    }
+}
