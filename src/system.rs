@@ -1,4 +1,4 @@
-//! Everything that differs from one operating system to another.
+//! Processes, signals and locks, and everything that differs from one operating system to another.
 
 use std::fs::File;
 use std::io;
@@ -144,4 +144,9 @@ impl ProcessGroup {
     pub fn kill(&self) {
         self.leader.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
+}
+
+/// A thread that panics fails only its own job, so the others go on using what it had locked.
+pub fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

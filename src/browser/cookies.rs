@@ -14,10 +14,9 @@ pub fn to_params(cookie: &Cookie<'_>) -> Option<Value> {
         "secure": is_secure,
         "httpOnly": cookie.http_only().unwrap_or_default(),
     });
+    let scheme = if is_secure { "https" } else { "http" };
     match &cookie.domain {
-        CookieDomain::HostOnly(host) => {
-            params["url"] = format!("http{}://{host}/", ["", "s"][usize::from(is_secure)]).into()
-        }
+        CookieDomain::HostOnly(host) => params["url"] = format!("{scheme}://{host}/").into(),
         CookieDomain::Suffix(domain) => params["domain"] = format!(".{domain}").into(),
         CookieDomain::NotPresent | CookieDomain::Empty => return None,
     }

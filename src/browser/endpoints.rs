@@ -1,6 +1,4 @@
 //! What the run's pages have shown about the places that their scripts ask, and so how long a page waits for each.
-//!
-//! Another site may be a tracker, or the API that has the data. Only what the pages then show tells them apart.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -12,7 +10,7 @@ use url::{Position, Url};
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 const SHORT_PATIENCE: Duration = Duration::from_millis(50);
 /// After this long, such an endpoint gets another chance.
-const UNNEEDED_FOR: Duration = Duration::from_secs(60);
+const UNNEEDED_FOR: Duration = Duration::from_secs(300);
 /// What is known is forgotten at this size, and learned again.
 const MOST_KNOWN: usize = 10_000;
 

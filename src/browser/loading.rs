@@ -9,13 +9,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
-use url::Position;
+use url::{Position, Url};
 
 use super::messages::{NoReply, PageReply, Paused, ResourceType};
 use super::page::{Page, Stop};
 use super::protocol::Event;
 use super::tab::Tab;
-use super::traffic::{Admission, Ticket, Traffic};
+use super::traffic::{Admission, Admitted, Traffic};
 use crate::policy::class::Class;
 use crate::text;
 
@@ -37,13 +37,13 @@ pub struct Loading<'a> {
     pub page: &'a Page<'a>,
     pub traffic: Traffic<'a>,
     /// The requests that are under way, by the browser's id for each.
-    waiting: HashMap<String, Ticket>,
-    fetches: JoinSet<(String, Result<PageReply, NoReply>)>,
+    waiting: HashMap<String, Admitted>,
+    fetches: JoinSet<(String, Url, Result<PageReply, NoReply>)>,
     postponed: Vec<Paused>,
     /// The tab has been given the page's document.
     has_document: bool,
-    /// A click has been made, so that another document continues the feed and is no redirect.
-    pub has_clicked: bool,
+    /// The page is being clicked through, so another document continues the feed and is no redirect.
+    pub is_clicking: bool,
     /// How many documents the tab has shown for this page.
     pub documents: u32,
     frames: u32,
@@ -66,7 +66,7 @@ impl<'a> Loading<'a> {
             fetches: JoinSet::new(),
             postponed: Vec::new(),
             has_document: false,
-            has_clicked: false,
+            is_clicking: false,
             documents: 0,
             frames: 0,
             is_drawing: false,
@@ -155,14 +155,17 @@ impl<'a> Loading<'a> {
         let began = Instant::now();
         let is_clock_running = !self.has_requests();
         let time_left = self.time_left()?;
-        let give_up_at = self.waiting.values().filter_map(|ticket| ticket.give_up_at).min();
+        let give_up_at = self.waiting.values().filter_map(|request| request.give_up_at).min();
         let wake = if is_clock_running { Some(began + time_left) } else { give_up_at };
         let may_be_stuck = self.is_drawing && self.is_budget_spent;
         let mut result = None;
         tokio::select! {
             biased;
             event = self.tab.events.recv() => self.on_event(event.ok_or(Stop::Crashed)?)?,
-            Some(Ok((id, result))) = self.fetches.join_next() => self.on_result(&id, result)?,
+            Some(fetched) = self.fetches.join_next() => {
+                let (id, url, result) = fetched.map_err(|cause| Stop::Refused(cause.to_string()))?;
+                self.on_result(&id, &url, result)?;
+            }
             value = future => result = Some(value),
             () = tokio::time::sleep(FRAME_PATIENCE), if may_be_stuck => self.catch_up(),
             () = tokio::time::sleep_until(wake.unwrap_or(began).into()), if wake.is_some() => self.give_up_overdue(),
@@ -240,15 +243,16 @@ impl<'a> Loading<'a> {
             return Ok(());
         };
         let leaves = request.method == Method::GET && request.url.as_str() != &self.page.url[..Position::AfterQuery];
-        if is_navigation && leaves && !self.has_clicked {
+        if is_navigation && leaves && !self.is_clicking {
             self.answer(&id, None);
             return Err(Stop::Redirect(paused.location()));
         }
-        match self.traffic.admit(&request, Instant::now())? {
-            Admission::Fetch(ticket) => {
+        match self.traffic.admit(&request, is_navigation, Instant::now())? {
+            Admission::Fetch(admitted) => {
+                let url = request.url.clone();
                 let reply = self.page.network.clone().fetch(request);
-                self.waiting.insert(id.clone(), ticket);
-                self.fetches.spawn(async move { (id, reply.await) });
+                self.waiting.insert(id.clone(), admitted);
+                self.fetches.spawn(async move { (id, url, reply.await) });
             }
             Admission::Stub => self.answer(&id, Some(&PageReply::blank_image())),
             Admission::Postpone if self.postponed.len() < MOST_POSTPONED => self.postponed.push(paused),
@@ -257,19 +261,21 @@ impl<'a> Loading<'a> {
         Ok(())
     }
 
-    fn on_result(&mut self, id: &str, result: Result<PageReply, NoReply>) -> Result<(), Stop> {
-        if let Some(ticket) = self.waiting.remove(id) {
-            let reply = self.traffic.on_result(ticket, result)?;
+    fn on_result(&mut self, id: &str, url: &Url, result: Result<PageReply, NoReply>) -> Result<(), Stop> {
+        if let Some(request) = self.waiting.remove(id) {
+            let reply = self.traffic.on_result(request, result)?;
             self.answer(id, reply.as_ref());
+        } else if result.is_ok() {
+            self.traffic.needs.on_late_answer(url);
         }
         Ok(())
     }
 
     fn give_up_overdue(&mut self) {
         let now = Instant::now();
-        let overdue = self.waiting.extract_if(|_, ticket| ticket.give_up_at.is_some_and(|at| at <= now));
-        for (id, ticket) in Vec::from_iter(overdue) {
-            self.traffic.on_missed(ticket);
+        let overdue = self.waiting.extract_if(|_, request| request.give_up_at.is_some_and(|at| at <= now));
+        for (id, request) in Vec::from_iter(overdue) {
+            self.traffic.needs.on_missed(request.ticket);
             self.answer(&id, None);
         }
     }

@@ -1,20 +1,21 @@
 //! Runs a page's scripts in the user's Chrome, Chromium or Edge.
 //!
 //! The browser has no network. It is given a page that has been fetched already, and each request that the page then
-//! makes goes to a [`Network`], which the engine provides. `traffic`, `settling`, `feed` and `endpoints` hold the rules,
-//! and do no I/O. `page.js` is the part that runs in the page.
+//! makes goes to a [`Network`], which the engine provides. `traffic`, `needs`, `endpoints`, `settling` and `feed`
+//! hold the rules, and do no I/O. `page.js` is the part that runs in the page.
 
 mod cookies;
 mod endpoints;
 mod feed;
 mod loading;
 mod messages;
+mod needs;
 mod page;
 mod program;
 mod protocol;
 mod settling;
+mod supervisor;
 mod tab;
-mod tabs;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -23,4 +24,4 @@ mod visitor;
 pub use self::messages::{Network, NoReply, PageReply, PageRequest, ResourceType};
 pub use self::page::{Page, Rendered};
 pub use self::program::BrowserProgram;
-pub use self::tabs::Browser;
+pub use self::supervisor::Browser;

@@ -49,10 +49,10 @@
     return needsCopy || hasShadows ? copyPage() : { root: document, original: (element) => element };
   };
 
-  /** @param {Document} root @returns {Element[]} */
+  /** @param {Document | Element} root @returns {Element[]} */
   const find = (root, query) => {
     if (query.xpath) {
-      const found = root.evaluate(query.xpath, root, null, XPathResult.ORDERED_NODE_SNAPSHOT_TYPE);
+      const found = (root.ownerDocument ?? root).evaluate(query.xpath, root, null, XPathResult.ORDERED_NODE_SNAPSHOT_TYPE);
       const nodes = Array.from({ length: found.snapshotLength }, (_, index) => found.snapshotItem(index));
       return nodes.map((node) => (node instanceof Element ? node : (node.ownerElement ?? node.parentElement))).filter(Boolean);
     }
@@ -66,7 +66,7 @@
       marks.push(() => elements.forEach((element) => element.removeAttribute(name)));
       return `[${name}]`;
     });
-    const elements = [...root.querySelectorAll(css)];
+    const elements = root.matches?.(css) ? [root] : [...root.querySelectorAll(css)];
     marks.forEach((unmark) => unmark());
     return elements;
   };
@@ -112,17 +112,20 @@
     state() {
       const { root } = view();
       const text = root.body?.textContent ?? "";
-      const hasValue = (element) => element.attributes.length || textOf(element);
-      const matches = options.items ? findItems(root) : options.fields.flatMap((query) => find(root, query)).filter(hasValue);
-      const withText = matches.filter((element) => options.items || textOf(element) || element.matches("[href], [src], [content]"));
+      const items = findItems(root);
+      const hasValue = (element) => textOf(element) || element.matches("[href], [src], [content], [value]");
+      const scopes = options.items ? items.slice(-10) : [root];
+      const fields = options.fields.map((query) => scopes.flatMap((scope) => find(scope, query)).filter(hasValue));
+      const sampled = [...items.slice(-1), ...fields.flatMap((found) => found.slice(-1))];
       const asksNothing = !options.items && !options.fields.length;
       return {
         isLoaded: document.readyState === "complete",
         outline: hash(text.replace(/[0-9]+/g, "")),
         text: hash(text),
         elements: root.querySelectorAll("*").length,
-        matches: asksNothing ? Number(Boolean(document.body?.innerText.trim())) : withText.length,
-        sample: (withText.at(-1)?.textContent ?? "").trim().slice(0, 300).toWellFormed(),
+        matches: asksNothing ? Number(Boolean(document.body?.innerText.trim())) : options.items ? items.length : fields.flat().length,
+        samples: sampled.map((element) => (element.innerText ?? element.textContent).trim().slice(0, 300).toWellFormed()),
+        hasEveryField: fields.every((found) => found.length > 0),
         hasAwaited: !options.waitFor || find(root, options.waitFor).length > 0,
       };
     },

@@ -30,6 +30,15 @@ pub struct Page<'a> {
     pub max_time: Duration,
 }
 
+impl Page<'_> {
+    /// `what` is the subject of the message, with its verb.
+    pub fn check_size(&self, bytes: u64, what: &str) -> Result<(), Stop> {
+        let advice = if self.rendering.reads_feed() { "; read less of the feed with --max-pages" } else { "" };
+        let message = || format!("{what} over --max-body-size ({}){advice}", bytesize::ByteSize(self.max_bytes));
+        if bytes > self.max_bytes { Err(Stop::failed(Class::TooLarge, message())) } else { Ok(()) }
+    }
+}
+
 #[derive(Default)]
 pub struct Rendered {
     pub html: String,
@@ -47,8 +56,11 @@ pub struct Rendered {
 /// Why reading a page stops before its end.
 pub enum Stop {
     Failed(Box<FetchError>),
-    /// The browser, or the page's process, has ended.
+    /// The page's process has ended.
     Crashed,
+    BrowserEnded,
+    /// It may lack data because it did not wait for another site, which it will do next time.
+    ReadAgain,
     /// The browser has refused a command, as it does while the page is being replaced by another.
     Refused(String),
     Redirect(String),
@@ -56,14 +68,14 @@ pub enum Stop {
 
 impl Stop {
     pub fn failed(class: Class, message: impl Into<String>) -> Self {
-        Self::Failed(Box::new(FetchError::new(class, Some(200), message)))
+        Self::Failed(Box::new(FetchError::new(class, None, message)))
     }
 }
 
 impl From<CallError> for Stop {
     fn from(error: CallError) -> Self {
         match error {
-            CallError::Closed => Self::Crashed,
+            CallError::Closed => Self::BrowserEnded,
             CallError::Refused(message) => Self::Refused(message),
         }
     }

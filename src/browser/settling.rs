@@ -28,9 +28,10 @@ pub struct PageState {
     /// A hash of its whole text.
     pub text: u32,
     pub elements: u64,
-    /// How many elements extraction would find, and the start of the last one's text.
+    /// How many elements extraction would find, and some of their texts.
     pub matches: u64,
-    pub sample: String,
+    pub samples: Vec<String>,
+    pub has_every_field: bool,
     /// `--wait-for` matches, or was not given.
     pub has_awaited: bool,
 }
@@ -61,9 +62,8 @@ pub struct Settling {
 }
 
 impl Settling {
-    /// Also returns the length of the first round.
-    pub fn new(goal: Goal) -> (Self, Duration) {
-        (Self { goal, last: None, restless_rounds: 0 }, FIRST_ROUND)
+    pub fn new(goal: Goal) -> Self {
+        Self { goal, last: None, restless_rounds: 0 }
     }
 
     /// `has_data` says whether the page has what extraction needs. `elapsed` is the real time that it has had so far,

@@ -1,6 +1,5 @@
 //! The rules, and whole pages against a scripted peer in place of the browser.
 
-use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Write, pipe};
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -11,11 +10,12 @@ use serde_json::{Value, json};
 use super::endpoints::Endpoints;
 use super::feed::{Action, Feed, Shown};
 use super::messages::Paused;
+use super::needs::{Needs, Suspects};
 use super::page::Stop;
 use super::protocol::Session;
 use super::settling::{Goal, Next, PageState, Settling};
 use super::tab::Tab;
-use super::traffic::{Admission, Ticket, Traffic};
+use super::traffic::{Admission, Admitted, Traffic};
 use super::*;
 use crate::page::Extractor;
 use crate::policy::class::Class;
@@ -107,7 +107,7 @@ fn scripted_browser(path: &'static str, stops_at: &'static str, exits: bool) -> 
                 }
                 _ if expression.ends_with("state()") => {
                     result["result"]["value"] = json!({"isLoaded": true, "outline": 1, "text": 1, "elements": 1,
-                                                       "matches": 1, "sample": "", "hasAwaited": true});
+                                                       "matches": 1, "samples": [], "hasEveryField": true, "hasAwaited": true});
                 }
                 _ if expression.contains("scrape.html(") => {
                     result["result"]["value"] = json!({"html": format!("answered: {is_answered}"), "lost": 0});
@@ -125,10 +125,11 @@ async fn outcome(browser: Session, timeout: Duration) -> String {
     let rendering = Rendering::default();
     let page = Page { timeout, ..page(&rendering) };
     let mut tab = Tab::open(&browser, &page.url).await.unwrap();
-    match visitor::read(&mut tab, &page, &Mutex::default()).await {
+    match visitor::read(&mut tab, &page, Needs::new(&page, &Mutex::default(), &mut Suspects::default())).await {
         Ok(rendered) => rendered.html,
         Err(Stop::Failed(error)) => error.failure.class.to_string(),
-        Err(Stop::Crashed) => "crashed".into(),
+        Err(Stop::BrowserEnded) => "ended".into(),
+        Err(Stop::Crashed | Stop::ReadAgain) => unreachable!(),
         Err(Stop::Refused(text) | Stop::Redirect(text)) => panic!("{text}"),
     }
 }
@@ -138,7 +139,7 @@ async fn a_page_ends_as_its_browser_and_its_requests_do() {
     let long = Duration::from_secs(30);
     assert_eq!(outcome(scripted_browser("/slow", "", false), long).await, "answered: true");
     assert_eq!(outcome(scripted_browser("/broken", "", false), long).await, "server_error");
-    assert_eq!(outcome(scripted_browser("/", "Runtime.evaluate", true), long).await, "crashed");
+    assert_eq!(outcome(scripted_browser("/", "Runtime.evaluate", true), long).await, "ended");
     assert_eq!(outcome(scripted_browser("/", "Runtime.evaluate", false), Duration::from_millis(50)).await, "timeout");
 }
 
@@ -162,77 +163,94 @@ fn only_the_pages_own_site_is_first_party_and_the_browsers_identity_is_dropped()
     assert!(of("file:///etc/passwd", json!({})).is_none());
 }
 
-fn ticket(traffic: &mut Traffic<'_>, url: &str, resource_type: &str, now: Instant) -> Ticket {
-    match traffic.admit(&request(url, resource_type), now) {
-        Ok(Admission::Fetch(ticket)) => ticket,
-        _ => panic!("{url} is not fetched"),
+fn admitted(traffic: &mut Traffic<'_>, url: &str, resource_type: &str) -> Option<Admitted> {
+    match traffic.admit(&request(url, resource_type), resource_type == "Document", Instant::now()) {
+        Ok(Admission::Fetch(admitted)) => Some(admitted),
+        _ => None,
     }
+}
+
+fn showing(text: &str, has_every_field: bool) -> PageState {
+    PageState { samples: vec![text.into()], has_every_field, ..PageState::default() }
 }
 
 #[test]
 fn a_failure_fails_the_page_only_if_it_needs_the_request() {
     let rendering = Rendering { capture: regex::Regex::new("/wanted").ok(), ..Rendering::default() };
-    let page = page(&rendering);
-    let endpoints = Mutex::<Endpoints>::default();
-    let now = Instant::now();
-    let mut traffic = Traffic::new(&page, &endpoints, HashSet::new());
-    for (url, body) in [("http://api.test/items/1", r#"["Green tea"]"#), ("http://ads.test/log", "{}")] {
-        let ticket = ticket(&mut traffic, url, "XHR", now);
-        assert!(traffic.on_result(ticket, Ok(reply(200, body))).is_ok());
+    let (page, endpoints, mut suspects) = (page(&rendering), Mutex::default(), Suspects::default());
+    let mut traffic = Traffic::new(&page, Needs::new(&page, &endpoints, &mut suspects));
+    for (url, body) in [("http://api.test/items/1", r#"["\u0447\u0430\u0439"]"#), ("http://ads.test/log", "{}")] {
+        let request = admitted(&mut traffic, url, "XHR").unwrap();
+        assert!(traffic.on_result(request, Ok(reply(200, body))).is_ok());
     }
-    traffic.on_data("Green tea", now);
+    traffic.needs.on_data(&showing("чай", true), Instant::now());
     for (url, resource_type, result, fails) in [
         ("http://cdn.shop.test/app.js", "Script", failure(Class::Network), true),
         ("http://shop.test/a.css", "Stylesheet", failure(Class::Network), false),
         ("http://shop.test/me", "XHR", Ok(reply(401, "")), false),
+        ("http://shop.test/", "Document", Ok(reply(403, "")), true),
         ("http://shop.test/counter", "XHR", failure(Class::Robots), false),
         ("http://other.test/wanted", "XHR", failure(Class::RateLimited), true),
-        ("http://api.test/items/2", "XHR", failure(Class::ServerError), true),
+        ("http://api.test/items/cursor", "XHR", failure(Class::ServerError), true),
+        ("http://api.test/items/2", "XHR", failure(Class::Robots), true),
         ("http://api.test/items/3", "XHR", Ok(reply(403, "")), true),
         ("http://api.test/items/4", "XHR", Ok(PageReply { looks_like_refusal: true, ..reply(200, "{}") }), true),
         ("http://api.test/items/5", "XHR", Ok(reply(404, "")), false),
         ("http://ads.test/log", "XHR", failure(Class::ServerError), false),
         ("http://10.0.0.1/", "XHR", failure(Class::PrivateAddress), true),
     ] {
-        let ticket = ticket(&mut traffic, url, resource_type, now);
-        assert_eq!(traffic.on_result(ticket, result).is_err(), fails, "{url}");
+        let request = admitted(&mut traffic, url, resource_type).unwrap();
+        assert_eq!(traffic.on_result(request, result).is_err(), fails, "{url}");
     }
+    let mut review = |has_ended| traffic.needs.review(true, has_ended, Instant::now());
+    assert!(matches!(review(true), Err(Stop::Failed(error)) if error.error.contains("/me failed: HTTP 401")));
 }
 
 #[test]
-fn a_silent_site_is_a_suspect_until_a_page_has_its_data_without_it() {
+fn a_page_that_lacks_data_without_a_silent_site_is_read_again_and_waits() {
+    use super::needs::Need::{Essential, Optional};
     let rendering = Rendering::default();
     let page = page(&rendering);
-    let endpoints = Mutex::<Endpoints>::default();
-    let now = Instant::now();
-    let mut traffic = Traffic::new(&page, &endpoints, HashSet::new());
-    let first = ticket(&mut traffic, "http://ads.test/t1.js", "Script", now);
-    traffic.on_missed(first.clone());
-    assert_eq!((traffic.suspects(false, now).len(), traffic.suspects(true, now).len()), (1, 0));
-    traffic.on_data("", now);
-    let second = ticket(&mut traffic, "http://ads.test/t2.js", "Script", now);
-    assert!(second.give_up_at < first.give_up_at);
-    traffic.on_missed(second);
-    assert!(traffic.suspects(false, now).is_empty());
+    for (state, needs) in [
+        (None, vec![Optional(Duration::from_secs(3)), Essential]),
+        (Some(showing("", false)), vec![Optional(Duration::from_secs(3)), Optional(page.timeout)]),
+        (Some(showing("", true)), vec![Optional(Duration::from_secs(3))]),
+    ] {
+        let (endpoints, mut suspects) = (Mutex::<Endpoints>::default(), Suspects::default());
+        for (reading, need) in needs.iter().enumerate() {
+            let mut traffic = Traffic::new(&page, Needs::new(&page, &endpoints, &mut suspects));
+            let ticket = admitted(&mut traffic, "http://other.test/1", "XHR").unwrap().ticket;
+            assert_eq!(ticket.need, *need);
+            traffic.needs.on_missed(ticket);
+            state.iter().for_each(|state| traffic.needs.on_data(state, Instant::now()));
+            assert_eq!(
+                traffic.needs.review(state.is_some(), false, Instant::now()).is_ok(),
+                reading + 1 == needs.len()
+            );
+        }
+        let url = "http://other.test/2".parse().unwrap();
+        let next =
+            Needs::new(&page, &endpoints, &mut Suspects::default()).need_of(&url, ResourceType::Data, Instant::now());
+        assert_eq!(next == Optional(Duration::from_millis(50)), state.is_some());
+    }
 }
 
 #[test]
 fn polls_wait_for_the_next_round_and_a_flood_fails_the_page() {
     let rendering = Rendering::default();
-    let page = page(&rendering);
-    let endpoints = Mutex::default();
-    let mut traffic = Traffic::new(&page, &endpoints, HashSet::new());
-    let mut is_fetched = |url: String| {
-        traffic.admit(&request(&url, "XHR"), Instant::now()).map(|it| matches!(it, Admission::Fetch(_))).ok()
-    };
-    let polls = [0, 1, 2].map(|n| is_fetched(format!("http://shop.test/ping?_=170000000000{n}")));
-    assert_eq!(polls, [Some(true), Some(true), Some(false)]);
-    assert_eq!((0..2000).map_while(|n| is_fetched(format!("http://shop.test/item?id={n}"))).count(), 997);
+    let (page, endpoints, mut suspects) = (page(&rendering), Mutex::default(), Suspects::default());
+    let mut traffic = Traffic::new(&page, Needs::new(&page, &endpoints, &mut suspects));
+    let polls = [0, 1, 2].map(|n| {
+        let request = admitted(&mut traffic, &format!("http://shop.test/ping?_=170000000000{n}"), "XHR");
+        request.is_some_and(|request| traffic.on_result(request, Ok(reply(200, ""))).is_ok())
+    });
+    assert_eq!(polls, [true, true, false]);
+    assert_eq!((0..2000).map_while(|_| admitted(&mut traffic, "http://shop.test/rates", "XHR")).count(), 997);
 }
 
 /// The number of rounds until a decision, given the outline and the number of matches after each. A round takes 0.5 s.
 fn rounds(has_awaited: bool, state_after: impl Fn(u64) -> (u64, u64)) -> (u64, Next) {
-    let (mut settling, _) = Settling::new(Goal::Load(Duration::from_secs(15)));
+    let mut settling = Settling::new(Goal::Load(Duration::from_secs(15)));
     let mut after = |round| {
         let (outline, matches) = state_after(round);
         let state =

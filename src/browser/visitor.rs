@@ -1,7 +1,6 @@
 //! Reads one page as a visitor would: loads it, waits, scrolls and clicks, and takes what it then shows.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,9 +9,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::cookies::{self, TabCookies};
-use super::endpoints::Endpoints;
 use super::feed::{Action, Feed, Shown};
 use super::loading::Loading;
+use super::needs::Needs;
 use super::page::{Page, Rendered, Stop};
 use super::settling::{FIRST_ROUND, Goal, Next, PAUSE, PageState, Settling};
 use super::tab::{Tab, WIDTH};
@@ -29,25 +28,17 @@ const MAX_SCREENSHOT_HEIGHT: f64 = 32_000.0;
 /// A script of ours is tried again this often if the page is replaced under it.
 const MOST_INTERRUPTIONS: u32 = 5;
 
-/// Reads the page. If it may lack data because another site did not answer, it is read again and waits for that site.
-pub async fn read(tab: &mut Tab, page: &Page<'_>, endpoints: &Mutex<Endpoints>) -> Result<Rendered, Stop> {
-    let mut needed = HashSet::new();
-    loop {
-        let traffic = Traffic::new(page, endpoints, needed.clone());
-        let mut visitor = Visitor::new(Loading::new(tab, page, traffic));
-        let result = visitor.read_all().await;
-        let mut suspects = visitor.loading.traffic.suspects(visitor.has_data(), Instant::now());
-        suspects.retain(|endpoint| !needed.contains(endpoint));
-        let may_be_cause = match &result {
-            Err(Stop::Failed(error)) => error.failure.class == Class::Content,
-            other => other.is_ok(),
-        };
-        if suspects.is_empty() || !may_be_cause {
-            return visitor.finish(result).await;
-        }
-        visitor.evaluate::<()>("leave()").await?;
-        needed.extend(suspects);
+pub async fn read<'a>(tab: &'a mut Tab, page: &'a Page<'a>, needs: Needs<'a>) -> Result<Rendered, Stop> {
+    let mut visitor = Visitor::new(Loading::new(tab, page, Traffic::new(page, needs)));
+    let result = visitor.read_all().await;
+    // A request that the page has had to do without may also be why `--wait-for` has not matched.
+    let lacks_content = matches!(&result, Err(Stop::Failed(error)) if error.failure.class == Class::Content);
+    if result.is_ok() || lacks_content {
+        let has_data = visitor.has_data() && !lacks_content;
+        let has_ended = page.rendering.reads_feed() && !visitor.is_at_limit();
+        visitor.loading.traffic.needs.review(has_data, has_ended, Instant::now())?;
     }
+    visitor.finish(result).await
 }
 
 struct Visitor<'a> {
@@ -99,7 +90,7 @@ impl<'a> Visitor<'a> {
         }
         self.settle(Goal::Load(self.page.timeout)).await?;
         if self.has_data() {
-            self.loading.traffic.on_data(&self.state.sample, Instant::now());
+            self.loading.traffic.needs.on_data(&self.state, Instant::now());
         }
         if !self.page.rendering.reads_feed() {
             return Ok(());
@@ -121,7 +112,8 @@ impl<'a> Visitor<'a> {
     }
 
     async fn settle(&mut self, goal: Goal) -> Result<(), Stop> {
-        let (mut settling, mut length) = Settling::new(goal);
+        let mut settling = Settling::new(goal);
+        let mut length = FIRST_ROUND;
         loop {
             self.run_round(length).await?;
             self.state = self.evaluate("state()").await?;
@@ -164,21 +156,16 @@ impl<'a> Visitor<'a> {
         drawn
     }
 
-    /// Scrolls one step. Returns false at the end of the feed.
+    /// Scrolls on. Returns false at the end of the feed.
     async fn scroll(&mut self) -> Result<bool, Stop> {
         if !self.page.rendering.scrolls {
             return Ok(false);
         }
-        if self.act("scroll(1)").await? {
-            self.glance().await?;
-            // A list may be slow to draw the rows that have come into view, and the next step would pass them over.
-            if self.evaluate("isPastItems()").await? {
-                self.settle(Goal::Quiet).await?;
-            }
-            return self.collect(Action::Scroll).await.map(|_| true);
+        if self.scroll_one_step().await? {
+            return Ok(true);
         }
         self.settle(Goal::Quiet).await?;
-        if self.collect(Action::Scroll).await? || self.evaluate("scroll(1)").await? {
+        if self.collect(Action::Scroll).await? || self.scroll_one_step().await? {
             return Ok(true);
         }
         // A page that was busy when the end came into view asks for more only if that happens again.
@@ -190,10 +177,24 @@ impl<'a> Visitor<'a> {
         self.collect(Action::Scroll).await
     }
 
+    /// Returns false if nothing could move.
+    async fn scroll_one_step(&mut self) -> Result<bool, Stop> {
+        if !self.act("scroll(1)").await? {
+            return Ok(false);
+        }
+        self.glance().await?;
+        // A list may be slow to draw the rows that have come into view, and the next step would pass them over.
+        if self.evaluate("isPastItems()").await? {
+            self.settle(Goal::Quiet).await?;
+        }
+        self.collect(Action::Scroll).await.map(|_| true)
+    }
+
     /// Clicks once. Returns whether that brought something new.
     async fn click(&mut self) -> Result<bool, Stop> {
-        self.loading.has_clicked |= self.page.rendering.click.is_some();
-        if !self.loading.has_clicked || !self.act("click()").await? {
+        // A navigation may be reported before the click that caused it.
+        self.loading.is_clicking = self.page.rendering.click.is_some();
+        if !self.loading.is_clicking || !self.act("click()").await? {
             return Ok(false);
         }
         self.settle(Goal::Quiet).await?;
@@ -229,12 +230,13 @@ impl<'a> Visitor<'a> {
             // A clock changes the text at any time, but only a click puts other numbers in place of the old ones.
             None if action == Action::Click => self.texts.insert(self.state.text),
             None => {
-                self.texts.insert(self.state.text) & self.texts.insert(self.state.outline ^ self.state.elements as u32)
+                let has_new_outline = self.texts.insert(self.state.outline ^ self.state.elements as u32);
+                self.texts.insert(self.state.text) && has_new_outline
             }
         };
         if is_new && self.actions > 0 {
             self.batches += 1;
-            self.loading.traffic.on_data(&self.state.sample, Instant::now());
+            self.loading.traffic.needs.on_data(&self.state, Instant::now());
         }
         Ok(is_new)
     }
@@ -337,7 +339,7 @@ impl<'a> Visitor<'a> {
         json!({
             "items": extractor.each.as_ref().and_then(Selector::dom_query).filter(|_| reads_page),
             "readsTables": extractor.reads_tables,
-            "fields": Vec::from_iter(fields.filter(|_| reads_page && extractor.each.is_none())),
+            "fields": Vec::from_iter(fields.filter(|_| reads_page)),
             "waitFor": rendering.wait_for,
             "click": rendering.click,
             // The elements of one document must not be taken for those of another.

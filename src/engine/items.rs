@@ -15,7 +15,7 @@ use crate::clock;
 use crate::job::{Job, JobKey};
 use crate::key_set::KeySet;
 use crate::process::{Found, Plan};
-use crate::recipe::{Step, Visit};
+use crate::recipe::{Skipped, Step, Visit};
 use crate::settings::Settings;
 use crate::store::{Completion, JobOutcome, Rows};
 
@@ -108,7 +108,9 @@ impl ItemTracker {
     ) -> ItemCounts {
         let step = visit.step;
         // A block or error page may be the site's real answer, but it does not show that the items are gone.
-        if self.file.is_some() && plan.has_no_items && plan.look.is_some_and(|look| look.sign.is_some()) {
+        let is_refusal = plan.has_no_items && plan.look.is_some_and(|look| look.sign.is_some());
+        // Nor does a feed that `--max-pages` has cut short.
+        if self.file.is_some() && (is_refusal || !step.key.is_empty() && plan.skipped.has(Skipped::MaxPages)) {
             self.marks.add(Mark::NotTried(self.group_of(visit.job)));
         }
         if plan.found != Found::Unknown || plan.change.is_some() {

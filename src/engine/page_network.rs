@@ -3,10 +3,10 @@
 
 use std::collections::HashMap;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
-use http::header::{CACHE_CONTROL, IF_MODIFIED_SINCE, IF_NONE_MATCH, ORIGIN, SET_COOKIE};
+use http::header::{CACHE_CONTROL, EXPIRES, IF_MODIFIED_SINCE, IF_NONE_MATCH, ORIGIN, PRAGMA, SET_COOKIE, VARY};
 use http::{HeaderValue, Method};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -22,6 +22,7 @@ use crate::policy::class::Class;
 use crate::policy::doubt::{Format, Look};
 use crate::process::{self, Verdict};
 use crate::settings::Settings;
+use crate::system::lock;
 use crate::transport::http::FetchError;
 use crate::transport::{AttemptError, BodyRules, BodyUse, Exchange, Http, Reply, Request, Route, Transport};
 
@@ -44,8 +45,8 @@ pub struct SharedNetwork {
     assets: moka::future::Cache<AssetKey, Option<Asset>>,
 }
 
-/// A URL, whether it gets the user's secrets, and the `Origin` that it is asked for with.
-type AssetKey = (Url, bool, Option<HeaderValue>);
+/// A URL, whether it gets the user's secrets, whether it may be private, and the `Origin` that it is asked for with.
+type AssetKey = (Url, bool, bool, Option<HeaderValue>);
 
 #[derive(Clone)]
 struct Asset {
@@ -77,7 +78,7 @@ pub struct PageNetwork {
     shared: Arc<SharedNetwork>,
     page: Arc<JobState>,
     began_at: Option<AddressSpace>,
-    /// The page came from `--cache`. The data of one that did not is fetched too, since it may be why the page is.
+    /// The page came from `--cache`. Otherwise its data is fetched afresh, since the run may have rejected the cached data.
     is_stored: bool,
     progress: Mutex<Progress>,
 }
@@ -117,14 +118,14 @@ impl PageNetwork {
     }
 
     pub fn take_replies(&self) -> Vec<NewReply> {
-        std::mem::take(&mut self.progress.lock().unwrap_or_else(PoisonError::into_inner).records)
+        std::mem::take(&mut lock(&self.progress).records)
     }
 
     /// A site may answer one request for data differently for each page, or each time.
     fn keys_of(&self, request: &PageRequest) -> Vec<RequestKey> {
         let key =
             RequestKey::new(request.method.as_str(), request.url.as_str(), request.body.as_deref().unwrap_or_default());
-        let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut progress = lock(&self.progress);
         let count = progress.counts.entry(key).and_modify(|count| *count += 1).or_default();
         let own = key.with(&self.page.key.0.to_le_bytes()).with(&count.to_le_bytes());
         if request.resource_type.is_asset() { vec![key] } else { vec![own, key] }
@@ -134,7 +135,7 @@ impl PageNetwork {
         let request = &resource.request;
         let is_asset = request.resource_type.is_asset() && request.method == Method::GET;
         if (self.is_stored || is_asset)
-            && let Some(reply) = self.shared.stored_reply(&resource).await?
+            && let Some(reply) = self.shared.stored_reply(&resource, self.began_at).await?
         {
             return Ok(reply);
         }
@@ -145,7 +146,7 @@ impl PageNetwork {
         } else {
             self.shared.schedule(resource, target).await?
         };
-        let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut progress = lock(&self.progress);
         progress.records.extend(fetched.record.map(Arc::unwrap_or_clone));
         Ok(fetched.reply)
     }
@@ -163,16 +164,25 @@ impl SharedNetwork {
     }
 
     /// With `--offline`, a reply that the cache lacks is an error.
-    async fn stored_reply(&self, resource: &Resource) -> Result<Option<PageReply>, FetchError> {
+    async fn stored_reply(
+        &self,
+        resource: &Resource,
+        began_at: Option<AddressSpace>,
+    ) -> Result<Option<PageReply>, FetchError> {
         let Some(cache) = self.pipeline.resources.stored.cache.clone() else { return Ok(None) };
         let is_offline = cache.is_read_only();
         let mut reply = None;
         if let Some(offset) = resource.keys.iter().find_map(|&key| cache.find(key)) {
-            let max_len = self.settings.profile_for(&resource.request.url).request.max_body_size;
+            let config = &self.settings.profile_for(&resource.request.url).request;
+            let max_len = config.max_body_size;
+            let may_be_private = config.allows_private || began_at == Some(AddressSpace::Private);
             let pipeline = self.pipeline.clone();
             let read = move || {
-                let response = pipeline.resources.stored.read_any(offset, max_len).ok()?;
-                let body = response.load(max_len).ok()?;
+                let (response, came_from) = pipeline.resources.stored.read_any(offset, max_len).ok()?;
+                let body = response
+                    .load(max_len)
+                    .ok()
+                    .filter(|_| may_be_private || came_from != Some(AddressSpace::Private))?;
                 let looks_like_refusal =
                     process::look_of_resource(&response, &body).is_some_and(|look| look.sign.is_some());
                 Some(PageReply { status: response.status, headers: response.headers, body, looks_like_refusal })
@@ -187,7 +197,12 @@ impl SharedNetwork {
 
     /// Pages that ask for one asset at the same time share one request.
     async fn asset(&self, resource: Resource, target: Target) -> Result<Fetched, FetchError> {
-        let key = (target.url.clone(), target.is_home(), resource.request.headers.get(ORIGIN).cloned());
+        let key = (
+            target.url.clone(),
+            target.is_home(),
+            target.began_at == Some(AddressSpace::Private),
+            resource.request.headers.get(ORIGIN).cloned(),
+        );
         if self.assets.get(&key).await.flatten().is_some_and(|asset| asset.expires <= Instant::now()) {
             self.assets.invalidate(&key).await;
         }
@@ -215,7 +230,7 @@ impl SharedNetwork {
         let _ = self.events.send(WorkerEvent::Resource(Box::new(target), resource.clone(), end));
         let has_stopped = || FetchError::new(Class::Network, None, "the run has stopped");
         ended.await.map_err(|_| has_stopped())??;
-        resource.fetched.lock().unwrap_or_else(PoisonError::into_inner).take().ok_or_else(has_stopped)
+        lock(&resource.fetched).take().ok_or_else(has_stopped)
     }
 
     /// Uses a permit for `resource`. Dropping the sender of `cancelled` cancels the request.
@@ -262,9 +277,9 @@ impl SharedNetwork {
         let look = look.filter(|look| look.sign.is_some() && may_be_refusal(look.format) || task.state.was_doubted());
         let look = look.map(|look| Look { job: resource.keys[resource.keys.len() - 1].0 as u32, ..look });
         let status = Some(fetched.reply.status);
-        *resource.fetched.lock().unwrap_or_else(PoisonError::into_inner) = Some(fetched);
+        *lock(&resource.fetched) = Some(fetched);
         let result = Ok(Processed { verdict: Verdict::SiteWorks(look), encoded: Default::default() });
-        Ok(Report { status, result, ..AttemptError::Cancelled.into() })
+        Ok(Report { status, fetched_at: None, cookies: Vec::new(), result })
     }
 }
 
@@ -294,12 +309,20 @@ fn load(
 
 /// How long a reply may be used again, if at all (RFC 9111).
 fn lifetime(reply: &PageReply) -> Option<Duration> {
-    let values = reply.headers.get_all(CACHE_CONTROL).iter().filter_map(|value| value.to_str().ok());
-    let directives = Vec::from_iter(values.flat_map(|value| value.split(',')).map(|it| it.trim().to_ascii_lowercase()));
+    let list = |name| {
+        let values = reply.headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
+        Vec::from_iter(values.flat_map(|value| value.split(',')).map(|it| it.trim().to_ascii_lowercase()))
+    };
+    let directives = [list(CACHE_CONTROL), list(PRAGMA)].concat();
     let max_age = directives.iter().find_map(|it| it.strip_prefix("max-age=")?.parse().ok()).map(Duration::from_secs);
-    let is_forbidden =
-        directives.iter().any(|it| it == "no-store" || it == "no-cache") || reply.headers.contains_key(SET_COOKIE);
-    let lifetime = max_age.unwrap_or(ASSET_LIFETIME).min(ASSET_LIFETIME);
+    let until_expiry = reply.headers.get(EXPIRES).map(|value| {
+        let date = value.to_str().ok().and_then(|text| httpdate::parse_http_date(text).ok());
+        date.and_then(|date| date.duration_since(SystemTime::now()).ok()).unwrap_or_default()
+    });
+    let is_forbidden = directives.iter().any(|it| it == "no-store" || it == "no-cache")
+        || list(VARY).iter().any(|name| ["*", "cookie", "referer"].contains(&name.as_str()))
+        || reply.headers.contains_key(SET_COOKIE);
+    let lifetime = max_age.or(until_expiry).unwrap_or(ASSET_LIFETIME).min(ASSET_LIFETIME);
     (matches!(reply.status, 200 | 301 | 308) && !reply.looks_like_refusal && !is_forbidden && !lifetime.is_zero())
         .then_some(lifetime)
 }

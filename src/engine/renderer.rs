@@ -63,7 +63,7 @@ impl Renderer {
         let began_at = visit.target.began_at.or(received.exchange.address_space);
         let network = Arc::new(PageNetwork::new(self.network.clone(), state.clone(), began_at, received.is_stored));
         let page = self.page(visit, rendering, document, network.clone());
-        let rendered = self.browser.render(&page).await.map_err(as_final)?;
+        let rendered = self.browser.render(&page).await?;
         replies.extend(network.take_replies());
 
         let Rendered { html, redirect, captured, screenshot, cookies, is_cut_at_limit } = rendered;
@@ -149,11 +149,4 @@ fn cookies_for(visit: Visit<'_>, settings: &Settings) -> Vec<Cookie<'static>> {
     let shared = settings.network.cookies.as_ref().map(|jar| jar.current());
     let stores = own.iter().chain(shared.iter().map(|jar| &jar.store));
     stores.flat_map(|store| store.iter_unexpired()).filter(is_of_site).cloned().collect()
-}
-
-/// The page's requests have had their retries already, and a page that hangs would hang again.
-fn as_final(error: AttemptError) -> AttemptError {
-    let AttemptError::Failed(mut error) = error else { return error };
-    error.failure.retryable = false;
-    AttemptError::Failed(error)
 }

@@ -18,7 +18,7 @@ use super::http::body::{BodyBuffer, BodyStorage, Response};
 use super::http::head::Head;
 use super::http::{FetchError, RequestConfig};
 use crate::cache::{Cache, NewReply, RequestKey, StoredReply};
-use crate::job::Target;
+use crate::job::{AddressSpace, Target};
 use crate::page::compression;
 use crate::policy::announced::Announced;
 use crate::policy::class::Class;
@@ -83,12 +83,12 @@ impl Stored {
         Ok(Exchange { fetched_at, address_space, is_confirmed: true, ..Exchange::new(Ok(reply), Default::default())? })
     }
 
-    /// The response at `offset` in the cache, whatever its status is. This blocks.
-    pub fn read_any(&self, offset: u64, max_len: u64) -> io::Result<Response> {
+    /// The response at `offset` in the cache, whatever its status is, and where it came from. This blocks.
+    pub fn read_any(&self, offset: u64, max_len: u64) -> io::Result<(Response, Option<AddressSpace>)> {
         let mut body = BodyBuffer::new(&self.storage, None, true);
-        let StoredReply { status, headers, .. } =
+        let StoredReply { status, headers, address_space, .. } =
             self.cache.as_ref().ok_or(ErrorKind::NotFound)?.read(offset, max_len, &mut body)?;
-        Ok(Response { status, headers, body: body.finish(), sent_cookies: None })
+        Ok((Response { status, headers, body: body.finish(), sent_cookies: None }, address_space))
     }
 
     /// The record that adds a site's reply to the cache, if the run does that. `body_len` is that of a page after

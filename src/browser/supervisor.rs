@@ -3,18 +3,21 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::endpoints::Endpoints;
+use super::needs::{Needs, Suspects};
 use super::page::{Page, Rendered, Stop};
 use super::program::{BrowserProcess, BrowserProgram, MAX_HEAP_MIB};
-use super::protocol::{Session, lock};
+use super::protocol::{CallError, Session};
 use super::tab::Tab;
 use super::visitor;
 use crate::policy::class::Class;
+use crate::system::lock;
+use crate::text::safe_excerpt;
 use crate::transport::AttemptError;
 use crate::transport::http::FetchError;
 
@@ -22,6 +25,9 @@ use crate::transport::http::FetchError;
 const PATIENCE: Duration = Duration::from_secs(60);
 /// After this many crashes in a row, the page is their cause, or the browser cannot run here.
 const MOST_CRASHES: u32 = 3;
+/// The run stops if the whole browser ends this often while one page is read.
+const MOST_DEATHS: u32 = 10;
+const MOST_READINGS: u32 = 5;
 
 pub struct Browser {
     program: BrowserProgram,
@@ -48,28 +54,53 @@ impl Browser {
     /// Waits for a free tab, and reads the page in it.
     pub async fn render(&self, page: &Page<'_>) -> Result<Rendered, AttemptError> {
         let _slot = self.slots.acquire().await;
-        for _ in 0..MOST_CRASHES {
-            let Some(mut tab) = self.tab_for(page).await.map_err(AttemptError::Fatal)? else { continue };
-            match visitor::read(&mut tab, page, &self.endpoints).await {
-                Ok(rendered) => {
-                    let tab = timeout(PATIENCE, tab.clean()).await.ok().flatten();
-                    lock(&self.running).idle_tabs.extend(tab);
-                    return Ok(rendered);
-                }
-                Err(Stop::Failed(error)) => return Err(AttemptError::Failed(error)),
+        let mut suspects = Suspects::default();
+        let mut crashes = 0;
+        let mut deaths = 0;
+        let mut readings = 0;
+        let mut error = loop {
+            let (class, message) = match self.read_once(page, &mut suspects).await.map_err(AttemptError::Fatal)? {
+                Ok(rendered) => return Ok(rendered),
                 Err(Stop::Redirect(location)) => {
                     return Ok(Rendered { redirect: Some(location), ..Rendered::default() });
                 }
+                Err(Stop::Failed(error)) => break *error,
                 Err(Stop::Refused(cause)) => {
-                    let message = format!("the page cannot be read in the browser: {cause}");
-                    return Err(FetchError::new(Class::Content, Some(page.document.status), message).into());
+                    (Class::Content, format!("the page cannot be read in the browser: {cause}"))
                 }
-                Err(Stop::Crashed) => {}
-            }
+                Err(Stop::Crashed) if !is_used_up(&mut crashes, MOST_CRASHES) => continue,
+                Err(Stop::Crashed) => (
+                    Class::TooLarge,
+                    format!("the page keeps crashing in the browser; its scripts may use {MAX_HEAP_MIB} MiB"),
+                ),
+                Err(Stop::ReadAgain) if !is_used_up(&mut readings, MOST_READINGS) => continue,
+                Err(Stop::ReadAgain) => {
+                    (Class::Content, "in the browser, the page keeps asking sites that do not answer".into())
+                }
+                Err(Stop::BrowserEnded) if !is_used_up(&mut deaths, MOST_DEATHS) => continue,
+                Err(Stop::BrowserEnded) => {
+                    return Err(AttemptError::Fatal(anyhow!(
+                        "the browser keeps ending; if memory is short, lower --tabs"
+                    )));
+                }
+            };
+            break FetchError::new(class, None, message);
+        };
+        // Its requests have had their retries already, and a page that hangs would hang again.
+        error.failure.retryable = false;
+        Err(error.into())
+    }
+
+    /// The outer error means that the browser cannot be used at all.
+    async fn read_once(&self, page: &Page<'_>, suspects: &mut Suspects) -> Result<Result<Rendered, Stop>> {
+        let tab = self.tab_for(page).await.context("cannot start the browser; to use another, add --browser PATH")?;
+        let Some(mut tab) = tab else { return Ok(Err(Stop::BrowserEnded)) };
+        let result = visitor::read(&mut tab, page, Needs::new(page, &self.endpoints, suspects)).await;
+        if result.is_ok() {
+            let tab = timeout(PATIENCE, tab.clean()).await.ok().flatten();
+            lock(&self.running).idle_tabs.extend(tab);
         }
-        let message =
-            format!("the page crashed {MOST_CRASHES} times in the browser; its scripts may use {MAX_HEAP_MIB} MiB");
-        Err(FetchError::new(Class::TooLarge, Some(page.document.status), message).into())
+        Ok(result)
     }
 
     /// Ends the browser for good. Pages that are still being read hold this value, so dropping it is not enough.
@@ -87,12 +118,13 @@ impl Browser {
             // Another origin's tab makes room for the new one.
             tabs.pop();
         }
-        let session = self.session().await.context("cannot start the browser; to use another, add --browser PATH")?;
-        let opened = timeout(PATIENCE, Tab::open(&session, &page.url)).await;
-        if opened.is_err() {
-            lock(&self.running).process = None;
+        match timeout(PATIENCE, Tab::open(&self.session().await?, &page.url)).await {
+            Ok(Ok(tab)) => return Ok(Some(tab)),
+            Ok(Err(CallError::Refused(cause))) => bail!("it opens no tab: {}", safe_excerpt(&cause)),
+            Ok(Err(CallError::Closed)) => {}
+            Err(_) => lock(&self.running).process = None,
         }
-        Ok(opened.ok().and_then(Result::ok))
+        Ok(None)
     }
 
     async fn session(&self) -> Result<Session> {
@@ -116,4 +148,10 @@ impl Browser {
         }
         Err(anyhow!(cause))
     }
+}
+
+/// Counts one more, and says whether that makes `most`.
+fn is_used_up(count: &mut u32, most: u32) -> bool {
+    *count += 1;
+    *count >= most
 }
