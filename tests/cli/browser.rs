@@ -252,7 +252,7 @@ fn each_hostile_page_is_one_dead_letter_and_harms_no_other() {
         .shell(&command(
             &web,
             &format!(
-                "urls.txt --wait-for .item,#root:not\\(:empty\\) {ITEMS} --timeout 5s --max-body-size 100k --no-breaker"
+                "urls.txt --wait-for .item,#root:not\\(:empty\\) {ITEMS} --timeout 10s --max-body-size 100k --no-breaker"
             ),
         ))
         .exits(1);

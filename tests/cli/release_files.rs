@@ -156,3 +156,16 @@ fn a_database_and_a_workbook_resume_and_replay() {
     );
     assert_eq!(proxy.count("http://shop.test/c/"), 0);
 }
+
+/// A chain with `--key`, `--cache` and a cookie that the site had renewed. It was killed while it asked for page 3.
+#[test]
+fn a_run_with_a_cache_resumes_with_its_keys_and_its_renewed_cookie() {
+    let proxy = Site::new(|_| Reply::html("<p>b</p><p>e</p>"));
+    let folder = copy("v3");
+    let words = "http://shop.test/1 --each p --select sku=:scope --key sku --next link --cache pages.warc.gz";
+    folder.scrape(&format!("{words} --cookies cookies.txt -o results.jsonl --proxy {}", proxy.url(""))).exits(0);
+    assert_eq!((proxy.paths().len(), proxy.hits("")[0].header("cookie")), (1, Some("session=renewed-value")));
+    assert_eq!(fields(&folder.results(), "sku"), ["a", "b", "c", "d", "e"]);
+    let again = folder.scrape(&format!("{words} --offline -o -")).exits(0);
+    assert_eq!(fields(&again.records(), "sku"), ["a", "b", "c", "d", "e"]);
+}
