@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use url::{Position, Url};
 
-/// How long a page waits for an endpoint of another site that has never answered, and for one that a page has just
-/// done without.
+/// How long a page waits for an endpoint of another site that has never answered, whose scripts are mostly static files.
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_PATIENCE_FOR_DATA: Duration = Duration::from_secs(6);
+/// How long it waits for one that a page has just done without.
 const SHORT_PATIENCE: Duration = Duration::from_millis(50);
 /// After this long, such an endpoint gets another chance.
 const UNNEEDED_FOR: Duration = Duration::from_secs(300);
@@ -44,13 +45,13 @@ impl Endpoints {
     }
 
     /// How long a page waits for a request that it may not need. `timeout` is the value of `--timeout`.
-    pub fn patience(&self, endpoint: &Endpoint, now: Instant, timeout: Duration) -> Duration {
+    pub fn patience(&self, endpoint: &Endpoint, is_data: bool, now: Instant, timeout: Duration) -> Duration {
         if self.is_unneeded(endpoint, now) {
             SHORT_PATIENCE
         } else if self.answering.contains(endpoint) {
             timeout
         } else {
-            FIRST_PATIENCE.min(timeout)
+            timeout.min(if is_data { FIRST_PATIENCE_FOR_DATA } else { FIRST_PATIENCE })
         }
     }
 

@@ -9,11 +9,16 @@ use serde::Deserialize;
 
 /// An item that is in the page now, as `page.js` describes it.
 #[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Shown {
     /// Identifies its element.
     pub element: u64,
     /// A hash of its text and its links.
     pub content: u64,
+    /// A hash of its links, or 0 if it has none.
+    pub links: u64,
+    /// It has no text, no link and no picture.
+    pub is_blank: bool,
     /// Its distance from the start of the list, and its height.
     pub top: f64,
     pub height: f64,
@@ -35,6 +40,7 @@ struct Seen {
 
 #[derive(Default)]
 pub struct Feed {
+    /// The HTML of each item. It is empty for one that proved to be a placeholder.
     items: Vec<String>,
     bytes: u64,
     contents: HashSet<u64>,
@@ -48,9 +54,10 @@ impl Feed {
     }
 
     /// The HTML of each item, unless the page still holds exactly these items itself.
-    pub fn items_to_restore(&self) -> Option<&[String]> {
-        let is_whole = self.last.iter().map(|seen| seen.place).eq((0..self.items.len()).map(Some));
-        (!is_whole).then_some(&self.items)
+    pub fn items_to_restore(&self) -> Option<Vec<&str>> {
+        let places = (0..self.items.len()).filter(|&place| !self.items[place].is_empty());
+        let is_whole = self.last.iter().map(|seen| seen.place).eq(places.clone().map(Some));
+        (!is_whole).then(|| places.map(|place| self.items[place].as_str()).collect())
     }
 
     /// Takes the items that the page shows after `action`. Returns how many are new.
@@ -70,6 +77,7 @@ impl Feed {
         if new.iter().any(|&index| by_element.contains_key(&shown[index].element)) {
             new.sort_by(|&one, &other| shown[one].top.total_cmp(&shown[other].top));
         }
+        self.drop_placeholders(&last, &places, new.iter().map(|&index| &shown[index]));
         for &index in &new {
             places[index] = Some(self.items.len());
             self.items.push(String::new());
@@ -84,6 +92,22 @@ impl Feed {
         }
         self.last = shown.into_iter().zip(places).map(|(shown, place)| Seen { shown, place }).collect();
         new.len()
+    }
+
+    /// A page shows blank or identical rows where its next items will be, and removes them when those arrive.
+    fn drop_placeholders<'a>(&mut self, last: &[Seen], places: &[Option<usize>], new: impl Iterator<Item = &'a Shown>) {
+        let kept: HashSet<usize> = places.iter().flatten().copied().collect();
+        let counts = count_each(last.iter().map(|seen| seen.shown.content));
+        // Rows that were scrolled out of view lie above the new ones.
+        let first_new = new.map(|item| item.top - item.height / 2.0).reduce(f64::min);
+        let has_kept_items = !kept.is_empty();
+        for Seen { shown, place } in last {
+            let is_replaced =
+                has_kept_items && counts[&shown.content] > 1 && first_new.is_some_and(|top| shown.top > top);
+            if let Some(place) = place.filter(|place| !kept.contains(place) && (shown.is_blank || is_replaced)) {
+                self.bytes -= std::mem::take(&mut self.items[place]).len() as u64;
+            }
+        }
     }
 }
 
@@ -113,10 +137,28 @@ fn recognise(shown: &[Shown], last: &[Seen], by_element: &HashMap<u64, &Seen>, a
         taken.extend(*place);
     }
 
-    // An item whose content has changed where it stands is the same item, with a new time or count.
-    for (item, place) in shown.iter().zip(&mut places).filter(|(_, place)| place.is_none() && !has_shifted) {
-        *place = earlier(item).filter(|seen| is_in_place(item, seen)).and_then(|seen| seen.place);
-        place.take_if(|place| taken.contains(place));
+    // An item whose content has changed, as with a new time or count, is known by links that no other item has.
+    let counts = count_each(shown.iter().map(|item| item.links));
+    let earlier_counts = count_each(last.iter().map(|seen| seen.shown.links));
+    let has_own_links = |item: &Shown| item.links != 0 && shown.len() > 1 && counts[&item.links] == 1;
+    let with_own_links = last.iter().filter(|seen| last.len() > 1 && earlier_counts[&seen.shown.links] == 1);
+    let by_links: HashMap<u64, &Seen> = with_own_links.map(|seen| (seen.shown.links, seen)).collect();
+    for (item, place) in shown.iter().zip(&mut places).filter(|(_, place)| place.is_none()) {
+        // Without such links, it is the same item if it has stayed where it was.
+        let in_place = earlier(item).filter(|seen| !has_shifted && is_in_place(item, seen));
+        let same = match has_own_links(item) {
+            true if action == Action::Scroll || shown.len() > last.len() => {
+                by_links.get(&item.links).copied().or(in_place.filter(|seen| !by_links.contains_key(&seen.shown.links)))
+            }
+            _ => in_place,
+        };
+        *place = same.and_then(|seen| seen.place).filter(|&place| taken.insert(place));
     }
     places
+}
+
+fn count_each(values: impl Iterator<Item = u64>) -> HashMap<u64, u32> {
+    let mut counts = HashMap::new();
+    values.for_each(|value| *counts.entry(value).or_default() += 1);
+    counts
 }

@@ -146,6 +146,7 @@ impl Paused {
             _ => "same-site",
         };
         add_fetch_metadata(&mut headers, self.resource_type, site);
+        let is_stream = headers.get(header::ACCEPT).is_some_and(|accept| accept == "text/event-stream");
         let parts = &self.request.post_data_entries;
         let body = parts.iter().flat_map(|part| BASE64_STANDARD.decode(&part.bytes)).flatten();
         Some(PageRequest {
@@ -154,7 +155,7 @@ impl Paused {
             headers,
             cookies: cookies.split("; ").filter(|pair| !pair.is_empty()).map(String::from).collect(),
             body: (!parts.is_empty()).then(|| body.collect()),
-            resource_type: self.resource_type,
+            resource_type: if is_stream { ResourceType::Unwanted } else { self.resource_type },
             is_third_party,
         })
     }

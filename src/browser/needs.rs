@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use memchr::memmem;
+use serde::de::IgnoredAny;
+use serde_json::Value;
 use url::{Origin, Url};
 
 use super::endpoints::{Endpoint, Endpoints};
@@ -63,6 +65,10 @@ pub struct Needs<'a> {
     missed: Vec<Ticket>,
     refused: Vec<(Url, FetchError)>,
     recent: Vec<(Url, Bytes)>,
+    /// The endpoints that have given this page JSON.
+    apis: HashSet<Endpoint>,
+    /// The request that gave the latest items, if its reply said that there are more.
+    has_more_after: Option<Url>,
 }
 
 impl<'a> Needs<'a> {
@@ -75,6 +81,8 @@ impl<'a> Needs<'a> {
             missed: Vec::new(),
             refused: Vec::new(),
             recent: Vec::new(),
+            apis: HashSet::new(),
+            has_more_after: None,
         }
     }
 
@@ -89,7 +97,7 @@ impl<'a> Needs<'a> {
         } else if self.suspects.awaited.contains(&endpoint) {
             Need::Optional(self.page.timeout)
         } else {
-            Need::Optional(lock(self.endpoints).patience(&endpoint, now, self.page.timeout))
+            Need::Optional(lock(self.endpoints).patience(&endpoint, resource_type.is_data(), now, self.page.timeout))
         }
     }
 
@@ -102,7 +110,15 @@ impl<'a> Needs<'a> {
         // Many feeds end in a 404.
         let may_be_end =
             matches!(reply.status, 404 | 410) && (!ticket.is_navigation || self.page.rendering.reads_feed());
+        let endpoint = Endpoint::of(&ticket.url);
+        let is_json =
+            serde_json::from_slice::<IgnoredAny>(reply.body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&reply.body))
+                .is_ok();
+        let may_be_json = ticket.resource_type == ResourceType::Data && reply.status == 200 && !reply.body.is_empty();
         let error = match reply.status {
+            200 if may_be_json && !is_json && self.apis.contains(&endpoint) => {
+                FetchError::new(Class::Content, Some(200), "the reply is not JSON, unlike those before it")
+            }
             status @ 400.. if !may_be_end => {
                 FetchError::new(Class::of_status(status).0, Some(status), format!("HTTP {status}"))
             }
@@ -110,6 +126,7 @@ impl<'a> Needs<'a> {
                 FetchError::new(Class::Content, Some(status), "the reply is an error message or a block page")
             }
             _ => {
+                self.apis.extend((may_be_json && is_json).then_some(endpoint));
                 self.on_answer(ticket, reply);
                 return Ok(());
             }
@@ -127,7 +144,7 @@ impl<'a> Needs<'a> {
 
     fn on_answer(&mut self, ticket: &Ticket, reply: &PageReply) {
         self.on_late_answer(&ticket.url);
-        if ticket.resource_type == ResourceType::Data {
+        if ticket.resource_type == ResourceType::Data && reply.status == 200 {
             if self.recent.iter().map(|(_, body)| body.len()).sum::<usize>() > MAX_RECENT_BYTES {
                 self.recent.clear();
             }
@@ -162,10 +179,14 @@ impl<'a> Needs<'a> {
     /// The page has gained data. The replies that hold its words are its sources, and what it lacks was not needed.
     pub fn on_data(&mut self, state: &PageState, now: Instant) {
         let mut endpoints = lock(self.endpoints);
-        for (url, _) in self.recent.drain(..).filter(|(_, body)| state.samples.iter().any(|text| is_quoted(text, body)))
-        {
-            self.sources.insert(url.origin());
-            endpoints.add_source(Endpoint::of(&url));
+        for (url, body) in self.recent.drain(..) {
+            let is_source = state.samples.iter().any(|text| is_quoted(text, &body));
+            // A batch is missed by the samples if it is empty, or its last item is not shown.
+            if is_source || self.has_more_after.as_ref().is_some_and(|last| Endpoint::of(last) == Endpoint::of(&url)) {
+                self.sources.insert(url.origin());
+                endpoints.add_source(Endpoint::of(&url));
+                self.has_more_after = serde_json::from_slice(&body).is_ok_and(|json| says_more(&json)).then_some(url);
+            }
         }
         let may_hold_field = |ticket: &Ticket| {
             let was_hurried = matches!(ticket.need, Need::Optional(patience) if patience < self.page.timeout);
@@ -195,8 +216,35 @@ impl<'a> Needs<'a> {
                 has_new_suspect |= self.suspects.awaited.insert(Endpoint::of(&ticket.url));
             }
         }
-        if has_new_suspect { Err(Stop::ReadAgain) } else { Ok(()) }
+        let was_answered_again = |last: &Url| {
+            self.recent.iter().any(|(url, body)| {
+                Endpoint::of(url) == Endpoint::of(last)
+                    && serde_json::from_slice(body).is_ok_and(|json| !says_more(&json))
+            })
+        };
+        match self
+            .has_more_after
+            .as_ref()
+            .filter(|last| has_ended && !self.page.has_next_pages && !was_answered_again(last))
+        {
+            _ if has_new_suspect => Err(Stop::ReadAgain),
+            Some(url) => {
+                let url = safe_excerpt(url.as_str());
+                let message =
+                    format!("the feed gave no more, but {url} says that it has more; check --click, or fetch that API");
+                Err(Stop::failed(Class::Content, message))
+            }
+            None => Ok(()),
+        }
     }
+}
+
+/// Whether a member outside the lists of items, such as `has_more` or `pageInfo.hasNextPage`, is true.
+fn says_more(json: &Value) -> bool {
+    json.as_object().into_iter().flatten().any(|(name, value)| {
+        let name = name.replace('_', "").to_ascii_lowercase();
+        *value == true && ["more", "hasmore", "hasnext", "hasnextpage"].contains(&name.as_str()) || says_more(value)
+    })
 }
 
 /// Whether most words of `text` are in `body`, as they are or in JSON's escapes.
@@ -216,5 +264,8 @@ fn is_quoted(text: &str, body: &[u8]) -> bool {
 fn failure_of(url: &Url, mut error: FetchError) -> Stop {
     error.error =
         format!("in the browser, the page's request for {} failed: {}", safe_excerpt(url.as_str()), error.error);
+    if error.failure.class == Class::Timeout {
+        error.error += "; if that is long polling, name it in --exclude";
+    }
     Stop::Failed(Box::new(error))
 }

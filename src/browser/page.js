@@ -15,6 +15,9 @@
     return state >>> 0;
   };
 
+  /** @param {string} text @returns {number} 52 bits. */
+  const wideHash = (text) => hash(text) * 0x100000 + (hash(text, 1) >>> 12);
+
   /** @param {Node} node @returns {string} */
   const textOf = (node) => (node.textContent ?? "").replace(/\s+/g, " ").trim();
 
@@ -82,8 +85,16 @@
   };
 
   /** @param {Element} element */
-  const scrolls = (element) =>
+  const scrollsDown = (element) =>
     element.scrollHeight > element.clientHeight + 1 && /auto|scroll/.test(getComputedStyle(element).overflowY);
+
+  /** @param {Element} element Whether it scrolls only to the side. */
+  const isSideways = (element) =>
+    element !== document.scrollingElement && !scrollsDown(element) &&
+    element.scrollWidth > element.clientWidth + 1 && /auto|scroll/.test(getComputedStyle(element).overflowX);
+
+  /** @param {Element} element */
+  const scrolls = (element) => scrollsDown(element) || isSideways(element);
 
   /** @param {Element | undefined} item @returns {Element[]} What can be scrolled to show more items, from the innermost. */
   const boxesOf = (item) => {
@@ -143,30 +154,41 @@
       for (let node = items.at(-1)?.parentElement; node && node !== root.body; node = node.parentElement) {
         ancestors.unshift(node.cloneNode());
       }
-      const scrolled = boxes.reduce((sum, box) => sum + box.scrollTop, 0);
+      const isRow = boxes.some((box) => isSideways(box) && box.clientHeight < 2 * (items.length ? original(items.at(-1)).offsetHeight : 0));
+      const scrolled = boxes.reduce((sum, box) => sum + box.scrollTop + box.scrollLeft, 0);
       return items.map((item) => {
         const element = original(item);
         const html = item.outerHTML.toWellFormed();
         const known = reported.get(element) ?? { id: ++lastId };
         reported.set(element, { id: known.id, html });
-        const links = [item, ...item.querySelectorAll("[href]")].map((link) => link.getAttribute("href")).join(" ");
-        // An item without text is known by its pictures.
-        const content = textOf(item) ? textOf(item) + links : html;
-        const { top, height } = element.getBoundingClientRect();
-        const contentHash = hash(content) * 0x100000 + (hash(content, 1) >>> 12);
-        return { element: known.id, content: contentHash, top: top + scrolled, height, html: html === known.html ? null : html };
+        const links = [item, ...item.querySelectorAll("[href]")].map((link) => link.getAttribute("href")).join(" ").trim();
+        const { top, left, height } = element.getBoundingClientRect();
+        return {
+          element: known.id,
+          // An item without text is known by its pictures.
+          content: wideHash(textOf(item) ? textOf(item) + links : html),
+          links: links ? wideHash(links) : 0,
+          isBlank: !textOf(item) && !links && !item.matches("[src], :has([src])"),
+          top: (isRow ? left : top) + scrolled,
+          height,
+          html: html === known.html ? null : html,
+        };
       });
     },
 
     /** Scrolls by less than what is in view, so that no row is passed over. Returns whether anything moved. */
     scroll(direction) {
-      return boxes.some((box) => {
-        const before = box.scrollTop;
-        const step = Math.min(box.clientHeight, innerHeight) * 0.8;
-        if (box !== document.scrollingElement) box.scrollIntoView({ block: "nearest", behavior: "instant" });
-        box.scrollBy({ top: direction * step, behavior: "instant" });
-        return Math.abs(box.scrollTop - before) >= 1;
+      const wheel = new WheelEvent("wheel", { bubbles: true, composed: true, deltaY: direction * 100 });
+      const moved = boxes.some((box) => {
+        const before = box.scrollTop + box.scrollLeft;
+        const step = isSideways(box) ? { left: box.clientWidth } : { top: Math.min(box.clientHeight, innerHeight) };
+        if (box !== document.scrollingElement && !isSideways(box)) box.scrollIntoView({ block: "nearest", behavior: "instant" });
+        box.scrollBy({ left: (step.left ?? 0) * 0.8 * direction, top: (step.top ?? 0) * 0.8 * direction, behavior: "instant" });
+        return Math.abs(box.scrollTop + box.scrollLeft - before) >= 1;
       });
+      // Some pages listen to the wheel, and not to the scrolling that it causes.
+      boxes[0]?.dispatchEvent(wheel);
+      return moved;
     },
 
     /** Whether the view goes on below the lowest item. */

@@ -10,7 +10,7 @@ use super::messages::{Network, PageReply};
 use super::protocol::CallError;
 use crate::page::Extractor;
 use crate::policy::class::Class;
-use crate::recipe::Rendering;
+use crate::recipe::{Rendering, Skipped};
 use crate::transport::http::FetchError;
 
 /// A page that has been fetched, and how to read it.
@@ -23,6 +23,8 @@ pub struct Page<'a> {
     pub extractor: &'a Extractor,
     /// How many scrolls and clicks may bring items.
     pub max_batches: Option<u64>,
+    /// Its step has pagination, which may go on where its feed ends.
+    pub has_next_pages: bool,
     pub max_bytes: u64,
     /// `--timeout`: how long the page may leave a command unanswered.
     pub timeout: Duration,
@@ -49,8 +51,8 @@ pub struct Rendered {
     pub screenshot: Option<Vec<u8>>,
     /// The cookies that the page has gained, as `Set-Cookie` values.
     pub cookies: Vec<String>,
-    /// The feed may go on beyond `max_batches`.
-    pub is_cut_at_limit: bool,
+    /// What the summary is to say about how its feed ended.
+    pub skipped: Option<Skipped>,
 }
 
 /// Why reading a page stops before its end.

@@ -55,6 +55,7 @@ fn page(rendering: &Rendering) -> Page<'_> {
         rendering,
         extractor: &EXTRACTOR,
         max_batches: None,
+        has_next_pages: false,
         max_bytes: 1000,
         timeout: Duration::from_secs(30),
         max_time: Duration::from_secs(60),
@@ -195,6 +196,7 @@ fn a_failure_fails_the_page_only_if_it_needs_the_request() {
         ("http://api.test/items/2", "XHR", failure(Class::Robots), true),
         ("http://api.test/items/3", "XHR", Ok(reply(403, "")), true),
         ("http://api.test/items/4", "XHR", Ok(PageReply { looks_like_refusal: true, ..reply(200, "{}") }), true),
+        ("http://api.test/items/6", "XHR", Ok(reply(200, r#"["cut"#)), true),
         ("http://api.test/items/5", "XHR", Ok(reply(404, "")), false),
         ("http://ads.test/log", "XHR", failure(Class::ServerError), false),
         ("http://10.0.0.1/", "XHR", failure(Class::PrivateAddress), true),
@@ -212,9 +214,9 @@ fn a_page_that_lacks_data_without_a_silent_site_is_read_again_and_waits() {
     let rendering = Rendering::default();
     let page = page(&rendering);
     for (state, needs) in [
-        (None, vec![Optional(Duration::from_secs(3)), Essential]),
-        (Some(showing("", false)), vec![Optional(Duration::from_secs(3)), Optional(page.timeout)]),
-        (Some(showing("", true)), vec![Optional(Duration::from_secs(3))]),
+        (None, vec![Optional(Duration::from_secs(6)), Essential]),
+        (Some(showing("", false)), vec![Optional(Duration::from_secs(6)), Optional(page.timeout)]),
+        (Some(showing("", true)), vec![Optional(Duration::from_secs(6))]),
     ] {
         let (endpoints, mut suspects) = (Mutex::<Endpoints>::default(), Suspects::default());
         for (reading, need) in needs.iter().enumerate() {
@@ -232,6 +234,23 @@ fn a_page_that_lacks_data_without_a_silent_site_is_read_again_and_waits() {
         let next =
             Needs::new(&page, &endpoints, &mut Suspects::default()).need_of(&url, ResourceType::Data, Instant::now());
         assert_eq!(next == Optional(Duration::from_millis(50)), state.is_some());
+    }
+}
+
+#[test]
+fn a_feed_that_ends_while_its_api_says_that_there_is_more_fails() {
+    let rendering = Rendering { scrolls: true, ..Rendering::default() };
+    let page = page(&rendering);
+    let more = r#"{"items": [{"name": "Oolong", "more": false}], "pageInfo": {"hasNextPage": true}}"#;
+    for (last, is_whole) in [(reply(404, ""), false), (reply(200, r#"{"items": []}"#), true)] {
+        let (endpoints, mut suspects) = (Mutex::default(), Suspects::default());
+        let mut traffic = Traffic::new(&page, Needs::new(&page, &endpoints, &mut suspects));
+        let first = admitted(&mut traffic, "http://shop.test/api?page=1", "XHR").unwrap();
+        assert!(traffic.on_result(first, Ok(reply(200, more))).is_ok());
+        traffic.needs.on_data(&showing("Oolong", true), Instant::now());
+        let second = admitted(&mut traffic, "http://shop.test/api?page=2", "XHR").unwrap();
+        assert!(traffic.on_result(second, Ok(last)).is_ok());
+        assert_eq!(traffic.needs.review(true, true, Instant::now()).is_ok(), is_whole);
     }
 }
 
@@ -274,7 +293,8 @@ fn a_page_is_read_when_its_content_stands_still() {
     assert_eq!(rounds(false, |_| (1, 20)), (30, Next::GiveUp));
 }
 
-/// Each look is a list of `element:content@row`. Returns the contents that were collected, and whether the page lacks any.
+/// Each look is a list of `element:content@row`, and a second character of the content is its link.
+/// Returns the contents that were collected, and whether the page lacks any.
 fn collected(action: Action, looks: &[&str]) -> (String, bool) {
     let mut feed = Feed::default();
     let mut last = String::new();
@@ -286,6 +306,8 @@ fn collected(action: Action, looks: &[&str]) -> (String, bool) {
                 element: element.parse().unwrap(),
                 content: content.as_bytes()[0].into(),
                 top,
+                links: content.chars().nth(1).map_or(0, u64::from),
+                is_blank: content == "_",
                 height: 10.0,
                 html: Some(content.into()),
             }
@@ -307,6 +329,9 @@ fn each_item_of_a_feed_is_collected_once_and_in_order() {
         ("elements move", Scroll, &["1:a@0 2:b@1 3:c@2", "1:e@4 2:d@3 3:c@2"], "abcde", true),
         ("a count ticks", Scroll, &["1:a@0 2:b@1", "1:x@0 2:b@1 3:c@2"], "xbc", false),
         ("last batch again", Scroll, &["1:a@0 2:b@1", "1:a@0 2:b@1 3:a@2 4:b@3"], "ab", true),
+        ("rebuilt with new times", Scroll, &["1:a1@0 2:b2@1", "3:x1@0 4:y2@1 5:c3@2"], "x1y2c3", false),
+        ("other links in place", Scroll, &["1:a1@0 2:b2@1", "1:c3@0 2:d4@1"], "a1b2c3d4", true),
+        ("placeholders", Scroll, &["1:a@0 2:w@1 3:w@2 4:_@3", "1:a@0 5:b@1"], "ab", false),
         ("replaced in place", Click, &["1:a@0 2:b@1", "1:c@0 2:d@1", "1:e@0"], "abcde", true),
         ("starts over", Click, &["1:a@0", "2:b@0", "3:a@0"], "ab", true),
         ("ends empty", Click, &["1:a@0", ""], "a", true),

@@ -18,6 +18,7 @@ use super::tab::{Tab, WIDTH};
 use super::traffic::Traffic;
 use crate::page::Selector;
 use crate::policy::class::Class;
+use crate::recipe::Skipped;
 use crate::text;
 
 const SCRIPT: &str = include_str!("page.js");
@@ -52,6 +53,7 @@ struct Visitor<'a> {
     texts: HashSet<u32>,
     captured: usize,
     actions: u32,
+    clicks: u32,
     batches: u64,
 }
 
@@ -68,6 +70,7 @@ impl<'a> Visitor<'a> {
             texts: HashSet::new(),
             captured: 0,
             actions: 0,
+            clicks: 0,
             batches: 0,
         }
     }
@@ -197,6 +200,7 @@ impl<'a> Visitor<'a> {
         if !self.loading.is_clicking || !self.act("click()").await? {
             return Ok(false);
         }
+        self.clicks += 1;
         self.settle(Goal::Quiet).await?;
         self.collect(Action::Click).await
     }
@@ -277,13 +281,9 @@ impl<'a> Visitor<'a> {
             return Err(Stop::failed(Class::Content, message));
         }
         let captured = self.loading.traffic.take_captured();
-        Ok(Rendered {
-            html: html.unwrap_or_default(),
-            captured,
-            screenshot,
-            is_cut_at_limit: self.is_at_limit(),
-            ..Rendered::default()
-        })
+        let has_never_clicked = self.page.rendering.click.is_some() && self.clicks == 0;
+        let skipped = self.is_at_limit().then_some(Skipped::MaxPages).or(has_never_clicked.then_some(Skipped::NoClick));
+        Ok(Rendered { html: html.unwrap_or_default(), captured, screenshot, skipped, ..Rendered::default() })
     }
 
     async fn screenshot(&mut self) -> Result<Vec<u8>, Stop> {

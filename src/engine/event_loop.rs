@@ -310,7 +310,7 @@ impl<'a> EventLoop<'a> {
         };
         recorder.watch.emit(&Event::Tick(&Snapshot {
             unfinished: (queue.unfinished() + logins.held_jobs()).saturating_sub(resource_jobs),
-            in_flight: pool.len() as u64,
+            in_flight: pool.in_flight() as u64,
             open_circuits: queue.scheduler.open_circuits(),
             input_ended: self.input_ended,
             bottleneck: queue

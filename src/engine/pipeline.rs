@@ -56,8 +56,8 @@ pub struct RenderedParts {
     pub fingerprint: Fingerprint,
     pub captured: Option<Vec<Captured>>,
     pub screenshot: Option<Vec<u8>>,
-    /// `--max-pages` has ended the page's feed.
-    pub is_cut_at_limit: bool,
+    /// How the page's feed ended, if the summary is to say so.
+    pub skipped: Option<Skipped>,
     /// What the cache is to get: that reply, and those to the page's requests.
     pub replies: Vec<NewReply>,
 }
@@ -170,9 +170,7 @@ impl Pipeline {
         if state.queued.is_recorded {
             plan.rows.clear();
         }
-        if rendered.as_ref().is_some_and(|rendered| rendered.is_cut_at_limit) {
-            plan.skipped.add(Skipped::MaxPages);
-        }
+        rendered.iter().flat_map(|rendered| rendered.skipped).for_each(|reason| plan.skipped.add(reason));
         let picture = rendered.as_ref().and_then(|rendered| rendered.screenshot.as_deref());
         let screenshot_path = save_screenshot(context.visit, picture.filter(|_| !plan.rows.is_empty()))?;
         let first_row = plan.rows.first().or(plan.row_for_file.as_ref()).filter(|_| !plan.has_wrong_type());

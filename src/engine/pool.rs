@@ -105,6 +105,11 @@ impl WorkerPool {
         self.requests.len() + self.reads.len()
     }
 
+    /// How many requests are under way. A page in the browser has been answered already.
+    pub fn in_flight(&self) -> usize {
+        self.len() - self.rendering
+    }
+
     /// How many requests can end without any other being sent.
     pub fn may_end_unaided(&self) -> usize {
         let is_for_browser =

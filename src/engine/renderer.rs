@@ -63,10 +63,17 @@ impl Renderer {
         let began_at = visit.target.began_at.or(received.exchange.address_space);
         let network = Arc::new(PageNetwork::new(self.network.clone(), state.clone(), began_at, received.is_stored));
         let page = self.page(visit, rendering, document, network.clone());
-        let rendered = self.browser.render(&page).await?;
+        let rendered = self.browser.render(&page).await.map_err(|error| match error {
+            AttemptError::Failed(error)
+                if error.failure.status == Some(401) && visit.step.checks.login.method.is_some() =>
+            {
+                AttemptError::LoggedOut(error)
+            }
+            error => error,
+        })?;
         replies.extend(network.take_replies());
 
-        let Rendered { html, redirect, captured, screenshot, cookies, is_cut_at_limit } = rendered;
+        let Rendered { html, redirect, captured, screenshot, cookies, skipped } = rendered;
         let Exchange { reply, cookies: own_cookies, .. } = &mut received.exchange;
         *reply = match redirect.and_then(|location| HeaderValue::try_from(location).ok()) {
             Some(location) => Reply::Redirect(page.document.status, location),
@@ -76,8 +83,7 @@ impl Renderer {
         let captured =
             captured.into_iter().map(|(url, reply)| Captured { url, headers: reply.headers, body: reply.body });
         let captured = rendering.capture.is_some().then(|| captured.collect());
-        received.rendered =
-            Some(Box::new(RenderedParts { fingerprint, captured, screenshot, is_cut_at_limit, replies }));
+        received.rendered = Some(Box::new(RenderedParts { fingerprint, captured, screenshot, skipped, replies }));
         received.took += began.elapsed();
         Ok(received)
     }
@@ -104,6 +110,7 @@ impl Renderer {
             rendering,
             extractor: &visit.step.extractor,
             max_batches: visit.step.max_discovered_pages.filter(|_| rendering.reads_feed()),
+            has_next_pages: visit.step.pagination.is_some(),
             max_bytes: config.max_body_size,
             timeout: config.timeout,
             max_time: config.max_time,

@@ -15,6 +15,7 @@ pub enum Skipped {
     NotFound,
     RepeatedItems,
     NoTotal,
+    NoClick,
     AssumedStart,
     NoDetailLink,
     NoStepLink,
@@ -52,6 +53,7 @@ impl Skipped {
             }
             Self::NoTotal => "--total found no number, so the items were not checked; series of pages",
             Self::AssumedStart => "series of pages that began at 1 (if the site counts from 0, write NAME=0)",
+            Self::NoClick => "pages on which --click found nothing to click",
             Self::NoDetailLink => "items in which --detail found no link",
             Self::NoStepLink => "rows that led a step nowhere (check its link, or the fields in its url)",
             Self::NoLinks => "start pages with no links (check --links; links that JavaScript adds need --render)",
