@@ -161,7 +161,7 @@ impl<'a> Loading<'a> {
         let mut result = None;
         tokio::select! {
             biased;
-            event = self.tab.events.recv() => self.on_event(event.ok_or(Stop::Crashed)?)?,
+            event = self.tab.events.recv() => self.on_event(event.ok_or(Stop::BrowserEnded)?)?,
             Some(fetched) = self.fetches.join_next() => {
                 let (id, url, result) = fetched.map_err(|cause| Stop::Refused(cause.to_string()))?;
                 self.on_result(&id, &url, result)?;

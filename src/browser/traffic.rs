@@ -43,6 +43,7 @@ pub struct Traffic<'a> {
     page: &'a Page<'a>,
     pub needs: Needs<'a>,
     answers: HashMap<u64, u32>,
+    polls: HashSet<u64>,
     admitted: u64,
     in_this_action: u32,
     captured: BTreeMap<u64, (Url, PageReply)>,
@@ -56,6 +57,7 @@ impl<'a> Traffic<'a> {
             page,
             needs,
             answers: HashMap::new(),
+            polls: HashSet::new(),
             admitted: 0,
             in_this_action: 0,
             captured: BTreeMap::new(),
@@ -83,10 +85,13 @@ impl<'a> Traffic<'a> {
             ResourceType::Unwanted => return Ok(Admission::Block),
             ResourceType::Other if url.path() == "/favicon.ico" => return Ok(Admission::Block),
             ResourceType::Data if self.answers.get(&identity) >= Some(&ANSWERS_PER_ROUND) => {
+                self.polls.insert(identity);
                 return Ok(Admission::Postpone);
             }
             _ => {}
         }
+        // Postponed polls return all at once, before any of them has an answer.
+        *self.answers.entry(identity).or_default() += u32::from(self.polls.contains(&identity));
         self.admitted += 1;
         self.in_this_action += u32::from(*resource_type != ResourceType::Image);
         if self.in_this_action >= MOST_REQUESTS {

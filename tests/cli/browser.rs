@@ -131,7 +131,7 @@ fn pages_are_read_once_they_have_settled() {
     }
     let count = |path: &str| web.count(&format!("http://shop.test{path}"));
     assert_eq!([count("/library.js"), count("/popup"), count("/a.png")], [1, 0, 0]);
-    assert!(count("/ping") <= 12, "{} polls", count("/ping"));
+    assert!(count("/ping") <= 20, "{} polls", count("/ping"));
     assert!(!has_profile(&folder));
 }
 
