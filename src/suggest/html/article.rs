@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::columns::Column;
 use super::dom::{Dom, HIDDEN, MENU, RELATED};
 use super::headline::Headline;
 use super::linked_data::things;
@@ -27,12 +28,14 @@ pub fn draft(dom: &Dom, data: &Value, headline: &Headline, list: Option<&List>) 
     if chars < if is_declared { MIN_CHARS / 4 } else { MIN_CHARS } && thing.is_none() {
         return None;
     }
+    // Posts and reviews each have an author, a date or a link, which the sections of an article do not.
+    let is_detail =
+        |column: &Column| column.coverage() > 0.8 && (column.attribute.is_some() || column.mean_length() < 40.0);
     let outweighs = |list: &List| {
         let is_an_item =
             list.item_of(dom, body).is_some_and(|item| headline.element.is_none_or(|id| !dom.holds(item, id)));
         let is_comments = dom.hints_around(list.items[0], 3).contains("comment");
-        let is_in_article =
-            dom.holds(body, list.items[0]) || (is_an_item && !list.has_links() && list.columns.len() < 3);
+        let is_in_article = dom.holds(body, list.items[0]) || (is_an_item && !list.columns.iter().any(is_detail));
         // A list that follows an article usually points to further reading.
         let comes_first = body < list.items[0] && !list.has_prices();
         let weight = if is_declared {
@@ -66,7 +69,7 @@ pub fn draft(dom: &Dom, data: &Value, headline: &Headline, list: Option<&List>) 
     Some(draft)
 }
 
-/// The element with the most text of its own and in its paragraphs, and the length of that text.
+/// The element with the most text of its own and in its paragraphs, and the length of that text in all elements like it.
 fn prose(dom: &Dom) -> Option<(NodeId, usize)> {
     let mut lengths = BTreeMap::new();
     let loose_texts = dom.tree.descendants(ROOT).filter(|&id| dom.is_text(id) && dom.chars(id) > 80);
@@ -79,5 +82,7 @@ fn prose(dom: &Dom) -> Option<(NodeId, usize)> {
             *lengths.entry(holder.unwrap_or(dom.tree.parent(id))).or_insert(0) += dom.chars(id);
         }
     }
-    lengths.into_iter().max_by_key(|(_, length)| *length)
+    let (&body, _) = lengths.iter().max_by_key(|(_, length)| **length)?;
+    let is_alike = |id| dom.path(id) == dom.path(body) && dom.attribute(id, "class") == dom.attribute(body, "class");
+    Some((body, lengths.iter().filter(|(id, _)| is_alike(**id)).map(|(_, length)| length).sum()))
 }

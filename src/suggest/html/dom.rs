@@ -96,6 +96,7 @@ impl<'a> Dom<'a> {
             _ if style.contains("line-through") => STRUCK,
             _ => 0,
         };
+        let hinted = if self.chars(id) > 300 { hinted & !PRICE } else { hinted };
         if declared | hinted == 0 {
             return 0;
         }
@@ -181,12 +182,6 @@ impl<'a> Dom<'a> {
     pub fn short_text(&self, id: NodeId, limit: usize) -> String {
         let is_small = self.chars(id) <= limit && self.tree.descendants(id).len() <= 100;
         if is_small { self.markup.text(id) } else { String::new() }
-    }
-
-    /// The text just before the node, which often is its label.
-    pub fn text_before(&self, id: NodeId) -> String {
-        let mut texts = (id.saturating_sub(12)..id).rev().filter(|&id| self.is_text(id));
-        texts.next().filter(|&id| self.chars(id) < 40).map(|id| self.tree.content(id).trim().into()).unwrap_or_default()
     }
 
     /// Whether it is a text node with visible characters.

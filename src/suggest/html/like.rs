@@ -2,7 +2,7 @@
 
 use super::columns::Content;
 use super::dom::{Dom, HIDDEN, MENU, RELATED, UNSHOWN};
-use super::lists::List;
+use super::lists::{List, MIN_SCORE};
 use super::marks::{marks, quoted};
 use super::{locate, price};
 use crate::page::{NodeId, ROOT};
@@ -39,7 +39,7 @@ pub fn draft<'a>(
     let is_about_list = |list: &&List| {
         let is_first = |all: &Vec<Sighting>| in_list(list, all) == Some(0);
         let is_whole = sightings.iter().all(is_first) && (list.items.len() > 2 || !is_one_thing);
-        is_whole || (!is_one_thing && list.score >= lists[0].score / 2.0 && list.score >= super::MIN_SCORE)
+        is_whole || (!is_one_thing && list.score >= lists[0].score / 2.0 && list.score >= MIN_SCORE)
     };
     let list = list.filter(is_about_list);
 

@@ -8,6 +8,8 @@ use super::marks::{NAMING_ATTRIBUTES, marks};
 use crate::page::{NodeId, ROOT, Tag};
 use crate::suggest::words::factors;
 
+/// Three short texts in the main part of a page score about this much. Menus and footers stay below it.
+pub const MIN_SCORE: f32 = 2.0;
 /// This many of the largest groups are looked into, each by this many of its items.
 const STUDIED_GROUPS: usize = 60;
 const SAMPLED_ITEMS: usize = 16;
@@ -110,7 +112,7 @@ impl List {
         let weight = factors([
             (values <= 1, 0.5),
             (is_short_link, 0.5),
-            (is_menu, 0.0),
+            (is_menu || self.is_form(dom), 0.0),
             (self.items.len() == 2, if values > 1 { 0.5 } else { 0.0 }),
             (is_prose && (dom.attribute(first, "class").is_none() || dom.chars(first) > 80), 0.0),
             (is_part, 0.4),
@@ -121,6 +123,21 @@ impl List {
         ]);
         let count = self.items.len() as f32;
         count.min(60.0).powf(0.7) * count.powf(0.1) * worth * weight * region_weight(dom, first)
+    }
+
+    /// Whether the items are a form's labels and controls. Those of a shop or an admin page have links or prices too.
+    fn is_form(&self, dom: &Dom) -> bool {
+        let has = |item, name| dom.tree.is_named(item, name) || !dom.named_in(name, item).is_empty();
+        let is_control = |&&item: &&NodeId| ["label", "legend", "input", "select"].iter().any(|name| has(item, name));
+        self.sample.iter().filter(is_control).count() * 2 > self.sample.len()
+            && !(self.has_links() || self.has_prices() || self.items.len() > 15)
+    }
+
+    /// Whether the list is good enough to be the page's data, or else makes up much of its main text.
+    pub fn is_prominent(&self, dom: &Dom) -> bool {
+        let texts = dom.tree.descendants(ROOT).filter(|&id| dom.is_text(id) && !dom.is_in(id, MENU | HIDDEN));
+        let is_much = || self.chars(dom) * 3 > texts.map(|id| dom.chars(id)).sum();
+        self.score > 30.0 || (!dom.is_in(self.items[0], MENU | HIDDEN) && (self.has_prices() || is_much()))
     }
 
     /// Whether the items are the facts about one thing, each with its label.

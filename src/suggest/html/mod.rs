@@ -17,19 +17,18 @@ mod next_page;
 mod pager;
 mod price;
 mod product;
+mod total;
 
 use serde_json::Value;
 
 use self::dom::Dom;
 use self::headline::Headline;
-use self::lists::List;
+use self::lists::{List, MIN_SCORE};
 use super::draft::Draft;
 use super::example::Example;
 use super::page::Page;
 use crate::page::Markup;
 
-/// Three short texts in the main part of a page score about this much. Menus and footers stay below it.
-const MIN_SCORE: f32 = 2.0;
 /// JSON in a script needs this much, because most of it only configures the page.
 const MIN_EMBEDDED_SCORE: f32 = 15.0;
 const MAX_LISTS: usize = 5;
@@ -38,7 +37,8 @@ const MAX_LISTS: usize = 5;
 pub fn drafts(markup: &Markup, page: &Page, data: &Value, examples: &[Example]) -> Vec<Draft> {
     let dom = &Dom::new(markup);
     let all_lists = lists::lists(dom);
-    let lists = distinct(dom, &all_lists);
+    let mut lists = distinct(dom, &all_lists);
+    lists.sort_by_cached_key(|list| !list.is_prominent(dom));
     let main_list = lists.first().copied();
     let headline = Headline::of(dom);
     let product = product::draft(dom, data, &headline, &all_lists);
@@ -66,7 +66,7 @@ pub fn drafts(markup: &Markup, page: &Page, data: &Value, examples: &[Example]) 
             let is_first_page = link_words::page_number(&page.final_url).is_none_or(|(number, _)| number <= 1);
             let total = list
                 .filter(|_| is_first_page && !link_words::has_offset(&page.final_url))
-                .and_then(|list| next_page::total(dom, list));
+                .and_then(|list| total::selector(dom, list));
             total.into_iter().for_each(|total| draft.add("total", total));
         }
         draft
@@ -80,8 +80,9 @@ pub fn drafts(markup: &Markup, page: &Page, data: &Value, examples: &[Example]) 
     }
 
     embedded.retain(|draft| draft.score >= MIN_EMBEDDED_SCORE);
+    let has_data = is_product || is_article || list_next.is_some() || main_list.is_some_and(|it| it.is_prominent(dom));
     let mut of_lists = Vec::new();
-    for &list in &lists {
+    for &list in lists.iter().filter(|_| has_data) {
         // Only the first list that works gets its fields. The others are just named.
         let is_first = of_lists.is_empty() && !is_product && !is_article;
         of_lists.extend(if is_first {

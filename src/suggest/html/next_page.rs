@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use url::Url;
 
-use super::dom::{Dom, MENU, RELATED};
+use super::dom::{Dom, RELATED};
 use super::link_words::{self, Wording, has_offset, page_number, wording, wording_of_hints};
 use super::lists::List;
 use super::locate;
@@ -131,6 +131,10 @@ impl Search<'_> {
             list.items.len() > 2
                 && list.item_of(dom, id).is_some_and(|item| dom.chars(item) > dom.chars(dom.tree.parent(id)) + 20)
         });
+        let is_beside = |list: &List| {
+            let ends = [dom.span(list.items[0]).start, dom.span(list.items[list.items.len() - 1]).end];
+            wording != Wording::Vague && ends.iter().any(|end| end.abs_diff(dom.span(id).start) < 80)
+        };
         let score = points([
             (wording == Wording::NextPage, 3.0),
             (wording == Wording::Next, 2.0),
@@ -141,12 +145,13 @@ impl Search<'_> {
             (has_same_path && !is_paged, 1.0),
             (number == Some(self.number + 1), 0.75),
             (is_jump && wording < Wording::NextPage, -1.0),
-            (is_unanchored && wording < Wording::Vague, -1.5),
+            (is_unanchored && wording < Wording::Vague, -2.5),
             (is_in_pager || (is_beside_numbers && numbered.is_none()), 1.0),
             (self.list.is_some(), 0.5),
+            (self.list.is_some_and(is_beside), 1.0),
             (is_other_series.is_match(&around), -2.5),
             (dom.is_in(id, RELATED) && !is_in_pager, -1.5),
-            (names_other_page && !is_paged && numbered.is_none(), -1.5),
+            (names_other_page && !is_paged && numbered.is_none(), -2.0),
             (is_in_item && !(is_in_pager && wording >= Wording::Next), -2.5),
         ]);
         Some((url, Candidate { id, wording, score }))
@@ -240,28 +245,4 @@ impl Search<'_> {
         all.extend(own.into_iter().map(|mark| Mark { cost: mark.cost + 12, ..mark }));
         all.into_iter().map(|mark| Mark { cost: mark.cost + 8, ..mark }).collect()
     }
-}
-
-/// The selector for a text such as "Showing 1–20 of 345 results", if this is the first page and the count is exact.
-pub fn total(dom: &Dom, list: &List) -> Option<String> {
-    let counted = pattern!(
-        r"^[^0-9]{0,25}1 ?(?:-|–|to|bis|à|a) ?([0-9]+) (?:of|von|sur|de|di|van|из) ([0-9][0-9,.]*)[^0-9+]{0,25}$|",
-        r"^([0-9][0-9,.]*) (?:results|products|items|Ergebnisse|Produkte|résultats|produits|resultados|productos)(?: found)?\.?$"
-    );
-    let count = list.items.len();
-    let is_total = |&id: &NodeId| {
-        let text = dom.short_text(id, 70);
-        counted.captures(&text).is_some_and(|found| {
-            let total =
-                found.get(2).or(found.get(3)).and_then(|it| it.as_str().replace([',', '.'], "").parse::<usize>().ok());
-            let fits = found.get(1).map_or(!dom.is_in(id, MENU), |last| last.as_str().parse() == Ok(count));
-            fits && total.is_some_and(|total| total > count) && list.item_of(dom, id).is_none()
-        })
-    };
-    let last = list.items[count - 1];
-    let near = (list.items[0].saturating_sub(1500)..list.items[0])
-        .rev()
-        .chain((dom.tree.end(last)..dom.tree.end(ROOT)).take(500));
-    let id = near.filter(|&id| dom.tree.node(id).is_element()).find(is_total)?;
-    locate::on_page(dom, id, None).filter(|css| !css.contains(":nth"))
 }

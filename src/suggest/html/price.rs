@@ -77,9 +77,7 @@ fn rate(dom: &Dom, id: NodeId, text: &str) -> Option<Price> {
     let own =
         dom.lineage(id).take(4).take_while(|&outer| dom.chars(outer) <= dom.chars(id) + 16 && is_alone(dom, outer, id));
     let hints: String = own.map(|outer| dom.hints(outer)).collect();
-    let label = dom.text_before(id);
-    let label = if label.contains(|c: char| c.is_ascii_digit()) { "" } else { &label };
-    let wording = format!("{label} {text}").to_lowercase();
+    let wording = format!("{} {text}", label(dom, id).unwrap_or_default()).to_lowercase();
     let is_old = dom.is_in(id, STRUCK)
         || pattern!(r"\b(old|was|list|basis|rrp|msrp|uvp|compare|original|before|previous|retail|ancien|antes)\b|oldprice|listprice|wasprice").is_match(&hints)
         || pattern!(r"\b(was|rrp|msrp|uvp|statt|list price|retail|originally|compare at|antes|avant)\b|старая|原价|定価").is_match(&wording);
@@ -89,7 +87,7 @@ fn rate(dom: &Dom, id: NodeId, text: &str) -> Option<Price> {
     );
     let is_other_wording = pattern!(
         r"\b(save|saving|off|shipping|delivery|postage|orders?|over|spend|under|payments?|instal+ments?|month|mo|apr|fee|",
-        r"sparen|versand|livraison|ahorr[a-z]*|frete|juros|gratis|free|cart|basket)\b|[0-9] ?x |^[^0-9]*[+−-] ?.?[0-9]|",
+        r"sparen|versand|livraison|ahorr[a-z]*|frete|juros|cart|basket)\b|[0-9] ?x |^[^0-9]*[+−-] ?.?[0-9]|",
         r"/ ?(1 |100 ?)?(kg|g|l|ml|oz|lb)\b|доставк|эконом|скидк|送料|运费"
     );
     let letters = text.chars().filter(|c| c.is_alphabetic()).count();
@@ -120,6 +118,15 @@ fn rate(dom: &Dom, id: NodeId, text: &str) -> Option<Price> {
         (dom.tag(id) == Tag::Heading && letters > 4, -2.0),
     ]);
     (amount > 0.0).then_some(Price { id, amount, score, is_old })
+}
+
+/// The words before a price, if they are on its line or end in a colon.
+fn label(dom: &Dom, price: NodeId) -> Option<String> {
+    let id = (price.saturating_sub(12)..price).rfind(|&id| dom.is_text(id)).filter(|&id| dom.chars(id) < 40)?;
+    let line =
+        |id| dom.lineage(id).take(6).find(|&outer| dom.tag(outer).separates_words() && dom.tag(outer) != Tag::Cell);
+    let text = dom.tree.content(id).trim().to_owned();
+    (!text.contains(|c: char| c.is_ascii_digit()) && (text.ends_with(':') || line(id) == line(price))).then_some(text)
 }
 
 /// Whether `outer` has no digits besides those of the price.

@@ -66,7 +66,7 @@ pub fn draft(dom: &Dom, data: &Value, headline: &Headline, lists: &[List]) -> Op
     let has_own_price = top.is_some_and(|price| price.score >= CERTAIN + margin);
     let score = if is_named && (!is_range || has_own_price) {
         3.0
-    } else if has_own_price {
+    } else if has_own_price || (thing.is_some() && !is_range) {
         2.0
     } else {
         1.0
