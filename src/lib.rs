@@ -10,6 +10,7 @@ mod column_names;
 mod commands;
 mod console;
 mod curl;
+mod data_log;
 mod download;
 mod engine;
 mod field_path;

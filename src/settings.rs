@@ -7,6 +7,7 @@ use anyhow::Result;
 use url::Url;
 
 use crate::browser::BrowserProgram;
+use crate::data_log::DataLog;
 use crate::job::{GroupBy, Job, MetaKeys, domain_matches};
 use crate::page::FieldType;
 use crate::policy::rules::{Limits, Rules};
@@ -55,6 +56,8 @@ pub struct Settings {
     pub limits: Limits,
     /// The browser and its number of tabs, if a step uses one.
     pub browser: Option<(BrowserProgram, u32)>,
+    /// Where the replies to a page's own requests for data are kept, if anything reads them.
+    pub data_log: Option<DataLog>,
     pub network: Arc<Network>,
     pub login_forms: Vec<Arc<FormLogin>>,
     pub secrets: Secrets,

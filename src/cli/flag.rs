@@ -177,7 +177,8 @@ impl Flag {
     /// Whether it says how to get a page, and not what to read from it or where to write. `scrape suggest` takes those.
     pub fn is_for_suggest(&self) -> bool {
         let groups = ["Customise", "Log in", "Limit", "Retry", "Pause", "Fetch once"];
-        let others = ["config", "page-encoding", "block-pattern", "quiet", "verbose"];
+        let others =
+            ["config", "page-encoding", "block-pattern", "render", "wait-for", "browser", "tabs", "quiet", "verbose"];
         groups.iter().any(|group| self.heading.starts_with(group)) || others.contains(&self.name.as_str())
     }
 

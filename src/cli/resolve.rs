@@ -90,6 +90,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
         http1_origins: Default::default(),
     };
     let mut settings = Settings {
+        data_log: None,
         browser: None,
         group_by: config.list.group_by,
         robots: request.robots || configs.iter().any(|config| config.crawl.crawl && !config.crawl.no_robots),

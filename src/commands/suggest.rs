@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
@@ -15,6 +16,7 @@ use super::setup::{DEFAULT_DLQ, DEFAULT_OUTPUT, Setup};
 use crate::advice::Failures;
 use crate::cli::{Config, Layer, command_line};
 use crate::console::Console;
+use crate::data_log::DataLog;
 use crate::engine::End;
 use crate::input::arguments::{Arguments, is_url};
 use crate::job::MetaKeys;
@@ -71,7 +73,8 @@ fn fetch(input: &Path, typed: &Layer, config: &Config) -> Result<Result<Page, u8
     let folder = private_folder().context("cannot create a temporary folder")?;
     let output = folder.path().join(DEFAULT_OUTPUT);
     let dlq = folder.path().join(DEFAULT_DLQ);
-    let setup = Setup::new(typed, config.with("include-headers", vec!["true".into()])?, output.clone())?;
+    let mut setup = Setup::new(typed, config.with("include-headers", vec!["true".into()])?, output.clone())?;
+    Arc::get_mut(&mut setup.settings).expect("no run shares the settings yet").data_log = Some(DataLog::default());
     check_paths(&setup, None, &[input.into()])?;
     let candidates = candidates(input, config)?;
 
@@ -99,11 +102,13 @@ fn fetch(input: &Path, typed: &Layer, config: &Config) -> Result<Result<Page, u8
         console.warn(&format!("cannot get the page: {}\n{}", letter.error, advice.join("\n")));
         return Ok(Err(URLS_FAILED));
     }
-    let page = records(&output)?.pop();
-    if page.is_none() {
+    let Some(mut page) = records::<Page>(&output)?.pop() else {
         console.warn("the page was skipped; -v says why");
-    }
-    Ok(page.ok_or(URLS_FAILED))
+        return Ok(Err(URLS_FAILED));
+    };
+    let replies = setup.settings.data_log.iter().flat_map(DataLog::take);
+    page.fetched = config.render.is_given().then(|| replies.map(|(url, body)| Page::of_reply(url, &body)).collect());
+    Ok(Ok(page))
 }
 
 /// The page may come from behind a login.
@@ -116,6 +121,7 @@ fn private_folder() -> io::Result<tempfile::TempDir> {
 
 fn candidates(input: &Path, config: &Config) -> Result<Candidates> {
     if saved_pages::is_saved_page(input) {
+        ensure!(!config.render.is_given(), "a saved page is read as it is; name its URL, or drop --render");
         return Ok(Box::new([saved_pages::candidate(input)].into_iter()));
     }
     let name = safe_excerpt(&input.to_string_lossy());

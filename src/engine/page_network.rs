@@ -98,11 +98,19 @@ impl Network for PageNetwork {
     ) -> Pin<Box<dyn Future<Output = Result<PageReply, NoReply>> + Send>> {
         let resource =
             Resource { keys: self.keys_of(&request), request, page: self.page.clone(), fetched: None.into() };
+        let asked_at = Instant::now().into_std();
         Box::pin(async move {
             if self.page.step(&self.shared.settings).filter.excludes(&resource.request.url) {
                 return Err(NoReply::Excluded);
             }
-            self.answer(resource).await.map_err(|error| NoReply::Failed(Box::new(error)))
+            let log =
+                self.shared.settings.data_log.as_ref().filter(|_| resource.request.resource_type == ResourceType::Data);
+            let log = log.map(|log| (log, resource.request.url.clone()));
+            let reply = self.answer(resource).await.map_err(|error| NoReply::Failed(Box::new(error)))?;
+            if let Some((log, url)) = log.filter(|_| (200..300).contains(&reply.status) && !reply.looks_like_refusal) {
+                log.add(asked_at, url, reply.body.clone());
+            }
+            Ok(reply)
         })
     }
 }
@@ -114,6 +122,8 @@ impl PageNetwork {
         began_at: Option<AddressSpace>,
         is_stored: bool,
     ) -> Self {
+        // What an earlier attempt has fetched is not this page's.
+        shared.settings.data_log.iter().for_each(|log| drop(log.take()));
         Self { shared, page, began_at, is_stored, progress: Mutex::default() }
     }
 

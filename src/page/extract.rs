@@ -121,13 +121,21 @@ impl Extractor {
         let in_items = self.fields.iter().filter(|field| !is_shared(field)).filter_map(|it| it.source.selector());
         let mut items =
             self.map_rows(&page, in_items.chain(&self.detail), |scope, cells| self.item(scope, cells, &shared))?;
+        self.convert_types(document, &mut items);
+        Ok(items)
+    }
+
+    /// The last step of [`Extractor::items`].
+    pub fn convert_types(&self, document: &Document, items: &mut [Item]) {
         for (name, field_type) in &self.types {
-            let page_mark =
-                if *field_type == FieldType::Number(None) { decimal_mark(&page) } else { DecimalMark::Point };
+            let page_mark = if *field_type == FieldType::Number(None) {
+                decimal_mark(&self.page(document))
+            } else {
+                DecimalMark::Point
+            };
             let values = items.iter_mut().filter_map(|item| value_at_mut(&mut item.fields, name));
             values.for_each(|value| field_type.convert(value, page_mark));
         }
-        Ok(items)
     }
 
     pub fn type_of(&self, name: &str) -> Option<&FieldType> {

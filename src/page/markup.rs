@@ -10,7 +10,7 @@ use super::tree::{NodeId, Tree};
 use super::{json, render};
 
 /// Each search may take this many steps for each node that it covers, so none takes more than linear time.
-const STEPS_PER_NODE: usize = 64;
+const STEPS_PER_NODE: usize = 24;
 
 /// Nothing that is read through it counts against the page's budget.
 pub struct Markup<'a> {

@@ -1,9 +1,12 @@
 //! The flags of a suggestion, and the rows that they give.
 
+use regex::Regex;
 use serde_json::{Map, Value};
 
+use super::page::Page;
+use super::types;
 use crate::cli::{Config, Layer};
-use crate::page::{Document, Extractor, is_blank};
+use crate::page::{Document, Extractor, Scope, decimal_mark, is_blank};
 use crate::text::{flag_with_value, printable};
 
 pub type Row = Map<String, Value>;
@@ -17,6 +20,8 @@ pub struct Draft {
     /// For a list, the number of its items and a text from the first.
     pub items: usize,
     pub sample: String,
+    /// The site has more items, which the flags do not reach.
+    pub is_partial: bool,
 }
 
 impl Draft {
@@ -38,13 +43,7 @@ impl Draft {
     }
 
     pub fn has_field(&self, name: &str) -> bool {
-        self.value_for("select", name).is_some() || self.value_for("select-page", name).is_some()
-    }
-
-    /// What follows `name=` in a value of `flag`.
-    pub fn value_for(&self, flag: &str, name: &str) -> Option<&str> {
-        let mut values = self.flags.iter().filter(|(own, _)| *own == flag);
-        values.find_map(|(_, value)| value.strip_prefix(name)?.strip_prefix('='))
+        self.flags.iter().any(|(flag, value)| flag.starts_with("select") && value.split('=').next() == Some(name))
     }
 
     pub fn has(&self, flag: &str) -> bool {
@@ -60,8 +59,8 @@ impl Draft {
         Vec::from_iter(self.flags.iter().filter(|(flag, _)| is_wanted(flag)).map(word)).join(" ")
     }
 
-    /// Compiles the flags as a run does, and applies them. Returns `None` if they are refused, or give no value.
-    pub fn rows(&self, document: &Document) -> Option<Vec<Row>> {
+    /// Compiles the flags as a run does. Returns `None` if they are refused.
+    fn compile(&self) -> Option<(Extractor, Option<Regex>)> {
         let mut layer = Layer::default();
         for (flag, value) in &self.flags {
             // A value that would be printed with escapes would mean something else in the command.
@@ -75,8 +74,26 @@ impl Draft {
         config.pagination.pagination().ok()?;
         let mut extractor = Extractor::from_flags(&config.extract, &None).ok()?;
         extractor.add_types(None, &config.extract.r#type).ok()?;
-        let rows = Vec::from_iter(extractor.items(document).ok()?.into_iter().map(|item| item.fields));
-        rows.iter().flat_map(Map::values).any(|value| !is_blank(value)).then_some(rows)
+        Some((extractor, config.render.actions().ok()?.capture))
+    }
+
+    /// Applies the flags, adds the types that the values call for, and applies those. Returns `None` if there is no value.
+    pub fn rows<'a>(&mut self, page: &'a Page, document: &Document<'a>) -> Option<Vec<Row>> {
+        let (extractor, capture) = self.compile()?;
+        let is_captured = |reply: &&Page| capture.as_ref().is_some_and(|it| it.is_match(reply.final_url.as_str()));
+        let captured = Vec::from_iter(page.fetched.iter().flatten().filter(is_captured).map(Page::document));
+        let documents = if capture.is_some() { &captured } else { std::slice::from_ref(document) };
+        let mut items = Vec::new();
+        for document in documents {
+            items.append(&mut extractor.items(document).ok()?);
+        }
+        items.iter().flat_map(|item| item.fields.values()).find(|value| !is_blank(value))?;
+        if !self.has("type") {
+            let page_mark = decimal_mark(&Scope::page(&documents[0], None));
+            self.flags.extend(types::of(&items, page_mark).into_iter().map(|value| ("type", value)));
+            self.compile()?.0.convert_types(&documents[0], &mut items);
+        }
+        Some(items.into_iter().map(|item| item.fields).collect())
     }
 }
 

@@ -117,7 +117,7 @@ impl<'a> JsonList<'a> {
     /// With examples, returns `None` unless the items have all of them.
     pub fn draft(&self, examples: &[Example]) -> Option<Draft> {
         let sample = self.texts().into_iter().next().unwrap_or_default();
-        let mut draft = Draft { flags: Vec::new(), score: self.score, items: self.items.len(), sample };
+        let mut draft = Draft { score: self.score, items: self.items.len(), sample, ..Draft::default() };
         draft.add("each", self.path.as_str());
         for example in examples {
             draft.select(&example.name, Some(path_of(example, &self.items)?));

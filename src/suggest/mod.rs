@@ -22,7 +22,7 @@ use serde_json::Value;
 use self::draft::{Draft, Row};
 pub use self::example::Example;
 pub use self::page::Page;
-use crate::page::{Document, PageHint, Scope, TooComplex, decimal_mark};
+use crate::page::{Document, PageHint, TooComplex};
 use crate::process::looks_like_block_page;
 use crate::text::{safe_excerpt, shell_word};
 
@@ -62,7 +62,9 @@ pub fn suggest(page: &Page, examples: &[Example]) -> Result<Suggestion> {
         ),
     };
     let mut drafts = drafts.into_iter();
-    let Some((best, rows)) = drafts.by_ref().find_map(|draft| with_types(draft, &document)) else {
+    let Some((best, rows)) =
+        drafts.by_ref().find_map(|mut draft| draft.rows(page, &document).map(|rows| (draft, rows)))
+    else {
         bail!(why_nothing(page, &document, examples));
     };
     let others = drafts.filter(|other| other.items > 1 && examples.is_empty()).take(OTHER_LISTS).collect();
@@ -90,13 +92,6 @@ fn json_drafts(page: &Page, root: &Value, examples: &[Example]) -> Vec<Draft> {
     drafts
 }
 
-fn with_types(mut draft: Draft, document: &Document) -> Option<(Draft, Vec<Row>)> {
-    let rows = draft.rows(document)?;
-    types::add_types(&mut draft, &rows, decimal_mark(&Scope::page(document, None)));
-    let rows = if draft.has("type") { draft.rows(document)? } else { rows };
-    Some((draft, rows))
-}
-
 fn why_nothing(page: &Page, document: &Document, examples: &[Example]) -> String {
     let body = page.body.as_deref().unwrap_or_default();
     let is_absent = |example: &&Example| example.likeness(body).is_none();
@@ -105,14 +100,17 @@ fn why_nothing(page: &Page, document: &Document, examples: &[Example]) -> String
         None if document.as_json().is_some() => return format!("the JSON has no data: {}", safe_excerpt(body.trim())),
         None => "found no list, table, product or article".into(),
     };
+    let is_rendered = page.fetched.is_some();
     let advice = match PageHint::of(document) {
         Some(PageHint::Login) => "the page asks for a login; try --login URL or --cookies FILE",
         _ if looks_like_block_page(body.as_bytes()) => {
             "the page looks like a block page; open it in a browser, and pass its \"Copy as cURL\" with --curl FILE"
         }
-        Some(PageHint::NeedsJavaScript) => "the page seems to need JavaScript; try --render",
-        None if examples.is_empty() => "ask for a value that the page shows with --like NAME=TEXT, or try --render",
-        None => "copy a short text exactly as the page shows it, or try --render if a script adds it",
+        Some(PageHint::NeedsJavaScript) if !is_rendered => "the page seems to need JavaScript; try --render",
+        _ if examples.is_empty() => "ask for a value that the page shows with --like NAME=TEXT",
+        _ => "copy a short text exactly as the page shows it",
     };
+    let may_need_scripts = !is_rendered && body.contains("<script") && !advice.contains("--render");
+    let advice = format!("{advice}{}", if may_need_scripts { ". If scripts add the data, try --render" } else { "" });
     format!("{finding}: {advice}")
 }

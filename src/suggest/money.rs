@@ -29,7 +29,7 @@ pub fn has_currency(text: &str) -> bool {
 /// The numbers in a text, apart from percentages. Only a mark that has one or two digits after it is a decimal mark.
 pub fn amounts(text: &str) -> Vec<f64> {
     let numbers = pattern!(
-        r"([0-9]{1,3}(?:[.,'’ ][0-9]{3}\b|,[0-9]{2},[0-9]{3}\b)+|[0-9]+)(?:[.,]([0-9]+)|[ €]([0-9]{2})\b)?( ?%)?"
+        r"([0-9]{1,3}(?:[.,'’ ][0-9]{3}\b|,[0-9]{2},[0-9]{3}\b)+|[0-9]+)(?:[.,]([0-9]+)| ?[.,€ ] ?([0-9]{2})\b)?( ?%)?"
     );
     let read = |found: regex::Captures| {
         let whole = found[1].replace(|c: char| !c.is_ascii_digit(), "");

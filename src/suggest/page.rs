@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use crate::page::Document;
+use crate::page::{Document, text};
 
 /// The parts of a record that describe a reply.
 #[derive(Deserialize)]
@@ -18,9 +18,17 @@ pub struct Page {
     pub headers: HeaderMap,
     /// `None` if it is not text.
     pub body: Option<String>,
+    /// If it was read in a browser, the replies to its requests for data.
+    #[serde(skip)]
+    pub fetched: Option<Vec<Page>>,
 }
 
 impl Page {
+    pub fn of_reply(final_url: Url, body: &[u8]) -> Self {
+        let body = text::decode(body, None, None).text.map(String::from);
+        Self { final_url, content_type: None, headers: HeaderMap::new(), body, fetched: None }
+    }
+
     pub fn document(&self) -> Document<'_> {
         Document::new(self.body.as_deref(), self.content_type.as_deref(), &self.final_url).with_headers(&self.headers)
     }

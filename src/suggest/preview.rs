@@ -18,6 +18,9 @@ pub fn preview(best: &Draft, rows: &[Row], others: &[Draft]) -> String {
     let goes_on = ["next", "next-link", "cursor", "page-param"].iter().any(|flag| best.has(flag));
     let more = if goes_on { ", and the command goes on to the next" } else { "" };
     lines.push(format!("\nThis page gives {}{more}. Add -o FILE.csv to save them.", plural(rows.len() as u64, "row")));
+    if best.is_partial && !goes_on {
+        lines.push("The site has more. Add --scroll, or --click SELECTOR for its button, to get them.".into());
+    }
     if !others.is_empty() {
         lines.push("\nOther lists on the page; --like NAME=TEXT picks the one that has TEXT:".into());
     }

@@ -13,8 +13,7 @@ const MENU: &str =
     "<nav><ul><li><a href=/a>Green teas</a><li><a href=/b>Black teas</a><li><a href=/c>Pots and cups</a></ul></nav>";
 
 fn page(path: &str, body: &str) -> Page {
-    let final_url = format!("http://shop.test{path}").parse().unwrap();
-    Page { final_url, content_type: None, headers: http::HeaderMap::new(), body: Some(body.into()) }
+    Page { body: Some(body.into()), ..Page::of_reply(format!("http://shop.test{path}").parse().unwrap(), b"") }
 }
 
 #[track_caller]
@@ -48,7 +47,8 @@ impl Suggestion {
 
     /// The rows that the same flags give on another page.
     fn rows_on(&self, body: &str) -> Value {
-        self.best.rows(&page("/other", body).document()).unwrap_or_default().into()
+        let page = page("/other", body);
+        self.best.clone().rows(&page, &page.document()).unwrap_or_default().into()
     }
 
     fn value_of(&self, flag: &str) -> Option<&str> {
@@ -60,6 +60,7 @@ impl Suggestion {
 fn a_page_without_data_gets_its_cause_and_what_to_try() {
     for (body, advice) in [
         (format!("{MENU}<h1>About us</h1><p>We sell tea.<footer>{MENU}</footer>").as_str(), "--like NAME=TEXT"),
+        (&repeat(4, "<div class=field><label>Address line #</label><input></div>"), "found no list"),
         ("<html><h1>Verify you are human</h1>", "block page"),
         ("<form><input name=user><input type=password></form>", "--login URL"),
         ("<div id=root></div><script src=app.js></script>", "seems to need JavaScript"),

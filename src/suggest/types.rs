@@ -2,27 +2,25 @@
 
 use serde_json::Value;
 
-use super::draft::{Draft, Row};
 use super::money;
 use super::words::{pattern, words};
-use crate::page::{DecimalMark, FieldType};
+use crate::page::{DecimalMark, FieldType, Item};
 use crate::text::printable;
 
 const SAMPLED_ROWS: usize = 200;
 /// Some values may stay text, as "Sold out" does among prices.
 const READABLE_SHARE: f32 = 0.75;
 
-/// `page_mark` is the decimal mark of the page's language.
-pub fn add_types(draft: &mut Draft, rows: &[Row], page_mark: DecimalMark) {
+/// The values of `--type`. `page_mark` is the decimal mark of the page's language.
+pub fn of(items: &[Item], page_mark: DecimalMark) -> Vec<String> {
     let is_plain =
         |name: &&String| pattern!(r"^[^=.\[\s]([^=.]*[^=.\s])?$").is_match(name) && printable(name) == **name;
-    for name in rows[0].keys().filter(is_plain).take(100) {
-        let values = rows.iter().take(SAMPLED_ROWS).filter_map(|row| row.get(name)?.as_str());
+    let typed = |name: &String| {
+        let values = items.iter().take(SAMPLED_ROWS).filter_map(|item| item.fields.get(name)?.as_str());
         let texts = Vec::from_iter(values.filter(|text| !text.is_empty()));
-        if let Some(field_type) = type_of(&words(name), &texts, page_mark) {
-            draft.add("type", format!("{name}={field_type}"));
-        }
-    }
+        Some(format!("{name}={}", type_of(&words(name), &texts, page_mark)?))
+    };
+    items[0].fields.keys().filter(is_plain).take(100).filter_map(typed).collect()
 }
 
 fn type_of(name: &str, texts: &[&str], page_mark: DecimalMark) -> Option<&'static str> {

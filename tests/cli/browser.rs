@@ -352,3 +352,18 @@ fn a_killed_browser_is_replaced_and_none_outlives_a_killed_run() {
     folder.shell(&words).exits(0);
     assert_eq!(sorted(names(&folder)), sorted(teas(40)));
 }
+
+#[test]
+#[ignore = "needs chromium"]
+fn suggest_reads_the_rendered_page_and_the_data_that_it_fetched() {
+    const SCRIPTS: &[&str] = &["load(0).then(show)", "show([0, 1, 2, 3, 4].map(n => ({name: 'Tea ' + n})))"];
+    let _alone = alone();
+    let web = web(pages(SCRIPTS));
+    for (page, flag, name) in [(0, "--capture", "name"), (1, "--each .item", "text")] {
+        let folder = Folder::new();
+        let suggest = format!("http_proxy={} TMPDIR=$PWD scrape suggest http://shop.test/{page} --render", web.url(""));
+        let suggested = folder.shell(&suggest).exits(0).says("Tea 4").prints(flag).stdout;
+        folder.shell(&command(&web, suggested.trim().trim_start_matches("scrape"))).exits(0);
+        assert_eq!(Vec::from_iter(folder.results().iter().map(|record| field(record, name))), teas(5));
+    }
+}

@@ -1,16 +1,22 @@
-//! Finds lists in the JSON that a page carries in its scripts and attributes.
+//! Finds lists in the JSON that a page carries in its scripts and attributes, or has fetched.
 
 use serde_json::Value;
+use url::Position;
 
 use super::dom::Dom;
 use super::marks::{is_identifier, quoted};
 use crate::page::{NodeId, ROOT};
 use crate::suggest::draft::Draft;
 use crate::suggest::example::Example;
-use crate::suggest::json;
+use crate::suggest::page::Page;
 use crate::suggest::words::pattern;
+use crate::suggest::{api, json};
 
 const MAX_SOURCES: usize = 30;
+/// A reply that the page is drawn from has more fields than the page, and they do not change with its design.
+const SHOWN_WEIGHT: f32 = 4.0;
+/// Any other reply counts only on a page that has no good list. It may be all the countries of a form.
+const UNSHOWN_SCORE: f32 = 20.0;
 
 /// The best list in each source of JSON, or with examples the best fields. `data` is the page's JSON-LD.
 pub fn drafts(dom: &Dom, data: &Value, examples: &[Example]) -> Vec<Draft> {
@@ -37,6 +43,32 @@ pub fn drafts(dom: &Dom, data: &Value, examples: &[Example]) -> Vec<Draft> {
             || block.is_some_and(|path| path.query(data).first().is_some_and(|it| it["@type"] == "ItemList"))
     };
     drafts.extend(of_source(data, examples).filter(is_item_list));
+    drafts
+}
+
+/// The best list in each reply that the page has fetched. It scores more if the page shows its first item.
+pub fn captured(dom: &Dom, page: &Page, examples: &[Example]) -> Vec<Draft> {
+    let mut shown_text = None;
+    let mut drafts: Vec<Draft> = Vec::new();
+    for reply in page.fetched.iter().flatten().take(MAX_SOURCES * 3) {
+        let document = reply.document();
+        let Some((root, mut draft)) = document.as_json().and_then(|root| Some((root, of_source(root, examples)?)))
+        else {
+            continue;
+        };
+        // The page may ask for other numbers the next time, and for any query.
+        let url = &reply.final_url;
+        let place = if url.path() == "/" { &url[Position::BeforeHost..Position::AfterPath] } else { url.path() };
+        let pattern = pattern!(r"\b[0-9]+\b").replace_all(&regex::escape(place), "[0-9]+").into_owned() + r"(\?|$)";
+        draft.flags.insert(0, ("capture", pattern));
+        if let Some(list) = json::lists(root).first() {
+            let text = shown_text.get_or_insert_with(|| dom.markup.text(ROOT));
+            let is_shown = list.texts().iter().take(5).any(|own| own.len() > 3 && text.contains(own));
+            draft.score = if is_shown { draft.score * SHOWN_WEIGHT } else { draft.score.min(UNSHOWN_SCORE) };
+            draft.is_partial = !api::pagination(reply, root, list).flags.is_empty();
+        }
+        drafts.extend(drafts.iter().all(|other| other.flags != draft.flags).then_some(draft));
+    }
     drafts
 }
 

@@ -22,7 +22,7 @@ struct Field<'a> {
 pub fn outline(dom: &Dom, list: &List) -> Option<Draft> {
     let sample = main_text(dom, &Vec::from_iter(&list.columns)).and_then(|column| column.filled().next());
     let sample = sample.map(|(_, text)| text.clone()).unwrap_or_default();
-    let mut draft = Draft { flags: Vec::new(), score: list.score, items: list.items.len(), sample };
+    let mut draft = Draft { score: list.score, items: list.items.len(), sample, ..Draft::default() };
     match data_table(dom, list) {
         Some(table) => draft.add("table", locate::items(dom, &[table])?.0),
         None => draft.add("each", locate::items(dom, &list.items)?.0),

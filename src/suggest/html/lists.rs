@@ -8,8 +8,8 @@ use super::marks::{NAMING_ATTRIBUTES, marks};
 use crate::page::{NodeId, ROOT, Tag};
 use crate::suggest::words::factors;
 
-/// Three short texts in the main part of a page score about this much. Menus and footers stay below it.
-pub const MIN_SCORE: f32 = 2.0;
+/// A few short texts in the main part of a page score about this much.
+pub const MIN_SCORE: f32 = 1.0;
 /// This many of the largest groups are looked into, each by this many of its items.
 const STUDIED_GROUPS: usize = 60;
 const SAMPLED_ITEMS: usize = 16;
@@ -88,7 +88,8 @@ impl List {
                 Content::Link | Content::Picture => 3.0 * column.variety(),
             };
             let best = by_family.entry((column.content, column.family)).or_default();
-            *best = best.max(worth * column.coverage().powi(2));
+            // Even a label that never varies makes an item worth more than one of its parts.
+            *best = best.max(worth.max(0.3) * column.coverage().powi(2));
         }
         let mut worths = Vec::from_iter(by_family.values().copied());
         worths.sort_by(|one, other| other.total_cmp(one));
@@ -105,7 +106,8 @@ impl List {
         let is_short_link = has_link && values <= 1 && texts().all(|it| it.mean_length() < 25.0);
         let is_menu = dom.is_in(first, MENU) && !self.has_prices() && texts().all(|it| it.is_linked(dom));
         let is_prose = matches!(dom.tag(first), Tag::P | Tag::Pre | Tag::Heading) && values <= 1 && !has_link;
-        let is_part = matches!(dom.tag(first), Tag::Cell | Tag::Formatting | Tag::Inline | Tag::P | Tag::List);
+        let is_part =
+            matches!(dom.tag(first), Tag::Cell | Tag::Formatting | Tag::Inline | Tag::P | Tag::List | Tag::Heading);
         // An item that is mostly a list itself is a section or a row of the real items.
         let repeats =
             self.columns.iter().filter(|it| it.coverage() > 0.6).count() as f32 / by_family.len().max(1) as f32;
@@ -158,7 +160,8 @@ impl List {
     }
 
     pub fn chars(&self, dom: &Dom) -> usize {
-        self.items.iter().map(|&item| dom.chars(item)).sum()
+        let parts = self.items.iter().flat_map(|&item| [Some(item), continuation(dom, item, &self.items)]);
+        parts.flatten().map(|id| dom.chars(id)).sum()
     }
 
     pub fn has_prices(&self) -> bool {

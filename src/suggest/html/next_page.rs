@@ -123,6 +123,8 @@ impl Search<'_> {
             r"calendar|datepicker|\b(month|gallery|lightbox|post navigation|(next|prev) (post|article|product))\b"
         );
         let title = dom.attribute(id, "title").filter(|title| title.len() > 12 || dom.tree.is_named(id, "link"));
+        let text = Some(dom.short_text(id, 30)).filter(|text| !is_in_pager && text.contains(char::is_alphabetic));
+        let title = title.or(text.map(Into::into));
         let names_other_page = dom.chars(id) > 30 || title.is_some_and(|it| link_words::wording(&it) < Wording::Next);
         let is_below = |own: &Url| url.path().starts_with(own.path().split('.').next().unwrap_or_default());
         let is_unanchored = numbered.is_some_and(|pager| !pager.shows_current) && !self.own_urls.iter().any(is_below);
@@ -133,7 +135,7 @@ impl Search<'_> {
         });
         let is_beside = |list: &List| {
             let ends = [dom.span(list.items[0]).start, dom.span(list.items[list.items.len() - 1]).end];
-            wording != Wording::Vague && ends.iter().any(|end| end.abs_diff(dom.span(id).start) < 80)
+            wording > Wording::Vague && ends.iter().any(|end| end.abs_diff(dom.span(id).start) < 80)
         };
         let score = points([
             (wording == Wording::NextPage, 3.0),
@@ -186,7 +188,8 @@ impl Search<'_> {
             Some(format!("{} a", locate::items(dom, &[holder])?.0))
                 .filter(|css| finds(css).contains(&Some(url.clone())))
         };
-        exact.or_else(all_links)
+        let is_pager = pager.is_some() || page_number(url).is_some() || has_offset(url);
+        exact.or_else(|| all_links().filter(|_| is_pager))
     }
 
     /// The selectors for each thing about the link that says "next".

@@ -82,11 +82,11 @@ fn rate(dom: &Dom, id: NodeId, text: &str) -> Option<Price> {
         || pattern!(r"\b(old|was|list|basis|rrp|msrp|uvp|compare|original|before|previous|retail|ancien|antes)\b|oldprice|listprice|wasprice").is_match(&hints)
         || pattern!(r"\b(was|rrp|msrp|uvp|statt|list price|retail|originally|compare at|antes|avant)\b|старая|原价|定価").is_match(&wording);
     let is_other_amount = pattern!(
-        r"\b(save|savings?|saved|shipping|delivery|postage|freight|instal+ments?|monthly|financ[a-z]*|price per|per unit|unit price|",
+        r"\b(save|savings?|saved|shipping|delivery|postage|freight|instal+ments?|monthly|financ[a-z]*|price per|per unit|",
         r"coupon|fee|deposit|subtotal|minicart|basket|filter|tier|parcela[a-z]*|versand[a-z]*|ersparnis|economi[a-z]*)\b"
     );
     let is_other_wording = pattern!(
-        r"\b(save|saving|off|shipping|delivery|postage|orders?|over|spend|under|payments?|instal+ments?|month|mo|apr|fee|",
+        r"\b(save|saving|off|both|together|shipping|delivery|postage|orders?|over|spend|under|payments?|instal+ments?|month|mo|apr|fee|",
         r"sparen|versand|livraison|ahorr[a-z]*|frete|juros|cart|basket)\b|[0-9] ?x |^[^0-9]*[+−-] ?.?[0-9]|",
         r"/ ?(1 |100 ?)?(kg|g|l|ml|oz|lb)\b|доставк|эконом|скидк|送料|运费"
     );
@@ -106,8 +106,9 @@ fn rate(dom: &Dom, id: NodeId, text: &str) -> Option<Price> {
             1.0,
         ),
         (dom.lineage(id).take(3).any(|outer| dom.tree.is_named(outer, "ins")), 1.0),
-        (pattern!(r"\b(regular|excl?|excluding|net|netto)\b").is_match(&hints), -0.4),
+        (pattern!(r"\b(regular|excl?|excluding|net|netto|unit price)\b").is_match(&hints), -0.4),
         (pattern!(r"\b(ex|excl?|excluding)\b\.? ?(vat|tax|gst|btw)").is_match(&wording), -0.75),
+        (pattern!(r"as low as|starting|\b(from|ab|desde)\b").is_match(&wording), -0.5),
         (is_old, -4.0),
         (is_other_amount.is_match(&hints), -3.0),
         (is_other_wording.is_match(&wording), -3.0),
@@ -139,21 +140,24 @@ fn is_alone(dom: &Dom, outer: NodeId, price: NodeId) -> bool {
 fn cents(dom: &Dom, id: NodeId) -> Option<NodeId> {
     let has_digit = |id: &NodeId| dom.is_text(*id) && dom.tree.content(*id).contains(|c: char| c.is_ascii_digit());
     let [_, cents] = Vec::from_iter(dom.tree.descendants(id).take(100).filter(has_digit))[..] else { return None };
-    let has_mark = pattern!("[0-9] ?[.,] ?[0-9]{2}([^0-9]|$)").is_match(&dom.markup.text(id));
+    let has_mark = pattern!("[0-9][.,][0-9]{2}([^0-9]|$)").is_match(&dom.markup.text(id));
     (!has_mark && pattern!("^[^0-9]*[0-9]{2}[^0-9%]*$").is_match(&dom.tree.content(cents))).then_some(cents)
 }
 
 /// For a price whose cents have no decimal mark, an XPath that puts one in. CSS would give 1999 for 19.99.
 pub fn joined(dom: &Dom, id: NodeId, is_on_page: bool) -> Option<String> {
     cents(dom, id)?;
-    let class_of = |id| marks(dom, id).into_iter().find(|mark| mark.css.starts_with('.') && mark.cost <= PLAIN);
-    let mut wrappers = dom.lineage(id).take(3).take_while(|&outer| dom.chars(outer) == dom.chars(id));
-    let (holder, class) = wrappers.find_map(|outer| Some((outer, class_of(outer)?.css)))?;
-    let is_first = !is_on_page || dom.select(&class, None, ROOT, 1) == [holder];
+    let name_of =
+        |id| marks(dom, id).into_iter().find(|mark| mark.css.starts_with(['.', '#']) && mark.cost <= PLAIN + 1);
+    let mut wrappers = dom.lineage(id).take(5).take_while(|&outer| is_alone(dom, outer, id));
+    let (holder, css) = wrappers.find_map(|outer| Some((outer, name_of(outer)?.css)))?;
+    let (attribute, name) = css.strip_prefix('.').map_or(("id", &css[1..]), |class| ("class", class));
+    let place = if is_on_page { dom.select(&css, None, ROOT, 9).iter().position(|&it| it == holder)? + 1 } else { 1 };
     let start = if is_on_page { "" } else { "." };
-    let element = format!(r#"({start}//*[contains(concat(" ",@class," ")," {} ")])[1]"#, &class[1..]);
+    let element = format!(r#"({start}//*[contains(concat(" ",@{attribute}," ")," {name} ")])[{place}]"#);
     let texts = format!(r#"({element}//text()[translate(.,"0123456789","")!=.])"#);
-    is_first.then(|| format!(r#"concat(translate(normalize-space({texts}[1]),"., €",""),substring(".",1,count({texts}[2])),normalize-space({texts}[2]))"#))
+    let part = |place| format!(r#"translate(normalize-space({texts}[{place}]),"., €","")"#);
+    Some(format!(r#"concat({},substring(".",1,count({texts}[2])),{})"#, part(1), part(2)))
 }
 
 /// Whether the element's text is one amount that can be read as it is.

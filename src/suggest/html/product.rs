@@ -106,7 +106,7 @@ fn choose_price(
         return Some(selector.clone());
     }
     let is_offered = |price: &Price| offers.iter().any(|&amount| money::is_same(amount, price.amount));
-    let is_stated_current = shown.iter().any(|price| is_offered(price) && !price.is_old && price.score >= LIKELY);
+    let is_stated_current = shown.iter().any(|price| is_offered(price) && !price.is_old);
     let overrules = is_offered(top) || (top.score >= CERTAIN + 1.0 && !is_stated_current);
     if overrules || stated.is_empty() { of_shown(top).or(first_stated) } else { first_stated }
 }

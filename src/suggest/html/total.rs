@@ -1,13 +1,19 @@
 //! Finds where a listing says how many items it has.
 
+use url::Url;
+
 use super::dom::{Dom, MENU};
+use super::link_words::{has_offset, page_number};
 use super::lists::List;
 use super::locate;
 use crate::page::{NodeId, ROOT};
 use crate::suggest::words::pattern;
 
 /// The selector for a text such as "Showing 1–20 of 345 results", if this is the first page and the count is exact.
-pub fn selector(dom: &Dom, list: &List) -> Option<String> {
+pub fn selector(dom: &Dom, url: &Url, list: &List) -> Option<String> {
+    if page_number(url).is_some_and(|(number, _)| number > 1) || has_offset(url) {
+        return None;
+    }
     let counted = pattern!(
         r"^[^0-9]{0,25}1 ?(?:-|–|to|bis|à|a) ?([0-9]+) (?:of|von|sur|de|di|van|из) ([0-9][0-9,.]*)[^0-9+]{0,25}$|",
         r"^([0-9][0-9,.]*) (?:results|products|items|Ergebnisse|Produkte|résultats|produits|resultados|productos)(?: found)?\.?$"

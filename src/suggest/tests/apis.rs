@@ -51,3 +51,20 @@ fn a_graphql_connection_gives_its_nodes() {
         "--each $.teas.edges[*].node --cursor after=$.teas.pageInfo.endCursor --while $.teas.pageInfo.hasNextPage";
     assert_eq!(flags("", None, &reply), format!("{expected} --type price=number"));
 }
+
+#[test]
+fn the_reply_that_a_page_is_drawn_from_is_captured() {
+    let reply = |path: &str, item| page(path, &format!(r#"{{"items": [{}], "more": true}}"#, repeat(9, item)));
+    let mut app = page("/tea", &cards(9));
+    let countries = || reply("/countries", r#"{"code": "C#", "name": "Land #", "dial": #, "tax": #},"#);
+    app.fetched =
+        Some(vec![countries(), reply("/shops/7/teas?from=0", r#"{"id": #, "name": "Green tea #", "stock": #},"#)]);
+    let suggestion = suggest(&app, &[]).unwrap();
+    assert_eq!(
+        shlex::split(&suggestion.flags()).unwrap(),
+        ["--capture", r"/shops/[0-9]+/teas(\?|$)", "--each", "$.items[*]"]
+    );
+    assert!(suggestion.preview().contains("Add --scroll"));
+    app.fetched = Some(vec![countries()]);
+    assert_eq!(suggest(&app, &[]).unwrap().value_of("each"), Some(".card"));
+}

@@ -18,6 +18,12 @@ fn a_grid_is_one_list_of_cards_and_a_sidebar_is_another() {
 }
 
 #[test]
+fn an_item_is_preferred_to_its_only_part_that_varies() {
+    let items = repeat(8, "<div><div class=name>Tea #</div><p>A fine green tea from the spring harvest.</p></div>");
+    assert_eq!(of(&items).row(7), json!({"name": "Tea 8"}));
+}
+
+#[test]
 fn an_items_price_is_the_one_to_pay() {
     let amount = |text| format!("<span class='shop-Price-amount amount'><bdi><span>€</span>{text}</bdi></span>");
     let item = |price: &str| {

@@ -43,6 +43,7 @@ fn the_price_is_the_one_to_pay() {
             "<span class=old-price><span class=price>20,00 zł</span></span><span class=special-price><span class=price>14,30 zł</span></span>",
         ),
         ("", "<p>or 4 payments of <b>$3.58</b></p><div class=product-price><sup>$</sup>14<sup>30</sup></div>"),
+        ("", "<div id=price-box><b>\n14\n</b> <sup>,30</sup> €</div>"),
         ("", "<div class=preis><span>14</span><span>,30</span> <span>€</span></div><small>143,00 € / kg</small>"),
     ] {
         let row = of(&product(head, offer)).row(0);
