@@ -41,6 +41,7 @@ pub use document::Document;
 pub use extract::{Extractor, Field, FieldSource, Item, UnreadValues, decimal_mark, is_blank};
 pub use form::{ControlRole, Form};
 pub use hints::PageHint;
+pub use html::is_closed;
 pub use identity::LabelledLink;
 pub use links::http_url;
 pub use markup::Markup;

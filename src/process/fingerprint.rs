@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::page::errors::REFUSAL_WORDS;
+use crate::page::is_closed;
 use crate::policy::doubt::{Fingerprint, Format};
 
 /// A refusal is seldom longer than this, and shows fewer bytes of text than that.
@@ -73,12 +74,6 @@ fn starts_with(bytes: &[u8], prefix: &[u8]) -> bool {
 /// Whether the body begins as a whole HTML page does, and not as a fragment.
 pub fn is_document(bytes: &[u8]) -> bool {
     starts_with(bytes, b"<!doctype html") || starts_with(bytes, b"<html")
-}
-
-/// Whether HTML has the end tag of its body or its document. Both are optional, so only a comparison makes this a sign.
-pub fn is_closed(bytes: &[u8]) -> bool {
-    static END_TAG: LazyLock<Regex> = LazyLock::new(|| Regex::new("(?i-u)</(body|html)").expect("a valid pattern"));
-    bytes.trim_ascii_end().ends_with(b"</html>") || END_TAG.is_match(bytes)
 }
 
 /// Whether an HTML page stops in the middle of a tag, which no whole page does.

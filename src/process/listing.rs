@@ -55,7 +55,7 @@ pub fn read(
     let usual = visit.job.chain().and_then(|chain| chain.outline.as_ref());
     let is_first_of_kind = usual.is_none() && names_next && !items.is_empty();
     let outline = is_first_of_kind
-        .then(|| Outline { is_closed: fingerprint::is_closed(body), ..outline::of(page.document, has_items) });
+        .then(|| Outline { is_closed: crate::page::is_closed(body), ..outline::of(page.document, has_items) });
     let counts = pagination.counts(page)?;
     let series = pagination.series(&visit.step.request, visit.job);
     let is_assumed_first = visit.job.is_start() && pagination.numbers_pages() && series.has_assumed_start();
@@ -80,7 +80,7 @@ pub fn check_understood(
 ) -> Result<(), Rejection> {
     let chain = visit.job.chain();
     let usual = chain.and_then(|chain| chain.outline.as_ref());
-    let is_cut_off = || fingerprint::is_document(body) && !fingerprint::is_closed(body);
+    let is_cut_off = || fingerprint::is_document(body) && !crate::page::is_closed(body);
     if status == 200 && usual.is_some_and(|usual| usual.is_closed) && is_cut_off() {
         return Err(Rejection::new(Class::Content, format!("the page is cut off, {NOT_THE_END}")));
     }

@@ -1,27 +1,58 @@
-//! Searches the unparsed rest of a page for the few tags that affect what comes before them.
+//! Searches a page for a few rare tags without parsing it, so a tag inside a script or a comment counts too.
 
-/// These add attributes to an earlier element, replace the body, or change what links are resolved against.
-const PAGE_WIDE_TAGS: [&[u8]; 4] = [b"<html", b"<body", b"<base", b"<frameset"];
-const BLOCK_BYTES: usize = 128;
+use fearless_simd::{Level, dispatch, prelude::*, u8x32};
 
-/// The position of the first such tag, even if it is inside a script or a comment.
+const BLOCK_BYTES: usize = 32;
+/// After this much, the search skips any text that has no tags.
+const STRETCH_BYTES: usize = 128 * BLOCK_BYTES;
+/// How many bytes of a tag the quick test compares.
+const PREFIX_BYTES: usize = 4;
+
+/// The position of the first tag that affects what comes before it. These add attributes to an earlier element, replace
+/// the body, or change what links are resolved against.
 pub fn find_page_wide_tag(html: &[u8]) -> Option<usize> {
-    let is_at = |&at: &usize| {
-        PAGE_WIDE_TAGS.iter().any(|tag| html.get(at..at + tag.len()).is_some_and(|text| text.eq_ignore_ascii_case(tag)))
-    };
-    let blocks = (0..html.len()).step_by(BLOCK_BYTES);
-    let mut likely = blocks.filter(|&start| html[start..].first_chunk().is_none_or(may_hold_tag));
-    likely.find_map(|start| (start..start + BLOCK_BYTES).find(is_at))
+    dispatch!(Level::new(), simd => find_tag(simd, html, [b"<html", b"<body", b"<base", b"<frameset"]))
 }
 
-/// Tests the first two letters after each `<`. It has no branches, so that the compiler uses SIMD instructions.
-fn may_hold_tag(block: &[u8; BLOCK_BYTES + 2]) -> bool {
-    (0..BLOCK_BYTES).fold(false, |found, at| {
-        let first = block[at + 1] | 0x20;
-        let second = block[at + 2] | 0x20;
-        let is_start = PAGE_WIDE_TAGS.iter().fold(false, |any, tag| any | ((first == tag[1]) & (second == tag[2])));
-        found | ((block[at] == b'<') & is_start)
-    })
+/// Whether HTML has the end tag of its body or its document. Both are optional, so only a comparison makes this a sign.
+pub fn is_closed(html: &[u8]) -> bool {
+    html.trim_ascii_end().ends_with(b"</html>")
+        || dispatch!(Level::new(), simd => find_tag(simd, html, [b"</body", b"</html"])).is_some()
+}
+
+/// It is inlined, so that it is compiled for each set of SIMD instructions.
+#[inline(always)]
+fn find_tag<S: Simd, const N: usize>(simd: S, html: &[u8], tags: [&[u8]; N]) -> Option<usize> {
+    let is_at = |&at: &usize| {
+        tags.iter().any(|tag| html.get(at..at + tag.len()).is_some_and(|text| text.eq_ignore_ascii_case(tag)))
+    };
+    let mut from = 0;
+    loop {
+        let first = from + memchr::memchr(b'<', html.get(from..)?)?;
+        from = first + STRETCH_BYTES;
+        for start in (first..from.min(html.len())).step_by(BLOCK_BYTES) {
+            if let Some(block) = html[start..].first_chunk()
+                && !may_hold_tag(simd, block, tags)
+            {
+                continue;
+            } else if let Some(at) = (start..start + BLOCK_BYTES).find(is_at) {
+                return Some(at);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn may_hold_tag<S: Simd, const N: usize>(simd: S, block: &[u8; BLOCK_BYTES + PREFIX_BYTES], tags: [&[u8]; N]) -> bool {
+    let mut least_difference = u8x32::splat(simd, u8::MAX);
+    for tag in tags {
+        let mut difference = u8x32::splat(simd, 0);
+        for offset in 0..PREFIX_BYTES {
+            difference |= (u8x32::from_slice(simd, &block[offset..][..BLOCK_BYTES]) | 0x20) ^ tag[offset];
+        }
+        least_difference = least_difference.min(difference);
+    }
+    least_difference.simd_eq(0).any_true()
 }
 
 #[cfg(test)]
@@ -30,10 +61,12 @@ mod tests {
 
     #[test]
     fn a_tag_is_found_at_any_position() {
-        for at in 0..3 * BLOCK_BYTES {
+        for at in (0..2 * BLOCK_BYTES).chain(STRETCH_BYTES - 8..STRETCH_BYTES + 8) {
             let html = format!("{}<BaSe>{}", "<".repeat(at), "<bat>".repeat(at % 50));
             assert_eq!(find_page_wide_tag(html.as_bytes()), Some(at));
             assert_eq!(find_page_wide_tag(&html.as_bytes()[at + 1..]), None);
+            let closed = format!("<{}</BoDy>{}", "/".repeat(at), "</bot>".repeat(at % 50));
+            assert!(is_closed(closed.as_bytes()) && !is_closed(&closed.as_bytes()[at + 2..]));
         }
     }
 }

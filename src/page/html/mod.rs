@@ -14,6 +14,7 @@ mod streaming;
 pub mod tests;
 mod tokenizer;
 
+pub use lookahead::is_closed;
 pub use standard::parse_standard;
 pub use streaming::StreamingParser;
 pub use tokenizer::Tokenizer;
