@@ -127,7 +127,8 @@
       const hasValue = (element) => textOf(element) || element.matches("[href], [src], [content], [value]");
       const scopes = options.items ? items.slice(-10) : [root];
       const fields = options.fields.map((query) => scopes.flatMap((scope) => find(scope, query)).filter(hasValue));
-      const sampled = [...items.slice(-1), ...fields.flatMap((found) => found.slice(-1))];
+      const sampled = [items.slice(-1), items.slice(-3), ...fields.map((found) => found.slice(-1))];
+      const shownText = (elements) => elements.map((element) => element.innerText ?? element.textContent).join(" ");
       const asksNothing = !options.items && !options.fields.length;
       return {
         isLoaded: document.readyState === "complete",
@@ -135,7 +136,7 @@
         text: hash(text),
         elements: root.querySelectorAll("*").length,
         matches: asksNothing ? Number(Boolean(document.body?.innerText.trim())) : options.items ? items.length : fields.flat().length,
-        samples: sampled.map((element) => (element.innerText ?? element.textContent).trim().slice(0, 300).toWellFormed()),
+        samples: sampled.map((elements) => shownText(elements).trim().slice(0, 300).toWellFormed()),
         hasEveryField: fields.every((found) => found.length > 0),
         hasAwaited: !options.waitFor || find(root, options.waitFor).length > 0,
       };
@@ -188,6 +189,8 @@
       });
       // Some pages listen to the wheel, and not to the scrolling that it causes.
       boxes[0]?.dispatchEvent(wheel);
+      // A page that fills a smaller window would have been scrolled there.
+      if (!moved) document.dispatchEvent(new Event("scroll", { bubbles: true }));
       return moved;
     },
 

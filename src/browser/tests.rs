@@ -331,6 +331,7 @@ fn each_item_of_a_feed_is_collected_once_and_in_order() {
         ("last batch again", Scroll, &["1:a@0 2:b@1", "1:a@0 2:b@1 3:a@2 4:b@3"], "ab", true),
         ("rebuilt with new times", Scroll, &["1:a1@0 2:b2@1", "3:x1@0 4:y2@1 5:c3@2"], "x1y2c3", false),
         ("other links in place", Scroll, &["1:a1@0 2:b2@1", "1:c3@0 2:d4@1"], "a1b2c3d4", true),
+        ("links stay with their elements", Scroll, &["1:a1@0 2:b2@1", "1:c1@2 2:b2@1"], "a1b2c1", true),
         ("placeholders", Scroll, &["1:a@0 2:w@1 3:w@2 4:_@3", "1:a@0 5:b@1"], "ab", false),
         ("replaced in place", Click, &["1:a@0 2:b@1", "1:c@0 2:d@1", "1:e@0"], "abcde", true),
         ("starts over", Click, &["1:a@0", "2:b@0", "3:a@0"], "ab", true),

@@ -37,7 +37,10 @@ pub async fn read<'a>(tab: &'a mut Tab, page: &'a Page<'a>, needs: Needs<'a>) ->
     if result.is_ok() || lacks_content {
         let has_data = visitor.has_data() && !lacks_content;
         let has_ended = page.rendering.reads_feed() && !visitor.is_at_limit();
-        visitor.loading.traffic.needs.review(has_data, has_ended, Instant::now())?;
+        match visitor.loading.traffic.needs.review(has_data, has_ended, Instant::now()) {
+            Err(Stop::Failed(_)) if lacks_content => {}
+            reviewed => reviewed?,
+        }
     }
     visitor.finish(result).await
 }
