@@ -146,7 +146,8 @@ fn recognise(shown: &[Shown], last: &[Seen], by_element: &HashMap<u64, &Seen>, a
     for (item, place) in shown.iter().zip(&mut places).filter(|(_, place)| place.is_none()) {
         // Without such links, it is the same item if it has stayed where it was.
         let in_place = earlier(item).filter(|seen| !has_shifted && is_in_place(item, seen));
-        let has_stayed = |seen: &&Seen| if action == Action::Scroll { is_in_place(item, seen) } else { shown.len() > last.len() };
+        let has_stayed =
+            |seen: &&Seen| if action == Action::Scroll { is_in_place(item, seen) } else { shown.len() > last.len() };
         let same = match by_links.get(&item.links).copied().filter(|_| has_own_links(item)) {
             Some(seen) => Some(seen).filter(has_stayed),
             None => in_place.filter(|seen| !has_own_links(item) || !by_links.contains_key(&seen.shown.links)),

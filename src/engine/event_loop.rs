@@ -8,12 +8,12 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::dispatcher::Dispatcher;
+use super::messages::WorkerEvent;
 use super::missed_items;
 use super::release::Release;
 use super::shutdown::{self, End, GRACE};
 use super::signals::Signals;
 use super::source_reader::SourceReader;
-use super::worker::WorkerEvent;
 use crate::policy::Time;
 use crate::recipe::Skipped;
 use crate::scheduler::Action;

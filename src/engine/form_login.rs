@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use http::Method;
 use tokio::sync::mpsc;
 
+use super::messages::{Report, Task, WorkerEvent};
 use super::pipeline::Processed;
-use super::worker::{Report, Task, WorkerEvent};
 use crate::job::Target;
 use crate::policy::class::Class;
 use crate::process::Verdict;

@@ -17,6 +17,7 @@ mod frontier;
 mod items;
 mod job_state;
 mod logins;
+mod messages;
 mod missed_items;
 mod page_limit;
 mod page_network;

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::job_state::JobState;
+use super::messages::{Fetched, Report, Resource, Task, WorkerEvent};
 use super::pipeline::{Pipeline, Processed};
-use super::worker::{Report, Task, WorkerEvent};
 use crate::browser::{Network, NoReply, PageReply, PageRequest, ResourceType};
 use crate::cache::{NewReply, RequestKey};
 use crate::job::{AddressSpace, Payload, Target};
@@ -53,26 +53,6 @@ struct Asset {
     fetched: Fetched,
     expires: Instant,
 }
-
-/// A reply, and its record for `--cache`.
-#[derive(Clone)]
-pub struct Fetched {
-    reply: PageReply,
-    record: Option<Arc<NewReply>>,
-}
-
-/// A page's request, while it is a job of the scheduler's.
-pub struct Resource {
-    request: PageRequest,
-    page: Arc<JobState>,
-    /// Its keys in `--cache`, the most exact first.
-    keys: Vec<RequestKey>,
-    /// Its latest reply, which the scheduler may yet doubt.
-    fetched: Mutex<Option<Fetched>>,
-}
-
-/// Learns that a resource's latest reply stands, or why it has none. The page closes it if it stops waiting.
-pub type ResourceEnd = oneshot::Sender<Result<(), FetchError>>;
 
 pub struct PageNetwork {
     shared: Arc<SharedNetwork>,

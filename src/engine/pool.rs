@@ -9,10 +9,10 @@ use url::Url;
 
 use super::form_login;
 use super::job_state::{JobState, NO_HOME, Purpose};
-use super::page_network::{Resource, ResourceEnd};
+use super::messages::{Resource, ResourceEnd, Task, WorkerEvent};
 use super::pipeline::Pipeline;
 use super::renderer::Renderer;
-use super::worker::{Spawn, Task, WorkerEvent, Workers};
+use super::worker::{Spawn, Workers};
 use crate::job::{JobKey, Target};
 use crate::policy::{DomainId, Time};
 use crate::recipe::Login;

@@ -10,9 +10,9 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::job_state::JobState;
+use super::messages::WorkerEvent;
 use super::page_network::{PageNetwork, SharedNetwork};
 use super::pipeline::{Pipeline, Received, RenderedParts};
-use super::worker::WorkerEvent;
 use crate::browser::{Browser, Page, PageReply, Rendered};
 use crate::job::GroupBy;
 use crate::page::text;

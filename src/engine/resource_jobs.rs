@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::dispatcher::Dispatcher;
 use super::failure_reason::FailureReason;
 use super::job_state::{JobState, NO_HOME, Purpose};
-use super::page_network::{Resource, ResourceEnd};
+use super::messages::{Resource, ResourceEnd};
 use super::robots::Permission;
 use crate::job::{JobKey, Target};
 use crate::policy::Time;

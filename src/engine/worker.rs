@@ -6,23 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
-use jiff::Timestamp;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::job_state::JobState;
-use super::page_network::{Resource, ResourceEnd};
+use super::messages::{Report, Resource, Task, WorkerEvent};
 use super::pipeline::{Effort, Pipeline, Processed, QUICK_BODY, Received};
 use super::renderer::Renderer;
 use super::work_queue::WorkQueue;
-use crate::job::Target;
-use crate::policy::DomainId;
 use crate::policy::announced::Announced;
 use crate::policy::class::Class;
 use crate::process::Verdict;
-use crate::recipe::Login;
 use crate::settings::Settings;
-use crate::transport::http::client::Client;
 use crate::transport::http::transfer::Cancel;
 use crate::transport::http::{FetchError, body};
 use crate::transport::{self, AttemptError, BodyRules, Location, Reply, Request, Route, Transport};
@@ -35,56 +30,6 @@ const COPIES_OF_BODY: u64 = 4;
 const FIRST_GUESS: u64 = 2 << 20;
 /// A sitemap is streamed, but its jobs are held until they are written, and a small gzip file may list 50,000.
 const SITEMAP_GUESS: u64 = 16 << 20;
-
-/// One request, as the run loop hands it to a worker.
-pub struct Task {
-    /// Identifies the request in the worker's events.
-    pub slot: usize,
-    pub domain: DomainId,
-    pub client: Arc<Client>,
-    pub state: Arc<JobState>,
-    /// Which of the User-Agents to send.
-    pub agent: u32,
-    pub is_proxied: bool,
-    /// The scheduler waits for this response's headers, so report them even if they name no wait and no quota.
-    pub wants_headers: bool,
-}
-
-pub enum WorkerEvent {
-    Headers(DomainId, Announced),
-    /// The body has arrived, and processing it may take a while.
-    Body(usize),
-    /// The body has arrived, and goes to the browser.
-    Rendering(usize),
-    /// A page in the browser makes a request.
-    Resource(Box<Target>, Arc<Resource>, ResourceEnd),
-    Done(usize, Report),
-    /// A stored reply has been read and processed.
-    Read(usize, Report),
-    /// A login needs permits for a request, and takes each from this channel. It is closed if the request is given up.
-    LoginRequest(Box<Target>, mpsc::UnboundedSender<Task>),
-    /// This login has ended, and its headers and cookies are in use.
-    LoggedIn(Login, anyhow::Result<()>),
-}
-
-/// How a request ended.
-pub struct Report {
-    pub status: Option<u16>,
-    pub fetched_at: Option<Timestamp>,
-    /// The cookies that the response set, for the job's retry.
-    pub cookies: Vec<String>,
-    pub result: Result<Processed, AttemptError>,
-}
-
-impl From<AttemptError> for Report {
-    fn from(error: AttemptError) -> Self {
-        let status = match &error {
-            AttemptError::Failed(error) | AttemptError::LoggedOut(error) => error.failure.status,
-            AttemptError::Cancelled | AttemptError::Fatal(_) => None,
-        };
-        Self { status, fetched_at: None, cookies: Vec::new(), result: Err(error) }
-    }
-}
 
 /// What all workers of a run share.
 pub struct Workers<T> {

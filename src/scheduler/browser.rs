@@ -1,20 +1,10 @@
 //! What the scheduler does for pages that go on to make requests of their own, in a browser.
 
-use std::collections::VecDeque;
-
 use super::Scheduler;
 use super::domain::Subqueue;
 use super::permit::{Permit, Role};
 use crate::policy::breaker::Signal;
 use crate::policy::{DomainId, Time};
-
-/// Keeps pages from being fetched faster than the browser can read them. The requests of its pages still go.
-#[derive(Default)]
-pub struct UntriedPause {
-    is_on: bool,
-    /// The domains that have had to hold an untried job back, in that order.
-    domains: VecDeque<DomainId>,
-}
 
 impl Scheduler {
     /// Ends a permit's request as a success, and leaves its job with it. Otherwise a domain that waits for its requests
@@ -30,13 +20,14 @@ impl Scheduler {
         self.review(now, permit.domain);
     }
 
+    /// Keeps pages from being fetched faster than the browser can read them. The requests of its pages still go.
     pub fn set_untried_paused(&mut self, is_paused: bool) {
-        self.untried_pause.is_on = is_paused;
+        self.is_untried_paused = is_paused;
     }
 
     /// The next request to send. Domains are paused and resumed one at a time, since there may be very many.
     pub(super) fn next_to_send(&mut self, now: Time) -> Option<(DomainId, Role, Option<Subqueue>)> {
-        while let Some(id) = self.untried_pause.domains.pop_front_if(|_| !self.untried_pause.is_on) {
+        while let Some(id) = self.paused_domains.pop_front_if(|_| !self.is_untried_paused) {
             self.set_domain_paused(now, id, false);
             if self.domains.pool().any_ready() {
                 break;
@@ -44,8 +35,8 @@ impl Scheduler {
         }
         loop {
             match self.domains.next_to_send(now, &self.proxies)? {
-                (id, Role::Ordinary, Some(Subqueue::Untried)) if self.untried_pause.is_on => {
-                    self.untried_pause.domains.push_back(id);
+                (id, Role::Ordinary, Some(Subqueue::Untried)) if self.is_untried_paused => {
+                    self.paused_domains.push_back(id);
                     self.set_domain_paused(now, id, true);
                 }
                 next => return Some(next),

@@ -29,7 +29,6 @@ use std::time::Duration;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-use self::browser::UntriedPause;
 use self::domain::{Domain, Subqueue};
 use self::domain_table::DomainTable;
 pub use self::job::JobId;
@@ -50,7 +49,9 @@ pub struct Scheduler {
     proxies: Proxies,
     local: LocalTrouble,
     redirects: RedirectBacklog,
-    untried_pause: UntriedPause,
+    is_untried_paused: bool,
+    /// The domains that have had to hold an untried job back, in that order.
+    paused_domains: VecDeque<DomainId>,
     contention: Contention,
     next_cancellation: Time,
     decided: VecDeque<Action>,
@@ -66,7 +67,8 @@ impl Scheduler {
             local: LocalTrouble::new(limits.max_offline),
             contention: Contention::default(),
             redirects: RedirectBacklog::default(),
-            untried_pause: UntriedPause::default(),
+            is_untried_paused: false,
+            paused_domains: VecDeque::new(),
             next_cancellation: Time::ZERO,
             decided: VecDeque::new(),
             unfinished: 0,
