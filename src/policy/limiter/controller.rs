@@ -103,6 +103,10 @@ impl Controller {
         if let Some(Cause::Rate { penalty, .. }) = self.cause { penalty } else { 0.0 }
     }
 
+    pub fn is_overloaded(&self) -> bool {
+        matches!(self.cause, Some(Cause::Overload(_)))
+    }
+
     fn is_noisy(&self) -> bool {
         matches!(self.cause, Some(Cause::Rate { is_noisy: true, .. }))
     }

@@ -91,7 +91,9 @@ impl Diagnosis<'_> {
         let Self { kind, since, history, probing, .. } = *self;
         let is_deliberate = matches!(kind.class, Class::RateLimited | Class::Forbidden);
         let in_flight = history.in_flight_at_failure(kind, since);
-        if !is_deliberate && !probing.was_announced() && in_flight > 1 && self.looks_like_overload() {
+        // Delays can hide the signs of an overload that has been found before.
+        let is_overload = controller.is_overloaded() && !controller.is_resting() || self.looks_like_overload();
+        if !is_deliberate && !probing.was_announced() && in_flight > 1 && is_overload {
             return Cause::Overload(in_flight);
         }
         // One refusal is enough to confirm a limit on concurrency, but not to find one.

@@ -70,6 +70,14 @@ fn a_limit_on_concurrency_is_recognised_although_requests_are_delayed_on_their_w
 }
 
 #[test]
+fn an_overload_is_recognised_again_although_requests_are_delayed_on_their_way() {
+    let limit = Limit::Overload { workers: 1, patience: 5.0 };
+    let site = Site { lag: 0.3, ..Site::new(600, 0.03, limit, Refusal::Status(504)) };
+    let wasted = median(|seed| run_on(World::new(limits(), seed).site(rules(), site.pages), &site).wasted() as f64);
+    assert!(wasted < 45.0, "{wasted}");
+}
+
+#[test]
 fn a_chain_learns_its_limit() {
     for refusal in [Refusal::Status(429), Refusal::Status(503), Refusal::BlockPage] {
         let site = Site { is_chain: true, refusal, ..bucket(150, 4.0, 0) };
