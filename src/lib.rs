@@ -1,5 +1,8 @@
 //! The `scrape` command. Its flags and file formats are the public interface; `docs/architecture.md` maps the code.
 
+// The fuzzer leaves out `main`, so that only the parsers are compiled.
+#![cfg_attr(fuzzing, allow(unused))]
+
 mod advice;
 mod browser;
 mod cache;
@@ -17,6 +20,9 @@ mod field_path;
 mod files;
 mod fleet;
 mod formula_guard;
+#[cfg(fuzzing)]
+#[path = "../tests/fuzz/checks.rs"]
+pub mod fuzz;
 mod input;
 mod job;
 mod key_set;
@@ -39,6 +45,7 @@ mod text;
 mod transport;
 mod watch;
 
+#[cfg(not(fuzzing))]
 pub fn main() -> std::process::ExitCode {
     commands::main().into()
 }

@@ -41,6 +41,8 @@ pub use document::Document;
 pub use extract::{Extractor, Field, FieldSource, Item, UnreadValues, decimal_mark, is_blank};
 pub use form::{ControlRole, Form};
 pub use hints::PageHint;
+#[cfg(fuzzing)]
+pub use html::agreement::assert_parsers_agree;
 pub use html::is_closed;
 pub use identity::LabelledLink;
 pub use links::http_url;

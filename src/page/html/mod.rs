@@ -3,6 +3,8 @@
 //! [`StreamingParser`] reads a page in one pass without copying, can stop early, and handles the markup that most pages
 //! use. When it meets anything else it gives up, and [`parse_standard`] runs the HTML standard's full algorithm.
 
+#[cfg(any(test, fuzzing))]
+pub mod agreement;
 mod attribute_count;
 mod closing;
 mod lookahead;

@@ -126,6 +126,11 @@ impl Journal {
     }
 }
 
+#[cfg(fuzzing)]
+pub fn compact(output: &Path, state: &JournalState) -> Result<Vec<Job>> {
+    Journal::rewrite(output, state)?.unfinished_jobs()?.collect()
+}
+
 fn cannot_write(output: &Path) -> String {
     format!("cannot write {}", path_of(output).display())
 }
