@@ -43,9 +43,12 @@ static DAYS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
 static TIME: LazyLock<Regex> = LazyLock::new(|| {
     let clock =
         r"(?<hour>[0-9]{1,2})(?::(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})(?:[.,](?<fraction>[0-9]{1,9}))?)?)?";
-    let half_day = r"(?: ?(?i:(?<half>[ap])\.?m\b\.?))?";
-    let zone = r"(?: ?\(?(?<zone>Z|[A-Z]{2,5})\b)?(?: ?(?<sign>[-+])(?<hours>[0-9]{1,2}):?(?<minutes>[0-9]{2})?)?";
-    Regex::new(&format!("{clock}{half_day}{zone}")).expect("a valid pattern")
+    // Chinese, Japanese and Korean name the part of the day before the time.
+    let day_part = "(?:(?<day_part>[上中下]午|午[前後]|오[전후]|[早晚]上|傍晚|凌晨) ?)?";
+    let half_day = r"(?: ?(?i:(?<half>[ap])(?:\. ?)?m\b\.?))?";
+    let zone = r"(?: ?\(?(?<zone>Z|[A-Z]{2,5}|\Bz|utc|gmt)\b)?";
+    let offset = "(?: ?(?<sign>[-+])(?<hours>[0-9]{1,2}):?(?<minutes>[0-9]{2})?)?";
+    Regex::new(&format!("{day_part}{clock}{half_day}{zone}{offset}")).expect("a valid pattern")
 });
 
 static RANGE: LazyLock<Regex> =
@@ -141,8 +144,10 @@ fn with_colons(time: &str) -> std::borrow::Cow<'_, str> {
 fn time(clock: &Captures) -> Option<Time> {
     let part = |name| clock.name(name).map_or("0", |digits| digits.as_str());
     let hour: i8 = part("hour").parse().ok()?;
-    let hour = match clock.name("half").map(|half| half.as_str().eq_ignore_ascii_case("p")) {
-        Some(is_afternoon) if (1..=12).contains(&hour) => hour % 12 + if is_afternoon { 12 } else { 0 },
+    let day_part = clock.name("day_part").filter(|_| hour <= 12 && clock.name("minute").is_some());
+    let hour = match clock.name("half").or(day_part).map(|half| half.as_str()) {
+        Some("a" | "A" | "上午" | "早上" | "凌晨" | "午前" | "오전") if hour <= 12 => hour % 12,
+        Some("p" | "P" | "下午" | "午後" | "오후") if (1..=12).contains(&hour) => hour % 12 + 12,
         None if clock.name("minute").is_some() => hour,
         _ => return None,
     };
@@ -153,8 +158,9 @@ fn time(clock: &Captures) -> Option<Time> {
 /// The outer `None` means a zone that is not known, and the inner one that the time has none.
 fn offset(clock: &Captures) -> Option<Option<Offset>> {
     let part = |name| clock.name(name).map_or(Some(0), |digits| digits.as_str().parse::<i32>().ok());
-    let zone =
-        clock.name("zone").map(|zone| ZONES.iter().find(|(name, _)| *name == zone.as_str()).map(|(_, hours)| *hours));
+    let zone = clock
+        .name("zone")
+        .map(|zone| ZONES.iter().find(|(name, _)| name.eq_ignore_ascii_case(zone.as_str())).map(|(_, hours)| *hours));
     let minutes = match (zone, clock.name("sign").map(|sign| sign.as_str())) {
         (None, None) => return Some(None),
         (Some(hours), None) => hours? * 60,
@@ -192,7 +198,12 @@ mod tests {
             ("2026-03-25", "25/03/2026|3/25/2026|25. 3. 2026"),
             ("2026-03-03", "03/03/2026"),
             ("2026-03-04T09:30:00", "2026-03-04 09:30|March 4, 2026 at 9:30 a.m.|9:30 AM, 4 March 2026"),
-            ("2026-03-04T00:00:00", "4 March 2026, 12am"),
+            ("2026-03-04T00:00:00", "4 March 2026, 12am|2026. 3. 4. 오전 12:00|2026/3/4 午前0:00"),
+            (
+                "2026-03-04T15:30:00",
+                "2026-03-04 3:30 p. m.|2026年3月4日 下午3:30|2026/3/4 午後3:30|2026. 3. 4. 오후 3:30|2026/3/4 下午15:30",
+            ),
+            ("2026-03-04T09:30:00Z", "2026-03-04t09:30:00z|2026-03-04 09:30 utc"),
             ("2026-03-04T09:30:00.25Z", "2026-03-04T09:30:00.250+00:00"),
             (
                 "2026-03-04T09:30:00Z",
@@ -211,7 +222,8 @@ mod tests {
     #[test]
     fn nothing_is_guessed() {
         let texts = "03/04/2026|04.03.2026|25/03/26|March 4|March 2026|yesterday|2026-02-30|3-4 March 2026|1772616600|12026-03-04\
-            |2026-03-04 to 2026-03-05|2026-03-04 09:30 IST|2026-03-04 25:00|2026-03-04 9:00-10:00|2026-03-04, 7 comments";
+            |2026-03-04 to 2026-03-05|2026-03-04 09:30 IST|2026-03-04 25:00|2026-03-04 9:00-10:00|2026-03-04, 7 comments\
+            |2026/3/4 晚上12:30|2026/3/4 下午3点半";
         for text in texts.split('|') {
             assert_eq!(read(text, None), None, "{text}");
             assert!(!is_iso(text));

@@ -30,6 +30,8 @@ static DIGITS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]+(?:[.,' ][0-9]
 /// A minus sign that is not a hyphen, perhaps with a currency between it and the digits.
 static MINUS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?:^|\W|\b[A-Z]{3} )(?:-|− ?)(?:(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3}) ?)?$"));
+/// A dash before a short word, which is a minus sign only if the word is a currency, as in `-Rs. 500`.
+static DASH_AND_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:^|\W)[-−]\p{L}{1,3}[./]? ?$"));
 /// What multiplies a number in a way that is not read here, so that the digits alone would be wrong.
 static MAGNITUDE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -116,7 +118,8 @@ fn is_doubtful(before: &str, digits: &str, after: &str) -> bool {
     let may_be_loss = after == "-" || (is_amount && before.rfind('(') > before.rfind(')') && after.contains(')'));
     let may_be_millions =
         is_money && after.strip_prefix('m').is_some_and(|rest| !rest.starts_with(char::is_alphanumeric));
-    has_other_number || may_be_loss || may_be_millions || before.starts_with("- ") || MAGNITUDE.is_match(after)
+    let may_be_negative = before.starts_with("- ") || (DASH_AND_WORD.is_match(before) && !MINUS.is_match(before));
+    has_other_number || may_be_loss || may_be_millions || may_be_negative || MAGNITUDE.is_match(after)
 }
 
 /// The digits of the whole part and of the fraction, if the separators are in places that some language has them.
@@ -188,7 +191,7 @@ mod tests {
     fn nothing_is_guessed() {
         for text in [
             "", "Sold out", "was 5.00, now 4.00", "$19 99", "5-10", "1.2.3", "1,23,45", "12 3456", "1½", "10³", "($5.00)", "5.00-",
-            "$(1,234.50)", "$ (5.00)", "(5.0)%", "5-",
+            "$(1,234.50)", "$ (5.00)", "(5.0)%", "5-", "-Rs. 500", "−kr 5", "Total: -Rp5.000",
             "- 5", "1.2 million", "2bn", "$5m", "3 K", "1,5 Mio. €", "3万", "2026-03-04", "10.20.300",
         ] {
             assert_eq!(number(text, "en"), None, "{text}");
