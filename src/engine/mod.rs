@@ -115,7 +115,7 @@ impl Run {
         };
         let buffers = BufferPool::default();
         let (sender, worker_events) = mpsc::unbounded_channel();
-        let pipeline = Pipeline::new(settings.clone(), resources, store.encoder, buffers.clone());
+        let pipeline = Pipeline::new(settings.clone(), resources, store.encoder, buffers.clone(), filter.clone());
         let pool = WorkerPool::new(settings.clone(), Arc::new(pipeline), sender);
 
         let page_limit = PageLimit::new(!is_shared, store.earlier.pages);

@@ -20,6 +20,7 @@ use crate::policy::doubt::Fingerprint;
 use crate::process::{self, Captured, Content, Context, Loaded, Plan, Rejection, Verdict};
 use crate::recipe::{Skipped, Step, Visit};
 use crate::settings::Settings;
+use crate::source::filter::JobFilter;
 use crate::store::Rows;
 use crate::store::buffer_pool::BufferPool;
 use crate::store::format::{Encoder, Layout, Record};
@@ -87,11 +88,18 @@ pub struct Pipeline {
     layout: Layout,
     encoder: Arc<dyn Encoder>,
     buffers: BufferPool,
+    filter: JobFilter,
 }
 
 impl Pipeline {
-    pub fn new(settings: Arc<Settings>, resources: Resources, encoder: Arc<dyn Encoder>, buffers: BufferPool) -> Self {
-        Self { layout: settings.layout(MetaKeys::default()), settings, resources, encoder, buffers }
+    pub fn new(
+        settings: Arc<Settings>,
+        resources: Resources,
+        encoder: Arc<dyn Encoder>,
+        buffers: BufferPool,
+        filter: JobFilter,
+    ) -> Self {
+        Self { layout: settings.layout(MetaKeys::default()), settings, resources, encoder, buffers, filter }
     }
 
     pub fn body_use(&self) -> BodyUse {
@@ -169,6 +177,8 @@ impl Pipeline {
         };
         if state.queued.is_recorded {
             plan.rows.clear();
+        } else if step.crawl.is_some() {
+            self.filter.drop_known_links(&mut plan.jobs);
         }
         rendered.iter().flat_map(|rendered| rendered.skipped).for_each(|reason| plan.skipped.add(reason));
         let picture = rendered.as_ref().and_then(|rendered| rendered.screenshot.as_deref());

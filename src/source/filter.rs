@@ -90,6 +90,18 @@ impl JobFilter {
         self.lock().failed.contains(key)
     }
 
+    /// Drops the links that this run has met. Most links of a crawl are such, and freeing them is much cheaper on the thread
+    /// that made them. A next page and a job that has failed stay, since they bear on how their page ends.
+    pub fn drop_known_links(&self, jobs: &mut Vec<(JobKey, Job)>) {
+        let sets = self.lock();
+        let is_known =
+            |(key, job): &(JobKey, Job)| sets.seen.contains(*key) && !sets.failed.contains(*key) && !job.is_next_page();
+        let mut are_known = Vec::from_iter(jobs.iter().map(is_known)).into_iter();
+        drop(sets);
+        jobs.retain(|_| are_known.next() == Some(false));
+        jobs.shrink_to_fit();
+    }
+
     /// Counts the finished jobs that the source has not named. They are the discoveries of earlier runs.
     pub fn count_remaining_as_succeeded(&self) {
         let sets = self.lock();
