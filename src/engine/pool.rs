@@ -22,8 +22,10 @@ use crate::system::ProcessGroup;
 use crate::transport::http::clients::Clients;
 use crate::transport::{self, Location, login};
 
-/// However low `--concurrency` is, this many bodies may wait for the parser.
-const MIN_PARSER_QUEUE: usize = 64;
+/// However low `--concurrency` is, this many bodies may be arriving or waiting for the parser.
+const MIN_BODIES: usize = 64;
+/// Fewer bodies than this in the parser's queue are no backlog.
+const PARSER_BACKLOG: usize = 8;
 /// Enough stored replies are under way that no core waits for the run loop.
 const READS_PER_CORE: usize = 16;
 
@@ -124,7 +126,8 @@ impl WorkerPool {
 
     /// Whether bodies are arriving faster than they can be parsed.
     pub fn is_parser_behind(&self) -> bool {
-        self.parsing >= MIN_PARSER_QUEUE.max(self.settings.limits.concurrency as usize)
+        self.parsing >= PARSER_BACKLOG
+            && self.requests.len() >= MIN_BODIES.max(self.settings.limits.concurrency as usize)
     }
 
     /// The domains that the jobs in flight were listed under.
