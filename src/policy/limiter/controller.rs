@@ -245,7 +245,8 @@ impl Controller {
             Cause::Rate { .. } => {
                 let guess = if was_safe { 0.0 } else { self.guess(refused, allowed, is_costly) };
                 // Failures at a speed that used to work may be the pages' own, which must not bring the rate to nothing.
-                let floor = if was_safe || self.is_noisy() { refused / TUNING.odds } else { 0.0 };
+                // Doubling spends a site's saved allowance, so the speed that it reached may never have worked.
+                let floor = if was_safe || self.is_noisy() && !was_doubling { refused / TUNING.odds } else { 0.0 };
                 LearnedLimit { rate: Some(allowed.max(guess).max(floor)), concurrency }
             }
             // The others' load changes all the time, so the rate follows it in small steps with no long rests.

@@ -15,7 +15,10 @@ use crate::policy::snapshot::LearnedLimit;
 impl Limiter {
     pub(super) fn on_alarm(&mut self, incident: Incident, last: &Reply, context: &Context) {
         let stats = &self.kinds[incident.kind];
-        let is_doubtful = stats.is_load_related && (stats.first_attempts.has_seen_noise() || self.controller.is_safe());
+        // A climb is expected to be refused, so an alarm that rises above known noise then needs no test.
+        let is_expected = stats.first_attempts.is_noisy() && !self.controller.is_resting();
+        let may_be_noise = stats.first_attempts.has_seen_noise() || self.controller.is_safe();
+        let is_doubtful = stats.is_load_related && may_be_noise && !is_expected;
         // The failures of a speedup must not cost a wait, or come from broken pages or from other domains.
         let is_testable =
             !last.announced_wait && stats.kind.class != Class::Timeout && !incident.of_retries && !context.is_contended;
