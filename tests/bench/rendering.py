@@ -13,8 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from common import SCRAPE, local_nginx, start, write_lines
-from speed import timed
+from common import SCRAPE, local_nginx, measure, start, write_lines
 
 PAGES: int = 120
 LONG_RUN: int = int(os.environ.get("RENDERED_PAGES", "2000"))
@@ -71,7 +70,7 @@ def rows() -> int:
 def beside_playwright() -> None:
     with application(PAGES):
         times = [
-            (timed(*COMMAND).seconds, asyncio.run(with_playwright(False)), asyncio.run(with_playwright(True)))
+            (measure(*COMMAND).seconds, asyncio.run(with_playwright(False)), asyncio.run(with_playwright(True)))
             for _ in range(ROUNDS)
         ]
     assert rows() == PAGES * ITEMS
