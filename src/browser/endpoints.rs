@@ -13,7 +13,7 @@ const SHORT_PATIENCE: Duration = Duration::from_millis(50);
 /// After this long, such an endpoint gets another chance.
 const UNNEEDED_FOR: Duration = Duration::from_secs(300);
 /// What is known is forgotten at this size, and learned again.
-const MOST_KNOWN: usize = 10_000;
+const MAX_KNOWN: usize = 10_000;
 
 /// A URL without its query and its digits, which stands for the requests for each page or item.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -74,7 +74,7 @@ impl Endpoints {
     }
 
     fn make_room(&mut self) {
-        if self.sources.len() + self.answering.len() + self.unneeded.len() >= MOST_KNOWN {
+        if self.sources.len() + self.answering.len() + self.unneeded.len() >= MAX_KNOWN {
             *self = Self::default();
         }
     }

@@ -19,9 +19,9 @@ use super::traffic::{Admission, Admitted, Traffic};
 use crate::policy::class::Class;
 use crate::text;
 
-const MOST_FRAMES: u32 = 200;
+const MAX_FRAMES: u32 = 200;
 /// A page that polls faster than rounds pass has the rest of its polls fail.
-const MOST_POSTPONED: usize = 64;
+const MAX_POSTPONED: usize = 64;
 /// A postponed request would stop virtual time for good, so time then has to pass regardless of requests. It is granted
 /// in steps that are too short for a page's own timeouts.
 const STEP: Duration = Duration::from_secs(1);
@@ -216,10 +216,10 @@ impl<'a> Loading<'a> {
             {
                 self.documents += 1;
             }
-            "Page.frameAttached" if self.frames == MOST_FRAMES => {
+            "Page.frameAttached" if self.frames == MAX_FRAMES => {
                 return Err(Stop::failed(
                     Class::TooLarge,
-                    format!("the page opens over {MOST_FRAMES} frames in the browser"),
+                    format!("the page opens over {MAX_FRAMES} frames in the browser"),
                 ));
             }
             "Page.frameAttached" => self.frames += 1,
@@ -255,7 +255,7 @@ impl<'a> Loading<'a> {
                 self.fetches.spawn(async move { (id, url, reply.await) });
             }
             Admission::Stub => self.answer(&id, Some(&PageReply::blank_image())),
-            Admission::Postpone if self.postponed.len() < MOST_POSTPONED => self.postponed.push(paused),
+            Admission::Postpone if self.postponed.len() < MAX_POSTPONED => self.postponed.push(paused),
             Admission::Block | Admission::Postpone => self.answer(&id, None),
         }
         Ok(())

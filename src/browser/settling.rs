@@ -12,7 +12,7 @@ use serde::Deserialize;
 pub const FIRST_ROUND: Duration = Duration::from_millis(500);
 const QUIET_ROUND: Duration = Duration::from_secs(5);
 /// Content that still changes after this many rounds, without growing, is a carousel or a ticker.
-const MOST_RESTLESS_ROUNDS: u32 = 4;
+const MAX_RESTLESS_ROUNDS: u32 = 4;
 /// A page without its data may be waiting for a worker, an animation or a server's progress. These take real time, so
 /// its further rounds are this far apart, for this long.
 pub const PAUSE: Duration = Duration::from_millis(100);
@@ -78,7 +78,7 @@ impl Settling {
         self.restless_rounds += u32::from(has_changed && state.matches <= last.matches);
         match self.goal {
             Goal::Load(limit) if !state.has_awaited && elapsed >= limit => Next::GiveUp,
-            _ if has_changed && self.restless_rounds < MOST_RESTLESS_ROUNDS => Next::Round(QUIET_ROUND),
+            _ if has_changed && self.restless_rounds < MAX_RESTLESS_ROUNDS => Next::Round(QUIET_ROUND),
             Goal::Load(_) if !state.has_awaited || !has_data && elapsed < PATIENCE_WITHOUT_DATA => {
                 Next::SlowRound(FIRST_ROUND)
             }

@@ -24,10 +24,10 @@ use crate::transport::http::FetchError;
 /// A browser that takes longer than this to start, or to open or clean a tab, is replaced.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// After this many crashes in a row, the page is their cause, or the browser cannot run here.
-const MOST_CRASHES: u32 = 3;
+const MAX_CRASHES: u32 = 3;
 /// The run stops if the whole browser ends this often while one page is read.
-const MOST_DEATHS: u32 = 10;
-const MOST_READINGS: u32 = 5;
+const MAX_DEATHS: u32 = 10;
+const MAX_READINGS: u32 = 5;
 
 pub struct Browser {
     program: BrowserProgram,
@@ -68,16 +68,16 @@ impl Browser {
                 Err(Stop::Refused(cause)) => {
                     (Class::Content, format!("the page cannot be read in the browser: {cause}"))
                 }
-                Err(Stop::Crashed) if !is_used_up(&mut crashes, MOST_CRASHES) => continue,
+                Err(Stop::Crashed) if !is_used_up(&mut crashes, MAX_CRASHES) => continue,
                 Err(Stop::Crashed) => (
                     Class::TooLarge,
                     format!("the page keeps crashing in the browser; its scripts may use {MAX_HEAP_MIB} MiB"),
                 ),
-                Err(Stop::ReadAgain) if !is_used_up(&mut readings, MOST_READINGS) => continue,
+                Err(Stop::ReadAgain) if !is_used_up(&mut readings, MAX_READINGS) => continue,
                 Err(Stop::ReadAgain) => {
                     (Class::Content, "in the browser, the page keeps asking sites that do not answer".into())
                 }
-                Err(Stop::BrowserEnded) if !is_used_up(&mut deaths, MOST_DEATHS) => continue,
+                Err(Stop::BrowserEnded) if !is_used_up(&mut deaths, MAX_DEATHS) => continue,
                 Err(Stop::BrowserEnded) => {
                     return Err(AttemptError::Fatal(anyhow!(
                         "the browser keeps ending; if memory is short, lower --tabs"
@@ -130,7 +130,7 @@ impl Browser {
     async fn session(&self) -> Result<Session> {
         let _starting = self.starting.lock().await;
         let mut cause = String::new();
-        for _ in 0..MOST_CRASHES {
+        for _ in 0..MAX_CRASHES {
             let session = {
                 let mut running = lock(&self.running);
                 match &running.process {

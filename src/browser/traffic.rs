@@ -15,7 +15,7 @@ use crate::policy::class::Class;
 use crate::text::count;
 
 /// The limit for a page's load, and again for each scroll or click.
-const MOST_REQUESTS: u32 = 1000;
+const MAX_REQUESTS: u32 = 1000;
 /// A request for data that has been answered this often in one round is polling, and waits for the next round.
 const ANSWERS_PER_ROUND: u32 = 2;
 
@@ -94,8 +94,8 @@ impl<'a> Traffic<'a> {
         *self.answers.entry(identity).or_default() += u32::from(self.polls.contains(&identity));
         self.admitted += 1;
         self.in_this_action += u32::from(*resource_type != ResourceType::Image);
-        if self.in_this_action >= MOST_REQUESTS {
-            let most = count(MOST_REQUESTS.into());
+        if self.in_this_action >= MAX_REQUESTS {
+            let most = count(MAX_REQUESTS.into());
             let message = format!("the page makes {most} requests in the browser; --exclude leaves some out");
             return Err(Stop::failed(Class::TooLarge, message));
         }

@@ -23,11 +23,11 @@ use crate::text;
 
 const SCRIPT: &str = include_str!("page.js");
 /// A feed that takes more scrolls and clicks than this is endless.
-const MOST_ACTIONS: u32 = 20_000;
+const MAX_ACTIONS: u32 = 20_000;
 /// The browser cannot draw a taller picture.
 const MAX_SCREENSHOT_HEIGHT: f64 = 32_000.0;
 /// A script of ours is tried again this often if the page is replaced under it.
-const MOST_INTERRUPTIONS: u32 = 5;
+const MAX_INTERRUPTIONS: u32 = 5;
 
 pub async fn read<'a>(tab: &'a mut Tab, page: &'a Page<'a>, needs: Needs<'a>) -> Result<Rendered, Stop> {
     let mut visitor = Visitor::new(Loading::new(tab, page, Traffic::new(page, needs)));
@@ -210,8 +210,8 @@ impl<'a> Visitor<'a> {
 
     async fn act(&mut self, call: &str) -> Result<bool, Stop> {
         self.actions += 1;
-        if self.actions > MOST_ACTIONS {
-            let most = text::count(MOST_ACTIONS.into());
+        if self.actions > MAX_ACTIONS {
+            let most = text::count(MAX_ACTIONS.into());
             let message =
                 format!("the feed has not ended after {most} scrolls and clicks; read less of it with --max-pages");
             return Err(Stop::failed(Class::TooLarge, message));
@@ -308,7 +308,7 @@ impl<'a> Visitor<'a> {
         let mut interruptions = 0;
         loop {
             match self.try_evaluate(call).await {
-                Err(Stop::Refused(_)) if interruptions < MOST_INTERRUPTIONS => self.world = None,
+                Err(Stop::Refused(_)) if interruptions < MAX_INTERRUPTIONS => self.world = None,
                 result => return result,
             }
             interruptions += 1;

@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result};
 use url::Url;
 
 use super::failure_reason::FailureReason;
-use super::job_state::{FailedRequest, JobState, NO_HOME, Purpose};
+use super::job_state::{FailedRequest, JobState, Purpose};
 use super::logins::{LoginEvent, Logins};
 use super::messages::{Report, WorkerEvent};
 use super::pipeline::{Encoded, Processed};
@@ -38,8 +38,6 @@ pub struct Dispatcher<'a> {
     pub logins: Logins,
     pub settings: Arc<Settings>,
     pub robots: RobotsCache,
-    /// How many robots.txt files are being fetched for the requests of pages in the browser.
-    pub robots_for_resources: u64,
 }
 
 /// A request that has ended, and whose permit is yet to be settled.
@@ -54,7 +52,7 @@ pub struct Ended {
 impl<'a> Dispatcher<'a> {
     pub fn new(settings: Arc<Settings>, queue: JobQueue, pool: WorkerPool, recorder: Recorder<'a>) -> Self {
         let logins = Logins::new(settings.clone());
-        Self { queue, pool, recorder, logins, settings, robots: RobotsCache::default(), robots_for_resources: 0 }
+        Self { queue, pool, recorder, logins, settings, robots: RobotsCache::default() }
     }
 
     /// Whether no job is waiting or under way, apart from those that wait for a login.
@@ -110,7 +108,9 @@ impl<'a> Dispatcher<'a> {
         home: DomainId,
     ) -> Result<()> {
         permit.set_job(self.queue.put_back(state)?);
-        let robots = self.queue.put_back(&JobState::internal(Purpose::Robots, origin, home, state.target.robots()))?;
+        let robots = JobState::internal(Purpose::Robots, origin, home, state.target.robots());
+        self.robots.on_request(&robots);
+        let robots = self.queue.put_back(&robots)?;
         self.queue.scheduler.run_prerequisite_first(now, permit, robots);
         Ok(())
     }
@@ -161,11 +161,8 @@ impl<'a> Dispatcher<'a> {
             Reason::WaitTooLong => domains.failure_behind(domain, own, Class::RateLimited),
         };
         if state.purpose == Purpose::Robots {
-            self.robots_for_resources -= u64::from(state.home() == NO_HOME);
             // A wait that is too long fails the origin's pages by itself, and with the right class.
-            if why != Reason::WaitTooLong {
-                self.robots.insert_failure(now, state.queued.job.url, reason);
-            }
+            self.robots.on_end(now, state, (why != Reason::WaitTooLong).then_some(Err(reason)));
             return Ok(());
         }
         reason = match why {
@@ -315,14 +312,12 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn on_robots(&mut self, now: Time, ended: Ended, rules: Vec<Robots>) {
-        let is_for_resource = ended.state.home() == NO_HOME;
-        let domain = if is_for_resource { ended.permit.domain } else { ended.state.home() };
-        self.robots_for_resources -= u64::from(is_for_resource);
+        let domain = if ended.state.is_for_task() { ended.permit.domain } else { ended.state.home() };
         let (state, _) = self.settle(now, ended, Outcome::Page);
         if let Some(delay) = rules.iter().filter_map(Robots::crawl_delay).max() {
             self.queue.scheduler.set_crawl_delay(now, domain, delay);
         }
-        self.robots.insert(now, state.queued.job.url, rules);
+        self.robots.on_end(now, state, Some(Ok(rules)));
     }
 
     fn on_logged_out(&mut self, now: Time, ended: Ended, error: FetchError) -> Result<()> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::dispatcher::{Dispatcher, Ended};
-use super::job_state::{NO_HOME, Purpose};
+use super::job_state::Purpose;
 use super::pipeline::Processed;
 use crate::policy::Time;
 use crate::policy::class::Class;
@@ -79,7 +79,7 @@ impl Dispatcher<'_> {
         let domain = ended.permit.domain;
         // Another domain that gives real pages is where the job's page has moved to. One that gives none is a challenge.
         let has_moved =
-            domain != ended.state.home() && (ended.state.home() == NO_HOME || self.queue.scheduler.has_control(domain));
+            domain != ended.state.home() && (ended.state.is_for_task() || self.queue.scheduler.has_control(domain));
         let from = if has_moved { domain } else { ended.state.home() };
         if !has_moved {
             self.go_back(&mut ended)?;

@@ -89,8 +89,11 @@ impl<'a> EventLoop<'a> {
                 missed_items::record(&mut recorder, &pool.pipeline).await.map_or_else(End::from, |()| End::Finished)
             }
         };
-        // Closing the journal reads the marks again, so these are freed first.
+        // Closing the journal of a finished run reads its marks and keys again, so these are freed first.
         drop(recorder.items);
+        if matches!(end, End::Finished) {
+            recorder.filter.clear();
+        }
         let end = shutdown::close(&mut recorder.writer, end, may_finish, &mut self.signals, self.deadline).await;
         recorder.watch.emit(&Event::Unwritten(recorder.writer.unwritten()));
         (end, queue.into_saved_domains(self.began.elapsed()))

@@ -175,6 +175,11 @@ impl JobState {
         DomainId(self.home)
     }
 
+    /// Whether a login or a page in the browser waits for it, so that it belongs to no domain's list.
+    pub fn is_for_task(&self) -> bool {
+        self.home() == NO_HOME
+    }
+
     /// The settings for reading the job's page: those of the last host on its way that has its own.
     fn profile<'a>(&self, settings: &'a Settings) -> &'a Profile {
         let earlier = || {

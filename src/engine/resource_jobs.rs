@@ -45,10 +45,7 @@ impl Dispatcher<'_> {
         };
         let reason = match permission {
             Permission::Allowed if is_wanted => return self.pool.start(now, permit, state),
-            Permission::Unknown(origin) => {
-                self.robots_for_resources += 1;
-                return self.fetch_robots_first(now, permit, &state, origin, NO_HOME);
-            }
+            Permission::Unknown(origin) => return self.fetch_robots_first(now, permit, &state, origin, NO_HOME),
             Permission::Unavailable(reason) => reason,
             _ => FailureReason::new(Class::Robots, None, "robots.txt disallows it"),
         };
@@ -65,6 +62,6 @@ impl Dispatcher<'_> {
     /// How many of the scheduler's jobs are there only for a page in the browser. Once that page has ended, nothing
     /// waits for them.
     pub fn resource_jobs(&self) -> u64 {
-        self.pool.resources.len() as u64 + self.robots_for_resources
+        self.pool.resources.len() as u64 + self.robots.requests_for_tasks()
     }
 }

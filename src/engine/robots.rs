@@ -6,6 +6,7 @@ use std::time::Duration;
 use url::{Position, Url};
 
 use super::failure_reason::FailureReason;
+use super::job_state::JobState;
 use crate::policy::Time;
 use crate::policy::class::Class;
 use crate::robots::Robots;
@@ -31,6 +32,7 @@ type Rules = Result<Vec<Robots>, Box<FailureReason>>;
 pub struct RobotsCache {
     /// Each origin's rules, and when they expire.
     origins: HashMap<String, (Rules, Time)>,
+    requests_for_tasks: u64,
 }
 
 impl RobotsCache {
@@ -47,21 +49,37 @@ impl RobotsCache {
         }
     }
 
-    pub fn insert(&mut self, now: Time, origin: String, rules: Vec<Robots>) {
-        self.origins.insert(origin, (Ok(rules), now + RULES_LIFETIME));
+    /// How many robots.txt files are being fetched for the requests of pages in the browser.
+    pub fn requests_for_tasks(&self) -> u64 {
+        self.requests_for_tasks
     }
 
-    /// A 4xx or a redirect loop means that there are no rules. A 5xx, a 429 or no answer disallows everything.
-    pub fn insert_failure(&mut self, now: Time, origin: String, mut reason: FailureReason) {
-        if matches!(
-            reason.class,
-            Class::ServerError | Class::RateLimited | Class::Timeout | Class::Network | Class::Dns
-        ) {
+    pub fn on_request(&mut self, request: &JobState) {
+        self.requests_for_tasks += u64::from(request.is_for_task());
+    }
+
+    /// Every request for a robots.txt ends here. Without a `result`, the file is requested again when it is next needed.
+    pub fn on_end(&mut self, now: Time, request: JobState, result: Option<Result<Vec<Robots>, FailureReason>>) {
+        self.requests_for_tasks -= u64::from(request.is_for_task());
+        if let Some(result) = result {
+            self.insert(now, request.queued.job.url, result.or_else(rules_after_failure));
+        }
+    }
+
+    pub fn insert(&mut self, now: Time, origin: String, rules: Rules) {
+        let lifetime = if rules.is_ok() { RULES_LIFETIME } else { FAILURE_LIFETIME };
+        self.origins.insert(origin, (rules, now + lifetime));
+    }
+}
+
+/// A 4xx or a redirect loop means that there are no rules. A 5xx, a 429 or no answer disallows everything.
+fn rules_after_failure(mut reason: FailureReason) -> Rules {
+    match reason.class {
+        Class::ServerError | Class::RateLimited | Class::Timeout | Class::Network | Class::Dns => {
             // The pages that are refused because of this were never requested themselves.
             reason.status = None;
-            self.origins.insert(origin, (Err(Box::new(reason)), now + FAILURE_LIFETIME));
-        } else {
-            self.insert(now, origin, Vec::new());
+            Err(Box::new(reason))
         }
+        _ => Ok(Vec::new()),
     }
 }

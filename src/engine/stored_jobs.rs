@@ -102,7 +102,7 @@ impl Dispatcher<'_> {
         }
         if let Permission::Unknown(origin) = self.robots.check(now, &state.target.url) {
             let robots = JobState::internal(Purpose::Robots, origin.clone(), state.home(), state.target.robots());
-            self.robots.insert(now, origin, self.cached_robots(robots).unwrap_or_default());
+            self.robots.insert(now, origin, Ok(self.cached_robots(robots).unwrap_or_default()));
         }
         matches!(self.robots.check(now, &state.target.url), Permission::Disallowed)
     }

@@ -43,7 +43,7 @@ pub use form::{ControlRole, Form};
 pub use hints::PageHint;
 #[cfg(fuzzing)]
 pub use html::agreement::assert_parsers_agree;
-pub use html::is_closed;
+pub use html::{is_closed, is_fragment};
 pub use identity::LabelledLink;
 pub use links::http_url;
 pub use markup::Markup;

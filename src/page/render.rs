@@ -42,15 +42,22 @@ pub fn separates_digits(tree: &Tree, id: NodeId) -> bool {
     tree.node(id).is_element() && ["sup", "sub", "del", "s", "strike", "ins"].iter().any(|name| tree.is_named(id, name))
 }
 
-/// Appends `content` with its white space collapsed.
+/// Appends `content` with its white space collapsed. Words with single spaces between them are copied in one piece.
 fn push_words(text: &mut String, content: &str) {
     text.reserve(content.len());
-    for (index, word) in content.split(char::is_whitespace).enumerate() {
-        if index > 0 {
+    let mut start = 0;
+    let mut follows_space = text.is_empty() || text.ends_with(' ');
+    for (at, character) in content.char_indices() {
+        let is_space = character.is_whitespace();
+        // Spaces come at unpredictable places, so one branch on all three tests is faster than a branch on each.
+        if is_space & (follows_space | (character != ' ')) {
+            text.push_str(&content[start..at]);
             push_space(text);
+            start = at + character.len_utf8();
         }
-        text.push_str(word);
+        follows_space = is_space;
     }
+    text.push_str(&content[start..]);
 }
 
 fn push_space(text: &mut String) {

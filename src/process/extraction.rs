@@ -28,6 +28,12 @@ pub fn extract(
     response: &Response,
     content: &Content<'_>,
 ) -> Result<(Plan, Option<Findings>), Rejection> {
+    let step = context.visit.step;
+    let has_no_query = matches!(step.reads, Reads::Items) && !step.parses_pages() && step.extractor.required.is_empty();
+    // Skipping what follows shows in the speed of a plain fetch.
+    if has_no_query && content.captured.is_none() && !step.only_leads_on {
+        return Ok((Plan { rows: vec![Row::default()], item_count: Some(1), ..Plan::default() }, None));
+    }
     let source = content.source();
     let content_type = response.content_type();
     let text = source.and_then(|source| source.text.as_deref());
@@ -39,14 +45,14 @@ pub fn extract(
         Document::new(decoded.text.as_deref(), part.content_type(), &part.url).with_headers(&part.headers)
     });
     let parts = Vec::from_iter(parts);
-    if content.captured.is_some() && parts.is_empty() && !context.visit.step.checks.allows_empty {
+    if content.captured.is_some() && parts.is_empty() && !step.checks.allows_empty {
         return Err(Rejection::new(
             Class::Content,
             "the page made no successful request that matches --capture".into(),
         ));
     }
     let item_documents = if content.captured.is_some() { &parts } else { std::slice::from_ref(&document) };
-    let read = match &context.visit.step.reads {
+    let read = match &step.reads {
         Reads::Details { required } => complete_rows(context.visit, required, &document).map(|plan| (plan, None)),
         _ => read_page(context, &document, item_documents, response, content.bytes),
     };
@@ -77,10 +83,6 @@ fn read_page<'a>(
 ) -> Result<(Plan, Option<Findings>), Rejection> {
     let Visit { step, job, .. } = context.visit;
     let extractor = &step.extractor;
-    // A plain fetch has no query to run, and skipping what follows shows in its speed.
-    if !step.parses_pages() && extractor.required.is_empty() && item_documents.len() == 1 {
-        return Ok((Plan { rows: vec![Row::default()], item_count: Some(1), ..Plan::default() }, None));
-    }
     let is_recorded = step.records(context.visit.url());
     // Pagination compares the items of pages, even of those that are not recorded.
     let mut items = Vec::new();

@@ -9,7 +9,7 @@ use super::content::Content;
 use super::fingerprint::{Body, SHORT_BODY};
 use super::verdict::Plan;
 use crate::page::errors::{has_empty_list, is_error_name, reports_error};
-use crate::page::is_closed;
+use crate::page::{is_closed, is_fragment};
 use crate::policy::doubt::{Data, Fingerprint, Format, Look, Sign};
 use crate::recipe::Visit;
 use crate::transport::http::body::Response;
@@ -51,7 +51,7 @@ pub fn look_of(visit: Visit<'_>, response: &Response, content: &Content<'_>, pla
         sign,
         is_short,
         is_indirect,
-        is_unclosed: body.format == Format::Html && !is_closed(bytes),
+        is_closed: (body.format == Format::Html && !is_fragment(bytes)).then(|| is_closed(bytes)),
         is_repeatable: false,
     })
 }

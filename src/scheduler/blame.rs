@@ -15,7 +15,7 @@ use crate::policy::rules::Limits;
 /// How many other proxies a URL tries for free when it is unclear whether the proxy or the site was silent.
 const FREE_PROXY_CHANGES: u8 = 2;
 /// A URL is given up when proxies have failed on it this often while they worked for others.
-const MOST_PROXY_FAILURES: u32 = 20;
+const MAX_PROXY_FAILURES: u32 = 20;
 
 /// What follows from a failure through a proxy.
 #[derive(Default)]
@@ -69,7 +69,7 @@ impl FailedRequest<'_> {
             job.add_tried_proxy(proxy);
             job.on_proxy_failure(now, |last| self.proxies.has_replied_since(choice, last))
         });
-        Some(ProxyVerdict { is_excused: true, pause, halt, gives_up: failures >= MOST_PROXY_FAILURES })
+        Some(ProxyVerdict { is_excused: true, pause, halt, gives_up: failures >= MAX_PROXY_FAILURES })
     }
 
     /// A few 407s among other replies are the site's. Before any other reply, requests in flight get time to bring one.

@@ -108,6 +108,11 @@ impl JobFilter {
         self.counts.add(Skip::Succeeded, sets.done.len().saturating_sub(sets.aliases));
     }
 
+    /// Frees the keys. No job may be checked after this.
+    pub fn clear(&self) {
+        *self.lock() = Sets::default();
+    }
+
     fn lock(&self) -> MutexGuard<'_, Sets> {
         self.sets.lock().unwrap_or_else(PoisonError::into_inner)
     }

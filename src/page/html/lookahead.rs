@@ -7,6 +7,9 @@ const BLOCK_BYTES: usize = 32;
 const STRETCH_BYTES: usize = 128 * BLOCK_BYTES;
 /// How many bytes of a tag the quick test compares.
 const PREFIX_BYTES: usize = 4;
+/// How much of a page counts as its start or its end.
+const EDGE_BYTES: usize = 16 * BLOCK_BYTES;
+const END_TAGS: [&[u8]; 2] = [b"</body", b"</html"];
 
 /// The position of the first tag that affects what comes before it. These add attributes to an earlier element, replace
 /// the body, or change what links are resolved against.
@@ -16,8 +19,18 @@ pub fn find_page_wide_tag(html: &[u8]) -> Option<usize> {
 
 /// Whether HTML has the end tag of its body or its document. Both are optional, so only a comparison makes this a sign.
 pub fn is_closed(html: &[u8]) -> bool {
-    html.trim_ascii_end().ends_with(b"</html>")
-        || dispatch!(Level::new(), simd => find_tag(simd, html, [b"</body", b"</html"])).is_some()
+    // The tags are nearly always at the end, where only a few comments or scripts follow them.
+    let end = &html[html.len().saturating_sub(EDGE_BYTES)..];
+    dispatch!(Level::new(), simd => {
+        find_tag(simd, end, END_TAGS).is_some() || find_tag(simd, html, END_TAGS).is_some()
+    })
+}
+
+/// Whether HTML begins as a part of a page does, with no doctype, comment or tag that belongs to a whole page.
+pub fn is_fragment(html: &[u8]) -> bool {
+    let start = &html[..html.len().min(EDGE_BYTES)];
+    dispatch!(Level::new(), simd => find_tag(simd, start, [b"<!doctype", b"<!--", b"<html", b"<head", b"<body"]))
+        .is_none()
 }
 
 /// It is inlined, so that it is compiled for each set of SIMD instructions.
@@ -58,6 +71,15 @@ fn may_hold_tag<S: Simd, const N: usize>(simd: S, block: &[u8; BLOCK_BYTES + PRE
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_page_is_told_from_a_fragment_by_its_start() {
+        let rest = "<p>Tea".repeat(100);
+        for start in ["<!DOCTYPE html>", "<?xml version='1.0'?>\n<html>", "\n<!-- a licence -->", "<BODY>"] {
+            assert!(!is_fragment(format!("{start}{rest}").as_bytes()), "{start}");
+        }
+        assert!(is_fragment(rest.as_bytes()) && is_fragment(b""));
+    }
 
     #[test]
     fn a_tag_is_found_at_any_position() {

@@ -16,7 +16,7 @@ mod streaming;
 pub mod tests;
 mod tokenizer;
 
-pub use lookahead::is_closed;
+pub use lookahead::{is_closed, is_fragment};
 pub use standard::parse_standard;
 pub use streaming::StreamingParser;
 pub use tokenizer::Tokenizer;

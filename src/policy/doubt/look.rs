@@ -81,8 +81,8 @@ pub struct Look {
     /// A sign that the reply shows by itself.
     pub sign: Option<Sign>,
     pub is_short: bool,
-    /// It is HTML without the end tag of its body or its document.
-    pub is_unclosed: bool,
+    /// Whether it has the end tag of its body or its document. `None` unless it begins as a whole HTML page.
+    pub is_closed: Option<bool>,
     /// It was reached by a redirect or continues a chain, so that a block page here stands in for another page.
     pub is_indirect: bool,
     /// The request may be repeated as a control.

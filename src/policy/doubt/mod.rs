@@ -20,7 +20,7 @@ const ANSWERS_PER_REFUSAL: u32 = 4;
 /// A job whose reply looks like the site's refusal gets a check of its own after this many such replies.
 const REPLIES_PER_CHECK: u8 = 3;
 /// A job waits for the verdict on a new shape at most this often.
-const MOST_WAITS: u8 = 4;
+const MAX_WAITS: u8 = 4;
 /// With no control, a reply is the real answer after this many retries. An error in place of a site's usual pages
 /// gets more, because a limit may last for a minute.
 const RETRIES_WITHOUT_CONTROL: u8 = 1;
@@ -32,7 +32,7 @@ const PAGES_PER_CHECK: u32 = 50;
 const FREE_CHECKS: u32 = 3;
 /// The control is replaced this seldom, so that an unrecognised refusal is unlikely to become it.
 const PAGES_PER_CONTROL: u32 = 61;
-const MOST_SUSPECTS: usize = 32;
+const MAX_SUSPECTS: usize = 32;
 
 /// What to do with a reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -181,8 +181,7 @@ impl SiteReplies {
         if is_checked {
             self.check = Some(Check::Controls { shape: reply.shape, left: CONTROLS });
         }
-        let is_due =
-            if is_known || replies > MOST_WAITS { !is_probe && replies % REPLIES_PER_CHECK == 0 } else { true };
+        let is_due = if is_known || replies > MAX_WAITS { !is_probe && replies % REPLIES_PER_CHECK == 0 } else { true };
         let remedy = match has_control {
             true if is_checked || is_due && replies < u8::MAX => Remedy::Check,
             false if !is_known && replies <= retries => Remedy::Retry(replies - 1),
@@ -269,7 +268,7 @@ impl SiteReplies {
                 (0, 0)
             }
         };
-        if self.suspects.len() == MOST_SUSPECTS {
+        if self.suspects.len() == MAX_SUSPECTS {
             self.suspects.remove(0);
         }
         self.suspects.push(Suspect { last: reply, refusals, answers });

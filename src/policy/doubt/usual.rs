@@ -56,7 +56,7 @@ impl UsualReplies {
 
     pub fn is_cut_off(&self, look: &Look) -> bool {
         let is_closed = |usual: &Template| usual.is_closed && usual.first.has_template_of(look.fingerprint);
-        look.is_unclosed && look.sign.is_none() && self.templates.iter().any(is_closed)
+        look.is_closed == Some(false) && look.sign.is_none() && self.templates.iter().any(is_closed)
     }
 
     /// The strongest sign that the reply shows, by itself or beside the usual ones.
@@ -114,7 +114,7 @@ impl UsualReplies {
         }
         usual.shortest = usual.shortest.min(page.len);
         usual.longest = usual.longest.max(page.len);
-        usual.is_closed = !look.is_unclosed;
+        usual.is_closed = look.is_closed == Some(true);
         usual.has_varied |= usual.first.body != page.body;
     }
 }

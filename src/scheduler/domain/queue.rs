@@ -10,7 +10,7 @@ use crate::policy::Time;
 use crate::scheduler::job::{Job, JobId};
 
 /// However badly retries fare, one goes after this many untried jobs, so that an endless list does not starve them.
-const MOST_UNTRIED_PER_RETRY: u8 = 32;
+const MAX_UNTRIED_PER_RETRY: u8 = 32;
 
 /// The part of a domain's queue in which a job waits.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -141,7 +141,7 @@ impl Queue {
         let is_ready = |subqueue: &Subqueue| self.is_due(*subqueue, now) && is_open(*subqueue);
         let Some(timed) = &self.timed else { return Some(Subqueue::Untried).filter(is_ready) };
         let goes_before_untried = |subqueue: &Subqueue| match subqueue {
-            Subqueue::Refused => timed.untried_since_refused >= MOST_UNTRIED_PER_RETRY,
+            Subqueue::Refused => timed.untried_since_refused >= MAX_UNTRIED_PER_RETRY,
             Subqueue::FreeRetry | Subqueue::PaidRetry => timed.untried_since_retry >= timed.untried_per_retry,
             _ => true,
         };
@@ -153,7 +153,7 @@ impl Queue {
     /// Notes how a job that had failed before fared this time.
     pub fn on_retry_ended(&mut self, succeeded: bool) {
         if let Some(timed) = &mut self.timed {
-            let doubled = (timed.untried_per_retry * 2).clamp(1, MOST_UNTRIED_PER_RETRY);
+            let doubled = (timed.untried_per_retry * 2).clamp(1, MAX_UNTRIED_PER_RETRY);
             timed.untried_per_retry = if succeeded { 0 } else { doubled };
         }
     }

@@ -1,9 +1,9 @@
 //! Escapes a page as a JSON string. Outside the kernel and the HTTP client, this is the largest cost of a healthy run.
 //!
 //! HTML has a quote about every twenty bytes. serde_json starts a new search after each one. This code inserts the
-//! backslashes with SIMD shuffles, eight bytes at a time, and has no branch that depends on where they go.
+//! backslashes with SIMD instructions, and has no branch that depends on where they go.
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x16, u8x32, u64x2};
+use fearless_simd::{Level, dispatch, mask8x32, prelude::*, u8x16, u8x32, u64x2};
 
 const BLOCK: usize = 32;
 /// The output is collected in a stack buffer of this size, which has spare room so that stores may overshoot.
@@ -49,9 +49,13 @@ static SPREADS: [[u8; 16]; 256] = {
 
 /// Appends `text`, in quotes.
 pub fn quote(text: &str, line: &mut Vec<u8>) {
+    quote_with(Level::new(), text, line);
+}
+
+fn quote_with(level: Level, text: &str, line: &mut Vec<u8>) {
     line.push(b'"');
     let (blocks, rest) = text.as_bytes().as_chunks();
-    dispatch!(Level::new(), simd => escape_blocks(simd, blocks, line));
+    dispatch!(level, simd => escape_blocks(simd, blocks, line));
     escape_bytes(rest, line);
     line.push(b'"');
 }
@@ -59,7 +63,7 @@ pub fn quote(text: &str, line: &mut Vec<u8>) {
 #[inline(always)]
 fn escape_blocks<S: Simd>(simd: S, blocks: &[[u8; BLOCK]], line: &mut Vec<u8>) {
     let [special, letters] = BY_LOW_BITS.map(|table| u8x32::from_slice(simd, &table));
-    let backslashes: u64x2<S> = u8x16::splat(simd, b'\\').bitcast();
+    let can_compress = has_byte_compression(simd.level());
     let mut scratch = [0; SCRATCH + 3 * BLOCK];
     for blocks in blocks.chunks(SCRATCH / (2 * BLOCK)) {
         let mut len = 0;
@@ -72,25 +76,49 @@ fn escape_blocks<S: Simd>(simd: S, blocks: &[[u8; BLOCK]], line: &mut Vec<u8>) {
                 escape_bytes(bytes, line);
                 continue;
             }
-            let halves: [u8x16<S>; 2] = block.split().into();
-            let [low, high] = halves.map(|half| half.bitcast::<u64x2<S>>());
-            let quarters = [
-                low.zip_low(backslashes),
-                low.zip_high(backslashes),
-                high.zip_low(backslashes),
-                high.zip_high(backslashes),
-            ];
             // The `%` changes no value, and lets the compiler drop its bounds checks.
             let room = &mut scratch[len % SCRATCH..][..3 * BLOCK];
-            let mut used = 0;
-            for (quarter, chosen) in quarters.into_iter().zip(is_special.to_bitmask().to_le_bytes()) {
-                let spread = u8x16::from_slice(simd, &SPREADS[usize::from(chosen)]);
-                quarter.bitcast::<u8x16<S>>().swizzle_dyn(spread).store_slice(&mut room[used..][..16]);
-                used += 8 + chosen.count_ones() as usize;
+            if can_compress {
+                insert_by_compressing(simd, block, is_special, room);
+            } else {
+                insert_by_shuffling(simd, block, is_special, room);
             }
-            len += used;
+            len += BLOCK + is_special.to_bitmask().count_ones() as usize;
         }
         line.extend_from_slice(&scratch[..len]);
+    }
+}
+
+/// Whether one instruction can drop any bytes from a vector. Where the library has to emulate that, shuffles are faster.
+fn has_byte_compression(level: Level) -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => { level.as_avx512().is_some() }
+        _ => { let _ = level; false }
+    }
+}
+
+/// Puts a backslash in front of every byte, and drops those that are not needed.
+#[inline(always)]
+fn insert_by_compressing<S: Simd>(simd: S, block: u8x32<S>, is_special: mask8x32<S>, room: &mut [u8]) {
+    let marks = is_special.select(u8x32::splat(simd, b'\\'), u8x32::splat(simd, 0));
+    let pairs = marks.combine(marks).zip_low(block.combine(block));
+    // The block has no control character, so the only zeros are those of the marks.
+    pairs.compress(pairs.simd_ne(0)).store_slice(&mut room[..2 * BLOCK]);
+}
+
+/// Handles eight bytes at a time.
+#[inline(always)]
+fn insert_by_shuffling<S: Simd>(simd: S, block: u8x32<S>, is_special: mask8x32<S>, room: &mut [u8]) {
+    let backslashes: u64x2<S> = u8x16::splat(simd, b'\\').bitcast();
+    let halves: [u8x16<S>; 2] = block.split().into();
+    let [low, high] = halves.map(|half| half.bitcast::<u64x2<S>>());
+    let quarters =
+        [low.zip_low(backslashes), low.zip_high(backslashes), high.zip_low(backslashes), high.zip_high(backslashes)];
+    let mut used = 0;
+    for (quarter, chosen) in quarters.into_iter().zip(is_special.to_bitmask().to_le_bytes()) {
+        let spread = u8x16::from_slice(simd, &SPREADS[usize::from(chosen)]);
+        quarter.bitcast::<u8x16<S>>().swizzle_dyn(spread).store_slice(&mut room[used..][..16]);
+        used += 8 + chosen.count_ones() as usize;
     }
 }
 
@@ -137,9 +165,11 @@ mod tests {
 
         #[test]
         fn it_writes_what_serde_writes(text in "([a-zé ]{0,90}[\"\\\\\n\r\t\0\x1f]{0,70}){0,30}") {
-            let mut line = Vec::new();
-            quote(&text, &mut line);
-            prop_assert_eq!(line, serde_json::to_vec(&text).unwrap());
+            for level in [Level::new(), Level::baseline()] {
+                let mut line = Vec::new();
+                quote_with(level, &text, &mut line);
+                prop_assert_eq!(line, serde_json::to_vec(&text).unwrap());
+            }
         }
     }
 }

@@ -20,6 +20,8 @@ use crate::secrets::Secrets;
 pub const SMALL_BODY: usize = 64 << 10;
 const MAX_IN_MEMORY: u64 = 4 << 20;
 const MEMORY_BUDGET: usize = 32 << 20;
+/// A chunk shares the client's read buffer, which has at least this size. A smaller chunk is copied, to free that buffer.
+const MIN_KEPT_CHUNK: usize = 8 << 10;
 const FILE_BUFFER: usize = 128 << 10;
 /// How many characters of a failed response's text are kept until secrets have been redacted from it.
 const EXCERPT_CHARS: usize = 2000;
@@ -51,9 +53,10 @@ pub struct BodyBuffer<'a> {
     /// The length that the response declares, or 0.
     declared_len: u64,
     len: u64,
-    /// Most bodies arrive as one chunk, which is then never copied.
-    first: Bytes,
-    joined: Vec<u8>,
+    /// They are joined only when the body is processed. The few threads which do that can reuse the memory for it.
+    chunks: Vec<Bytes>,
+    /// The small chunks that came after those.
+    tail: Vec<u8>,
     reserved: Option<OwnedSemaphorePermit>,
     file: Option<std::fs::File>,
 }
@@ -65,8 +68,8 @@ impl<'a> BodyBuffer<'a> {
             keeps_large,
             declared_len: declared_len.unwrap_or_default(),
             len: 0,
-            first: Bytes::new(),
-            joined: Vec::new(),
+            chunks: Vec::new(),
+            tail: Vec::new(),
             reserved: None,
             file: None,
         }
@@ -76,7 +79,7 @@ impl<'a> BodyBuffer<'a> {
         !self.keeps_large && self.len > SMALL_BODY as u64
     }
 
-    /// The buffer's size: the declared length, so that it is never moved, or else one that doubles as the body grows.
+    /// The memory to reserve: the declared length, or else an amount that doubles as the body grows.
     fn capacity(&self) -> u64 {
         let is_declared = self.len <= self.declared_len && (self.keeps_large || self.declared_len <= SMALL_BODY as u64);
         if is_declared { self.declared_len } else { self.len.next_power_of_two() }
@@ -99,8 +102,15 @@ impl<'a> BodyBuffer<'a> {
         true
     }
 
-    fn take_memory(&mut self) -> Bytes {
-        if self.joined.is_empty() { std::mem::take(&mut self.first) } else { std::mem::take(&mut self.joined).into() }
+    fn end_tail(&mut self) {
+        if !self.tail.is_empty() {
+            self.chunks.push(std::mem::take(&mut self.tail).into());
+        }
+    }
+
+    fn take_memory(&mut self) -> Vec<Bytes> {
+        self.end_tail();
+        std::mem::take(&mut self.chunks)
     }
 
     /// This blocks, briefly, because the write only reaches the page cache. Waiting for another thread would keep each
@@ -110,7 +120,7 @@ impl<'a> BodyBuffer<'a> {
             Some(file) => file,
             None => {
                 let mut file = self.storage.temporary_file()?;
-                file.write_all(&self.take_memory())?;
+                self.take_memory().iter().try_for_each(|chunk| file.write_all(chunk))?;
                 self.reserved = None;
                 self.file.insert(file)
             }
@@ -151,12 +161,11 @@ impl BodyBuffer<'_> {
             self.take_memory();
         } else if self.file.is_some() || !self.reserve() {
             self.write_to_file(&chunk)?;
-        } else if self.len == chunk.len() as u64 {
-            self.first = chunk;
+        } else if chunk.len() >= MIN_KEPT_CHUNK || self.len == chunk.len() as u64 {
+            self.end_tail();
+            self.chunks.push(chunk);
         } else {
-            self.joined.reserve_exact(self.capacity() as usize - self.joined.len());
-            self.joined.extend_from_slice(&std::mem::take(&mut self.first));
-            self.joined.extend_from_slice(&chunk);
+            self.tail.extend_from_slice(&chunk);
         }
         Ok(())
     }
@@ -170,7 +179,7 @@ pub struct Body {
 }
 
 enum Content {
-    Memory(Bytes),
+    Memory(Vec<Bytes>),
     File(std::fs::File),
     Dropped,
 }
@@ -189,7 +198,7 @@ impl Response {
         Self {
             status,
             headers,
-            body: Body { len: bytes.len() as u64, content: Content::Memory(bytes), _reserved: None },
+            body: Body { len: bytes.len() as u64, content: Content::Memory(vec![bytes]), _reserved: None },
             sent_cookies: None,
         }
     }
@@ -240,7 +249,7 @@ impl Response {
         let mut copy =
             |input: &mut dyn BufRead| compression::decompress_into(input, &encodings(&self.headers), max_len, out);
         match &self.body.content {
-            Content::Memory(bytes) => copy(&mut &bytes[..]),
+            Content::Memory(chunks) => copy(&mut &join(chunks)[..]),
             Content::File(file) => {
                 let mut input = BufReader::with_capacity(FILE_BUFFER, file);
                 input.rewind().map_err(compression::Error::Write)?;
@@ -256,13 +265,18 @@ impl Response {
         match &self.body.content {
             _ if is_plain && self.body.len > max_len => Err(compression::Error::TooLarge),
             Content::Dropped => Err(compression::Error::TooLarge),
-            Content::Memory(bytes) if is_plain => Ok(bytes.clone()),
+            Content::Memory(chunks) if is_plain => Ok(join(chunks)),
             _ => {
                 let mut bytes = Vec::with_capacity(self.body.len as usize);
                 self.copy_to(&mut bytes, max_len).map(|_| bytes.into())
             }
         }
     }
+}
+
+/// Many bodies arrive as one chunk, which is then never copied.
+fn join(chunks: &[Bytes]) -> Bytes {
+    if let [only] = chunks { only.clone() } else { chunks.concat().into() }
 }
 
 /// Whether the body's length on the wire may differ from its real length.
@@ -274,4 +288,25 @@ pub fn is_compressed(headers: &HeaderMap) -> bool {
 pub fn encodings(headers: &HeaderMap) -> String {
     let values = headers.get_all(CONTENT_ENCODING).iter().chain(headers.get_all(TRANSFER_ENCODING));
     values.filter_map(|value| value.to_str().ok()).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_of_any_size_keep_their_order_in_memory_and_on_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        let storage = BodyStorage::new(folder.path().into());
+        for (last, is_on_disk) in [(7, false), (MAX_IN_MEMORY as usize, true)] {
+            let lengths = [3, 1, 2, MIN_KEPT_CHUNK, 5, 3 * SMALL_BODY, MIN_KEPT_CHUNK - 1, last];
+            let chunks: Vec<Vec<u8>> = lengths.into_iter().zip(0..).map(|(len, byte)| vec![byte; len]).collect();
+            let mut buffer = BodyBuffer::new(&storage, None, true);
+            chunks.iter().for_each(|chunk| buffer.write_all(chunk).unwrap());
+            let response =
+                Response { status: 200, headers: HeaderMap::new(), body: buffer.finish(), sent_cookies: None };
+            assert_eq!(response.is_on_disk(), is_on_disk);
+            assert!(response.load(u64::MAX).is_ok_and(|bytes| bytes == chunks.concat()));
+        }
+    }
 }
