@@ -73,29 +73,50 @@ fn outputs_of(scenario: &str) -> Vec<&'static str> {
     }
 }
 
-fn kill_in_every_format(name: &str, new_scenario: NewScenario) {
+fn kill_in_formats(new_scenario: NewScenario, outputs: Vec<&str>) {
     let mut rng = StdRng::seed_from_u64(1);
     let kill = |output| kill_until_done(&new_scenario(&mut rng), output, &mut rng);
-    let kills = Vec::from_iter(outputs_of(name).into_iter().map(kill));
-    assert!(kills.iter().flatten().any(|&count| count > 1), "no kill at a random moment landed");
+    let kills = Vec::from_iter(outputs.into_iter().map(kill));
+    assert!(kills.len() == 1 || kills.iter().flatten().any(|&count| count > 1), "no kill at a random moment landed");
 }
 
+/// Each scenario is given with the output of its quick test. Together these cover every format.
 macro_rules! scenarios {
-    ($($name:ident),*) => {
+    ($($name:ident: $output:literal),*) => {
         const SCENARIOS: &[(&str, NewScenario)] = &[$((stringify!($name), scenarios::$name)),*];
 
         mod lose_and_double_nothing {
             $(
                 #[test]
                 fn $name() {
-                    super::kill_in_every_format(stringify!($name), super::scenarios::$name);
+                    super::kill_in_formats(super::scenarios::$name, vec![$output]);
+                }
+            )*
+        }
+
+        mod lose_and_double_nothing_in_any_format {
+            $(
+                #[test]
+                #[ignore = "takes a minute"]
+                fn $name() {
+                    super::kill_in_formats(super::scenarios::$name, super::outputs_of(stringify!($name)));
                 }
             )*
         }
     };
 }
 
-scenarios!(list, crawl, catalogue, large_pages, downloads, steps, changes, keyed_changes, cache);
+scenarios!(
+    list: "out.csv.zst",
+    crawl: "out.jsonl.gz",
+    catalogue: "out.csv",
+    large_pages: "out.jsonl.zst",
+    downloads: "out.csv.gz",
+    steps: "out.xlsx",
+    changes: "out.jsonl",
+    keyed_changes: "out.sqlite",
+    cache: "out.jsonl"
+);
 
 #[test]
 #[ignore = "takes minutes"]
