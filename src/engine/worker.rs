@@ -71,9 +71,10 @@ impl<T: Transport> Workers<T> {
         events: mpsc::UnboundedSender<WorkerEvent>,
     ) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        // Storing a body mostly waits for the disk, so more of them can run at once.
+        // Storing a body mostly waits for the disk, so more of them can run at once. On one core, a second thread keeps
+        // one slow page from holding up all the others.
         let stores_bodies = settings.body_dir.is_some() || settings.download.is_some();
-        let threads = WorkQueue::new(if stores_bodies { cores * 8 } else { cores + 1 });
+        let threads = WorkQueue::new(if stores_bodies { cores * 8 } else { cores.max(2) });
         let memory = Arc::new(Semaphore::new(PROCESSING_BUDGET as usize));
         Self { settings, transport, renderer, pipeline, events, threads, stores_bodies, memory }
     }

@@ -89,7 +89,6 @@ impl<I> Rows<I> {
 
     /// Warns of a URL that may be wrong, and returns the fault of one that surely is.
     fn check_url(&mut self, url: &str, source: &str) -> Option<String> {
-        let later_url = regex!(r"(?i)[\s,;|](https?://|www\.)");
         if memchr(b'&', url.as_bytes()).is_some() && ["&amp;", "&#38;", "&#038;"].iter().any(|it| url.contains(it)) {
             let text = "the URL holds &amp;, which is HTML for &. It is fetched as written; if it was copied from a \
                         page's source, replace &amp; with &";
@@ -98,6 +97,7 @@ impl<I> Rows<I> {
         if !url.bytes().fold(false, |found, byte| found | matches!(byte, 0..=b' ' | b',' | b';' | b'|')) {
             return None;
         }
+        let later_url = regex!(r"(?i)[\s,;|](https?://|www\.)");
         // A URL parser drops tabs and line ends and escapes spaces, so it would join such values into one wrong URL.
         let second_url = later_url.find(url).filter(|found| url[..found.start()].contains(['/', '.']));
         let is_spaced = second_url.is_some_and(|found| found.as_str().starts_with(char::is_whitespace));

@@ -3,27 +3,25 @@
 //! HTML has a quote about every twenty bytes. serde_json starts a new search after each one. This code inserts the
 //! backslashes with SIMD instructions, and has no branch that depends on where they go.
 
-use fearless_simd::{Level, dispatch, mask8x32, prelude::*, u8x16, u8x32, u64x2};
+use fearless_simd::{Level, dispatch, mask8x64, prelude::*, u8x16, u8x64, u64x2};
 
-const BLOCK: usize = 32;
+const BLOCK: usize = 64;
 /// The output is collected in a stack buffer of this size, which has spare room so that stores may overshoot.
-const SCRATCH: usize = 2048;
+const SCRATCH: usize = 4096;
 
 /// The bytes that are written as a backslash and a letter, with that letter. Their low four bits all differ.
 const SHORT_ESCAPES: [[u8; 2]; 5] = [*b"\"\"", *b"\\\\", *b"\nn", *b"\rr", *b"\tt"];
 
-/// Those bytes and their letters by their low four bits, once for each half of a block.
-const BY_LOW_BITS: [[u8; BLOCK]; 2] = {
+/// Those bytes and their letters by their low four bits.
+const BY_LOW_BITS: [[u8; 16]; 2] = {
     // No byte matches an unused entry, since the entry's low bits are not its index.
-    let mut tables = [[1; BLOCK]; 2];
+    let mut tables = [[1; 16]; 2];
     let mut index = 0;
     tables[0][1] = 0;
-    tables[0][17] = 0;
-    while index < 2 * SHORT_ESCAPES.len() {
-        let [byte, letter] = SHORT_ESCAPES[index / 2];
-        let place = byte as usize % 16 + 16 * (index % 2);
-        tables[0][place] = byte;
-        tables[1][place] = letter;
+    while index < SHORT_ESCAPES.len() {
+        let [byte, letter] = SHORT_ESCAPES[index];
+        tables[0][byte as usize % 16] = byte;
+        tables[1][byte as usize % 16] = letter;
         index += 1;
     }
     tables
@@ -62,13 +60,14 @@ fn quote_with(level: Level, text: &str, line: &mut Vec<u8>) {
 
 #[inline(always)]
 fn escape_blocks<S: Simd>(simd: S, blocks: &[[u8; BLOCK]], line: &mut Vec<u8>) {
-    let [special, letters] = BY_LOW_BITS.map(|table| u8x32::from_slice(simd, &table));
+    let special = u8x64::block_splat(u8x16::from_slice(simd, &BY_LOW_BITS[0]));
+    let letters = u8x64::block_splat(u8x16::from_slice(simd, &BY_LOW_BITS[1]));
     let can_compress = has_byte_compression(simd.level());
     let mut scratch = [0; SCRATCH + 3 * BLOCK];
     for blocks in blocks.chunks(SCRATCH / (2 * BLOCK)) {
         let mut len = 0;
         for bytes in blocks {
-            let block = u8x32::from_slice(simd, bytes);
+            let block = u8x64::from_slice(simd, bytes);
             let is_special = special.swizzle_dyn_within_blocks(block & 15).simd_eq(block);
             let block = is_special.select(letters.swizzle_dyn_within_blocks(block & 15), block);
             if block.simd_lt(b' ').any_true() {
@@ -99,25 +98,23 @@ fn has_byte_compression(level: Level) -> bool {
 
 /// Puts a backslash in front of every byte, and drops those that are not needed.
 #[inline(always)]
-fn insert_by_compressing<S: Simd>(simd: S, block: u8x32<S>, is_special: mask8x32<S>, room: &mut [u8]) {
-    let marks = is_special.select(u8x32::splat(simd, b'\\'), u8x32::splat(simd, 0));
-    let pairs = marks.combine(marks).zip_low(block.combine(block));
+fn insert_by_compressing<S: Simd>(simd: S, block: u8x64<S>, is_special: mask8x64<S>, room: &mut [u8]) {
+    let marks = is_special.select(u8x64::splat(simd, b'\\'), u8x64::splat(simd, 0));
+    let (low, high) = marks.interleave(block);
     // The block has no control character, so the only zeros are those of the marks.
-    pairs.compress(pairs.simd_ne(0)).store_slice(&mut room[..2 * BLOCK]);
+    low.compress(low.simd_ne(0)).store_slice(&mut room[..BLOCK]);
+    let used = BLOCK / 2 + (is_special.to_bitmask() as u32).count_ones() as usize;
+    high.compress(high.simd_ne(0)).store_slice(&mut room[used..][..BLOCK]);
 }
 
 /// Handles eight bytes at a time.
 #[inline(always)]
-fn insert_by_shuffling<S: Simd>(simd: S, block: u8x32<S>, is_special: mask8x32<S>, room: &mut [u8]) {
-    let backslashes: u64x2<S> = u8x16::splat(simd, b'\\').bitcast();
-    let halves: [u8x16<S>; 2] = block.split().into();
-    let [low, high] = halves.map(|half| half.bitcast::<u64x2<S>>());
-    let quarters =
-        [low.zip_low(backslashes), low.zip_high(backslashes), high.zip_low(backslashes), high.zip_high(backslashes)];
+fn insert_by_shuffling<S: Simd>(simd: S, block: u8x64<S>, is_special: mask8x64<S>, room: &mut [u8]) {
     let mut used = 0;
-    for (quarter, chosen) in quarters.into_iter().zip(is_special.to_bitmask().to_le_bytes()) {
+    for (bytes, chosen) in block.as_array().as_chunks::<8>().0.iter().zip(is_special.to_bitmask().to_le_bytes()) {
+        let source = u64x2::from_slice(simd, &[u64::from_ne_bytes(*bytes), u64::from_ne_bytes([b'\\'; 8])]);
         let spread = u8x16::from_slice(simd, &SPREADS[usize::from(chosen)]);
-        quarter.bitcast::<u8x16<S>>().swizzle_dyn(spread).store_slice(&mut room[used..][..16]);
+        source.bitcast::<u8x16<S>>().swizzle_dyn(spread).store_slice(&mut room[used..][..16]);
         used += 8 + chosen.count_ones() as usize;
     }
 }

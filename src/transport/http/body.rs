@@ -267,7 +267,7 @@ impl Response {
             Content::Dropped => Err(compression::Error::TooLarge),
             Content::Memory(chunks) if is_plain => Ok(join(chunks)),
             _ => {
-                let mut bytes = Vec::with_capacity(self.body.len as usize);
+                let mut bytes = buffer_for(self.body.len as usize);
                 self.copy_to(&mut bytes, max_len).map(|_| bytes.into())
             }
         }
@@ -276,7 +276,18 @@ impl Response {
 
 /// Many bodies arrive as one chunk, which is then never copied.
 fn join(chunks: &[Bytes]) -> Bytes {
-    if let [only] = chunks { only.clone() } else { chunks.concat().into() }
+    if let [only] = chunks {
+        return only.clone();
+    }
+    let mut joined = buffer_for(chunks.iter().map(Bytes::len).sum());
+    chunks.iter().for_each(|chunk| joined.extend_from_slice(chunk));
+    joined.into()
+}
+
+/// The allocator keeps freed memory by its size. With few sizes, a body gets that of an earlier one, which is much
+/// cheaper than fresh memory from the system.
+fn buffer_for(len: usize) -> Vec<u8> {
+    Vec::with_capacity(if len as u64 <= MAX_IN_MEMORY { len.next_power_of_two() } else { len })
 }
 
 /// Whether the body's length on the wire may differ from its real length.
