@@ -130,7 +130,7 @@ impl Detector {
             Suspicion::Certain => 0.0,
             Suspicion::High if !self.is_noisy() => 0.0,
             Suspicion::Medium if !self.is_noisy() => TUNING.certainty_at_limit,
-            Suspicion::High => (TUNING.certainty + TUNING.certainty_at_limit) / 2.0,
+            Suspicion::High => TUNING.certainty_in_noisy_climb,
             _ => TUNING.certainty,
         };
         let score = self.score();
@@ -177,7 +177,7 @@ mod tests {
         let mut detector = Detector::default();
         detector.set_background(FailureCount { failed: 30.0, seen: 100.0 });
         assert_eq!(first_alarm(&mut detector, &"x.xx......".repeat(50), Suspicion::High), None);
-        assert_eq!(first_alarm(&mut detector, &"x".repeat(20), Suspicion::High), Some(8));
+        assert_eq!(first_alarm(&mut detector, &"x".repeat(20), Suspicion::High), Some(6));
     }
 
     #[test]

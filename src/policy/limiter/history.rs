@@ -37,6 +37,13 @@ impl History {
         count
     }
 
+    /// The same, without retries.
+    pub fn count_first_attempts(&self, kind: FailureKind, since: f64) -> FailureCount {
+        let mut count = FailureCount::default();
+        self.ordinary(since).filter(|reply| !reply.is_retry).for_each(|reply| count.add(reply.failure == Some(kind)));
+        count
+    }
+
     /// Requests accepted a second, between a refusal at `since` and `until`. A site has no burst allowance left at a
     /// refusal, so this is at most one request above its limit.
     pub fn accepted_rate(&self, kind: FailureKind, since: f64, until: f64) -> f64 {
@@ -133,6 +140,13 @@ mod tests {
     fn only_failures_that_are_somewhat_slower_than_every_success_look_like_overload() {
         let overload = |took| history(0, &[(0.0, 1.0, true), (0.0, took, false)]).look_like_overload(KIND, 0.0, 0.5);
         assert_eq!([0.1, 0.9, 1.5, 30.0].map(overload), [false, false, true, false]);
+    }
+
+    #[test]
+    fn retries_and_earlier_requests_are_left_out_of_the_count_of_first_attempts() {
+        let mut history = history(0, &[(0.0, 0.1, false), (1.0, 1.1, false), (2.0, 2.1, true)]);
+        history.push(Reply { is_retry: true, ..reply(3.0, 3.1, false) });
+        assert_eq!(history.count_first_attempts(KIND, 1.0), FailureCount { failed: 1.0, seen: 2.0 });
     }
 
     #[test]

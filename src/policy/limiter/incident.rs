@@ -134,9 +134,11 @@ impl Limiter {
         let has_broken_pages = probing.has_found_broken_pages();
         self.has_surely_refused |= is_sure;
         self.surprises = if is_resting { self.surprises + 1 } else { 0 };
+        // Where retries succeed, a page that failed twice may only have been unlucky.
+        let is_explained = has_broken_pages && !(diagnosis.is_overwhelming() && context.retries_succeed);
         // The test ran at the present speed, so that speed is not the cause.
         let has_passed =
-            has_broken_pages && !is_unlimited || is_noisy && probing.was_open() && (is_resting || has_broken_pages);
+            is_explained && !is_unlimited || is_noisy && probing.was_open() && (is_resting || has_broken_pages);
         // A site refuses in one way, so a new kind of failure under its limit is more likely to be noise.
         let is_other_kind = is_resting && !stats.is_load_related && !is_restored && !is_repeat;
         if has_passed || is_other_kind && !is_sure && !probing.was_surely_closed() {
@@ -173,7 +175,10 @@ impl Limiter {
         self.controller.meter_mut().add(probing.last_probe_at(), self.history.accepted_since(stats.kind, now) as f64);
         let is_expected = (is_plain || is_restored || stats.is_load_related) && !is_in_doubt && !is_repeat;
         let has_reopened = probing.was_surely_closed() && probing.tested_rate().is_some() && !probing.is_noisy();
-        if is_expected || has_reopened || is_plain && (probing.was_surely_closed() || diagnosis.has_cost_a_wait()) {
+        let is_proved = is_plain && (probing.was_surely_closed() || diagnosis.has_cost_a_wait());
+        // Noise that was measured at full speed includes refusals, and would hide later ones. A slowdown measures it again.
+        let is_noise_inflated = is_noisy && is_unlimited && !diagnosis.has_cost_a_wait() && !incident.of_retries;
+        if (is_expected || has_reopened || is_proved) && !is_noise_inflated {
             stats.is_load_related = true;
             return;
         }
@@ -201,7 +206,13 @@ impl Limiter {
                     detector if detector.is_noisy() && count.share() > detector.noise() => detector.learn(count),
                     detector => detector.set_background(count),
                 }
-                self.kinds[incident.kind].is_load_related = true;
+                let stats = &mut self.kinds[incident.kind];
+                // Retries raised the alarm, so refusals of first attempts may have been passing for noise.
+                let first_attempts = self.history.count_first_attempts(stats.kind, self.speed_changed_at);
+                if incident.of_retries && first_attempts.share() < stats.first_attempts.noise() {
+                    stats.first_attempts.set_background(first_attempts);
+                }
+                stats.is_load_related = true;
                 self.controller.confirm(slowdown.speed);
             }
             Finding::Noise => {

@@ -50,7 +50,7 @@ impl Slowdown {
         }
         // Pages that have proved to be broken may be most of the list, and a small sample of those can look better.
         let is_high = self.count.share() >= if self.may_be_refused { 1.0 - TUNING.sparse } else { TUNING.sparse };
-        let has_fallen = has_stopped || was_dense || self.count.odds() * TUNING.odds <= self.before.odds();
+        let has_fallen = has_stopped || was_dense || self.count.odds() * TUNING.fallen_odds <= self.before.odds();
         let is_all = self.failures_in_a_row >= TUNING.refusals_in_a_row;
         Some(match is_high {
             _ if self.may_be_refused && (is_all || is_high) => Finding::StillRefused,

@@ -9,6 +9,10 @@ pub struct Tuning {
     pub certainty: f64,
     /// The same where a limit is known, though the speed should be under it. Three failures reach it.
     pub certainty_at_limit: f64,
+    /// The same on a noisy site, at a speed that may be over its known limit.
+    pub certainty_in_noisy_climb: f64,
+    /// Load caused an alarm if a slowdown divides the odds of failure by this much. Noise alone seldom varies as much.
+    pub fallen_odds: f64,
     /// Random failure almost never reaches this share of a run of requests, and a limit usually does.
     pub dense: f64,
     /// Noise almost never gives this many failures at that density.
@@ -94,6 +98,8 @@ pub const TUNING: Tuning = Tuning {
     odds: 4.0,
     certainty: 8.0,
     certainty_at_limit: 4.0,
+    certainty_in_noisy_climb: 5.0,
+    fallen_odds: 2.5,
     dense: 0.8,
     overwhelming: 11.0,
     sparse: 0.4,

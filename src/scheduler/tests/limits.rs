@@ -88,6 +88,15 @@ fn a_chain_learns_its_limit() {
 }
 
 #[test]
+fn refusals_are_not_learned_as_noise_where_random_failures_have_the_same_status() {
+    let site = Site { flaw: Flaw::Random { share: 0.25, status: 503 }, ..bucket(400, 25.0, 503) };
+    let scores = Vec::from_iter((0..60).map(|seed| super::families::run(&site, seed).1));
+    let wastes = Vec::from_iter(scores.iter().map(|score| score.waste));
+    assert!(scores.iter().all(|score| score.lost == 0 && score.time < 2.0));
+    assert!(wastes.iter().sum::<f64>() / 60.0 < 0.18 && wastes.iter().all(|&waste| waste < 0.5), "{wastes:?}");
+}
+
+#[test]
 fn a_limit_is_noticed_in_the_middle_of_a_long_block_of_broken_pages() {
     let limit = Limit::FixedWindow { requests: 150.0, seconds: 10.0 };
     let flaw = Flaw::BrokenBlock { pages: 15..400, status: 403 };
