@@ -15,6 +15,7 @@ use super::shutdown::{self, End, GRACE};
 use super::signals::Signals;
 use super::source_reader::SourceReader;
 use crate::policy::Time;
+use crate::process;
 use crate::recipe::Skipped;
 use crate::scheduler::Action;
 use crate::scheduler::notice::Notice;
@@ -180,7 +181,12 @@ impl<'a> EventLoop<'a> {
                 let reason = format!("it belongs to the step {}, which these flags lack", safe_excerpt(&job.job.step));
                 recorder.reject(job, reason);
             }
-            SourceEvent::Job { job, domain } => queue.add(now, &job, &domain)?,
+            SourceEvent::Job { job, domain } => {
+                if self.settings.crawl().is_some() {
+                    process::note_scope(&job.job, &recorder.filter);
+                }
+                queue.add(now, &job, &domain)?;
+            }
             SourceEvent::SavedPage { job, url } => self.dispatcher.add_saved_page(now, job, url)?,
             SourceEvent::Invalid { job, reason } => recorder.reject(job, reason),
             SourceEvent::Domain(saved) => queue.add_saved_domain(saved),

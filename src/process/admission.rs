@@ -2,8 +2,9 @@
 
 use super::copies::CopyKeys;
 use super::paging;
-use super::verdict::{Plan, SecondTry, Shortfall};
-use crate::job::{Job, JobKey};
+use super::verdict::{Plan, ScopeKeys, SecondTry, Shortfall};
+use crate::job::{Job, JobKey, parse_url};
+use crate::recipe::crawl::Scope;
 use crate::recipe::{Skipped, SkippedCounts};
 
 /// The keys that a run has met.
@@ -75,11 +76,19 @@ fn keep_new_jobs(plan: &mut Plan, is_repeat: bool, known: &impl KnownKeys) {
     }
 }
 
+/// Makes a start URL's scope known before its page is read, since another crawl may reach a page in that scope first.
+pub fn note_scope(job: &Job, known: &impl KnownKeys) {
+    let start = job.is_start().then(|| parse_url(&job.url).ok()).flatten();
+    if let Some(folder) = start.and_then(|start| Scope::Prefix.folders_around(&start).next()) {
+        known.is_new(ScopeKeys::of(job, &folder).listed);
+    }
+}
+
 /// Adds the links that the widest scope around this crawl's own allows, and counts the rest.
 fn add_wider_scopes(plan: &mut Plan, known: &impl KnownKeys) {
     let mut is_in_a_scope = false;
     for scope in std::mem::take(&mut plan.wider_scopes).into_iter().rev() {
-        is_in_a_scope = is_in_a_scope || scope.keys.iter().any(|&key| known.is_known(key));
+        is_in_a_scope = is_in_a_scope || known.is_known(scope.keys.listed) || known.is_known(scope.keys.reached);
         if is_in_a_scope {
             plan.jobs.extend(scope.jobs);
         } else {

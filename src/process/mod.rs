@@ -21,7 +21,7 @@ mod sitemap;
 mod tests;
 mod verdict;
 
-pub use self::admission::{Admission, KnownKeys, admit};
+pub use self::admission::{Admission, KnownKeys, admit, note_scope};
 use self::comparison::Comparison;
 pub use self::content::{Captured, Content, Loaded};
 pub use self::fingerprint::looks_like_block_page;

@@ -10,7 +10,7 @@ use url::Url;
 use super::copies::PageIdentity;
 use super::listing::Listing;
 use super::paging::{self, ChainJob, Item, Progress};
-use super::verdict::{Alias, Plan, SecondTry, Shortfall, WiderScope};
+use super::verdict::{Alias, Plan, ScopeKeys, SecondTry, Shortfall, WiderScope};
 use crate::job::{Job, JobKey, Lineage, MAX_LINE, PageRole, Row, SitemapSearch, drop_login, is_main_step, parse_url};
 use crate::recipe::pagination::Pagination;
 use crate::recipe::{Skipped, Visit, crawl};
@@ -248,18 +248,13 @@ impl<'a> Planner<'a> {
         let Visit { step, job, .. } = self.visit;
         // The pages of a sitemap may be anywhere, so one that is a folder shows no scope.
         let Some(crawl) = step.crawl.as_ref().filter(|_| !step.has_parent) else { return Vec::new() };
-        let key_of_scope = |folder: &Url| {
-            let name = format!("scope {}{}", crawl::url_form::site(folder), folder.path());
-            job.in_context(JobKey::of_url(&name))
-        };
         let mut folders = crawl.scope.folders_around(base);
         if let Some(own) = folders.next().filter(|_| job.is_start()) {
-            self.plan.aliases.push(Alias { key: key_of_scope(&own), if_taken: None });
+            self.plan.aliases.push(Alias { key: ScopeKeys::of(job, &own).reached, if_taken: None });
         }
         let folders: Vec<Url> = folders.collect();
-        // A start URL that is a folder is known as soon as it is listed, which is before its page names its scope.
-        let keys = |folder: &Url| [key_of_scope(folder), job.in_context(JobKey::of_url(folder.as_str()))];
-        self.plan.wider_scopes = folders.iter().map(|it| WiderScope { keys: keys(it), jobs: Vec::new() }).collect();
+        let wider_scope = |folder| WiderScope { keys: ScopeKeys::of(job, folder), jobs: Vec::new() };
+        self.plan.wider_scopes = folders.iter().map(wider_scope).collect();
         folders
     }
 

@@ -8,6 +8,7 @@ use crate::job::{AddressSpace, Job, JobKey, Row, SetCookie, Target};
 use crate::page::{TooComplex, UnreadValues};
 use crate::policy::class::Class;
 use crate::policy::doubt::{Look, Sign};
+use crate::recipe::crawl::url_form;
 use crate::recipe::{Skipped, SkippedCounts, Visit};
 use crate::robots::Robots;
 use crate::settings::Settings;
@@ -138,10 +139,25 @@ pub enum SecondTry {
 
 /// A folder above the one that a crawl stays in.
 pub struct WiderScope {
-    /// The run has one of these if another start URL's scope is this folder.
-    pub keys: [JobKey; 2],
+    pub keys: ScopeKeys,
     /// The links that are in this folder, and in no folder between it and the crawl's own.
     pub jobs: Vec<(JobKey, Job)>,
+}
+
+/// The run has one of these keys if a folder is the scope of a start URL.
+pub struct ScopeKeys {
+    /// Known from when the URL is listed. It is not stored, since a resume lists an unfinished URL again.
+    pub listed: JobKey,
+    /// An alias of the URL's page, for the scope that its redirects led to.
+    pub reached: JobKey,
+}
+
+impl ScopeKeys {
+    pub fn of(job: &Job, folder: &Url) -> Self {
+        let name = format!("scope {}{}", url_form::site(folder), folder.path());
+        let reached = job.in_context(JobKey::of_url(&name));
+        Self { listed: reached.with(b"listed"), reached }
+    }
 }
 
 /// Another identity of a page: the URL that it was redirected to, or the items that it holds.
