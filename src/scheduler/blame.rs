@@ -58,7 +58,7 @@ impl FailedRequest<'_> {
             return None;
         }
         let now = self.now;
-        let choice = self.domain.proxies();
+        let choice = &self.domain.proxies;
         let pause = self.pause(proxy, blame);
         let is_dead_too_long = |since| now - since >= self.limits.max_offline;
         let halt = match self.proxies.all_refuse_login(choice) {
@@ -89,7 +89,7 @@ impl FailedRequest<'_> {
     pub fn take_free_resend(&mut self) -> bool {
         // A site that enforces its limit by closing connections must be heard by the limiter.
         let is_limit = self.domain.limiter().is_some_and(|limiter| limiter.is_load_related(self.failure.class));
-        let may_be_stale = self.domain.traffic().last_was_answered() && !self.permit.fresh_connection && !is_limit;
+        let may_be_stale = self.domain.traffic.last_was_answered && !self.permit.fresh_connection && !is_limit;
         (self.failure.blame == Blame::Dropped && may_be_stale || self.failure.blame == Blame::Unprocessed)
             && self.permit.job.as_mut().is_some_and(Job::take_resend)
     }
@@ -99,7 +99,7 @@ impl FailedRequest<'_> {
         let mut verdict = ProxyVerdict::default();
         let Some(proxy) = self.permit.proxy.filter(|_| self.is_silence()) else { return verdict };
         let id = self.permit.domain;
-        let choice = self.domain.proxies();
+        let choice = &self.domain.proxies;
         self.proxies.avoid(self.now, self.permit.sent_at, proxy, id);
         // The last working proxy is never paused on suspicion, so dead sites cannot pause them all.
         if self.proxies.silent(proxy, id) && self.proxies.has_untried(choice, Tried::default().with(proxy)) {
@@ -110,7 +110,7 @@ impl FailedRequest<'_> {
         if let Some(job) = &mut self.permit.job {
             job.add_tried_proxy(proxy);
             verdict.is_excused =
-                self.proxies.has_untried(choice, job.tried_proxies()) && job.take_proxy_change(FREE_PROXY_CHANGES);
+                self.proxies.has_untried(choice, job.tried_proxies) && job.take_proxy_change(FREE_PROXY_CHANGES);
         }
         verdict
     }
@@ -126,7 +126,7 @@ impl FailedRequest<'_> {
             // A proxy that cannot reach a site says so with one of these.
             Some(502 | 504) => true,
             // One that is overloaded or unpaid answers everything like this, while other proxies bring pages.
-            Some(402 | 429 | 500..) => self.domain.traffic().has_given_page() && !self.proxies.has_brought_page(*proxy),
+            Some(402 | 429 | 500..) => self.domain.traffic.has_given_page && !self.proxies.has_brought_page(*proxy),
             _ => false,
         };
         if let Some(proxy) = proxy.filter(is_refused) {
@@ -134,7 +134,7 @@ impl FailedRequest<'_> {
         }
         match class {
             _ if class.traits().outage => Signal::Down,
-            Class::Forbidden if proxy.is_some() && self.proxies.has_unrefused(self.now, id, self.domain.proxies()) => {
+            Class::Forbidden if proxy.is_some() && self.proxies.has_unrefused(self.now, id, &self.domain.proxies) => {
                 Signal::Unclear
             }
             Class::Forbidden => Signal::Denied,

@@ -12,7 +12,7 @@ impl Scheduler {
     pub fn release_early(&mut self, now: Time, permit: &mut Permit) {
         self.release(now, permit, true);
         self.observe(now, permit, None, Signal::Alive);
-        self.domains[permit.domain].traffic_mut().on_page(permit.repeatable);
+        self.domains[permit.domain].traffic.on_page(permit.repeatable);
         permit.is_released = true;
         if permit.role.probe().is_some() {
             permit.role = Role::Ordinary;
@@ -29,7 +29,7 @@ impl Scheduler {
     pub(super) fn next_to_send(&mut self, now: Time) -> Option<(DomainId, Role, Option<Subqueue>)> {
         while let Some(id) = self.paused_domains.pop_front_if(|_| !self.is_untried_paused) {
             self.set_domain_paused(now, id, false);
-            if self.domains.pool().any_ready() {
+            if self.domains.pool.any_ready() {
                 break;
             }
         }

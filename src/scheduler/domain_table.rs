@@ -38,20 +38,20 @@ struct Row {
 pub struct DomainTable {
     #[expect(clippy::vec_box, reason = "growing a table of whole rows would briefly need twice their memory")]
     rows: Vec<Box<Row>>,
-    pool: Pool,
+    pub pool: Pool,
     timers: BinaryHeap<Reverse<(Time, DomainId)>>,
-    budget: Budget,
+    pub budget: Budget,
     awaiting_credit: VecDeque<DomainId>,
     giving_up: VecDeque<DomainId>,
     /// Domains with overdue requests, the latest last.
     overdue: Vec<DomainId>,
     /// The usual latency of all domains.
-    latency: Latency,
+    pub latency: Latency,
     /// The domain with the most jobs waiting, as far as the reviews have shown, and how many those are.
     longest_queue: Option<(DomainId, u64)>,
     paid_retries: u64,
-    open_circuits: u32,
-    notices: VecDeque<Notice>,
+    pub open_circuits: u32,
+    pub notices: VecDeque<Notice>,
 }
 
 impl Index<DomainId> for DomainTable {
@@ -103,30 +103,6 @@ impl DomainTable {
         (0..self.rows.len() as u32).map(DomainId)
     }
 
-    pub fn pool(&self) -> &Pool {
-        &self.pool
-    }
-
-    pub fn open_circuits(&self) -> u32 {
-        self.open_circuits
-    }
-
-    pub fn notify(&mut self, notice: Notice) {
-        self.notices.push_back(notice);
-    }
-
-    pub fn pop_notice(&mut self) -> Option<Notice> {
-        self.notices.pop_front()
-    }
-
-    pub fn add_latency(&mut self, took: Duration) {
-        self.latency.add(took);
-    }
-
-    pub fn on_page(&mut self, used_credit: bool) {
-        self.budget.on_success(used_credit);
-    }
-
     /// Whether the budget could pay within `span` for `each` more attempts of every waiting retry.
     pub fn can_pay(&self, each: u32, span: Duration) -> bool {
         self.budget.can_pay(self.paid_retries * u64::from(each), span)
@@ -159,27 +135,21 @@ impl DomainTable {
         );
         if could_retry && !row.awaits_credit && domain.wants_credit(now) {
             if self.awaiting_credit.is_empty() && self.budget.spend(now) {
-                domain.grant_credit();
+                domain.has_credit = true;
                 step = domain.next_step(now, proxies);
             } else {
                 row.awaits_credit = true;
                 self.awaiting_credit.push_back(id);
             }
         }
-        let in_flight = domain.traffic().in_flight();
-        let waiting = domain.queue().len();
+        let in_flight = domain.traffic.in_flight;
+        let waiting = domain.queue.len();
         if self.longest_queue.is_none_or(|(longest, most)| longest == id || waiting > most) {
             self.longest_queue = Some((id, waiting));
         }
-        self.pool.update(
-            id,
-            &mut row.member,
-            domain.condition(),
-            in_flight,
-            waiting > 0,
-            matches!(step, NextStep::Send(..)),
-        );
-        let paid_retries = domain.queue().len_of(Subqueue::PaidRetry) as u32;
+        let is_ready = matches!(step, NextStep::Send(..));
+        self.pool.update(id, &mut row.member, domain.condition(), in_flight, waiting > 0, is_ready);
+        let paid_retries = domain.queue.len_of(Subqueue::PaidRetry) as u32;
         self.paid_retries += u64::from(paid_retries);
         self.paid_retries -= u64::from(std::mem::replace(&mut row.paid_retries, paid_retries));
         if matches!(step, NextStep::GiveUp(..)) && !std::mem::replace(&mut row.is_giving_up, true) {
@@ -189,7 +159,7 @@ impl DomainTable {
             NextStep::At(at, _) | NextStep::NeedsCredit(Some(at)) => Some(at),
             _ => None,
         };
-        let wake_at = step_at.into_iter().chain(domain.traffic().overdue_at(self.latency)).min();
+        let wake_at = step_at.into_iter().chain(domain.traffic.overdue_at(self.latency)).min();
         if let Some(at) = wake_at.filter(|&at| row.wake_at.is_none_or(|set| at < set)) {
             row.wake_at = Some(at);
             self.timers.push(Reverse((at, id)));
@@ -202,10 +172,10 @@ impl DomainTable {
         if let Some((old, circuit)) = circuit {
             let is_open = |circuit| u32::from(matches!(circuit, Circuit::Open(_)));
             self.open_circuits = self.open_circuits + is_open(circuit) - is_open(old);
-            self.notify(Notice::Circuit { domain: id, circuit });
+            self.notices.push_back(Notice::Circuit { domain: id, circuit });
         }
         if let Some(limit) = limit {
-            self.notify(Notice::Limit { domain: id, limit });
+            self.notices.push_back(Notice::Limit { domain: id, limit });
         }
     }
 
@@ -216,8 +186,8 @@ impl DomainTable {
             if row.wake_at.take_if(|set| *set == at).is_none() {
                 continue;
             }
-            if row.domain.traffic().overdue_at(self.latency).is_some_and(|at| at <= now) {
-                row.domain.traffic_mut().mark_overdue();
+            if row.domain.traffic.overdue_at(self.latency).is_some_and(|at| at <= now) {
+                row.domain.traffic.is_overdue = true;
                 if !std::mem::replace(&mut row.is_overdue, true) {
                     self.overdue.push(id);
                 }
@@ -234,7 +204,7 @@ impl DomainTable {
                 if !self.budget.spend(now) {
                     return;
                 }
-                row.domain.grant_credit();
+                row.domain.has_credit = true;
             }
             row.awaits_credit = false;
             self.awaiting_credit.pop_front();
@@ -271,7 +241,7 @@ impl DomainTable {
         while self.pool.needs_slots_back() {
             let id = self.overdue.pop()?;
             self.rows[id.index()].is_overdue = false;
-            if self[id].traffic().is_unhealthy() && self[id].traffic().in_flight() > 0 {
+            if self[id].traffic.is_unhealthy() && self[id].traffic.in_flight > 0 {
                 return Some(id);
             }
         }
@@ -292,8 +262,8 @@ impl DomainTable {
         match domain.next_step(now, proxies) {
             NextStep::At(_, delay) => Some(delay),
             NextStep::NeedsCredit(_) => Some(Delay::Budget),
-            NextStep::Blocked if domain.traffic().in_flight() >= domain.rules().per_domain => {
-                (domain.traffic().latency()? > SLOW_FOR_ONE_DOMAIN).then_some(Delay::PerDomain)
+            NextStep::Blocked if domain.traffic.in_flight >= domain.rules.per_domain => {
+                (domain.traffic.latency()? > SLOW_FOR_ONE_DOMAIN).then_some(Delay::PerDomain)
             }
             NextStep::Blocked => domain.limiter()?.speed().concurrency.map(|_| Delay::Pace),
             NextStep::Send(..) | NextStep::GiveUp(..) => None,

@@ -16,11 +16,11 @@ impl Scheduler {
     /// Says what to make of a page or a redirect. Call it before the permit is settled.
     pub fn judge(&mut self, permit: &mut Permit, look: &Look) -> Judgement {
         let domain = &mut self.domains[permit.domain];
-        let is_exact = domain.rules().exact_retries[Allowance::NotFound as usize];
+        let is_exact = domain.rules.exact_retries[Allowance::NotFound as usize];
         // A refusal is quicker than a page, so it can arrive before the page that would show it to be unusual.
-        let is_early = domain.traffic().first_unsettled() > u8::from(permit.is_among_first);
-        let is_long = domain.queue().len() >= FEWEST_JOBS_TO_WAIT;
-        let is_last = domain.queue().len() == 0;
+        let is_early = domain.traffic.first_unsettled > u8::from(permit.is_among_first);
+        let is_long = domain.queue.len() >= FEWEST_JOBS_TO_WAIT;
+        let is_last = domain.queue.len() == 0;
         let replies = domain.replies_mut();
         // Until the site has given a page, only retries could decide, and the user has said how many to make.
         if is_exact && look.sign == Some(Sign::Rejected) && !replies.has_given_page() {
@@ -64,9 +64,9 @@ impl Scheduler {
         }
         let Some(mut job) = permit.job.take() else { return Settled::default() };
         job.on_failure(false);
-        let wait = self.domains[from].rules().backoff.ceiling(retry);
+        let wait = self.domains[from].rules.backoff.ceiling(retry);
         let subqueue = if remedy == Remedy::Check { Subqueue::InDoubt } else { Subqueue::FreeRetry };
-        self.domains[from].queue_mut().push(subqueue, now, now + wait, job);
+        self.domains[from].queue.push(subqueue, now, now + wait, job);
         Settled { counted: true, retry_in: None }
     }
 }

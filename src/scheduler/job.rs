@@ -14,7 +14,7 @@ use crate::policy::proxies::Tried;
 use crate::policy::{DomainId, Time};
 
 /// The caller's name for a job. The ids that are pushed to one domain must rise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub u64);
 
 /// A request that a domain's pages wait for, such as the one for robots.txt.
@@ -37,50 +37,38 @@ struct RareState {
 }
 
 #[derive(Default)]
-struct RetryState {
+pub struct Job {
+    pub id: JobId,
     /// The failures that used up a retry, by [`Allowance`].
     charged: [u16; Allowance::COUNT],
     /// Failures on the present domain that may be the page's fault, charged or not, and whether it has had any failure.
-    failures_here: u8,
-    has_failed_here: bool,
+    pub failures_here: u8,
+    pub has_failed_here: bool,
     /// The last backoff in seconds, or zero.
     previous_wait: f32,
     /// Network and DNS failures during `silence`, which are refunded if that proves to be a local outage.
     refundable: [u8; 2],
     silence: SilenceId,
-    tried_proxies: Tried,
+    pub tried_proxies: Tried,
     /// One more than the User-Agent to use next, or zero for the domain's own.
     next_agent: u16,
     /// The next request is the one free resend after a stale connection.
-    is_resend: bool,
+    pub is_resend: bool,
     /// It is being retried after a 403 to see whether that was a rate limit.
-    is_recheck: bool,
+    pub is_recheck: bool,
+    rare: Option<Box<RareState>>,
 }
 
 const REFUNDABLE: [Allowance; 2] = [Allowance::Network, Allowance::Dns];
 
-pub struct Job {
-    id: JobId,
-    retry: RetryState,
-    rare: Option<Box<RareState>>,
-}
-
 impl Job {
     pub fn new(id: JobId) -> Self {
-        Self { id, retry: RetryState::default(), rare: None }
+        Self { id, ..Self::default() }
     }
 
     pub fn new_prerequisite(id: JobId, prerequisite: Prerequisite) -> Self {
         let rare = RareState { prerequisite: Some(prerequisite), ..RareState::default() };
         Self { rare: Some(Box::new(rare)), ..Self::new(id) }
-    }
-
-    pub fn id(&self) -> JobId {
-        self.id
-    }
-
-    pub fn set_id(&mut self, id: JobId) {
-        self.id = id;
     }
 
     pub fn prerequisite(&self) -> Option<Prerequisite> {
@@ -94,19 +82,11 @@ impl Job {
         }
     }
 
-    pub fn failures_here(&self) -> u8 {
-        self.retry.failures_here
-    }
-
-    pub fn has_failed_here(&self) -> bool {
-        self.retry.has_failed_here
-    }
-
     /// Notes a failure that is the site's. `may_be_the_page` is false if the site was refusing every page.
     pub fn on_failure(&mut self, may_be_the_page: bool) {
-        self.retry.failures_here = self.retry.failures_here.saturating_add(may_be_the_page.into());
-        self.retry.has_failed_here = true;
-        self.retry.is_resend = false;
+        self.failures_here = self.failures_here.saturating_add(may_be_the_page.into());
+        self.has_failed_here = true;
+        self.is_resend = false;
     }
 
     pub fn was_told_to_wait(&self) -> bool {
@@ -130,79 +110,63 @@ impl Job {
     }
 
     pub fn on_redirect(&mut self) {
-        self.retry.failures_here = 0;
-        self.retry.is_resend = false;
-        self.retry.is_recheck = false;
-        self.retry.has_failed_here = false;
+        self.failures_here = 0;
+        self.is_resend = false;
+        self.is_recheck = false;
+        self.has_failed_here = false;
         self.set_told_to_wait(false);
     }
 
     pub fn charged(&self, allowance: Allowance) -> u32 {
-        self.retry.charged[allowance as usize].into()
+        self.charged[allowance as usize].into()
     }
 
     /// Charges a failure. If it happened during a `silence` that proves to be local, [`Self::refund`] takes it back.
     pub fn charge(&mut self, allowance: Allowance, silence: Option<SilenceId>) {
-        let charged = &mut self.retry.charged[allowance as usize];
+        let charged = &mut self.charged[allowance as usize];
         *charged = charged.saturating_add(1);
         if let (Some(silence), Some(place)) = (silence, REFUNDABLE.iter().position(|it| *it == allowance)) {
-            if std::mem::replace(&mut self.retry.silence, silence) != silence {
-                self.retry.refundable = [0; 2];
+            if std::mem::replace(&mut self.silence, silence) != silence {
+                self.refundable = [0; 2];
             }
-            self.retry.refundable[place] = self.retry.refundable[place].saturating_add(1);
+            self.refundable[place] = self.refundable[place].saturating_add(1);
         }
     }
 
     /// Gives back the retries that a local outage used up, and says whether there were any.
     pub fn refund(&mut self, outage: &Outage) -> bool {
-        if self.retry.refundable == [0; 2] || !outage.was_local(self.retry.silence) {
+        if self.refundable == [0; 2] || !outage.was_local(self.silence) {
             return false;
         }
-        for (allowance, count) in REFUNDABLE.into_iter().zip(std::mem::take(&mut self.retry.refundable)) {
-            self.retry.charged[allowance as usize] -= u16::from(count);
+        for (allowance, count) in REFUNDABLE.into_iter().zip(std::mem::take(&mut self.refundable)) {
+            self.charged[allowance as usize] -= u16::from(count);
         }
         true
     }
 
     /// Draws the wait before retry number `retry`, counted from 0.
     pub fn next_backoff(&mut self, backoff: Backoff, retry: u32, rng: &mut impl Rng) -> Duration {
-        let previous = Duration::try_from_secs_f32(self.retry.previous_wait).ok().filter(|wait| !wait.is_zero());
+        let previous = Duration::try_from_secs_f32(self.previous_wait).ok().filter(|wait| !wait.is_zero());
         let wait = backoff.wait(retry, previous, rng);
-        self.retry.previous_wait = wait.as_secs_f32();
+        self.previous_wait = wait.as_secs_f32();
         wait
-    }
-
-    pub fn is_resend(&self) -> bool {
-        self.retry.is_resend
     }
 
     /// Uses the one free resend after a stale connection, if it is still available.
     pub fn take_resend(&mut self) -> bool {
-        !std::mem::replace(&mut self.retry.is_resend, true)
-    }
-
-    pub fn is_recheck(&self) -> bool {
-        self.retry.is_recheck
-    }
-
-    pub fn mark_recheck(&mut self) {
-        self.retry.is_recheck = true;
+        !std::mem::replace(&mut self.is_resend, true)
     }
 
     pub fn next_agent(&self) -> Option<u32> {
-        self.retry.next_agent.checked_sub(1).map(u32::from)
+        self.next_agent.checked_sub(1).map(u32::from)
     }
 
     pub fn set_next_agent(&mut self, agent: u32) {
-        self.retry.next_agent = u16::try_from(agent + 1).unwrap_or(0);
-    }
-
-    pub fn tried_proxies(&self) -> Tried {
-        self.retry.tried_proxies
+        self.next_agent = u16::try_from(agent + 1).unwrap_or(0);
     }
 
     pub fn add_tried_proxy(&mut self, proxy: u32) {
-        self.retry.tried_proxies = self.retry.tried_proxies.with(proxy);
+        self.tried_proxies = self.tried_proxies.with(proxy);
     }
 
     /// Uses one of `allowed` free retries through another proxy, if any is left.

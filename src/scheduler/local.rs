@@ -12,38 +12,20 @@ const LONGEST_DEFERRAL: Duration = Duration::from_secs(60);
 /// How often a run whose network is in doubt looks for a domain that it may probe.
 const PROBE_POLL: Duration = Duration::from_millis(250);
 
-/// A job whose last failure is final, unless the present silence proves to be a local outage.
-pub struct DeferredFailure {
-    pub domain: DomainId,
-    pub job: Job,
-}
-
+#[derive(Default)]
 pub struct LocalTrouble {
     max_offline: Duration,
-    outage: Outage,
+    pub outage: Outage,
     /// While sockets or the like are short: since when, and when the run tries again.
     shortage: Option<(Time, Time)>,
-    deferred: Vec<DeferredFailure>,
+    /// The jobs whose last failure is final, unless the present silence proves to be a local outage.
+    deferred: Vec<(DomainId, Job)>,
     deferred_since: Time,
 }
 
 impl LocalTrouble {
     pub fn new(max_offline: Duration) -> Self {
-        Self {
-            max_offline,
-            outage: Outage::default(),
-            shortage: None,
-            deferred: Vec::new(),
-            deferred_since: Time::ZERO,
-        }
-    }
-
-    pub fn outage(&self) -> &Outage {
-        &self.outage
-    }
-
-    pub fn outage_mut(&mut self) -> &mut Outage {
-        &mut self.outage
+        Self { max_offline, ..Self::default() }
     }
 
     /// While the network is down: when the run stops.
@@ -72,11 +54,11 @@ impl LocalTrouble {
         if self.deferred.is_empty() {
             self.deferred_since = now;
         }
-        self.deferred.push(DeferredFailure { domain, job });
+        self.deferred.push((domain, job));
     }
 
     /// Takes the deferred failures, once a reply has ended the silence or nothing more could show it to be local.
-    pub fn take_decided(&mut self, now: Time, is_any_in_flight: bool) -> Vec<DeferredFailure> {
+    pub fn take_decided(&mut self, now: Time, is_any_in_flight: bool) -> Vec<(DomainId, Job)> {
         let may_learn_more = is_any_in_flight || self.outage.network() != Network::Up;
         let is_undecided = self.outage.undecided_silence().is_some() && may_learn_more;
         if is_undecided && now - self.deferred_since <= LONGEST_DEFERRAL {
@@ -87,7 +69,7 @@ impl LocalTrouble {
 
     /// Removes and returns the deferred jobs that `leaves` picks.
     pub fn evict(&mut self, mut leaves: impl FnMut(JobId) -> bool) -> Vec<Job> {
-        self.deferred.extract_if(.., |failure| leaves(failure.job.id())).map(|failure| failure.job).collect()
+        self.deferred.extract_if(.., |(_, job)| leaves(job.id)).map(|(_, job)| job).collect()
     }
 
     pub fn next_wake(&self, now: Time) -> Option<Time> {

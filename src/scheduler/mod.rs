@@ -82,8 +82,8 @@ impl Scheduler {
 
     pub fn push(&mut self, now: Time, id: DomainId, job: JobId) {
         self.unfinished += 1;
-        self.domains[id].queue_mut().push_untried(job);
-        if self.domains[id].queue().len_of(Subqueue::Untried) == 1 {
+        self.domains[id].queue.untried.push(job);
+        if self.domains[id].queue.len_of(Subqueue::Untried) == 1 {
             self.review(now, id);
         }
     }
@@ -91,16 +91,16 @@ impl Scheduler {
     /// Adds a job that goes before the domain's untried jobs. Its id need not be above theirs.
     pub fn push_first(&mut self, now: Time, id: DomainId, job: JobId) {
         self.unfinished += 1;
-        self.domains[id].queue_mut().push(Subqueue::Immediate, now, now, Job::new(job));
+        self.domains[id].queue.push(Subqueue::Immediate, now, now, Job::new(job));
         self.review(now, id);
     }
 
     /// Applies a `Crawl-delay`. One beyond `--max-retry-after` is treated as an announced wait of that length.
     pub fn set_crawl_delay(&mut self, now: Time, id: DomainId, delay: Duration) {
-        if delay > self.domains[id].rules().max_retry_after {
+        if delay > self.domains[id].rules.max_retry_after {
             self.hold(now, id, delay);
         } else if self.domains[id].holds_mut().raise_crawl_delay(delay) {
-            self.domains.notify(notice::Notice::CrawlDelay { domain: id });
+            self.domains.notices.push_back(notice::Notice::CrawlDelay { domain: id });
         }
         self.review(now, id);
     }
@@ -131,7 +131,7 @@ impl Scheduler {
     pub fn evict(&mut self, now: Time, homes: &[DomainId], mut leaves: impl FnMut(JobId) -> bool) {
         self.local.evict(&mut leaves).into_iter().for_each(|job| self.finish(now, &job));
         for id in self.domains.ids() {
-            let (tried, untried) = self.domains[id].queue_mut().evict(homes.binary_search(&id).is_ok(), &mut leaves);
+            let (tried, untried) = self.domains[id].queue.evict(homes.binary_search(&id).is_ok(), &mut leaves);
             self.unfinished -= untried;
             tried.iter().for_each(|job| self.finish(now, job));
             if untried > 0 || !tried.is_empty() {
@@ -142,9 +142,9 @@ impl Scheduler {
 
     /// If the domain has nothing left to do, stops using its page as a probe, and says so. The caller can then drop it.
     pub fn release_repeatable_page(&mut self, id: DomainId) -> bool {
-        let is_needed = self.local.outage().may_probe(id);
+        let is_needed = self.local.outage.may_probe(id);
         let domain = &mut self.domains[id];
-        let is_finished = !is_needed && domain.queue().len() == 0 && domain.traffic().is_drained();
+        let is_finished = !is_needed && domain.queue.len() == 0 && domain.traffic.is_drained();
         if is_finished {
             domain.forget_pages();
         }
@@ -160,14 +160,14 @@ impl Scheduler {
 
     fn hold(&mut self, now: Time, id: DomainId, wait: Duration) {
         if !wait.is_zero() && self.domains[id].hold(now, wait) {
-            self.domains.notify(notice::Notice::Hold { domain: id, until: now + wait });
+            self.domains.notices.push_back(notice::Notice::Hold { domain: id, until: now + wait });
         }
     }
 
     fn finish(&mut self, now: Time, job: &Job) {
         self.unfinished -= 1;
         if let Some(Prerequisite { home, .. }) = job.prerequisite() {
-            self.domains[home].holds_mut().end_prerequisite();
+            self.domains[home].holds_mut().prerequisites -= 1;
             self.review(now, home);
         }
     }

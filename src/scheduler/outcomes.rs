@@ -6,7 +6,6 @@ use super::Scheduler;
 use super::blame::FailedRequest;
 use super::domain::Subqueue;
 use super::job::{Job, JobId, Prerequisite};
-use super::local::DeferredFailure;
 use super::notice::Notice;
 use super::permit::{Action, Halt, Outcome, Permit, Reason, Role, Settled};
 use super::retry::{Decision, FailedJob};
@@ -20,9 +19,9 @@ impl Scheduler {
     /// Reports a reply's headers before its body is read, so that no request slips past an announced wait.
     pub fn on_headers(&mut self, now: Time, id: DomainId, announced: Announced) {
         let domain = &mut self.domains[id];
-        domain.traffic_mut().on_headers();
-        if domain.holds().quota_left() != announced.remaining {
-            domain.holds_mut().set_quota_left(announced.remaining);
+        domain.traffic.has_replied = true;
+        if domain.holds().quota_left != announced.remaining {
+            domain.holds_mut().quota_left = announced.remaining;
         }
         self.hold(now, id, announced.wait.filter(|_| !announced.only_this_url).unwrap_or_default());
         self.review(now, id);
@@ -84,15 +83,15 @@ impl Scheduler {
     pub fn push_prerequisite(&mut self, now: Time, id: DomainId, prerequisite: JobId) {
         let job = Job::new_prerequisite(prerequisite, Prerequisite { home: id, since: now });
         self.unfinished += 1;
-        self.domains[id].holds_mut().add_prerequisite();
-        self.domains[id].queue_mut().push(Subqueue::Prerequisite, now, now, job);
+        self.domains[id].holds_mut().prerequisites += 1;
+        self.domains[id].queue.push(Subqueue::Prerequisite, now, now, job);
         self.review(now, id);
     }
 
     fn free_slots(&mut self, now: Time, permit: &mut Permit) {
         if permit.body_at.is_none() {
             permit.body_at = Some(now);
-            self.domains[permit.domain].traffic_mut().on_ended(now);
+            self.domains[permit.domain].traffic.on_ended(now);
             permit.proxy.inspect(|&proxy| self.proxies.release(proxy));
         }
     }
@@ -109,23 +108,19 @@ impl Scheduler {
     fn close(&mut self, now: Time, permit: Permit) {
         let id = permit.domain;
         if let Some(job) = permit.job {
-            self.domains[id].queue_mut().push(Subqueue::Immediate, now, now, job);
+            self.domains[id].queue.push(Subqueue::Immediate, now, now, job);
         }
         if permit.role == Role::NetworkProbe {
-            let was_down = self.local.outage().network() == Network::Down;
-            self.local.outage_mut().on_probe_ended(now);
-            if !was_down && self.local.outage().network() == Network::Down {
-                self.domains.notify(Notice::Network { up: false });
+            let was_down = self.local.outage.network() == Network::Down;
+            self.local.outage.on_probe_ended(now);
+            if !was_down && self.local.outage.network() == Network::Down {
+                self.domains.notices.push_back(Notice::Network { up: false });
             }
         }
         while let Some((job, is_rechecked)) = self.domains[id].take_decided() {
-            let wait = self.domains[id].rules().backoff.wait(0, None, &mut self.rng);
-            self.apply(
-                now,
-                id,
-                job,
-                if is_rechecked { Decision::Retry(Subqueue::FreeRetry, wait) } else { Decision::GiveUp },
-            );
+            let wait = self.domains[id].rules.backoff.wait(0, None, &mut self.rng);
+            let decision = if is_rechecked { Decision::Retry(Subqueue::FreeRetry, wait) } else { Decision::GiveUp };
+            self.apply(now, id, job, decision);
         }
         self.review(now, id);
     }
@@ -145,11 +140,11 @@ impl Scheduler {
         let verdict = match request.proxy_failed() {
             Some(verdict) => verdict,
             None if request.take_free_resend() => return true,
-            None if request.is_silence() && self.local.outage().has_ended_since(request.permit.sent_at) => return true,
+            None if request.is_silence() && self.local.outage.has_ended_since(request.permit.sent_at) => return true,
             None => request.judge_silence(),
         };
         if let (Some(proxy), Some(length)) = (permit.proxy, verdict.pause) {
-            self.domains.notify(Notice::ProxyPaused { proxy, length });
+            self.domains.notices.push_back(Notice::ProxyPaused { proxy, length });
         }
         self.decided.extend(verdict.halt.map(Action::Stop));
         if let Some(job) = permit.job.take_if(|_| verdict.gives_up) {
@@ -167,19 +162,19 @@ impl Scheduler {
         let Some(mut job) = permit.job.take() else { return Settled::default() };
         // A robots.txt often comes from a cache while the site is down, so it proves nothing.
         if job.prerequisite().is_none() && !permit.is_released {
-            self.domains[id].traffic_mut().on_page(permit.repeatable);
+            self.domains[id].traffic.on_page(permit.repeatable);
             self.redirects.on_success(now, &mut self.domains, id, target);
             if permit.repeatable {
-                self.local.outage_mut().on_page(id);
+                self.local.outage.on_page(id);
             }
         }
         permit.proxy.inspect(|&proxy| self.proxies.on_page(proxy, id));
         if let Some(target) = target {
             job.on_redirect();
-            self.domains[target].queue_mut().push(Subqueue::Immediate, now, now, job);
+            self.domains[target].queue.push(Subqueue::Immediate, now, now, job);
             self.review(now, target);
         } else {
-            self.domains.on_page(permit.role == Role::PaidRetry);
+            self.domains.budget.on_success(permit.role == Role::PaidRetry);
             self.finish(now, &job);
         }
         Settled { counted: true, retry_in: None }
@@ -195,7 +190,7 @@ impl Scheduler {
         let Some(mut job) = permit.job.take() else { return Settled::default() };
         let domains = &self.domains;
         let proxies = &self.proxies;
-        let outage = self.local.outage();
+        let outage = &self.local.outage;
         let has_rotating_exit = self.limits.rotating_proxy && permit.proxy.is_some();
         let failed =
             FailedJob { now, permit, failure, signal, is_refusal, domains, proxies, outage, has_rotating_exit };
@@ -207,13 +202,13 @@ impl Scheduler {
     pub(super) fn observe(&mut self, now: Time, permit: &Permit, failure: Option<Failure>, signal: Signal) -> bool {
         let id = permit.domain;
         let took = permit.body_at.unwrap_or(now) - permit.sent_at;
-        self.domains[id].traffic_mut().on_outcome(now, took, failure);
+        self.domains[id].traffic.on_outcome(now, took, failure);
         if let Some(status) = failure.map_or(Some(200), |failure| failure.status) {
-            self.domains.add_latency(took);
+            self.domains.latency.add(took);
             permit.proxy.filter(|_| status != 407).inspect(|&proxy| self.proxies.on_reply(now, proxy, id));
             self.on_network_works(now);
         } else if signal == Signal::Down {
-            self.local.outage_mut().on_silence(now, id, self.domains[id].traffic().has_repeatable_page());
+            self.local.outage.on_silence(now, id, self.domains[id].traffic.has_repeatable_page);
         }
         let is_contended =
             self.contention.observe(now, id, failure.filter(|_| signal != Signal::Alive).map(|it| it.class));
@@ -225,7 +220,7 @@ impl Scheduler {
     fn apply(&mut self, now: Time, id: DomainId, job: Job, decision: Decision) -> Option<Duration> {
         match decision {
             Decision::Retry(subqueue, wait) => {
-                self.domains[id].queue_mut().push(subqueue, now, now + wait, job);
+                self.domains[id].queue.push(subqueue, now, now + wait, job);
                 return (subqueue != Subqueue::Undecided).then_some(wait);
             }
             Decision::Defer => self.local.defer(now, id, job),
@@ -237,14 +232,14 @@ impl Scheduler {
     pub(super) fn give_up(&mut self, now: Time, id: DomainId, job: &Job, reason: Reason) {
         // A job that failed for a reason of its own would fail after another request's wait too.
         let is_wait_its_cause = reason != Reason::Exhausted || job.was_told_to_wait();
-        let not_before = Some(self.domains[id].holds().until()).filter(|&until| is_wait_its_cause && until > now);
-        self.decided.push_back(Action::GiveUp { job: job.id(), domain: id, reason, not_before });
+        let not_before = Some(self.domains[id].holds().until).filter(|&until| is_wait_its_cause && until > now);
+        self.decided.push_back(Action::GiveUp { job: job.id, domain: id, reason, not_before });
         self.finish(now, job);
     }
 
     fn on_network_works(&mut self, now: Time) {
         if let Some(since) = self.local.on_reply(now) {
-            self.domains.notify(Notice::Network { up: true });
+            self.domains.notices.push_back(Notice::Network { up: true });
             for id in self.domains.ids() {
                 self.domains[id].on_local_outage_ended(now, since);
                 self.review(now, id);
@@ -254,14 +249,12 @@ impl Scheduler {
     }
 
     pub(super) fn end_deferrals(&mut self, now: Time) {
-        for DeferredFailure { domain, mut job } in self.local.take_decided(now, self.domains.pool().in_flight() > 0) {
-            let is_refunded = job.refund(self.local.outage());
-            self.apply(
-                now,
-                domain,
-                job,
-                if is_refunded { Decision::Retry(Subqueue::Immediate, Duration::ZERO) } else { Decision::GiveUp },
-            );
+        for (domain, mut job) in self.local.take_decided(now, self.domains.pool.in_flight() > 0) {
+            if job.refund(&self.local.outage) {
+                self.domains[domain].queue.push(Subqueue::Immediate, now, now, job);
+            } else {
+                self.give_up(now, domain, &job, Reason::Exhausted);
+            }
             self.review(now, domain);
         }
     }

@@ -46,13 +46,13 @@ pub struct Permit {
 
 impl Permit {
     pub fn job(&self) -> Option<JobId> {
-        self.job.as_ref().map(Job::id)
+        self.job.as_ref().map(|job| job.id)
     }
 
     /// Renames the job. Its retries, its redirects and [`Action::GiveUp`] then carry the new id.
     pub fn set_job(&mut self, id: JobId) {
         if let Some(job) = &mut self.job {
-            job.set_id(id);
+            job.id = id;
         }
     }
 

@@ -47,6 +47,7 @@ impl Membership {
     }
 }
 
+#[derive(Default)]
 pub struct Pool {
     concurrency: u32,
     issued: i64,
@@ -64,15 +65,7 @@ const UNHEALTHY: usize = Condition::Unhealthy as usize;
 
 impl Pool {
     pub fn new(concurrency: u32) -> Self {
-        Self {
-            concurrency,
-            issued: 0,
-            queues: Default::default(),
-            ready: [0; 3],
-            in_flight: [0; 3],
-            with_work: [0; 3],
-            from_the_back: false,
-        }
+        Self { concurrency, ..Self::default() }
     }
 
     pub fn in_flight(&self) -> u32 {

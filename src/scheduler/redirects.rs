@@ -59,5 +59,5 @@ impl RedirectBacklog {
 }
 
 fn is_far_behind(domains: &DomainTable, id: DomainId) -> bool {
-    domains[id].queue().len_of(Subqueue::Immediate) >= FAR_BEHIND
+    domains[id].queue.len_of(Subqueue::Immediate) >= FAR_BEHIND
 }

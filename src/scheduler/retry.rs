@@ -52,7 +52,7 @@ impl FailedJob<'_> {
         let domain = self.domain();
         let failure = self.failure;
         let traits = self.failure.class.traits();
-        let rules = domain.rules();
+        let rules = &domain.rules;
         let is_prerequisite = job.prerequisite().is_some();
         job.refund(self.outage);
         job.set_told_to_wait(failure.announced.is_some());
@@ -65,12 +65,12 @@ impl FailedJob<'_> {
         // A probe's failure is not held against the URL while controls can tell whether the site refuses everything.
         // Without a breaker there is no `--max-wait`, so only the URLs' retries can end the probing.
         let is_controlled =
-            self.permit.role.probe().is_some() && domain.traffic().has_repeatable_page() && rules.breaker.is_some();
-        let is_free = !is_prerequisite && self.is_free(is_controlled || job.failures_here() < FREE_REFUSALS);
+            self.permit.role.probe().is_some() && domain.traffic.has_repeatable_page && rules.breaker.is_some();
+        let is_free = !is_prerequisite && self.is_free(is_controlled || job.failures_here < FREE_REFUSALS);
         job.on_failure(!(is_free && is_controlled));
         if is_free {
             if failure.class == Class::Forbidden && !self.has_new_identity(job) {
-                job.mark_recheck();
+                job.is_recheck = true;
             }
             return Decision::Retry(Subqueue::Refused, failure.announced.unwrap_or_default());
         }
@@ -101,26 +101,26 @@ impl FailedJob<'_> {
 
     fn is_exact(&self) -> bool {
         let allowance = self.failure.class.traits().allowance;
-        allowance.is_none_or(|allowance| self.domain().rules().exact_retries[allowance as usize])
+        allowance.is_none_or(|allowance| self.domain().rules.exact_retries[allowance as usize])
     }
 
     /// Whether the failure uses up none of the job's retries.
     fn is_free(&self, may_be_refusal: bool) -> bool {
         let keeps_circuit_open =
             matches!(self.permit.role, Role::CircuitProbe(_)) && matches!(self.signal, Signal::Down | Signal::Denied);
-        let is_refusal = self.is_refusal && may_be_refusal && self.domain().traffic().has_given_page();
+        let is_refusal = self.is_refusal && may_be_refusal && self.domain().traffic.has_given_page;
         keeps_circuit_open || is_refusal && self.failure.retryable && !self.is_exact()
     }
 
     fn has_retry_left(&self, job: &Job, allowance: Allowance) -> bool {
         let domain = self.domain();
-        let rules = self.domain().rules();
+        let rules = &domain.rules;
         let left = rules.retries[allowance as usize].saturating_add(1).saturating_sub(job.charged(allowance));
         // Many broken pages would otherwise queue for credit long after the run's last good page.
         let is_pointless = self.failure.class.traits().budgeted
             && !self.is_exact()
-            && domain.traffic().has_given_page()
-            && domain.retries().is_hopeless(job, allowance)
+            && domain.traffic.has_given_page
+            && domain.retries.is_hopeless(job, allowance)
             && !self.domains.can_pay(left, rules.backoff.max);
         left > 0 && !is_pointless
     }
@@ -135,25 +135,25 @@ impl FailedJob<'_> {
     /// Whether a retry would come from another address, or with a User-Agent that the job has not had.
     fn has_new_identity(&self, job: &Job) -> bool {
         self.has_rotating_exit
-            || self.proxies.has_untried(self.domain().proxies(), job.tried_proxies())
-            || job.charged(Allowance::Forbidden).max(1) < self.domain().rules().agents
+            || self.proxies.has_untried(&self.domain().proxies, job.tried_proxies)
+            || job.charged(Allowance::Forbidden).max(1) < self.domain().rules.agents
     }
 
     /// The same request is repeated after a 403 only if the 403 may be a rate limit.
     fn after_forbidden(&self, job: &Job, wait: Duration) -> Option<(Subqueue, Duration)> {
         let domain = self.domain();
         let charged = job.charged(Allowance::Forbidden);
-        let retries = domain.rules().retries;
+        let retries = domain.rules.retries;
         if self.has_new_identity(job) && charged <= retries[Allowance::Forbidden as usize] {
             return Some((Subqueue::FreeRetry, wait));
         }
         // A handful of URLs is no load.
-        let urls = u64::from(domain.traffic().busy_period().1 + domain.traffic().in_flight()) + domain.queue().len();
+        let urls = u64::from(domain.traffic.pages_while_busy + domain.traffic.in_flight) + domain.queue.len();
         let may_be_limit =
             domain.limiter().is_some_and(|it| it.is_load_related(Class::Forbidden) || urls as f64 >= TUNING.round);
         if self.is_exact() {
             None
-        } else if domain.retries().forbids_at_times() {
+        } else if domain.retries.forbids_at_times {
             (charged <= retries[Allowance::Server as usize]).then_some((Subqueue::FreeRetry, wait))
         } else {
             may_be_limit.then_some((Subqueue::Undecided, Duration::ZERO))

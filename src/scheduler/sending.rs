@@ -25,9 +25,9 @@ impl Scheduler {
         if let Some(action) = self.next_decided() {
             return Some(action);
         }
-        if self.local.outage().network() != Network::Up {
+        if self.local.outage.network() != Network::Up {
             let action = self.test_network(now);
-            if action.is_some() || self.local.outage().pauses_run() {
+            if action.is_some() || self.local.outage.pauses_run() {
                 return action;
             }
         }
@@ -56,35 +56,30 @@ impl Scheduler {
     /// When to poll again if no outcome and no job arrives first.
     pub fn next_wake(&self, now: Time) -> Option<Time> {
         let others = [self.domains.next_wake(), Some(self.next_cancellation).filter(|&at| at > now)];
-        others
-            .into_iter()
-            .flatten()
-            .filter(|_| !self.local.outage().pauses_run())
-            .chain(self.local.next_wake(now))
-            .min()
+        others.into_iter().flatten().filter(|_| !self.local.outage.pauses_run()).chain(self.local.next_wake(now)).min()
     }
 
     fn issue(&mut self, now: Time, id: DomainId, role: Role, subqueue: Option<Subqueue>) -> Action {
         let (job, spacing_before) = self.domains[id].start_request(now, role, subqueue, &mut self.rng);
         let domain = &self.domains[id];
-        let tried = job.as_ref().map(Job::tried_proxies).unwrap_or_default();
+        let tried = job.as_ref().map(|job| job.tried_proxies).unwrap_or_default();
         let needs_new_exit = self.limits.rotating_proxy && tried != Tried::default();
         let tests_connection = matches!(role, Role::CircuitProbe(_) | Role::NetworkProbe);
         let permit = Permit {
             domain: id,
-            proxy: self.proxies.pick(now, id, domain.proxies(), tried),
-            agent: job.as_ref().and_then(Job::next_agent).unwrap_or(domain.agent()),
-            fresh_connection: tests_connection || needs_new_exit || job.as_ref().is_some_and(Job::is_resend),
-            wants_headers: !domain.traffic().has_replied() || domain.holds().quota_left().is_some(),
-            is_last_for_long: self.domains.pool().has_many_ready() && domain.queue().len() == 0,
+            proxy: self.proxies.pick(now, id, &domain.proxies, tried),
+            agent: job.as_ref().and_then(Job::next_agent).unwrap_or(domain.agent),
+            fresh_connection: tests_connection || needs_new_exit || job.as_ref().is_some_and(|job| job.is_resend),
+            wants_headers: !domain.traffic.has_replied || domain.holds().quota_left.is_some(),
+            is_last_for_long: self.domains.pool.has_many_ready() && domain.queue.len() == 0,
             sent_at: now,
             role,
             job,
             spacing_before,
             body_at: None,
-            in_flight: domain.traffic().in_flight(),
-            pages_before: domain.traffic().busy_period().1,
-            is_among_first: !domain.traffic().has_replied(),
+            in_flight: domain.traffic.in_flight,
+            pages_before: domain.traffic.pages_while_busy,
+            is_among_first: !domain.traffic.has_replied,
             repeatable: true,
             is_final: false,
             is_released: false,
@@ -100,12 +95,11 @@ impl Scheduler {
         if self.local.halt_at().is_some_and(|at| at <= now) {
             return Some(Action::Stop(Halt::Offline));
         }
-        if self.domains.pool().is_full() {
+        if self.domains.pool.is_full() {
             return None;
         }
         let may_send = |id| self.domains[id].limits(now, &self.proxies).is_none();
-        let id =
-            self.local.outage_mut().next_probe(now, may_send, |id| self.domains[id].circuit() == Circuit::Closed)?;
+        let id = self.local.outage.next_probe(now, may_send, |id| self.domains[id].circuit() == Circuit::Closed)?;
         Some(self.issue(now, id, Role::NetworkProbe, None))
     }
 }

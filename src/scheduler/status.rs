@@ -21,7 +21,7 @@ impl Scheduler {
     }
 
     pub fn open_circuits(&self) -> u32 {
-        self.domains.open_circuits()
+        self.domains.open_circuits
     }
 
     /// What holds the run back at this moment. It is `None` if replies are so quick that this machine probably does.
@@ -39,12 +39,12 @@ impl Scheduler {
         if let Some(halt_at) = self.local.halt_at() {
             return Some((None, Delay::Offline, halt_at));
         }
-        let is_waiting = self.domains.pool().in_flight() == 0;
+        let is_waiting = self.domains.pool.in_flight() == 0;
         let (id, delay, until) = is_waiting.then(|| self.domains.shortest_delay(now, &self.proxies))??;
         Some((Some(id), delay, until))
     }
 
     pub fn pop_notice(&mut self) -> Option<Notice> {
-        self.domains.pop_notice()
+        self.domains.notices.pop_front()
     }
 }

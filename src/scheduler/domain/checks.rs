@@ -30,7 +30,7 @@ pub fn next_request(
             let due = queue.next_due(&[Subqueue::InDoubt])?;
             let latency = traffic.latency().unwrap_or_default();
             let at = match traffic.is_drained() {
-                true => traffic.last_activity() + latency * QUIET_LATENCIES,
+                true => traffic.last_activity + latency * QUIET_LATENCIES,
                 false => due + latency * DRAIN_LATENCIES,
             };
             let is_due = due <= now || queue.len_of(Subqueue::InDoubt) >= URGENT_DOUBTS;

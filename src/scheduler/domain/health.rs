@@ -35,11 +35,11 @@ pub struct Observation<'a> {
 pub struct Health {
     breaker: Breaker,
     limiter: Option<Box<Limiter>>,
-    last_class: Class,
+    pub last_class: Class,
     is_failing: bool,
     /// The time of the last success, or of the first failure after it. Announced waits and pauses move it on.
     no_page_since: Time,
-    is_probing: bool,
+    pub is_probing: bool,
     /// The next probe of an open circuit repeats a page that worked.
     probes_with_control: bool,
     reported_circuit: Circuit,
@@ -67,10 +67,6 @@ impl Health {
 
     pub fn limiter(&self) -> Option<&Limiter> {
         self.limiter.as_deref()
-    }
-
-    pub fn last_class(&self) -> Class {
-        self.last_class
     }
 
     /// When `--max-wait` runs out, if the domain gives no page until then.
@@ -108,20 +104,12 @@ impl Health {
         Some((Role::CircuitProbe(if self.probes_with_control { Probe::Control } else { Probe::Random }), at))
     }
 
-    pub fn is_probing(&self) -> bool {
-        self.is_probing
-    }
-
     /// The replies that were in doubt have proved to be real answers, and so were no failures.
     pub fn on_doubts_cleared(&mut self, now: Time) {
         if let Some(limiter) = &mut self.limiter {
             let Failure { class, status, .. } = Failure::in_doubt();
             limiter.withdraw(FailureKind { class, status }, now.as_secs_f64());
         }
-    }
-
-    pub fn set_probing(&mut self, is_probing: bool) {
-        self.is_probing = is_probing;
     }
 
     /// Learns from an outcome. Returns whether it was probably a refusal, which is not the URL's fault.
@@ -140,8 +128,8 @@ impl Health {
     fn learn(&mut self, rules: &Rules, traffic: &Traffic, seen: &Observation<'_>, failure: Option<Failure>) -> bool {
         let permit = seen.permit;
         // A domain with a single URL has no speed to learn.
-        if failure.is_some() && (seen.waiting > 0 || traffic.has_given_page() || !traffic.is_drained()) {
-            let (since, pages) = traffic.busy_period();
+        if failure.is_some() && (seen.waiting > 0 || traffic.has_given_page || !traffic.is_drained()) {
+            let &Traffic { busy_since: since, pages_while_busy: pages, .. } = traffic;
             self.limiter.get_or_insert_with(|| {
                 Box::new(Limiter::new(rules.per_domain, since, permit.sent_at.as_secs_f64().max(since), pages))
             });
@@ -154,19 +142,19 @@ impl Health {
             failure: failure.map(|Failure { class, status, .. }| FailureKind { class, status }),
             probe: permit.role.probe(),
             // Once a short list has been refused from end to end, its refused jobs are all that can show the limit.
-            is_retry: permit.job.as_ref().is_some_and(|job| job.has_failed_here())
+            is_retry: permit.job.as_ref().is_some_and(|job| job.has_failed_here)
                 && !(permit.was_refused && seen.untried == 0),
             in_flight: permit.in_flight,
-            pages_meanwhile: traffic.busy_period().1.saturating_sub(permit.pages_before),
+            pages_meanwhile: traffic.pages_while_busy.saturating_sub(permit.pages_before),
             announced_wait: failure.is_some_and(|failure| failure.announced.is_some()),
         };
         // If the domain has never given a page, its few URLs may simply be broken, and deserve no long wait.
-        let may_be_broken = !traffic.has_given_page() && seen.fresh < FEW_URLS;
+        let may_be_broken = !traffic.has_given_page && seen.fresh < FEW_URLS;
         let longest_pause =
             if may_be_broken { rules.backoff_for(self.last_class).ceiling(0) } else { rules.backoff.max };
         let context = Context {
             latency: traffic.latency().map_or(reply.ended - reply.sent, |it| it.as_secs_f64()).max(1e-6),
-            has_control: traffic.has_repeatable_page(),
+            has_control: traffic.has_repeatable_page,
             waiting: seen.waiting,
             has_untried: seen.untried > 0,
             is_chain: seen.waiting == 0 && permit.in_flight == 1 && traffic.is_drained(),
@@ -203,17 +191,17 @@ impl Health {
             return;
         }
         let is_classic = rules.has_classic_breaker();
-        let is_first_attempt = permit.job.as_ref().map_or(!is_classic, |job| job.failures_here() == 0);
+        let is_first_attempt = permit.job.as_ref().map_or(!is_classic, |job| job.failures_here == 0);
         let counts = is_first_attempt || !is_classic && seen.signal == Signal::Alive;
         self.breaker.count(breaker_rules, now, permit.sent_at, seen.signal, counts);
         let closed_for = self.limiter().and_then(Limiter::closed_since).map(|since| now.as_secs_f64() - since);
-        let has_streak = self.breaker.has_streak(traffic.has_replied());
+        let has_streak = self.breaker.has_streak(traffic.has_replied);
         let opens = if is_classic {
             has_streak || self.breaker.is_over_threshold(breaker_rules)
         } else {
             // The limiter deals with shorter closures, with random failures and with broken pages.
             let is_long = closed_for.is_some_and(|seconds| seconds >= breaker_rules.first_pause.as_secs_f64());
-            has_streak && (is_long || !traffic.has_replied() || !traffic.has_given_page() && seen.fresh == 0)
+            has_streak && (is_long || !traffic.has_replied || !traffic.has_given_page && seen.fresh == 0)
         };
         // A domain that only ever throttles gives no page either.
         let only_refuses = self.limiter().is_some_and(Limiter::fails_every_probe)
@@ -321,5 +309,5 @@ const FEW_URLS: u64 = 100;
 /// `--max-wait`, which is shorter by default for a domain that has never accepted a request.
 pub fn max_wait(rules: &Rules, traffic: &Traffic) -> Option<Duration> {
     let breaker = rules.breaker.as_ref()?;
-    Some(if traffic.has_accepted_us() { breaker.max_wait } else { breaker.max_wait_unproven })
+    Some(if traffic.has_accepted_us { breaker.max_wait } else { breaker.max_wait_unproven })
 }

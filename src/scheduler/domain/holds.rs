@@ -8,24 +8,19 @@ use crate::policy::Time;
 const FIRST_SAMPLE: Duration = Duration::from_secs(1);
 
 pub struct Holds {
-    until: Time,
+    /// The end of the last announced wait.
+    pub until: Time,
     /// The wait is beyond `--max-retry-after`, so the domain's jobs are given up instead of kept.
     is_too_long: bool,
-    quota_left: Option<u32>,
-    crawl_delay: Duration,
+    pub quota_left: Option<u32>,
+    pub crawl_delay: Duration,
     paused_since: Option<Time>,
     /// Requests such as robots.txt that the domain's pages are waiting for.
-    prerequisites: u32,
+    pub prerequisites: u32,
     /// While its redirects lead to a domain that is far behind: since when, and when it may next send an untried job.
     backlog: Option<(Time, Time)>,
     /// The browser has all the pages that it can take.
     pub is_untried_paused: bool,
-}
-
-impl Default for Holds {
-    fn default() -> Self {
-        Self::NONE
-    }
 }
 
 impl Holds {
@@ -40,11 +35,6 @@ impl Holds {
         is_untried_paused: false,
     };
 
-    /// The end of the last announced wait.
-    pub fn until(&self) -> Time {
-        self.until
-    }
-
     pub fn is_too_long(&self, now: Time) -> bool {
         self.is_too_long && now < self.until
     }
@@ -57,18 +47,6 @@ impl Holds {
             self.is_too_long = wait > max_retry_after;
         }
         added
-    }
-
-    pub fn quota_left(&self) -> Option<u32> {
-        self.quota_left
-    }
-
-    pub fn set_quota_left(&mut self, left: Option<u32>) {
-        self.quota_left = left;
-    }
-
-    pub fn crawl_delay(&self) -> Duration {
-        self.crawl_delay
     }
 
     /// Several origins may share a domain, and the longest delay among them holds. Returns whether it has changed.
@@ -93,14 +71,6 @@ impl Holds {
 
     pub fn awaits_prerequisite(&self) -> bool {
         self.prerequisites > 0
-    }
-
-    pub fn add_prerequisite(&mut self) {
-        self.prerequisites += 1;
-    }
-
-    pub fn end_prerequisite(&mut self) {
-        self.prerequisites -= 1;
     }
 
     /// While the domain's redirects are held back: when it may send one untried job, to see where that leads.

@@ -35,15 +35,15 @@ use crate::policy::spacing::Spacing;
 
 /// There may be hundreds of thousands of these, so state that most domains never need is boxed.
 pub struct Domain {
-    rules: Arc<Rules>,
-    proxies: Choice,
+    pub rules: Arc<Rules>,
+    pub proxies: Choice,
     /// The User-Agent that last worked.
-    agent: u32,
-    queue: Queue,
-    traffic: Traffic,
+    pub agent: u32,
+    pub queue: Queue,
+    pub traffic: Traffic,
     spacing: Spacing,
-    retries: RetryRecord,
-    has_credit: bool,
+    pub retries: RetryRecord,
+    pub has_credit: bool,
     holds: Option<Box<Holds>>,
     health: Option<Box<Health>>,
     replies: Option<Box<SiteReplies>>,
@@ -66,44 +66,12 @@ impl Domain {
         }
     }
 
-    pub fn rules(&self) -> &Rules {
-        &self.rules
-    }
-
-    pub fn proxies(&self) -> &Choice {
-        &self.proxies
-    }
-
-    pub fn agent(&self) -> u32 {
-        self.agent
-    }
-
-    pub fn queue(&self) -> &Queue {
-        &self.queue
-    }
-
-    pub fn queue_mut(&mut self) -> &mut Queue {
-        &mut self.queue
-    }
-
-    pub fn traffic(&self) -> &Traffic {
-        &self.traffic
-    }
-
-    pub fn traffic_mut(&mut self) -> &mut Traffic {
-        &mut self.traffic
-    }
-
-    pub fn retries(&self) -> &RetryRecord {
-        &self.retries
-    }
-
     pub fn holds(&self) -> &Holds {
         self.holds.as_deref().unwrap_or(&Holds::NONE)
     }
 
     pub fn holds_mut(&mut self) -> &mut Holds {
-        self.holds.get_or_insert_default()
+        self.holds.get_or_insert_with(|| Box::new(Holds::NONE))
     }
 
     pub fn replies(&self) -> Option<&SiteReplies> {
@@ -116,7 +84,7 @@ impl Domain {
 
     /// Stops using the domain's page as a probe, and frees what is known of its replies.
     pub fn forget_pages(&mut self) {
-        self.traffic.forget_repeatable_page();
+        self.traffic.has_repeatable_page = false;
         self.replies = None;
     }
 
@@ -146,10 +114,6 @@ impl Domain {
         !self.has_credit && self.queue.is_due(Subqueue::PaidRetry, now)
     }
 
-    pub fn grant_credit(&mut self) {
-        self.has_credit = true;
-    }
-
     /// Takes the job for a request that [`Self::next_step`] has admitted, and counts the request as sent. Returns the job, and
     /// the spacing to go back to if the request is not sent after all.
     pub fn start_request(
@@ -164,7 +128,7 @@ impl Domain {
             Some(Subqueue::Untried) if self.holds().next_sample_at().is_some() => {
                 // The other end of the list is the likeliest to lead somewhere else.
                 self.holds_mut().on_sample_sent(now);
-                self.queue.switch_ends();
+                self.queue.untried.switch_ends();
                 self.queue.pop(Subqueue::Untried)
             }
             _ => subqueue.and_then(|subqueue| self.queue.pop(subqueue)),
@@ -182,15 +146,12 @@ impl Domain {
         if let Some(job) = job.as_ref().filter(|_| spaced_by == Delay::Pace && role.probe().is_none()) {
             self.spacing.postpone(gap * self.retries.extra_gaps(job));
         }
-        let was_idle =
-            self.traffic.on_sent(now, self.holds().until(), gap * 2 + Duration::from_secs_f64(TUNING.moment));
+        let was_idle = self.traffic.on_sent(now, self.holds().until, gap * 2 + Duration::from_secs_f64(TUNING.moment));
         if let Some(health) = &mut self.health {
             if was_idle {
                 health.on_idle_until(now);
             }
-            if role.probe().is_some() {
-                health.set_probing(true);
-            }
+            health.is_probing |= role.probe().is_some();
         }
         (job, spacing_before)
     }
@@ -199,7 +160,7 @@ impl Domain {
     pub fn end_request(&mut self, permit: &Permit, was_sent: bool) {
         self.traffic.on_settled(permit.is_among_first);
         if let Some(health) = self.health.as_mut().filter(|_| permit.role.probe().is_some()) {
-            health.set_probing(false);
+            health.is_probing = false;
         }
         if !was_sent {
             self.spacing = permit.spacing_before;
@@ -220,7 +181,7 @@ impl Domain {
             replies.on_control_failed(signal == Signal::Alive);
         }
         if let Some(job) = &permit.job {
-            if job.failures_here() > 0 {
+            if job.failures_here > 0 {
                 self.queue.on_retry_ended(failure.is_none());
             }
             self.retries.on_outcome(job, failure.map(|failure| failure.class));
@@ -272,7 +233,7 @@ impl Domain {
         }
         let is_load_related = self.limiter().is_some_and(|limiter| limiter.is_load_related(Class::Forbidden));
         let mut job = self.queue.pop(Subqueue::Undecided)?;
-        let is_rechecked = self.traffic.has_given_page() && self.retries.start_recheck(&mut job, is_load_related);
+        let is_rechecked = self.traffic.has_given_page && self.retries.start_recheck(&mut job, is_load_related);
         Some((job, is_rechecked))
     }
 
@@ -302,7 +263,7 @@ impl Domain {
     pub fn tidy(&mut self, now: Time) -> (Option<(Circuit, Circuit)>, Option<ReportedLimit>) {
         let Some(health) = &mut self.health else { return (None, None) };
         if let Some(replies) = &mut self.replies
-            && checks::finish(replies, &mut self.queue, health.is_probing(), now) == Some(true)
+            && checks::finish(replies, &mut self.queue, health.is_probing, now) == Some(true)
         {
             health.on_doubts_cleared(now);
         }
@@ -310,12 +271,12 @@ impl Domain {
         let is_empty = self.queue.len() == 0;
         // In a chain, the page that ends a closure is followed by the next one at once.
         let may_go_on = is_empty && health.limiter().is_some_and(Limiter::is_testing);
-        let has_no_probe = self.queue.fresh_len() == 0 && (is_empty || !self.traffic.has_repeatable_page());
+        let has_no_probe = self.queue.fresh_len() == 0 && (is_empty || !self.traffic.has_repeatable_page);
         if self.traffic.is_drained() && has_no_probe && !may_go_on {
             health.cancel_probing(now);
         }
         // A domain that works may get more jobs, and its failures so far would then still matter.
-        if self.traffic.is_drained() && is_empty && !self.traffic.has_replied() && health.is_forgettable(&self.rules) {
+        if self.traffic.is_drained() && is_empty && !self.traffic.has_replied && health.is_forgettable(&self.rules) {
             self.health = None;
         }
         changes
@@ -324,8 +285,8 @@ impl Domain {
     pub fn snapshot(&self, now: Time) -> DomainSnapshot {
         let learned = self.health.as_ref().map(|health| health.snapshot(&self.rules, now)).unwrap_or_default();
         DomainSnapshot {
-            hold: self.holds().until().saturating_sub(now),
-            crawl_delay: self.holds().crawl_delay(),
+            hold: self.holds().until.saturating_sub(now),
+            crawl_delay: self.holds().crawl_delay,
             ..learned
         }
     }

@@ -38,7 +38,7 @@ impl Domain {
         latest([
             (gap_at(self.rules.rate), Delay::Rate),
             (gap_at(learned), Delay::Pace),
-            (self.holds().crawl_delay(), Delay::Robots),
+            (self.holds().crawl_delay, Delay::Robots),
         ])
     }
 
@@ -47,18 +47,18 @@ impl Domain {
         let holds = self.holds();
         let max_in_flight = [
             Some(self.rules.per_domain),
-            (!self.traffic.has_replied()).then_some(UNTIL_FIRST_REPLY),
-            holds.quota_left().map(|left| left.max(1)),
+            (!self.traffic.has_replied).then_some(UNTIL_FIRST_REPLY),
+            holds.quota_left.map(|left| left.max(1)),
             self.health.as_ref().map(|health| health.max_in_flight(&self.rules)),
         ];
-        if holds.is_paused() || max_in_flight.into_iter().flatten().any(|most| self.traffic.in_flight() >= most) {
+        if holds.is_paused() || max_in_flight.into_iter().flatten().any(|most| self.traffic.in_flight >= most) {
             return Some(NextStep::Blocked);
         }
         let (gap, spaced_by) = self.gap();
         let (at, delay) = latest([
             (self.spacing.next(gap), spaced_by),
             (proxies.ready_at(now, &self.proxies), Delay::Proxies),
-            (holds.until(), Delay::Announced),
+            (holds.until, Delay::Announced),
         ]);
         (at > now).then_some(NextStep::At(at, delay))
     }
@@ -78,7 +78,7 @@ impl Domain {
         let Some((health, (role, probe_at))) = next_probe else {
             return self.limits(now, proxies).unwrap_or_else(|| self.ordinary_step(now));
         };
-        let give_up = NextStep::GiveUp(any_subqueue, Reason::CircuitOpen(health.last_class()));
+        let give_up = NextStep::GiveUp(any_subqueue, Reason::CircuitOpen(health.last_class));
         let (give_up_at, delay) = match health.circuit() {
             Circuit::Closed => (Time::MAX, Delay::Pace),
             Circuit::Open(pause) => (pause.give_up_at, Delay::Circuit { give_up_at: pause.give_up_at }),
@@ -126,13 +126,8 @@ impl Domain {
                 if give_up_at.is_some_and(|at| at <= now) {
                     return NextStep::GiveUp(Subqueue::PaidRetry, Reason::Exhausted);
                 }
-                let other = queue.next_due(&[
-                    Subqueue::Prerequisite,
-                    Subqueue::Refused,
-                    Subqueue::FreeRetry,
-                    Subqueue::InDoubt,
-                ]);
-                NextStep::NeedsCredit([other, sample_at, give_up_at].into_iter().flatten().min())
+                let unpaid = [Subqueue::Prerequisite, Subqueue::Refused, Subqueue::FreeRetry, Subqueue::InDoubt];
+                NextStep::NeedsCredit([queue.next_due(&unpaid), sample_at, give_up_at].into_iter().flatten().min())
             }
             None => self.wait_for_job(sample_at),
         }
@@ -148,7 +143,7 @@ impl Domain {
         let waiting = due(&[Subqueue::Prerequisite, Subqueue::Immediate, Subqueue::Untried]).or(retry);
         let as_probe =
             |probe| if let Role::LimitProbe(_) = role { Role::LimitProbe(probe) } else { Role::CircuitProbe(probe) };
-        let has_control = self.traffic.has_repeatable_page();
+        let has_control = self.traffic.has_repeatable_page;
         match role.probe() {
             Some(Probe::Control) if has_control => NextStep::Send(role, None),
             Some(Probe::Control | Probe::Retry) if retry.is_some() => NextStep::Send(role, retry),

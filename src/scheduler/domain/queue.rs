@@ -50,7 +50,7 @@ struct Waiting {
 
 impl Ord for Waiting {
     fn cmp(&self, other: &Self) -> Ordering {
-        (other.due, other.job.id()).cmp(&(self.due, self.job.id()))
+        (other.due, other.job.id).cmp(&(self.due, self.job.id))
     }
 }
 
@@ -79,20 +79,20 @@ struct Timed {
 
 #[derive(Default)]
 pub struct Queue {
-    untried: Untried,
+    pub untried: Untried,
     /// Most domains never need these.
     timed: Option<Box<Timed>>,
 }
 
 impl Queue {
     pub fn len(&self) -> u64 {
-        self.untried.len()
+        self.untried.len
             + self.timed.iter().flat_map(|timed| &timed.subqueues).map(|subqueue| subqueue.len() as u64).sum::<u64>()
     }
 
     pub fn len_of(&self, subqueue: Subqueue) -> u64 {
         match subqueue {
-            Subqueue::Untried => self.untried.len(),
+            Subqueue::Untried => self.untried.len,
             _ => self.timed.as_ref().map_or(0, |timed| timed.subqueues[subqueue as usize].len() as u64),
         }
     }
@@ -100,10 +100,6 @@ impl Queue {
     /// How many jobs are waiting that have not been charged a failure for their last attempt.
     pub fn fresh_len(&self) -> u64 {
         self.len_of(Subqueue::Untried) + self.len_of(Subqueue::Immediate) + self.len_of(Subqueue::Refused)
-    }
-
-    pub fn push_untried(&mut self, id: JobId) {
-        self.untried.push(id);
     }
 
     /// Adds a job that is due at `due`, or at once. A prerequisite goes to its own subqueue, whichever is named.
@@ -130,7 +126,7 @@ impl Queue {
 
     pub fn is_due(&self, subqueue: Subqueue, now: Time) -> bool {
         match subqueue {
-            Subqueue::Untried => self.untried.len() > 0,
+            Subqueue::Untried => self.untried.len > 0,
             _ => self.next_due(&[subqueue]).is_some_and(|due| due <= now),
         }
     }
@@ -187,13 +183,8 @@ impl Queue {
     }
 
     pub fn pop_random_untried(&mut self, rng: &mut impl Rng) -> Option<Job> {
-        let place = rng.random_range(0..self.untried.len().max(1));
+        let place = rng.random_range(0..self.untried.len.max(1));
         self.untried.remove(place).map(Job::new)
-    }
-
-    /// Takes untried jobs from the other end of the list from now on.
-    pub fn switch_ends(&mut self) {
-        self.untried.switch_ends();
     }
 
     /// Removes the tried jobs that `leaves` picks, and with `all_untried` every untried job, which it is told of too.
@@ -202,7 +193,7 @@ impl Queue {
         let mut gone = Vec::new();
         for subqueue in self.timed.iter_mut().flat_map(|timed| &mut timed.subqueues) {
             let mut jobs = std::mem::take(subqueue).into_vec();
-            gone.extend(jobs.extract_if(.., |waiting| leaves(waiting.job.id())).map(|waiting| waiting.job));
+            gone.extend(jobs.extract_if(.., |waiting| leaves(waiting.job.id)).map(|waiting| waiting.job));
             *subqueue = jobs.into();
         }
         let untried =
@@ -238,7 +229,7 @@ mod tests {
     #[test]
     fn retries_yield_to_untried_jobs_while_they_fail_but_never_starve() {
         let mut queue = Queue::default();
-        (1..1000).for_each(|id| queue.push_untried(JobId(id)));
+        (1..1000).for_each(|id| queue.untried.push(JobId(id)));
         let gaps = [false, false, false, false, false, false, false, true, true].map(|succeeds| {
             let gap = untried_before(&mut queue, Subqueue::PaidRetry);
             queue.on_retry_ended(succeeds);

@@ -13,26 +13,22 @@ pub struct RetryRecord {
     most_failures_before_success: u8,
     pending_rechecks: u8,
     failed_rechecks: u8,
-    /// A URL that got a 403 has later succeeded, although nothing about the request had changed.
-    forbids_at_times: bool,
+    /// A URL that got a 403 has later succeeded, although nothing about the request had changed. A 403 is then
+    /// retried like a server error.
+    pub forbids_at_times: bool,
 }
 
 impl RetryRecord {
     /// Notes how an attempt ended: with a page, or with a failure of this class.
     pub fn on_outcome(&mut self, job: &Job, failure: Option<Class>) {
         if failure.is_none() {
-            self.most_failures_before_success = self.most_failures_before_success.max(job.failures_here());
+            self.most_failures_before_success = self.most_failures_before_success.max(job.failures_here);
         }
-        if job.is_recheck() {
+        if job.is_recheck {
             self.pending_rechecks = self.pending_rechecks.saturating_sub(1);
             self.failed_rechecks = self.failed_rechecks.saturating_add(u8::from(failure == Some(Class::Forbidden)));
             self.forbids_at_times |= failure.is_none();
         }
-    }
-
-    /// Whether a 403 is retried like a server error, because this domain's 403s have proved to pass.
-    pub fn forbids_at_times(&self) -> bool {
-        self.forbids_at_times
     }
 
     /// Whether enough rechecks are under way to show whether others are worth making.
@@ -46,7 +42,7 @@ impl RetryRecord {
         let is_worthwhile = job.charged(Allowance::Forbidden) <= each.into() && self.failed_rechecks < in_all;
         if is_worthwhile || self.forbids_at_times {
             self.pending_rechecks = self.pending_rechecks.saturating_add(1);
-            job.mark_recheck();
+            job.is_recheck = true;
         }
         is_worthwhile || self.forbids_at_times
     }
@@ -54,8 +50,8 @@ impl RetryRecord {
     /// How many gaps of the learned rate to leave unused for this job. They double with each failure, up to as many
     /// failures as another job has recovered from. More than that suggest a broken page, which is not worth the time.
     pub fn extra_gaps(&self, job: &Job) -> u32 {
-        let recoverable = job.failures_here().min(self.most_failures_before_success).min(6);
-        if job.failures_here() > 2 { 1 << recoverable.saturating_sub(3) } else { 0 }
+        let recoverable = job.failures_here.min(self.most_failures_before_success).min(6);
+        if job.failures_here > 2 { 1 << recoverable.saturating_sub(3) } else { 0 }
     }
 
     pub fn has_any_succeeded(&self) -> bool {

@@ -27,40 +27,32 @@ impl Latency {
 
 #[derive(Default)]
 pub struct Traffic {
-    in_flight: u32,
+    pub in_flight: u32,
     /// Requests whose outcome is not known yet. That includes those whose body has arrived and is being parsed.
     unsettled: u32,
     /// How many of those were sent before the domain's first reply.
-    first_unsettled: u8,
+    pub first_unsettled: u8,
     latency: Latency,
     /// When the last request ended, or when one was sent while none was in flight.
-    last_activity: Time,
+    pub last_activity: Time,
     /// When the domain last got work after a time without, in seconds, and the pages that it has given since.
-    busy_since: f64,
-    pages_while_busy: u32,
-    is_overdue: bool,
+    pub busy_since: f64,
+    pub pages_while_busy: u32,
+    pub is_overdue: bool,
     /// Its last failure suggests an outage, and nothing has succeeded since.
     is_failing: bool,
     /// Its last request got a usable reply, so a dropped connection is probably a stale one.
-    last_was_answered: bool,
-    has_replied: bool,
+    pub last_was_answered: bool,
+    pub has_replied: bool,
     /// It has replied with something other than 401 and 403.
-    has_accepted_us: bool,
-    has_given_page: bool,
-    has_repeatable_page: bool,
+    pub has_accepted_us: bool,
+    pub has_given_page: bool,
+    pub has_repeatable_page: bool,
 }
 
 impl Traffic {
-    pub fn in_flight(&self) -> u32 {
-        self.in_flight
-    }
-
     pub fn is_drained(&self) -> bool {
         self.unsettled == 0
-    }
-
-    pub fn last_activity(&self) -> Time {
-        self.last_activity
     }
 
     pub fn latency(&self) -> Option<Duration> {
@@ -69,35 +61,6 @@ impl Traffic {
 
     pub fn is_unhealthy(&self) -> bool {
         self.is_failing || self.is_overdue
-    }
-
-    pub fn last_was_answered(&self) -> bool {
-        self.last_was_answered
-    }
-
-    pub fn has_replied(&self) -> bool {
-        self.has_replied
-    }
-
-    pub fn has_accepted_us(&self) -> bool {
-        self.has_accepted_us
-    }
-
-    pub fn has_given_page(&self) -> bool {
-        self.has_given_page
-    }
-
-    pub fn has_repeatable_page(&self) -> bool {
-        self.has_repeatable_page
-    }
-
-    pub fn forget_repeatable_page(&mut self) {
-        self.has_repeatable_page = false;
-    }
-
-    /// Since when the domain has had work, in seconds, and how many pages it has given in that time.
-    pub fn busy_period(&self) -> (f64, u32) {
-        (self.busy_since, self.pages_while_busy)
     }
 
     /// Notes a request. Returns whether the domain was idle before it: for longer than `wait`, and past `held_until`.
@@ -116,20 +79,12 @@ impl Traffic {
         was_idle
     }
 
-    pub fn on_headers(&mut self) {
-        self.has_replied = true;
-    }
-
     /// The request no longer occupies the domain.
     pub fn on_ended(&mut self, now: Time) {
         self.in_flight -= 1;
         if self.in_flight == 0 {
             self.last_activity = now;
         }
-    }
-
-    pub fn first_unsettled(&self) -> u8 {
-        self.first_unsettled
     }
 
     pub fn on_settled(&mut self, was_among_first: bool) {
@@ -171,9 +126,5 @@ impl Traffic {
             None => OVERDUE_AT_FIRST_CONTACT.max(overall.get().unwrap_or_default() * OVERDUE_LATENCIES),
         };
         Some(self.last_activity + patience)
-    }
-
-    pub fn mark_overdue(&mut self) {
-        self.is_overdue = true;
     }
 }

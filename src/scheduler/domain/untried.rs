@@ -12,15 +12,11 @@ pub struct Untried {
     gaps: VecDeque<u8>,
     last_out: u64,
     last_in: u64,
-    len: u64,
+    pub len: u64,
     newest_first: bool,
 }
 
 impl Untried {
-    pub fn len(&self) -> u64 {
-        self.len
-    }
-
     pub fn push(&mut self, job: JobId) {
         let mut gap = job.0 - self.last_in;
         self.last_in = job.0;
