@@ -21,7 +21,8 @@ pub type HeldJobs = Vec<(DomainId, JobId)>;
 #[derive(Default)]
 pub struct CrawlLevels {
     crawls: HashMap<StartId, Crawl>,
-    held: u64,
+    /// How many jobs are waiting for their level.
+    pub held: u64,
 }
 
 struct Crawl {
@@ -33,11 +34,6 @@ struct Crawl {
 }
 
 impl CrawlLevels {
-    /// How many jobs are waiting for their level.
-    pub fn held(&self) -> u64 {
-        self.held
-    }
-
     /// Returns whether the job may run now. If not, it is kept until [`Self::finish`] returns it.
     pub fn admit(&mut self, now: Time, (start, depth): Position, job: (DomainId, JobId)) -> bool {
         let first_level = || Crawl { depth, unfinished: 0, last_progress: now, deeper: BTreeMap::new() };
@@ -102,9 +98,9 @@ mod tests {
         let now = Time::ZERO;
         let admitted =
             [((7, 1), 1), ((7, 1), 2), ((7, 2), 3), ((8, 2), 4)].map(|(at, id)| levels.admit(now, at, job(id)));
-        assert_eq!((admitted, levels.held()), ([true, true, false, true], 1));
+        assert_eq!((admitted, levels.held), ([true, true, false, true], 1));
         assert_eq!([(); 2].map(|()| levels.finish(now, (7, 1))), [vec![], vec![job(3)]]);
-        assert_eq!((levels.finish(now, (7, 2)), levels.held(), levels.crawls.len()), (vec![], 0, 1));
+        assert_eq!((levels.finish(now, (7, 2)), levels.held, levels.crawls.len()), (vec![], 0, 1));
     }
 
     #[test]

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Result};
 use url::Url;
 
 use super::failure_reason::FailureReason;
 use super::job_state::{FailedRequest, JobState, Purpose};
-use super::logins::{LoginEvent, Logins};
+use super::logins::Logins;
 use super::messages::{Report, WorkerEvent};
 use super::pipeline::{Encoded, Processed};
-use super::pool::{InFlight, WorkerPool};
+use super::pool::{InFlight, Stage, WorkerPool};
 use super::queue::JobQueue;
 use super::recorder::{Ending, Recorder};
 use super::robots::{Permission, RobotsCache};
@@ -49,12 +49,7 @@ pub struct Ended {
     pub class: Option<Class>,
 }
 
-impl<'a> Dispatcher<'a> {
-    pub fn new(settings: Arc<Settings>, queue: JobQueue, pool: WorkerPool, recorder: Recorder<'a>) -> Self {
-        let logins = Logins::new(settings.clone());
-        Self { queue, pool, recorder, logins, settings, robots: RobotsCache::default() }
-    }
-
+impl Dispatcher<'_> {
     /// Whether no job is waiting or under way, apart from those that wait for a login.
     pub fn is_idle(&self) -> bool {
         self.queue.scheduler.is_idle(self.resource_jobs()) && !self.queue.has_stored() && !self.pool.is_reading()
@@ -192,26 +187,12 @@ impl<'a> Dispatcher<'a> {
         self.recorder.finish_job(now, &mut self.queue, &mut state, domain, ending)
     }
 
-    /// Carries out the decisions about jobs that look logged out. Returns the reason if the run must stop.
-    pub fn act_on_logins(&mut self, now: Time) -> Result<Option<Error>> {
-        while let Some(event) = self.logins.act(now, &mut self.queue, &self.pool)? {
-            match event {
-                LoginEvent::Note(note) => self.recorder.watch.emit(&Event::Note(&note)),
-                LoginEvent::Stop(reason) => return Ok(Some(reason)),
-                LoginEvent::DeadLetter(mut state) => {
-                    let domain = state.home();
-                    let reason = state.last_failure.take().context("a held job has no failure")?;
-                    self.recorder.finish_job(now, &mut self.queue, &mut state, domain, Ending::Failed(*reason))?;
-                }
-            }
-        }
-        Ok(None)
-    }
-
     pub fn on_worker_event(&mut self, now: Time, event: WorkerEvent) -> Result<()> {
         match event {
             WorkerEvent::Headers(domain, announced) => self.queue.scheduler.on_headers(now, domain, announced),
-            WorkerEvent::Body(slot) => self.queue.scheduler.on_body(now, self.pool.on_body(now, slot)),
+            WorkerEvent::Body(slot) => {
+                self.queue.scheduler.on_body(now, &mut self.pool.enter(now, slot, Stage::Parsing).permit)
+            }
             WorkerEvent::Rendering(slot) => self.on_rendering(now, slot),
             WorkerEvent::Resource(target, resource, end) => self.add_resource(now, *target, resource, end)?,
             WorkerEvent::LoginRequest(target, permits) => {
@@ -255,7 +236,8 @@ impl<'a> Dispatcher<'a> {
             Err(AttemptError::Failed(error)) => {
                 ended.class = Some(error.failure.class);
                 ended.state.target.add_cookies(report.cookies);
-                self.on_failure(now, ended, *error)?;
+                let outcome = Outcome::Failed(error.failure);
+                self.fail_attempt(now, ended, *error, outcome)?;
             }
             Err(AttemptError::LoggedOut(error)) => self.on_logged_out(now, ended, *error)?,
             Err(AttemptError::Cancelled) => {
@@ -335,11 +317,6 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// The job goes back into the frontier even if this was its last attempt. [`Self::give_up`] then takes it out.
-    pub fn on_failure(&mut self, now: Time, ended: Ended, error: FetchError) -> Result<()> {
-        let outcome = Outcome::Failed(error.failure);
-        self.fail_attempt(now, ended, error, outcome)
-    }
-
     pub fn fail_attempt(&mut self, now: Time, mut ended: Ended, mut error: FetchError, outcome: Outcome) -> Result<()> {
         let domain = ended.permit.domain;
         let took = ended.took;
@@ -409,7 +386,7 @@ impl<'a> Dispatcher<'a> {
             _ => false,
         };
         if is_connection_bad || self.queue.scheduler.is_far_back(domain) {
-            self.pool.close_connections(&state.target.url, proxy);
+            self.pool.clients.close(&state.target.url, proxy);
         }
         (state, settled)
     }

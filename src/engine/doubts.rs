@@ -38,7 +38,8 @@ impl Dispatcher<'_> {
             Judgement::Reject(_) if ended.state.purpose == Purpose::Resource => return Ok(Some(ended)),
             Judgement::Reject(sign) => {
                 let error = failure(sign, ended.status, result);
-                self.on_failure(now, Ended { class: Some(Class::Content), ..ended }, error)?;
+                let outcome = Outcome::Failed(error.failure);
+                self.fail_attempt(now, Ended { class: Some(Class::Content), ..ended }, error, outcome)?;
             }
             Judgement::Doubt(sign, remedy) => {
                 let error = failure(sign, ended.status, result);
@@ -72,9 +73,8 @@ impl Dispatcher<'_> {
         if remedy != Remedy::Refusal {
             let secrets = &self.settings.secrets;
             let url = secrets.redact(ended.state.target.url.as_str());
-            self.recorder
-                .watch
-                .emit(&Event::Doubt { url: &url, reason: &ended.state.target.redact(&error.error, secrets) });
+            let reason = ended.state.target.redact(&error.error, secrets);
+            self.recorder.watch.emit(&Event::Doubt { url: &url, reason: &reason });
         }
         let domain = ended.permit.domain;
         // Another domain that gives real pages is where the job's page has moved to. One that gives none is a challenge.

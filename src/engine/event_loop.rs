@@ -51,14 +51,9 @@ pub struct EventLoop<'a> {
 }
 
 impl<'a> EventLoop<'a> {
-    pub fn new(
-        settings: Arc<Settings>,
-        dispatcher: Dispatcher<'a>,
-        signals: Signals,
-        deadline: Option<Instant>,
-    ) -> Self {
+    pub fn new(dispatcher: Dispatcher<'a>, signals: Signals, deadline: Option<Instant>) -> Self {
         Self {
-            settings,
+            settings: dispatcher.settings.clone(),
             dispatcher,
             signals,
             deadline,
@@ -303,7 +298,7 @@ impl<'a> EventLoop<'a> {
         }
         let resource_jobs = self.dispatcher.resource_jobs();
         let Dispatcher { queue, pool, recorder, logins, .. } = &mut self.dispatcher;
-        pool.close_idle_connections(now);
+        pool.clients.close_unused(now, &self.settings.network);
         if self.settings.crawl().is_some_and(|crawl| crawl.max_depth.is_none()) {
             queue.release_stalled_levels(now)?;
         }
@@ -311,16 +306,14 @@ impl<'a> EventLoop<'a> {
             let (domain, why, until) = queue.scheduler.delay(now)?;
             Some((domain.map(|id| queue.domains.name(id)), why, until.saturating_sub(now)))
         };
+        let writer_is_behind = recorder.writer.is_behind();
         recorder.watch.emit(&Event::Tick(&Snapshot {
             unfinished: (queue.unfinished() + logins.held_jobs()).saturating_sub(resource_jobs),
             in_flight: pool.in_flight() as u64,
             open_circuits: queue.scheduler.open_circuits(),
             input_ended: self.input_ended,
-            bottleneck: queue
-                .scheduler
-                .bottleneck(now)
-                .filter(|_| !recorder.writer.is_behind() && !pool.is_parser_behind()),
-            writer_is_behind: recorder.writer.is_behind(),
+            bottleneck: queue.scheduler.bottleneck(now).filter(|_| !writer_is_behind && !pool.is_parser_behind()),
+            writer_is_behind,
             downloads: pool.pipeline.resources.downloads.as_ref().map(|downloads| downloads.progress()),
             now,
             delay: &delay,

@@ -32,6 +32,7 @@ struct Block {
     slot: u32,
 }
 
+#[derive(Default)]
 pub struct Frontier {
     folder: PathBuf,
     file: Option<File>,
@@ -49,9 +50,7 @@ pub struct Frontier {
 
 impl Frontier {
     pub fn new(folder: PathBuf) -> Self {
-        let (blocks, free_slots, tail) = Default::default();
-        let cache = vec![(u64::MAX, Vec::new()); CACHED_PAGES];
-        Self { folder, file: None, blocks, slots: 0, free_slots, tail, tail_start: 0, cache }
+        Self { folder, cache: vec![(u64::MAX, Vec::new()); CACHED_PAGES], ..Self::default() }
     }
 
     /// The id that the next entry will get. Ids only rise.

@@ -29,7 +29,7 @@ pub struct EncodedRow {
 pub struct ItemTracker {
     marks: Marks,
     /// `Some` with `--changes`, if any step has items.
-    file: Option<Arc<ChangeFile>>,
+    pub file: Option<Arc<ChangeFile>>,
     /// That of the step which reads the list.
     tracking: Tracking,
     /// The discovered jobs that have not succeeded, and how many of them each group of start URLs has.
@@ -66,10 +66,6 @@ impl ItemTracker {
             unfinished.try_for_each(|job| job.map(|job| tracker.add_unread(&job)))?;
         }
         Ok(tracker)
-    }
-
-    pub fn file(&self) -> Option<Arc<ChangeFile>> {
-        self.file.clone()
     }
 
     fn now(&mut self) -> i64 {
@@ -208,7 +204,7 @@ impl ItemTracker {
 
     /// Notes how a job has ended, and adds to its completion what must be committed with it.
     pub fn complete(&mut self, job: &Job, completion: &mut Completion, mut update: Update) -> Result<()> {
-        if let Some(file) = self.file() {
+        if let Some(file) = self.file.clone() {
             completion.discovered.iter().for_each(|job| self.add_unread(job));
             match &completion.outcome {
                 JobOutcome::Succeeded(_) if job.lineage.is_some() => self.remove_unread(job, completion.key),

@@ -4,24 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow};
 
+use super::dispatcher::Dispatcher;
 use super::job_state::JobState;
-use super::pool::WorkerPool;
 use super::queue::JobQueue;
+use super::recorder::Ending;
 use crate::policy::session::{Decision, LoggedOut, Sessions};
 use crate::policy::{DomainId, Time};
 use crate::recipe::Login;
 use crate::scheduler::JobId;
 use crate::settings::Settings;
-
-/// What the run must do after [`Logins::act`].
-pub enum LoginEvent {
-    /// The job's page is forbidden while others work.
-    DeadLetter(Box<JobState>),
-    Note(String),
-    Stop(Error),
-}
+use crate::watch::event::Event;
 
 pub struct Logins {
     settings: Arc<Settings>,
@@ -89,38 +83,42 @@ impl Logins {
     pub fn release(&mut self, selects: impl Fn(DomainId) -> bool) {
         self.sessions.values_mut().for_each(|sessions| sessions.release(&selects));
     }
+}
 
-    /// Carries out decisions until one needs the run's help, or none is left.
-    pub fn act(&mut self, now: Time, queue: &mut JobQueue, pool: &WorkerPool) -> Result<Option<LoginEvent>> {
-        if let Some(error) = self.error.take() {
-            return Ok(Some(LoginEvent::Stop(error)));
+impl Dispatcher<'_> {
+    /// Carries out the decisions about jobs that look logged out. Returns the reason if the run must stop.
+    pub fn act_on_logins(&mut self, now: Time) -> Result<Option<Error>> {
+        let Self { logins, queue, pool, recorder, .. } = self;
+        if let Some(error) = logins.error.take() {
+            return Ok(Some(error));
         }
-        for (login, sessions) in &mut self.sessions {
+        for (login, sessions) in &mut logins.sessions {
             while let Some(decision) = sessions.next_decision() {
-                let event = match decision {
-                    Decision::SetPaused(domain, is_paused) => {
-                        queue.scheduler.set_paused(now, domain, is_paused);
-                        continue;
-                    }
+                match decision {
+                    Decision::SetPaused(domain, is_paused) => queue.scheduler.set_paused(now, domain, is_paused),
                     Decision::Repeat(domain, job, history) => {
                         let mut state = queue.take(job, domain)?;
                         state.login_history = history;
                         queue.restart(now, &mut state)?;
-                        continue;
                     }
                     Decision::LogIn(domain) => {
                         let Some(login) = login else { continue };
                         pool.log_in(login.clone());
                         let domain = queue.domains.name(domain);
-                        LoginEvent::Note(match login {
+                        recorder.watch.emit(&Event::Note(&match login {
                             Login::Command(_) => format!("logged out of {domain}; running --login-command"),
                             Login::Form(_) => format!("logging in to {domain}"),
-                        })
+                        }));
                     }
-                    Decision::DeadLetter(domain, job) => LoginEvent::DeadLetter(Box::new(queue.take(job, domain)?)),
-                    Decision::Stop(domain) => LoginEvent::Stop(expired(queue.domains.name(domain), login.as_ref())),
-                };
-                return Ok(Some(event));
+                    // The job's page is forbidden while others work.
+                    Decision::DeadLetter(domain, job) => {
+                        let mut state = queue.take(job, domain)?;
+                        let home = state.home();
+                        let reason = state.last_failure.take().context("a held job has no failure")?;
+                        recorder.finish_job(now, queue, &mut state, home, Ending::Failed(*reason))?;
+                    }
+                    Decision::Stop(domain) => return Ok(Some(expired(queue.domains.name(domain), login.as_ref()))),
+                }
             }
         }
         Ok(None)

@@ -24,7 +24,7 @@ struct Batch {
 }
 
 pub async fn record(recorder: &mut Recorder<'_>, pipeline: &Pipeline) -> Result<()> {
-    let Some(file) = recorder.items.file() else { return Ok(()) };
+    let Some(file) = recorder.items.file.clone() else { return Ok(()) };
     let settings = recorder.settings.clone();
     // A detail step has the shape of the step whose rows it completes, and domains may differ only in their selection.
     let mut steps: BTreeMap<u32, Vec<&Step>> = BTreeMap::new();

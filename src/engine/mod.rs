@@ -46,6 +46,7 @@ use tokio::time::Instant;
 use self::dispatcher::Dispatcher;
 use self::event_loop::EventLoop;
 use self::items::ItemTracker;
+use self::logins::Logins;
 use self::page_limit::PageLimit;
 use self::pipeline::Pipeline;
 use self::pool::WorkerPool;
@@ -116,7 +117,7 @@ impl Run {
         let buffers = BufferPool::default();
         let (sender, worker_events) = mpsc::unbounded_channel();
         let pipeline = Pipeline::new(settings.clone(), resources, store.encoder, buffers.clone(), filter.clone());
-        let pool = WorkerPool::new(settings.clone(), Arc::new(pipeline), sender);
+        let pool = WorkerPool::new(Arc::new(pipeline), sender);
 
         let page_limit = PageLimit::new(!is_shared, store.earlier.pages);
         let recorder = Recorder {
@@ -132,9 +133,10 @@ impl Run {
             output_name,
             is_shared,
         };
-        let dispatcher = Dispatcher::new(settings.clone(), queue, pool, recorder);
+        let logins = Logins::new(settings.clone());
+        let dispatcher = Dispatcher { queue, pool, recorder, logins, settings, robots: Default::default() };
 
-        let event_loop = EventLoop::new(settings, dispatcher, context.signals.clone(), context.deadline);
+        let event_loop = EventLoop::new(dispatcher, context.signals.clone(), context.deadline);
         let (end, domains) = event_loop.run(source, worker_events).await;
         context.domains = domains;
         end

@@ -143,7 +143,8 @@ impl PageNetwork {
 }
 
 impl SharedNetwork {
-    pub fn new(settings: Arc<Settings>, pipeline: Arc<Pipeline>, events: mpsc::UnboundedSender<WorkerEvent>) -> Self {
+    pub fn new(pipeline: Arc<Pipeline>, events: mpsc::UnboundedSender<WorkerEvent>) -> Self {
+        let settings = pipeline.settings.clone();
         let http = Http::new(settings.network.clone(), pipeline.resources.storage.clone());
         let weight = |(url, ..): &AssetKey, asset: &Option<Asset>| {
             let body_len = asset.as_ref().map_or(0, |asset| asset.fetched.reply.body.len());
@@ -169,10 +170,8 @@ impl SharedNetwork {
             let pipeline = self.pipeline.clone();
             let read = move || {
                 let (response, came_from) = pipeline.resources.stored.read_any(offset, max_len).ok()?;
-                let body = response
-                    .load(max_len)
-                    .ok()
-                    .filter(|_| may_be_private || came_from != Some(AddressSpace::Private))?;
+                let is_allowed = may_be_private || came_from != Some(AddressSpace::Private);
+                let body = response.load(max_len).ok().filter(|_| is_allowed)?;
                 let looks_like_refusal =
                     process::look_of_resource(&response, &body).is_some_and(|look| look.sign.is_some());
                 Some(PageReply { status: response.status, headers: response.headers, body, looks_like_refusal })
@@ -251,11 +250,10 @@ impl SharedNetwork {
         };
         let exchange = self.http.send(&mut request).await?;
         let pipeline = self.pipeline.clone();
-        let settings = self.settings.clone();
         let state = task.state.clone();
         let keys = resource.keys.clone();
         let max_len = config.max_body_size;
-        let load = move || load(exchange, max_len, keys, &state.target, &pipeline, &settings);
+        let load = move || load(exchange, max_len, keys, &state.target, &pipeline);
         let (fetched, look) =
             tokio::task::spawn_blocking(load).await.map_err(anyhow::Error::from).map_err(AttemptError::Fatal)??;
 
@@ -280,7 +278,6 @@ fn load(
     keys: Vec<RequestKey>,
     target: &Target,
     pipeline: &Pipeline,
-    settings: &Settings,
 ) -> Result<(Fetched, Option<Look>), AttemptError> {
     let response = match &exchange.reply {
         Reply::Page(response) => response,
@@ -291,7 +288,8 @@ fn load(
     };
     let body = response.load(max_len).map_err(|error| AttemptError::of_body(error, response.status, max_len))?;
     let look = process::look_of_resource(response, &body);
-    let record = pipeline.resources.stored.record_as(keys, target, &exchange, body.len() as u64, &settings.secrets)?;
+    let secrets = &pipeline.settings.secrets;
+    let record = pipeline.resources.stored.record_as(keys, target, &exchange, body.len() as u64, secrets)?;
     let looks_like_refusal = look.is_some_and(|look| look.sign.is_some());
     let reply = PageReply { status: response.status, headers: response.headers.clone(), body, looks_like_refusal };
     Ok((Fetched { reply, record: record.map(Arc::new) }, look))

@@ -26,7 +26,7 @@ use crate::store::buffer_pool::BufferPool;
 use crate::store::format::{Encoder, Layout, Record};
 use crate::transport::http::FetchError;
 use crate::transport::http::body::{self, Response, SMALL_BODY};
-use crate::transport::{self, AttemptError, BodyRules, BodyUse, Exchange, Reply, Resources};
+use crate::transport::{self, AttemptError, BodyRules, BodyUse, Exchange, Location, Reply, Resources};
 
 /// A body of up to this size, once decompressed, can be processed on a thread that also serves sockets.
 pub const QUICK_BODY: u64 = 256 << 10;
@@ -83,7 +83,7 @@ pub struct Encoded {
 }
 
 pub struct Pipeline {
-    settings: Arc<Settings>,
+    pub settings: Arc<Settings>,
     pub resources: Resources,
     layout: Layout,
     encoder: Arc<dyn Encoder>,
@@ -107,6 +107,14 @@ impl Pipeline {
         BodyUse { is_in_records: self.layout.body, is_copied: is_copied || self.resources.stored.cache.is_some() }
     }
 
+    /// Reads a stored reply in place of a request. This blocks.
+    pub fn read_stored(&self, visit: Visit<'_>, location: &Location) -> Result<Received, AttemptError> {
+        let config = self.settings.profile_for(visit.url()).request_for(visit.step);
+        let rules = BodyRules::new(visit, config, self.body_use());
+        let exchange = self.resources.stored.read(location, config, rules)?;
+        Ok(Received { exchange, rules, took: Duration::ZERO, is_stored: true, rendered: None })
+    }
+
     /// Returns `None` if the reply needs more than `effort`.
     pub fn run(
         &self,
@@ -126,12 +134,12 @@ impl Pipeline {
             encoded.replies.clone_from(&rendered.replies);
         } else if is_for_cache {
             let visit = state.visit(&self.settings);
-            let stored = &self.resources.stored;
-            encoded.replies.extend(stored.record(
+            let secrets = &self.settings.secrets;
+            encoded.replies.extend(self.resources.stored.record(
                 visit,
                 &received.exchange,
                 encoded.body_len,
-                &self.settings.secrets,
+                secrets,
             )?);
         }
         Ok(Some(processed))
@@ -170,10 +178,8 @@ impl Pipeline {
         content.fingerprint_as_sent = rendered.as_ref().map(|rendered| rendered.fingerprint);
         let mut verdict = process::process(&context, exchange, &content)?;
         let Verdict::Page(plan) = &mut verdict else {
-            return Ok(Some(Processed {
-                verdict,
-                encoded: Encoded { body_len: content.bytes.len() as u64, ..Encoded::default() },
-            }));
+            let encoded = Encoded { body_len: content.bytes.len() as u64, ..Encoded::default() };
+            return Ok(Some(Processed { verdict, encoded }));
         };
         if state.queued.is_recorded {
             plan.rows.clear();
@@ -321,19 +327,12 @@ impl Pipeline {
             Rejection::check_size_of_rows(start)?;
             self.encoder.encode(&Record { item: row.item, fields: &row.fields, ..record }, &mut bytes);
             long_cells += self.encoder.count_long_cells(&bytes[start..]);
-            each_row.extend(may_drop_rows.then(|| EncodedRow {
-                end: bytes.len(),
-                item: row.item,
-                hashes: hashes.next(),
-            }));
+            if may_drop_rows {
+                each_row.push(EncodedRow { end: bytes.len(), item: row.item, hashes: hashes.next() });
+            }
         }
-        Ok(Encoded {
-            rows: Rows { bytes, count: rows.len() as u64, memory: None },
-            each_row,
-            replies: Vec::new(),
-            body_len: 0,
-            long_cells,
-        })
+        let rows = Rows { bytes, count: rows.len() as u64, memory: None };
+        Ok(Encoded { rows, each_row, long_cells, ..Encoded::default() })
     }
 
     /// Adds the record of an item of `step` that is gone. No response stands behind it, so its status is 0.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use slab::Slab;
 use tokio::sync::{mpsc, oneshot};
-use url::Url;
 
 use super::form_login;
 use super::job_state::{JobState, NO_HOME, Purpose};
@@ -17,7 +16,6 @@ use crate::job::{JobKey, Target};
 use crate::policy::{DomainId, Time};
 use crate::recipe::Login;
 use crate::scheduler::Permit;
-use crate::settings::Settings;
 use crate::system::ProcessGroup;
 use crate::transport::http::clients::Clients;
 use crate::transport::{self, Location, login};
@@ -30,30 +28,22 @@ const PARSER_BACKLOG: usize = 8;
 const READS_PER_CORE: usize = 16;
 
 pub struct WorkerPool {
-    settings: Arc<Settings>,
     pub pipeline: Arc<Pipeline>,
     workers: Arc<dyn Spawn>,
     events: mpsc::UnboundedSender<WorkerEvent>,
-    clients: Clients,
+    pub clients: Clients,
     login_processes: Arc<ProcessGroup>,
     /// Where the permits for the requests of `--login` go. Their jobs have the index as their key.
     login_requests: Slab<mpsc::UnboundedSender<Task>>,
     requests: Slab<InFlight>,
-    /// How many of `requests` have their body, and are waiting for the parser or being parsed.
-    parsing: usize,
+    /// How many of `requests` are in each [`Stage`].
+    in_stage: [usize; 3],
     renderer: Option<Arc<Renderer>>,
-    /// How many of them are in the browser, or are waiting for a tab.
-    rendering: usize,
-    /// The requests of those pages. Their jobs have the index as their key.
+    /// The requests of the pages in the browser. Their jobs have the index as their key.
     pub resources: Slab<(Arc<Resource>, ResourceEnd)>,
-    /// The jobs whose stored replies are being read or processed.
-    reads: Slab<StoredRead>,
+    /// The jobs whose stored replies are being read or processed, and whether each reply is trusted.
+    reads: Slab<(Arc<JobState>, bool)>,
     max_reads: usize,
-}
-
-struct StoredRead {
-    state: Arc<JobState>,
-    is_trusted: bool,
 }
 
 pub struct InFlight {
@@ -67,9 +57,11 @@ pub struct InFlight {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+pub enum Stage {
     Fetching,
+    /// It is in the browser, or is waiting for a tab.
     Rendering,
+    /// It has its body, and is waiting for the parser or being parsed.
     Parsing,
 }
 
@@ -80,13 +72,11 @@ impl Drop for WorkerPool {
 }
 
 impl WorkerPool {
-    pub fn new(settings: Arc<Settings>, pipeline: Arc<Pipeline>, events: mpsc::UnboundedSender<WorkerEvent>) -> Self {
+    pub fn new(pipeline: Arc<Pipeline>, events: mpsc::UnboundedSender<WorkerEvent>) -> Self {
         let transport = transport::stack(&pipeline.resources);
-        let renderer = Renderer::new(&settings, &pipeline, &events).map(Arc::new);
-        let workers =
-            Arc::new(Workers::new(settings.clone(), transport, renderer.clone(), pipeline.clone(), events.clone()));
+        let renderer = Renderer::new(&pipeline, &events).map(Arc::new);
+        let workers = Arc::new(Workers::new(transport, renderer.clone(), pipeline.clone(), events.clone()));
         Self {
-            settings,
             pipeline,
             workers,
             events,
@@ -94,22 +84,21 @@ impl WorkerPool {
             login_processes: Arc::default(),
             login_requests: Slab::new(),
             requests: Slab::new(),
-            parsing: 0,
+            in_stage: [0; 3],
             renderer,
-            rendering: 0,
             resources: Slab::new(),
             reads: Slab::new(),
             max_reads: READS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from),
         }
     }
 
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.requests.len() + self.reads.len()
     }
 
     /// How many requests are under way. A page in the browser has been answered already.
     pub fn in_flight(&self) -> usize {
-        self.len() - self.rendering
+        self.len() - self.in_stage[Stage::Rendering as usize]
     }
 
     /// How many requests can end without any other being sent.
@@ -121,29 +110,27 @@ impl WorkerPool {
 
     /// Whether each tab has a page, and another one waiting.
     pub fn is_browser_behind(&self) -> bool {
-        self.settings.browser.as_ref().is_some_and(|&(_, tabs)| self.rendering >= 2 * tabs as usize)
+        let rendering = self.in_stage[Stage::Rendering as usize];
+        self.pipeline.settings.browser.as_ref().is_some_and(|&(_, tabs)| rendering >= 2 * tabs as usize)
     }
 
     /// Whether bodies are arriving faster than they can be parsed.
     pub fn is_parser_behind(&self) -> bool {
-        self.parsing >= PARSER_BACKLOG
-            && self.requests.len() >= MIN_BODIES.max(self.settings.limits.concurrency as usize)
+        self.in_stage[Stage::Parsing as usize] >= PARSER_BACKLOG
+            && self.requests.len() >= MIN_BODIES.max(self.pipeline.settings.limits.concurrency as usize)
     }
 
     /// The domains that the jobs in flight were listed under.
     pub fn homes(&self) -> impl Iterator<Item = DomainId> {
-        self.requests
-            .iter()
-            .map(|(_, request)| &request.state)
-            .chain(self.reads.iter().map(|(_, read)| &read.state))
-            .map(|state| state.home())
+        let requested = self.requests.iter().map(|(_, request)| request.state.home());
+        requested.chain(self.reads.iter().map(|(_, (state, _))| state.home()))
     }
 
     pub fn start(&mut self, now: Time, permit: Permit, state: JobState) -> Result<()> {
-        let network = &self.settings.network;
+        let network = &self.pipeline.settings.network;
         let url = &state.target.url;
         let proxy = permit.proxy;
-        let config = &self.settings.profile_for(url).request;
+        let config = &self.pipeline.settings.profile_for(url).request;
         // Only a redirect could reuse this connection, and redirects from `http` mostly lead to another origin.
         let is_single_use = permit.is_last_for_long && url.scheme() == "http" && !self.clients.has_pool(url, proxy);
         let client = if permit.fresh_connection || is_single_use {
@@ -162,13 +149,9 @@ impl WorkerPool {
             is_proxied: proxy.is_some(),
             wants_headers: permit.wants_headers,
         };
-        self.requests.insert(InFlight {
-            permit,
-            state,
-            received_at: None,
-            stage: Stage::Fetching,
-            cancel: Some(cancel),
-        });
+        let stage = Stage::Fetching;
+        self.in_stage[stage as usize] += 1;
+        self.requests.insert(InFlight { permit, state, received_at: None, stage, cancel: Some(cancel) });
         if task.state.purpose == Purpose::Login {
             let permits = self.login_requests.get(task.state.key.0 as usize);
             return permits.and_then(|permits| permits.send(task).ok()).context("a login ended before its request");
@@ -190,43 +173,29 @@ impl WorkerPool {
 
     pub fn start_read(&mut self, state: JobState, location: Location) {
         let state = Arc::new(state);
-        let slot = self.reads.insert(StoredRead { state: state.clone(), is_trusted: location.is_trusted() });
+        let slot = self.reads.insert((state.clone(), location.is_trusted()));
         self.workers.clone().stored_reply(slot, state, location);
     }
 
     /// Returns the job, and whether its reply [is trusted](Location::is_trusted).
     pub fn finish_read(&mut self, slot: usize) -> (JobState, bool) {
-        let read = self.reads.remove(slot);
-        (Arc::unwrap_or_clone(read.state), read.is_trusted)
+        let (state, is_trusted) = self.reads.remove(slot);
+        (Arc::unwrap_or_clone(state), is_trusted)
     }
 
-    /// Notes that a request's body has arrived, and returns its permit.
-    pub fn on_body(&mut self, now: Time, slot: usize) -> &mut Permit {
-        &mut self.enter(now, slot, Stage::Parsing).permit
-    }
-
-    pub fn on_rendering(&mut self, now: Time, slot: usize) -> &mut InFlight {
-        self.enter(now, slot, Stage::Rendering)
-    }
-
-    fn enter(&mut self, now: Time, slot: usize, stage: Stage) -> &mut InFlight {
-        self.leave(self.requests[slot].stage);
-        self.rendering += usize::from(stage == Stage::Rendering);
-        self.parsing += usize::from(stage == Stage::Parsing);
+    /// Notes that a request's body has arrived, and where it goes next.
+    pub fn enter(&mut self, now: Time, slot: usize, stage: Stage) -> &mut InFlight {
         let request = &mut self.requests[slot];
+        self.in_stage[request.stage as usize] -= 1;
+        self.in_stage[stage as usize] += 1;
         request.stage = stage;
         request.received_at.get_or_insert(now);
         request
     }
 
-    fn leave(&mut self, stage: Stage) {
-        self.rendering -= usize::from(stage == Stage::Rendering);
-        self.parsing -= usize::from(stage == Stage::Parsing);
-    }
-
     pub fn finish(&mut self, slot: usize) -> InFlight {
         let request = self.requests.remove(slot);
-        self.leave(request.stage);
+        self.in_stage[request.stage as usize] -= 1;
         request
     }
 
@@ -239,7 +208,7 @@ impl WorkerPool {
 
     /// Starts a login. Its result arrives as a worker's event.
     pub fn log_in(&self, login: Login) {
-        let settings = self.settings.clone();
+        let settings = self.pipeline.settings.clone();
         let events = self.events.clone();
         let processes = self.login_processes.clone();
         let storage = self.pipeline.resources.storage.clone();
@@ -267,13 +236,5 @@ impl WorkerPool {
 
     pub fn give_up_login_request(&mut self, state: &JobState) {
         self.login_requests.try_remove(state.key.0 as usize);
-    }
-
-    pub fn close_connections(&mut self, url: &Url, proxy: Option<u32>) {
-        self.clients.close(url, proxy);
-    }
-
-    pub fn close_idle_connections(&mut self, now: Time) {
-        self.clients.close_unused(now, &self.settings.network);
     }
 }

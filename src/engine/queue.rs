@@ -11,8 +11,7 @@ use super::crawl_levels::{CrawlLevels, HeldJobs, Position};
 use super::domains::Domains;
 use super::frontier::Frontier;
 use super::job_state::{self, JobState};
-use crate::job::Target;
-use crate::job::{Job, JobKey, parse_url};
+use crate::job::{Job, JobKey, Target, parse_url};
 use crate::policy::snapshot::DomainSnapshot;
 use crate::policy::{DomainId, Time};
 use crate::scheduler::{JobId, Permit, Scheduler};
@@ -52,7 +51,7 @@ impl JobQueue {
 
     /// How many jobs are waiting or in flight.
     pub fn unfinished(&self) -> u64 {
-        self.scheduler.unfinished() + self.stored.len() as u64 + self.levels.as_ref().map_or(0, CrawlLevels::held)
+        self.scheduler.unfinished() + self.stored.len() as u64 + self.levels.as_ref().map_or(0, |levels| levels.held)
     }
 
     pub fn disk_bytes(&self) -> u64 {
@@ -143,13 +142,10 @@ impl JobQueue {
     /// Lets the next level of a crawl go ahead without this job.
     pub fn leave_level(&mut self, now: Time, state: &mut JobState) -> Result<()> {
         let has_left = std::mem::replace(&mut state.has_left_level, true);
-        let level = self
-            .levels
-            .as_mut()
-            .filter(|_| !has_left)
-            .and_then(|levels| Some((levels, position(state.job(), &self.settings)?)));
-        let released = level.map(|(levels, position)| levels.finish(now, position));
-        self.schedule(now, released.unwrap_or_default())
+        let Some(levels) = self.levels.as_mut().filter(|_| !has_left) else { return Ok(()) };
+        let Some(position) = position(state.job(), &self.settings) else { return Ok(()) };
+        let released = levels.finish(now, position);
+        self.schedule(now, released)
     }
 
     pub fn release_stalled_levels(&mut self, now: Time) -> Result<()> {
@@ -193,10 +189,8 @@ impl JobQueue {
     /// The id of the domain called `name`. If the domain is new, `url` is asked for one of its URLs.
     pub fn domain_id(&mut self, now: Time, name: &str, url: impl FnOnce() -> Option<Url>) -> DomainId {
         let settings = &self.settings;
-        let scheduler = &mut self.scheduler;
-        let id = self
-            .domains
-            .id(name, || scheduler.add_domain(settings.rules_for(name), settings.network.proxies.choice(url)));
+        let add = || self.scheduler.add_domain(settings.rules_for(name), settings.network.proxies.choice(url));
+        let id = self.domains.id(name, add);
         if !self.saved_domains.is_empty()
             && let Some(saved) = self.saved_domains.remove(name)
         {

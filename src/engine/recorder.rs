@@ -62,43 +62,40 @@ impl Recorder<'_> {
         queue: &mut JobQueue,
         state: &mut JobState,
         domain: DomainId,
-        mut ending: Ending,
+        ending: Ending,
     ) -> Result<()> {
-        match &mut ending {
-            Ending::Page(plan, _) if plan.skipped.has(Skipped::Robots) => {
-                self.items.on_disallowed(state.visit(&self.settings), true);
+        let (mut completion, update) = match ending {
+            Ending::Page(plan, mut encoded) => {
+                if plan.skipped.has(Skipped::Robots) {
+                    self.items.on_disallowed(state.visit(&self.settings), true);
+                } else {
+                    state.replies.append(&mut encoded.replies);
+                }
+                self.page(now, queue, state, domain, *plan, encoded)?
             }
-            Ending::Page(_, encoded) => state.replies.append(&mut encoded.replies),
+            Ending::Skipped(reason) => {
+                if matches!(reason, Skipped::Robots) {
+                    self.items.on_disallowed(state.visit(&self.settings), false);
+                }
+                (self.skip(state.key, reason), Update::default())
+            }
             Ending::Failed(reason) => {
                 state.replies.clear();
                 if matches!(reason.status, Some(404 | 410)) {
                     self.items.on_no_such_page(state.step(&self.settings), state.job(), state.key);
                 }
+                (self.fail(state, reason, queue.domains.name(domain)), Update::default())
             }
-            Ending::Skipped(Skipped::Robots) => self.items.on_disallowed(state.visit(&self.settings), false),
-            Ending::Skipped(_) | Ending::BeyondLimit => {}
-        }
-        let mut update = Update::default();
-        let completion = match ending {
-            Ending::Page(plan, encoded) => {
-                let completion;
-                (completion, update) = self.page(now, queue, state, domain, *plan, encoded)?;
-                Some(completion)
-            }
-            Ending::Skipped(reason) => Some(self.skip(state.key, reason)),
-            Ending::Failed(reason) => Some(self.fail(state, reason, queue.domains.name(domain))),
             Ending::BeyondLimit => {
                 self.count_skipped(Skipped::MaxPages, 1);
-                None
+                return queue.leave_level(now, state);
             }
         };
-        if let Some(mut completion) = completion {
-            self.items.complete(state.job(), &mut completion, update)?;
-            let receipt = state.queued.receipt.take();
-            self.replies.append(&mut state.replies);
-            let replies = std::mem::take(&mut self.replies);
-            self.writer.write(Completion { receipt, replies, counts_for: state.counts_for, ..completion });
-        }
+        self.items.complete(state.job(), &mut completion, update)?;
+        let receipt = state.queued.receipt.take();
+        self.replies.append(&mut state.replies);
+        let replies = std::mem::take(&mut self.replies);
+        self.writer.write(Completion { receipt, replies, counts_for: state.counts_for, ..completion });
         queue.leave_level(now, state)
     }
 

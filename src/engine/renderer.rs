@@ -29,13 +29,9 @@ pub struct Renderer {
 
 impl Renderer {
     /// Returns `None` if no step uses a browser.
-    pub fn new(
-        settings: &Arc<Settings>,
-        pipeline: &Arc<Pipeline>,
-        events: &mpsc::UnboundedSender<WorkerEvent>,
-    ) -> Option<Self> {
-        let (program, tabs) = settings.browser.clone()?;
-        let network = Arc::new(SharedNetwork::new(settings.clone(), pipeline.clone(), events.clone()));
+    pub fn new(pipeline: &Arc<Pipeline>, events: &mpsc::UnboundedSender<WorkerEvent>) -> Option<Self> {
+        let (program, tabs) = pipeline.settings.browser.clone()?;
+        let network = Arc::new(SharedNetwork::new(pipeline.clone(), events.clone()));
         Some(Self { browser: Browser::new(program, tabs), network })
     }
 

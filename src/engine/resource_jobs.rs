@@ -9,6 +9,7 @@ use super::dispatcher::Dispatcher;
 use super::failure_reason::FailureReason;
 use super::job_state::{JobState, NO_HOME, Purpose};
 use super::messages::{Resource, ResourceEnd};
+use super::pool::Stage;
 use super::robots::Permission;
 use crate::job::{JobKey, Target};
 use crate::policy::Time;
@@ -19,7 +20,7 @@ use crate::transport::http::FetchError;
 impl Dispatcher<'_> {
     /// A page has arrived, and waits for a tab.
     pub fn on_rendering(&mut self, now: Time, slot: usize) {
-        let request = self.pool.on_rendering(now, slot);
+        let request = self.pool.enter(now, slot, Stage::Rendering);
         if request.state.visit(&self.settings).is_plain_get() {
             self.queue.set_probe_target(request.permit.domain, request.state.target.clone());
         } else {
@@ -62,6 +63,6 @@ impl Dispatcher<'_> {
     /// How many of the scheduler's jobs are there only for a page in the browser. Once that page has ended, nothing
     /// waits for them.
     pub fn resource_jobs(&self) -> u64 {
-        self.pool.resources.len() as u64 + self.robots.requests_for_tasks()
+        self.pool.resources.len() as u64 + self.robots.requests_for_tasks
     }
 }

@@ -32,7 +32,8 @@ type Rules = Result<Vec<Robots>, Box<FailureReason>>;
 pub struct RobotsCache {
     /// Each origin's rules, and when they expire.
     origins: HashMap<String, (Rules, Time)>,
-    requests_for_tasks: u64,
+    /// How many robots.txt files are being fetched for the requests of pages in the browser.
+    pub requests_for_tasks: u64,
 }
 
 impl RobotsCache {
@@ -47,11 +48,6 @@ impl RobotsCache {
             }
             None => Permission::Unknown(origin.into()),
         }
-    }
-
-    /// How many robots.txt files are being fetched for the requests of pages in the browser.
-    pub fn requests_for_tasks(&self) -> u64 {
-        self.requests_for_tasks
     }
 
     pub fn on_request(&mut self, request: &JobState) {

@@ -8,7 +8,7 @@ use super::doubts::{self, Attempted};
 use super::failure_reason::FailureReason;
 use super::job_state::{JobState, Purpose};
 use super::messages::Report;
-use super::pipeline::{Effort, Processed, Received};
+use super::pipeline::{Effort, Processed};
 use super::recorder::Ending;
 use super::robots::Permission;
 use crate::job::Target;
@@ -19,7 +19,7 @@ use crate::process::Verdict;
 use crate::recipe::Skipped;
 use crate::robots::Robots;
 use crate::source::{QueuedJob, SAVED_PAGES};
-use crate::transport::{AttemptError, BodyRules};
+use crate::transport::AttemptError;
 use crate::watch::event::Event;
 
 impl Dispatcher<'_> {
@@ -112,12 +112,8 @@ impl Dispatcher<'_> {
         let pipeline = &self.pool.pipeline;
         loop {
             let visit = state.visit(&self.settings);
-            let config = self.settings.profile_for(visit.url()).request_for(visit.step);
-            let rules = BodyRules::new(visit, config, pipeline.body_use());
-            let stored = &pipeline.resources.stored;
-            let exchange = stored.read(&stored.find(visit)?, config, rules).ok()?;
-            let received = Received { exchange, rules, took: Default::default(), is_stored: true, rendered: None };
-            match pipeline.run(&state, &received, Effort::UpTo(rules.max_loaded)).ok()??.verdict {
+            let received = pipeline.read_stored(visit, &pipeline.resources.stored.find(visit)?).ok()?;
+            match pipeline.run(&state, &received, Effort::UpTo(received.rules.max_loaded)).ok()??.verdict {
                 Verdict::Redirect(to) => state.target = *to,
                 Verdict::Robots(rules) => return Some(rules),
                 _ => return None,

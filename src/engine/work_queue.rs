@@ -5,10 +5,12 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
+
+use crate::system::lock;
 
 /// How long the results of brief work are collected before they are handed back.
 const BATCH_TIME: Duration = Duration::from_millis(1);
@@ -49,7 +51,7 @@ impl WorkQueue {
             let result = (!sender.is_closed()).then(work);
             Box::new(move || _ = sender.send(result))
         });
-        self.lock().waiting.push_back(Work { run, is_brief });
+        lock(&self.state).waiting.push_back(Work { run, is_brief });
         // The other tasks that are ready add their work first.
         tokio::task::yield_now().await;
         self.add_thread();
@@ -57,7 +59,7 @@ impl WorkQueue {
     }
 
     fn add_thread(self: &Arc<Self>) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         if !state.waiting.is_empty() && state.threads < self.max_threads {
             state.threads += 1;
             drop(state);
@@ -80,14 +82,10 @@ impl WorkQueue {
     }
 
     fn next_or_leave(&self) -> Option<Work> {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         let work = state.waiting.pop_front();
         state.threads -= usize::from(work.is_none());
         work
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

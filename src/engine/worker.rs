@@ -3,7 +3,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::HeaderMap;
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -17,7 +16,6 @@ use super::work_queue::WorkQueue;
 use crate::policy::announced::Announced;
 use crate::policy::class::Class;
 use crate::process::Verdict;
-use crate::settings::Settings;
 use crate::transport::http::transfer::Cancel;
 use crate::transport::http::{FetchError, body};
 use crate::transport::{self, AttemptError, BodyRules, Location, Reply, Request, Route, Transport};
@@ -33,7 +31,6 @@ const SITEMAP_GUESS: u64 = 16 << 20;
 
 /// What all workers of a run share.
 pub struct Workers<T> {
-    settings: Arc<Settings>,
     transport: T,
     renderer: Option<Arc<Renderer>>,
     pipeline: Arc<Pipeline>,
@@ -64,7 +61,6 @@ fn unprocessable() -> AttemptError {
 
 impl<T: Transport> Workers<T> {
     pub fn new(
-        settings: Arc<Settings>,
         transport: T,
         renderer: Option<Arc<Renderer>>,
         pipeline: Arc<Pipeline>,
@@ -73,10 +69,10 @@ impl<T: Transport> Workers<T> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // Storing a body mostly waits for the disk, so more of them can run at once. On one core, a second thread keeps
         // one slow page from holding up all the others.
-        let stores_bodies = settings.body_dir.is_some() || settings.download.is_some();
+        let stores_bodies = pipeline.settings.body_dir.is_some() || pipeline.settings.download.is_some();
         let threads = WorkQueue::new(if stores_bodies { cores * 8 } else { cores.max(2) });
         let memory = Arc::new(Semaphore::new(PROCESSING_BUDGET as usize));
-        Self { settings, transport, renderer, pipeline, events, threads, stores_bodies, memory }
+        Self { transport, renderer, pipeline, events, threads, stores_bodies, memory }
     }
 
     /// Dropping the sender of `cancelled` cancels the request, unless its body is arriving.
@@ -93,17 +89,14 @@ impl<T: Transport> Workers<T> {
     /// Reads a job's stored reply in place of a request.
     async fn read(self: Arc<Self>, slot: usize, state: Arc<JobState>, location: Location) {
         let mut reporter = Reporter { events: &self.events, event: WorkerEvent::Read, slot, report: None };
-        let workers = self.clone();
+        let pipeline = self.pipeline.clone();
         let job = state.clone();
         let received = self.threads.run(true, move || {
-            let visit = job.visit(&workers.settings);
-            let resources = &workers.pipeline.resources;
-            let config = workers.settings.profile_for(visit.url()).request_for(visit.step);
-            let rules = BodyRules::new(visit, config, workers.pipeline.body_use());
-            let mut exchange = resources.stored.read(&location, config, rules)?;
-            exchange.baseline =
-                transport::baseline_of(resources.changes.as_ref(), visit).map_err(AttemptError::Fatal)?;
-            Ok(Received { exchange, rules, took: Duration::ZERO, is_stored: true, rendered: None })
+            let visit = job.visit(&pipeline.settings);
+            let mut received = pipeline.read_stored(visit, &location)?;
+            let baseline = transport::baseline_of(pipeline.resources.changes.as_ref(), visit);
+            received.exchange.baseline = baseline.map_err(AttemptError::Fatal)?;
+            Ok(received)
         });
         reporter.report = Some(match received.await.unwrap_or_else(|| Err(unprocessable())) {
             Ok(received) => self.process(&state, received, None).await,
@@ -114,9 +107,10 @@ impl<T: Transport> Workers<T> {
 
     async fn send(&self, task: &Task, cancel: Cancel<'_>) -> Result<Received, AttemptError> {
         let began = Instant::now();
-        let visit = task.state.visit(&self.settings);
-        let table = self.settings.table_for(visit.url());
-        let config = table.unwrap_or(&self.settings.usual).request_for(visit.step);
+        let settings = &self.pipeline.settings;
+        let visit = task.state.visit(settings);
+        let table = settings.table_for(visit.url());
+        let config = table.unwrap_or(&settings.usual).request_for(visit.step);
         let rules = BodyRules::new(visit, config, self.pipeline.body_use());
         let on_headers = |announced: Announced| {
             if task.wants_headers || announced != Announced::default() {
@@ -172,7 +166,7 @@ impl<T: Transport> Workers<T> {
     ) -> Result<Processed, AttemptError> {
         let Reply::Page(response) = &received.exchange.reply else { return Err(unprocessable()) };
         let first_guess = match (received.rules.loads(response), body::is_compressed(&response.headers)) {
-            _ if state.step(&self.settings).reads_sitemaps() => SITEMAP_GUESS.max(response.wire_len()),
+            _ if state.step(&self.pipeline.settings).reads_sitemaps() => SITEMAP_GUESS.max(response.wire_len()),
             (false, _) => 0,
             (true, false) => response.wire_len(),
             (true, true) => FIRST_GUESS.max(response.wire_len()),
