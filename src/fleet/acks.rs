@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::server::{Script, Server};
+use super::server::Server;
 use super::{BATCH, Stream, entry, stream_of};
 use crate::job::{Address, GroupBy, Job};
 use crate::policy::snapshot::DomainSnapshot;
@@ -109,7 +109,7 @@ impl Acks {
                 "discovered": Vec::from_iter(batch.iter().flat_map(|job| &job.discovered)),
                 "aliases": Vec::from_iter(batch.iter().flat_map(|job| &job.aliases)),
             });
-            let beyond_limit: u64 = server.try_call(Script::Ack, &request)?;
+            let beyond_limit: u64 = server.try_call(include_str!("lua/ack.lua"), &request)?;
             self.finished.drain(..batch.len());
             self.beyond_limit += beyond_limit;
             self.domains.clear();

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::acks::Acks;
 use super::leases::{Leases, Tails};
 use super::reader::Reader;
-use super::server::{BACKOFF, Script, Server, Unavailable};
+use super::server::{BACKOFF, Server, Unavailable};
 use super::status::Counts;
 use super::{process_name, stream_of};
 use crate::source::SourceEvent;
@@ -45,13 +45,6 @@ enum Intent {
     /// Free streams too, up to its share.
     Claim,
     Leave,
-}
-
-/// Why the source has ended.
-enum Ended {
-    /// The shared job is done, with these counts.
-    JobDone(Counts),
-    Error,
 }
 
 /// The server's answer to a heartbeat.
@@ -91,7 +84,10 @@ pub struct LeaseManager {
     missed_a_call: bool,
     /// Until then it claims no stream, and does not conclude that the job is done. `None` before the first tick.
     passive_until: Option<Instant>,
-    ended: Option<Ended>,
+    /// The shared job is done, or an error has ended the source.
+    has_ended: bool,
+    /// The counts at the moment when the job was done.
+    final_counts: Option<Counts>,
 }
 
 impl LeaseManager {
@@ -110,7 +106,8 @@ impl LeaseManager {
             paused_until: Instant::now(),
             missed_a_call: false,
             passive_until: None,
-            ended: None,
+            has_ended: false,
+            final_counts: None,
         }
     }
 
@@ -128,7 +125,7 @@ impl LeaseManager {
                     Message::Leave => return self.leave(),
                 }
             }
-            let may_call = self.ended.is_none() && Instant::now() >= self.paused_until;
+            let may_call = !self.has_ended && Instant::now() >= self.paused_until;
             if may_call && let Err(error) = self.call_server() {
                 self.on_error(error);
             }
@@ -146,7 +143,7 @@ impl LeaseManager {
     fn time_to_sleep(&self) -> Duration {
         let can_read = self.events.is_empty() && self.leases.has_unread();
         let due = if can_read { self.paused_until } else { self.next_tick.max(self.paused_until) };
-        let sleep = if self.ended.is_some() { TICK } else { due.saturating_duration_since(Instant::now()) };
+        let sleep = if self.has_ended { TICK } else { due.saturating_duration_since(Instant::now()) };
         if self.events.is_empty() && self.release.is_none() { sleep } else { sleep.min(LOOP_POLL) }
     }
 
@@ -177,7 +174,7 @@ impl LeaseManager {
             }
             Err(error) => {
                 self.events.push_back(SourceEvent::End(Err(error)));
-                self.ended = Some(Ended::Error);
+                self.has_ended = true;
             }
         }
     }
@@ -210,7 +207,7 @@ impl LeaseManager {
             "claims": intent == Intent::Claim,
             "leaves": intent == Intent::Leave,
         });
-        let answer = self.server.try_call(Script::Tick, &request)?;
+        let answer = self.server.try_call(include_str!("lua/tick.lua"), &request)?;
         self.leases.to_return.clear();
         Ok(answer)
     }
@@ -252,7 +249,8 @@ impl LeaseManager {
         self.events.push_back(SourceEvent::SendUntil(sent_at + SEND_WINDOW));
         if is_done && self.leases.is_empty() {
             self.events.push_back(SourceEvent::End(Ok(())));
-            self.ended = Some(Ended::JobDone(counts));
+            self.has_ended = true;
+            self.final_counts = Some(counts);
         }
         Ok(())
     }
@@ -269,9 +267,6 @@ impl LeaseManager {
     /// A lease ends with its owner's heartbeat, so leaving frees them all.
     fn leave(mut self) -> Result<Counts> {
         let last = self.acks.flush(&mut self.server, &self.name).and_then(|()| self.heartbeat(Intent::Leave));
-        match self.ended {
-            Some(Ended::JobDone(counts)) => Ok(counts),
-            Some(Ended::Error) | None => Ok(last?.counts),
-        }
+        self.final_counts.map_or_else(|| Ok(last?.counts), Ok)
     }
 }

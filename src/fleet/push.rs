@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::server::{Script, Server};
+use super::server::Server;
 use super::status::Description;
 use super::{BATCH, Stream, entry, process_name, stream_of};
 use crate::input::arguments::Arguments;
@@ -39,12 +39,8 @@ pub(super) struct Addition {
 
 impl Addition {
     pub fn job(origin: Origin, job: QueuedJob, domain: String) -> Self {
-        Self {
-            origin,
-            destination: Destination::Stream(stream_of(&domain)),
-            text: entry::encode(job, domain),
-            forgets: None,
-        }
+        let destination = Destination::Stream(stream_of(&domain));
+        Self { origin, destination, text: entry::encode(job, domain), forgets: None }
     }
 
     /// Also makes the job forget the wait that `domain` asked for, or the next worker would only give the URL up again.
@@ -105,7 +101,7 @@ impl Push {
         request["pusher"] = json!(self.name);
         request["batch"] = json!(self.batches + 1);
         request["lease_ms"] = json!(PUSH_LEASE.as_millis());
-        self.pushed = Pushed { offered: self.pushed.offered, ..server.call(Script::Push, &request)? };
+        self.pushed = Pushed { offered: self.pushed.offered, ..server.call(include_str!("lua/push.lua"), &request)? };
         self.batches += 1;
         Ok(())
     }
@@ -131,7 +127,8 @@ pub fn push(
             Ok(arguments) => arguments,
             Err(error) => return sender.send(Err(error)),
         };
-        sender.send(Ok(ListEvent::Opened(Description::new(group_by, arguments.meta_keys.known.clone()))))?;
+        let description = Description { group_by: group_by.to_string(), columns: arguments.meta_keys.known.clone() };
+        sender.send(Ok(ListEvent::Opened(description)))?;
         for row in arguments.rows() {
             sender.send(row.map(|row| ListEvent::Row(addition(row, group_by, output))))?;
         }
@@ -165,10 +162,7 @@ fn send_in_batches(push: &mut Push, server: &mut Server, events: &Receiver<Resul
 }
 
 fn addition(Row { job, fault }: Row, group_by: GroupBy, output: &str) -> Addition {
-    let address = match fault {
-        Some(why) => Err(why),
-        None => Address::of(&job.url),
-    };
+    let address = fault.map_or_else(|| Address::of(&job.url), Err);
     let key = JobKey::of_url(address.as_ref().map_or(&job.url, Address::as_str)).with_meta(&job.meta);
     let origin = Origin::Key(entry::key_text(key));
     match address.map(|address| group_by.name(address.host_and_port())) {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::acks::Acks;
 use super::leases::Leases;
-use super::server::{Script, Server};
+use super::server::Server;
 use super::{BATCH, Stream, entry};
 use crate::job::{Job, JobKey, Meta};
 use crate::key_set::KeySet;
@@ -86,7 +86,7 @@ impl Reader {
         let cursors = leases.next_to_read(STREAMS_PER_READ);
         let count = BATCH / cursors.len().max(1);
         let pages: HashMap<Stream, Page> =
-            server.try_call(Script::Read, &json!({"cursors": cursors, "count": count}))?;
+            server.try_call(include_str!("lua/read.lua"), &json!({"cursors": cursors, "count": count}))?;
         for (stream, Page { entries, previous }) in pages {
             let has_more = entries.len() == count;
             leases.mark_read(stream, entries.last().map(|(id, _)| id.as_str()), has_more);
@@ -105,10 +105,8 @@ impl Reader {
                 }
                 let snapshot = self.previous_owners.get_mut(&stream).and_then(|owners| owners.take_snapshot(&domain));
                 events.extend(snapshot.map(|snapshot| SourceEvent::Domain(SavedDomain::new(domain.clone(), snapshot))));
-                events.push_back(SourceEvent::Job {
-                    job: QueuedJob { receipt: Some(receipt), is_recorded, ..queued },
-                    domain,
-                });
+                let job = QueuedJob { receipt: Some(receipt), is_recorded, ..queued };
+                events.push_back(SourceEvent::Job { job, domain });
             }
         }
         Ok(())

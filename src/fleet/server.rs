@@ -23,30 +23,6 @@ const TEMPORARY_ERRORS: [&str; 6] = ["LOADING", "BUSY", "MASTERDOWN", "READONLY"
 const URL_FORM: &str = "write it as redis://[user:password@]host[:port][/db] or rediss://…, \
     with any / ? # or % in the password percent-encoded";
 
-#[derive(Clone, Copy)]
-pub(super) enum Script {
-    Push,
-    Tick,
-    Read,
-    Ack,
-    Status,
-    Letters,
-}
-
-impl Script {
-    fn load(self) -> redis::Script {
-        let body = match self {
-            Self::Push => include_str!("lua/push.lua"),
-            Self::Tick => include_str!("lua/tick.lua"),
-            Self::Read => include_str!("lua/read.lua"),
-            Self::Ack => include_str!("lua/ack.lua"),
-            Self::Status => include_str!("lua/status.lua"),
-            Self::Letters => include_str!("lua/letters.lua"),
-        };
-        redis::Script::new(&[include_str!("lua/prelude.lua"), body].concat())
-    }
-}
-
 /// The server cannot answer for now. The call may or may not have taken effect.
 #[derive(Debug)]
 pub(super) struct Unavailable {
@@ -125,11 +101,13 @@ impl Server {
         Ok(self.connection.insert(connection))
     }
 
-    /// Makes one attempt. The error is [`Unavailable`] if a later attempt may work. The crate loads a script that the server lacks.
-    pub(super) fn try_call<T: DeserializeOwned>(&mut self, script: Script, request: &Value) -> Result<T> {
+    /// Makes one attempt to run the Lua `script`, after the prelude. The error is [`Unavailable`] if a later attempt may
+    /// work. The crate loads a script that the server lacks.
+    pub(super) fn try_call<T: DeserializeOwned>(&mut self, script: &str, request: &Value) -> Result<T> {
         let key = format!("scrape:{{{}}}", self.job);
+        let script = redis::Script::new(&[include_str!("lua/prelude.lua"), script].concat());
         let invoke =
-            |connection: &mut Connection| script.load().key(key).arg(request.to_string()).invoke::<Vec<u8>>(connection);
+            |connection: &mut Connection| script.key(key).arg(request.to_string()).invoke::<Vec<u8>>(connection);
         match self.connection().and_then(invoke) {
             Ok(answer) => {
                 if self.failed_calls > 0 {
@@ -154,7 +132,7 @@ impl Server {
     }
 
     /// Retries until the server is available, however long that takes.
-    pub(super) fn call<T: DeserializeOwned>(&mut self, script: Script, request: &Value) -> Result<T> {
+    pub(super) fn call<T: DeserializeOwned>(&mut self, script: &str, request: &Value) -> Result<T> {
         loop {
             match self.try_call(script, request) {
                 Err(error) => Unavailable::sleep_until_retry(error)?,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::server::{Script, Server, Unavailable};
+use super::server::{Server, Unavailable};
 use super::{BATCH, START};
 use crate::job::GroupBy;
 use crate::text::safe_excerpt;
@@ -21,10 +21,6 @@ pub struct Description {
 }
 
 impl Description {
-    pub(super) fn new(group_by: GroupBy, columns: Vec<String>) -> Self {
-        Self { group_by: group_by.to_string(), columns }
-    }
-
     pub fn grouping(&self) -> Result<GroupBy> {
         self.group_by.parse().map_err(|_| {
             anyhow!("the job has --group-by {}; use the release that pushed it", safe_excerpt(&self.group_by))
@@ -62,14 +58,14 @@ pub struct Status {
 
 impl Status {
     pub fn of(server: &mut Server) -> Result<Self> {
-        server.call::<Option<Self>>(Script::Status, &json!({}))?.with_context(|| {
+        server.call::<Option<Self>>(include_str!("lua/status.lua"), &json!({}))?.with_context(|| {
             format!("{} has no job {}; check --job, or add it with scrape queue push", server.address, server.job)
         })
     }
 
     /// `None` before the first push, and while the server is unavailable.
     pub fn peek(server: &mut Server) -> Result<Option<Self>> {
-        match server.try_call(Script::Status, &json!({})) {
+        match server.try_call(include_str!("lua/status.lua"), &json!({})) {
             Err(error) => Unavailable::sleep_until_retry(error).map(|()| None),
             answer => answer,
         }
@@ -90,8 +86,8 @@ impl LetterPages {
     /// Each letter's id and its line of JSON, or `None` at the end.
     pub fn next_page(&mut self, server: &mut Server) -> Result<Option<Vec<(String, String)>>> {
         let Some(last) = &self.last else { return Ok(None) };
-        let page: Option<Vec<(String, String)>> =
-            server.call(Script::Letters, &json!({"after": self.after, "last": last, "count": BATCH}))?;
+        let page: Option<Vec<(String, String)>> = server
+            .call(include_str!("lua/letters.lua"), &json!({"after": self.after, "last": last, "count": BATCH}))?;
         if let Some((id, _)) = page.iter().flatten().next_back() {
             self.after.clone_from(id);
         }
