@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -34,7 +34,7 @@ pub fn read_argument(path: &Path) -> io::Result<String> {
     if !is_stdin && path.is_file() {
         return read_text(path);
     }
-    let mut pipes = PIPES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut pipes = crate::system::lock(&PIPES);
     if !pipes.contains_key(path) {
         pipes.insert(path.into(), if is_stdin { read_stdin()? } else { read_text(path)? });
     }

@@ -130,7 +130,7 @@ impl ProcessGroup {
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         #[cfg(unix)]
         {
-            let mut leader = self.leader.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut leader = lock(&self.leader);
             if leader.is_none() {
                 let mut shell = Command::new("sh");
                 shell.args(["-c", "trap '' HUP INT TERM TTIN TTOU; read line; kill -s KILL 0"]).process_group(0);
@@ -142,7 +142,7 @@ impl ProcessGroup {
     }
 
     pub fn kill(&self) {
-        self.leader.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lock(&self.leader).take();
     }
 }
 

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::defaults::is_default;
+use super::is_default;
 
 /// The pages that pagination has read so far, from one first page.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

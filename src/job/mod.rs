@@ -4,9 +4,7 @@ mod address;
 mod address_space;
 mod chain;
 mod cookie;
-mod defaults;
 mod domain;
-mod inherited_cookies;
 mod parent;
 mod target;
 
@@ -22,10 +20,8 @@ pub use self::address::{
 };
 pub use self::address_space::AddressSpace;
 pub use self::chain::{Chain, Outline, PageRole};
-pub use self::cookie::{insert_cookie, set_cookie};
-pub use self::defaults::is_default;
+pub use self::cookie::{SetCookie, insert_cookie, latest_cookies, set_cookie};
 pub use self::domain::{GroupBy, Shard, domain_matches, is_same_site};
-pub use self::inherited_cookies::{SetCookie, to_pass_on as latest_cookies};
 pub use self::parent::{Parent, STEP_PREFIX, is_main_step};
 pub use self::target::{Payload, Redirect, Target, basic_login};
 
@@ -34,6 +30,11 @@ pub type Meta = Map<String, Value>;
 
 /// Ends the `variant` of a job that repeats another.
 const SECOND_TRY: &str = " second try";
+
+/// For `skip_serializing_if`, which keeps default values out of what is stored.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 /// One request to make, and what to do with the response. Its method and body follow from the settings and `meta`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

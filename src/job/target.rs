@@ -9,8 +9,7 @@ use url::{Position, Url};
 
 use super::address::{drop_anchor, drop_login};
 use super::address_space::AddressSpace;
-use super::cookie::set_cookie;
-use super::inherited_cookies::{self, SetCookie};
+use super::cookie::{SetCookie, latest_cookies, set_cookie};
 use crate::secrets::Secrets;
 use crate::text::safe_excerpt;
 
@@ -155,7 +154,7 @@ impl Target {
     pub fn cookies_to_pass_on(&self, values: &[String], is_withheld: impl Fn(&str) -> bool) -> Vec<SetCookie> {
         let mut received = self.context.as_ref().map(|context| context.cookies.clone()).unwrap_or_default();
         received.extend(values.iter().take(MAX_COOKIES).map(|value| (self.url.to_string(), value.clone())));
-        inherited_cookies::to_pass_on(&received, is_withheld)
+        latest_cookies(&received, is_withheld)
     }
 
     /// Moves on to `location`, after a response with `status` to a request with `method`.
@@ -188,7 +187,7 @@ impl Target {
     }
 
     /// The forms in which a server might echo this target's credentials.
-    pub fn login_secrets(&self) -> Secrets {
+    fn login_secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
         if let Some(login) = self.context.as_ref().and_then(|context| context.login.as_ref()) {
             let pair = base64::prelude::BASE64_STANDARD.decode(&login.base64).unwrap_or_default();

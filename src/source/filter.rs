@@ -1,13 +1,14 @@
 //! Decides which jobs are new: not seen earlier in this run, and not finished by an earlier one.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::job::{Job, JobKey};
 use crate::key_set::KeySet;
 use crate::process::KnownKeys;
 use crate::store::EarlierWork;
 use crate::store::format::Encoder;
+use crate::system::lock;
 
 /// Why a job is not run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,24 +77,37 @@ impl JobFilter {
 
     /// Keeps discovery from adding these jobs. A replay uses it for failed jobs, and for those of another output.
     pub fn reserve(&self, keys: &KeySet) {
-        let mut sets = self.lock();
+        let mut sets = lock(&self.sets);
         keys.iter().for_each(|key| _ = sets.reserved.insert(key));
     }
 
     /// Notes a job from the source, given the key of its URL. If it is not new, this says why.
     pub fn check(&self, job: &Job, url_key: JobKey) -> Result<(), Skip> {
-        self.lock().check(job, url_key)
+        let mut sets = lock(&self.sets);
+        let key = job.key_with_url(url_key);
+        let take_record = |(keys, format): &mut (KeySet, Arc<dyn Encoder>)| {
+            !keys.is_empty() && keys.take(format.key_of_job(url_key, &job.meta))
+        };
+        if !sets.seen.insert(key) {
+            Err(Skip::Duplicate)
+        } else if sets.done.take(key) || sets.recorded.as_mut().is_some_and(take_record) {
+            Err(Skip::Succeeded)
+        } else if sets.failed.contains(key) {
+            Err(Skip::Failed)
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether the job has a dead letter that this run leaves as it is.
     pub fn has_failed(&self, key: JobKey) -> bool {
-        self.lock().failed.contains(key)
+        lock(&self.sets).failed.contains(key)
     }
 
     /// Drops the links that this run has met. Most links of a crawl are such, and freeing them is much cheaper on the thread
     /// that made them. A next page and a job that has failed stay, since they bear on how their page ends.
     pub fn drop_known_links(&self, jobs: &mut Vec<(JobKey, Job)>) {
-        let sets = self.lock();
+        let sets = lock(&self.sets);
         let is_known =
             |(key, job): &(JobKey, Job)| sets.seen.contains(*key) && !sets.failed.contains(*key) && !job.is_next_page();
         let mut are_known = Vec::from_iter(jobs.iter().map(is_known)).into_iter();
@@ -104,23 +118,19 @@ impl JobFilter {
 
     /// Counts the finished jobs that the source has not named. They are the discoveries of earlier runs.
     pub fn count_remaining_as_succeeded(&self) {
-        let sets = self.lock();
+        let sets = lock(&self.sets);
         self.counts.add(Skip::Succeeded, sets.done.len().saturating_sub(sets.aliases));
     }
 
     /// Frees the keys. No job may be checked after this.
     pub fn clear(&self) {
-        *self.lock() = Sets::default();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Sets> {
-        self.sets.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.sets) = Sets::default();
     }
 }
 
 impl KnownKeys for JobFilter {
     fn is_new(&self, key: JobKey) -> bool {
-        let mut sets = self.lock();
+        let mut sets = lock(&self.sets);
         if sets.done.contains(key) || sets.reserved.contains(key) || !sets.seen.insert(key) {
             return false;
         }
@@ -130,25 +140,7 @@ impl KnownKeys for JobFilter {
     }
 
     fn is_known(&self, key: JobKey) -> bool {
-        let sets = self.lock();
+        let sets = lock(&self.sets);
         [&sets.seen, &sets.done, &sets.reserved, &sets.failed].iter().any(|keys| keys.contains(key))
-    }
-}
-
-impl Sets {
-    fn check(&mut self, job: &Job, url_key: JobKey) -> Result<(), Skip> {
-        let key = job.key_with_url(url_key);
-        let take_record = |(keys, format): &mut (KeySet, Arc<dyn Encoder>)| {
-            !keys.is_empty() && keys.take(format.key_of_job(url_key, &job.meta))
-        };
-        if !self.seen.insert(key) {
-            Err(Skip::Duplicate)
-        } else if self.done.take(key) || self.recorded.as_mut().is_some_and(take_record) {
-            Err(Skip::Succeeded)
-        } else if self.failed.contains(key) {
-            Err(Skip::Failed)
-        } else {
-            Ok(())
-        }
     }
 }
