@@ -1,10 +1,10 @@
 //! The user's secrets, so that they can be redacted from text that a server echoes back.
 
 use std::ops::Range;
-use std::sync::{LazyLock, PoisonError, RwLock};
+use std::sync::{PoisonError, RwLock};
 
 use html5ever::data::NAMED_ENTITIES;
-use regex::bytes::Regex;
+use regex::bytes::regex;
 
 /// Shorter values would match ordinary words and numbers.
 const MIN_LENGTH: usize = 4;
@@ -80,14 +80,12 @@ struct Unescaped {
 
 impl Unescaped {
     fn new(original: &[u8]) -> Self {
-        static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-            let json = r#"\\ud[89ab][0-9a-f]{2}\\u[0-9a-f]{4}|\\u[0-9a-f]{4}|\\[\\/"]"#;
-            Regex::new(&format!(r"(?i-u)%[0-9a-f]{{2}}|&#?\w{{1,32}};|{json}")).expect("a valid pattern")
-        });
+        let escapes =
+            regex!(r#"(?i-u)%[0-9a-f]{2}|&#?\w{1,32};|\\ud[89ab][0-9a-f]{2}\\u[0-9a-f]{4}|\\u[0-9a-f]{4}|\\[\\/"]"#);
         let mut text = Vec::with_capacity(original.len());
         let mut ends = Vec::new();
         let mut copied = 0;
-        for escape in ESCAPE.find_iter(original) {
+        for escape in escapes.find_iter(original) {
             let Some(bytes) = str::from_utf8(escape.as_bytes()).ok().and_then(decode) else { continue };
             text.extend(&original[copied..escape.start()]);
             text.extend(bytes);
