@@ -6,26 +6,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::{ByteSize, GIB, MIB};
+use strum::{Display, VariantArray};
 
 /// The most that `--max-body-size` accepts.
 pub const MAX_BODY_SIZE: u64 = 4 * GIB;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Each is named like its flag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 enum Limit {
     ConnectTimeout,
     Timeout,
     MaxTime,
-    BodySize,
-    Redirects,
+    MaxBodySize,
+    MaxRedirects,
 }
-
-const FLAGS: [(Limit, &str); 5] = [
-    (Limit::ConnectTimeout, "--connect-timeout"),
-    (Limit::Timeout, "--timeout"),
-    (Limit::MaxTime, "--max-time"),
-    (Limit::BodySize, "--max-body-size"),
-    (Limit::Redirects, "--max-redirects"),
-];
 
 /// A limit and its suggested value, in seconds, MiB or redirects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,20 +30,20 @@ impl RaisedLimit {
     /// The suggestion for the limit that `error` names, if it names one.
     pub fn for_error(error: &str) -> Option<Self> {
         let (limit, current) =
-            FLAGS.iter().find_map(|&(limit, flag)| Some((limit, between(error, &format!("{flag} ("), ")")?)))?;
+            Limit::VARIANTS.iter().find_map(|&limit| Some((limit, between(error, &format!("--{limit} ("), ")")?)))?;
         let value = match limit {
             Limit::ConnectTimeout | Limit::Timeout | Limit::MaxTime => {
                 let longer = humantime::parse_duration(current).ok()?.saturating_mul(4);
                 longer.clamp(Duration::from_secs(60), Duration::from_secs(365 * 86_400)).as_secs()
             }
-            Limit::BodySize => {
+            Limit::MaxBodySize => {
                 // Without a Content-Length, all that is known is that the body is over the limit.
                 let guess = current.parse::<ByteSize>().ok()?.as_u64().saturating_mul(8).max(256 * MIB);
                 // The size in the message is rounded, so the limit must be a little above it.
                 let needed = body_size(error).map_or(guess, |size| size.saturating_add(size / 16));
                 needed.clamp(MIB, MAX_BODY_SIZE).next_power_of_two() / MIB
             }
-            Limit::Redirects => current.parse::<u16>().ok()?.saturating_mul(3).max(10).into(),
+            Limit::MaxRedirects => current.parse::<u16>().ok()?.saturating_mul(3).max(10).into(),
         };
         Some(Self(limit, value as u32))
     }
@@ -75,14 +70,11 @@ impl RaisedLimits {
 
     /// Such as `--timeout 1m --max-body-size 512MiB`.
     pub fn flags(&self) -> String {
-        let flags = FLAGS.iter().filter_map(|(limit, flag)| {
-            let value = *self.0.get(limit)?;
-            Some(match limit {
-                Limit::BodySize if value >= 1024 => format!("{flag} {}GiB", value / 1024),
-                Limit::BodySize => format!("{flag} {value}MiB"),
-                Limit::Redirects => format!("{flag} {value}"),
-                _ => format!("{flag} {}m", value.div_ceil(60)),
-            })
+        let flags = self.0.iter().map(|(limit, &value)| match limit {
+            Limit::MaxBodySize if value >= 1024 => format!("--{limit} {}GiB", value / 1024),
+            Limit::MaxBodySize => format!("--{limit} {value}MiB"),
+            Limit::MaxRedirects => format!("--{limit} {value}"),
+            _ => format!("--{limit} {}m", value.div_ceil(60)),
         });
         flags.collect::<Vec<_>>().join(" ")
     }

@@ -6,7 +6,7 @@ mod problem;
 mod remedy;
 mod summary;
 
-pub use self::limit::{RaisedLimit, RaisedLimits};
+pub use self::limit::{MAX_BODY_SIZE, RaisedLimit, RaisedLimits};
 pub use self::problem::Problem;
 pub use self::remedy::{Action, Remedy};
 pub use self::summary::{Failures, Replay};
