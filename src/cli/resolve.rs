@@ -11,6 +11,7 @@ use super::layer::{Layer, Layers};
 use super::steps::{self, StepConfig};
 use super::values::Cooldown;
 use super::{recipe, statuses};
+use crate::advice::MAX_BODY_SIZE;
 use crate::browser::BrowserProgram;
 use crate::console::Console;
 use crate::curl::CurlCommand;
@@ -29,13 +30,11 @@ use crate::transport::login::FormLogin;
 
 const DEFAULT_TABS: u32 = 4;
 const MAX_WARNINGS: usize = 10;
-const MAX_BODY_IN_MEMORY: u64 = 4 << 30;
 
 pub fn settings(config: &Config) -> Result<Settings> {
     let layers = config.given();
     let request = &config.request;
-    let mut secrets = Secrets::default();
-    let mut warnings = Vec::new();
+    let mut files = Files { unfilled: files_for_login_command(config), ..Files::default() };
     ensure!(
         !layers.steps.iter().any(|step| step.flags.has("curl")),
         "curl gives the first request of the run; move it above the first [step] table"
@@ -43,14 +42,14 @@ pub fn settings(config: &Config) -> Result<Settings> {
     let copied_origin = config.body.copied_request()?.map(|copied| copied_origin(&copied)).transpose()?;
     let copied_headers = config.body.curl.iter().map(|path| format!("@{}", path.display()));
     let header_values: Vec<String> = copied_headers.chain(request.header.iter().cloned()).collect();
-    let login_forms = login_forms(layers, &mut secrets)?;
-    let unfilled = files_for_login_command(config);
-    let headers = read_headers(&header_values, &unfilled, &mut secrets, &mut warnings)?;
-    let proxies = ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut secrets, &mut warnings)?;
+    let login_forms = login_forms(layers, &mut files.secrets)?;
+    let headers = files.headers(&header_values)?;
+    let proxies =
+        ProxyList::read(&request.proxy, request.proxy_file.as_deref(), &mut files.secrets, &mut files.warnings)?;
     ensure!(!request.rotating_proxy || !proxies.is_empty(), "--rotating-proxy needs the gateway's address in --proxy");
     let cookies = match request.cookies.as_deref() {
-        Some(path) if unfilled.contains(&path) => Some(CookieJar::new(Some(path), Default::default())),
-        Some(path) => Some(CookieJar::new(Some(path), cookies::read(path, &mut secrets, &mut warnings)?)),
+        Some(path) if files.unfilled.contains(&path) => Some(CookieJar::new(Some(path), Default::default())),
+        Some(path) => Some(CookieJar::new(Some(path), cookies::read(path, &mut files.secrets, &mut files.warnings)?)),
         None => (!login_forms.is_empty() || copied_origin.is_some()).then(|| CookieJar::new(None, Default::default())),
     };
     ensure!(!config.cache.offline || config.cache.cache.is_some(), "--offline reads from a cache; add --cache FILE");
@@ -59,7 +58,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
     let configs: Vec<&Config> =
         if steps.is_empty() { vec![config] } else { steps.iter().map(|step| &step.config).collect() };
     let step_headers = steps.iter().map(|StepConfig { table, .. }| {
-        let own = read_headers(table.flags.values("header"), &unfilled, &mut secrets, &mut warnings);
+        let own = files.headers(table.flags.values("header"));
         Ok(headers.with(own.with_context(|| table.place())?))
     });
     let step_headers: Vec<Headers> = step_headers.collect::<Result<_>>()?;
@@ -67,10 +66,10 @@ pub fn settings(config: &Config) -> Result<Settings> {
     let requests = configs.iter().enumerate().map(|(index, config)| config.body.template(content_type(index)));
     let requests = requests.collect::<Result<_>>()?;
     let tunnel_client = proxies.tunnel_client(&tls)?;
-    let shared = Shared { headers, step_headers, unfilled, copied_origin, tunnel_client, proxies, requests };
-    let tables = tables(layers, &shared, &mut secrets, &mut warnings)?;
-    let usual = profile(config, &shared, &[], &mut secrets, &mut warnings)?;
-    show(warnings);
+    let shared = Shared { headers, step_headers, copied_origin, tunnel_client, proxies, requests };
+    let tables = tables(layers, &shared, &mut files)?;
+    let usual = profile(config, &shared, &[], &mut files)?;
+    show(files.warnings);
     let limits = Limits {
         concurrency: config.load.concurrency,
         retry_budget: config.retry.retry_budget,
@@ -85,7 +84,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
         proxies: shared.proxies,
         cookies,
         header_values,
-        has_unfilled_files: !shared.unfilled.is_empty(),
+        has_unfilled_files: !files.unfilled.is_empty(),
         resolver: Default::default(),
         http1_origins: Default::default(),
     };
@@ -105,7 +104,7 @@ pub fn settings(config: &Config) -> Result<Settings> {
         limits,
         network: Arc::new(network),
         login_forms,
-        secrets,
+        secrets: files.secrets,
         usual,
         tables,
     };
@@ -149,12 +148,11 @@ fn download_folder(configs: &[&Config]) -> Result<Option<PathBuf>> {
 }
 
 /// What every domain's profile is built from. Its files are read only once.
-struct Shared<'a> {
+struct Shared {
     headers: Headers,
     /// The same, with those of each step.
     step_headers: Vec<Headers>,
     proxies: ProxyList,
-    unfilled: Vec<&'a Path>,
     copied_origin: Option<url::Origin>,
     tunnel_client: Option<reqwest::Client>,
     /// The request of each step, or the only one if there are no steps.
@@ -190,14 +188,20 @@ fn files_for_login_command(config: &Config) -> Vec<&Path> {
     headers.map(Path::new).chain(config.request.cookies.as_deref()).filter(|path| is_unfilled(path)).collect()
 }
 
-fn read_headers(
-    values: &[String],
-    unfilled: &[&Path],
-    secrets: &mut Secrets,
-    warnings: &mut Vec<String>,
-) -> Result<Headers> {
-    let is_ready = |value: &&String| value.strip_prefix('@').is_none_or(|path| !unfilled.contains(&Path::new(path)));
-    Headers::read(&Vec::from_iter(values.iter().filter(is_ready).cloned()), secrets, warnings)
+/// What the reading of header, cookie and proxy files has found.
+#[derive(Default)]
+struct Files<'a> {
+    unfilled: Vec<&'a Path>,
+    secrets: Secrets,
+    warnings: Vec<String>,
+}
+
+impl Files<'_> {
+    fn headers(&mut self, values: &[String]) -> Result<Headers> {
+        let is_unfilled = |path: &str| self.unfilled.contains(&Path::new(path));
+        let ready = values.iter().filter(|value| !value.strip_prefix('@').is_some_and(is_unfilled));
+        Headers::read(&Vec::from_iter(ready.cloned()), &mut self.secrets, &mut self.warnings)
+    }
 }
 
 fn columns(names: &[String]) -> Result<Vec<String>> {
@@ -221,12 +225,7 @@ fn show(mut warnings: Vec<String>) {
 }
 
 /// A profile for each of the config file's tables, the most specific first. A table inherits from wider ones.
-fn tables(
-    layers: &Layers,
-    shared: &Shared,
-    secrets: &mut Secrets,
-    warnings: &mut Vec<String>,
-) -> Result<Vec<(String, Arc<Profile>)>> {
+fn tables(layers: &Layers, shared: &Shared, files: &mut Files) -> Result<Vec<(String, Arc<Profile>)>> {
     let widest_first = widest_first(layers);
     let mut tables = Vec::new();
     for (place, pattern) in widest_first.iter().enumerate().rev() {
@@ -237,7 +236,7 @@ fn tables(
         let in_table = || format!("in [domain.\"{pattern}\"]");
         let merged = Layers { top: own.over(&layers.top), steps: layers.steps.clone(), ..Layers::default() };
         let config = Config::try_from(merged).with_context(in_table)?;
-        let profile = profile(&config, shared, own.values("header"), secrets, warnings).with_context(in_table)?;
+        let profile = profile(&config, shared, own.values("header"), files).with_context(in_table)?;
         tables.push((pattern.clone(), profile));
     }
     Ok(tables)
@@ -259,15 +258,9 @@ fn widest_first(layers: &Layers) -> Vec<String> {
     patterns
 }
 
-fn profile(
-    config: &Config,
-    shared: &Shared,
-    own_headers: &[String],
-    secrets: &mut Secrets,
-    warnings: &mut Vec<String>,
-) -> Result<Arc<Profile>> {
+fn profile(config: &Config, shared: &Shared, own_headers: &[String], files: &mut Files) -> Result<Arc<Profile>> {
     let mut request_config = |headers: &Headers, agents: &[String]| {
-        let own = read_headers(own_headers, &shared.unfilled, secrets, warnings)?;
+        let own = files.headers(own_headers)?;
         request_config(config, shared, ProfileHeaders::new(headers, own, own_headers, agents)?)
     };
     let request = request_config(&shared.headers, &config.request.user_agent)?;
@@ -291,7 +284,7 @@ fn profile(
 fn request_config(config: &Config, shared: &Shared, headers: ProfileHeaders) -> Result<http::RequestConfig> {
     let Config { load, retry, .. } = config;
     ensure!(
-        load.max_body_size <= MAX_BODY_IN_MEMORY || config.given().all().any(|layer| layer.has("download")),
+        load.max_body_size <= MAX_BODY_SIZE || config.given().all().any(|layer| layer.has("download")),
         "--max-body-size can be up to 4GiB, as pages are held in memory; add --download DIR for larger files"
     );
     let statuses = statuses::expand(&retry.accept_status, &retry.retry_status)?;
@@ -302,7 +295,7 @@ fn request_config(config: &Config, shared: &Shared, headers: ProfileHeaders) -> 
         timeout: load.timeout,
         max_time: load.max_time,
         allows_overtime: !config.given().top.has("max-time"),
-        max_body_size: load.max_body_size.min(MAX_BODY_IN_MEMORY),
+        max_body_size: load.max_body_size.min(MAX_BODY_SIZE),
         max_download_size: config.given().top.has("max-body-size").then_some(load.max_body_size),
         max_redirects: load.max_redirects,
         allows_private: config.request.allow_private,
