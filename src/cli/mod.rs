@@ -22,7 +22,7 @@ mod values;
 
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::config::Config;
 pub use self::layer::Layer;
@@ -125,7 +125,7 @@ pub enum Command {
         port: u16,
     },
     /// Explain why URLs failed, and say what to do next
-    Report(ReportFlags),
+    Report(report::Options),
     /// Share one job among machines, through Redis or Valkey
     #[command(subcommand)]
     Queue(QueueCommand),
@@ -141,26 +141,4 @@ pub enum Command {
 fn hide_if_not_for_suggest(arg: clap::Arg) -> clap::Arg {
     let is_refused = flags::find_flag(arg.get_id().as_str()).is_some_and(|flag| !flag.is_for_suggest());
     arg.hide(is_refused)
-}
-
-#[derive(Args, Debug)]
-pub struct ReportFlags {
-    /// The file of failed URLs (dead letters), or - for stdin
-    #[arg(default_value = "failed.jsonl")]
-    file: PathBuf,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
-    /// Also write one self-contained page with charts; - prints only the page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
-    /// The run's attempt log: it makes the findings more reliable, and adds a timeline to the page
-    #[arg(long, value_name = "FILE")]
-    attempt_log: Option<PathBuf>,
-}
-
-impl From<ReportFlags> for report::Options {
-    fn from(ReportFlags { file, json, html, attempt_log }: ReportFlags) -> Self {
-        Self { file, json, html, attempt_log, secrets_of: SavedConfig::secrets_of }
-    }
 }

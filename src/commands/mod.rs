@@ -22,7 +22,7 @@ use anyhow::{Result, bail};
 use clap::{CommandFactory, FromArgMatches};
 
 use self::exit_status::{BAD_USAGE, STDOUT_CLOSED, STOPPED, SUCCESS};
-use crate::cli::{Cli, Command, Config, Layer, habits};
+use crate::cli::{Cli, Command, Config, Layer, SavedConfig, habits};
 use crate::console::Console;
 use crate::report;
 
@@ -51,7 +51,7 @@ fn dispatch() -> Result<u8> {
         Some(Command::Suggest { page, like, flags }) => return suggest::run(page, &like, &flags),
         Some(Command::Demo { serve: true, port, .. }) => demo::serve(port)?,
         Some(Command::Demo { dir, .. }) => demo::run(dir)?,
-        Some(Command::Report(flags)) => report::run(&flags.into(), &mut io::stdout().lock())?,
+        Some(Command::Report(flags)) => report::run(&flags, SavedConfig::secrets_of, &mut io::stdout().lock())?,
         Some(Command::Queue(command)) => return queue::run(command, &matches),
         Some(Command::Completions { shell }) => {
             // The generator panics on a closed pipe, so it writes to memory.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::mem::discriminant;
 
+use anyhow::Result;
 use serde::Serialize;
 
 use super::index::{Classes, DeadLetterIndex, Detail, Row, hash, span_of};
@@ -58,11 +59,7 @@ impl From<DeadLetter> for Sample {
 }
 
 /// All findings, the largest first.
-pub fn findings(
-    index: &DeadLetterIndex,
-    candidates: Vec<Candidate>,
-    proxies: &Proxies,
-) -> anyhow::Result<Vec<Finding>> {
+pub fn findings(index: &DeadLetterIndex, candidates: Vec<Candidate>, proxies: &Proxies) -> Result<Vec<Finding>> {
     let mut found = of_candidates(index, candidates)?;
     found.extend(of_proxies(index, proxies, ProxyFault::Banned)?);
     found.extend(of_proxies(index, proxies, ProxyFault::Dead)?);
@@ -71,7 +68,7 @@ pub fn findings(
     Ok(found)
 }
 
-fn of_candidates(index: &DeadLetterIndex, candidates: Vec<Candidate>) -> anyhow::Result<Vec<Finding>> {
+fn of_candidates(index: &DeadLetterIndex, candidates: Vec<Candidate>) -> Result<Vec<Finding>> {
     let mut found = Vec::new();
     let mut of_kind = HashMap::new();
     for mut candidate in candidates {
@@ -89,7 +86,7 @@ fn of_candidates(index: &DeadLetterIndex, candidates: Vec<Candidate>) -> anyhow:
     Ok(found)
 }
 
-fn of_proxies(index: &DeadLetterIndex, proxies: &Proxies, fault: ProxyFault) -> anyhow::Result<Vec<Finding>> {
+fn of_proxies(index: &DeadLetterIndex, proxies: &Proxies, fault: ProxyFault) -> Result<Vec<Finding>> {
     let mut found = Vec::new();
     for outlier in proxies.outliers(fault, PER_KIND) {
         let detail = Detail::Proxy(hash(outlier.name));
@@ -101,7 +98,7 @@ fn of_proxies(index: &DeadLetterIndex, proxies: &Proxies, fault: ProxyFault) -> 
     Ok(found)
 }
 
-fn of_remaining_problems(index: &DeadLetterIndex) -> anyhow::Result<Vec<Finding>> {
+fn of_remaining_problems(index: &DeadLetterIndex) -> Result<Vec<Finding>> {
     let mut groups: BTreeMap<(Class, Problem), Vec<&Row>> = BTreeMap::new();
     for row in unexplained(index) {
         groups.entry((row.reason, row.problem)).or_default().push(row);
@@ -130,7 +127,7 @@ fn raised_limits(rows: &[&Row]) -> RaisedLimits {
 }
 
 /// The earliest dead letter. One whose URL was requested is preferred, since it has the site's own answer.
-fn sample(index: &DeadLetterIndex, rows: &[&Row]) -> anyhow::Result<Option<DeadLetter>> {
+fn sample(index: &DeadLetterIndex, rows: &[&Row]) -> Result<Option<DeadLetter>> {
     let row = rows.iter().min_by_key(|row| (row.class == Class::CircuitOpen, row.span.from));
     row.map(|row| index.letter(row)).transpose()
 }
@@ -141,7 +138,7 @@ fn finding(
     rows: &[&Row],
     wording: FindingText,
     sample: Option<DeadLetter>,
-) -> anyhow::Result<Finding> {
+) -> Result<Finding> {
     for row in rows {
         row.explained.set(true);
     }

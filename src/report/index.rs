@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Seek;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use serde::{Serialize, Serializer};
 use url::{Position, Url};
 use xxhash_rust::xxh3::xxh3_64;
@@ -170,7 +170,7 @@ pub struct DeadLetterIndex {
 }
 
 impl DeadLetterIndex {
-    pub fn read(source: Source, secrets_of: impl Fn(&str) -> Vec<(String, String)>) -> anyhow::Result<Self> {
+    pub fn read(source: Source, secrets_of: impl Fn(&str) -> Vec<(String, String)>) -> Result<Self> {
         let mut rows = Vec::new();
         let mut unreadable = 0;
         let mut proxies = Proxies::default();
@@ -199,7 +199,7 @@ impl DeadLetterIndex {
         Ok(Self { source, rows, unreadable, proxies, outputs })
     }
 
-    pub fn letter(&self, row: &Row) -> anyhow::Result<DeadLetter> {
+    pub fn letter(&self, row: &Row) -> Result<DeadLetter> {
         let letter = self.source.read_from(row.offset, |reader| read_all(reader).next().transpose())?;
         letter.flatten().with_context(|| format!("{} changed while it was read; run this again", self.source.name))
     }

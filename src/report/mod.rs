@@ -27,7 +27,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::files;
 use index::DeadLetterIndex;
@@ -35,25 +35,30 @@ use log::Log;
 use source::{Source, is_dash, name_of, overwrites};
 use summary::Summary;
 
+#[derive(clap::Args, Debug)]
 pub struct Options {
-    /// The dead-letter file, or `-` for stdin.
-    pub file: PathBuf,
-    pub json: bool,
-    /// Where to write the HTML page, or `-` for stdout.
-    pub html: Option<PathBuf>,
-    pub attempt_log: Option<PathBuf>,
-    /// Gives the secrets that a replay into an output needs, as flag names and placeholders.
-    pub secrets_of: fn(&Path) -> Vec<(String, String)>,
+    /// The file of failed URLs (dead letters), or - for stdin
+    #[arg(default_value = "failed.jsonl")]
+    file: PathBuf,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write one self-contained page with charts; - prints only the page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// The run's attempt log: it makes the findings more reliable, and adds a timeline to the page
+    #[arg(long, value_name = "FILE")]
+    attempt_log: Option<PathBuf>,
 }
 
-pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
+/// `secrets_of` gives the secrets that a replay into an output needs, as flag names and placeholders.
+pub fn run(options: &Options, secrets_of: fn(&Path) -> Vec<(String, String)>, out: &mut dyn Write) -> Result<()> {
     check(options)?;
     let log_source =
         options.attempt_log.as_deref().map(|path| Source::open(path, "a run writes it with --attempt-log"));
     let log_source = log_source.transpose()?;
     let source = Source::open(&options.file, "a run creates it at its first failure, where --dlq says")?;
-    let index =
-        DeadLetterIndex::read(source, |output| (options.secrets_of)(&files::folder_of(&options.file).join(output)))?;
+    let index = DeadLetterIndex::read(source, |output| secrets_of(&files::folder_of(&options.file).join(output)))?;
     let mut candidates = patterns::candidates(&index);
     let log = log_source.map(|source| Log::read(source, &mut candidates)).transpose()?;
     let summary = Summary::new(&index, log.as_ref(), candidates)?;
@@ -77,7 +82,7 @@ pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
     Ok(out.flush()?)
 }
 
-fn check(options: &Options) -> anyhow::Result<()> {
+fn check(options: &Options) -> Result<()> {
     let log = options.attempt_log.as_deref();
     ensure!(
         !(is_dash(&options.file) && log.is_some_and(is_dash)),

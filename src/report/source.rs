@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use same_file::Handle;
 
 use crate::text::printable;
@@ -18,7 +18,7 @@ pub struct Source {
 
 impl Source {
     /// `origin` says how the file is created. It is shown if the file does not exist.
-    pub fn open(path: &Path, origin: &str) -> anyhow::Result<Self> {
+    pub fn open(path: &Path, origin: &str) -> Result<Self> {
         if is_dash(path) {
             return Self::spool(io::stdin(), "stdin".into());
         }
@@ -31,17 +31,13 @@ impl Source {
         }
     }
 
-    fn spool(mut pipe: impl Read, name: String) -> anyhow::Result<Self> {
+    fn spool(mut pipe: impl Read, name: String) -> Result<Self> {
         let copied = tempfile::tempfile().and_then(|mut file| io::copy(&mut pipe, &mut file).map(|_| file));
         let file = copied.with_context(|| format!("cannot copy {name} to a temporary file (TMPDIR says where)"))?;
         Ok(Self { file, name, is_file: false })
     }
 
-    pub fn read_from<T>(
-        &self,
-        offset: u64,
-        read: impl FnOnce(&mut BufReader<&File>) -> io::Result<T>,
-    ) -> anyhow::Result<T> {
+    pub fn read_from<T>(&self, offset: u64, read: impl FnOnce(&mut BufReader<&File>) -> io::Result<T>) -> Result<T> {
         let mut reader = BufReader::new(&self.file);
         let result = reader.seek(SeekFrom::Start(offset)).and_then(|_| read(&mut reader));
         result.with_context(|| format!("cannot read {}", self.name))

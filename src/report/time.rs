@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::ser::{Serialize, SerializeStruct, Serializer};
+use serde::{Serialize, Serializer};
 
 use crate::text;
 
@@ -84,9 +84,6 @@ impl fmt::Display for Span {
 
 impl Serialize for Span {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut span = serializer.serialize_struct("Span", 2)?;
-        span.serialize_field("from", &timestamp(self.from))?;
-        span.serialize_field("to", &timestamp(self.to))?;
-        span.end()
+        serializer.collect_map([("from", timestamp(self.from)), ("to", timestamp(self.to))])
     }
 }

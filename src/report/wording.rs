@@ -185,11 +185,6 @@ pub fn for_problem(rows: &[&Row], sample: &DeadLetter) -> FindingText {
     } else {
         format!("{title} on {}", safe_excerpt(&sample.domain))
     };
-    FindingText {
-        kind: Kind::ClassAdvice,
-        subject: Some(rows[0].reason.to_string()),
-        title,
-        detail: detail.into(),
-        action,
-    }
+    let subject = Some(rows[0].reason.to_string());
+    FindingText { kind: Kind::ClassAdvice, subject, title, detail: detail.into(), action }
 }

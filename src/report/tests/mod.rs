@@ -76,13 +76,13 @@ impl Files {
         };
         let file = write("failed.jsonl", letters);
         let attempt_log = log.map(|log| write("attempts.jsonl", log));
-        Self { folder, options: Options { file, json: false, html: None, attempt_log, secrets_of: |_| Vec::new() } }
+        Self { folder, options: Options { file, json: false, html: None, attempt_log } }
     }
 
     /// What is printed, without the folder's name.
     fn text(&self) -> String {
         let mut out = Vec::new();
-        run(&self.options, &mut out).unwrap();
+        run(&self.options, |_| Vec::new(), &mut out).unwrap();
         String::from_utf8(out).unwrap().replace(&format!("{}/", self.folder.path().display()), "")
     }
 

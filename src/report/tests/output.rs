@@ -9,7 +9,7 @@ fn event(kind: &str, second: i64, details: Value) -> Value {
 }
 
 fn error(files: &Files) -> String {
-    format!("{:#}", run(&files.options, &mut io::sink()).unwrap_err())
+    format!("{:#}", run(&files.options, |_| Vec::new(), &mut io::sink()).unwrap_err())
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_closed_stdout_can_be_told_from_other_errors() {
     for json in [false, true] {
         let (_, mut closed) = io::pipe().unwrap();
         files.options.json = json;
-        let error = run(&files.options, &mut closed).unwrap_err();
+        let error = run(&files.options, |_| Vec::new(), &mut closed).unwrap_err();
         assert_eq!(error.downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::BrokenPipe);
     }
 }
