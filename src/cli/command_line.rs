@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::flag::Merge;
+use super::flag::{Flag, Merge};
 use super::layer::Layer;
 use crate::text::{flag_with_value, shell_word, without_logins};
 
@@ -21,7 +21,7 @@ pub fn command(start: &str, inputs: &[PathBuf], flags: &Layer) -> String {
 
 /// The flags that a replay must be given again if no `.run` file has saved them.
 pub fn all_for_replay(typed: &Layer) -> Layer {
-    typed.only(|flag| !flag.not_inherited)
+    typed.only(Flag::is_inherited)
 }
 
 /// The flags that a replay must be given again although a `.run` file has saved the rest.

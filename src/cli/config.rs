@@ -68,7 +68,7 @@ mod tests {
             assert_eq!(FLAGS.iter().filter(|other| other.name == *name).count(), 1, "{name}");
             assert!(flag.conflicts_with.iter().chain(&flag.overrides).all(|it| find_flag(it).is_some()), "{name}");
             // Flags that shape records are saved in full, and inherited by every replay.
-            assert!(!flag.shapes_records || (flag.secret.is_none() && !flag.not_inherited), "{name}");
+            assert!(!flag.shapes_records || (flag.secret.is_none() && flag.is_inherited()), "{name}");
         }
     }
 

@@ -89,11 +89,8 @@ fn layer(table: &Table, scope: Scope) -> Result<Layer> {
             if let Some(advice) = habits::advice(&format!("--{key}")) {
                 bail!("there is no key {key}: {advice}");
             }
-            let names = FLAGS.iter().map(|flag| flag.name.as_str()).chain(if scope == Scope::Step {
-                ["from", "link"]
-            } else {
-                ["domain", "step"]
-            });
+            let other_keys = if scope == Scope::Step { ["from", "link"] } else { ["domain", "step"] };
+            let names = FLAGS.iter().map(|flag| flag.name.as_str()).chain(other_keys);
             let nearest = text::nearest(key, names).unwrap_or_default();
             bail!("there is no key {}; did you mean {nearest}?", safe_excerpt(key));
         };

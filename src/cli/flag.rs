@@ -73,11 +73,6 @@ macro_rules! property {
 }
 pub(super) use {flags, property};
 
-/// The name of the flag that a field holds. A field named by a keyword is written as `r#while`.
-fn name_of(field: &str) -> String {
-    field.trim_start_matches("r#").replace('_', "-")
-}
-
 /// Parses one value. The error says how to write it; the caller adds the flag's name and the value.
 pub type Parse<T> = fn(&str) -> Result<T, String>;
 
@@ -140,7 +135,7 @@ pub struct Flag {
     /// Although it shapes records, a resume may give it another value. Every other such flag is fixed at the start.
     pub may_change: bool,
 
-    // Which commands refuse it.
+    // Which commands refuse it. Either of the first two implies `not_inherited`.
     pub replay_only: bool,
     pub not_for_replays: bool,
     /// `queue work` refuses it, with this advice.
@@ -162,11 +157,18 @@ pub enum Merge {
 impl Flag {
     /// The parser is passed only so that the compiler can tell the type of one value.
     pub fn new<F: Field<T>, T>(field: &str, heading: &'static str, help: &'static [&'static str], _: Parse<T>) -> Self {
-        Self { name: name_of(field), heading, help, repeatable: F::REPEATABLE, ..Self::default() }
+        // A field named by a keyword is written as `r#while`.
+        let name = field.trim_start_matches("r#").replace('_', "-");
+        Self { name, heading, help, repeatable: F::REPEATABLE, ..Self::default() }
     }
 
     pub fn is_switch(&self) -> bool {
         self.value.is_none()
+    }
+
+    /// Whether a replay takes it from the run.
+    pub fn is_inherited(&self) -> bool {
+        !(self.not_inherited || self.replay_only || self.not_for_replays)
     }
 
     /// Whether it may be set in a `[step]` table.
@@ -234,11 +236,8 @@ impl Flag {
     }
 
     fn invalid(&self, text: &str, fix: &str) -> anyhow::Error {
-        anyhow!(
-            "invalid value '{}' for --{}: {fix}",
-            safe_excerpt(self.placeholder(text).as_deref().unwrap_or(text)),
-            self.name
-        )
+        let shown = safe_excerpt(self.placeholder(text).as_deref().unwrap_or(text));
+        anyhow!("invalid value '{shown}' for --{}: {fix}", self.name)
     }
 
     /// The flag as clap needs it. Clap only collects the text, and [`Flag::read`] parses it.

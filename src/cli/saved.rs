@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::config::Config;
-use super::flag::Merge;
+use super::flag::{Flag, Merge};
 use super::flags::crawl::CrawlFlags;
 use super::flags::find_flag;
 use super::layer::Layer;
@@ -37,7 +37,7 @@ impl SavedConfig {
     /// `typed` is the command line's part of `config`, and `folder` is where the `.run` file will be.
     pub fn new(typed: &Layer, config: &Config, body_hash: Option<u32>, folder: &Path) -> Result<Self> {
         let rebase = |layer: Layer| layer.with_paths(|path| files::relative(path, folder));
-        let inherited = typed.only(|flag| !flag.not_inherited);
+        let inherited = typed.only(Flag::is_inherited);
         let secrets =
             inherited.entries().filter_map(|(flag, value)| Some((flag.name.clone(), flag.placeholder(value)?)));
         let mut downloads = config.given().all().flat_map(|layer| layer.values("download"));
@@ -71,7 +71,7 @@ impl SavedConfig {
             self.require_secrets(&own.given().top)?;
             let flags = rebase(&self.flags).only(|flag| flag.name != "config" || own.input.config.is_none());
             let earlier = Config::load(&flags).context("cannot load the run's settings (--no-inherit skips them)")?;
-            inherited = earlier.given().map(|layer| layer.only(|flag| !flag.not_inherited)).over(inherited);
+            inherited = earlier.given().map(|layer| layer.only(Flag::is_inherited)).over(inherited);
         }
         for layer in inherited.steps.iter_mut().map(|step| &mut step.flags).chain([&mut inherited.top]) {
             for flag in ["body-dir", "download"] {

@@ -74,11 +74,8 @@ impl BodyFlags {
         };
         let body_hash = body.is_some().then(|| xxh3_64(text.trim().as_bytes()) as u32);
         let copied_method = copied.method.map(|text| method(&text).or_else(|fix| bail!("bad -X in --curl: {fix}")));
-        let method = self.method.clone().or(copied_method.transpose()?).unwrap_or(if body.is_some() {
-            Method::POST
-        } else {
-            Method::GET
-        });
+        let usual_method = if body.is_some() { Method::POST } else { Method::GET };
+        let method = self.method.clone().or(copied_method.transpose()?).unwrap_or(usual_method);
         Ok(RequestTemplate { method, body, body_hash, is_copied })
     }
 }

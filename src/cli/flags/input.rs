@@ -16,39 +16,27 @@ flags! {
     /// The flags that say how lists are read. `queue push` takes them too.
     pub struct ListFlags under "Read lists" {
         /// Read lists in this format instead of detecting it
-        #[flag(
-            value = "FORMAT",
-            choices = choices::<list::Format>(),
-            not_inherited,
-            not_for_replays,
-            not_for_workers = GIVE_TO_PUSH,
-        )]
+        #[flag(value = "FORMAT", choices = choices::<list::Format>(), not_for_replays, not_for_workers = GIVE_TO_PUSH)]
         input_format: Option<list::Format> = values::choice::<list::Format>,
 
         /// The column or key that holds the URLs; fields.NAME reads an earlier run's output
-        #[flag(value = "NAME", not_inherited, not_for_replays, not_for_workers = GIVE_TO_PUSH)]
+        #[flag(value = "NAME", not_for_replays, not_for_workers = GIVE_TO_PUSH)]
         url_column: Option<String> = values::text,
 
         /// The lists' encoding, if it is not UTF-8 and they have no BOM, such as windows-1252
-        #[flag(value = "NAME", not_inherited, not_for_replays, not_for_workers = GIVE_TO_PUSH)]
+        #[flag(value = "NAME", not_for_replays, not_for_workers = GIVE_TO_PUSH)]
         encoding: Option<&'static Encoding> = values::encoding,
 
         /// The sheet of an .xlsx or .ods workbook, by name or number [default: the first]
-        #[flag(value = "NAME", not_inherited, not_for_replays, not_for_workers = GIVE_TO_PUSH)]
+        #[flag(value = "NAME", not_for_replays, not_for_workers = GIVE_TO_PUSH)]
         sheet: Option<String> = values::text,
 
         /// Build each row's URL, as in 'https://shop.example/item/{{sku}}'; a plain line is {{value}}
-        #[flag(
-            value = "TEMPLATE",
-            conflicts_with = ["url-column"],
-            not_inherited,
-            not_for_replays,
-            not_for_workers = GIVE_TO_PUSH,
-        )]
+        #[flag(value = "TEMPLATE", conflicts_with = ["url-column"], not_for_replays, not_for_workers = GIVE_TO_PUSH)]
         url: Option<Template> = url_template,
 
         /// Take only the first N rows of the list
-        #[flag(value = "N", not_inherited, not_for_replays, not_for_workers = GIVE_TO_PUSH)]
+        #[flag(value = "N", not_for_replays, not_for_workers = GIVE_TO_PUSH)]
         limit: Option<u32> = values::count,
 
         /// The scheme for URLs that are listed without one
@@ -56,7 +44,6 @@ flags! {
             value = "SCHEME",
             default = "https",
             choices = choices::<list::DefaultScheme>(),
-            not_inherited,
             not_for_replays,
             not_for_workers = GIVE_TO_PUSH,
         )]
@@ -94,12 +81,7 @@ fn url_template(text: &str) -> Result<Template, String> {
 flags! {
     pub struct InputFlags under "Read lists" {
         /// Take only the domains of shard K out of N, such as 2/8
-        #[flag(
-            value = "K/N",
-            not_inherited,
-            not_for_replays,
-            not_for_workers = "the queue shares out the domains itself",
-        )]
+        #[flag(value = "K/N", not_for_replays, not_for_workers = "the queue shares out the domains itself")]
         shard: Option<Shard> = values::shard,
 
         /// Describe the list and the retry policy; send and write nothing

@@ -28,7 +28,7 @@ flags! {
         dlq: Option<PathBuf> = values::path,
 
         /// Start again, deleting the output's records and failed URLs
-        #[flag(common, not_inherited, conflicts_with = ["append"], not_for_replays)]
+        #[flag(common, conflicts_with = ["append"], not_for_replays)]
         overwrite: bool = values::switch,
 
         /// Add to the output: skip what it has, and retry the list's failed URLs

@@ -1,6 +1,6 @@
 //! Flags for pagination and detail pages.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use crate::cli::flag::{Merge, flags};
 use crate::cli::flag_errors::{in_flag, parse};
@@ -92,13 +92,12 @@ impl PaginationFlags {
 
     /// The extractor for detail pages.
     pub fn detail(&self) -> Result<Option<Extractor>> {
-        match (&self.detail, self.detail_select.is_empty() && self.detail_select_json.is_empty()) {
-            (None, true) => Ok(None),
-            (None, false) => {
-                bail!("--detail-select and --detail-select-json need the link to follow; add --detail CSS")
-            }
-            (Some(_), _) => Extractor::for_detail_page(&self.detail_select, &self.detail_select_json).map(Some),
-        }
+        ensure!(
+            self.detail.is_some() || (self.detail_select.is_empty() && self.detail_select_json.is_empty()),
+            "--detail-select and --detail-select-json need the link to follow; add --detail CSS"
+        );
+        let extractor = |_| Extractor::for_detail_page(&self.detail_select, &self.detail_select_json);
+        self.detail.as_ref().map(extractor).transpose()
     }
 }
 

@@ -19,26 +19,25 @@ flags! {
             value = "CLASS",
             choices = choices::<Class>(),
             comma_separated,
-            not_inherited,
             replay_only,
             not_for_workers = USE_QUEUE_REPLAY,
         )]
         only_class: Vec<Class> = values::choice::<Class>,
 
         /// Replay only these domains; *.example.com works too
-        #[flag(value = "DOMAIN", comma_separated, not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
+        #[flag(value = "DOMAIN", comma_separated, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
         only_domain: Vec<String> = values::domain_pattern,
 
         /// Replay only the failed URLs of this output; repeatable
-        #[flag(value = "FILE", path, not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
+        #[flag(value = "FILE", path, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
         only_output: Vec<PathBuf> = values::path,
 
         /// Replay URLs even if the wait that their site asked for (not_before) is not over
-        #[flag(not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
+        #[flag(replay_only, not_for_workers = USE_QUEUE_REPLAY)]
         ignore_not_before: bool = values::switch,
 
         /// Inherit only the output format and the fields from the original run
-        #[flag(not_inherited, replay_only, not_for_workers = USE_QUEUE_REPLAY)]
+        #[flag(replay_only, not_for_workers = USE_QUEUE_REPLAY)]
         no_inherit: bool = values::switch,
     }
 }
