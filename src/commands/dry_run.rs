@@ -86,12 +86,8 @@ fn describe_steps(settings: &Settings) -> Vec<String> {
         let children = &steps[steps.len() - 1].children;
         for (index, child) in children.iter().rev().enumerate() {
             let [branch, below] = if index == 0 { ["└─ ", "   "] } else { ["├─ ", "│  "] };
-            waiting.push((
-                &child.name,
-                settings.secrets.redact(&child.route_text),
-                format!("{indent}{branch}"),
-                format!("{indent}{below}"),
-            ));
+            let route = settings.secrets.redact(&child.route_text);
+            waiting.push((&child.name, route, format!("{indent}{branch}"), format!("{indent}{below}")));
         }
     }
     lines

@@ -55,12 +55,11 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
         is_pipe: inputs.iter().any(|input| files::is_stream(input)),
         counts_discovered: setup.settings.discovers(),
     };
+    let candidates = |arguments: Arguments| -> Candidates {
+        Box::new(saved_pages.chain(arguments.rows().map(|row| row.map(Candidate::from))))
+    };
     if config.input.dry_run {
-        return dry_run::run(
-            &setup.settings,
-            Box::new(saved_pages.chain(arguments.rows().map(|row| row.map(Candidate::from)))),
-            options,
-        );
+        return dry_run::run(&setup.settings, candidates(arguments), options);
     }
     let dlq = config.output.dlq.clone().unwrap_or(DEFAULT_DLQ.into());
     if inputs.iter().any(|input| files::is_same(input, &dlq)) && store::holds_records(&dlq) {
@@ -73,8 +72,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let mode = mode(&config.output);
     let output_name = store::output_name(&setup.output, &dlq);
     let meta_keys = arguments.meta_keys.clone();
-    let rows = arguments.warn_on(runner.context.watch.console.clone()).rows();
-    let mut rows: Candidates = Box::new(saved_pages.chain(rows.map(|row| row.map(Candidate::from))));
+    let mut rows = candidates(arguments.warn_on(runner.context.watch.console.clone()));
     let letters = DeadLetterFile::new(&dlq, output_name.clone());
     let mut store = runner.open(&setup, mode, meta_keys, Some(letters), &mut |earlier| {
         setup.check_same_job(earlier)?;
@@ -92,7 +90,7 @@ pub fn run(typed_inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u
     let replay_flags =
         if has_run_file { command_line::secrets_for_replay(typed) } else { command_line::all_for_replay(typed) };
     let resume = resume::advice(&setup, typed_inputs, typed);
-    runner.finish(end, &NextSteps { resume, dead_letters: DeadLetters::File { path: dlq, flags: replay_flags } })
+    Ok(runner.finish(end, &NextSteps { resume, dead_letters: DeadLetters::File { path: dlq, flags: replay_flags } }))
 }
 
 /// The list must have a column for each placeholder in the request's body and in `--name`, apart from

@@ -21,10 +21,9 @@ use crate::files;
 use crate::source::QueuedJob;
 use crate::source::filter::Skip;
 use crate::source::local::LocalSource;
-use crate::store::OutputFormat;
 use crate::store::journal::JournalState;
 use crate::store::run_file::RunFile;
-use crate::store::{self, DeadLetterFile, Mode, dead_letter};
+use crate::store::{self, DeadLetterFile, Mode, OutputFormat, dead_letter};
 use crate::text::safe_excerpt;
 
 pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
@@ -38,7 +37,7 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     let runs = OutputRun::all(&selection, source, dlq, typed, config)?;
     runs.iter().try_for_each(|run| selection.check_settings(&run.name, &run.setup.settings))?;
     credentials::check_login_fields(config, runs.iter().map(|run| (run.name.as_str(), &run.setup)))?;
-    runs.iter().try_for_each(|run| credentials::check_replay(&run.setup, &selection.sites[&run.name]))?;
+    runs.iter().try_for_each(|run| credentials::check_replay(&run.setup, &selection.outputs[&run.name].sites))?;
     let first = match runs.first() {
         Some(run) => &run.setup,
         // A summary is printed even if there is nothing to send.
@@ -52,7 +51,6 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
     for run in &runs {
         check_paths(&run.setup, Some(dlq), only_read)?;
     }
-
     check_shared_outputs(&runs)?;
 
     let mut runner = Runner::start(first)?;
@@ -61,7 +59,7 @@ pub fn run(inputs: &[PathBuf], typed: &Layer, config: &Config) -> Result<u8> {
         runner.note(&note);
     }
     let end = run_all(&mut runner, &runs, &selection, dlq)?;
-    runner.finish(end, &next_steps(dlq, typed))
+    Ok(runner.finish(end, &next_steps(dlq, typed)))
 }
 
 /// The dead letters of several runs may go to one file, if their records are alike.
@@ -99,13 +97,13 @@ fn run_one(runner: &mut Runner, run: &OutputRun, selection: &Selection, dlq: &Pa
     let OutputRun { name, name_in_dlq, original, setup } = run;
     let letters = DeadLetterFile::new(dlq, name_in_dlq.clone());
     let mut store =
-        runner.open(setup, Mode::Replay, selection.outputs[name].clone(), Some(letters), &mut |_| Ok(()))?;
+        runner.open(setup, Mode::Replay, selection.outputs[name].meta_keys.clone(), Some(letters), &mut |_| Ok(()))?;
     runner.note(&format!("replaying into {}", files::output_label(&setup.output)));
     if name == dead_letter::STDOUT {
         runner.note("a run to stdout keeps no settings, so only this command's own headers and fields apply");
     }
     // A run that stopped early has the same waits in its journal.
-    if selection.ignores_not_before() {
+    if selection.filter.ignores_not_before {
         store.earlier.domains.iter_mut().for_each(|domain| domain.snapshot.hold = Duration::ZERO);
     }
     let filter = runner.filter_for(&mut store);
@@ -129,9 +127,8 @@ fn run_one(runner: &mut Runner, run: &OutputRun, selection: &Selection, dlq: &Pa
 }
 
 fn next_steps(dlq: &Path, typed: &Layer) -> NextSteps {
-    let again = typed
-        .only(|flag| flag.name == "output" || flag.name == "no-inherit")
-        .over(&command_line::all_for_replay(typed));
+    let destination = typed.only(|flag| flag.name == "output" || flag.name == "no-inherit");
+    let again = destination.over(&command_line::all_for_replay(typed));
     NextSteps {
         resume: format!("To continue:\n  {}", command_line::command("scrape", &[], typed)),
         dead_letters: DeadLetters::File { path: dlq.into(), flags: again },
@@ -157,7 +154,7 @@ impl OutputRun {
         let replayed = originals.iter().map(|original| ReplayedRun {
             output: original.name,
             headers: original.saved.iter().flat_map(|(saved, _)| saved.headers(original.folder())).collect(),
-            sites: selection.sites[original.name].values().flatten().collect(),
+            sites: selection.outputs[original.name].sites.values().flatten().collect(),
         });
         let headers = credentials::share_among(&replayed.collect::<Vec<_>>(), &config.request.header)?;
         let new = |(original, headers): (Original<'_>, Vec<String>)| {

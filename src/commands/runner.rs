@@ -22,7 +22,7 @@ use crate::fleet::status::Counts;
 use crate::job::MetaKeys;
 use crate::source::Source;
 use crate::source::filter::{JobFilter, Skip, SkipCounts};
-use crate::store::{Check, DeadLetterFile, Mode, Store};
+use crate::store::{self, Check, DeadLetterFile, Mode, OutputPlan, Store};
 use crate::text::count;
 use crate::watch::Watch;
 
@@ -54,7 +54,7 @@ impl Runner {
         let records_on_terminal = files::is_stdout(&setup.output) && io::stdout().is_terminal();
         let options = config.watch.options()?;
         let tls = &setup.settings.network.tls;
-        let watch = runtime.block_on(async { Watch::new(&options, tls, records_on_terminal) })?;
+        let watch = runtime.block_on(async { Watch::new(options, tls, records_on_terminal) })?;
         let deadline = config.load.deadline.map(|span| Instant::now() + span);
         Ok(Self {
             runtime,
@@ -88,8 +88,14 @@ impl Runner {
     ) -> Result<Store> {
         let changes = setup.settings.changes.as_deref().map(|path| self.change_file(path)).transpose()?;
         let cache = setup.config.cache.cache.as_deref().map(|path| self.cache(path, setup.config.cache.offline));
-        let (store, shared) = setup.open(mode, meta, letters, changes, cache.transpose()?, check)?;
-        self.shared = shared;
+        let cache = cache.transpose()?;
+        let downloads = setup.open_folders(letters.as_ref().map(DeadLetterFile::path))?;
+        self.shared = SharedFiles { downloads: downloads.map(Arc::new), cache, changes };
+        let layout = setup.settings.layout(meta);
+        let settings = serde_json::to_value(&setup.saved)?;
+        let finisher = Arc::new(self.shared.clone());
+        let plan = OutputPlan { path: setup.output.clone(), format: setup.format(), layout, mode, settings, finisher };
+        let store = store::open(&plan, letters, check)?;
         if let Some(jar) = setup.settings.network.cookies.as_ref().filter(|_| !files::is_stream(&setup.output)) {
             let request = &setup.settings.usual.request;
             let headers = request.headers.current();
@@ -167,7 +173,7 @@ impl Runner {
     }
 
     /// Prints the summary and the commands to run next, and returns the exit status.
-    pub fn finish(self, end: End, next: &NextSteps) -> Result<u8> {
+    pub fn finish(self, end: End, next: &NextSteps) -> u8 {
         let skipped = &self.skipped.clone();
         let config = self.config.clone();
         let shared_counts = self.shared_counts;
@@ -195,7 +201,7 @@ impl Runner {
             console.warn(&format!("cannot write {}: {error}", path.display()));
         }
         if let End::StdoutClosed = end {
-            return Ok(status);
+            return status;
         }
         console.note(&summary.lines(skipped, elapsed, config.load.concurrency).join("\n"));
         if config.crawl.crawl && matches!(end, End::Finished) {
@@ -216,7 +222,7 @@ impl Runner {
             End::BadInput(error) => console.warn(&format!("{error:#}\nFix that first. {}", next.resume)),
             End::Signal(_) | End::StdoutClosed => console.note(&next.resume),
         }
-        Ok(status)
+        status
     }
 }
 

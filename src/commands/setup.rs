@@ -7,19 +7,16 @@ use anyhow::{Result, bail};
 use serde::Deserialize;
 
 use super::output_name::{check_extension, check_not_folder, misleading_name};
-use crate::cache::Cache;
-use crate::changes::ChangeFile;
 use crate::cli::{Config, Layer, SavedConfig, command_line, resolve};
 use crate::console::Console;
 use crate::download::{Downloads, body_dir};
-use crate::engine::SharedFiles;
 use crate::field_path::starts_at;
 use crate::files;
 use crate::job::{GroupBy, MetaKeys};
 use crate::settings::Settings;
 use crate::source::local::LocalOptions;
 use crate::store::format::{Layout, Record};
-use crate::store::{self, Check, DeadLetterFile, EarlierRun, Mode, OutputFormat, OutputPlan, Store};
+use crate::store::{self, EarlierRun, OutputFormat};
 use crate::text;
 
 pub const DEFAULT_OUTPUT: &str = "results.jsonl";
@@ -81,35 +78,13 @@ impl Setup {
         self.config.output.format.or_else(|| store::format_of(&self.output)).unwrap_or_default()
     }
 
-    pub(super) fn open(
-        &self,
-        mode: Mode,
-        meta: MetaKeys,
-        letters: Option<DeadLetterFile>,
-        changes: Option<Arc<ChangeFile>>,
-        cache: Option<Arc<Cache>>,
-        check: Check<'_>,
-    ) -> Result<(Store, SharedFiles)> {
-        let layout = self.settings.layout(meta);
-        let settings = serde_json::to_value(&self.saved)?;
+    /// Prepares the folders for screenshots, bodies and downloads. No download may take the name of `dlq`.
+    pub fn open_folders(&self, dlq: Option<&Path>) -> Result<Option<Downloads>> {
         let screenshots = self.settings.steps().filter_map(|step| step.rendering.as_ref()?.screenshots.as_ref());
         screenshots.chain(&self.settings.body_dir).try_for_each(|folder| body_dir::prepare(folder))?;
-        let reserved = [
-            letters.as_ref().map(DeadLetterFile::path),
-            self.config.watch.summary.as_deref(),
-            self.config.watch.attempt_log.as_deref(),
-        ];
+        let reserved = [dlq, self.config.watch.summary.as_deref(), self.config.watch.attempt_log.as_deref()];
         let reserved: Vec<&Path> = reserved.into_iter().flatten().collect();
-        let downloads = self
-            .settings
-            .download
-            .as_ref()
-            .map(|folder| Downloads::open(folder, &self.output, &reserved))
-            .transpose()?;
-        let shared = SharedFiles { downloads: downloads.map(Arc::new), cache, changes };
-        let finisher = Arc::new(shared.clone());
-        let plan = OutputPlan { path: self.output.clone(), format: self.format(), layout, mode, settings, finisher };
-        Ok((store::open(&plan, letters, check)?, shared))
+        self.settings.download.as_ref().map(|folder| Downloads::open(folder, &self.output, &reserved)).transpose()
     }
 
     /// Refuses a name in `--key` or `--columns` that no record could have. `meta` is the list's columns.
@@ -139,10 +114,9 @@ impl Setup {
 fn check_key(key: &[String], layout: &Layout) -> Result<()> {
     let known: Vec<&str> = layout.fields.iter().chain(&layout.meta.known).map(String::as_str).chain(["url"]).collect();
     let is_known = |name: &str| known.iter().any(|field| starts_at(name, field));
-    match key.iter().find(|name| !is_known(name)).filter(|_| !layout.has_open_fields && !layout.meta.open) {
-        Some(name) => {
-            bail!("--key names {name}, which is not a field or a column of the list; use {}", known.join(", "))
-        }
-        None => Ok(()),
+    if let Some(name) = key.iter().find(|name| !is_known(name)).filter(|_| !layout.has_open_fields && !layout.meta.open)
+    {
+        bail!("--key names {name}, which is not a field or a column of the list; use {}", known.join(", "));
     }
+    Ok(())
 }

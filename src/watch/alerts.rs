@@ -65,32 +65,21 @@ impl<T> RateTrigger<T> {
 pub struct Alerts {
     trigger: RateTrigger<(Class, String)>,
     webhook: Option<Webhook>,
-    command: Option<String>,
-    aborts: bool,
+    options: AlertOptions,
     failed: u64,
     hooks: JoinSet<()>,
     console: Console,
 }
 
 impl Alerts {
-    pub fn new(options: &AlertOptions, tls: &rustls::ClientConfig, console: Console) -> Result<Self> {
-        Ok(Self {
-            trigger: RateTrigger::new(options.count, options.period),
-            webhook: options
-                .webhook
-                .as_ref()
-                .map(|url| Webhook::new(url, options.format, tls, HOOK_TIMEOUT))
-                .transpose()?,
-            command: options.command.clone(),
-            aborts: options.abort,
-            failed: 0,
-            hooks: JoinSet::new(),
-            console,
-        })
+    pub fn new(options: AlertOptions, tls: &rustls::ClientConfig, console: Console) -> Result<Self> {
+        let trigger = RateTrigger::new(options.count, options.period);
+        let webhook = options.webhook.as_ref().map(|url| Webhook::new(url, options.format, tls, HOOK_TIMEOUT));
+        Ok(Self { trigger, webhook: webhook.transpose()?, options, failed: 0, hooks: JoinSet::new(), console })
     }
 
     pub fn wants_abort(&self) -> bool {
-        self.aborts && self.trigger.last_over.is_some()
+        self.options.abort && self.trigger.last_over.is_some()
     }
 
     pub async fn finish(mut self) {
@@ -139,7 +128,7 @@ impl Alerts {
         if let Some(webhook) = self.webhook.clone() {
             self.start_hook("--alert-webhook", webhook.post(alert.clone()));
         }
-        if let Some(command) = self.command.clone() {
+        if let Some(command) = self.options.command.clone() {
             self.start_hook("--alert-command", run(command, format!("{alert}\n")));
         }
     }

@@ -46,9 +46,9 @@ pub struct Watch {
 
 impl Watch {
     /// Must be called inside the Tokio runtime. There is no progress bar if the records go to the same terminal.
-    pub fn new(options: &Options, tls: &rustls::ClientConfig, records_on_terminal: bool) -> Result<Self> {
+    pub fn new(options: Options, tls: &rustls::ClientConfig, records_on_terminal: bool) -> Result<Self> {
         let console = Console::new(options.quiet, !records_on_terminal);
-        let alerts = options.alerts.as_ref().map(|alerts| Alerts::new(alerts, tls, console.clone())).transpose()?;
+        let alerts = options.alerts.map(|alerts| Alerts::new(alerts, tls, console.clone())).transpose()?;
         let mut listeners: Vec<Box<dyn Listener>> = Vec::new();
         if let Some(address) = options.metrics_addr {
             listeners.push(Box::new(Metrics::serve(address)?));

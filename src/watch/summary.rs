@@ -17,6 +17,7 @@ use crate::policy::class::Class;
 use crate::recipe::SkippedCounts;
 use crate::scheduler::Delay;
 use crate::source::filter::{Skip, SkipCounts};
+use crate::store::dead_letter::DeadLetter;
 use crate::text::{count, duration, is_same, plural, safe_excerpt, shorten};
 
 const SAMPLES: usize = 3;
@@ -178,6 +179,14 @@ impl Summary {
     }
 }
 
+fn sample(letter: &DeadLetter) -> String {
+    let what = if letter.class == Class::InvalidUrl { &letter.source } else { &letter.url };
+    // An API says in its response what is wrong with the request.
+    let reason = letter.body_excerpt.as_ref().filter(|it| letter.class == Class::ClientError && !it.starts_with('<'));
+    let reason = reason.map(|reason| format!(": {}", shorten(&safe_excerpt(reason), 150))).unwrap_or_default();
+    format!("{}: {}{reason}", shorten(&safe_excerpt(what), 90), shorten(&letter.error, 150))
+}
+
 /// `  failed: dns 2, tls 1`, or `None` if every count is 0.
 fn counts_line(label: &str, counts: impl IntoIterator<Item = (impl Display, u64)>) -> Option<String> {
     let counts = counts.into_iter().filter(|&(_, number)| number > 0);
@@ -224,15 +233,7 @@ impl Listener for Summary {
                 let of_class = self.by_class.entry(letter.class).or_default();
                 *of_class += 1;
                 if *of_class == 1 && self.samples.len() < SAMPLES {
-                    let what = if letter.class == Class::InvalidUrl { &letter.source } else { &letter.url };
-                    self.samples.push(format!("{}: {}", shorten(&safe_excerpt(what), 90), shorten(&letter.error, 150)));
-                    // An API says in its response what is wrong with the request.
-                    let reason = letter.body_excerpt.as_ref().filter(|_| letter.class == Class::ClientError);
-                    if let Some((sample, reason)) =
-                        self.samples.last_mut().zip(reason.filter(|it| !it.starts_with('<')))
-                    {
-                        *sample += &format!(": {}", shorten(&safe_excerpt(reason), 150));
-                    }
+                    self.samples.push(sample(letter));
                 }
             }
             Event::Unwritten(count) => self.succeeded = self.succeeded.saturating_sub(count),

@@ -179,13 +179,8 @@ impl Product {
     fn new(id: usize) -> Self {
         let (tea, origin, category) = TEAS[(id - 1) % TEAS.len()];
         let style = STYLES[(id - 1) / TEAS.len()];
-        Self {
-            id,
-            name: format!("{style} {tea}"),
-            origin,
-            category,
-            price: format!("{}.{}0", 3 + id * 7 % 6, id * 3 % 10),
-        }
+        let price = format!("{}.{}0", 3 + id * 7 % 6, id * 3 % 10);
+        Self { id, name: format!("{style} {tea}"), origin, category, price }
     }
 
     fn card(&self) -> String {

@@ -9,6 +9,7 @@ use crate::cli::{Layer, SavedConfig};
 use crate::commands::runner::Runner;
 use crate::commands::setup::Setup;
 use crate::files;
+use crate::job::Job;
 use crate::source::QueuedJob;
 use crate::source::local::Candidates;
 use crate::store::{EarlierWork, Mode};
@@ -45,14 +46,8 @@ pub fn announce(runner: &Runner, setup: &Setup, mode: Mode, earlier: &EarlierWor
 /// The jobs that earlier runs discovered and did not finish. Those that failed already count toward `--max-pages`.
 pub fn unfinished_discoveries(earlier: &mut EarlierWork) -> Candidates {
     let failed = std::mem::take(&mut earlier.ever_failed);
-    Box::new(
-        earlier
-            .unfinished
-            .take()
-            .into_iter()
-            .flatten()
-            .map(move |job| job.map(|job| QueuedJob { is_counted: failed.contains(job.key()), ..job.into() }.into())),
-    )
+    let candidate = move |job: Job| QueuedJob { is_counted: failed.contains(job.key()), ..job.into() }.into();
+    Box::new(earlier.unfinished.take().into_iter().flatten().map(move |job| job.map(&candidate)))
 }
 
 /// The rows, or an error if a half-done run is given none. A script that died before its first line must

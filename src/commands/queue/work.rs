@@ -42,12 +42,12 @@ pub fn run(queue: &QueueFlags, follow: bool, typed: &Layer, matches: &ArgMatches
     server.console = runner.context.watch.console.clone();
     let description = match wait_for_push(&mut server, &runner)? {
         Continue(description) => description,
-        Break(end) => return runner.finish(end, &next),
+        Break(end) => return Ok(runner.finish(end, &next)),
     };
     adopt_grouping(&mut setup, &description)?;
     check_placeholders(&setup, &description.columns)?;
     let end = fetch_share(&mut runner, &setup, server, description.columns, follow)?;
-    runner.finish(end, &next)
+    Ok(runner.finish(end, &next))
 }
 
 /// Opens the output, joins the fleet, and runs until the job is done or the worker is stopped.

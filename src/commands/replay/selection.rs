@@ -26,23 +26,36 @@ const META_COLUMNS: usize = 1000;
 pub struct Selection {
     /// This handle keeps reading the file as it was, even once it has been replaced.
     file: File,
-    filter: Filter,
+    pub filter: Filter,
     began: Timestamp,
-    /// The outputs that have dead letters to send, and their `meta` keys.
-    pub outputs: BTreeMap<String, MetaKeys>,
-    /// The sites of those letters, for each output.
-    pub sites: HashMap<String, SitesByCredentials>,
+    /// The outputs that have dead letters to send.
+    pub outputs: BTreeMap<String, Letters>,
     pub skipped: Skipped,
-    /// The flags that the dead letters of each output need.
-    needs: HashMap<String, Needs>,
 }
 
+/// What is known about the dead letters to send for one output.
 #[derive(Default)]
-struct Needs {
+pub struct Letters {
+    pub meta_keys: MetaKeys,
+    pub sites: SitesByCredentials,
     /// The method of a request that was not a plain GET.
     method: Option<String>,
     discovery: bool,
     fields: BTreeSet<String>,
+}
+
+impl Letters {
+    fn add(&mut self, letter: DeadLetter) {
+        self.sites.entry(letter.credentials).or_default().extend(letter.job().home_site());
+        self.discovery |= letter.lineage.is_some() || !is_main_step(&letter.step);
+        self.method = self.method.take().or(letter.method);
+        self.fields.extend(letter.fields);
+        if self.meta_keys.known.len() < META_COLUMNS {
+            self.meta_keys.add(letter.meta.keys());
+        } else {
+            self.meta_keys.open = true;
+        }
+    }
 }
 
 /// The lines that are not replayed.
@@ -70,10 +83,8 @@ impl Selection {
             ignores_not_before: flags.ignore_not_before,
         };
         let began = crate::clock::now();
-        let mut outputs = BTreeMap::<String, MetaKeys>::new();
-        let mut sites = HashMap::<String, SitesByCredentials>::new();
+        let mut outputs = BTreeMap::<String, Letters>::new();
         let mut skipped = Skipped::default();
-        let mut needs = HashMap::<String, Needs>::new();
         // Comparing paths asks the file system, so it is done once for each output.
         let mut selected_outputs = HashMap::new();
         for letter in dead_letter::read_all(BufReader::new(&file)) {
@@ -90,27 +101,16 @@ impl Selection {
                 skipped.early += 1;
                 skipped.early_until = skipped.early_until.max(until);
             } else {
-                let by_credentials = sites.entry(letter.output.clone()).or_default();
-                by_credentials.entry(letter.credentials).or_default().extend(letter.job().home_site());
-                let needs = needs.entry(letter.output.clone()).or_default();
-                needs.discovery |= letter.lineage.is_some() || !is_main_step(&letter.step);
-                needs.method = needs.method.take().or(letter.method);
-                needs.fields.extend(letter.fields);
-                let keys = outputs.entry(letter.output).or_default();
-                if keys.known.len() < META_COLUMNS {
-                    keys.add(letter.meta.keys());
-                } else {
-                    keys.open = true;
-                }
+                outputs.entry(letter.output.clone()).or_default().add(letter);
             }
         }
-        Ok(Self { file, filter, began, outputs, sites, skipped, needs })
+        Ok(Self { file, filter, began, outputs, skipped })
     }
 
     /// Refuses settings with which the dead letters of `output` would be sent as other requests, lead nowhere or
     /// lose their fields. That happens if their run saved none.
     pub fn check_settings(&self, output: &str, settings: &Settings) -> Result<()> {
-        let Some(Needs { method, discovery, fields }) = self.needs.get(output) else { return Ok(()) };
+        let Letters { method, discovery, fields, .. } = &self.outputs[output];
         let cause = "and their run's settings were not saved or cannot be found";
         if let Some(method) = method.as_deref().filter(|_| settings.steps().all(|step| step.request.is_default())) {
             let method = safe_excerpt(method);
@@ -146,10 +146,6 @@ impl Selection {
             Ok(_) => None,
             Err(error) => Some(Err(error.into())),
         }))
-    }
-
-    pub fn ignores_not_before(&self) -> bool {
-        self.filter.ignores_not_before
     }
 
     /// What the user should know about the lines that stay.
