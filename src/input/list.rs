@@ -30,14 +30,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use self::bytes::{Bytes, Content};
-use self::detect::Reader;
+use self::detect::{Detector, Reader};
 use self::entry::NumberedEntries;
 pub use self::entry::{Columns, ListEntry, unknown_placeholder};
 use self::lines::Lines;
 pub use self::options::{DefaultScheme, Format, Options};
 use self::records::Records;
 pub use self::rows::{Row, Rows};
-use self::sample::{Origin, Sample};
+use self::sample::Origin;
 use super::sitemap::{self, XmlSitemap};
 use crate::job::Meta;
 use crate::text::printable;
@@ -96,9 +96,8 @@ impl Iterator for List {
 }
 
 fn read_lines(name: &str, mut lines: Lines, origin: Origin, options: &Options) -> Result<(Columns, NumberedEntries)> {
-    let mut sample = Sample::new(name, options);
-    let (reader, columns) = sample.read_until_detected(&mut lines, origin)?;
-    let mut records = Records::new(sample.into_lines_after(reader.header_end()), lines, options.max_line());
+    let (reader, columns, unread) = sample::read_until_detected(Detector::new(name, options), &mut lines, origin)?;
+    let mut records = Records::new(unread, lines, options.max_line());
     let mut next_entry = move || {
         while let Some(line) = records.next_line()? {
             let number = line.number;

@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, bail, ensure};
 
-use super::entry::Columns;
-use super::entry::VALUE_COLUMN;
+use super::entry::{Columns, VALUE_COLUMN};
 use super::json::{Json, starts_object};
 use super::lines::Line;
 use super::options::{Format, Options};
@@ -48,7 +47,7 @@ type Detected = Option<(Reader, Columns)>;
 
 pub struct Detector<'a> {
     pub options: &'a Options,
-    pub lines: &'a [Line],
+    pub lines: Vec<Line>,
     /// The format, if it is known already.
     pub format: Option<Format>,
     /// The format that the file's name suggests.
@@ -59,7 +58,16 @@ pub struct Detector<'a> {
     pub is_complete: bool,
 }
 
-impl Detector<'_> {
+impl<'a> Detector<'a> {
+    /// `name` is that of the list's file.
+    pub fn new(name: &str, options: &'a Options) -> Self {
+        let name = name.to_lowercase();
+        let extension = name.trim_end_matches(".gz").trim_end_matches(".zst").rsplit_once('.');
+        let by_name = extension.and_then(|(_, extension)| extension.replace("ndjson", "jsonl").parse().ok());
+        let separator = (options.format == Some(Format::Tsv)).then_some('\t');
+        Self { options, lines: Vec::new(), format: options.format, by_name, separator, is_complete: false }
+    }
+
     pub fn detect(&self) -> Result<Detected> {
         if self.options.url_template.is_some() {
             return self.detect_for_template();
@@ -94,7 +102,7 @@ impl Detector<'_> {
             None if !needs_objects => Json::Lines { may_be_objects: true },
             _ => Json::Values,
         };
-        let columns = json.columns(self.lines);
+        let columns = json.columns(&self.lines);
         Ok((self.is_complete || columns.first_row.is_some()).then_some((Reader::Json(json), columns)))
     }
 
@@ -105,10 +113,9 @@ impl Detector<'_> {
         if self.format.is_none() && sample.header().is_none() && has_object() {
             return self.json();
         }
-        if sample.has_url_heading() || self.is_table(&sample, separator)? {
+        if sample.has_url_heading || self.is_table(&sample, separator)? {
             // Without the heading, a column that is empty so far could turn out to hold URLs too.
-            let must_wait =
-                if sample.has_url_heading() { sample.body().is_empty() } else { sample.has_unseen_column() };
+            let must_wait = if sample.has_url_heading { sample.body().is_empty() } else { sample.has_unseen_column() };
             let table = (self.is_complete || !must_wait).then(|| sample.into_table(self.options)).transpose()?;
             return Ok(table.and_then(|table| table_reader(table, separator)));
         }
@@ -160,7 +167,7 @@ impl Detector<'_> {
             let split = sample.rows_with_urls().filter(|row| row.cells.len() > 1).count();
             let surely_split = sample.rows_with_urls().filter(|row| cannot_be_one_url(row, *separator)).count();
             let splits_other_rows = split == 0 && widest(sample.body()) > 1;
-            (sample.has_url_heading(), split > 0 && sample.header().is_some(), surely_split, split, splits_other_rows)
+            (sample.has_url_heading, split > 0 && sample.header().is_some(), surely_split, split, splits_other_rows)
         });
         Ok(best.expect("there is always one separator"))
     }
@@ -251,11 +258,11 @@ impl Detector<'_> {
     }
 
     fn json(&self) -> Result<Detected> {
-        let json = Json::with_urls(self.options, self.lines);
+        let json = Json::with_urls(self.options, &self.lines);
         if self.is_complete && self.options.url_column.is_some() {
-            json.check_url_key(self.lines)?;
+            json.check_url_key(&self.lines)?;
         }
-        let columns = json.columns(self.lines);
+        let columns = json.columns(&self.lines);
         Ok(Some((Reader::Json(json), columns)))
     }
 }

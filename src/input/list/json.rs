@@ -3,8 +3,7 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::entry::VALUE_COLUMN;
-use super::entry::{Columns, ListEntry};
+use super::entry::{Columns, ListEntry, VALUE_COLUMN};
 use super::lines::Line;
 use super::markdown;
 use super::options::Options;

@@ -26,7 +26,7 @@ pub struct TableSample {
     /// The header's index in `records`.
     header: Option<usize>,
     /// The header has `url`, or the name from `--url-column`, so the cells need not show which column is meant.
-    has_url_heading: bool,
+    pub has_url_heading: bool,
     /// The columns that may hold the URLs.
     candidates: Vec<usize>,
 }
@@ -61,10 +61,6 @@ impl TableSample {
         let line = Table::find_header(&records, options).or(widest).map(|header| header.first_line);
         let header = records.iter().position(|record| Some(record.first_line) == line);
         Self { separator, records, header, has_url_heading: false, candidates: Vec::new() }
-    }
-
-    pub fn has_url_heading(&self) -> bool {
-        self.has_url_heading
     }
 
     pub fn has_url_column(&self) -> bool {

@@ -1,8 +1,6 @@
 //! Tests on one line or cell: what surrounds it, and whether it is a URL or a column's name.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::{Regex, regex};
 use serde_json::Value;
 
 use crate::job::{parse_url, scheme};
@@ -43,10 +41,9 @@ pub fn strip_wrappers(text: &str) -> &str {
 }
 
 /// `[text](url)` or `[text](<url> "title")`. The text may hold brackets, and the URL parentheses.
-static LINK: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"\[(?:[^\[\]]|\[[^\[\]]*\])*\]\( *(<[^<>]+>|(?:[^\s()]|\([^\s()]*\))+)(?: +"[^"]*")? *\)"#)
-        .expect("a valid pattern")
-});
+fn link_pattern() -> &'static Regex {
+    regex!(r#"\[(?:[^\[\]]|\[[^\[\]]*\])*\]\( *(<[^<>]+>|(?:[^\s()]|\([^\s()]*\))+)(?: +"[^"]*")? *\)"#)
+}
 
 fn link_target<'t>(link: &regex::Captures<'t>) -> &'t str {
     link.get(1).map_or("", |url| url.as_str().trim_matches(['<', '>']))
@@ -54,13 +51,13 @@ fn link_target<'t>(link: &regex::Captures<'t>) -> &'t str {
 
 /// The URLs of the Markdown links in `text`.
 pub fn markdown_links(text: &str) -> impl Iterator<Item = &str> {
-    LINK.captures_iter(text).map(|link| link_target(&link))
+    link_pattern().captures_iter(text).map(|link| link_target(&link))
 }
 
 /// The URL, if `text` is one link and nothing else. Slack writes a link as `<url|text>`.
 fn whole_link(text: &str) -> Option<&str> {
     match text.as_bytes().first()? {
-        b'[' => LINK.captures(text).filter(|link| link[0].len() == text.len()).map(|link| link_target(&link)),
+        b'[' => link_pattern().captures(text).filter(|link| link[0].len() == text.len()).map(|link| link_target(&link)),
         b'<' => Some(text[1..].strip_suffix('>')?.split_once('|')?.0).filter(|url| !url.contains(['?', '>'])),
         _ => None,
     }

@@ -7,6 +7,7 @@ mod xlsx;
 use std::io::{Cursor, Read};
 
 use anyhow::{Context, Result, bail, ensure};
+use calamine::{Reader, Xlsx};
 use zip::ZipArchive;
 
 use self::sheet::{MAX_BYTES, TOO_LARGE};
@@ -34,10 +35,10 @@ pub fn read(bytes: Bytes, options: &Options) -> Result<(Columns, NumberedEntries
         let chosen = choose(&names, wanted, 0)?;
         (names, chosen, ods::read_sheet(&mut archive, chosen)?)
     } else {
-        let mut workbook = xlsx::Workbook::open(&file).context(ADVICE)?;
+        let mut workbook = Xlsx::new(Cursor::new(&file[..])).context(ADVICE)?;
         let names = workbook.sheet_names();
-        let chosen = choose(&names, wanted, workbook.first_visible_sheet())?;
-        let sheet = workbook.read_sheet(&names[chosen])?;
+        let chosen = choose(&names, wanted, xlsx::first_visible_sheet(&workbook))?;
+        let sheet = xlsx::read_sheet(&mut workbook, &names[chosen])?;
         (names, chosen, sheet)
     };
     let mut records = sheet.into_records();

@@ -9,73 +9,63 @@ use calamine::{Data, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 use super::sheet::{Position, Sheet, link_in_formula};
 use crate::text::safe_excerpt;
 
-pub struct Workbook<'a>(Xlsx<Cursor<&'a [u8]>>);
+type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 
-impl<'a> Workbook<'a> {
-    pub fn open(file: &'a [u8]) -> Result<Self> {
-        Ok(Self(Xlsx::new(Cursor::new(file))?))
+pub fn first_visible_sheet(workbook: &Workbook) -> usize {
+    let mut sheets = workbook.sheets_metadata().iter();
+    sheets.position(|it| it.visible == SheetVisible::Visible && it.typ == SheetType::WorkSheet).unwrap_or(0)
+}
+
+pub fn read_sheet(workbook: &mut Workbook, name: &str) -> Result<Sheet> {
+    let mut sheet = Sheet::default();
+    let read = read_cells(workbook, name, &mut sheet).and_then(|()| read_links(workbook, name, &mut sheet));
+    read.map(|()| sheet).with_context(|| format!("in the sheet \"{}\"", safe_excerpt(name)))
+}
+
+fn read_cells(workbook: &mut Workbook, name: &str, sheet: &mut Sheet) -> Result<()> {
+    let digits = zero_padded_cells(workbook, name)?;
+    let mut cells = workbook.worksheet_cells_reader(name)?;
+    while let Some(cell) = cells.next_cell_with_formula()? {
+        let text = cell_text(cell.value.into(), digits.get(&cell.pos).copied().unwrap_or(0));
+        let link = cell.formula.as_deref().and_then(link_in_formula);
+        // A program that writes a formula may leave its result empty.
+        sheet.set_text(cell.pos, link.filter(|_| text.is_empty()).unwrap_or(&text))?;
+        sheet.set_link(cell.pos, link.unwrap_or_default())?;
     }
+    Ok(())
+}
 
-    pub fn sheet_names(&self) -> Vec<String> {
-        self.0.sheet_names()
+/// The cells with a format such as `00000`, which is how postcodes and SKUs keep their zeros, and their widths.
+fn zero_padded_cells(workbook: &mut Workbook, name: &str) -> Result<HashMap<Position, usize>> {
+    let mut cells = workbook.worksheet_cells_reader(name)?;
+    let width_of = |style: &calamine::Style| {
+        let code = &style.number_format.as_ref()?.format_code;
+        ((2..=32).contains(&code.len()) && code.bytes().all(|byte| byte == b'0')).then_some(code.len())
+    };
+    let widths: Vec<Option<usize>> = cells.styles().iter().map(width_of).collect();
+    let mut found = HashMap::new();
+    let any = widths.iter().any(Option::is_some);
+    while any && let Some((cell, style)) = cells.next_cell_with_style_id()? {
+        found.extend(widths.get(style).copied().flatten().map(|width| (cell.get_position(), width)));
     }
+    Ok(found)
+}
 
-    pub fn first_visible_sheet(&self) -> usize {
-        let mut sheets = self.0.sheets_metadata().iter();
-        sheets.position(|it| it.visible == SheetVisible::Visible && it.typ == SheetType::WorkSheet).unwrap_or(0)
-    }
-
-    pub fn read_sheet(&mut self, name: &str) -> Result<Sheet> {
-        let mut sheet = Sheet::default();
-        let read = self.read_cells(name, &mut sheet).and_then(|()| self.read_links(name, &mut sheet));
-        read.map(|()| sheet).with_context(|| format!("in the sheet \"{}\"", safe_excerpt(name)))
-    }
-
-    fn read_cells(&mut self, name: &str, sheet: &mut Sheet) -> Result<()> {
-        let digits = self.zero_padded_cells(name)?;
-        let mut cells = self.0.worksheet_cells_reader(name)?;
-        while let Some(cell) = cells.next_cell_with_formula()? {
-            let text = cell_text(cell.value.into(), digits.get(&cell.pos).copied().unwrap_or(0));
-            let link = cell.formula.as_deref().and_then(link_in_formula);
-            // A program that writes a formula may leave its result empty.
-            sheet.set_text(cell.pos, link.filter(|_| text.is_empty()).unwrap_or(&text))?;
-            sheet.set_link(cell.pos, link.unwrap_or_default())?;
-        }
-        Ok(())
-    }
-
-    /// The cells with a format such as `00000`, which is how postcodes and SKUs keep their zeros, and their widths.
-    fn zero_padded_cells(&mut self, name: &str) -> Result<HashMap<Position, usize>> {
-        let mut cells = self.0.worksheet_cells_reader(name)?;
-        let width_of = |style: &calamine::Style| {
-            let code = &style.number_format.as_ref()?.format_code;
-            ((2..=32).contains(&code.len()) && code.bytes().all(|byte| byte == b'0')).then_some(code.len())
+fn read_links(workbook: &mut Workbook, name: &str, sheet: &mut Sheet) -> Result<()> {
+    let (last_row, last_column) = sheet.last_position();
+    for link in workbook.hyperlinks_by_sheet_name(name)? {
+        let Some(mut url) = link.target.filter(|url| url.to_ascii_lowercase().starts_with("http")) else {
+            continue;
         };
-        let widths: Vec<Option<usize>> = cells.styles().iter().map(width_of).collect();
-        let mut found = HashMap::new();
-        let any = widths.iter().any(Option::is_some);
-        while any && let Some((cell, style)) = cells.next_cell_with_style_id()? {
-            found.extend(widths.get(style).copied().flatten().map(|width| (cell.get_position(), width)));
+        // Excel keeps a URL's fragment apart.
+        url.extend(link.location.map(|fragment| format!("#{fragment}")));
+        let start = link.range.start;
+        let end = link.range.end;
+        for row in start.0..=end.0.min(last_row) {
+            (start.1..=end.1.min(last_column)).try_for_each(|column| sheet.set_link((row, column), &url))?;
         }
-        Ok(found)
     }
-
-    fn read_links(&mut self, name: &str, sheet: &mut Sheet) -> Result<()> {
-        let (last_row, last_column) = sheet.last_position();
-        for link in self.0.hyperlinks_by_sheet_name(name)? {
-            let Some(mut url) = link.target.filter(|url| url.to_ascii_lowercase().starts_with("http")) else {
-                continue;
-            };
-            // Excel keeps a URL's fragment apart.
-            url.extend(link.location.map(|fragment| format!("#{fragment}")));
-            let start = link.range.start;
-            let end = link.range.end;
-            for row in start.0..=end.0.min(last_row) {
-                (start.1..=end.1.min(last_column)).try_for_each(|column| sheet.set_link((row, column), &url))?;
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 fn cell_text(value: Data, min_digits: usize) -> String {
