@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::completion::Rows;
 use super::format::Encoder;
 use super::journal::{Checkpoint, JournalState};
+use super::run_file::State;
 
 pub trait Destination: Send {
     /// What turns records into [`Rows`]. It runs on the workers' threads, so that encoding is not left to one core.
@@ -35,8 +36,8 @@ pub trait Resumable: Destination {
     fn is_empty(&self) -> bool;
 
     /// Compares the content with its journal, and says which jobs are done. This changes nothing, so an output that is
-    /// refused stays as it was.
-    fn recover(&mut self, journal: Option<JournalState>, earlier: EarlierState) -> Result<Recovery>;
+    /// refused stays as it was. `earlier` is the state in its `.run` file, if it has one.
+    fn recover(&mut self, journal: Option<JournalState>, earlier: Option<State>) -> Result<Recovery>;
 
     /// Durably removes the interrupted write that [`Self::recover`] found, if it found one. Returns the checkpoint that
     /// describes the content from now on, given that of the recovered journal.
@@ -44,15 +45,6 @@ pub trait Resumable: Destination {
 
     /// Durably removes all rows.
     fn clear(&mut self) -> Result<()>;
-}
-
-/// What the `.run` file says about the run that wrote an output.
-#[derive(Clone, Copy, PartialEq)]
-pub enum EarlierState {
-    /// There is no `.run` file.
-    Unknown,
-    Interrupted,
-    Finished,
 }
 
 pub struct Recovery {

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::committer::{Committer, Progress};
 use super::dead_letter_file::DeadLetterFile;
-use super::destination::{EarlierState, Recovery, Resumable};
+use super::destination::{Recovery, Resumable};
 use super::earlier_work::EarlierWork;
 use super::format::Encoder;
 use super::journal::{Journal, JournalState, SavedDomain};
@@ -178,12 +178,6 @@ fn check_existing(
     letters: Option<&DeadLetterFile>,
     check: Check<'_>,
 ) -> Result<Recovery> {
-    let state = match earlier {
-        None => EarlierState::Unknown,
-        Some(earlier) if earlier.state == State::Finished => EarlierState::Finished,
-        Some(_) => EarlierState::Interrupted,
-    };
-
     if let Some(earlier) = earlier.filter(|_| !output.is_empty()) {
         earlier.check_same_records(run)?;
     }
@@ -194,7 +188,7 @@ fn check_existing(
         let name = shell_word(&old.path().to_string_lossy());
         ensure!(old.load(|_| false)? == 0, "its failed URLs are in {name}; add --dlq {name}");
     }
-    let recovery = output.recover(JournalState::read(&plan.path)?, state)?;
+    let recovery = output.recover(JournalState::read(&plan.path)?, earlier.map(|earlier| earlier.state))?;
     // This comes after the recovery, so that a file which scrape did not write is named as such.
     ensure!(
         plan.mode != Mode::Resume || earlier.is_some(),

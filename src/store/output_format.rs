@@ -11,7 +11,7 @@ use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 use super::destination::{Destination, Resumable};
 use super::format::{Csv, Jsonl, Layout, TextFormat};
 use super::tables::{self, Database, Purpose, Workbook};
-use super::text::{Compression, Stream, TextFile};
+use super::text::{Compression, Output, TextDestination};
 use crate::files;
 
 /// The variant's name, in lower case, is also the file extension.
@@ -46,12 +46,12 @@ impl OutputFormat {
         Ok(match self {
             Self::Sqlite => Box::new(Database::open(path, path, layout, Purpose::Output)?),
             Self::Xlsx => Box::new(Workbook::open(path, layout)?),
-            Self::Jsonl | Self::Csv => Box::new(TextFile::open(path, self.text(layout)?, layout)?),
+            Self::Jsonl | Self::Csv => Box::new(TextDestination::new(self.text(layout)?, Output::open_locked(path)?, layout)),
         })
     }
 
     pub(super) fn open_stream(self, path: &Path, layout: &Layout) -> Result<Box<dyn Destination>> {
-        Ok(Box::new(Stream::open(path, self.text(layout)?, layout)?))
+        Ok(Box::new(TextDestination::new(self.text(layout)?, Output::open_stream(path)?, layout)))
     }
 
     /// Refuses a name or records that the format cannot have.

@@ -19,9 +19,10 @@ use super::inserts::{self, Inserter, MARK, Tables};
 use super::lock::Lock;
 use crate::files;
 use crate::store::completion::Rows;
-use crate::store::destination::{Batching, Destination, EarlierState, Recovery, Resumable, Staged};
+use crate::store::destination::{Batching, Destination, Recovery, Resumable, Staged};
 use crate::store::format::{Encoder, Layout};
 use crate::store::journal::{self, Checkpoint, JournalState};
+use crate::store::run_file::State;
 use crate::text::{count, plural};
 
 const VERSION: u32 = 1;
@@ -275,7 +276,7 @@ impl Resumable for Database {
         self.is_empty
     }
 
-    fn recover(&mut self, journal: Option<JournalState>, _: EarlierState) -> Result<Recovery> {
+    fn recover(&mut self, journal: Option<JournalState>, _: Option<State>) -> Result<Recovery> {
         let mut journal = journal.filter(|journal| !journal.is_damaged);
         if self.is_empty && (self.checkpoint.rows > 0 || journal.as_ref().is_none_or(|it| it.checkpoint.rows > 0)) {
             return Ok(Recovery { journal: JournalState::with_domains_of(journal), warnings: Vec::new() });

@@ -14,9 +14,10 @@ use super::database::{Database, Purpose};
 use super::sheets;
 use crate::files::{self, Access};
 use crate::store::completion::Rows;
-use crate::store::destination::{Batching, Destination, EarlierState, Recovery, Resumable, Staged};
+use crate::store::destination::{Batching, Destination, Recovery, Resumable, Staged};
 use crate::store::format::{Encoder, Layout};
 use crate::store::journal::{Checkpoint, JournalState};
+use crate::store::run_file::State;
 
 /// The key of the hashes that the workbook may have: a crash may come before or after the last one replaced it.
 const HASHES: &str = "workbook_hashes";
@@ -130,7 +131,7 @@ impl Resumable for Workbook {
         self.rows.is_empty() && !self.is_changed
     }
 
-    fn recover(&mut self, journal: Option<JournalState>, earlier: EarlierState) -> Result<Recovery> {
+    fn recover(&mut self, journal: Option<JournalState>, earlier: Option<State>) -> Result<Recovery> {
         if self.is_changed && self.rows.tables.is_empty() {
             bail!("scrape did not write it, or {} is missing", working_file(&self.path).display());
         }

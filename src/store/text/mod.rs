@@ -1,13 +1,11 @@
-//! The destinations for formats that have one record after another, such as JSONL and CSV: a file, and a stream.
+//! The destination for formats that have one record after another, such as JSONL and CSV.
 
 mod compression;
-mod file;
+mod destination;
 mod output;
-mod packer;
 mod recovery;
 mod scan;
-mod stream;
 
 pub use self::compression::Compression;
-pub use self::file::TextFile;
-pub use self::stream::Stream;
+pub use self::destination::TextDestination;
+pub use self::output::Output;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::{File, OpenOptions};
-use std::io::{self, ErrorKind, IoSlice, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, IoSlice, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,14 +11,19 @@ use anyhow::{Context, Result, ensure};
 use same_file::Handle;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::compression::Compression;
 use crate::files::{self, cannot_write};
 use crate::store::journal::Checkpoint;
 
 pub struct Output {
-    path: PathBuf,
+    pub path: PathBuf,
     file: File,
     /// How long the file is, unless another program has changed it.
-    len: u64,
+    pub len: u64,
+    pub compression: Option<Compression>,
+    /// It cannot be read back, so it has no journal and no resume.
+    pub is_stream: bool,
+    pub is_terminal: bool,
 }
 
 impl Output {
@@ -30,7 +35,9 @@ impl Output {
         } else {
             OpenOptions::new().append(true).open(path)
         };
-        Ok(Self { path: path.into(), file: file.with_context(|| cannot_write(path))?, len: 0 })
+        let file = file.with_context(|| cannot_write(path))?;
+        let is_terminal = file.is_terminal();
+        Ok(Self { path: path.into(), file, len: 0, compression: Compression::of(path), is_stream: true, is_terminal })
     }
 
     /// Opens or creates a regular file, and locks it against other runs.
@@ -38,23 +45,14 @@ impl Output {
         let file = OpenOptions::new().read(true).append(true).create(true).open(path);
         let file = file.with_context(|| cannot_write(path))?;
         files::lock_output(&file, path)?;
-        Ok(Self { path: path.into(), len: file.metadata()?.len(), file })
+        let len = file.metadata()?.len();
+        let compression = Compression::of(path);
+        Ok(Self { path: path.into(), file, len, compression, is_stream: false, is_terminal: false })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn file(&self) -> &File {
-        &self.file
-    }
-
-    pub fn len(&self) -> u64 {
-        self.len
-    }
-
-    pub fn is_seekable(&self) -> bool {
-        (&self.file).stream_position().is_ok()
+    /// Whether it is a pipe or a terminal, which unlike a file has no position.
+    pub fn may_block(&self) -> bool {
+        self.is_stream && (&self.file).stream_position().is_err()
     }
 
     pub fn read_from(&self, offset: u64) -> io::Result<&File> {
@@ -109,7 +107,7 @@ impl Output {
     /// Fails if another program has replaced, deleted or resized the file. Later records would be lost otherwise.
     pub fn check_untouched(&self) -> Result<()> {
         ensure!(
-            files::is_named(&self.file, &self.path)? && self.file.metadata()?.len() == self.len,
+            self.is_stream || (files::is_named(&self.file, &self.path)? && self.file.metadata()?.len() == self.len),
             "another program changed, replaced or deleted {} during the run",
             self.path.display()
         );

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::compression::Compression;
 use super::output::Output;
 use super::scan::{self, NOT_OURS, Scan};
-use crate::store::destination::EarlierState;
 use crate::store::format::{Tail, TextFormat};
 use crate::store::journal::{self, JournalState};
+use crate::store::run_file::State;
 use crate::text::{count, plural};
 
 pub struct Findings {
@@ -37,10 +36,10 @@ pub fn recover(
     output: &Output,
     format: Arc<dyn TextFormat>,
     mut journal: Option<JournalState>,
-    earlier: EarlierState,
+    earlier: Option<State>,
     needs_journal: bool,
 ) -> Result<Findings> {
-    if output.len() == 0 && journal.as_ref().is_none_or(|journal| journal.is_damaged || journal.checkpoint.len > 0) {
+    if output.len == 0 && journal.as_ref().is_none_or(|journal| journal.is_damaged || journal.checkpoint.len > 0) {
         let journal = JournalState::with_domains_of(journal);
         return Ok(Findings { format, journal, repair: Repair::None, warnings: Vec::new() });
     }
@@ -53,15 +52,15 @@ pub fn recover(
     match journal.filter(|_| !is_damaged) {
         // The complete records of an interrupted write are worth keeping if they can be read and name their jobs.
         Some(journal)
-            if (needs_journal || Compression::of(output.path()).is_some()) && is_unedited(output, &journal)? =>
+            if (needs_journal || output.compression.is_some()) && is_unedited(output, &journal)? =>
         {
             let committed = journal.checkpoint.len;
             let format = if committed > 0 { scan::read_header(output, format)? } else { format };
-            let repair = if output.len() > committed { Repair::Truncate(committed) } else { Repair::None };
+            let repair = if output.len > committed { Repair::Truncate(committed) } else { Repair::None };
             Ok(Findings { format, journal, repair, warnings: Vec::new() })
         }
         journal if !needs_journal => import_records(output, format, journal, earlier),
-        Some(journal) => count_edited_rows(output, format, journal, earlier != EarlierState::Interrupted),
+        Some(journal) => count_edited_rows(output, format, journal, earlier != Some(State::Running)),
         None => bail!(lost_journal(output, if is_damaged { "damaged" } else { "missing" })),
     }
 }
@@ -69,11 +68,11 @@ pub fn recover(
 /// Whether the output has what was committed, and after that at most the batch that the journal announced.
 fn is_unedited(output: &Output, journal: &JournalState) -> Result<bool> {
     let announced = journal.unsynced.as_ref().map_or(journal.checkpoint, |commit| commit.checkpoint);
-    Ok(output.len() <= announced.len && output.matches(&journal.checkpoint)?)
+    Ok(output.len <= announced.len && output.matches(&journal.checkpoint)?)
 }
 
 fn lost_journal(output: &Output, how: &str) -> String {
-    let path = journal::path_of(output.path());
+    let path = journal::path_of(&output.path);
     format!(
         "its journal {} is {how}, and the records alone do not say which pages are done; restore it",
         path.display()
@@ -86,9 +85,9 @@ fn import_records(
     output: &Output,
     format: Arc<dyn TextFormat>,
     journal: Option<JournalState>,
-    earlier: EarlierState,
+    earlier: Option<State>,
 ) -> Result<Findings> {
-    let is_finished = earlier != EarlierState::Interrupted;
+    let is_finished = earlier != Some(State::Running);
     let committed_len = journal.as_ref().map(|journal| journal.checkpoint.len);
     let agrees = journal.as_ref().map_or(Ok(false), |journal| output.matches(&journal.checkpoint))?;
     let mut journal = if agrees { journal.unwrap_or_default() } else { JournalState::with_domains_of(journal) };
@@ -100,9 +99,9 @@ fn import_records(
         Err(error) if offset > 0 => return Err(Scan::read(output, 0, format, drop).err().unwrap_or(error)),
         scan => scan?,
     };
-    ensure!(scan.has_begun || earlier != EarlierState::Unknown || output.len() == 0, NOT_OURS);
+    ensure!(scan.has_begun || earlier.is_some() || output.len == 0, NOT_OURS);
     // After a power cut, a file can be shorter than its journal says, but not longer.
-    let was_interrupted = agrees || (!is_finished && committed_len.is_none_or(|len| output.len() < len));
+    let was_interrupted = agrees || (!is_finished && committed_len.is_none_or(|len| output.len < len));
     let repair = match scan.tail {
         None => Repair::None,
         Some(Tail::Unterminated) => Repair::AddLineBreak,
@@ -113,7 +112,7 @@ fn import_records(
     journal.checkpoint.rows += scan.rows;
     let mut warnings = damage_warning(output, &scan);
     if is_finished && matches!(repair, Repair::Truncate(_)) {
-        let name = output.path().display();
+        let name = output.path.display();
         warnings.push(format!("{name} was cut short; its records from line {} on are dropped", scan.line));
     }
     Ok(Findings { warnings, format: scan.format, journal, repair })
@@ -145,7 +144,7 @@ fn count_edited_rows(
             Some(earlier) => journal = earlier,
             None if is_finished => warnings.push(format!(
                 "{} has {found}, but its run wrote {written}; the pages of deleted rows are not fetched again",
-                output.path().display()
+                output.path.display()
             )),
             None => bail!(
                 "it ends at line {} with {found}, but its run wrote {written}, so it is unclear which pages are done; \
@@ -162,7 +161,7 @@ fn count_edited_rows(
 /// An editor that saves the output during a run writes back an older copy. If the file ends as an earlier commit did,
 /// this returns the journal's state at that commit, so that the later jobs are done again.
 fn state_of_older_copy(output: &Output, scan: &Scan) -> Result<Option<JournalState>> {
-    let state = JournalState::read_until(output.path(), |checkpoint| checkpoint.rows > scan.rows)?;
+    let state = JournalState::read_until(&output.path, |checkpoint| checkpoint.rows > scan.rows)?;
     Ok(state.filter(|state| {
         state.has_commits() && (state.checkpoint.rows, state.checkpoint.last_row) == (scan.rows, scan.last_row)
     }))
@@ -175,7 +174,7 @@ fn incomplete_row(scan: &Scan) -> String {
 fn damage_warning(output: &Output, scan: &Scan) -> Vec<String> {
     let warning = || {
         let lines = plural(scan.damaged, "unreadable record");
-        format!("{} has {lines}, which will stay in it", output.path().display())
+        format!("{} has {lines}, which will stay in it", output.path.display())
     };
     (scan.damaged > 0).then(warning).into_iter().collect()
 }

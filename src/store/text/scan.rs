@@ -49,7 +49,7 @@ impl Scan {
         let mut scan =
             Self { format, rows: 0, last_row: 0, damaged: 0, complete_len: offset, tail: None, line: 1, has_begun };
         let mut file = output.read_from(offset)?;
-        match Compression::of(output.path()) {
+        match output.compression {
             Some(compression) => scan.read_members(BufReader::with_capacity(BLOCK, file), compression, found)?,
             None => scan.complete_len += scan.read_records(&mut file, &mut found)?,
         }
@@ -149,7 +149,7 @@ pub fn read_header(output: &Output, format: Arc<dyn TextFormat>) -> Result<Arc<d
         return Ok(format);
     }
     let mut file = BufReader::new(output.read_from(0)?);
-    let mut bytes: Box<dyn BufRead> = match Compression::of(output.path()) {
+    let mut bytes: Box<dyn BufRead> = match output.compression {
         Some(compression) => Box::new(BufReader::new(compression.next_member(&mut file)?)),
         None => Box::new(file),
     };
