@@ -10,7 +10,7 @@ use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 
 use super::destination::{Destination, Resumable};
 use super::format::{Csv, Jsonl, Layout, TextFormat};
-use super::tables::{self, Database, Purpose, Workbook};
+use super::tables::{self, Database, Workbook};
 use super::text::{Compression, Output, TextDestination};
 use crate::files;
 
@@ -44,7 +44,7 @@ impl OutputFormat {
     /// Opens or creates the file, and locks it against other runs.
     pub(super) fn open_file(self, path: &Path, layout: &Layout) -> Result<Box<dyn Resumable>> {
         Ok(match self {
-            Self::Sqlite => Box::new(Database::open(path, path, layout, Purpose::Output)?),
+            Self::Sqlite => Box::new(Database::open(path, path, layout)?),
             Self::Xlsx => Box::new(Workbook::open(path, layout)?),
             Self::Jsonl | Self::Csv => Box::new(TextDestination::new(self.text(layout)?, Output::open_locked(path)?, layout)),
         })

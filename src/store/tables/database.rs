@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::cells::CellEncoder;
 use super::columns::quoted;
-use super::inserts::{self, Inserter, MARK, Tables};
+use super::inserts::{self, MARK, Tables};
 use super::lock::Lock;
 use crate::files;
 use crate::store::completion::Rows;
@@ -34,20 +34,12 @@ const WAIT_DURING_RUN: Duration = Duration::from_secs(30);
 /// A transaction rewrites the pages that it touches, so commits are further apart than those of a text file.
 const BATCHING: Batching = Batching { min_bytes: 4 << 20, max_delay: Duration::from_millis(50), may_block: false };
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Output,
-    /// It holds the rows of a workbook.
-    WorkingFile,
-}
-
 pub struct Database {
     /// It is closed before the lock is released.
     pub(super) connection: Connection,
     path: PathBuf,
     /// The name that the journal and messages know it by.
     output: PathBuf,
-    purpose: Purpose,
     pub(super) encoder: Arc<CellEncoder>,
     pub(super) tables: Tables,
     checkpoint: Checkpoint,
@@ -61,8 +53,8 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens or creates the database at `path`, which holds the rows of `output`.
-    pub fn open(path: &Path, output: &Path, layout: &Layout, purpose: Purpose) -> Result<Self> {
+    /// Opens or creates the database at `path`, which holds the rows of `output`: itself, or a workbook.
+    pub fn open(path: &Path, output: &Path, layout: &Layout) -> Result<Self> {
         let lock = Lock::take(output)?;
         let is_unused = !path.exists();
         // SQLite would read a relative name that starts with `file:` as a URI.
@@ -71,7 +63,6 @@ impl Database {
             connection,
             path: path.into(),
             output: output.into(),
-            purpose,
             encoder: Arc::new(CellEncoder::new(layout)),
             tables: Tables::new(),
             checkpoint: Checkpoint::default(),
@@ -83,6 +74,10 @@ impl Database {
         };
         database.load().map_err(|error| explain(path, error))?;
         Ok(database)
+    }
+
+    fn is_working_file(&self) -> bool {
+        self.path != self.output
     }
 
     /// Reads our state, and refuses a database that is locked or has other tables under our names.
@@ -241,13 +236,9 @@ impl Destination for Database {
         self.checkpoint = staged.checkpoint;
         self.change(|database| {
             let columns_before = column_count(&database.tables);
-            let mut inserter = Inserter {
-                connection: &database.connection,
-                encoder: &database.encoder,
-                tables: &mut database.tables,
-                has_boolean_blobs: database.purpose == Purpose::WorkingFile,
-            };
-            inserter.insert(staged.pieces.iter().map(|piece| &**piece))?;
+            let has_boolean_blobs = database.is_working_file();
+            let Self { connection, encoder, tables, .. } = database;
+            inserts::insert(connection, encoder, tables, &staged.pieces, has_boolean_blobs)?;
             if column_count(&database.tables) > columns_before {
                 database.store("tables", &database.tables)?;
             }
@@ -305,7 +296,7 @@ impl Resumable for Database {
         self.begin_writing()?;
         self.checkpoint = recovered;
         self.change(|database| {
-            let is_indexed = database.purpose == Purpose::Output;
+            let is_indexed = !database.is_working_file();
             for table in &database.encoder.tables {
                 inserts::prepare_table(&database.connection, &mut database.tables, table, is_indexed)?;
             }

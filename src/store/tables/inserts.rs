@@ -1,5 +1,6 @@
 //! The SQL that creates tables and adds rows. Names are quoted and values are bound, so a page's text stays text.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use rusqlite::types::ValueRef;
@@ -56,13 +57,29 @@ fn column_for(connection: &Connection, table: &str, columns: &mut Columns, key: 
     Ok(name)
 }
 
-/// Adds the rows of one transaction.
-pub struct Inserter<'a> {
-    pub connection: &'a Connection,
-    pub encoder: &'a CellEncoder,
-    pub tables: &'a mut Tables,
-    /// SQLite has no booleans, so they are 1 and 0, or else the blobs `true` and `false`.
-    pub has_boolean_blobs: bool,
+/// Adds the rows of one transaction. SQLite has no booleans, so they are 1 and 0, or with `has_boolean_blobs` the blobs
+/// `true` and `false`.
+pub fn insert(
+    connection: &Connection,
+    encoder: &CellEncoder,
+    tables: &mut Tables,
+    pieces: &[Cow<'_, [u8]>],
+    has_boolean_blobs: bool,
+) -> Result<()> {
+    let mut inserts: HashMap<&[u8], Insert<'_>> = HashMap::new();
+    for mut reader in pieces.iter().map(|piece| Reader(piece)) {
+        while !reader.is_empty() {
+            let shape = reader.bytes();
+            if !inserts.contains_key(shape) {
+                if inserts.len() == MAX_STATEMENTS {
+                    inserts.clear();
+                }
+                inserts.insert(shape, Insert::prepare(connection, encoder, tables, shape)?);
+            }
+            inserts.get_mut(shape).expect("it was just added").execute(&mut reader, has_boolean_blobs)?;
+        }
+    }
+    Ok(())
 }
 
 /// The statement for the rows of one shape.
@@ -74,49 +91,29 @@ struct Insert<'a> {
     extras: Vec<Source>,
 }
 
-impl<'a> Inserter<'a> {
-    pub fn insert<'b>(&mut self, pieces: impl Iterator<Item = &'b [u8]>) -> Result<()> {
-        let mut inserts: HashMap<&[u8], Insert<'a>> = HashMap::new();
-        for mut reader in pieces.map(Reader) {
-            while !reader.is_empty() {
-                let shape = reader.bytes();
-                if !inserts.contains_key(shape) {
-                    if inserts.len() == MAX_STATEMENTS {
-                        inserts.clear();
-                    }
-                    inserts.insert(shape, self.prepare(shape)?);
-                }
-                let insert = inserts.get_mut(shape).expect("it was just added");
-                insert.execute(&mut reader, self.has_boolean_blobs)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn prepare(&mut self, shape: &[u8]) -> Result<Insert<'a>> {
-        let (table, keys) = self.encoder.read_shape(shape);
-        let columns = self.tables.get_mut(&table.name).expect("each table is created before its first row");
+impl<'a> Insert<'a> {
+    fn prepare(connection: &'a Connection, encoder: &CellEncoder, tables: &mut Tables, shape: &[u8]) -> Result<Self> {
+        let (table, keys) = encoder.read_shape(shape);
+        let columns = tables.get_mut(&table.name).expect("each table is created before its first row");
         let mut names = Vec::new();
         let mut without_column = Vec::new();
         for key in table.fixed.iter().chain(&keys) {
             let has_column = columns.name_of(key).is_some() || columns.has_room_for(key);
             if has_column {
-                names.push(quoted(&column_for(self.connection, &table.name, columns, key)?));
+                names.push(quoted(&column_for(connection, &table.name, columns, key)?));
             }
             without_column.push((!has_column).then(|| key.clone()));
         }
         let mut extras = Vec::from_iter(without_column.iter().flatten().map(|key| key.0));
         extras.dedup();
         for &source in &extras {
-            names.push(quoted(&column_for(self.connection, &table.name, columns, &ColumnKey::extra(source))?));
+            names.push(quoted(&column_for(connection, &table.name, columns, &ColumnKey::extra(source))?));
         }
         let parameters = vec!["?"; names.len()].join(", ");
         let sql = format!("INSERT INTO {} ({}) VALUES ({parameters})", quoted(&table.name), names.join(", "));
-        Ok(Insert { statement: self.connection.prepare(&sql)?, without_column, extras })
+        Ok(Self { statement: connection.prepare(&sql)?, without_column, extras })
     }
-}
 
-impl Insert<'_> {
     fn execute(&mut self, reader: &mut Reader<'_>, has_boolean_blobs: bool) -> Result<()> {
         let mut others = Vec::new();
         let mut parameter = 0;

@@ -8,5 +8,5 @@ mod lock;
 mod sheets;
 mod workbook;
 
-pub use self::database::{Database, Purpose};
+pub use self::database::Database;
 pub use self::workbook::{Workbook, working_file};

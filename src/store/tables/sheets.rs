@@ -143,12 +143,8 @@ impl<'a> Writer<'a> {
         let cells = columns.iter().flat_map(|column| (1..=column.cells).map(move |number| (column, number)));
         for (place, (column, number)) in (0..).zip(cells.clone()) {
             sheet.set_column_width(place, (column.width.min(MAX_WIDTH) + 2) as f64)?;
-            sheet.write_string_with_format(
-                0,
-                place,
-                numbered(column.name, number, MAX_CELL_LEN),
-                &self.formats.header,
-            )?;
+            let heading = numbered(column.name, number, MAX_CELL_LEN);
+            sheet.write_string_with_format(0, place, heading, &self.formats.header)?;
         }
         sheet.autofilter(0, 0, row_count, cells.count() as u16 - 1)?;
         Ok(sheet)
@@ -257,7 +253,6 @@ fn with_panics_as_errors(work: impl FnOnce() -> Result<()>) -> Result<()> {
 mod tests {
     use calamine::{Reader, Xlsx};
 
-    use super::super::database::Purpose;
     use super::*;
     use crate::job::Job;
     use crate::store::Rows;
@@ -271,7 +266,7 @@ mod tests {
         let own = Layout { columns: vec!["status".into()], ..Layout::default() };
         let layout =
             Layout { steps: vec![("x".repeat(31), own.clone()), ("History".into(), own)], ..Layout::default() };
-        let mut database = Database::open(&path, &path, &layout, Purpose::WorkingFile).unwrap();
+        let mut database = Database::open(&path, &folder.path().join("book"), &layout).unwrap();
         database.repair(Default::default()).unwrap();
         let mut rows = Rows { count: 5, ..Rows::default() };
         let job = Job::default();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::database::{Database, Purpose};
+use super::database::Database;
 use super::sheets;
 use crate::files::{self, Access};
 use crate::store::completion::Rows;
@@ -36,7 +36,7 @@ pub struct Workbook {
 impl Workbook {
     pub fn open(path: &Path, layout: &Layout) -> Result<Self> {
         check_closed(path)?;
-        let rows = Database::open(&working_file(path), path, layout, Purpose::WorkingFile)?;
+        let rows = Database::open(&working_file(path), path, layout)?;
         let mut workbook = Self { path: path.into(), rows, is_changed: false };
         workbook.is_changed = !workbook.is_ours(workbook.hash()?.as_ref())?;
         Ok(workbook)
