@@ -1,6 +1,8 @@
 //! Reuses the buffers of written records, because memory that was just used is still in the processor's cache.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use crate::system::lock;
 
 const MAX_BUFFERS: usize = 256;
 const MAX_BUFFER_SIZE: usize = 128 << 10;
@@ -11,22 +13,18 @@ pub struct BufferPool(Arc<Mutex<Vec<Vec<u8>>>>);
 impl BufferPool {
     /// Returns an empty buffer.
     pub fn take(&self) -> Vec<u8> {
-        let mut buffer = self.lock().pop().unwrap_or_default();
+        let mut buffer = lock(&self.0).pop().unwrap_or_default();
         buffer.clear();
         buffer
     }
 
     pub(super) fn recycle(&self, buffers: impl Iterator<Item = Vec<u8>>) {
-        let mut pool = self.lock();
+        let mut pool = lock(&self.0);
         for buffer in buffers {
             if pool.len() < MAX_BUFFERS && buffer.capacity() <= MAX_BUFFER_SIZE {
                 pool.push(buffer);
             }
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use super::completion::Completion;
 use super::dead_letter_file::DeadLetterFile;
 use super::destination::{Batching, Destination};
-use super::journal::{Checkpoint, Commit, Journal, SavedDomain};
+use super::journal::{Journal, SavedDomain};
 use super::plan::Finisher;
 use super::run_file::{RunFile, State};
 use crate::job::Job;
@@ -86,7 +86,12 @@ impl Committer {
             || batch.iter().any(|completion| completion.receipt.is_some())
             || self.synced_at.elapsed() >= STREAM_SYNC_INTERVAL;
         self.finisher.before_commit(batch, syncs)?;
-        self.announce(batch, staged.checkpoint)?;
+        if let Some(progress) = &mut self.progress {
+            progress.journal.announce(batch, staged.checkpoint, self.letters.is_some())?;
+        } else if let Some(file) = &mut self.stream_updates {
+            let mut updates = batch.iter().filter_map(|completion| completion.update.as_deref());
+            updates.try_for_each(|update| writeln!(file, "{update}")).context("cannot store the changes")?;
+        }
         self.destination.apply(staged)?;
         if syncs {
             // The letter of a discovered job must not be written before the page that led to it is durable.
@@ -100,21 +105,6 @@ impl Committer {
             }
         }
         self.progress.as_mut().map_or(Ok(()), |progress| progress.journal.mark_synced())
-    }
-
-    /// Durably records what the batch is about to do.
-    fn announce(&mut self, batch: &[Completion], checkpoint: Checkpoint) -> Result<()> {
-        let mut updates = batch.iter().filter_map(|completion| completion.update.as_deref());
-        if let Some(file) = &mut self.stream_updates {
-            return updates.try_for_each(|update| writeln!(file, "{update}")).context("cannot store the changes");
-        }
-        let Some(Progress { journal, .. }) = &mut self.progress else { return Ok(()) };
-        if self.letters.is_some() {
-            journal.append_discovered(batch.iter().flat_map(|completion| &completion.discovered))?;
-        }
-        journal.append_updates(updates)?;
-        journal.append_commit(Commit::of(batch, checkpoint))?;
-        journal.sync()
     }
 
     /// Stores a domain's announced wait and learned limits for the next run on this output.

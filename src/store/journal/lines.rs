@@ -3,7 +3,7 @@
 //! Reading ends at the first line whose checksum is wrong. So whether a crash or an edit has changed, moved or removed
 //! a line, what is read is always the journal as it was at some earlier moment.
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -19,17 +19,13 @@ fn suffix(json: &[u8], offset: u64) -> String {
 pub struct LineWriter<W> {
     pub out: W,
     /// The length of the file, once `out` is flushed.
-    offset: u64,
+    pub offset: u64,
     line: Vec<u8>,
 }
 
 impl<W: Write> LineWriter<W> {
     pub fn new(out: W, offset: u64) -> Self {
         Self { out, offset, line: Vec::new() }
-    }
-
-    pub fn offset(&self) -> u64 {
-        self.offset
     }
 
     pub fn write(&mut self, entry: &JournalLine<'_>) -> io::Result<()> {
@@ -42,16 +38,16 @@ impl<W: Write> LineWriter<W> {
 }
 
 pub struct LineReader<R> {
-    file: R,
+    file: BufReader<R>,
     offset: u64,
     line: Vec<u8>,
     /// Reading has ended at a line that is incomplete or damaged.
     pub has_bad_line: bool,
 }
 
-impl<R: BufRead> LineReader<R> {
+impl<R: Read> LineReader<R> {
     pub fn new(file: R) -> Self {
-        Self { file, offset: 0, line: Vec::new(), has_bad_line: false }
+        Self { file: BufReader::new(file), offset: 0, line: Vec::new(), has_bad_line: false }
     }
 
     fn read(&mut self) -> io::Result<Option<JournalLine<'static>>> {
@@ -68,7 +64,7 @@ impl<R: BufRead> LineReader<R> {
     }
 }
 
-impl<R: BufRead> Iterator for LineReader<R> {
+impl<R: Read> Iterator for LineReader<R> {
     type Item = io::Result<JournalLine<'static>>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -9,17 +9,16 @@ mod state;
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::value::RawValue;
 
-pub use self::entry::{Checkpoint, Commit, SavedDomain, path_of};
-use self::entry::{JournalLine, select};
+pub use self::entry::{Checkpoint, SavedDomain, path_of};
+use self::entry::{Commit, JournalLine, select};
 use self::lines::{LineReader, LineWriter};
 pub use self::state::JournalState;
-use super::completion::Update;
+use super::completion::{Completion, Update};
 use crate::files::{self, Access};
 use crate::job::Job;
 
@@ -56,29 +55,28 @@ impl Journal {
     /// The discovered jobs that were not done at the last compaction.
     pub(super) fn unfinished_jobs(&self) -> Result<impl Iterator<Item = Result<Job>> + Send + use<>> {
         let file = File::open(path_of(&self.output))?.take(self.compact_len);
-        Ok(select(LineReader::new(BufReader::new(file)), JournalLine::into_job))
+        Ok(select(LineReader::new(file), JournalLine::into_job))
     }
 
-    /// The jobs count only once the next commit is appended.
-    pub(super) fn append_discovered<'a>(&mut self, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
-        self.append(jobs.map(|job| JournalLine::Discovered(Cow::Borrowed(job))), true)
-    }
-
-    /// The updates count only once the next commit is appended.
-    pub(super) fn append_updates<'a>(&mut self, updates: impl Iterator<Item = &'a RawValue>) -> Result<()> {
-        self.append(updates.map(|update| JournalLine::Update(Cow::Borrowed(update))), false)
+    /// Durably records what `batch` is about to do. Its discoveries and updates count only with the commit after them.
+    pub(super) fn announce(&mut self, batch: &[Completion], checkpoint: Checkpoint, keeps_jobs: bool) -> Result<()> {
+        if keeps_jobs {
+            let jobs = batch.iter().flat_map(|completion| &completion.discovered);
+            self.append(jobs.map(|job| JournalLine::Discovered(Cow::Borrowed(job))), true)?;
+        }
+        let updates = batch.iter().filter_map(|completion| completion.update.as_deref());
+        self.append(updates.map(|update| JournalLine::Update(Cow::Borrowed(update))), false)?;
+        let commit = Commit::of(batch, checkpoint);
+        // The keys of a plain list are needed for good, so compacting a commit with many would gain nothing.
+        let is_droppable = commit.done.0.len() + commit.marks.0.len() < 100;
+        self.append([JournalLine::Commit(commit)], is_droppable)?;
+        self.sync()
     }
 
     /// The updates in the order of their commits. [`Self::close`] then drops them.
     pub(super) fn take_updates(&mut self) -> Result<impl Iterator<Item = Result<Update>> + use<>> {
         self.has_run_state = true;
-        Ok(select(LineReader::new(BufReader::new(File::open(path_of(&self.output))?)), JournalLine::into_update))
-    }
-
-    pub(super) fn append_commit(&mut self, commit: Commit) -> Result<()> {
-        // The keys of a plain list are needed for good, so compacting a commit with many would gain nothing.
-        let is_droppable = commit.done.0.len() + commit.marks.0.len() < 100;
-        self.append([JournalLine::Commit(commit)], is_droppable)
+        Ok(select(LineReader::new(File::open(path_of(&self.output))?), JournalLine::into_update))
     }
 
     /// Ends a commit. Waiting until the journal has doubled keeps the total work of compaction linear.
@@ -96,14 +94,14 @@ impl Journal {
     }
 
     fn append<'a>(&mut self, entries: impl IntoIterator<Item = JournalLine<'a>>, is_droppable: bool) -> Result<()> {
-        let start = self.lines.offset();
+        let start = self.lines.offset;
         let written = entries.into_iter().try_for_each(|entry| self.lines.write(&entry));
         written.and_then(|()| self.lines.out.flush()).with_context(|| cannot_write(&self.output))?;
-        self.droppable_len += if is_droppable { self.lines.offset() - start } else { 0 };
+        self.droppable_len += if is_droppable { self.lines.offset - start } else { 0 };
         Ok(())
     }
 
-    pub(super) fn sync(&self) -> Result<()> {
+    fn sync(&self) -> Result<()> {
         files::sync(self.lines.out.get_ref()).with_context(|| cannot_write(&self.output))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -29,7 +29,7 @@ pub struct JournalState {
     pub pages: HashMap<StartId, u64>,
     pub domains: BTreeMap<String, SavedDomain>,
     /// How many of the file's commits this state includes.
-    commits: usize,
+    pub commits: usize,
     /// The last commit, if the run stopped before marking it as synced. It is not part of the state.
     pub unsynced: Option<Commit>,
     /// The lines of the last compaction are not all there, so the state is useless.
@@ -53,7 +53,7 @@ impl JournalState {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             file => file.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let mut lines = LineReader::new(BufReader::new(file));
+        let mut lines = LineReader::new(file);
         let mut state = Self { is_damaged: true, ..Self::default() };
         let mut is_cut = false;
         for entry in &mut lines {
@@ -77,10 +77,6 @@ impl JournalState {
     /// A state in which no job is done, with the waits and limits of `other`.
     pub(in crate::store) fn with_domains_of(other: Option<Self>) -> Self {
         Self { domains: other.map(|other| other.domains).unwrap_or_default(), ..Self::default() }
-    }
-
-    pub(in crate::store) fn has_commits(&self) -> bool {
-        self.commits > 0
     }
 
     /// Adds the unsynced commit, whose records are known to be in the output. Its dead letters may never have been
@@ -127,7 +123,7 @@ impl JournalState {
     /// The discoveries and updates in `file` that belong to this state's commits, and are still needed.
     fn pending_entries(&self, file: Option<File>) -> impl Iterator<Item = io::Result<JournalLine<'static>>> {
         let mut commits = 0;
-        let entries = file.into_iter().flat_map(|file| LineReader::new(BufReader::new(file)));
+        let entries = file.into_iter().flat_map(LineReader::new);
         let committed = entries.take_while(move |entry| {
             let is_committed = commits < self.commits;
             commits += usize::from(matches!(entry, Ok(JournalLine::Commit(_))));

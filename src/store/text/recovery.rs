@@ -163,7 +163,7 @@ fn count_edited_rows(
 fn state_of_older_copy(output: &Output, scan: &Scan) -> Result<Option<JournalState>> {
     let state = JournalState::read_until(&output.path, |checkpoint| checkpoint.rows > scan.rows)?;
     Ok(state.filter(|state| {
-        state.has_commits() && (state.checkpoint.rows, state.checkpoint.last_row) == (scan.rows, scan.last_row)
+        state.commits > 0 && (state.checkpoint.rows, state.checkpoint.last_row) == (scan.rows, scan.last_row)
     }))
 }
 
