@@ -54,7 +54,7 @@ pub struct Prior {
 }
 
 impl Baseline {
-    pub fn new(file: Arc<ChangeFile>, job: &Job, page: JobKey, tracking: Tracking, now: i64) -> Result<Self> {
+    pub fn new(file: Arc<ChangeFile>, job: &Job, page: JobKey, tracking: Tracking) -> Result<Self> {
         let earlier = file.page(page)?;
         let start = match earlier.as_ref().and_then(|earlier| earlier.start) {
             Some(start) if tracking.has_shared_pages => start,
@@ -62,6 +62,7 @@ impl Baseline {
             _ => 0,
         };
         let has_imported_items = earlier.as_ref().is_some_and(|earlier| earlier.has_imported_items);
+        let now = crate::clock::now().as_millisecond();
         let sent = HeaderMap::new();
         Ok(Self { file, page, tracking, earlier, start, now, has_imported_items, sent, lacks_file: false })
     }

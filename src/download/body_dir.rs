@@ -22,9 +22,10 @@ pub fn save(
     // An earlier record may name the same file, so the file is replaced only when the new body is complete.
     let partial = path.with_extension("part");
     let save = || {
-        let mut file = File::create(&partial).map_err(compression::Error::Write)?;
+        let mut file = File::create(&partial)?;
         let len = write(&mut file)?;
-        file.sync_data().and_then(|()| fs::rename(&partial, &path)).map_err(compression::Error::Write)?;
+        file.sync_data()?;
+        fs::rename(&partial, &path)?;
         files::sync_folder(&path);
         Ok((path.to_string_lossy().into_owned(), len))
     };

@@ -79,13 +79,13 @@ impl From<io::Error> for StartError {
 impl Downloads {
     /// Gives a complete file its name, durably, and returns its path. `job` keeps that name in later runs.
     pub fn publish(&self, file: &CompleteFile, job: JobKey, wanted: &FileName) -> io::Result<PathBuf> {
-        file.sync()?;
-        let name = self.names.claim(job, wanted, file.path())?;
+        file.file.sync_data()?;
+        let name = self.names.claim(job, wanted, &file.path)?;
         let path = self.folder.join(name.text);
         if name.has_equal_file {
             return Ok(path);
         }
-        fs::rename(file.path(), &path)
+        fs::rename(&file.path, &path)
             .map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))?;
         file.has_name.store(true, Relaxed);
         files::sync_folder(&path);
@@ -126,12 +126,13 @@ pub struct PartialFile {
     state: State,
     /// Whether the `.json` file may exist. Small downloads that succeed at once never have one.
     has_state_file: bool,
-    len: u64,
+    pub len: u64,
     /// The length that the file will have at the end of this response, if that is known.
     end: Option<u64>,
     /// Stored bytes that the response is about to repeat. If it does not, it is from another file.
     overlap: Bytes,
-    is_other_file: bool,
+    /// The response has turned out not to continue the stored bytes, which made `append` fail.
+    pub is_other_file: bool,
     last_sync: (Instant, u64),
     running_sync: Option<JoinHandle<io::Result<()>>>,
 }
@@ -230,10 +231,6 @@ impl PartialFile {
         if self.has_state_file && self.state.version.is_some() { self.state.write(&self.path) } else { Ok(()) }
     }
 
-    pub fn len(&self) -> u64 {
-        self.len
-    }
-
     /// The length of the whole body, if it is known.
     pub fn whole_len(&self) -> Option<u64> {
         self.state.version.as_ref().and_then(|version| version.len).or(self.end)
@@ -242,11 +239,6 @@ impl PartialFile {
     /// Whether a response that has ended held as many bytes as it said it would.
     pub fn has_announced_len(&self) -> bool {
         self.end.is_none_or(|end| end == self.len)
-    }
-
-    /// Whether the response has turned out not to continue the stored bytes. `append` fails from then on.
-    pub fn is_other_file(&self) -> bool {
-        self.is_other_file
     }
 
     fn outstanding(&self) -> u64 {
@@ -336,10 +328,6 @@ pub struct CompleteFile {
 }
 
 impl CompleteFile {
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub fn handle(&self) -> io::Result<File> {
         self.file.try_clone()
     }
@@ -349,10 +337,6 @@ impl CompleteFile {
         let path = self.path.with_extension("decoded");
         let file = File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
         Ok(Self { path, file: Arc::new(file), has_state_file: false, has_name: false.into() })
-    }
-
-    pub(super) fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
     }
 }
 
@@ -381,7 +365,7 @@ fn lock(file: &File, path: &Path) -> io::Result<bool> {
 }
 
 /// Deletes the partial files in `folder`, except those that another output's run is writing or can still continue.
-pub(super) fn remove_all(folder: &Path, owner: u64) -> io::Result<()> {
+fn remove_all(folder: &Path, owner: u64) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name();
         let job = name.to_str().and_then(|name| Some(name.strip_prefix(PREFIX)?.split_once('.')?.0));

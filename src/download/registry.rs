@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::name::{FileName, split_extension};
-use crate::files;
 use crate::job::JobKey;
+use crate::{files, system};
 
 const EXTENSION: &str = ".scrape-names";
 const FORMAT_VERSION: u64 = 1;
@@ -84,12 +84,8 @@ impl NameRegistry {
             files::sync_folder(&path);
         }
         let inside = |path: &&Path| folder.join(files::relative(path, folder));
-        let registry = Self {
-            folder: folder.into(),
-            reserved: reserved.iter().map(inside).collect(),
-            file,
-            index: Mutex::default(),
-        };
+        let reserved = reserved.iter().map(inside).collect();
+        let registry = Self { folder: folder.into(), reserved, file, index: Mutex::default() };
         let header: Option<Value> = registry.read_at(0)?;
         let version = header.and_then(|header| header["v"].as_u64());
         let version = version.with_context(|| format!("{} is damaged; delete it", path.display()))?;
@@ -111,7 +107,7 @@ impl NameRegistry {
     }
 
     fn while_locked<T>(&self, work: impl FnOnce(&Index) -> io::Result<T>) -> io::Result<T> {
-        let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut index = system::lock(&self.index);
         self.file.lock()?;
         let result = self.catch_up(&mut index).and_then(|()| work(&index));
         self.file.unlock()?;

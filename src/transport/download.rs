@@ -25,23 +25,15 @@ const MISMATCH: &str = "the reply does not continue the partial file";
 
 /// It wraps HTTP itself and not any transport, because it takes the body as it arrives.
 pub struct Downloading {
-    http: Http,
-    folder: Option<Folder>,
-}
-
-struct Folder(Arc<Downloads>);
-
-impl Downloading {
-    pub fn new(http: Http, folder: Option<Arc<Downloads>>) -> Self {
-        Self { http, folder: folder.map(Folder) }
-    }
+    pub http: Http,
+    pub downloads: Option<Arc<Downloads>>,
 }
 
 impl Transport for Downloading {
     async fn send(&self, request: &mut Request<'_>) -> Result<Exchange, AttemptError> {
-        match self.folder.as_ref().filter(|_| request.body.is_download) {
+        match self.downloads.as_ref().filter(|_| request.body.is_download) {
             // Boxing keeps downloads from enlarging the future of every request.
-            Some(folder) => Box::pin(folder.download(&self.http, request)).await,
+            Some(downloads) => Box::pin(download(downloads, &self.http, request)).await,
             None => self.http.send(request).await,
         }
     }
@@ -53,15 +45,14 @@ impl BodySink for PartialFile {
     }
 }
 
-impl Folder {
-    async fn download(&self, http: &Http, request: &mut Request<'_>) -> Result<Exchange, AttemptError> {
+    async fn download(downloads: &Arc<Downloads>, http: &Http, request: &mut Request<'_>) -> Result<Exchange, AttemptError> {
         let visit = request.visit;
         let mut columns = visit.step.file_names.iter().flat_map(|names| &names.columns);
         if let Some(name) = columns.find(|name| template::column(&visit.job.meta, name).is_none()) {
             return Err(unnamed(TemplateError::Missing(name.clone())));
         }
         // Only GET has ranges.
-        let stored = (visit.method() == Method::GET).then(|| self.0.stored(visit.key)).flatten();
+        let stored = (visit.method() == Method::GET).then(|| downloads.stored(visit.key)).flatten();
         if stored.is_some() {
             // A partial file shows that the page has changed already.
             request.headers.remove(IF_NONE_MATCH);
@@ -73,7 +64,7 @@ impl Folder {
         let mut file = None;
         let reply = match http.open(request, &mut arrival).await? {
             Opened::Other(reply) => Ok(reply),
-            Opened::Body(transfer) => self.receive(request, transfer).await.map(|(response, complete)| {
+            Opened::Body(transfer) => receive(downloads, request, transfer).await.map(|(response, complete)| {
                 file = Some(Box::new(complete));
                 Reply::Page(response)
             }),
@@ -83,7 +74,7 @@ impl Folder {
 
     /// Returns the whole body as if it had come in one response.
     async fn receive(
-        &self,
+        downloads: &Arc<Downloads>,
         request: &mut Request<'_>,
         mut transfer: Transfer,
     ) -> Result<(Response, CompleteFile), AttemptError> {
@@ -91,14 +82,15 @@ impl Folder {
         let status = transfer.status;
         let began = Instant::now();
         let is_range = request.expected == RANGE_REPLIES && RANGE_REPLIES.contains(&status);
-        let mut partial = self.open_partial_file(request.visit, &mut transfer, is_range).await?;
+        let mut partial = open_partial_file(downloads, request.visit, &mut transfer, is_range).await?;
         if let Some(len) = partial.whole_len().filter(|&len| len > max_len) {
             return Err(FetchError::too_large(status, Some(len), max_len).into());
         }
-        transfer.require_min_rate();
-        let room = max_len.saturating_sub(partial.len());
+        // A download may take any time, but must not be a drip.
+    transfer.limits.needs_min_rate = true;
+        let room = max_len.saturating_sub(partial.len);
         let mut error = match transfer.read_into(&mut partial, room, request.cancel.as_mut()).await {
-            _ if partial.is_other_file() => {
+            _ if partial.is_other_file => {
                 partial.abandon().await.map_err(AttemptError::of_storage)?;
                 return Err(from_first_byte(status, MISMATCH));
             }
@@ -106,11 +98,11 @@ impl Folder {
                 partial.abandon().await.map_err(AttemptError::of_storage)?;
                 return Err(from_first_byte(status, "the body is not as long as its Content-Range says"));
             }
-            Ok(()) if partial.whole_len().is_some_and(|len| partial.len() < len) => {
+            Ok(()) if partial.whole_len().is_some_and(|len| partial.len < len) => {
                 FetchError::new(Class::Network, Some(status), "the server sent only a part of the range")
             }
             Ok(()) => {
-                let len = partial.len();
+                let len = partial.len;
                 let file = partial.finish().await.map_err(AttemptError::of_storage)?;
                 let status = if is_range { 200 } else { status };
                 let reader = file.handle().map_err(AttemptError::of_storage)?;
@@ -131,7 +123,7 @@ impl Folder {
     }
 
     async fn open_partial_file(
-        &self,
+        downloads: &Arc<Downloads>,
         visit: Visit<'_>,
         transfer: &mut Transfer,
         is_range: bool,
@@ -139,7 +131,7 @@ impl Folder {
         let status = transfer.status;
         let len = transfer.content_length();
         let mut headers = transfer.headers.clone();
-        let downloads = self.0.clone();
+        let downloads = downloads.clone();
         let job = visit.key;
         let url = (visit.method() == Method::GET && status == 200).then(|| visit.url().clone());
         let open = move || {
@@ -162,7 +154,6 @@ impl Folder {
             Err(StartError::Storage(error)) => Err(AttemptError::of_storage(error)),
         }
     }
-}
 
 /// The next attempt starts from the first byte. It is free, since the failure that left the partial file had its turn.
 fn from_first_byte(status: u16, message: &str) -> AttemptError {
@@ -200,25 +191,21 @@ pub fn save(
     let pattern = &visit.step.file_names.as_ref().expect("a step that downloads has file names").pattern;
     let name = pattern.render(&source).map_err(unnamed)?;
     let publish = |file: &CompleteFile| -> Result<String, compression::Error> {
-        let path = downloads.publish(file, visit.page_key(), &name).map_err(compression::Error::Write)?;
-        Ok(path.to_string_lossy().into_owned())
+        Ok(downloads.publish(file, visit.page_key(), &name)?.to_string_lossy().into_owned())
     };
     let save = || {
         if is_markdown {
             let text = row.fields.get("markdown").and_then(|text| text.as_str()).unwrap_or_default();
-            let markdown = file.sibling().map_err(compression::Error::Write)?;
-            markdown
-                .handle()
-                .and_then(|mut out| writeln!(out, "{}", text.trim_end()))
-                .map_err(compression::Error::Write)?;
+            let markdown = file.sibling()?;
+            writeln!(markdown.handle()?, "{}", text.trim_end())?;
             return Ok((publish(&markdown)?, response.copy_to(&mut io::sink(), max_len)?));
         }
         // Some servers label a .gz file as gzip-encoded, although the user wants it as it is.
         if name.extension.to_ascii_lowercase().ends_with("gz") || !body::is_compressed(&response.headers) {
             return Ok((publish(file)?, response.wire_len()));
         }
-        let decoded = file.sibling().map_err(compression::Error::Write)?;
-        let len = response.copy_to(&mut decoded.handle().map_err(compression::Error::Write)?, max_len)?;
+        let decoded = file.sibling()?;
+        let len = response.copy_to(&mut decoded.handle()?, max_len)?;
         Ok((publish(&decoded)?, len))
     };
     save().map_err(|error| AttemptError::of_body(error, response.status, max_len))

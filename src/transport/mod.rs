@@ -40,9 +40,9 @@ pub struct Resources {
 
 /// The transport of a run. A request passes through these from the last to the first.
 pub fn stack(resources: &Resources) -> impl Transport + use<> {
-    let transport = Http::new(resources.network.clone(), resources.storage.clone());
-    let transport = Downloading::new(transport, resources.downloads.clone());
-    let transport =
-        Validators::new(transport, resources.changes.clone(), resources.downloads.clone(), resources.network.clone());
-    LoginCheck::new(transport, resources.network.cookies.is_some())
+    let Resources { network, storage, downloads, changes, .. } = resources;
+    let http = Http::new(network.clone(), storage.clone());
+    let inner = Downloading { http, downloads: downloads.clone() };
+    let inner = Validators { inner, file: changes.clone(), downloads: downloads.clone(), network: network.clone() };
+    LoginCheck { inner, has_jar: network.cookies.is_some() }
 }

@@ -73,15 +73,11 @@ impl Http {
         let target = request.visit.target;
         let url = &target.url;
         let route = &request.route;
+        let text = request.payload.body.as_mut().map(|(_, body)| std::mem::take(body).into());
         let outgoing = Outgoing {
             method: request.payload.method.clone(),
             url,
-            body: request
-                .payload
-                .body
-                .as_mut()
-                .map(|(_, body)| std::mem::take(body).into())
-                .or(request.raw_body.take()),
+            body: text.or(request.raw_body.take()),
             config,
             must_stay_public: target.began_at == Some(AddressSpace::Public) && !config.allows_private,
         };
@@ -126,11 +122,9 @@ impl Http {
         (request.on_headers)(announced);
         arrival.cookies = self.take_cookies(&transfer.headers, target, began);
         let Some(mut error) = head.error(announced) else {
-            let is_not_modified = transfer.status == 304 && request.expected.contains(&304);
-            return Ok(if is_not_modified {
-                Opened::Other(Reply::NotModified(transfer.headers))
-            } else {
-                Opened::Body(transfer)
+            return Ok(match transfer.status {
+                304 if request.expected.contains(&304) => Opened::Other(Reply::NotModified(transfer.headers)),
+                _ => Opened::Body(transfer),
             });
         };
         // Inside a tunnel the proxy cannot answer, so only a plain HTTP response may be the proxy's own.
@@ -142,9 +136,8 @@ impl Http {
             }
         }
         let is_redirect = head.is_redirect();
-        Ok(Opened::Other(
-            Box::pin(self.finish_unsuccessful(transfer, error, is_redirect, outgoing.method.is_safe())).await,
-        ))
+        let reply = Box::pin(self.finish_unsuccessful(transfer, error, is_redirect, outgoing.method.is_safe())).await;
+        Ok(Opened::Other(reply))
     }
 
     /// Puts a response's cookies into the shared jar, if there is one. Returns them, except for renewals of the jar's own.

@@ -8,28 +8,18 @@ use http::{HeaderMap, Method};
 use super::exchange::{AttemptError, Exchange, Request, Transport};
 use super::http::Network;
 use crate::changes::{Baseline, ChangeFile};
-use crate::clock;
 use crate::download::Downloads;
 use crate::job::{Job, Target, parse_url};
 use crate::recipe::Visit;
 
 pub struct Validators<T> {
-    inner: T,
-    file: Option<Arc<ChangeFile>>,
-    downloads: Option<Arc<Downloads>>,
-    network: Arc<Network>,
+    pub inner: T,
+    pub file: Option<Arc<ChangeFile>>,
+    pub downloads: Option<Arc<Downloads>>,
+    pub network: Arc<Network>,
 }
 
 impl<T> Validators<T> {
-    pub fn new(
-        inner: T,
-        file: Option<Arc<ChangeFile>>,
-        downloads: Option<Arc<Downloads>>,
-        network: Arc<Network>,
-    ) -> Self {
-        Self { inner, file, downloads, network }
-    }
-
     /// Looks the page up, and makes the request conditional if a 304 would be enough.
     fn prepare(&self, request: &mut Request<'_>) -> Result<Option<Box<Baseline>>> {
         let visit = request.visit;
@@ -73,8 +63,7 @@ fn conditions(baseline: &Baseline, visit: Visit<'_>) -> Result<HeaderMap> {
 pub fn baseline_of(file: Option<&Arc<ChangeFile>>, visit: Visit<'_>) -> Result<Option<Box<Baseline>>> {
     let Some(file) = file.filter(|_| visit.step.gives_rows()) else { return Ok(None) };
     let tracking = visit.step.tracking;
-    let now = clock::now().as_millisecond();
-    let mut baseline = Baseline::new(file.clone(), visit.job, visit.page_key(), tracking, now)?;
+    let mut baseline = Baseline::new(file.clone(), visit.job, visit.page_key(), tracking)?;
     // A page that is new may hold items that have moved there from the earlier pages of its start URL.
     if tracking.has_items
         && !baseline.is_known()

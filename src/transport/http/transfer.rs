@@ -33,11 +33,11 @@ pub struct Transfer {
     /// The `Cookie` header of its request.
     pub sent_cookies: Option<HeaderValue>,
     response: reqwest::Response,
-    pub(in crate::transport) limits: TimeLimits,
+    pub limits: TimeLimits,
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::transport) struct TimeLimits {
+pub struct TimeLimits {
     /// `--timeout`: the longest wait for the next bytes.
     pub silence: Duration,
     /// `--max-time`, and the moment at which it runs out.
@@ -74,28 +74,18 @@ pub enum Interruption {
 }
 
 impl Transfer {
-    pub(in crate::transport) fn new(
+    pub fn new(
         mut response: reqwest::Response,
         sent_cookies: Option<HeaderValue>,
         limits: TimeLimits,
     ) -> Self {
-        Self {
-            status: response.status().as_u16(),
-            headers: std::mem::take(response.headers_mut()),
-            sent_cookies,
-            response,
-            limits,
-        }
+        let headers = std::mem::take(response.headers_mut());
+        Self { status: response.status().as_u16(), headers, sent_cookies, response, limits }
     }
 
     /// The body's declared length on the wire.
     pub fn content_length(&self) -> Option<u64> {
         self.response.content_length()
-    }
-
-    /// Sets the rule for downloads, which may take any time but must not be a drip.
-    pub fn require_min_rate(&mut self) {
-        self.limits.needs_min_rate = true;
     }
 
     /// Reads until the body ends or passes `max_len` bytes. `cancel` ends it too, but only if it has stalled.

@@ -11,14 +11,8 @@ use super::http::FetchError;
 use crate::policy::class::Class;
 
 pub struct LoginCheck<T> {
-    inner: T,
-    has_jar: bool,
-}
-
-impl<T> LoginCheck<T> {
-    pub fn new(inner: T, has_jar: bool) -> Self {
-        Self { inner, has_jar }
-    }
+    pub inner: T,
+    pub has_jar: bool,
 }
 
 impl<T: Transport> Transport for LoginCheck<T> {
