@@ -205,7 +205,7 @@ impl Cache {
     /// Adds replies to the file. With `syncs`, they and all earlier ones are durable afterwards.
     pub fn add<'a>(&self, replies: impl Iterator<Item = &'a NewReply>, syncs: bool) -> Result<()> {
         let Some(appender) = &self.appender else { return Ok(()) };
-        let mut appender = appender.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut appender = system::lock(appender);
         let add = || {
             if self.file.metadata()?.len() != appender.len {
                 return Err(io::Error::other("another program changed it during the run"));
@@ -234,7 +234,7 @@ impl Cache {
     pub fn close(&self) -> Result<()> {
         self.add(std::iter::empty(), true)?;
         let Some(appender) = &self.appender else { return Ok(()) };
-        Ok(appender.lock().unwrap_or_else(PoisonError::into_inner).index.mark(None)?)
+        Ok(system::lock(appender).index.mark(None)?)
     }
 }
 

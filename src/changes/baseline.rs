@@ -123,7 +123,7 @@ impl Baseline {
     pub fn look_up(&self, items: &[ItemHashes], common: u64) -> Result<Vec<Prior>> {
         let stored = self.file.items()?;
         let shape = self.tracking.shape();
-        let is_first = !stored.has_any(self.start, shape)?;
+        let is_first = stored.of(self.start, shape)?.next().is_none();
         let had_no_key = self.earlier.as_ref().is_some_and(|earlier| earlier.settings.key == 0);
         // When a command gains a `--key`, what was known without it is still known.
         let is_first_with_key = self.tracking.has_key() && (had_no_key || (is_first && !self.is_known()));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use redb::{
     Builder, Database, DatabaseError, ReadOnlyTable, ReadableDatabase, ReadableTable, StorageError, Table,
-    TableDefinition, WriteTransaction,
+    TableDefinition,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -140,10 +140,6 @@ impl Items {
         self.range((start, shape, id, 0)..=(start, shape, id, u64::MAX))?.next().transpose()
     }
 
-    pub(super) fn has_any(&self, start: u64, shape: u32) -> Result<bool> {
-        Ok(self.of(start, shape)?.next().is_some())
-    }
-
     pub fn of(&self, start: u64, shape: u32) -> Result<impl Iterator<Item = Result<StoredItem>>> {
         self.range((start, shape, 0, 0)..=(start, shape, u64::MAX, u64::MAX))
     }
@@ -186,7 +182,15 @@ fn write(database: &Database, change: impl FnOnce(&mut Tables<'_>) -> Result<()>
     let mut transaction = database.begin_write()?;
     transaction.set_quick_repair(true);
     transaction.open_table(INFO)?.insert("version", FORMAT_VERSION)?;
-    let mut tables = Tables::open(&transaction)?;
+    let mut tables = Tables {
+        pages: transaction.open_table(PAGES)?,
+        starts: transaction.open_table(STARTS)?,
+        items: transaction.open_table(ITEMS)?,
+        waiting_pages: Vec::new(),
+        waiting_items: Vec::new(),
+        waiting_bytes: 0,
+        now: crate::clock::now().as_millisecond(),
+    };
     change(&mut tables)?;
     tables.flush()?;
     drop(tables);
@@ -205,19 +209,7 @@ struct Tables<'a> {
     now: i64,
 }
 
-impl<'a> Tables<'a> {
-    fn open(transaction: &'a WriteTransaction) -> Result<Self> {
-        Ok(Self {
-            pages: transaction.open_table(PAGES)?,
-            starts: transaction.open_table(STARTS)?,
-            items: transaction.open_table(ITEMS)?,
-            waiting_pages: Vec::new(),
-            waiting_items: Vec::new(),
-            waiting_bytes: 0,
-            now: crate::clock::now().as_millisecond(),
-        })
-    }
-
+impl Tables<'_> {
     /// A run that finishes late must not undo a later one. A time in the future came from a wrong clock.
     fn is_later(&self, stored: i64, time: i64) -> bool {
         time < stored && stored <= self.now

@@ -156,7 +156,7 @@ impl Variants {
         let exempt = network.proxies.socks_hosts(options.proxy).map(String::from).collect();
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)
-            .dns_resolver(network.resolver.within(options.connect_timeout).giving(answers, exempt))
+            .dns_resolver(network.resolver.limited(options.connect_timeout, answers, exempt))
             .connect_timeout(options.connect_timeout)
             .redirect(redirect::Policy::none())
             // Unless the retry limit is zero, the client still copies each request for a retry.

@@ -69,9 +69,8 @@ impl RequestConfig {
         let stores = shared_jar.iter().map(|jar| &jar.store).chain(&own_jar);
         let mut headers = self.headers.current().for_request(target, stores, agent, self.copied_origin.as_ref());
         // These are the headers that curl sets for a body, unless the user has given them.
-        if let Some(content_type) =
-            payload.body.as_ref().map(|(content_type, _)| HeaderValue::from_static(content_type))
-        {
+        if let Some((content_type, _)) = &payload.body {
+            let content_type = HeaderValue::from_static(content_type);
             if content_type == "application/json" && headers.get(ACCEPT).is_some_and(|accept| accept == "*/*") {
                 headers.insert(ACCEPT, content_type.clone());
             }

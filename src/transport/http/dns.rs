@@ -1,6 +1,5 @@
 //! One resolver for the whole run: the system's, with a cache and a limit on concurrent lookups.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,17 +17,24 @@ const LOOKUPS_AT_ONCE: usize = 64;
 const CACHED_NAMES: u64 = 20_000;
 const CACHED_FOR: Duration = Duration::from_secs(120);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum Unresolved {
+    #[strum(to_string = "name not found")]
     NotFound,
+    #[strum(to_string = "the resolver failed for now")]
     Temporary,
     /// Our own lookups are backed up, which says nothing about the name.
+    #[strum(to_string = "too many names are being looked up")]
     Overloaded,
     /// The name is [`UNUSABLE_PROXY`].
+    #[strum(to_string = "the proxy variable in the environment is unusable; correct it, or list this host in no_proxy")]
     UnusableProxy,
-    /// It has a private address, and the resolver's [`Answers`] rule that out.
+    /// The resolver's [`Answers`] rule its address out.
+    #[strum(to_string = "it has a private address")]
     Private,
 }
+
+impl std::error::Error for Unresolved {}
 
 /// Which answers a resolver passes on to its connections.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,22 +45,6 @@ pub enum Answers {
     PublicPart,
     All,
 }
-
-impl fmt::Display for Unresolved {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::NotFound => "name not found",
-            Self::Temporary => "the resolver failed for now",
-            Self::Overloaded => "too many names are being looked up",
-            Self::Private => "it has a private address",
-            Self::UnusableProxy => {
-                "the proxy variable in the environment is unusable; correct it, or list this host in no_proxy"
-            }
-        })
-    }
-}
-
-impl std::error::Error for Unresolved {}
 
 type Lookup = fn(&str) -> Result<Vec<IpAddr>, Unresolved>;
 
@@ -83,14 +73,10 @@ impl Resolver {
         Self { lookup, cache, slots, max_queue_time: Duration::MAX, answers: Answers::All, exempt: Arc::default() }
     }
 
-    /// The same cache and slots, for connections that must be made within `timeout`.
-    pub fn within(&self, timeout: Duration) -> Self {
-        Self { max_queue_time: timeout / 3, ..self.clone() }
-    }
-
-    /// This resolver, limited to `answers` for all names but the `exempt` ones.
-    pub fn giving(self, answers: Answers, exempt: Arc<[String]>) -> Self {
-        Self { answers, exempt, ..self }
+    /// The same cache and slots, for connections that must be made within `timeout`. It gives only these `answers`,
+    /// for all names but the `exempt` ones.
+    pub fn limited(&self, timeout: Duration, answers: Answers, exempt: Arc<[String]>) -> Self {
+        Self { max_queue_time: timeout / 3, answers, exempt, ..self.clone() }
     }
 
     pub async fn addresses(&self, name: &str) -> Result<Vec<IpAddr>, Unresolved> {
@@ -162,7 +148,7 @@ mod tests {
     async fn only_a_name_that_does_not_exist_is_a_dns_failure() {
         assert_eq!(failure(Resolver::new(|_| Err(Unresolved::NotFound), 1)).await, (Class::Dns, Blame::Site));
         assert_eq!(failure(Resolver::new(|_| Err(Unresolved::Temporary), 1)).await, (Class::Network, Blame::Site));
-        let backed_up = Resolver::new(|_| unreachable!(), 0).within(Duration::ZERO);
+        let backed_up = Resolver::new(|_| unreachable!(), 0).limited(Duration::ZERO, Answers::All, Arc::default());
         assert_eq!(failure(backed_up).await, (Class::Network, Blame::Local));
     }
 

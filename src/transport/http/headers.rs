@@ -196,10 +196,6 @@ impl Headers {
         self.same_origin.keys().any(|name| is_secret(name.as_str(), ""))
     }
 
-    fn agent(&self, number: u32) -> &HeaderValue {
-        &self.agents[number as usize % self.agents.len()]
-    }
-
     pub(super) fn for_request<'a>(
         &self,
         target: &Target,
@@ -209,7 +205,7 @@ impl Headers {
     ) -> HeaderMap {
         let is_home = target.is_home() && only_origin.is_none_or(|origin| *origin == target.url.origin());
         let mut headers = if is_home { &self.same_origin } else { &self.cross_origin }.clone();
-        headers.insert(USER_AGENT, self.agent(agent).clone());
+        headers.insert(USER_AGENT, self.agents[agent as usize % self.agents.len()].clone());
         if let Some(login) = target.login() {
             headers.entry(AUTHORIZATION).or_insert(login);
         }

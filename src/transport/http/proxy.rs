@@ -70,15 +70,11 @@ impl ProxyList {
             list.urls.push(parse(text).context("bad --proxy")?);
         }
         if let Some(path) = file {
-            let text =
-                files::read_text(path).with_context(|| format!("cannot read --proxy-file {}", path.display()))?;
-            ensure!(
-                files::entries(&text).next().is_some(),
-                "{} lists no proxy; add one a line, or drop --proxy-file",
-                path.display()
-            );
+            let name = path.display();
+            let text = files::read_text(path).with_context(|| format!("cannot read --proxy-file {name}"))?;
+            ensure!(files::entries(&text).next().is_some(), "{name} lists no proxy; add one a line, or drop --proxy-file");
             for (number, line) in files::entries(&text) {
-                list.urls.push(parse(line).with_context(|| format!("{}:{number}", path.display()))?);
+                list.urls.push(parse(line).with_context(|| format!("{name}:{number}"))?);
             }
         }
         let mut seen = HashSet::new();
