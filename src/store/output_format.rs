@@ -46,7 +46,9 @@ impl OutputFormat {
         Ok(match self {
             Self::Sqlite => Box::new(Database::open(path, path, layout)?),
             Self::Xlsx => Box::new(Workbook::open(path, layout)?),
-            Self::Jsonl | Self::Csv => Box::new(TextDestination::new(self.text(layout)?, Output::open_locked(path)?, layout)),
+            Self::Jsonl | Self::Csv => {
+                Box::new(TextDestination::new(self.text(layout)?, Output::open_locked(path)?, layout))
+            }
         })
     }
 

@@ -45,115 +45,119 @@ impl BodySink for PartialFile {
     }
 }
 
-    async fn download(downloads: &Arc<Downloads>, http: &Http, request: &mut Request<'_>) -> Result<Exchange, AttemptError> {
-        let visit = request.visit;
-        let mut columns = visit.step.file_names.iter().flat_map(|names| &names.columns);
-        if let Some(name) = columns.find(|name| template::column(&visit.job.meta, name).is_none()) {
-            return Err(unnamed(TemplateError::Missing(name.clone())));
-        }
-        // Only GET has ranges.
-        let stored = (visit.method() == Method::GET).then(|| downloads.stored(visit.key)).flatten();
-        if stored.is_some() {
-            // A partial file shows that the page has changed already.
-            request.headers.remove(IF_NONE_MATCH);
-            request.headers.remove(IF_MODIFIED_SINCE);
-            request.expected = &RANGE_REPLIES;
-        }
-        request.headers.extend(download::request_headers(visit.url(), stored.as_ref()));
-        let mut arrival = Arrival::default();
-        let mut file = None;
-        let reply = match http.open(request, &mut arrival).await? {
-            Opened::Other(reply) => Ok(reply),
-            Opened::Body(transfer) => receive(downloads, request, transfer).await.map(|(response, complete)| {
-                file = Some(Box::new(complete));
-                Reply::Page(response)
-            }),
-        };
-        Ok(Exchange { file, ..Exchange::new(reply, arrival)? })
+async fn download(
+    downloads: &Arc<Downloads>,
+    http: &Http,
+    request: &mut Request<'_>,
+) -> Result<Exchange, AttemptError> {
+    let visit = request.visit;
+    let mut columns = visit.step.file_names.iter().flat_map(|names| &names.columns);
+    if let Some(name) = columns.find(|name| template::column(&visit.job.meta, name).is_none()) {
+        return Err(unnamed(TemplateError::Missing(name.clone())));
     }
+    // Only GET has ranges.
+    let stored = (visit.method() == Method::GET).then(|| downloads.stored(visit.key)).flatten();
+    if stored.is_some() {
+        // A partial file shows that the page has changed already.
+        request.headers.remove(IF_NONE_MATCH);
+        request.headers.remove(IF_MODIFIED_SINCE);
+        request.expected = &RANGE_REPLIES;
+    }
+    request.headers.extend(download::request_headers(visit.url(), stored.as_ref()));
+    let mut arrival = Arrival::default();
+    let mut file = None;
+    let reply = match http.open(request, &mut arrival).await? {
+        Opened::Other(reply) => Ok(reply),
+        Opened::Body(transfer) => receive(downloads, request, transfer).await.map(|(response, complete)| {
+            file = Some(Box::new(complete));
+            Reply::Page(response)
+        }),
+    };
+    Ok(Exchange { file, ..Exchange::new(reply, arrival)? })
+}
 
-    /// Returns the whole body as if it had come in one response.
-    async fn receive(
-        downloads: &Arc<Downloads>,
-        request: &mut Request<'_>,
-        mut transfer: Transfer,
-    ) -> Result<(Response, CompleteFile), AttemptError> {
-        let max_len = request.body.max_len.unwrap_or(u64::MAX);
-        let status = transfer.status;
-        let began = Instant::now();
-        let is_range = request.expected == RANGE_REPLIES && RANGE_REPLIES.contains(&status);
-        let mut partial = open_partial_file(downloads, request.visit, &mut transfer, is_range).await?;
-        if let Some(len) = partial.whole_len().filter(|&len| len > max_len) {
-            return Err(FetchError::too_large(status, Some(len), max_len).into());
-        }
-        // A download may take any time, but must not be a drip.
+/// Returns the whole body as if it had come in one response.
+async fn receive(
+    downloads: &Arc<Downloads>,
+    request: &mut Request<'_>,
+    mut transfer: Transfer,
+) -> Result<(Response, CompleteFile), AttemptError> {
+    let max_len = request.body.max_len.unwrap_or(u64::MAX);
+    let status = transfer.status;
+    let began = Instant::now();
+    let is_range = request.expected == RANGE_REPLIES && RANGE_REPLIES.contains(&status);
+    let mut partial = open_partial_file(downloads, request.visit, &mut transfer, is_range).await?;
+    if let Some(len) = partial.whole_len().filter(|&len| len > max_len) {
+        return Err(FetchError::too_large(status, Some(len), max_len).into());
+    }
+    // A download may take any time, but must not be a drip.
     transfer.limits.needs_min_rate = true;
-        let room = max_len.saturating_sub(partial.len);
-        let mut error = match transfer.read_into(&mut partial, room, request.cancel.as_mut()).await {
-            _ if partial.is_other_file => {
-                partial.abandon().await.map_err(AttemptError::of_storage)?;
-                return Err(from_first_byte(status, MISMATCH));
-            }
-            Ok(()) if !partial.has_announced_len() => {
-                partial.abandon().await.map_err(AttemptError::of_storage)?;
-                return Err(from_first_byte(status, "the body is not as long as its Content-Range says"));
-            }
-            Ok(()) if partial.whole_len().is_some_and(|len| partial.len < len) => {
-                FetchError::new(Class::Network, Some(status), "the server sent only a part of the range")
-            }
-            Ok(()) => {
-                let len = partial.len;
-                let file = partial.finish().await.map_err(AttemptError::of_storage)?;
-                let status = if is_range { 200 } else { status };
-                let reader = file.handle().map_err(AttemptError::of_storage)?;
-                return Ok((Response::in_file(status, transfer.headers, reader, len), file));
-            }
-            Err(Interruption::Failed(error)) => error,
-            Err(Interruption::TooLarge) => return Err(FetchError::too_large(status, None, max_len).into()),
-            Err(Interruption::Storage(error)) => return Err(AttemptError::of_storage(error)),
-            Err(Interruption::Cancelled) => {
-                return Err(partial.suspend().await.map_or_else(AttemptError::of_storage, |_| AttemptError::Cancelled));
-            }
-        };
-        let seconds = began.elapsed().as_secs();
-        let gained = partial.suspend().await.map_err(AttemptError::of_storage)?;
-        // A drip gets a little further each time, and must still run out of retries.
-        error.failure.made_progress = gained > MIN_RATE * seconds;
-        Err(error.into())
-    }
-
-    async fn open_partial_file(
-        downloads: &Arc<Downloads>,
-        visit: Visit<'_>,
-        transfer: &mut Transfer,
-        is_range: bool,
-    ) -> Result<PartialFile, AttemptError> {
-        let status = transfer.status;
-        let len = transfer.content_length();
-        let mut headers = transfer.headers.clone();
-        let downloads = downloads.clone();
-        let job = visit.key;
-        let url = (visit.method() == Method::GET && status == 200).then(|| visit.url().clone());
-        let open = move || {
-            let partial = if is_range {
-                PartialFile::resume(downloads, job, status, &mut headers)
-            } else {
-                PartialFile::start(downloads, job, url.as_ref(), &headers, len)
-            };
-            partial.map(|partial| (partial, headers))
-        };
-        match spawn_blocking(open).await.map_err(|error| AttemptError::of_storage(error.into()))? {
-            Ok((partial, headers)) => {
-                transfer.headers = headers;
-                Ok(partial)
-            }
-            Err(StartError::Mismatch) => Err(from_first_byte(status, MISMATCH)),
-            Err(StartError::Locked) => {
-                Err(FetchError::new(Class::Network, Some(status), "another run is downloading the same file").into())
-            }
-            Err(StartError::Storage(error)) => Err(AttemptError::of_storage(error)),
+    let room = max_len.saturating_sub(partial.len);
+    let mut error = match transfer.read_into(&mut partial, room, request.cancel.as_mut()).await {
+        _ if partial.is_other_file => {
+            partial.abandon().await.map_err(AttemptError::of_storage)?;
+            return Err(from_first_byte(status, MISMATCH));
         }
+        Ok(()) if !partial.has_announced_len() => {
+            partial.abandon().await.map_err(AttemptError::of_storage)?;
+            return Err(from_first_byte(status, "the body is not as long as its Content-Range says"));
+        }
+        Ok(()) if partial.whole_len().is_some_and(|len| partial.len < len) => {
+            FetchError::new(Class::Network, Some(status), "the server sent only a part of the range")
+        }
+        Ok(()) => {
+            let len = partial.len;
+            let file = partial.finish().await.map_err(AttemptError::of_storage)?;
+            let status = if is_range { 200 } else { status };
+            let reader = file.handle().map_err(AttemptError::of_storage)?;
+            return Ok((Response::in_file(status, transfer.headers, reader, len), file));
+        }
+        Err(Interruption::Failed(error)) => error,
+        Err(Interruption::TooLarge) => return Err(FetchError::too_large(status, None, max_len).into()),
+        Err(Interruption::Storage(error)) => return Err(AttemptError::of_storage(error)),
+        Err(Interruption::Cancelled) => {
+            return Err(partial.suspend().await.map_or_else(AttemptError::of_storage, |_| AttemptError::Cancelled));
+        }
+    };
+    let seconds = began.elapsed().as_secs();
+    let gained = partial.suspend().await.map_err(AttemptError::of_storage)?;
+    // A drip gets a little further each time, and must still run out of retries.
+    error.failure.made_progress = gained > MIN_RATE * seconds;
+    Err(error.into())
+}
+
+async fn open_partial_file(
+    downloads: &Arc<Downloads>,
+    visit: Visit<'_>,
+    transfer: &mut Transfer,
+    is_range: bool,
+) -> Result<PartialFile, AttemptError> {
+    let status = transfer.status;
+    let len = transfer.content_length();
+    let mut headers = transfer.headers.clone();
+    let downloads = downloads.clone();
+    let job = visit.key;
+    let url = (visit.method() == Method::GET && status == 200).then(|| visit.url().clone());
+    let open = move || {
+        let partial = if is_range {
+            PartialFile::resume(downloads, job, status, &mut headers)
+        } else {
+            PartialFile::start(downloads, job, url.as_ref(), &headers, len)
+        };
+        partial.map(|partial| (partial, headers))
+    };
+    match spawn_blocking(open).await.map_err(|error| AttemptError::of_storage(error.into()))? {
+        Ok((partial, headers)) => {
+            transfer.headers = headers;
+            Ok(partial)
+        }
+        Err(StartError::Mismatch) => Err(from_first_byte(status, MISMATCH)),
+        Err(StartError::Locked) => {
+            Err(FetchError::new(Class::Network, Some(status), "another run is downloading the same file").into())
+        }
+        Err(StartError::Storage(error)) => Err(AttemptError::of_storage(error)),
     }
+}
 
 /// The next attempt starts from the first byte. It is free, since the failure that left the partial file had its turn.
 fn from_first_byte(status: u16, message: &str) -> AttemptError {

@@ -33,16 +33,16 @@ impl Compression {
 
     /// A batch is larger than one member only if the writer has fallen behind, and then each member gets its own thread.
     pub fn compress_in_parallel(self, records: &[Cow<'_, [u8]>]) -> io::Result<Vec<Cow<'static, [u8]>>> {
-    let bytes: usize = records.iter().map(|record| record.len()).sum();
-    let mut members = records.chunks(records.len().div_ceil((bytes / MIN_MEMBER_BYTES).max(1)).max(1));
-    let first = members.next().unwrap_or_default();
-    thread::scope(|scope| {
-        let start = |member| thread::Builder::new().spawn_scoped(scope, move || self.compress(member));
-        let others: Vec<_> = members.map(start).collect::<io::Result<_>>()?;
-        let others = others.into_iter().map(|thread| thread.join().expect("compression does not panic"));
-        [self.compress(first)].into_iter().chain(others).map(|member| member.map(Cow::from)).collect()
-    })
-}
+        let bytes: usize = records.iter().map(|record| record.len()).sum();
+        let mut members = records.chunks(records.len().div_ceil((bytes / MIN_MEMBER_BYTES).max(1)).max(1));
+        let first = members.next().unwrap_or_default();
+        thread::scope(|scope| {
+            let start = |member| thread::Builder::new().spawn_scoped(scope, move || self.compress(member));
+            let others: Vec<_> = members.map(start).collect::<io::Result<_>>()?;
+            let others = others.into_iter().map(|thread| thread.join().expect("compression does not panic"));
+            [self.compress(first)].into_iter().chain(others).map(|member| member.map(Cow::from)).collect()
+        })
+    }
 
     /// Compresses the records as one member.
     fn compress(self, records: &[Cow<'_, [u8]>]) -> io::Result<Vec<u8>> {

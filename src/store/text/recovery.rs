@@ -51,9 +51,7 @@ pub fn recover(
     let is_damaged = journal.as_ref().is_some_and(|journal| journal.is_damaged);
     match journal.filter(|_| !is_damaged) {
         // The complete records of an interrupted write are worth keeping if they can be read and name their jobs.
-        Some(journal)
-            if (needs_journal || output.compression.is_some()) && is_unedited(output, &journal)? =>
-        {
+        Some(journal) if (needs_journal || output.compression.is_some()) && is_unedited(output, &journal)? => {
             let committed = journal.checkpoint.len;
             let format = if committed > 0 { scan::read_header(output, format)? } else { format };
             let repair = if output.len > committed { Repair::Truncate(committed) } else { Repair::None };

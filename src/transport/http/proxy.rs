@@ -72,7 +72,10 @@ impl ProxyList {
         if let Some(path) = file {
             let name = path.display();
             let text = files::read_text(path).with_context(|| format!("cannot read --proxy-file {name}"))?;
-            ensure!(files::entries(&text).next().is_some(), "{name} lists no proxy; add one a line, or drop --proxy-file");
+            ensure!(
+                files::entries(&text).next().is_some(),
+                "{name} lists no proxy; add one a line, or drop --proxy-file"
+            );
             for (number, line) in files::entries(&text) {
                 list.urls.push(parse(line).with_context(|| format!("{name}:{number}"))?);
             }

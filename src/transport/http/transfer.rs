@@ -74,11 +74,7 @@ pub enum Interruption {
 }
 
 impl Transfer {
-    pub fn new(
-        mut response: reqwest::Response,
-        sent_cookies: Option<HeaderValue>,
-        limits: TimeLimits,
-    ) -> Self {
+    pub fn new(mut response: reqwest::Response, sent_cookies: Option<HeaderValue>, limits: TimeLimits) -> Self {
         let headers = std::mem::take(response.headers_mut());
         Self { status: response.status().as_u16(), headers, sent_cookies, response, limits }
     }
