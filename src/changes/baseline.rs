@@ -54,7 +54,7 @@ pub struct Prior {
 }
 
 impl Baseline {
-    pub fn new(file: Arc<ChangeFile>, job: &Job, page: JobKey, tracking: Tracking, now: i64) -> Result<Self> {
+    pub fn new(file: Arc<ChangeFile>, job: &Job, page: JobKey, tracking: Tracking) -> Result<Self> {
         let earlier = file.page(page)?;
         let start = match earlier.as_ref().and_then(|earlier| earlier.start) {
             Some(start) if tracking.has_shared_pages => start,
@@ -62,6 +62,7 @@ impl Baseline {
             _ => 0,
         };
         let has_imported_items = earlier.as_ref().is_some_and(|earlier| earlier.has_imported_items);
+        let now = crate::clock::now().as_millisecond();
         let sent = HeaderMap::new();
         Ok(Self { file, page, tracking, earlier, start, now, has_imported_items, sent, lacks_file: false })
     }
@@ -122,7 +123,7 @@ impl Baseline {
     pub fn look_up(&self, items: &[ItemHashes], common: u64) -> Result<Vec<Prior>> {
         let stored = self.file.items()?;
         let shape = self.tracking.shape();
-        let is_first = !stored.has_any(self.start, shape)?;
+        let is_first = stored.of(self.start, shape)?.next().is_none();
         let had_no_key = self.earlier.as_ref().is_some_and(|earlier| earlier.settings.key == 0);
         // When a command gains a `--key`, what was known without it is still known.
         let is_first_with_key = self.tracking.has_key() && (had_no_key || (is_first && !self.is_known()));

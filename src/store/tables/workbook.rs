@@ -10,13 +10,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::database::{Database, Purpose};
+use super::database::Database;
 use super::sheets;
 use crate::files::{self, Access};
 use crate::store::completion::Rows;
-use crate::store::destination::{Batching, Destination, EarlierState, Recovery, Resumable, Staged};
+use crate::store::destination::{Batching, Destination, Recovery, Resumable, Staged};
 use crate::store::format::{Encoder, Layout};
 use crate::store::journal::{Checkpoint, JournalState};
+use crate::store::run_file::State;
 
 /// The key of the hashes that the workbook may have: a crash may come before or after the last one replaced it.
 const HASHES: &str = "workbook_hashes";
@@ -35,7 +36,7 @@ pub struct Workbook {
 impl Workbook {
     pub fn open(path: &Path, layout: &Layout) -> Result<Self> {
         check_closed(path)?;
-        let rows = Database::open(&working_file(path), path, layout, Purpose::WorkingFile)?;
+        let rows = Database::open(&working_file(path), path, layout)?;
         let mut workbook = Self { path: path.into(), rows, is_changed: false };
         workbook.is_changed = !workbook.is_ours(workbook.hash()?.as_ref())?;
         Ok(workbook)
@@ -130,7 +131,7 @@ impl Resumable for Workbook {
         self.rows.is_empty() && !self.is_changed
     }
 
-    fn recover(&mut self, journal: Option<JournalState>, earlier: EarlierState) -> Result<Recovery> {
+    fn recover(&mut self, journal: Option<JournalState>, earlier: Option<State>) -> Result<Recovery> {
         if self.is_changed && self.rows.tables.is_empty() {
             bail!("scrape did not write it, or {} is missing", working_file(&self.path).display());
         }
