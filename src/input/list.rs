@@ -73,7 +73,7 @@ impl List {
             let (columns, entries) = match content {
                 Content::Text(text) => read_lines(name, Lines::new(text, options.max_line()), origin, options)?,
                 Content::Zip(bytes) => workbook::read(bytes, options)?,
-                Content::Markup(bytes) => (Columns::of_bare_urls(options), read_sitemap(bytes)?),
+                Content::Markup(bytes) => (Columns::of_bare_urls(options), read_sitemap(bytes, options)?),
             };
             columns.check_placeholders(options)?;
             anyhow::Ok(Self { name: name.to_owned(), entries, columns, is_workbook })
@@ -119,15 +119,20 @@ fn read_lines(name: &str, mut lines: Lines, origin: Origin, options: &Options) -
     Ok((columns, Box::new(std::iter::from_fn(move || next_entry().transpose()))))
 }
 
-fn read_sitemap(bytes: Bytes) -> Result<NumberedEntries> {
-    let mut sitemap = XmlSitemap::new(BufReader::new(bytes)).context(
+fn read_sitemap(bytes: Bytes, options: &Options) -> Result<NumberedEntries> {
+    let mut sitemap = XmlSitemap::new(BufReader::new(bytes), options.encoding).context(
         "of HTML and XML files only sitemaps and feeds are lists; save its URLs as plain text, one a line, or \
                   add --select or --markdown to read a .html file as a saved page",
     )?;
     Ok(Box::new(std::iter::from_fn(move || {
         let entry = sitemap.next()?;
-        Some(entry.map(|(sitemap::SitemapEntry::Page(url) | sitemap::SitemapEntry::Sitemap(url))| {
-            (sitemap.line(), ListEntry::new(url, Meta::new()))
+        let line = sitemap.line();
+        Some(entry.and_then(|(sitemap::SitemapEntry::Page(url) | sitemap::SitemapEntry::Sitemap(url))| {
+            ensure!(
+                !url.contains(char::REPLACEMENT_CHARACTER),
+                "line {line} has invalid bytes: save the list as UTF-8, or name its encoding, as in --encoding windows-1252"
+            );
+            Ok((line, ListEntry::new(url, Meta::new())))
         }))
     })))
 }

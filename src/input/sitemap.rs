@@ -44,7 +44,7 @@ fn entries_within<'a>(body: impl BufRead + Send + 'a, max_bytes: u64) -> Result<
     if head.starts_with(b"\x1f\x8b") {
         body = Box::new(BufReader::new(MultiGzDecoder::new(body)));
     }
-    let (head, text) = peek(decode(Box::new(BufReader::new(SizeLimit(body.take(max_bytes + 1)))))?)?;
+    let (head, text) = peek(decode(Box::new(BufReader::new(SizeLimit(body.take(max_bytes + 1)))), None)?)?;
     if head.trim_ascii_start().starts_with(b"<") {
         return Ok(Box::new(XmlSitemap::from_utf8(text)?));
     }
@@ -68,8 +68,8 @@ fn peek(mut bytes: Bytes<'_>) -> Result<(Vec<u8>, Bytes<'_>)> {
     Ok((head.clone(), Box::new(Cursor::new(head).chain(bytes))))
 }
 
-/// Converts to UTF-8 from the encoding that a byte-order mark or the XML declaration names.
-fn decode(bytes: Bytes<'_>) -> Result<Bytes<'_>> {
+/// Converts to UTF-8 from the encoding that a byte-order mark, the user or the XML declaration names.
+fn decode<'a>(bytes: Bytes<'a>, chosen: Option<&'static Encoding>) -> Result<Bytes<'a>> {
     let (head, bytes) = peek(bytes)?;
     let declared = match Reader::from_str(String::from_utf8_lossy(&head).trim_start()).read_event() {
         // A declaration that can be read as ASCII is wrong if it says UTF-16.
@@ -77,7 +77,7 @@ fn decode(bytes: Bytes<'_>) -> Result<Bytes<'_>> {
         _ => None,
     };
     let mut decoder = DecodeReaderBytesBuilder::new();
-    decoder.encoding(declared.or(Some(UTF_8))).bom_override(true).strip_bom(true);
+    decoder.encoding(chosen.or(declared).or(Some(UTF_8))).bom_override(true).strip_bom(true);
     Ok(Box::new(BufReader::new(decoder.build(bytes))))
 }
 
@@ -159,8 +159,8 @@ pub struct XmlSitemap<'a> {
 
 impl<'a> XmlSitemap<'a> {
     /// Reads an unpacked document of any size, as a local file may be.
-    pub fn new(bytes: impl BufRead + Send + 'a) -> Result<Self> {
-        Self::from_utf8(decode(Box::new(bytes))?)
+    pub fn new(bytes: impl BufRead + Send + 'a, encoding: Option<&'static Encoding>) -> Result<Self> {
+        Self::from_utf8(decode(Box::new(bytes), encoding)?)
     }
 
     fn from_utf8(text: Bytes<'a>) -> Result<Self> {

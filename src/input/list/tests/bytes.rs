@@ -29,6 +29,14 @@ fn until_failure(list: Rows<List>) -> (Vec<String>, String) {
 }
 
 #[test]
+fn a_sitemap_with_invalid_bytes_needs_the_flag() {
+    let xml = b"<urlset>\n<url><loc>http://a.test/\xe9</loc></url></urlset>";
+    assert!(rows("l", xml)[0].contains("line 2 has invalid bytes"));
+    let named = open_with("l", xml, &encoded(WINDOWS_1252)).unwrap();
+    assert_eq!(Vec::from_iter(named.map(brief)), ["2 http://a.test/é"]);
+}
+
+#[test]
 fn a_mark_or_the_flag_names_the_encoding() {
     let read =
         |bytes: &[u8], encoding| open_with("l", bytes, &encoded(encoding)).unwrap().map(brief).collect::<Vec<_>>();
