@@ -183,7 +183,9 @@ impl<'a> Planner<'a> {
         for (mut row, link) in items {
             let url = link.and_then(|link| parse_url(&link).ok()).ok_or(Skipped::NoDetailLink);
             match url.and_then(|url| step.check_url(None, &url).map(|()| url)) {
-                Ok(url) => {
+                Ok(mut url) => {
+                    // Links that differ only in their login give one job, which must carry the rows of all of them.
+                    drop_login(&mut url);
                     let index = *index_of.entry(url.clone()).or_insert(pages.len());
                     if index == pages.len() {
                         pages.push((url, Vec::new()));

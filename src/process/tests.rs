@@ -80,6 +80,14 @@ fn a_listing_leads_to_its_next_page_and_to_the_step_that_completes_its_rows() {
 }
 
 #[test]
+fn detail_links_that_differ_only_in_their_login_share_a_job() {
+    let case = Case::new("--each a --detail :scope --detail-select upc=i", "http://a.test/");
+    let plan = case.plan(page("<a href=/1></a><a href=//guest@a.test/1></a>"));
+    assert_eq!(jobs(&plan), ["detail http://a.test/1"]);
+    assert_eq!(plan.jobs[0].1.carried_rows().len(), 2);
+}
+
+#[test]
 fn a_site_without_robots_txt_leads_to_the_usual_sitemap_and_that_to_the_main_step() {
     let mut case = Case::new("--sitemap --exclude /b", "http://a.test/");
     case.job = case.plan(status(404)).jobs.remove(0).1;
