@@ -7,7 +7,7 @@ use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::listing::Listing;
-use super::verdict::Alias;
+use super::verdict::{Alias, Plan, SecondTry};
 use crate::job::{Chain, Job, JobKey, Lineage, PageRole, Row, parse_url};
 use crate::recipe::pagination::{CurrentPage, NextRequest, NoRequest, Pagination, Series, as_number, position};
 use crate::recipe::{RequestTemplate, Skipped, Step, Visit};
@@ -26,21 +26,13 @@ pub struct ChainJob {
     pub is_link: bool,
 }
 
-/// What a page means for its chain.
+/// Where a chain goes after a page.
 pub struct Progress {
-    /// Whether each item is new. Those beyond its end are.
-    pub is_new: Vec<bool>,
-    /// Identifies the page by its items.
-    pub alias: Option<Alias>,
     pub next: Result<ChainJob, Skipped>,
     /// What is wrong, should the chain end here.
     pub shortfall: Option<String>,
     /// This page again, if it has new items and a shortfall. That job can fail while these rows are kept.
     pub again: Option<ChainJob>,
-    /// What the summary should say about the chain.
-    pub remark: Option<Skipped>,
-    /// If the run has this page's items already, the site may have sent it back to an earlier page by mistake.
-    pub may_have_gone_back: bool,
 }
 
 /// Text that is the same for two items if their selected fields are.
@@ -65,13 +57,15 @@ struct Page<'a> {
     rows: u64,
 }
 
-/// `found` is what [`Pagination::read`] gave.
+/// Drops the `items` that earlier pages had, and notes in `plan` what else the page means for its chain. `found` is what
+/// [`Pagination::read`] gave.
 pub fn advance(
     visit: Visit<'_>,
     pagination: &Pagination,
     found: &Value,
     listing: &Listing,
-    items: &[Item],
+    items: &mut Vec<Item>,
+    plan: &mut Plan,
 ) -> Progress {
     let Visit { step, job, .. } = visit;
     let first = || Chain { id: if job.is_next_page() { 0 } else { visit.key.0 as u64 }, ..Chain::default() };
@@ -79,25 +73,21 @@ pub fn advance(
     let chain = job.chain().cloned().unwrap_or_else(first);
     let page = Page { visit, pagination, chain, listing, whole: hash_of(&listing.items), rows: hash_of(&rows) };
     if let Some(zero) = page.page_zero() {
-        let is_new = vec![false; items.len()];
-        let next = Ok(zero);
-        return Progress {
-            is_new,
-            alias: None,
-            next,
-            shortfall: None,
-            again: None,
-            remark: None,
-            may_have_gone_back: false,
-        };
+        plan.has_known_items = !items.is_empty();
+        items.clear();
+        return Progress { next: Ok(zero), shortfall: None, again: None };
     }
     let is_repeat = page.is_repeat(rows.iter().any(|row| *row != rows[0]));
     let is_new = if is_repeat { vec![false; listing.items.len()] } else { page.new_items() };
     let new_count = is_new.iter().filter(|is_new| **is_new).count();
     let after = page.chain_after(new_count, is_repeat, !items.is_empty());
-    let is_whole = after.total.or(after.total_in_headers).is_some_and(|total| after.items >= total);
+    let total = after.total.or(after.total_in_headers);
+    let is_whole = total.is_some_and(|total| after.items >= total);
     let is_again = matches!(page.chain.role, PageRole::LastAgain { .. });
-    let alias = (new_count > 0 && !is_again).then(|| page.alias(items));
+    plan.aliases.extend((new_count > 0 && !is_again).then(|| page.alias(items)));
+    plan.has_known_items = new_count < is_new.len();
+    let mut is_new = is_new.into_iter();
+    items.retain(|_| is_new.next().unwrap_or(true));
     let (next, problem) = if is_repeat && !page.chain.role.is_guess() {
         (Err(Skipped::RepeatedItems), page.ignored_parameter().filter(|_| !is_whole))
     } else if let Some(problem) = page.offset_from_one() {
@@ -120,15 +110,18 @@ pub fn advance(
     let again = (shortfall.is_some() && new_count > 0 && page.offset_from_one().is_none())
         .then(|| page.again(&after))
         .flatten();
-    let lacks_total = next.is_err() && pagination.total.is_some() && after.total.is_none();
-    let is_unchecked = job.is_start() && after.total.or(after.total_in_headers).is_none();
-    let remark = lacks_total.then_some(Skipped::NoTotal);
-    let remark = remark.or((is_unchecked && page.series().has_assumed_start()).then_some(Skipped::AssumedStart));
+    if next.is_err() && pagination.total.is_some() && after.total.is_none() {
+        plan.skipped.add(Skipped::NoTotal);
+    } else if job.is_start() && total.is_none() && page.series().has_assumed_start() {
+        plan.skipped.add(Skipped::AssumedStart);
+    }
+    // If the run has this page's items already, the site may have sent it back to an earlier page by mistake.
     let is_first_again = is_repeat && page.whole != page.chain.latest;
     let may_have_gone_back = job.is_next_page()
         && page.chain.role == PageRole::Next
         && (is_first_again || !visit.target.redirects().is_empty());
-    Progress { is_new, alias, next, shortfall, again, remark, may_have_gone_back }
+    plan.second_try = (may_have_gone_back && !job.is_second_try()).then_some(SecondTry::IfKnown);
+    Progress { next, shortfall, again }
 }
 
 fn hash_of(hashes: &[u64]) -> u64 {

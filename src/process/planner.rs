@@ -10,18 +10,16 @@ use url::Url;
 use super::copies::PageIdentity;
 use super::listing::Listing;
 use super::paging::{self, ChainJob, Item, Progress};
-use super::verdict::{Alias, Plan, SecondTry, Shortfall, WiderScope};
+use super::verdict::{Alias, Plan, Shortfall, WiderScope};
 use crate::job::{Job, JobKey, Lineage, MAX_LINE, PageRole, Row, SitemapSearch, drop_login, is_main_step, parse_url};
-use crate::recipe::pagination::Pagination;
 use crate::recipe::{Skipped, Visit, crawl};
 use crate::text::is_same;
 
 /// What a page holds, before any rule is applied to it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Findings {
-    /// Each item, and the link to its detail page.
-    pub items: Vec<(Row, Option<String>)>,
-    /// What [`Pagination::read`] found.
+    pub items: Vec<Item>,
+    /// What `Pagination::read` found.
     pub next: Value,
     pub links: Vec<Url>,
     /// `None` without pagination, and in what 2.0 stored.
@@ -69,7 +67,8 @@ impl<'a> Planner<'a> {
                     ..Listing::default()
                 }
             });
-            self.paginate(pagination, &next, &listing, &mut items, scope.as_ref());
+            let progress = paging::advance(self.visit, pagination, &next, &listing, &mut items, &mut self.plan);
+            self.add_next_page(progress, scope.as_ref());
         }
         if step.records(self.visit.url()) {
             self.add_items(items);
@@ -125,21 +124,7 @@ impl<'a> Planner<'a> {
         self.plan.aliases.push(Alias { key, if_taken: may_drop.then_some(Skipped::Duplicate) });
     }
 
-    /// Adds the next page, and drops the items that earlier pages had.
-    fn paginate(
-        &mut self,
-        pagination: &Pagination,
-        found: &Value,
-        listing: &Listing,
-        items: &mut Vec<Item>,
-        scope: Option<&Url>,
-    ) {
-        let Progress { is_new, alias, next, mut shortfall, again, remark, may_have_gone_back } =
-            paging::advance(self.visit, pagination, found, listing, items);
-        let mut is_new = is_new.into_iter();
-        self.plan.has_known_items = is_new.as_slice().contains(&false);
-        items.retain(|_| is_new.next().unwrap_or(true));
-        self.plan.aliases.extend(alias);
+    fn add_next_page(&mut self, Progress { next, mut shortfall, again }: Progress, scope: Option<&Url>) {
         self.plan.skipped.has_next_page = next.is_ok() || self.visit.job.is_next_page();
         match next.map(|next| self.chain_job(next, scope)) {
             Ok(Ok(job)) => self.plan.jobs.push(job),
@@ -151,8 +136,6 @@ impl<'a> Planner<'a> {
             }
             Err(reason) => self.plan.skipped.add(reason),
         }
-        remark.into_iter().for_each(|remark| self.plan.skipped.add(remark));
-        self.plan.second_try = (may_have_gone_back && !self.visit.job.is_second_try()).then_some(SecondTry::IfKnown);
         let again = again.and_then(|again| self.chain_job(again, None).ok());
         self.plan.shortfall = shortfall.map(|message| Box::new(Shortfall { message, again }));
     }
@@ -173,7 +156,7 @@ impl<'a> Planner<'a> {
     }
 
     /// An item with a detail link gets its row from that page's job. Items on this page that share a link share the job.
-    fn add_items(&mut self, items: Vec<(Row, Option<String>)>) {
+    fn add_items(&mut self, items: Vec<Item>) {
         let step = self.visit.step;
         let Some(details) = &step.details else {
             return self.plan.rows.extend(items.into_iter().map(|(row, _)| row));
