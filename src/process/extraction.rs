@@ -46,10 +46,8 @@ pub fn extract(
     });
     let parts = Vec::from_iter(parts);
     if content.captured.is_some() && parts.is_empty() && !step.checks.allows_empty {
-        return Err(Rejection::new(
-            Class::Content,
-            "the page made no successful request that matches --capture".into(),
-        ));
+        let message = "the page made no successful request that matches --capture";
+        return Err(Rejection::new(Class::Content, message.into()));
     }
     let item_documents = if content.captured.is_some() { &parts } else { std::slice::from_ref(&document) };
     let read = match &step.reads {

@@ -8,6 +8,7 @@ use super::verdict::Rejection;
 use crate::job::{Outline, PageRole, is_default, parse_url};
 use crate::policy::class::Class;
 use crate::recipe::Visit;
+use crate::recipe::crawl::has_same_path;
 use crate::recipe::pagination::{Counts, Pagination, ParsedPage, outline, position};
 
 /// How the dead letter of such a reply ends.
@@ -97,8 +98,7 @@ pub fn check_understood(
     }
     let has_moved = is_empty
         && visit.job.is_next_page()
-        && parse_url(&visit.job.url)
-            .is_ok_and(|url| url.path().trim_end_matches('/') != visit.url().path().trim_end_matches('/'));
+        && parse_url(&visit.job.url).is_ok_and(|url| !has_same_path(&url, visit.url()));
     let mismatch = outline::mismatch(page.document, is_empty && !names_next, usual);
     match mismatch.or((has_moved && !names_next).then_some("is another one, with no items")) {
         Some(what) => Err(Rejection::new(Class::Content, format!("the page {what}, {NOT_THE_END}"))),

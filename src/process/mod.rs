@@ -77,8 +77,8 @@ fn verdict_on(context: &Context<'_>, exchange: &Exchange, content: &Content<'_>)
         }
         Reply::Failed(error) => {
             // A page that an earlier run has reported as gone needs no retry.
-            let was_gone = baseline.filter(|it| it.was_gone() && matches!(error.failure.status, Some(404 | 410)));
-            let plan = gone(context, was_gone).map_err(AttemptError::Fatal)?;
+            let was_gone = baseline.filter(|it| it.was_gone());
+            let plan = gone(context, error.failure.status, was_gone).map_err(AttemptError::Fatal)?;
             plan.or_else(|| expected_failure(context, error, exchange.is_confirmed))
                 .ok_or_else(|| AttemptError::Failed(error.clone()))?
         }
@@ -89,13 +89,14 @@ fn verdict_on(context: &Context<'_>, exchange: &Exchange, content: &Content<'_>)
 /// The plan for a page that has failed with `status` for good, if it gives no dead letter.
 pub fn given_up(context: &Context<'_>, status: u16, baseline: Option<&Baseline>) -> anyhow::Result<Option<Plan>> {
     match expected_status(context, status, true) {
-        None => gone(context, baseline.filter(|_| matches!(status, 404 | 410))),
+        None => gone(context, Some(status), baseline),
         plan => Ok(plan),
     }
 }
 
 /// With `--changes`, the plan for a known page that has failed with 404 or 410 for good.
-fn gone(context: &Context<'_>, baseline: Option<&Baseline>) -> anyhow::Result<Option<Plan>> {
+fn gone(context: &Context<'_>, status: Option<u16>, baseline: Option<&Baseline>) -> anyhow::Result<Option<Plan>> {
+    let baseline = baseline.filter(|_| matches!(status, Some(404 | 410)));
     baseline.map_or(Ok(None), |baseline| Comparison::new(context, baseline).gone())
 }
 
@@ -115,11 +116,8 @@ fn expected_status(context: &Context<'_>, status: u16, is_confirmed: bool) -> Op
     }
     let chain = visit.job.chain();
     let mut plan = if chain.is_some_and(|chain| chain.role == PageRole::MayNeedBody || chain.may_pass_over()) {
-        Planner::new(visit).page(Findings {
-            next: true.into(),
-            listing: Some(Listing::default()),
-            ..Findings::default()
-        })
+        let findings = Findings { next: true.into(), listing: Some(Listing::default()), ..Findings::default() };
+        Planner::new(visit).page(findings)
     } else {
         let shortfall = chain.and_then(paging::missing_items).map(|message| Shortfall { message, again: None });
         Plan { shortfall: shortfall.map(Box::new), ..Plan::skipped(Skipped::NotFound) }
@@ -199,7 +197,7 @@ fn expected_failure(context: &Context<'_>, error: &FetchError, is_confirmed: boo
     let status = error.failure.status.filter(|_| error.failure.class != Class::RateLimited)?;
     if visit.step.sitemap_directory(visit.job).is_some() {
         let has_no_file = matches!(status, 400..=407 | 409..=428);
-        return has_no_file.then(|| sitemap::read(Planner::new(visit), std::io::empty(), true).ok())?;
+        return has_no_file.then(|| sitemap::read(visit, std::io::empty(), true).ok())?;
     }
     expected_status(context, status, is_confirmed || !error.failure.retryable)
 }

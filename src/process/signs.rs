@@ -12,6 +12,7 @@ use crate::page::errors::{has_empty_list, is_error_name, reports_error};
 use crate::page::{is_closed, is_fragment};
 use crate::policy::doubt::{Data, Fingerprint, Format, Look, Sign};
 use crate::recipe::Visit;
+use crate::recipe::crawl::has_same_path;
 use crate::transport::http::body::Response;
 
 /// The extensions of pictures, archives and other files that are never HTML.
@@ -73,14 +74,8 @@ pub fn look_of_resource(response: &Response, bytes: &[u8]) -> Option<Look> {
         _ => (format == Format::Html && looks_like_block_page).then_some(Sign::BlockPage),
     };
     let data = if sign.is_some() { Data::NotAsked } else { Data::Answer };
-    (200..300).contains(&response.status).then_some(Look {
-        fingerprint,
-        format,
-        data,
-        sign,
-        is_short,
-        ..Look::default()
-    })
+    let look = Look { fingerprint, format, data, sign, is_short, ..Look::default() };
+    (200..300).contains(&response.status).then_some(look)
 }
 
 /// The query is left out, because a challenge page's often names the page that was asked for.
@@ -120,7 +115,7 @@ fn data_of(visit: Visit<'_>, plan: &Plan, format: Format, bytes: &[u8]) -> Data 
             _ => Data::NotAsked,
         };
     }
-    let is_required = !visit.step.extractor.required.is_empty() && !plan.jobs.iter().any(|(_, job)| job.is_next_page());
+    let is_required = !visit.step.extractor.required.is_empty() && !plan.has_next_page();
     let is_empty_list =
         has_no_items(plan) && format == Format::Json && json(bytes).is_some_and(|it| has_empty_list(&it));
     if is_empty_list && !is_required { Data::Answer } else { Data::Blank }
@@ -153,7 +148,7 @@ fn promises_a_file(visit: Visit<'_>) -> bool {
 /// A redirect to another scheme or host, or to the same path with a slash, still leads to the page that was asked for.
 fn has_left_its_page(visit: Visit<'_>) -> bool {
     let first = visit.target.redirects().first().and_then(|redirect| Url::parse(&redirect.url).ok());
-    first.is_some_and(|first| first.path().trim_end_matches('/') != visit.url().path().trim_end_matches('/'))
+    first.is_some_and(|first| !has_same_path(&first, visit.url()))
 }
 
 #[cfg(test)]

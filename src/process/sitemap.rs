@@ -36,10 +36,9 @@ pub fn plan(
     content: &Content<'_>,
     is_confirmed: bool,
 ) -> Result<Plan, AttemptError> {
-    let planner = Planner::new(visit);
     let plan = match content.file {
-        Some(file) => read(planner, BufReader::new(file), is_confirmed),
-        None => read(planner, content.bytes, is_confirmed),
+        Some(file) => read(visit, BufReader::new(file), is_confirmed),
+        None => read(visit, content.bytes, is_confirmed),
     };
     plan.map_err(|error| {
         let bytes = response.load(SMALL_BODY as u64).unwrap_or_default();
@@ -50,8 +49,8 @@ pub fn plan(
     })
 }
 
-pub fn read(mut planner: Planner<'_>, body: impl BufRead + Send, is_confirmed: bool) -> Result<Plan> {
-    let visit = planner.visit;
+pub fn read(visit: Visit<'_>, body: impl BufRead + Send, is_confirmed: bool) -> Result<Plan> {
+    let mut planner = Planner::new(visit);
     if let Some(robots_url) = visit.step.sitemap_directory(visit.job) {
         let mut text = Vec::new();
         body.take(MAX_ROBOTS_BYTES).read_to_end(&mut text)?;

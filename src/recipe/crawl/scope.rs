@@ -31,6 +31,11 @@ fn is_same_host(one: &Url, other: &Url) -> bool {
     bare_host(one) == bare_host(other) && one.port() == other.port()
 }
 
+/// Whether two URLs have the same path, apart from a slash at its end.
+pub fn has_same_path(one: &Url, other: &Url) -> bool {
+    one.path().trim_end_matches('/') == other.path().trim_end_matches('/')
+}
+
 impl Scope {
     pub fn contains(self, start: &Url, url: &Url) -> bool {
         let folder = || &start.path()[..=start.path().rfind('/').unwrap_or_default()];
@@ -58,7 +63,7 @@ impl Scope {
         let mut base = urls.next()?;
         let mut is_away = false;
         for (to, Redirect { status, .. }) in urls.zip(redirects) {
-            let keeps_path = to.path().trim_end_matches('/') == base.path().trim_end_matches('/');
+            let keeps_path = has_same_path(&to, &base);
             // An instant refresh, which has a status of success, is how static hosts move a page for good.
             let is_permanent = matches!(status, 200..=299 | 301 | 308);
             is_away = !is_same_site(&base, &to) && (is_away || !(is_permanent || keeps_path));
