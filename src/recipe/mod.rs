@@ -35,8 +35,8 @@ pub struct Recipe {
 impl Recipe {
     pub fn new(steps: Vec<Step>) -> Self {
         let first = steps.first().expect("a recipe has a step for the list");
-        let checks = Checks { block_patterns: first.checks.block_patterns.clone(), ..Checks::default() };
-        let checks = Checks { encoding: first.checks.encoding, ..checks };
+        let block_patterns = first.checks.block_patterns.clone();
+        let checks = Checks { block_patterns, encoding: first.checks.encoding, ..Checks::default() };
         let probe = Step { reads: Reads::Nothing, checks, ..Step::default() };
         Self { steps, robots: Step { reads: Reads::Robots, ..Step::default() }, probe }
     }

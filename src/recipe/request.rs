@@ -48,6 +48,9 @@ impl RequestTemplate {
         job: &'a Job,
         cursor: impl Fn(&str) -> Option<&'a Value>,
     ) -> Result<Payload, TemplateError> {
+        if self.is_plain_get(job) {
+            return Ok(Payload::default());
+        }
         let lookup = |name: &str| {
             cursor(name).or_else(|| template::column(job.parent().map_or(&job.meta, |parent| &parent.values), name))
         };

@@ -130,9 +130,6 @@ impl Step {
 
     /// The method and body of a job's first request.
     pub fn payload(&self, job: &Job) -> Result<Payload, TemplateError> {
-        if self.request.is_plain_get(job) {
-            return Ok(Payload::default());
-        }
         match &self.pagination {
             Some(pagination) => pagination.series(&self.request, job).payload(),
             None => self.request.render(job, |_| None),

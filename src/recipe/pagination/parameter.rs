@@ -51,19 +51,15 @@ impl<'a> Series<'a> {
 
     /// The job's method and body, with only its placeholders filled in.
     fn template_payload(&self) -> Result<Payload, TemplateError> {
-        if self.request.is_plain_get(self.job) {
-            return Ok(Payload::default());
-        }
         self.request.render(self.job, |name| self.index_of(name).map(|index| self.value(index)))
     }
 
     pub fn payload(&self) -> Result<Payload, TemplateError> {
         let mut payload = self.template_payload()?;
+        let Some(body) = &mut payload.body else { return Ok(payload) };
         for (index, parameter) in self.parameters.iter().enumerate() {
             let value = self.stored(index).or(parameter.is_first_sent.then_some(&parameter.first));
-            if let Some(value) = value.filter(|_| self.place(parameter) == Place::Member)
-                && let Some(body) = &mut payload.body
-            {
+            if let Some(value) = value.filter(|_| self.place(parameter) == Place::Member) {
                 members::set(body, &parameter.name, value);
             }
         }
