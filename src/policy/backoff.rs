@@ -3,21 +3,9 @@
 use std::time::Duration;
 
 use rand::{Rng, RngExt};
+use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    serde::Serialize,
-    serde::Deserialize,
-    strum::Display,
-    strum::EnumMessage,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Display, EnumMessage, EnumString, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Jitter {
     /// Wait v = min(max, base × 2^n)
@@ -69,7 +57,6 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
     use rand::{SeedableRng, rngs::SmallRng};
-    use strum::VariantArray;
 
     proptest! {
         #![proptest_config(crate::seeded_cases())]

@@ -122,11 +122,8 @@ impl Proxies {
     }
 
     fn avoided_until(&self, now: Time, domain: DomainId, proxy: u32) -> Time {
-        self.avoided
-            .get(&(domain, proxy))
-            .map(|cooldown| cooldown.until)
-            .filter(|&until| until > now)
-            .unwrap_or_default()
+        let cooldown = self.avoided.get(&(domain, proxy)).filter(|cooldown| cooldown.until > now);
+        cooldown.map_or(Time::ZERO, |cooldown| cooldown.until)
     }
 
     /// Whether a working proxy is left that is not among `tried`.

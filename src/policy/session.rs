@@ -44,6 +44,7 @@ pub enum Decision<J> {
     Stop(DomainId),
 }
 
+#[derive(Default)]
 struct Session<J> {
     /// The held jobs that no success has followed, in the order of their responses.
     unexplained: Vec<LoggedOut<J>>,
@@ -58,6 +59,7 @@ struct Session<J> {
 }
 
 /// The sessions of all domains that share one login, or that have none. `J` identifies a held job.
+#[derive(Default)]
 pub struct Sessions<J> {
     can_log_in: bool,
     /// There are no credentials until the first login.
@@ -72,18 +74,9 @@ pub struct Sessions<J> {
     decisions: VecDeque<Decision<J>>,
 }
 
-impl<J: Copy> Sessions<J> {
+impl<J: Copy + Default> Sessions<J> {
     pub fn new(can_log_in: bool) -> Self {
-        Self {
-            can_log_in,
-            needs_login: false,
-            tries_once: false,
-            is_logging_in: false,
-            logged_in_at: None,
-            domains: Default::default(),
-            last_successes: Default::default(),
-            decisions: Default::default(),
-        }
+        Self { can_log_in, ..Self::default() }
     }
 
     /// Sessions in which the first job that is held causes a login.
@@ -130,20 +123,14 @@ impl<J: Copy> Sessions<J> {
     }
 
     pub fn on_logged_out(&mut self, domain: DomainId, held: LoggedOut<J>) {
-        let session = self.domains.entry(domain).or_insert_with(|| Session {
-            unexplained: Vec::new(),
-            awaiting_login: Vec::new(),
-            is_paused: false,
-            logins_without_page: 0,
-            has_forbidden_pages: false,
-            has_lost_last_page: false,
-        });
+        let session = self.domains.entry(domain).or_default();
         let LoginHistory { was_repeated, others_worked } = held.history;
         if self.is_logging_in {
             session.unexplained.push(held);
             self.pause(domain);
         } else if Some(held.sent_at) < self.logged_in_at {
-            self.decisions.push_back(repeat(domain, held));
+            let history = LoginHistory { was_repeated: true, others_worked };
+            self.decisions.push_back(Decision::Repeat(domain, held.job, history));
         } else if was_repeated && others_worked {
             self.decisions.push_back(Decision::DeadLetter(domain, held.job));
         } else {
@@ -212,9 +199,8 @@ impl<J: Copy> Sessions<J> {
         let is_hopeless = session.logins_without_page >= most;
         // If other domains work and this one never has, the login is not for this one.
         if is_hopeless && !self.last_successes.is_empty() && !self.last_successes.contains_key(&domain) {
-            return self
-                .decisions
-                .extend(session.unexplained.drain(..).map(|held| Decision::DeadLetter(domain, held.job)));
+            let letters = session.unexplained.drain(..).map(|held| Decision::DeadLetter(domain, held.job));
+            return self.decisions.extend(letters);
         }
         if is_hopeless || !self.can_log_in {
             return self.decisions.push_back(Decision::Stop(domain));
@@ -229,10 +215,6 @@ impl<J: Copy> Sessions<J> {
             self.decisions.push_back(Decision::SetPaused(domain, true));
         }
     }
-}
-
-fn repeat<J>(domain: DomainId, held: LoggedOut<J>) -> Decision<J> {
-    Decision::Repeat(domain, held.job, LoginHistory { was_repeated: true, ..held.history })
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use crate::policy::proxies::Tried;
 use crate::policy::{DomainId, Time};
 
 /// The caller's name for a job. The ids that are pushed to one domain must rise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub u64);
 
 /// A request that a domain's pages wait for, such as the one for robots.txt.

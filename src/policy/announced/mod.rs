@@ -2,7 +2,6 @@
 //!
 //! Services spell these in many ways. The spellings are the tables below, and one parser reads them all.
 
-use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::header::{AGE, DATE, HeaderMap};
@@ -90,9 +89,7 @@ fn is_about_limits(name: &str) -> bool {
 
 /// Whether the start of a 403's body says that the refusal is a rate limit, as GitHub's does.
 pub fn mentions_rate_limit(body: &[u8]) -> bool {
-    static PATTERN: LazyLock<regex::bytes::Regex> =
-        LazyLock::new(|| regex::bytes::Regex::new("(?i-u)rate[ -]limit").expect("the pattern is valid"));
-    PATTERN.is_match(body)
+    regex::bytes::regex!("(?i-u)rate[ -]limit").is_match(body)
 }
 
 struct Reply<'a, Clock> {
