@@ -11,10 +11,8 @@ use crate::page::text::{self, Decoded};
 use crate::policy::doubt::Fingerprint;
 
 /// A body without its Content-Encoding.
-#[derive(Default)]
 pub enum Loaded {
     /// It is large, and nothing reads it.
-    #[default]
     Nothing,
     Memory {
         bytes: Bytes,

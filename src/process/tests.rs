@@ -21,8 +21,7 @@ pub struct Case {
 
 impl Case {
     pub fn new(flags: &str, url: &str) -> Self {
-        let settings = resolve::settings(&Config::of(crate::cli::typed(flags)).unwrap()).unwrap();
-        Self { settings, job: Job { url: url.into(), ..Job::default() } }
+        Self { settings: settings(flags), job: Job { url: url.into(), ..Job::default() } }
     }
 
     pub fn reply(&self, reply: Reply) -> Result<Verdict, Box<FetchError>> {
@@ -31,16 +30,7 @@ impl Case {
         let step = self.settings.usual.recipe.step(&job.step).unwrap();
         let context =
             Context { visit: Visit { step, job: &job, key: job.key(), target: &target }, settings: &self.settings };
-        let (loaded, content_type) = match &reply {
-            Reply::Page(page) => {
-                let loaded = Loaded::Memory { bytes: page.load(u64::MAX).ok().unwrap(), gunzipped: None };
-                (loaded, page.content_type().map(String::from))
-            }
-            _ => Default::default(),
-        };
-        let content = Content::decode(&loaded, u64::MAX, content_type.as_deref(), None);
-        let exchange = Exchange::new(Ok(reply), Default::default()).ok().unwrap();
-        process(&context, &exchange, &content).map_err(|error| match error {
+        process_reply(&context, reply, false).map_err(|error| match error {
             AttemptError::Failed(error) | AttemptError::LoggedOut(error) => error,
             _ => panic!("a reply can only fail"),
         })
@@ -52,11 +42,25 @@ impl Case {
     }
 }
 
+fn settings(flags: &str) -> Settings {
+    // Reading the system's certificates would take longer than the test.
+    resolve::settings(&Config::of(crate::cli::typed(&format!("{flags} --insecure"))).unwrap()).unwrap()
+}
+
+fn process_reply(context: &Context<'_>, reply: Reply, is_confirmed: bool) -> Result<Verdict, AttemptError> {
+    let loaded = match &reply {
+        Reply::Page(page) => Loaded::Memory { bytes: page.load(u64::MAX).ok().unwrap(), gunzipped: None },
+        _ => Loaded::Nothing,
+    };
+    let exchange = Exchange { is_confirmed, ..Exchange::new(Ok(reply), Default::default()).ok().unwrap() };
+    process(context, &exchange, &Content::decode(&loaded, u64::MAX, None, None))
+}
+
 pub fn page(body: &str) -> Reply {
     Reply::Page(Response::in_memory(200, HeaderMap::new(), body.to_owned().into()))
 }
 
-fn status(status: u16) -> Reply {
+fn failure(status: u16) -> Reply {
     Reply::Failed(Box::new(FetchError::new(Class::of_status(status).0, Some(status), "")))
 }
 
@@ -90,7 +94,7 @@ fn detail_links_that_differ_only_in_their_login_share_a_job() {
 #[test]
 fn a_site_without_robots_txt_leads_to_the_usual_sitemap_and_that_to_the_main_step() {
     let mut case = Case::new("--sitemap --exclude /b", "http://a.test/");
-    case.job = case.plan(status(404)).jobs.remove(0).1;
+    case.job = case.plan(failure(404)).jobs.remove(0).1;
     assert_eq!((&*case.job.step, &*case.job.url), ("sitemap", "http://a.test/sitemap.xml"));
     assert_eq!(jobs(&case.plan(page("http://a.test/a\nhttp://a.test/b"))), ["http://a.test/a"]);
 }

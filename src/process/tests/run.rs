@@ -3,20 +3,18 @@
 use std::cell::RefCell;
 use std::collections::{HashSet, VecDeque};
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use serde_json::Value;
 use url::Url;
 
-use crate::cli::{Config, resolve};
+use super::{failure, process_reply, settings};
 use crate::job::{Job, JobKey, parse_url};
 use crate::policy::class::Class;
-use crate::process::{self, Admission, Content, Context, KnownKeys, Loaded, Plan, Verdict};
+use crate::process::{self, Admission, Context, KnownKeys, Plan, Verdict};
 use crate::recipe::Visit;
 use crate::settings::Settings;
-use crate::transport::http::FetchError;
 use crate::transport::http::body::Response;
-use crate::transport::{AttemptError, Exchange, Reply};
+use crate::transport::{AttemptError, Reply};
 
 /// A status, and the body or the redirect's location.
 pub type Answer = (u16, String);
@@ -43,9 +41,7 @@ impl KnownKeys for Run {
 
 impl Run {
     pub fn new(flags: &str, url: &str) -> Self {
-        // Reading the system's certificates would take longer than the run.
-        let settings =
-            resolve::settings(&Config::of(crate::cli::typed(&format!("{flags} --insecure"))).unwrap()).unwrap();
+        let settings = settings(flags);
         let job = Job { url: url.into(), ..Job::default() };
         let keys = RefCell::new([job.key()].into());
         Self { settings, keys, waiting: [job].into(), letters: Vec::new(), ids: Vec::new(), requests: 0 }
@@ -87,15 +83,12 @@ impl Run {
             let visit = Visit { step: recipe.step(&job.step).unwrap(), job: &job, key: job.key(), target: &target };
             let context = Context { visit, settings: &self.settings };
             let (status, text) = site(visit.url(), &visit.payload().unwrap().body.unwrap_or_default().1);
-            let loaded = Loaded::Memory { bytes: Bytes::from(text.clone()), gunzipped: None };
             let reply = match status {
                 200..300 => Reply::Page(Response::in_memory(status, HeaderMap::new(), text.into())),
                 300..400 => Reply::Redirect(status, HeaderValue::try_from(text).unwrap()),
-                _ => Reply::Failed(Box::new(FetchError::new(Class::of_status(status).0, Some(status), ""))),
+                _ => failure(status),
             };
-            let exchange = Exchange::new(Ok(reply), Default::default()).ok().unwrap();
-            let exchange = Exchange { is_confirmed: status == 200 && !may_retry, ..exchange };
-            match process::process(&context, &exchange, &Content::decode(&loaded, u64::MAX, None, None)) {
+            match process_reply(&context, reply, status == 200 && !may_retry) {
                 Ok(Verdict::Page(plan)) => return Ok(*plan),
                 Ok(Verdict::Redirect(to)) => target = *to,
                 Err(AttemptError::Failed(_)) if std::mem::take(&mut may_retry) => {}
