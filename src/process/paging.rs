@@ -57,8 +57,8 @@ struct Page<'a> {
     rows: u64,
 }
 
-/// Drops the `items` that earlier pages had, and notes in `plan` what else the page means for its chain. `found` is what
-/// [`Pagination::read`] gave.
+/// Drops the `items` that earlier pages had, and notes in `plan` what else the page means for its chain.
+/// `found` is what [`Pagination::read`] gave.
 pub fn advance(
     visit: Visit<'_>,
     pagination: &Pagination,
