@@ -130,7 +130,9 @@ fn expected_status(context: &Context<'_>, status: u16, is_confirmed: bool) -> Op
 pub fn skipped(context: &Context<'_>, reason: Skipped, baseline: Option<&Baseline>) -> anyhow::Result<Plan> {
     let mut plan = Plan { rows: extraction::blank_details(context.visit), ..Plan::skipped(reason) };
     // Rows that cannot lead on are still written.
-    let _ = children::add_jobs(context.visit, &mut plan);
+    if children::add_jobs(context.visit, &mut plan).is_err() {
+        plan.skipped.add(Skipped::NoStepLink);
+    }
     if let Some(baseline) = baseline.filter(|_| !plan.rows.is_empty()) {
         Comparison::new(context, baseline).keep_changed_without_page(&mut plan)?;
     }
