@@ -24,6 +24,7 @@ impl Headline {
         // Older pages set the name in a plain element, and repeat it in the title.
         let is_title = |&id: &NodeId| {
             dom.is_text(id)
+                && dom.tree.parent(id) != ROOT
                 && (title.len() / 3..title.len()).contains(&dom.chars(id))
                 && title.contains(dom.tree.content(id).trim())
         };

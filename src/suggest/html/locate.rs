@@ -208,7 +208,9 @@ pub fn items(dom: &Dom, members: &[NodeId]) -> Option<(String, Vec<NodeId>)> {
         all.push(Mark { css: format!("{}:has(> {})", tag(dom, first), child.css), cost: child.cost + POSITION - 2 });
     }
     let mut candidates = cheapest(all);
-    let parents = by_position(dom, ROOT, dom.tree.parent(first)).into_iter();
+    // XML may have its items at the top, where they have no parent that a selector could name.
+    let parent = dom.tree.ancestors(first).next().filter(|&parent| parent != ROOT);
+    let parents = parent.into_iter().flat_map(|parent| by_position(dom, ROOT, parent));
     candidates.extend(parents.map(|parent| format!("{parent} > {}", own.first().map_or("*", |mark| &mark.css))));
 
     let region = |id| dom.regions(id) & (MENU | RELATED | HIDDEN);

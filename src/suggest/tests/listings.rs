@@ -101,6 +101,14 @@ fn a_feed_has_a_field_for_each_element() {
 }
 
 #[test]
+fn xml_may_have_its_items_and_its_text_at_the_top() {
+    let items = repeat(6, "<tea><name>Green tea number #</name><price>$#.50</price></tea>");
+    for start in ["", "<title>All green teas</title>green teas"] {
+        assert_eq!(of(&format!("<?xml version=\"1.0\"?>{start}{items}")).value_of("each"), Some("tea"));
+    }
+}
+
+#[test]
 fn json_in_a_page_is_used_if_the_page_shows_no_list() {
     let state = format!(
         "{{\"menu\": [{0} null], \"shop\": {{\"teas\": [{0} {{}}]}}}}",
