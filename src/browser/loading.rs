@@ -12,10 +12,11 @@ use tokio::task::JoinSet;
 use url::{Position, Url};
 
 use super::messages::{NoReply, PageReply, Paused, ResourceType};
+use super::needs::Ticket;
 use super::page::{Page, Stop};
 use super::protocol::Event;
 use super::tab::Tab;
-use super::traffic::{Admission, Admitted, Traffic};
+use super::traffic::{Admission, Traffic};
 use crate::policy::class::Class;
 use crate::text;
 
@@ -37,7 +38,7 @@ pub struct Loading<'a> {
     pub page: &'a Page<'a>,
     pub traffic: Traffic<'a>,
     /// The requests that are under way, by the browser's id for each.
-    waiting: HashMap<String, Admitted>,
+    waiting: HashMap<String, Ticket>,
     fetches: JoinSet<(String, Url, Result<PageReply, NoReply>)>,
     postponed: Vec<Paused>,
     /// The tab has been given the page's document.
@@ -83,7 +84,7 @@ impl<'a> Loading<'a> {
         self.since_action = Duration::ZERO;
     }
 
-    pub fn has_requests(&self) -> bool {
+    fn has_requests(&self) -> bool {
         !self.waiting.is_empty()
     }
 
@@ -94,7 +95,7 @@ impl<'a> Loading<'a> {
 
     pub async fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T, Stop> {
         let result = self.tab.session.call(method, params);
-        Ok(self.wait_for(result).await??)
+        self.wait_for(result).await?
     }
 
     pub async fn wait_for<T>(&mut self, future: impl Future<Output = T>) -> Result<T, Stop> {
@@ -144,10 +145,8 @@ impl<'a> Loading<'a> {
     }
 
     fn catch_up(&mut self) {
-        self.grant_time(
-            if self.postponed.is_empty() { PAUSE_FOR_REQUESTS } else { ADVANCE },
-            self.tab.lag() + STEP / 2,
-        );
+        let name = if self.postponed.is_empty() { PAUSE_FOR_REQUESTS } else { ADVANCE };
+        self.grant_time(name, self.tab.lag() + STEP / 2);
     }
 
     /// Deals with the next thing that happens. Returns the result of `future` if that is the thing.
@@ -163,7 +162,7 @@ impl<'a> Loading<'a> {
             biased;
             event = self.tab.events.recv() => self.on_event(event.ok_or(Stop::BrowserEnded)?)?,
             Some(fetched) = self.fetches.join_next() => {
-                let (id, url, result) = fetched.map_err(|cause| Stop::Refused(cause.to_string()))?;
+                let (id, url, result) = fetched.map_err(Stop::refused)?;
                 self.on_result(&id, &url, result)?;
             }
             value = future => result = Some(value),
@@ -202,9 +201,7 @@ impl<'a> Loading<'a> {
         }
         let params = params.get();
         match method.as_str() {
-            "Fetch.requestPaused" => {
-                self.on_request(serde_json::from_str(params).map_err(|cause| Stop::Refused(cause.to_string()))?)?;
-            }
+            "Fetch.requestPaused" => self.on_request(serde_json::from_str(params).map_err(Stop::refused)?)?,
             "Emulation.virtualTimeBudgetExpired" => self.is_budget_spent = true,
             "Page.javascriptDialogOpening" => {
                 // Dismissing the question whether to leave would keep the page from doing so.
@@ -217,10 +214,8 @@ impl<'a> Loading<'a> {
                 self.documents += 1;
             }
             "Page.frameAttached" if self.frames == MAX_FRAMES => {
-                return Err(Stop::failed(
-                    Class::TooLarge,
-                    format!("the page opens over {MAX_FRAMES} frames in the browser"),
-                ));
+                let message = format!("the page opens over {MAX_FRAMES} frames in the browser");
+                return Err(Stop::failed(Class::TooLarge, message));
             }
             "Page.frameAttached" => self.frames += 1,
             "Inspector.targetCrashed" | "Inspector.detached" => return Err(Stop::Crashed),
@@ -248,10 +243,10 @@ impl<'a> Loading<'a> {
             return Err(Stop::Redirect(paused.location()));
         }
         match self.traffic.admit(&request, is_navigation, Instant::now())? {
-            Admission::Fetch(admitted) => {
+            Admission::Fetch(ticket) => {
                 let url = request.url.clone();
                 let reply = self.page.network.clone().fetch(request);
-                self.waiting.insert(id.clone(), admitted);
+                self.waiting.insert(id.clone(), ticket);
                 self.fetches.spawn(async move { (id, url, reply.await) });
             }
             Admission::Stub => self.answer(&id, Some(&PageReply::blank_image())),
@@ -275,7 +270,7 @@ impl<'a> Loading<'a> {
         let now = Instant::now();
         let overdue = self.waiting.extract_if(|_, request| request.give_up_at.is_some_and(|at| at <= now));
         for (id, request) in Vec::from_iter(overdue) {
-            self.traffic.needs.on_missed(request.ticket);
+            self.traffic.needs.on_missed(request);
             self.answer(&id, None);
         }
     }

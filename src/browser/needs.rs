@@ -36,7 +36,6 @@ pub enum Need {
 }
 
 /// A request that is being made.
-#[derive(Clone)]
 pub struct Ticket {
     pub url: Url,
     pub resource_type: ResourceType,
@@ -44,6 +43,12 @@ pub struct Ticket {
     pub is_captured: bool,
     /// It replaces the page.
     pub is_navigation: bool,
+    /// The page goes on without the reply after this time.
+    pub give_up_at: Option<Instant>,
+    /// Its place among the page's requests.
+    pub place: u64,
+    /// A hash of what it asks for.
+    pub identity: u64,
 }
 
 /// What earlier readings of a page have shown about the endpoints that it had to do without.
@@ -111,9 +116,8 @@ impl<'a> Needs<'a> {
         let may_be_end =
             matches!(reply.status, 404 | 410) && (!ticket.is_navigation || self.page.rendering.reads_feed());
         let endpoint = Endpoint::of(&ticket.url);
-        let is_json =
-            serde_json::from_slice::<IgnoredAny>(reply.body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&reply.body))
-                .is_ok();
+        let body = reply.body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&reply.body);
+        let is_json = serde_json::from_slice::<IgnoredAny>(body).is_ok();
         let may_be_json = ticket.resource_type == ResourceType::Data && reply.status == 200 && !reply.body.is_empty();
         let error = match reply.status {
             200 if may_be_json && !is_json && self.apis.contains(&endpoint) => {
@@ -216,26 +220,21 @@ impl<'a> Needs<'a> {
                 has_new_suspect |= self.suspects.awaited.insert(Endpoint::of(&ticket.url));
             }
         }
+        if has_new_suspect {
+            return Err(Stop::ReadAgain);
+        }
         let was_answered_again = |last: &Url| {
             self.recent.iter().any(|(url, body)| {
                 Endpoint::of(url) == Endpoint::of(last)
                     && serde_json::from_slice(body).is_ok_and(|json| !says_more(&json))
             })
         };
-        match self
-            .has_more_after
-            .as_ref()
-            .filter(|last| has_ended && !self.page.has_next_pages && !was_answered_again(last))
-        {
-            _ if has_new_suspect => Err(Stop::ReadAgain),
-            Some(url) => {
-                let url = safe_excerpt(url.as_str());
-                let message =
-                    format!("the feed gave no more, but {url} says that it has more; check --click, or fetch that API");
-                Err(Stop::failed(Class::Content, message))
-            }
-            None => Ok(()),
-        }
+        let is_cut_short = |last: &&Url| has_ended && !self.page.has_next_pages && !was_answered_again(last);
+        let Some(url) = self.has_more_after.as_ref().filter(is_cut_short) else { return Ok(()) };
+        let url = safe_excerpt(url.as_str());
+        let message =
+            format!("the feed gave no more, but {url} says that it has more; check --click, or fetch that API");
+        Err(Stop::failed(Class::Content, message))
     }
 }
 
@@ -251,9 +250,8 @@ fn says_more(json: &Value) -> bool {
 fn is_quoted(text: &str, body: &[u8]) -> bool {
     let is_in_body = |word: &&str| {
         let escape = |c: char| if c.is_ascii() { c.into() } else { format!("\\u{:04x}", u32::from(c)) };
-        [word.to_string(), word.chars().map(escape).collect()]
-            .iter()
-            .any(|form| memmem::find(body, form.as_bytes()).is_some())
+        let escaped: String = word.chars().map(escape).collect();
+        memmem::find(body, word.as_bytes()).is_some() || memmem::find(body, escaped.as_bytes()).is_some()
     };
     let words = Vec::from_iter(text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).take(8));
     let found = Vec::from_iter(words.iter().copied().filter(is_in_body));

@@ -7,7 +7,6 @@ use cookie_store::Cookie;
 use url::Url;
 
 use super::messages::{Network, PageReply};
-use super::protocol::CallError;
 use crate::page::Extractor;
 use crate::policy::class::Class;
 use crate::recipe::{Rendering, Skipped};
@@ -56,6 +55,7 @@ pub struct Rendered {
 }
 
 /// Why reading a page stops before its end.
+#[derive(Debug)]
 pub enum Stop {
     Failed(Box<FetchError>),
     /// The page's process has ended.
@@ -72,13 +72,8 @@ impl Stop {
     pub fn failed(class: Class, message: impl Into<String>) -> Self {
         Self::Failed(Box::new(FetchError::new(class, None, message)))
     }
-}
 
-impl From<CallError> for Stop {
-    fn from(error: CallError) -> Self {
-        match error {
-            CallError::Closed => Self::BrowserEnded,
-            CallError::Refused(message) => Self::Refused(message),
-        }
+    pub fn refused(cause: impl ToString) -> Self {
+        Self::Refused(cause.to_string())
     }
 }

@@ -4,8 +4,8 @@ use std::io::{PipeReader, PipeWriter, pipe};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
-use regex::Regex;
+use anyhow::{Context, Result, anyhow, ensure};
+use regex::regex;
 use tempfile::TempDir;
 
 use crate::system;
@@ -85,13 +85,10 @@ impl BrowserProgram {
     }
 
     fn at(path: &Path) -> Result<Self> {
-        let output = match Command::new(path).arg("--version").stdin(Stdio::null()).output() {
-            Ok(output) => output,
-            Err(cause) => bail!("{cause}; give the path of Chrome, Chromium or Edge"),
-        };
-        let version = Regex::new(r"\d+\.\d+\.\d+\.\d+").expect("a valid pattern");
+        let output = Command::new(path).arg("--version").stdin(Stdio::null()).output();
+        let output = output.map_err(|cause| anyhow!("{cause}; give the path of Chrome, Chromium or Edge"))?;
         ensure!(
-            version.is_match(&String::from_utf8_lossy(&output.stdout)),
+            regex!(r"\d+\.\d+\.\d+\.\d+").is_match(&String::from_utf8_lossy(&output.stdout)),
             "its --version is not that of Chrome, Chromium or Edge; give the path of one of those"
         );
         Ok(Self(path.into()))

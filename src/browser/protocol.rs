@@ -10,14 +10,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
+use super::page::Stop;
 use crate::system::lock;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum CallError {
-    /// The browser has ended.
-    Closed,
-    Refused(String),
-}
 
 /// Its parameters are parsed only if they are needed. They may hold a page's text, which need not be valid Unicode.
 pub struct Event {
@@ -41,7 +35,7 @@ struct Incoming {
 struct Routes {
     is_closed: bool,
     last_id: u64,
-    calls: HashMap<u64, oneshot::Sender<Result<Box<RawValue>, CallError>>>,
+    calls: HashMap<u64, oneshot::Sender<Result<Box<RawValue>, Stop>>>,
     sessions: HashMap<String, mpsc::UnboundedSender<Event>>,
 }
 
@@ -98,7 +92,7 @@ impl Session {
         &self,
         method: &str,
         params: Value,
-    ) -> impl Future<Output = Result<T, CallError>> + use<T> {
+    ) -> impl Future<Output = Result<T, Stop>> + use<T> {
         let (sender, result) = oneshot::channel();
         let mut routes = lock(&self.routes);
         routes.last_id += 1;
@@ -109,8 +103,8 @@ impl Session {
         drop(routes);
         self.write(id, method, params);
         async move {
-            let result = result.await.map_err(|_| CallError::Closed)??;
-            serde_json::from_str(result.get()).map_err(|cause| CallError::Refused(cause.to_string()))
+            let result = result.await.map_err(|_| Stop::BrowserEnded)??;
+            serde_json::from_str(result.get()).map_err(Stop::refused)
         }
     }
 
@@ -131,7 +125,7 @@ impl Routes {
     fn deliver(&mut self, message: Incoming) {
         let Incoming { id, result, error, session_id, method, params } = message;
         if let Some(caller) = id.and_then(|id| self.calls.remove(&id)) {
-            let refusal = || CallError::Refused(error.map(|error| error.get().into()).unwrap_or_default());
+            let refusal = || Stop::Refused(error.map(|error| error.get().into()).unwrap_or_default());
             let _ = caller.send(result.ok_or_else(refusal));
         } else if let (Some(listener), Some(method), Some(params)) =
             (session_id.and_then(|id| self.sessions.get(&id)), method, params)

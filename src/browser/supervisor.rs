@@ -12,7 +12,7 @@ use super::endpoints::Endpoints;
 use super::needs::{Needs, Suspects};
 use super::page::{Page, Rendered, Stop};
 use super::program::{BrowserProcess, BrowserProgram, MAX_HEAP_MIB};
-use super::protocol::{CallError, Session};
+use super::protocol::Session;
 use super::tab::Tab;
 use super::visitor;
 use crate::policy::class::Class;
@@ -120,8 +120,8 @@ impl Browser {
         }
         match timeout(PATIENCE, Tab::open(&self.session().await?, &page.url)).await {
             Ok(Ok(tab)) => return Ok(Some(tab)),
-            Ok(Err(CallError::Refused(cause))) => bail!("it opens no tab: {}", safe_excerpt(&cause)),
-            Ok(Err(CallError::Closed)) => {}
+            Ok(Err(Stop::Refused(cause))) => bail!("it opens no tab: {}", safe_excerpt(&cause)),
+            Ok(Err(_)) => {}
             Err(_) => lock(&self.running).process = None,
         }
         Ok(None)

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use url::{Origin, Url};
 
-use super::protocol::{CallError, Event, Session};
+use super::page::Stop;
+use super::protocol::{Event, Session};
 
 pub const WIDTH: u32 = 1280;
 const HEIGHT: u32 = 1024;
@@ -39,7 +40,7 @@ impl Drop for Context {
 
 impl Tab {
     /// Opens a tab for pages of the origin of `url`.
-    pub async fn open(browser: &Session, url: &Url) -> Result<Self, CallError> {
+    pub async fn open(browser: &Session, url: &Url) -> Result<Self, Stop> {
         let mut created: Value = browser.call("Target.createBrowserContext", json!({})).await?;
         let context = Context { browser: browser.clone(), id: created["browserContextId"].take() };
         browser.send("Browser.setDownloadBehavior", json!({"behavior": "deny", "browserContextId": context.id}));

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use super::endpoints::Endpoints;
 use super::feed::{Action, Feed, Shown};
 use super::messages::Paused;
-use super::needs::{Needs, Suspects};
+use super::needs::{Needs, Suspects, Ticket};
 use super::page::Stop;
 use super::protocol::Session;
 use super::settling::{Goal, Next, PageState, Settling};
 use super::tab::Tab;
-use super::traffic::{Admission, Admitted, Traffic};
+use super::traffic::{Admission, Traffic};
 use super::*;
 use crate::page::Extractor;
 use crate::policy::class::Class;
@@ -164,9 +164,9 @@ fn only_the_pages_own_site_is_first_party_and_the_browsers_identity_is_dropped()
     assert!(of("file:///etc/passwd", json!({})).is_none());
 }
 
-fn admitted(traffic: &mut Traffic<'_>, url: &str, resource_type: &str) -> Option<Admitted> {
+fn admitted(traffic: &mut Traffic<'_>, url: &str, resource_type: &str) -> Option<Ticket> {
     match traffic.admit(&request(url, resource_type), resource_type == "Document", Instant::now()) {
-        Ok(Admission::Fetch(admitted)) => Some(admitted),
+        Ok(Admission::Fetch(ticket)) => Some(ticket),
         _ => None,
     }
 }
@@ -221,7 +221,7 @@ fn a_page_that_lacks_data_without_a_silent_site_is_read_again_and_waits() {
         let (endpoints, mut suspects) = (Mutex::<Endpoints>::default(), Suspects::default());
         for (reading, need) in needs.iter().enumerate() {
             let mut traffic = Traffic::new(&page, Needs::new(&page, &endpoints, &mut suspects));
-            let ticket = admitted(&mut traffic, "http://other.test/1", "XHR").unwrap().ticket;
+            let ticket = admitted(&mut traffic, "http://other.test/1", "XHR").unwrap();
             assert_eq!(ticket.need, *need);
             traffic.needs.on_missed(ticket);
             state.iter().for_each(|state| traffic.needs.on_data(state, Instant::now()));

@@ -1,10 +1,9 @@
 //! Which of a page's requests are made, and which replies are captured.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::LazyLock;
 use std::time::Instant;
 
-use regex::Regex;
+use regex::regex;
 use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -21,22 +20,12 @@ const ANSWERS_PER_ROUND: u32 = 2;
 
 /// What becomes of a request.
 pub enum Admission {
-    Fetch(Admitted),
+    Fetch(Ticket),
     /// It gets a blank picture.
     Stub,
     Block,
     /// It is left unanswered, and admitted again in a later round.
     Postpone,
-}
-
-#[derive(Clone)]
-pub struct Admitted {
-    pub ticket: Ticket,
-    /// The page goes on without the reply after this time.
-    pub give_up_at: Option<Instant>,
-    /// Its place among the page's requests.
-    place: u64,
-    identity: u64,
 }
 
 pub struct Traffic<'a> {
@@ -76,7 +65,7 @@ impl<'a> Traffic<'a> {
     }
 
     pub fn admit(&mut self, request: &PageRequest, is_navigation: bool, now: Instant) -> Result<Admission, Stop> {
-        let PageRequest { url, resource_type, .. } = request;
+        let PageRequest { ref url, resource_type, .. } = *request;
         let is_for_screenshot = self.page.rendering.screenshots.is_some();
         let identity = identity_of(request);
         match resource_type {
@@ -93,28 +82,32 @@ impl<'a> Traffic<'a> {
         // Postponed polls return all at once, before any of them has an answer.
         *self.answers.entry(identity).or_default() += u32::from(self.polls.contains(&identity));
         self.admitted += 1;
-        self.in_this_action += u32::from(*resource_type != ResourceType::Image);
+        self.in_this_action += u32::from(resource_type != ResourceType::Image);
         if self.in_this_action >= MAX_REQUESTS {
             let most = count(MAX_REQUESTS.into());
             let message = format!("the page makes {most} requests in the browser; --exclude leaves some out");
             return Err(Stop::failed(Class::TooLarge, message));
         }
-        let pattern = self.page.rendering.capture.as_ref().filter(|_| *resource_type != ResourceType::Preflight);
+        let pattern = self.page.rendering.capture.as_ref().filter(|_| resource_type != ResourceType::Preflight);
         let is_captured = pattern.is_some_and(|pattern| pattern.is_match(url.as_str()));
         let need =
-            if is_captured || is_navigation { Need::Essential } else { self.needs.need_of(url, *resource_type, now) };
+            if is_captured || is_navigation { Need::Essential } else { self.needs.need_of(url, resource_type, now) };
         let give_up_at = if let Need::Optional(patience) = need { Some(now + patience) } else { None };
-        let ticket = Ticket { url: url.clone(), resource_type: *resource_type, need, is_captured, is_navigation };
-        Ok(Admission::Fetch(Admitted { ticket, give_up_at, place: self.admitted, identity }))
+        Ok(Admission::Fetch(Ticket {
+            url: url.clone(),
+            resource_type,
+            need,
+            is_captured,
+            is_navigation,
+            give_up_at,
+            place: self.admitted,
+            identity,
+        }))
     }
 
     /// Takes the result of a request. Returns the reply for the page, or `None` if it is to see a network error.
-    pub fn on_result(
-        &mut self,
-        request: Admitted,
-        result: Result<PageReply, NoReply>,
-    ) -> Result<Option<PageReply>, Stop> {
-        let Admitted { ticket, place, identity, .. } = request;
+    pub fn on_result(&mut self, ticket: Ticket, result: Result<PageReply, NoReply>) -> Result<Option<PageReply>, Stop> {
+        let Ticket { place, identity, .. } = ticket;
         *self.answers.entry(identity).or_default() += 1;
         let reply = match result {
             Ok(reply) => reply,
@@ -142,10 +135,7 @@ impl<'a> Traffic<'a> {
 
 /// A hash of what a request asks for. A parameter that only gets around caches, such as the time, is left out.
 fn identity_of(request: &PageRequest) -> u64 {
-    static CACHE_BUSTER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"[?&](?:(?:_|t|ts|r|rnd|time|nocache)=)?(?:0\.[0-9]{8,}|[12][0-9]{12})(?:&|$)")
-            .expect("a valid pattern")
-    });
-    let url = CACHE_BUSTER.replace_all(request.url.as_str(), "&");
+    let cache_buster = regex!(r"[?&](?:(?:_|t|ts|r|rnd|time|nocache)=)?(?:0\.[0-9]{8,}|[12][0-9]{12})(?:&|$)");
+    let url = cache_buster.replace_all(request.url.as_str(), "&");
     xxh3_64_with_seed(request.body.as_deref().unwrap_or_default(), xxh3_64(url.as_bytes()))
 }

@@ -62,13 +62,11 @@ struct Visitor<'a> {
 
 impl<'a> Visitor<'a> {
     fn new(loading: Loading<'a>) -> Self {
-        let page = loading.page;
-        let state = PageState::default();
         Self {
+            page: loading.page,
             loading,
-            page,
             world: None,
-            state,
+            state: PageState::default(),
             feed: Feed::default(),
             texts: HashSet::new(),
             captured: 0,
@@ -79,9 +77,8 @@ impl<'a> Visitor<'a> {
     }
 
     async fn read_all(&mut self) -> Result<(), Stop> {
-        let cookies = Vec::from_iter(self.page.cookies.iter().filter_map(cookies::to_params));
         // One at a time, since the browser refuses all of them if it dislikes one.
-        for cookie in cookies {
+        for cookie in self.page.cookies.iter().filter_map(cookies::to_params) {
             let set = self.loading.tab.session.call::<Value>("Network.setCookie", cookie);
             let _ = self.loading.wait_for(set).await?;
         }
@@ -129,10 +126,8 @@ impl<'a> Visitor<'a> {
                 Next::Read => return Ok(()),
                 Next::GiveUp => {
                     let limit = text::duration(self.page.timeout);
-                    return Err(Stop::failed(
-                        Class::Content,
-                        format!("--wait-for matched nothing within --timeout ({limit})"),
-                    ));
+                    let message = format!("--wait-for matched nothing within --timeout ({limit})");
+                    return Err(Stop::failed(Class::Content, message));
                 }
             };
         }
@@ -298,9 +293,7 @@ impl<'a> Visitor<'a> {
         let clip = json!({"x": 0, "y": 0, "width": width, "height": size("height"), "scale": scale});
         let params = json!({"clip": clip, "captureBeyondViewport": true, "optimizeForSpeed": true});
         let picture: Value = self.loading.call("Page.captureScreenshot", params).await?;
-        BASE64_STANDARD
-            .decode(picture["data"].as_str().unwrap_or_default())
-            .map_err(|cause| Stop::Refused(cause.to_string()))
+        BASE64_STANDARD.decode(picture["data"].as_str().unwrap_or_default()).map_err(Stop::refused)
     }
 
     /// Calls one of the functions of `page.js`, in whichever document the tab shows.
@@ -332,7 +325,7 @@ impl<'a> Visitor<'a> {
         if let Some(error) = answer["exceptionDetails"]["exception"]["description"].as_str() {
             return Err(Stop::Refused(error.lines().next().unwrap_or_default().into()));
         }
-        serde_json::from_value(answer["result"]["value"].take()).map_err(|cause| Stop::Refused(cause.to_string()))
+        serde_json::from_value(answer["result"]["value"].take()).map_err(Stop::refused)
     }
 
     fn options(&self) -> Value {
