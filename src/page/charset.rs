@@ -1,9 +1,7 @@
 //! Finds the charset that a response declares in its Content-Type, a `<meta>` tag or an XML declaration.
 
-use std::sync::LazyLock;
-
 use encoding_rs::{Encoding, WINDOWS_1252, X_USER_DEFINED};
-use regex::bytes::Regex;
+use regex::bytes::regex;
 
 use super::html::Tokenizer;
 
@@ -11,10 +9,6 @@ use super::html::Tokenizer;
 const PRESCAN_BYTES: usize = 1024;
 /// Browsers also honour a later `<meta>`, by parsing the page again.
 const LATE_META_BYTES: usize = 64 << 10;
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(&format!("(?is-u){source}")).expect("a valid pattern")
-}
 
 /// The `charset=` of a Content-Type header, however it is spaced or quoted.
 pub fn from_content_type(content_type: &[u8]) -> Option<&'static Encoding> {
@@ -26,10 +20,9 @@ pub fn from_content_type(content_type: &[u8]) -> Option<&'static Encoding> {
 }
 
 pub fn declared_in_body(body: &[u8], may_be_html: bool) -> Option<&'static Encoding> {
-    static CHARSET: LazyLock<Regex> = LazyLock::new(|| pattern("charset"));
     let start = |length: usize| &body[..body.len().min(length)];
     let mut declared = None;
-    if may_be_html && CHARSET.is_match(start(LATE_META_BYTES)) {
+    if may_be_html && regex!("(?i-u)charset").is_match(start(LATE_META_BYTES)) {
         // The prescan also finds a tag inside a script, but a real tag overrides that.
         declared = from_meta_tags(start(LATE_META_BYTES), true).or_else(|| from_meta_tags(start(PRESCAN_BYTES), false));
     }
@@ -50,18 +43,17 @@ fn from_meta_tags(html: &[u8], skip_scripts: bool) -> Option<&'static Encoding> 
 
 fn meta_label<'a>(tag: &Tokenizer<'a>) -> Option<&'a [u8]> {
     // The last, empty alternative matches a quote that is never closed, which declares nothing.
-    static IN_CONTENT: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"charset\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s;"'][^\s;]*)|())"#));
+    let in_content = regex!(r#"(?i-u)charset\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s;"'][^\s;]*)|())"#);
     if let Some(label) = tag.attribute("charset") {
         // In `<meta charset=utf-8/>`, the slash is part of the value.
         return Some(label.strip_suffix(b"/").unwrap_or(label));
     }
     tag.attribute("http-equiv").filter(|name| name.eq_ignore_ascii_case(b"content-type"))?;
-    let (_, [label]) = IN_CONTENT.captures(tag.attribute("content")?)?.extract();
+    let (_, [label]) = in_content.captures(tag.attribute("content")?)?.extract();
     Some(label)
 }
 
 fn from_xml_declaration(xml: &[u8]) -> Option<&'static Encoding> {
-    static DECLARATION: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^\s*<\?xml[^>]*\sencoding\s*=\s*["']([^"']*)"#));
-    Encoding::for_label_no_replacement(&DECLARATION.captures(xml)?[1])
+    let declaration = regex!(r#"(?i-u)^\s*<\?xml[^>]*\sencoding\s*=\s*["']([^"']*)"#);
+    Encoding::for_label_no_replacement(&declaration.captures(xml)?[1])
 }

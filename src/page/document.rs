@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use encoding_rs::{Encoding, UTF_8};
 use http::HeaderMap;
-use regex::Regex;
+use regex::regex;
 use serde_json::Value;
 use url::Url;
 
@@ -16,8 +16,7 @@ use super::reader::Reader;
 use super::tag::Tag;
 use super::text::Media;
 use super::tree::{NodeId, ROOT, Tree};
-use super::xml;
-use super::{json, links};
+use super::{json, links, xml};
 
 /// Positions in the text are stored in 32 bits.
 const MAX_MARKUP_BYTES: usize = 1 << 30;
@@ -44,8 +43,8 @@ enum Syntax {
 /// All queries on one page should share one `Document`, so that the page is parsed once.
 pub struct Document<'a> {
     text: &'a str,
-    url: &'a Url,
-    headers: Option<&'a HeaderMap>,
+    pub(super) url: &'a Url,
+    pub(super) headers: Option<&'a HeaderMap>,
     encoding: &'static Encoding,
     syntax: Syntax,
     /// It is labelled as text that is not markup, such as source code, and does not begin like markup either.
@@ -109,20 +108,12 @@ impl<'a> Document<'a> {
         self.syntax == Syntax::Xml && self.complete_tree.get().is_some_and(has_stopped_early)
     }
 
-    pub(super) fn headers(&self) -> Option<&'a HeaderMap> {
-        self.headers
-    }
-
     pub fn is_plain_text(&self) -> bool {
         self.is_plain_text
     }
 
     pub(super) fn source(&self) -> &'a str {
         self.text
-    }
-
-    pub(super) fn url(&self) -> &'a Url {
-        self.url
     }
 
     pub(super) fn budget(&self) -> &QueryBudget {
@@ -225,18 +216,16 @@ pub(super) fn linked_data(reader: &Reader, scope: NodeId) -> Result<Value, TooCo
 
 /// The Content-Type is not trusted alone: servers label HTML error pages as JSON or XML, and feeds as HTML.
 fn detect_syntax(text: &str, media: Media) -> Syntax {
-    static FIRST_ELEMENT: LazyLock<Regex> = LazyLock::new(|| {
-        let prolog = r"(?:\s|<\?[^>]*>|<!--(?:[^-]|-[^-])*-->)*";
-        Regex::new(&format!(r"\A{prolog}<(?:!(?i:doctype)\s+)?([0-9A-Za-z:_.-]+)").replace(r"\s", r"[ \t\r\n]"))
-            .expect("a valid pattern")
-    });
     if !text.starts_with('<') {
         return if media == Media::Json { Syntax::Json } else { Syntax::Html };
     }
     let has_declaration = text.starts_with("<?xml");
     let is_feed = |name: &str| ["rss", "feed", "rdf:RDF", "urlset", "sitemapindex"].contains(&name);
     let is_xml = if media == Media::Xml || has_declaration {
-        let root = FIRST_ELEMENT.captures(text).map_or("", |found| found.extract::<1>().1[0]);
+        // The first name after any white space, declarations and comments.
+        let first_element =
+            regex!(r"\A(?:[ \t\r\n]|<\?[^>]*>|<!--(?:[^-]|-[^-])*-->)*<(?:!(?i:doctype)[ \t\r\n]+)?([0-9A-Za-z:_.-]+)");
+        let root = first_element.captures(text).map_or("", |found| found.extract::<1>().1[0]);
         // XHTML is parsed as HTML, and so is a fragment of HTML that has an XML declaration.
         !root.eq_ignore_ascii_case("html") && (media != Media::Html || Tag::of(root.as_bytes()) == Tag::Other)
     } else {

@@ -42,7 +42,7 @@ impl Form {
             let tree = reader.tree;
             let elements = || tree.elements(tree.descendants(ROOT));
             let ids: Vec<NodeId> = elements().filter(|&id| tree.is_named(id, "form")).collect();
-            let mut forms: Vec<Self> = ids.iter().map(|&id| Self::new(reader, id, document.url())).collect();
+            let mut forms: Vec<Self> = ids.iter().map(|&id| Self::new(reader, id, document.url)).collect();
             let named =
                 ids.iter().enumerate().rev().filter_map(|(index, &id)| Some((tree.attribute(id, "id")?, index)));
             let named: HashMap<_, _> = named.collect();

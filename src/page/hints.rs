@@ -1,8 +1,6 @@
 //! Guesses why a page lacks a required field, for the error message.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 
 use super::document::Document;
 use super::selector::{Scope, Selector};
@@ -20,10 +18,6 @@ pub enum PageHint {
 
 impl PageHint {
     pub fn of(document: &Document) -> Option<Self> {
-        static ASKS_FOR_JAVASCRIPT: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new("(?i)(enable|requires?|turn on|need|without).{0,20}javascript|javascript.{0,20}(required|abled)")
-                .expect("a valid pattern")
-        });
         let values = |css: &str| -> Vec<String> {
             let selector = Selector::parse(css).expect("a valid selector");
             let values = Scope::page(document, None).values(&selector, 20).unwrap_or_default();
@@ -38,7 +32,9 @@ impl PageHint {
         }
         let has_scripts = !values("script:not([type*=json])").is_empty();
         let has_empty_mount_point = !values(":is(#root, #app, #__next, #__nuxt, app-root):empty").is_empty();
-        let asks = values("noscript").iter().chain([&text]).any(|text| ASKS_FOR_JAVASCRIPT.is_match(text));
+        let request =
+            regex!("(?i)(enable|requires?|turn on|need|without).{0,20}javascript|javascript.{0,20}(required|abled)");
+        let asks = values("noscript").iter().chain([&text]).any(|text| request.is_match(text));
         let is_placeholder = text.is_empty() || text.to_lowercase().starts_with("loading");
         let is_empty = length < EMPTY_PAGE_CHARS && (asks || is_placeholder);
         (has_scripts && (has_empty_mount_point || is_empty)).then_some(Self::NeedsJavaScript)

@@ -35,7 +35,7 @@ impl Extractor {
                 document.budget().steps.spend(text.len() / 8);
                 Ok(xxh3_64(text.as_bytes()))
             }
-            None if is_opaque => Ok(document.source_hash()),
+            None if is_opaque => Ok(xxh3_64(document.source().as_bytes())),
             _ => scope.read(Parse::WholePage, |reader, id| Ok(hash_element(reader, id))),
         })
     }
@@ -58,15 +58,11 @@ impl Document<'_> {
         self.source().trim().is_empty()
     }
 
-    fn source_hash(&self) -> u64 {
-        xxh3_64(self.source().as_bytes())
-    }
-
     /// The links of the first `limit` matches that have one.
     pub fn labelled_links(&self, selector: &Selector, limit: usize) -> Result<Vec<LabelledLink>, TooComplex> {
         Scope::page(self, None).collect(selector, Parse::WholePage, limit, |found| {
             let link = |reader: Option<&Reader>, written: &str| {
-                let url = self.link_url(reader.map_or(self.url(), Reader::base_url), written);
+                let url = self.link_url(reader.map_or(self.url, Reader::base_url), written);
                 let href = url.map_or_else(|| written.trim().into(), String::from);
                 self.budget().output.spend(href.len());
                 LabelledLink { href, text: String::new(), hints: String::new() }

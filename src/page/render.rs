@@ -1,7 +1,7 @@
 //! Turns part of a tree back into a string: its visible text, or its markup.
 
 use super::budget::Budget;
-use super::tree::{NodeId, NodeKind, Tree, Visit};
+use super::tree::{Node, NodeId, NodeKind, Tree, Visit};
 
 /// The text that a reader sees in `element`, on one line. Each run of white space becomes one space.
 pub fn visible_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
@@ -75,6 +75,7 @@ pub fn exact_text(tree: &Tree, element: NodeId, steps: &Budget) -> String {
 
 /// The markup of `element`, including its own tags.
 pub fn markup(tree: &Tree, element: NodeId, steps: &Budget) -> String {
+    let has_end_tag = |node: &Node| node.kind == NodeKind::XmlElement || (node.is_element() && !node.tag.is_void());
     let mut markup = String::new();
     for visit in tree.walk(element).take_while(|_| steps.spend(4)) {
         match visit {
@@ -89,16 +90,11 @@ pub fn markup(tree: &Tree, element: NodeId, steps: &Budget) -> String {
                     markup.push('>');
                 }
             },
-            Visit::Leave(id) if has_end_tag(tree, id) => markup.extend(["</", tree.name(id), ">"]),
+            Visit::Leave(id) if has_end_tag(tree.node(id)) => markup.extend(["</", tree.name(id), ">"]),
             Visit::Leave(_) => {}
         }
     }
     markup
-}
-
-pub fn has_end_tag(tree: &Tree, id: NodeId) -> bool {
-    let node = tree.node(id);
-    node.kind == NodeKind::XmlElement || (node.kind == NodeKind::HtmlElement && !node.tag.is_void())
 }
 
 pub fn push_attribute(markup: &mut String, name: &str, value: &str) {

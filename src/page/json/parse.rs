@@ -1,8 +1,6 @@
 //! Parses JSON as servers and page templates really write it.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 use serde_json::Value;
 
 use crate::lenient_json;
@@ -64,22 +62,18 @@ pub fn parse_embedded(script: &str) -> Result<Option<Value>, TooComplex> {
 }
 
 fn without_wrappers(script: &str) -> &str {
-    // Any number of spaces, byte order marks, HTML comments, `<!--` or `<![CDATA[` (perhaps inside a script comment),
-    // and assignments such as `window.data =`. `CLOSING` matches their counterparts, and semicolons.
-    static OPENING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?-u)\A(?:\s|(?u:\x{feff})|<!--(?u:[^{\[<>])*-->|(?://|/\*)?\s*(?:<!--|<!\[CDATA\[)(?:\s*\*/)?|\w[\w$. \[\]"']*=)*"#)
-            .expect("a valid pattern")
-    });
-    static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?-u)(?:[\s;]|<!--(?u:[^<>])*-->|(?://|/\*)?\s*(?:-->|\]\]>)(?:\s*\*/)?)*\z")
-            .expect("a valid pattern")
-    });
     let script = script.trim();
     if script.starts_with(['{', '[']) && script.ends_with(['}', ']']) {
         return script;
     }
-    let script = &script[OPENING.find(script).map_or(0, |opening| opening.end())..];
-    &script[..CLOSING.find(script).map_or(script.len(), |closing| closing.start())]
+    // Any number of spaces, byte order marks, HTML comments, `<!--` or `<![CDATA[` (perhaps inside a script comment),
+    // and assignments such as `window.data =`. `closing` matches their counterparts, and semicolons.
+    let opening = regex!(
+        r#"(?-u)\A(?:\s|(?u:\x{feff})|<!--(?u:[^{\[<>])*-->|(?://|/\*)?\s*(?:<!--|<!\[CDATA\[)(?:\s*\*/)?|\w[\w$. \[\]"']*=)*"#
+    );
+    let closing = regex!(r"(?-u)(?:[\s;]|<!--(?u:[^<>])*-->|(?://|/\*)?\s*(?:-->|\]\]>)(?:\s*\*/)?)*\z");
+    let script = &script[opening.find(script).map_or(0, |found| found.end())..];
+    &script[..closing.find(script).map_or(script.len(), |found| found.start())]
 }
 
 /// The objects and arrays of a block, which may have several in a row, with or without a separator.

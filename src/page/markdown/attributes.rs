@@ -1,6 +1,10 @@
-//! Tests on an element's classes and roles.
+//! Tests on an element's attributes.
 
 use crate::page::tree::{NodeId, Tree};
+
+pub fn has_value(tree: &Tree, id: NodeId, attribute: &str, value: &str) -> bool {
+    tree.attribute(id, attribute).is_some_and(|found| found == value)
+}
 
 pub fn has_class(tree: &Tree, id: NodeId, names: &[&str]) -> bool {
     tree.attribute(id, "class")

@@ -1,6 +1,6 @@
 //! Writes a formula once, as TeX between dollar signs. Pages often have it twice: as MathML or TeX, and as drawn.
 
-use super::attributes::has_class;
+use super::attributes::{has_class, has_value};
 use crate::page::budget::Budget;
 use crate::page::render::exact_text;
 use crate::page::tag::Tag;
@@ -46,7 +46,7 @@ fn from_mathml(tree: &Tree, wrapper: NodeId, steps: &Budget) -> Option<String> {
     let is_tex = |&id: &NodeId| tree.attribute(id, "encoding").is_some_and(|name| name.to_lowercase().ends_with("tex"));
     let annotation = elements(math).find(is_tex).map(|id| exact_text(tree, id, steps));
     let tex = annotation.unwrap_or_else(|| mathml_as_tex(tree, math, steps));
-    Some(dollars(&tex, tree.attribute(math, "display").is_some_and(|display| display == "block")))
+    Some(dollars(&tex, has_value(tree, math, "display", "block")))
 }
 
 /// Keeps the structure without which the symbols would run together, such as powers and fractions.
@@ -90,9 +90,9 @@ fn delimiters(tree: &Tree, id: NodeId) -> [&'static str; 2] {
 }
 
 fn dollars(tex: &str, is_block: bool) -> String {
-    // TeX ignores these spaces, and with them no part of it is read as a tag or a link.
     // MediaWiki wraps every formula in this.
     let tex = tex.trim().strip_prefix(r"{\displaystyle").and_then(|rest| rest.strip_suffix('}')).unwrap_or(tex);
+    // TeX ignores these spaces, and with them no part of it is read as a tag or a link.
     let tex = tex.replace('<', "< ").replace("](", "] (").replace("]:", "] :");
     let tex = tex.split_whitespace().collect::<Vec<_>>().join(" ");
     let sign = if is_block { "$$" } else { "$" };

@@ -5,7 +5,7 @@
 //! all of that element, without the navigation inside it. News sites fill their `<main>` with teasers, though, so
 //! articles are still left to Readability.
 
-use super::attributes::has_word;
+use super::attributes::{has_value, has_word};
 use crate::page::budget::Budget;
 use crate::page::render::exact_text;
 use crate::page::tag::Tag;
@@ -25,7 +25,7 @@ const MAX_HEADING_LINKS: usize = 50;
 /// The element that a page marks as its content: `<main>` or the only `<article>`, or else the whole page.
 pub struct Landmark<'a> {
     tree: &'a Tree<'a>,
-    id: NodeId,
+    pub id: NodeId,
     /// It is a `<main>` element, or the article in one.
     is_in_main: bool,
     /// For each node, the number of elements before it. Sizes are measured in elements, because the number of text
@@ -52,10 +52,6 @@ impl<'a> Landmark<'a> {
         landmark
     }
 
-    pub fn id(&self) -> NodeId {
-        self.id
-    }
-
     fn size(&self, id: NodeId) -> u32 {
         self.elements_before[self.tree.end(id) as usize] - self.elements_before[id as usize]
     }
@@ -73,10 +69,6 @@ impl<'a> Landmark<'a> {
         self.tree.elements_where(self.tree.descendants(id), move |tag| tag == wanted)
     }
 
-    fn has(&self, id: NodeId, attribute: &str, value: &str) -> bool {
-        self.tree.attribute(id, attribute).is_some_and(|found| found == value)
-    }
-
     /// It has a block of code, or a heading with a permalink.
     fn looks_like_documentation(&self) -> bool {
         let tree = self.tree;
@@ -86,17 +78,22 @@ impl<'a> Landmark<'a> {
     }
 
     fn is_dated(&self) -> bool {
-        let is_date =
-            |id| self.has(id, "property", "article:published_time") || self.has(id, "itemprop", "datePublished");
-        self.tree.elements(self.tree.descendants(ROOT)).any(is_date)
+        let tree = self.tree;
+        let is_date = |id| {
+            has_value(tree, id, "property", "article:published_time")
+                || has_value(tree, id, "itemprop", "datePublished")
+        };
+        tree.elements(tree.descendants(ROOT)).any(is_date)
     }
 
     /// Whether the page's metadata calls it an article, or gives it a date of publication.
     fn is_article(&self, steps: &Budget) -> bool {
-        let is_article_type = |id| self.has(id, "property", "og:type") && self.has(id, "content", "article");
+        let tree = self.tree;
+        let is_article_type =
+            |id| has_value(tree, id, "property", "og:type") && has_value(tree, id, "content", "article");
         let has_date = |id| {
-            self.has(id, "type", "application/ld+json")
-                && exact_text(self.tree, id, steps).contains("\"datePublished\"")
+            has_value(tree, id, "type", "application/ld+json")
+                && exact_text(tree, id, steps).contains("\"datePublished\"")
         };
         self.is_dated()
             || self.with_tag(ROOT, Tag::Metadata).any(is_article_type)

@@ -2,9 +2,8 @@
 //! which are removed from a page's own text, and [`resolve`] turns it into Markdown at the end.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 
 use crate::page::render::push_escaped;
 
@@ -34,45 +33,30 @@ pub fn raw(markdown: &str) -> String {
 
 /// Text in which whatever looks like an entity will get a backslash, so that it is shown as it is.
 pub fn with_literal_entities(text: &str) -> Cow<'_, str> {
-    static ENTITY: LazyLock<Regex> = LazyLock::new(|| Regex::new("&#?[0-9A-Za-z]+;").expect("a valid pattern"));
-    ENTITY.replace_all(text, |found: &Captures| format!("{}{}", raw("\\"), &found[0]))
+    regex!("&#?[0-9A-Za-z]+;").replace_all(text, |found: &Captures| format!("{}{}", raw("\\"), &found[0]))
 }
 
 pub fn resolve(markdown: &str) -> String {
-    let pattern = |pattern| Regex::new(pattern).expect("a valid pattern");
-    static PATTERNS: std::sync::OnceLock<[Regex; 4]> = std::sync::OnceLock::new();
-    let [raw, escape, struck, gap] = PATTERNS.get_or_init(|| {
-        [
-            "\u{fdd0}([^\u{fdd0}\u{fdd1}]*)\u{fdd1}",
-            r"\\([[:punct:]])",
-            "\u{fdd2}([^\u{fdd2}\u{fdd3}]*)\u{fdd3}",
-            "\u{fdd4}+",
-        ]
-        .map(pattern)
-    });
-    let resolve_line = |line: &str| {
-        let is_table_row = line.starts_with("| ");
-        let unescape = |found: &Captures| found[usize::from(!is_table_row || &found[1] != "|")].to_owned();
-        let line = raw.replace_all(line, |found: &Captures| escape.replace_all(&found[1], unescape).into_owned());
-        let line = struck.replace_all(&line, |found: &Captures| strike(&found[1], neighbours(&line, found)));
-        let line = gap.replace_all(&line, |found: &Captures| {
-            if neighbours(&line, found).iter().all(|side| side.is_some_and(char::is_numeric)) { " " } else { "" }
-        });
-        // Struck text that spans several lines or blocks has no Markdown of its own.
-        line.replace(STRUCK_START, "<del>").replace(STRUCK_END, "</del>").replace(is_mark, "")
+    let resolve = |line| match without_marks(line) {
+        Cow::Owned(_) => resolve_line(line).into(),
+        plain => plain,
     };
-    let lines = markdown.split_inclusive('\n');
-    lines
-        .map(
-            |line| {
-                if let Cow::Borrowed(plain) = without_marks(line) {
-                    Cow::from(plain)
-                } else {
-                    resolve_line(line).into()
-                }
-            },
-        )
-        .collect()
+    markdown.split_inclusive('\n').map(resolve).collect()
+}
+
+fn resolve_line(line: &str) -> String {
+    let raw = regex!("\u{fdd0}([^\u{fdd0}\u{fdd1}]*)\u{fdd1}");
+    let escape = regex!(r"\\([[:punct:]])");
+    let struck = regex!("\u{fdd2}([^\u{fdd2}\u{fdd3}]*)\u{fdd3}");
+    let is_table_row = line.starts_with("| ");
+    let unescape = |found: &Captures| found[usize::from(!is_table_row || &found[1] != "|")].to_owned();
+    let line = raw.replace_all(line, |found: &Captures| escape.replace_all(&found[1], unescape).into_owned());
+    let line = struck.replace_all(&line, |found: &Captures| strike(&found[1], neighbours(&line, found)));
+    let line = regex!("\u{fdd4}+").replace_all(&line, |found: &Captures| {
+        if neighbours(&line, found).iter().all(|side| side.is_some_and(char::is_numeric)) { " " } else { "" }
+    });
+    // Struck text that spans several lines or blocks has no Markdown of its own.
+    line.replace(STRUCK_START, "<del>").replace(STRUCK_END, "</del>").replace(is_mark, "")
 }
 
 /// The characters before and after a match.
@@ -89,14 +73,9 @@ fn strike(text: &str, [before, after]: [Option<char>; 2]) -> String {
     if inner.chars().all(is_mark) {
         return text.into();
     }
-    let space = |edge: Option<char>, outside: Option<char>| match (edge, outside) {
-        (_, None | Some(' ' | '\n')) => "",
-        (Some(edge), Some(outside))
-            if edge.is_whitespace() || (!edge.is_alphanumeric() && outside.is_alphanumeric()) =>
-        {
-            " "
-        }
-        _ => "",
+    let space = |edge: Option<char>, outside: Option<char>| {
+        let Some((edge, outside)) = edge.zip(outside).filter(|&(_, it)| it != ' ' && it != '\n') else { return "" };
+        if edge.is_whitespace() || (!edge.is_alphanumeric() && outside.is_alphanumeric()) { " " } else { "" }
     };
     format!("{}~~{inner}~~{}", space(text.chars().next(), before), space(text.chars().next_back(), after))
 }

@@ -41,7 +41,7 @@ pub fn element(tree: &Tree, id: NodeId, base: &Url, budget: &QueryBudget) -> Res
 /// The page without its navigation, adverts and footers.
 pub fn main_content(tree: &Tree, base: &Url, budget: &QueryBudget) -> Result<String, TooComplex> {
     let landmark = Landmark::find(tree);
-    let from_landmark = || convert(&simplify(tree, landmark.id(), base, budget, |id| landmark.is_clutter(id))?, budget);
+    let from_landmark = || convert(&simplify(tree, landmark.id, base, budget, |id| landmark.is_clutter(id))?, budget);
     if landmark.is_all_content(&budget.steps) {
         return from_landmark();
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::attributes::{has_class, has_word};
+use super::attributes::{has_class, has_value, has_word};
 use crate::page::tag::Tag;
 use crate::page::tree::{NodeId, Tree};
 
@@ -36,7 +36,9 @@ impl Panels {
                 continue;
             }
             label_row = has_class(tree, id, &["tabbed-labels"]).then_some(id).or(label_row);
-            let is_tab = has_tab_role(tree, id) || label_row == Some(tree.parent(id));
+            let has_role =
+                ["role", "data-toggle", "data-bs-toggle"].iter().any(|name| has_value(tree, id, name, "tab"));
+            let is_tab = has_role || label_row == Some(tree.parent(id));
             tabs.extend(is_tab.then_some(id));
             if is_tab || is_toggle(tree, id) {
                 let panel = PANEL_REFERENCES.into_iter().find_map(attribute).filter(|name| name != "#");
@@ -80,11 +82,6 @@ fn may_take_part(tree: &Tree, id: NodeId) -> bool {
         name => !matches!(name, "href" | "id" | "src" | "title"),
     };
     tree.node(id).tag == Tag::Button || (0..tree.attribute_count(id)).any(is_sign)
-}
-
-fn has_tab_role(tree: &Tree, id: NodeId) -> bool {
-    let has = |name, value| tree.attribute(id, name).is_some_and(|found| found == value);
-    has("role", "tab") || has("data-toggle", "tab") || has("data-bs-toggle", "tab")
 }
 
 /// A button that shows and hides a part of the page. One that opens a menu or a dialog is not.

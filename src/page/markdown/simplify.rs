@@ -3,6 +3,7 @@
 
 use url::Url;
 
+use super::attributes::has_value;
 use super::code::{is_line_number, push_code_block};
 use super::formulas::formula;
 use super::marks::{self, DIGIT_GAP, STRUCK_END, STRUCK_START};
@@ -100,7 +101,7 @@ impl Writer<'_> {
             self.push_text(&tree.content(id));
         } else if let Some(markdown) = formula(tree, id, &budget.steps) {
             self.html.extend((!markdown.is_empty()).then(|| marks::raw(&markdown)));
-        } else if self.is_at_item_start && tree.attribute(id, "type").is_some_and(|kind| kind == "checkbox") {
+        } else if self.is_at_item_start && has_value(tree, id, "type", "checkbox") {
             self.html += &marks::raw(if tree.attribute(id, "checked").is_some() { "[x]" } else { "[ ]" });
             self.html.push(' ');
             self.is_at_item_start = false;
@@ -130,11 +131,8 @@ impl Writer<'_> {
     fn push_text(&mut self, text: &str) {
         self.is_at_item_start &= text.trim().is_empty();
         let text = marks::without_marks(text);
-        let text = if self.is_in_code() || !text.contains('&') {
-            text
-        } else {
-            marks::with_literal_entities(&text).into_owned().into()
-        };
+        let is_literal = self.is_in_code() || !text.contains('&');
+        let text = if is_literal { (&*text).into() } else { marks::with_literal_entities(&text) };
         push_escaped(&mut self.html, &text, true);
     }
 

@@ -11,9 +11,8 @@ use crate::page::budget::TooComplex;
 pub fn parse(text: &str) -> Option<Result<Arc<dyn Query>>> {
     let name = text.strip_prefix('%')?.strip_prefix("header{").and_then(|rest| rest.strip_suffix('}'));
     let name = name.and_then(|name| name.trim().parse::<HeaderName>().ok());
-    Some(
-        name.map(|name| Arc::new(name) as _).context("write a header as %header{NAME}, such as %header{X-Total-Count}"),
-    )
+    let query = name.map(|name| Arc::new(name) as _);
+    Some(query.context("write a header as %header{NAME}, such as %header{X-Total-Count}"))
 }
 
 impl Query for HeaderName {
@@ -26,7 +25,7 @@ impl Query for HeaderName {
     }
 
     fn find(&self, scope: &Scope, visit: &mut dyn FnMut(Match) -> bool) -> Result<(), TooComplex> {
-        let mut values = scope.document.headers().into_iter().flat_map(|headers| headers.get_all(self));
+        let mut values = scope.document.headers.into_iter().flat_map(|headers| headers.get_all(self));
         values.all(|value| visit(Match::Json(&String::from_utf8_lossy(value.as_bytes()).trim().into())));
         Ok(())
     }

@@ -144,7 +144,7 @@ impl<'a, 'text> Scope<'a, 'text> {
                 Match::Attribute { reader, value, .. } => self.document.link_url(reader.base_url(), value),
                 Match::Json(value) => {
                     let link = value.get("href").unwrap_or(value).as_str();
-                    link.and_then(|link| http_url(&without_login(self.document.url()), link))
+                    link.and_then(|link| http_url(&without_login(self.document.url), link))
                 }
             };
             self.document.budget().output.spend(url.as_ref().map_or(0, |url| url.as_str().len()));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::fmt::strtime;
 use jiff::tz::{Offset, TimeZone};
-use regex::{Captures, Regex};
+use regex::{Captures, Regex, regex};
 
 use crate::text::printable;
 
@@ -51,9 +51,6 @@ static TIME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("{day_part}{clock}{half_day}{zone}{offset}")).expect("a valid pattern")
 });
 
-static RANGE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new("(?i)[0-9m] ?-(?:[0-9]{1,2}:|[0-9]{1,2}(?:[^0-9]|$))").expect("a valid pattern"));
-
 /// Refuses a format that cannot read back a date that was written with it.
 pub fn check_format(format: &str) -> Result<()> {
     let sample = Timestamp::constant(1_000_000_000, 0).to_zoned_datetime(TimeZone::UTC);
@@ -83,11 +80,7 @@ pub fn is_iso(text: &str) -> bool {
 
 /// The formats that would each choose one reading of a text such as `03/04/2026`, day first and month first.
 pub fn formats_for(text: &str) -> Option<[String; 2]> {
-    static NUMERIC: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^([^0-9%]*)[0-9]{1,2}([-/.] ?)[0-9]{1,2}([-/.] ?)([0-9]{4}|[0-9]{2})(,? )?")
-            .expect("a valid pattern")
-    });
-    let found = NUMERIC.captures(text)?;
+    let found = regex!(r"^([^0-9%]*)[0-9]{1,2}([-/.] ?)[0-9]{1,2}([-/.] ?)([0-9]{4}|[0-9]{2})(,? )?").captures(text)?;
     let year = if found[4].len() == 4 { "%Y" } else { "%y" };
     let space = found.get(5).map_or("", |space| space.as_str());
     let format =
@@ -111,34 +104,27 @@ fn readings(text: &str) -> Vec<String> {
     let reading = |form: &Regex| {
         let day = form.captures(text)?;
         let month = day["month"].to_lowercase();
-        let month = MONTHS
-            .iter()
-            .zip(1..)
-            .find(|(name, _)| month.starts_with(*name))
-            .map_or_else(|| month.parse().ok(), |(_, number)| Some(number))?;
+        let named = MONTHS.iter().zip(1..).find(|(name, _)| month.starts_with(*name));
+        let month = named.map_or_else(|| month.parse().ok(), |(_, number)| Some(number))?;
         let date = Date::new(day["year"].parse().ok()?, month, day["day"].parse().ok()?).ok()?;
         let before = &text[..day.get_match().start()];
         let after = &text[day.get_match().end()..];
         if before.ends_with(|c: char| c.is_ascii_digit()) || after.starts_with(|c: char| c.is_ascii_digit()) {
             return None;
         }
-        let rest = format!("{before} | {}", with_colons(after));
+        // ISO 8601 may leave the colons out of a time, as in `T093000Z`.
+        let with_colons = regex!("^T([0-9]{2})([0-9]{2})([0-9]{2})").replace(after, "T$1:$2:$3");
+        let rest = format!("{before} | {with_colons}");
         let Some(clock) = TIME.captures(&rest) else { return Some(iso(date, None, None)) };
         let has_other_digits = rest[clock.get_match().end()..].contains(|c: char| c.is_ascii_digit());
         // In `9:00-10:00` the second time is not an offset. ISO 8601 has a T, and mail dates have no colon there.
-        let may_be_range = clock.name("second").is_none() && !after.starts_with('T') && RANGE.is_match(&rest);
+        let range = regex!("(?i)[0-9m] ?-(?:[0-9]{1,2}:|[0-9]{1,2}(?:[^0-9]|$))");
+        let may_be_range = clock.name("second").is_none() && !after.starts_with('T') && range.is_match(&rest);
         (!has_other_digits && !may_be_range).then_some(iso(date, Some(time(&clock)?), offset(&clock)?))
     };
     let mut readings: Vec<String> = DAYS.iter().filter_map(reading).collect();
     readings.dedup();
     readings
-}
-
-/// ISO 8601 may leave the colons out of a time, as in `T093000Z`.
-fn with_colons(time: &str) -> std::borrow::Cow<'_, str> {
-    static COMPACT: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("^T([0-9]{2})([0-9]{2})([0-9]{2})").expect("a valid pattern"));
-    COMPACT.replace(time, "T$1:$2:$3")
 }
 
 fn time(clock: &Captures) -> Option<Time> {
@@ -158,9 +144,8 @@ fn time(clock: &Captures) -> Option<Time> {
 /// The outer `None` means a zone that is not known, and the inner one that the time has none.
 fn offset(clock: &Captures) -> Option<Option<Offset>> {
     let part = |name| clock.name(name).map_or(Some(0), |digits| digits.as_str().parse::<i32>().ok());
-    let zone = clock
-        .name("zone")
-        .map(|zone| ZONES.iter().find(|(name, _)| name.eq_ignore_ascii_case(zone.as_str())).map(|(_, hours)| *hours));
+    let hours_of = |zone: &str| ZONES.iter().find(|(name, _)| name.eq_ignore_ascii_case(zone)).map(|(_, hours)| *hours);
+    let zone = clock.name("zone").map(|zone| hours_of(zone.as_str()));
     let minutes = match (zone, clock.name("sign").map(|sign| sign.as_str())) {
         (None, None) => return Some(None),
         (Some(hours), None) => hours? * 60,

@@ -1,8 +1,6 @@
 //! Reads the one number in a text. The digits are moved as text, never through a float, so all of them are kept.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 use serde_json::Number;
 
 /// What separates a number's whole part from its fraction.
@@ -20,25 +18,6 @@ const POINT_LANGUAGES: &str = "am ar bn cy en fa fil ga gu he hi ja kn ko ml mr 
     de-ch de-li it-ch es-419 es-do es-gt es-hn es-mx es-ni es-pa es-pe es-pr es-sv es-us";
 /// The zeros of the Arabic, Persian, Devanagari, Bengali, Thai and full-width digits.
 const ZEROS: [char; 6] = ['\u{660}', '\u{6f0}', '\u{966}', '\u{9e6}', '\u{e50}', '\u{ff10}'];
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a valid pattern")
-}
-
-/// Digits with separators between them.
-static DIGITS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]+(?:[.,' ][0-9]+)*"));
-/// A minus sign that is not a hyphen, perhaps with a currency between it and the digits.
-static MINUS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?:^|\W|\b[A-Z]{3} )(?:-|− ?)(?:(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3}) ?)?$"));
-/// A dash before a short word, which is a minus sign only if the word is a currency, as in `-Rs. 500`.
-static DASH_AND_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:^|\W)[-−]\p{L}{1,3}[./]? ?$"));
-/// What multiplies a number in a way that is not read here, so that the digits alone would be wrong.
-static MAGNITUDE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"^(?:[BT]\b| [kKMB]\b| ?(?i:bn|mn|mio|mrd|mln|mld|mil|tsd|thousand|[a-z]+illi[oóa]\w+|lakh?s?|crores?|cr|млн|млрд|тыс)\b| ?[千万萬亿億만억])",
-    )
-});
-static CURRENCY: LazyLock<Regex> = LazyLock::new(|| pattern(r"\p{Sc}"));
 
 impl DecimalMark {
     /// For a language tag such as `de` or `de-CH`.
@@ -62,7 +41,7 @@ pub fn read(text: &str, usual_mark: DecimalMark) -> Option<Number> {
     {
         return Some(scientific);
     }
-    let found = DIGITS.find(&text)?;
+    let found = regex!(r"[0-9]+(?:[.,' ][0-9]+)*").find(&text)?;
     let mut before = &text[..found.start()];
     let after = &text[found.end()..];
     let mut digits = found.as_str().to_owned();
@@ -77,21 +56,28 @@ pub fn read(text: &str, usual_mark: DecimalMark) -> Option<Number> {
         return None;
     }
     let (whole, fraction) = split(&digits, usual_mark)?;
-    let is_alone =
-        |suffix: char| after.strip_prefix(suffix).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric));
-    let shift = if is_alone('K') || is_alone('k') {
-        3
-    } else if is_alone('M') {
-        6
-    } else {
-        0
+    let shift = match lone_letter(after) {
+        Some('K' | 'k') => 3,
+        Some('M') => 6,
+        _ => 0,
     };
     let fraction = format!("{fraction:0<shift$}");
     let (moved, fraction) = fraction.split_at(shift);
     let whole = format!("{whole}{moved}");
-    let sign = if MINUS.is_match(before) { "-" } else { "" };
+    let sign = if ends_in_minus(before) { "-" } else { "" };
     let point = if fraction.is_empty() { "" } else { "." };
     format!("{sign}{:0>1}{point}{fraction}", whole.trim_start_matches('0')).parse().ok()
+}
+
+/// The first character, unless it begins a longer word.
+fn lone_letter(text: &str) -> Option<char> {
+    let mut characters = text.chars();
+    characters.next().filter(|_| !characters.next().is_some_and(char::is_alphanumeric))
+}
+
+/// A minus sign that is not a hyphen, perhaps with a currency between it and the digits.
+fn ends_in_minus(before: &str) -> bool {
+    regex!(r"(?:^|\W|\b[A-Z]{3} )(?:-|− ?)(?:(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3}) ?)?$").is_match(before)
 }
 
 /// The ASCII form of a digit, a separator or a dash.
@@ -112,14 +98,19 @@ fn is_doubtful(before: &str, digits: &str, after: &str) -> bool {
     // A power after a letter is a unit, as in m².
     let is_number = |c: char| c.is_numeric() && !"²³".contains(c);
     let has_other_number = before.contains(is_number) || after.contains(is_number) || after.starts_with(['²', '³']);
-    let is_money = CURRENCY.is_match(before) || CURRENCY.is_match(after);
+    let is_money = [before, after].iter().any(|side| regex!(r"\p{Sc}").is_match(side));
     // Accounts write a loss as ($5.00) or 5.00-, but (12) is usually a count.
     let is_amount = is_money || digits.contains(['.', ',']);
     let may_be_loss = after == "-" || (is_amount && before.rfind('(') > before.rfind(')') && after.contains(')'));
-    let may_be_millions =
-        is_money && after.strip_prefix('m').is_some_and(|rest| !rest.starts_with(char::is_alphanumeric));
-    let may_be_negative = before.starts_with("- ") || (DASH_AND_WORD.is_match(before) && !MINUS.is_match(before));
-    has_other_number || may_be_loss || may_be_millions || may_be_negative || MAGNITUDE.is_match(after)
+    let may_be_millions = is_money && lone_letter(after) == Some('m');
+    // A dash before a short word is a minus sign only if the word is a currency, as in `-Rs. 500`.
+    let dash_and_word = regex!(r"(?:^|\W)[-−]\p{L}{1,3}[./]? ?$");
+    let may_be_negative = before.starts_with("- ") || (dash_and_word.is_match(before) && !ends_in_minus(before));
+    // These multiply a number in a way that is not read here, so the digits alone would be wrong.
+    let magnitude = regex!(
+        r"^(?:[BT]\b| [kKMB]\b| ?(?i:bn|mn|mio|mrd|mln|mld|mil|tsd|thousand|[a-z]+illi[oóa]\w+|lakh?s?|crores?|cr|млн|млрд|тыс)\b| ?[千万萬亿億만억])"
+    );
+    has_other_number || may_be_loss || may_be_millions || may_be_negative || magnitude.is_match(after)
 }
 
 /// The digits of the whole part and of the fraction, if the separators are in places that some language has them.

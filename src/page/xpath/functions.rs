@@ -80,12 +80,10 @@ impl Arguments<'_> {
     /// The value of the attribute on `node` or its nearest ancestor that has it.
     fn inherited(&self, node: PathNode, attribute: &str) -> Option<String> {
         let Context { tree, steps, .. } = self.context;
-        let mut owners =
-            once(node.id).chain(tree.ancestors(node.id)).take_while(|&id| steps.spend(1 + tree.attribute_count(id)));
-        owners
-            .find_map(|id| tree.attribute(id, attribute))
-            .filter(|value| steps.spend(value.len() / 8))
-            .map(String::from)
+        let lineage = once(node.id).chain(tree.ancestors(node.id));
+        let mut owners = lineage.take_while(|&id| steps.spend(1 + tree.attribute_count(id)));
+        let value = owners.find_map(|id| tree.attribute(id, attribute))?;
+        steps.spend(value.len() / 8).then(|| value.into())
     }
 }
 

@@ -66,7 +66,7 @@ impl Context<'_> {
         }
     }
 
-    pub fn string_value(&self, node: PathNode) -> String {
+    fn string_value(&self, node: PathNode) -> String {
         let text = match node.attribute() {
             _ if !self.steps.spend(4) => String::new(),
             Some(index) => self.tree.attribute_value(node.id, index).into(),
