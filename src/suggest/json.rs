@@ -68,7 +68,7 @@ fn search<'a>(value: &'a Value, path: &mut String, key: &str, weight: f32, lists
     }
 }
 
-pub fn is_usual_name(words: &str) -> bool {
+fn is_usual_name(words: &str) -> bool {
     pattern!(r"\b(items|results?|data|products|hits|edges|nodes|records|rows|entries|docs|posts|list|listings|value)\b")
         .is_match(words)
 }
@@ -119,22 +119,31 @@ impl<'a> JsonList<'a> {
         let sample = self.texts().into_iter().next().unwrap_or_default();
         let mut draft = Draft { score: self.score, items: self.items.len(), sample, ..Draft::default() };
         draft.add("each", self.path.as_str());
-        for example in examples {
-            draft.select(&example.name, Some(path_of(example, &self.items)?));
-        }
-        Some(draft)
+        with_fields(draft, examples, &self.items)
     }
 }
 
+/// The draft for examples that are not in a list. Returns `None` unless there are some, and `root` has all of them.
+pub fn whole(root: &Value, examples: &[Example]) -> Option<Draft> {
+    with_fields(Draft::default(), examples, &[root]).filter(|_| !examples.is_empty())
+}
+
+fn with_fields(mut draft: Draft, examples: &[Example], items: &[&Value]) -> Option<Draft> {
+    for example in examples {
+        draft.select(&example.name, Some(path_of(example, items)?));
+    }
+    Some(draft)
+}
+
 /// The path to the value that is most like the example, from the item that has it.
-pub fn path_of(example: &Example, items: &[&Value]) -> Option<String> {
+fn path_of(example: &Example, items: &[&Value]) -> Option<String> {
     let leaves = items.iter().flat_map(|item| leaves(item, 12));
     let matches = leaves.filter_map(|(path, value)| Some((example.likeness(&cell(value))?, path)));
     matches.min_by_key(|(likeness, _)| *likeness).map(|(_, path)| path)
 }
 
 /// The values that are not arrays or objects, at most `depth` levels down, with their paths. The outer ones come first.
-pub fn leaves(root: &Value, depth: usize) -> Vec<(String, &Value)> {
+fn leaves(root: &Value, depth: usize) -> Vec<(String, &Value)> {
     let mut leaves = Vec::new();
     let mut level = vec![("$".to_owned(), root)];
     for _ in 0..=depth {

@@ -81,14 +81,10 @@ fn json_drafts(page: &Page, root: &Value, examples: &[Example]) -> Vec<Draft> {
         Some(draft)
     };
     let mut drafts = Vec::from_iter(lists.iter().take(20).filter_map(of_list));
-    let mut whole = Draft::default();
-    examples.iter().for_each(|example| whole.select(&example.name, json::path_of(example, &[root])));
     if examples.is_empty() && json::is_one_record(root, lists.first()) {
-        whole.add("each", "$");
-        drafts.insert(0, whole);
-    } else if examples.iter().all(|example| whole.has_field(&example.name)) {
-        drafts.push(whole);
+        drafts.insert(0, Draft { flags: vec![("each", "$".into())], ..Draft::default() });
     }
+    drafts.extend(json::whole(root, examples));
     drafts
 }
 
@@ -111,6 +107,5 @@ fn why_nothing(page: &Page, document: &Document, examples: &[Example]) -> String
         _ => "copy a short text exactly as the page shows it",
     };
     let may_need_scripts = !is_rendered && body.contains("<script") && !advice.contains("--render");
-    let advice = format!("{advice}{}", if may_need_scripts { ". If scripts add the data, try --render" } else { "" });
-    format!("{finding}: {advice}")
+    format!("{finding}: {advice}{}", if may_need_scripts { ". If scripts add the data, try --render" } else { "" })
 }

@@ -10,20 +10,12 @@ const ABBREVIATIONS: &str = "USD|EUR|GBP|CHF|CAD|AUD|NZD|JPY|CNY|RMB|INR|RUB|UAH
 
 /// Whether a currency stands next to a number.
 pub fn has_currency(text: &str) -> bool {
-    pattern!(
-        "(",
-        SIGNS,
-        ") ?[0-9]|[0-9][,.–-]* ?(",
-        SIGNS,
-        ")|",
-        "(^|[^A-Za-z])(",
-        ABBREVIATIONS,
-        r")\.? ?[0-9]|[0-9][,.–-]* ?(",
-        ABBREVIATIONS,
-        r")([^A-Za-zа-я]|$)|",
+    let currency = pattern!(
+        format!(r"({SIGNS}) ?[0-9]|[0-9][,.–-]* ?({SIGNS})|"),
+        format!(r"(^|[^A-Za-z])({ABBREVIATIONS})\.? ?[0-9]|[0-9][,.–-]* ?({ABBREVIATIONS})([^A-Za-zа-я]|$)|"),
         r"[0-9][,.:][–-]( |$)|^R ?[0-9][0-9 ,]*\.[0-9]{2}$",
-    )
-    .is_match(text)
+    );
+    currency.is_match(text)
 }
 
 /// The numbers in a text, apart from percentages. Only a mark that has one or two digits after it is a decimal mark.

@@ -26,11 +26,8 @@ pub fn preview(best: &Draft, rows: &[Row], others: &[Draft]) -> String {
     }
     for other in others {
         let flags = other.words(|flag| ["each", "table", "json-from", "capture"].contains(&flag));
-        lines.push(format!(
-            "  {}, such as \"{}\": {flags}",
-            plural(other.items as u64, "item"),
-            fit(&other.sample, 40)
-        ));
+        let items = plural(other.items as u64, "item");
+        lines.push(format!("  {items}, such as \"{}\": {flags}", fit(&other.sample, 40)));
     }
     lines.join("\n") + "\n"
 }
@@ -46,8 +43,8 @@ fn pad(text: &str, width: usize) -> String {
 /// One row is shown as a line for each field.
 fn fields(row: &Row) -> Vec<String> {
     let width = row.keys().map(|name| fit(name, CELL_CHARS).width()).max().unwrap_or(0);
-    let line = |(name, value)| format!("{}  {}", pad(&fit(name, CELL_CHARS), width), fit(&cell(value), LINE_CHARS));
-    row.iter().map(|(name, value)| line((name.as_str(), value))).collect()
+    let line = |name: &str, value| format!("{}  {}", pad(&fit(name, CELL_CHARS), width), fit(&cell(value), LINE_CHARS));
+    row.iter().map(|(name, value)| line(name, value)).collect()
 }
 
 fn table(rows: &[Row]) -> Vec<String> {

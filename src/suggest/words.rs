@@ -6,7 +6,7 @@ use regex::Regex;
 macro_rules! pattern {
     ($($part:expr),+ $(,)?) => {{
         static PATTERN: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| $crate::suggest::words::compile(&[$($part),+].concat()));
+            std::sync::LazyLock::new(|| $crate::suggest::words::compile(&[$(&*$part),+].concat()));
         &*PATTERN
     }};
 }

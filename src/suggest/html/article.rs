@@ -38,13 +38,8 @@ pub fn draft(dom: &Dom, data: &Value, headline: &Headline, list: Option<&List>) 
         let is_in_article = dom.holds(body, list.items[0]) || (is_an_item && !list.columns.iter().any(is_detail));
         // A list that follows an article usually points to further reading.
         let comes_first = body < list.items[0] && !list.has_prices();
-        let weight = if is_declared {
-            6
-        } else if comes_first || is_in_article {
-            4
-        } else {
-            1
-        };
+        let weight = if comes_first || is_in_article { 4 } else { 1 };
+        let weight = if is_declared { 6 } else { weight };
         (is_comments && !is_an_item)
             || (chars * weight > list.chars(dom) && (!is_an_item || is_in_article || is_declared))
     };

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::dom::{Dom, PRICE, SPOKEN, STRUCK, UNSHOWN, hash};
-use super::marks::{PLAIN, marks};
+use super::marks::best_mark;
 use super::price;
 use crate::page::{NodeId, Tag};
 use crate::suggest::words::pattern;
@@ -116,9 +116,9 @@ fn children(dom: &Dom, parent: NodeId, place: Place) -> Vec<(NodeId, Place)> {
     let mut seen: HashMap<u64, u64> = HashMap::new();
     let shown = dom.children(parent).take(VISITED_ELEMENTS).filter(|&id| !dom.is_in(id, UNSHOWN | SPOKEN));
     let placed = shown.filter(|&id| dom.tag(id) != Tag::ForeignRoot).map(|id| {
-        let best = marks(dom, id).swap_remove(0);
+        let best = best_mark(dom, id);
         let is_cell = dom.tag(id) == Tag::Cell;
-        let step = hash(if best.cost <= PLAIN + 1 && !is_cell { &best.css } else { dom.tree.name(id) }, 0);
+        let step = hash(if best.is_telling() && !is_cell { &best.css } else { dom.tree.name(id) }, 0);
         let step = step ^ u64::from(dom.is_in(id, STRUCK));
         let index = *seen.entry(step).and_modify(|count| *count += 1).or_default();
         let mix = |outer: u64, index: u64| (outer.rotate_left(7) ^ step).wrapping_mul(2 * index + 31);

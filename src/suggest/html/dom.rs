@@ -23,6 +23,10 @@ pub const STRUCK: Regions = 16;
 pub const SPOKEN: Regions = 32;
 pub const PRICE: Regions = 64;
 
+const HINT_ATTRIBUTES: [&str; 6] = ["class", "id", "role", "itemprop", "data-testid", "data-test"];
+/// These classes say what the element has or is about, not what it is.
+const ABOUT_PREFIXES: [&str; 6] = ["has-", "no-", "with-", "tag-", "product_cat-", "product_tag-"];
+
 #[derive(Clone, Copy, Default)]
 struct Facts {
     /// The number of visible characters before the node, without white space.
@@ -126,21 +130,12 @@ impl<'a> Dom<'a> {
 
     /// The words of the attributes that say what the element is for.
     pub fn hints(&self, id: NodeId) -> String {
+        let is_about = |token: &str| ABOUT_PREFIXES.iter().any(|prefix| token.starts_with(prefix));
+        let is_hint = |name: &str| HINT_ATTRIBUTES.iter().any(|known| name.eq_ignore_ascii_case(known));
         let mut words = String::new();
-        for (name, value) in self.tree.attributes(id) {
-            if ["class", "id", "role", "itemprop", "data-testid", "data-test"]
-                .iter()
-                .any(|it| name.eq_ignore_ascii_case(it))
-            {
-                // These classes say what the element has or is about, not what it is.
-                let is_about = |token: &&str| {
-                    ["has-", "no-", "with-", "tag-", "product_cat-", "product_tag-"]
-                        .iter()
-                        .any(|it| token.starts_with(it))
-                };
-                let tokens =
-                    value.split_ascii_whitespace().take(20).filter(|token| !is_about(token) && !token.contains(':'));
-                tokens.for_each(|token| push_words(&mut words, &token[..token.floor_char_boundary(80)]));
+        for (_, value) in self.tree.attributes(id).filter(|(name, _)| is_hint(name)) {
+            for token in value.split_ascii_whitespace().take(20).filter(|it| !is_about(it) && !it.contains(':')) {
+                push_words(&mut words, &token[..token.floor_char_boundary(80)]);
             }
         }
         words
@@ -200,6 +195,12 @@ impl<'a> Dom<'a> {
 
     pub fn next_element(&self, id: NodeId) -> Option<NodeId> {
         self.tree.next_siblings(id).find(|&sibling| self.tree.node(sibling).is_element())
+    }
+
+    /// The table that a row is in, and that table's first row.
+    pub fn table_of(&self, row: NodeId) -> Option<(NodeId, NodeId)> {
+        let table = self.tree.ancestors(row).take(2).find(|&id| self.tag(id) == Tag::Table)?;
+        Some((table, *self.named_in("tr", table).first()?))
     }
 
     pub fn elements(&self, scope: NodeId) -> impl Iterator<Item = NodeId> {

@@ -1,6 +1,7 @@
 //! Finds lists in the JSON that a page carries in its scripts and attributes, or has fetched.
 
 use serde_json::Value;
+use serde_json_path::JsonPath;
 use url::Position;
 
 use super::dom::Dom;
@@ -34,13 +35,9 @@ pub fn drafts(dom: &Dom, data: &Value, examples: &[Example]) -> Vec<Draft> {
         drafts.push(Draft { flags: [vec![("json-from", source)], found.flags].concat(), ..found });
     }
     let is_item_list = |draft: &Draft| {
-        let block = draft.flags[0]
-            .1
-            .split(".itemListElement")
-            .next()
-            .and_then(|path| serde_json_path::JsonPath::parse(path).ok());
-        !examples.is_empty()
-            || block.is_some_and(|path| path.query(data).first().is_some_and(|it| it["@type"] == "ItemList"))
+        let block = draft.flags[0].1.split(".itemListElement").next().and_then(|path| JsonPath::parse(path).ok());
+        let block = block.and_then(|path| path.query(data).first());
+        !examples.is_empty() || block.is_some_and(|block| block["@type"] == "ItemList")
     };
     drafts.extend(of_source(data, examples).filter(is_item_list));
     drafts
@@ -52,10 +49,8 @@ pub fn captured(dom: &Dom, page: &Page, examples: &[Example]) -> Vec<Draft> {
     let mut drafts: Vec<Draft> = Vec::new();
     for reply in page.fetched.iter().flatten().take(MAX_SOURCES * 3) {
         let document = reply.document();
-        let Some((root, mut draft)) = document.as_json().and_then(|root| Some((root, of_source(root, examples)?)))
-        else {
-            continue;
-        };
+        let Some(root) = document.as_json() else { continue };
+        let Some(mut draft) = of_source(root, examples) else { continue };
         // The page may ask for other numbers the next time, and for any query.
         let url = &reply.final_url;
         let place = if url.path() == "/" { &url[Position::BeforeHost..Position::AfterPath] } else { url.path() };
@@ -75,13 +70,7 @@ pub fn captured(dom: &Dom, page: &Page, examples: &[Example]) -> Vec<Draft> {
 fn of_source(root: &Value, examples: &[Example]) -> Option<Draft> {
     let lists = json::lists(root);
     let lists = lists.iter().filter(|list| list.items.len() > 1 && (list.items[0].is_object() || !examples.is_empty()));
-    lists.take(20).find_map(|list| list.draft(examples)).or_else(|| {
-        let mut whole = Draft::default();
-        for example in examples {
-            whole.select(&example.name, Some(json::path_of(example, &[root])?));
-        }
-        Some(whole).filter(|_| !examples.is_empty())
-    })
+    lists.take(20).find_map(|list| list.draft(examples)).or_else(|| json::whole(root, examples))
 }
 
 /// Returns `None` unless the script is JSON, or starts by assigning some to a variable.

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use super::columns::{Column, Content};
 use super::dom::{Dom, HIDDEN, PRICE, STRUCK};
 use super::lists::List;
-use super::marks::{PLAIN, marks};
+use super::marks::best_mark;
 use super::{locate, names, price};
-use crate::page::{CssSelector, NodeId, Tag};
+use crate::page::{CssSelector, NodeId, ROOT, Tag};
 use crate::suggest::draft::Draft;
 use crate::suggest::words::{best, factors, pattern};
 
@@ -53,8 +53,7 @@ pub fn draft(dom: &Dom, list: &List) -> Option<Draft> {
 /// The table whose rows the items are, if it has a header and its cells hold plain values.
 fn data_table(dom: &Dom, list: &List) -> Option<NodeId> {
     let row = *list.items.last().filter(|&&row| dom.tag(row) == Tag::Row)?;
-    let table = dom.tree.ancestors(row).take(2).find(|&id| dom.tag(id) == Tag::Table)?;
-    let top = *dom.named_in("tr", table).first()?;
+    let (table, top) = dom.table_of(row)?;
     let headings = dom.children(top).filter(|&cell| dom.tree.is_named(cell, "th")).count();
     let has_header = headings > 1 || dom.tree.is_named(dom.tree.parent(top), "thead");
     let texts =
@@ -102,8 +101,8 @@ fn fields<'a>(dom: &Dom, list: &'a List, is_wanted: &dyn Fn(&Column) -> bool) ->
         if is_repeat || relatives > if is_plain_text { 2 } else { 0 } || fields.len() == MAX_FIELDS {
             continue;
         }
-        let own_mark = marks(dom, column.element()).swap_remove(0).css;
-        let may_find = |id| marks(dom, id)[0].css == own_mark && !taken().any(|(_, found)| found.contains(&Some(id)));
+        let own_mark = best_mark(dom, column.element()).css;
+        let may_find = |id| best_mark(dom, id).css == own_mark && !taken().any(|(_, found)| found.contains(&Some(id)));
         let targets = list.sample.iter().zip(&column.cells).map(|(&item, cell)| (item, cell.as_ref().map(|it| it.0)));
         let Some(selector) = locate::field(dom, &Vec::from_iter(targets), attribute, &may_find) else { continue };
         let is_extra = fields.len() > 3 && taken().next().is_some() && column.content != Content::Price;
@@ -134,7 +133,7 @@ fn says_same(dom: &Dom, id: NodeId, found: NodeId, attribute: Option<&str>, earl
 /// A value that only some items have must be marked as something. If it is the same in all of those, it is a badge.
 fn is_data(dom: &Dom, column: &Column) -> bool {
     let id = column.element();
-    let is_marked = dom.lineage(id).take(2).any(|id| marks(dom, id)[0].cost <= PLAIN + 1);
+    let is_marked = dom.lineage(id).take(2).any(|id| best_mark(dom, id).is_telling());
     let is_common = column.coverage() >= if is_marked { 0.1 } else { 0.5 };
     let is_badge =
         column.content == Content::Text && column.coverage() < 0.8 && column.mean_length() < 25.0 && is_marked;
@@ -165,8 +164,7 @@ fn leave_out_empty_items(dom: &Dom, draft: &mut Draft, key: &str, fields: &[Fiel
     let selectors = Vec::from_iter(common.filter_map(|it| CssSelector::parse(it.selector.split('@').next()?).ok()));
     let is_empty =
         |&item: &NodeId| selectors.iter().all(|selector| dom.markup.select(selector, None, item, 1).is_empty());
-    let has_empty_items =
-        !selectors.is_empty() && dom.select(each, None, crate::page::ROOT, usize::MAX).iter().any(is_empty);
+    let has_empty_items = !selectors.is_empty() && dom.select(each, None, ROOT, usize::MAX).iter().any(is_empty);
     if has_empty_items && !key.contains(":scope") && !key.contains(":has(") {
         *each = format!("{each}:has({key})");
     }

@@ -1,9 +1,9 @@
 //! Finds the fields that the user has asked for by example.
 
-use super::columns::Content;
+use super::columns::{Content, columns};
 use super::dom::{Dom, HIDDEN, MENU, RELATED, UNSHOWN};
 use super::lists::{List, MIN_SCORE};
-use super::marks::{marks, quoted};
+use super::marks::{best_mark, is_identifier, quoted, tag};
 use super::{locate, price};
 use crate::page::{NodeId, ROOT};
 use crate::suggest::draft::Draft;
@@ -52,8 +52,8 @@ pub fn draft<'a>(
             Some((list, sighting)) => draft.select(&example.name, Some(in_items(dom, list, sighting)?)),
             None => {
                 let selector = all.iter().take(3).find_map(|&sighting| on_page(dom, example, sighting))?;
-                draft
-                    .add(if list.is_some() { "select-page" } else { "select" }, format!("{}={selector}", example.name));
+                let flag = if list.is_some() { "select-page" } else { "select" };
+                draft.add(flag, format!("{}={selector}", example.name));
             }
         }
     }
@@ -66,24 +66,20 @@ fn sightings<'a>(dom: &Dom<'a>, example: &Example) -> Vec<Sighting<'a>> {
     let mut found: Vec<Sighting> = Vec::new();
     for id in dom.elements(ROOT) {
         let own_texts = dom.tree.children(id).filter(|&child| dom.is_text(child));
-        let in_own_text = || {
-            own_texts
-                .filter_map(|text| example.likeness(&dom.tree.content(text)))
-                .min()
-                .map(|it| it.max(Likeness::WholeWords))
+        let in_own_text = || own_texts.filter_map(|text| example.likeness(&dom.tree.content(text))).min();
+        let in_text = || {
+            let in_whole = example.likeness(&dom.short_text(id, length + 200));
+            in_whole.or_else(|| Some(in_own_text()?.max(Likeness::WholeWords)))
         };
         let is_shown = dom.chars(id) > 0 && !dom.is_in(id, UNSHOWN);
-        let likeness =
-            is_shown.then(|| example.likeness(&dom.short_text(id, length + 200)).or_else(in_own_text)).flatten();
-        if let Some(likeness) = likeness {
+        if is_shown && let Some(likeness) = in_text() {
             found.pop_if(|outer| outer.attribute.is_none() && dom.holds(outer.id, id) && outer.likeness >= likeness);
             found.push(Sighting { id, attribute: None, likeness });
         }
         for (name, value) in dom.tree.attributes(id).filter(|(_, value)| value.len() < 2000) {
             let is_url = example.text.starts_with("http")
                 && dom.markup.url(&value).is_some_and(|url| url.as_str() == example.text);
-            let holds_value =
-                VALUE_ATTRIBUTES.contains(&name) || (name.starts_with("data-") && super::marks::is_identifier(name));
+            let holds_value = VALUE_ATTRIBUTES.contains(&name) || (name.starts_with("data-") && is_identifier(name));
             let likeness = if is_url { Some(Likeness::Same) } else { example.likeness(&value) };
             // What the page shows comes before an attribute that says the same.
             let likeness = likeness
@@ -93,12 +89,8 @@ fn sightings<'a>(dom: &Dom<'a>, example: &Example) -> Vec<Sighting<'a>> {
         }
     }
     found.sort_by_key(|it| {
-        (
-            it.likeness.max(Likeness::SameNumber),
-            it.attribute.is_some(),
-            dom.is_in(it.id, MENU | RELATED | HIDDEN),
-            it.likeness,
-        )
+        let is_aside = dom.is_in(it.id, MENU | RELATED | HIDDEN);
+        (it.likeness.max(Likeness::SameNumber), it.attribute.is_some(), is_aside, it.likeness)
     });
     found.truncate(MAX_SIGHTINGS);
     found
@@ -108,7 +100,7 @@ fn sightings<'a>(dom: &Dom<'a>, example: &Example) -> Vec<Sighting<'a>> {
 fn in_items(dom: &Dom, list: &List, Sighting { id, attribute, .. }: Sighting) -> Option<String> {
     let item = list.item_of(dom, id)?;
     let sample = Vec::from_iter([item].into_iter().chain(list.sample.iter().copied().filter(|&other| other != item)));
-    let columns = super::columns::columns(dom, &sample, &list.items);
+    let columns = columns(dom, &sample, &list.items);
     let column = columns.iter().find(|column| {
         let is_part_of_price = |own| column.content == Content::Price && attribute.is_none() && dom.holds(own, id);
         let is_it = |own| column.attribute == attribute && dom.gives_same(own, id, attribute);
@@ -117,8 +109,8 @@ fn in_items(dom: &Dom, list: &List, Sighting { id, attribute, .. }: Sighting) ->
     let cell =
         |row: usize| column.map_or((row == 0).then_some(id), |column| column.cells[row].as_ref().map(|(id, _)| *id));
     let targets = Vec::from_iter(sample.iter().enumerate().map(|(row, &item)| (item, cell(row))));
-    let own_mark = marks(dom, id).swap_remove(0).css;
-    let may_find = |other| column.is_none() || marks(dom, other)[0].css == own_mark;
+    let own_mark = best_mark(dom, id).css;
+    let may_find = |other| column.is_none() || best_mark(dom, other).css == own_mark;
     let joined =
         column.filter(|it| it.content == Content::Price).and_then(|it| price::joined(dom, it.element(), false));
     joined.or_else(|| locate::field(dom, &targets, attribute, &may_find))
@@ -130,8 +122,8 @@ fn on_page(dom: &Dom, example: &Example, Sighting { id, attribute, likeness }: S
     let after_label = text.split_once(':').filter(|(_, value)| example.likeness(value) == Some(Likeness::Same));
     if let Some((label, _)) = after_label.filter(|_| attribute.is_none() && likeness > Likeness::Same)
         && let Some(label) = quoted(&format!("{label}:"))
-        && let name = super::marks::tag(dom, id)
-        && super::marks::is_identifier(&name)
+        && let name = tag(dom, id)
+        && is_identifier(&name)
     {
         let element = format!("//{name}[starts-with(normalize-space(),{label})][not(.//{name}[contains(.,{label})])]");
         return Some(format!("normalize-space(substring-after({element},{label}))"));

@@ -12,7 +12,7 @@ const NEXT: &str = "next|weiter|vor|vorwärts|nächste[rs]?|suivante?s?|siguient
 const PAGE: &str = "page|seite|p[áaà]gina|sida|side|sivu|strona|stránka|strana|oldal|sayfa|σελίδα|страница|сторінка|halaman|\
     trang|الصفحة|صفحه|페이지|ページへ?|[0-9]+ ?件へ?|results?|set|[0-9]+(?: [a-z]+)?";
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wording {
     /// It leads back, to the end, or to another article, picture or month.
     Elsewhere,
@@ -30,29 +30,20 @@ pub fn wording(label: &str) -> Wording {
         label.trim_matches(|c: char| !c.is_alphanumeric() && !pattern!(r"\p{M}").is_match(c.encode_utf8(&mut [0; 4])));
     let is = |pattern: &regex::Regex| pattern.is_match(words);
     if is(pattern!(
-        "^(go to |go to the |zur |aller à la |ir a la )?((",
-        NEXT,
-        ") ?(",
-        PAGE,
-        ")|(",
-        PAGE,
-        ") (",
-        NEXT,
-        "))([^a-z]|$)|^下一?[页頁]$"
+        "^(go to |go to the |zur |aller à la |ir a la )?",
+        format!("(({NEXT}) ?({PAGE})|({PAGE}) ({NEXT}))([^a-z]|$)|^下一?[页頁]$")
     )) {
         Wording::NextPage
     } else if is(pattern!(
-        "^(go to )?(",
-        NEXT,
-        ")$|^(older|earlier|previous) (posts|entries|articles|stories|news)$|^older$|^ältere |",
+        format!("^(go to )?({NEXT})$|"),
+        "^(older|earlier|previous) (posts|entries|articles|stories|news)$|^older$|^ältere |",
         "plus anciens$|(más|mais) antig[a-z]+$|meno recenti$|^oudere |^starsze |^предыдущие записи$"
     )) {
         Wording::Next
     } else if is(pattern!(
         r"^(prev|previous|back|first|last|end|newer|zurück|letzte|vorherige|précédente?|dernière|anterior|últim[ao]|ultim[ao]|",
-        r"precedente|vorige|laatste|назад|пред[а-я]*|послед[а-я]*|в конец)( |$)|^(上一|前へ|前の|尾页|末页|最後|이전)|^(",
-        NEXT,
-        ") "
+        r"precedente|vorige|laatste|назад|пред[а-я]*|послед[а-я]*|в конец)( |$)|^(上一|前へ|前の|尾页|末页|最後|이전)|",
+        format!("^({NEXT}) ")
     )) {
         Wording::Elsewhere
     } else if is(pattern!(

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::columns::{Column, Content, columns, continuation};
 use super::dom::{Dom, HIDDEN, MENU, RELATED, UNSHOWN, hash};
-use super::marks::{NAMING_ATTRIBUTES, marks};
+use super::marks::{NAMING_ATTRIBUTES, best_mark};
 use crate::page::{NodeId, ROOT, Tag};
 use crate::suggest::words::factors;
 
@@ -121,7 +121,7 @@ impl List {
             (self.is_labelled_values(dom), 0.1),
             (repeats > 2.0, 0.5),
             // Of an item and its wrapper, the one with the better name wins.
-            (true, 1.0 - marks(dom, first)[0].cost as f32 / 200.0),
+            (true, 1.0 - best_mark(dom, first).cost as f32 / 200.0),
         ]);
         let count = self.items.len() as f32;
         count.min(60.0).powf(0.7) * count.powf(0.1) * worth * weight * region_weight(dom, first)

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::dom::{Dom, HIDDEN, MENU, PRICE, RELATED, STRUCK};
-use super::marks::{DECLARED, MEANINGFUL, Mark, PLAIN, marks, quoted, tag};
+use super::marks::{DECLARED, MEANINGFUL, Mark, PLAIN, best_mark, marks, quoted, tag};
 use crate::page::{CssSelector, NodeId, ROOT, Tag};
 use crate::suggest::words::pattern;
 
@@ -100,21 +100,16 @@ fn candidates(dom: &Dom, scope: NodeId, id: NodeId, attribute: Option<&str>) -> 
             all.extend(own.iter().map(|mark| Mark { css: format!("> {}", mark.css), cost: mark.cost + ANCESTOR }));
         }
         // On a whole page, the first `<p>` or `<a>` is the right one only by chance.
-        all.extend(own.into_iter().filter(|mark| scope != ROOT || mark.cost <= PLAIN + 1 || mark.css.starts_with('.')));
+        all.extend(own.into_iter().filter(|mark| scope != ROOT || mark.is_telling() || mark.css.starts_with('.')));
     }
     all.extend(by_label(dom, scope, id));
     let mut candidates = cheapest(all);
     // The markup around a price often holds the old price too, on the pages or items that have one.
     if attribute.is_none() && dom.is_in(dom.tree.parent(id), PRICE) && !dom.is_in(id, STRUCK) {
-        let without_old = |css: &String| [format!("{css}:not(del *)"), css.clone()];
-        let may_be_in_old = |css: &String| scope == ROOT && pattern!("(?i)amount|money|bdi").is_match(css);
-        let ordered = |css| {
-            if may_be_in_old(css) {
-                without_old(css)
-            } else {
-                let [a, b] = without_old(css);
-                [b, a]
-            }
+        let ordered = |css: &String| {
+            let without_old = format!("{css}:not(del *)");
+            let may_be_in_old = scope == ROOT && pattern!("(?i)amount|money|bdi").is_match(css);
+            if may_be_in_old { [without_old, css.clone()] } else { [css.clone(), without_old] }
         };
         candidates = candidates.iter().flat_map(ordered).take(TRIED_SELECTORS).collect();
     }
@@ -129,7 +124,7 @@ pub fn within_ancestors(dom: &Dom, scope: NodeId, id: NodeId, own: &[Mark]) -> V
         let mut outer = marks(dom, ancestor);
         outer.truncate(2);
         outer.retain(|mark| {
-            scope != ROOT || mark.cost <= PLAIN + 1 || !mark.css.starts_with(char::is_alphabetic) || level == 0
+            scope != ROOT || mark.is_telling() || !mark.css.starts_with(char::is_alphabetic) || level == 0
         });
         if dom.tag(ancestor) == Tag::Cell && scope != ROOT {
             outer.push(Mark { css: nth(dom, ancestor), cost: PLAIN * 2 });
@@ -186,8 +181,8 @@ fn by_position(dom: &Dom, scope: NodeId, id: NodeId) -> Vec<String> {
             found.push(if scope == ROOT { path } else { format!("> {path}") });
             break;
         }
-        let best = marks(dom, ancestor).swap_remove(0);
-        found.extend((best.cost <= PLAIN + 1 && found.len() < 3).then(|| format!("{} > {path}", best.css)));
+        let best = best_mark(dom, ancestor);
+        found.extend((best.is_telling() && found.len() < 3).then(|| format!("{} > {path}", best.css)));
         path = format!("{} > {path}", nth(dom, ancestor));
     }
     found
@@ -204,7 +199,7 @@ pub fn items(dom: &Dom, members: &[NodeId]) -> Option<(String, Vec<NodeId>)> {
     let mut all = within_ancestors(dom, ROOT, first, &own);
     all.extend(own.iter().filter(|mark| mark.css.starts_with(['.', '['])).map(with_tag));
     all.extend(own.iter().cloned());
-    for child in dom.children(first).take(3).map(|child| marks(dom, child).swap_remove(0)) {
+    for child in dom.children(first).take(3).map(|child| best_mark(dom, child)) {
         all.push(Mark { css: format!("{}:has(> {})", tag(dom, first), child.css), cost: child.cost + POSITION - 2 });
     }
     let mut candidates = cheapest(all);

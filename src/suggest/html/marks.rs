@@ -21,6 +21,13 @@ pub struct Mark {
     pub cost: u32,
 }
 
+impl Mark {
+    /// Whether it says something about the element, unlike its styling, a generated name or a common tag.
+    pub fn is_telling(&self) -> bool {
+        self.cost <= PLAIN + 1
+    }
+}
+
 /// Only such names go into a selector, so none needs an escape.
 pub fn is_identifier(name: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
@@ -65,15 +72,16 @@ pub fn marks(dom: &Dom, id: NodeId) -> Vec<Mark> {
     marks
 }
 
+pub fn best_mark(dom: &Dom, id: NodeId) -> Mark {
+    marks(dom, id).swap_remove(0)
+}
+
 fn of_class(name: &str) -> Mark {
     // CSS modules add a hash to the name that the author chose, as in `Card_title__3xYz1`.
-    match pattern!("^([A-Za-z][A-Za-z_-]{3,}?)(?:__|--|_|-)+([A-Za-z0-9]{5,8})$").captures(name) {
-        Some(parts)
-            if is_generated(&parts[2]) && parts[2].contains(char::is_alphabetic) && !is_generated(&parts[1]) =>
-        {
-            Mark { css: format!("[class*={}]", &parts[1]), cost: cost_of(&parts[1]) + 1 }
-        }
-        _ => Mark { css: format!(".{name}"), cost: cost_of(name) },
+    let parts = pattern!("^([A-Za-z][A-Za-z_-]{3,}?)(?:__|--|_|-)+([A-Za-z0-9]{5,8})$").captures(name);
+    match parts.filter(|it| is_generated(&it[2]) && it[2].contains(char::is_alphabetic) && !is_generated(&it[1])) {
+        Some(parts) => Mark { css: format!("[class*={}]", &parts[1]), cost: cost_of(&parts[1]) + 1 },
+        None => Mark { css: format!(".{name}"), cost: cost_of(name) },
     }
 }
 

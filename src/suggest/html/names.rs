@@ -4,7 +4,7 @@ use super::columns::{Column, Content};
 use super::dom::{Dom, PRICE, STRUCK};
 use super::lists::List;
 use super::locate;
-use super::marks::{PLAIN, marks};
+use super::marks::{Mark, marks};
 use crate::page::{NodeId, Tag};
 use crate::suggest::money;
 use crate::suggest::words::{is_among, pattern, words};
@@ -67,8 +67,8 @@ fn own_name(dom: &Dom, item: NodeId, column: &Column) -> Option<String> {
     let label =
         label_of(id).filter(|label| column.filled().take(3).all(|(id, _)| label_of(*id).as_ref() == Some(label)));
     let by_mark = |id| {
-        let good = marks(dom, id).into_iter().filter(|mark| mark.cost <= PLAIN + 1);
-        { good }.filter(|mark| dom.tree.is_xml() || !mark.css.starts_with(char::is_alphabetic)).find_map(|mark| {
+        let is_name = |mark: &Mark| dom.tree.is_xml() || !mark.css.starts_with(char::is_alphabetic);
+        marks(dom, id).into_iter().filter(Mark::is_telling).filter(is_name).find_map(|mark| {
             let words = words(mark.css.rsplit("__").next()?);
             let kept = Vec::from_iter(words.split(' ').filter(|word| dom.tree.is_xml() || !is_among(word, FILLER)));
             slug(&kept[kept.len().saturating_sub(2)..].join(" "))
@@ -83,9 +83,7 @@ fn own_name(dom: &Dom, item: NodeId, column: &Column) -> Option<String> {
 /// The text above the table cell that holds the element.
 fn heading(dom: &Dom, row: NodeId, id: NodeId) -> Option<String> {
     let place = dom.children(row).position(|cell| dom.tag(cell) == Tag::Cell && dom.holds(cell, id))?;
-    let table = dom.tree.ancestors(row).take(2).find(|&outer| dom.tag(outer) == Tag::Table)?;
-    let top =
-        *dom.named_in("tr", table).first().filter(|&&top| dom.children(top).count() == dom.children(row).count())?;
+    let (_, top) = dom.table_of(row).filter(|&(_, top)| dom.children(top).count() == dom.children(row).count())?;
     dom.children(top).nth(place).filter(|&cell| dom.tree.is_named(cell, "th")).map(|cell| dom.short_text(cell, 40))
 }
 

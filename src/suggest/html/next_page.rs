@@ -1,5 +1,6 @@
 //! Finds the link to the next page. Its words, a numbered pager, its URL and its surroundings each give points.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use url::Url;
@@ -59,9 +60,9 @@ pub fn selector(dom: &Dom, url: &Url, list: Option<&List>) -> Option<String> {
         strongest + points([(has_words && is_numbered, 2.0), (is_other_page && !is_numbered, -3.0)])
     };
     let mut ranked = Vec::from_iter(by_url);
-    ranked.sort_by_key(|(_, links)| std::cmp::Reverse(links.iter().map(|link| (link.score * 10.0) as i32).max()));
+    ranked.sort_by_key(|(_, links)| Reverse(links.iter().map(|link| (link.score * 10.0) as i32).max()));
     let (url, mut links) = best(ranked.into_iter().take(10), score).filter(|found| score(found) >= NEEDED)?;
-    links.sort_by(|one, other| other.wording.partial_cmp(&one.wording).expect("wordings are ordered"));
+    links.sort_by_key(|link| Reverse(link.wording));
     links.truncate(4);
     search.selector_for(&url, &links, &pagers)
 }
@@ -96,13 +97,10 @@ impl Search<'_> {
         let icon = |part| Some(words(dom.attribute(part, "src")?.rsplit('/').next()?) + " ");
         let hints: String = self.parts(id).map(|part| dom.hints(part) + &icon(part).unwrap_or_default()).collect();
         let hinted = if has_rel(dom, id, "next") { Wording::Next } else { wording_of_hints(&hints) };
-        let strongest = said.iter().copied().chain([hinted]).fold(Wording::Nothing, |a, b| if b > a { b } else { a });
+        let strongest = said.iter().copied().chain([hinted]).fold(Wording::Nothing, Ord::max);
         let is_denied = said.contains(&Wording::Elsewhere) || hinted == Wording::Elsewhere;
-        if is_denied && said.iter().all(|it| *it < Wording::Next) && !has_rel(dom, id, "next") {
-            Wording::Elsewhere
-        } else {
-            strongest
-        }
+        let says_next = said.iter().any(|it| *it >= Wording::Next) || has_rel(dom, id, "next");
+        if is_denied && !says_next { Wording::Elsewhere } else { strongest }
     }
 
     fn rate(&self, id: NodeId, pagers: &[Pager]) -> Option<(Url, Candidate)> {
@@ -178,18 +176,18 @@ impl Search<'_> {
         let finds =
             |css: &str| Vec::from_iter(dom.select(css, Some("href"), ROOT, 300).into_iter().map(|id| self.url_of(id)));
         let is_exact = |css: &String| {
-            Some(finds(css)).is_some_and(|urls| !urls.is_empty() && urls.iter().all(|it| it.as_ref() == Some(url)))
+            let urls = finds(css);
+            !urls.is_empty() && urls.iter().all(|it| it.as_ref() == Some(url))
         };
-        let exact = candidates.into_iter().map(|mark| mark.css).take(40).find(is_exact);
+        if let Some(exact) = candidates.into_iter().map(|mark| mark.css).take(40).find(is_exact) {
+            return Some(exact);
+        }
         // Given all of a pager's links, a run takes the one that leads on.
         let link = pager.and_then(|pager| pager.next).unwrap_or(links[0].id);
         let holder = pager.map_or(dom.tree.parent(link), |pager| pager.container);
-        let all_links = || {
-            Some(format!("{} a", locate::items(dom, &[holder])?.0))
-                .filter(|css| finds(css).contains(&Some(url.clone())))
-        };
+        let css = format!("{} a", locate::items(dom, &[holder])?.0);
         let is_pager = pager.is_some() || page_number(url).is_some() || has_offset(url);
-        exact.or_else(|| all_links().filter(|_| is_pager))
+        (is_pager && finds(&css).contains(&Some(url.clone()))).then_some(css)
     }
 
     /// The selectors for each thing about the link that says "next".

@@ -1,10 +1,10 @@
 //! Reads numbered pagers: which page is the current one, and which link leads to the page after it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use url::Url;
 
-use super::dom::{Dom, UNSHOWN};
+use super::dom::{Dom, SPOKEN, UNSHOWN};
 use crate::page::{NodeId, Tag};
 use crate::suggest::words::pattern;
 
@@ -42,22 +42,22 @@ fn parse(text: &str) -> Option<(u32, u32)> {
 /// The element's text, without what it says to screen readers, as in "Page 2" or "(current)".
 fn number_in(dom: &Dom, id: NodeId) -> Option<(u32, u32)> {
     let texts = dom.tree.descendants(id).take(12).filter(|&text| dom.is_text(text) && dom.chars(id) < 30);
-    let mut numbers = texts.filter(|&text| !dom.is_in(text, super::dom::SPOKEN)).map(|text| dom.tree.content(text));
+    let mut numbers = texts.filter(|&text| !dom.is_in(text, SPOKEN)).map(|text| dom.tree.content(text));
     let only = numbers.next().filter(|_| numbers.next().is_none());
     only.and_then(|text| parse(text.trim())).or_else(|| parse(&dom.short_text(id, 16)))
 }
 
 /// `url_of` gives a link's URL, unless it leads nowhere or to this page. `page_number` is the one in this page's URL.
 pub fn pagers(dom: &Dom, url_of: &dyn Fn(NodeId) -> Option<Url>, page_number: u32) -> Vec<Pager> {
-    let mut containers = BTreeMap::new();
+    let mut containers = BTreeSet::new();
     let numbered = dom.named("a").iter().filter(|&&link| dom.chars(link) < 30 && number_in(dom, link).is_some());
     for &link in numbered {
         let container = dom.tree.ancestors(link).take(4).find(|&outer| dom.chars(outer) > dom.chars(link));
-        containers.extend(container.filter(|&it| dom.tree.descendants(it).len() <= MAX_NODES).map(|it| (it, ())));
+        containers.extend(container.filter(|&it| dom.tree.descendants(it).len() <= MAX_NODES));
     }
     // The pager of a long page is at its start or its end.
     let skipped = MAX_PAGERS / 2..containers.len().saturating_sub(MAX_PAGERS / 2);
-    let kept = containers.into_keys().enumerate().filter(|(index, _)| !skipped.contains(index));
+    let kept = containers.into_iter().enumerate().filter(|(index, _)| !skipped.contains(index));
     kept.filter_map(|(_, container)| read(dom, container, url_of, page_number)).collect()
 }
 
@@ -85,13 +85,8 @@ fn read(dom: &Dom, container: NodeId, url_of: &dyn Fn(NodeId) -> Option<Url>, pa
     let others = Vec::from_iter(numbers.iter().filter_map(|number| number.link).filter(|&link| Some(link) != next));
     let is_pager =
         current.is_some() || (next.is_some() && numbers.iter().any(|number| number.first.abs_diff(wanted) == 1));
-    is_pager.then(|| Pager {
-        container,
-        current: current.and_then(|it| it.element),
-        shows_current: current.is_some(),
-        next,
-        others,
-    })
+    let element = current.and_then(|number| number.element);
+    is_pager.then_some(Pager { container, current: element, shows_current: current.is_some(), next, others })
 }
 
 fn numbers(dom: &Dom, container: NodeId, url_of: &dyn Fn(NodeId) -> Option<Url>) -> Vec<Number> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::dom::{Dom, HIDDEN, PRICE, STRUCK, UNSHOWN};
-use super::marks::{PLAIN, marks};
+use super::marks::marks;
 use crate::page::{NodeId, ROOT, Tag};
 use crate::suggest::money;
 use crate::suggest::words::{best, pattern, points};
@@ -22,8 +22,7 @@ pub struct Price {
 /// The element with an item's current price.
 pub fn of_item(dom: &Dom, item: NodeId) -> Option<NodeId> {
     let nodes = dom.tree.descendants(item);
-    let prices = prices(dom, nodes.start..nodes.end.min(nodes.start + 500), item).take(6);
-    let prices = Vec::from_iter(prices);
+    let prices = Vec::from_iter(prices(dom, nodes.start..nodes.end.min(nodes.start + 500), item).take(6));
     // Some shops call a price the original one even where there is no other.
     let is_current =
         |price: &&Price| price.score > 0.0 || (prices.len() == 1 && price.is_old && !dom.is_in(price.id, STRUCK));
@@ -33,8 +32,8 @@ pub fn of_item(dom: &Dom, item: NodeId) -> Option<NodeId> {
 /// The prices whose digits are among `nodes`. None is `scope` itself, or outside it.
 pub fn prices(dom: &Dom, nodes: Range<NodeId>, scope: NodeId) -> impl Iterator<Item = Price> {
     let mut done = 0;
-    nodes.filter(|&id| dom.is_text(id) && dom.chars(id) <= MAX_CHARS).filter_map(move |text| {
-        if text < done || !dom.tree.content(text).contains(|c: char| c.is_ascii_digit()) {
+    nodes.filter(|&id| dom.chars(id) <= MAX_CHARS && has_digit(dom, id)).filter_map(move |text| {
+        if text < done {
             return None;
         }
         let (id, text) = whole_price(dom, dom.tree.parent(text), scope)?;
@@ -53,8 +52,8 @@ fn whole_price(dom: &Dom, start: NodeId, scope: NodeId) -> Option<(NodeId, Strin
             continue;
         };
         let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
-        let has_cents = pattern!("[0-9][.,][0-9]{2}([^0-9]|$)").is_match(shorter);
-        let adds_cents = !has_cents && digits(&text) == digits(shorter) + 2 && dom.chars(id) <= dom.chars(*inner) + 7;
+        let adds_cents =
+            !has_cents(shorter) && digits(&text) == digits(shorter) + 2 && dom.chars(id) <= dom.chars(*inner) + 7;
         let adds_currency =
             digits(&text) == digits(shorter) && !money::has_currency(shorter) && dom.chars(id) <= dom.chars(*inner) + 5;
         if dom.chars(id) > dom.chars(*inner) && (adds_cents || adds_currency) && money::amounts(&text).len() == 1 {
@@ -64,13 +63,21 @@ fn whole_price(dom: &Dom, start: NodeId, scope: NodeId) -> Option<(NodeId, Strin
     found.filter(|(id, text)| money::has_currency(text) || (dom.is_in(*id, PRICE) && is_bare_number(text)))
 }
 
+fn has_digit(dom: &Dom, id: NodeId) -> bool {
+    dom.is_text(id) && dom.tree.content(id).contains(|c: char| c.is_ascii_digit())
+}
+
+fn has_cents(text: &str) -> bool {
+    pattern!("[0-9][.,][0-9]{2}([^0-9]|$)").is_match(text)
+}
+
 fn is_bare_number(text: &str) -> bool {
     pattern!(r"^([^0-9]{0,12}: ?)?[0-9][0-9.,' ]*( ?[^0-9 %]{1,3}\.?)?$").is_match(text)
 }
 
 fn rate(dom: &Dom, id: NodeId, text: &str) -> Option<Price> {
     let amounts = money::amounts(text);
-    let is_split = cents(dom, id).is_some();
+    let is_split = has_split_cents(dom, id);
     let digits = || text.replace(|c: char| !c.is_ascii_digit(), "").parse::<f64>().ok();
     let amount = if is_split { digits()? / 100.0 } else { *amounts.first()? };
     // A wrapper with other prices in it is named for all of them, as `price--on-sale` is.
@@ -90,21 +97,15 @@ fn rate(dom: &Dom, id: NodeId, text: &str) -> Option<Price> {
         r"sparen|versand|livraison|ahorr[a-z]*|frete|juros|cart|basket)\b|[0-9] ?x |^[^0-9]*[+−-] ?.?[0-9]|",
         r"/ ?(1 |100 ?)?(kg|g|l|ml|oz|lb)\b|доставк|эконом|скидк|送料|运费"
     );
+    let says_price = pattern!(r"\b(price|preis|prix|precio|prezzo|preço|prijs|pris|cena|now)\b|цена|价格|価格");
+    let is_current = pattern!(r"\b(sales?|special|final|current|now|our|new|actual|offer|main|promo|discounted)\b");
     let letters = text.chars().filter(|c| c.is_alphabetic()).count();
     let score = points([
         (money::has_currency(text), 1.5),
         (dom.is_in(id, PRICE), 1.5),
         (pattern!("pric|preis|prix|prec|prez|prijs").is_match(&hints), 0.5),
-        (
-            pattern!(r"\b(price|preis|prix|precio|prezzo|preço|prijs|pris|cena|now)\b|цена|价格|価格")
-                .is_match(&wording),
-            0.75,
-        ),
-        (
-            pattern!(r"\b(sales?|special|final|current|now|our|new|actual|offer|main|promo|discounted)\b")
-                .is_match(&hints),
-            1.0,
-        ),
+        (says_price.is_match(&wording), 0.75),
+        (is_current.is_match(&hints), 1.0),
         (dom.lineage(id).take(3).any(|outer| dom.tree.is_named(outer, "ins")), 1.0),
         (pattern!(r"\b(regular|excl?|excluding|net|netto|unit price)\b").is_match(&hints), -0.4),
         (pattern!(r"\b(ex|excl?|excluding)\b\.? ?(vat|tax|gst|btw)").is_match(&wording), -0.75),
@@ -132,23 +133,22 @@ fn label(dom: &Dom, price: NodeId) -> Option<String> {
 
 /// Whether `outer` has no digits besides those of the price.
 fn is_alone(dom: &Dom, outer: NodeId, price: NodeId) -> bool {
-    let mut others = dom.tree.descendants(outer).take(60).filter(|&id| dom.is_text(id) && !dom.holds(price, id));
-    !others.any(|id| dom.tree.content(id).contains(|c: char| c.is_ascii_digit()))
+    !dom.tree.descendants(outer).take(60).any(|id| !dom.holds(price, id) && has_digit(dom, id))
 }
 
-/// The text with the cents, if only styling sets them apart from the rest, as in `$19<sup>99</sup>`.
-fn cents(dom: &Dom, id: NodeId) -> Option<NodeId> {
-    let has_digit = |id: &NodeId| dom.is_text(*id) && dom.tree.content(*id).contains(|c: char| c.is_ascii_digit());
-    let [_, cents] = Vec::from_iter(dom.tree.descendants(id).take(100).filter(has_digit))[..] else { return None };
-    let has_mark = pattern!("[0-9][.,][0-9]{2}([^0-9]|$)").is_match(&dom.markup.text(id));
-    (!has_mark && pattern!("^[^0-9]*[0-9]{2}[^0-9%]*$").is_match(&dom.tree.content(cents))).then_some(cents)
+/// Whether only styling sets the cents apart from the rest, as in `$19<sup>99</sup>`.
+fn has_split_cents(dom: &Dom, id: NodeId) -> bool {
+    let numbers = Vec::from_iter(dom.tree.descendants(id).take(100).filter(|&id| has_digit(dom, id)));
+    let [_, cents] = numbers[..] else { return false };
+    !has_cents(&dom.markup.text(id)) && pattern!("^[^0-9]*[0-9]{2}[^0-9%]*$").is_match(&dom.tree.content(cents))
 }
 
 /// For a price whose cents have no decimal mark, an XPath that puts one in. CSS would give 1999 for 19.99.
 pub fn joined(dom: &Dom, id: NodeId, is_on_page: bool) -> Option<String> {
-    cents(dom, id)?;
-    let name_of =
-        |id| marks(dom, id).into_iter().find(|mark| mark.css.starts_with(['.', '#']) && mark.cost <= PLAIN + 1);
+    if !has_split_cents(dom, id) {
+        return None;
+    }
+    let name_of = |id| marks(dom, id).into_iter().find(|mark| mark.css.starts_with(['.', '#']) && mark.is_telling());
     let mut wrappers = dom.lineage(id).take(5).take_while(|&outer| is_alone(dom, outer, id));
     let (holder, css) = wrappers.find_map(|outer| Some((outer, name_of(outer)?.css)))?;
     let (attribute, name) = css.strip_prefix('.').map_or(("id", &css[1..]), |class| ("class", class));
@@ -162,5 +162,5 @@ pub fn joined(dom: &Dom, id: NodeId, is_on_page: bool) -> Option<String> {
 
 /// Whether the element's text is one amount that can be read as it is.
 pub fn is_plain(dom: &Dom, id: NodeId) -> bool {
-    money::amounts(&dom.short_text(id, MAX_CHARS)).len() == 1 && cents(dom, id).is_none()
+    money::amounts(&dom.short_text(id, MAX_CHARS)).len() == 1 && !has_split_cents(dom, id)
 }

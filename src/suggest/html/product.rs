@@ -165,11 +165,8 @@ fn buy_buttons(dom: &Dom, lists: &[List]) -> Vec<NodeId> {
     let is_in_list =
         |id| lists.iter().any(|list| list.has_prices() && list.has_links() && list.item_of(dom, id).is_some());
     let controls = ["button", "input", "a"].into_iter().flat_map(|name| dom.named(name).iter().take(2000).copied());
-    controls
-        .filter(|&id| dom.attribute(id, "type").as_deref() != Some("hidden"))
-        .filter(is_buy_button)
-        .filter(|&id| !is_in_list(id))
-        .collect()
+    let shown = controls.filter(|&id| dom.attribute(id, "type").as_deref() != Some("hidden"));
+    shown.filter(is_buy_button).filter(|&id| !is_in_list(id)).collect()
 }
 
 /// Of several products in JSON-LD, the page's own has the name that its headline shows.
