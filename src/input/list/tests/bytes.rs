@@ -31,7 +31,8 @@ fn until_failure(list: Rows<List>) -> (Vec<String>, String) {
 #[test]
 fn a_sitemap_with_invalid_bytes_needs_the_flag() {
     let xml = b"<urlset>\n<url><loc>http://a.test/\xe9</loc></url></urlset>";
-    assert!(rows("l", xml)[0].contains("line 2 has invalid bytes"));
+    let error = open("l", xml).find_map(Result::err).unwrap();
+    assert!(format!("{error:#}").contains("line 2 has invalid bytes"), "{error:#}");
     let named = open_with("l", xml, &encoded(WINDOWS_1252)).unwrap();
     assert_eq!(Vec::from_iter(named.map(brief)), ["2 http://a.test/é"]);
 }
