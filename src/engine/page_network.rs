@@ -171,7 +171,7 @@ impl SharedNetwork {
             let read = move || {
                 let (response, came_from) = pipeline.resources.stored.read_any(offset, max_len).ok()?;
                 let is_allowed = may_be_private || came_from != Some(AddressSpace::Private);
-                let body = response.load(max_len).ok().filter(|_| is_allowed)?;
+                let body = response.load_to_keep(max_len).ok().filter(|_| is_allowed)?;
                 let looks_like_refusal =
                     process::look_of_resource(&response, &body).is_some_and(|look| look.sign.is_some());
                 Some(PageReply { status: response.status, headers: response.headers, body, looks_like_refusal })
@@ -286,7 +286,8 @@ fn load(
             return Err(FetchError::new(Class::Redirect, exchange.status(), "the redirect cannot be followed").into());
         }
     };
-    let body = response.load(max_len).map_err(|error| AttemptError::of_body(error, response.status, max_len))?;
+    let body =
+        response.load_to_keep(max_len).map_err(|error| AttemptError::of_body(error, response.status, max_len))?;
     let look = process::look_of_resource(response, &body);
     let secrets = &pipeline.settings.secrets;
     let record = pipeline.resources.stored.record_as(keys, target, &exchange, body.len() as u64, secrets)?;

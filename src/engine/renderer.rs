@@ -121,7 +121,7 @@ fn document_of(visit: Visit<'_>, response: &Response, max_len: u64) -> Option<Pa
     let is_page =
         content_type.to_ascii_lowercase().contains("html") && !matches!(response.status, 204 | 205 | 300..400);
     // A body that cannot be loaded fails in the pipeline, with its usual message.
-    let body = is_page.then(|| response.load(max_len).ok())??;
+    let body = is_page.then(|| response.load_to_keep(max_len).ok())??;
     // Many APIs label their JSON as HTML.
     if matches!(body.trim_ascii_start().first(), None | Some(b'{' | b'[')) {
         return None;

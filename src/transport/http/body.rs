@@ -4,6 +4,7 @@
 //! file. So a transfer never waits for memory, and memory does not depend on how many large bodies are in flight.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,6 +23,8 @@ const MAX_IN_MEMORY: u64 = 4 << 20;
 const MEMORY_BUDGET: usize = 32 << 20;
 /// A chunk shares the client's read buffer, which has at least this size. A smaller chunk is copied, to free that buffer.
 const MIN_KEPT_CHUNK: usize = 8 << 10;
+/// The size of the buffer that a thread keeps for its next body.
+const MAX_SPARE: usize = 2 << 20;
 const FILE_BUFFER: usize = 128 << 10;
 /// How many characters of a failed response's text are kept until secrets have been redacted from it.
 const EXCERPT_CHARS: usize = 2000;
@@ -259,6 +262,11 @@ impl Response {
         }
     }
 
+    /// Like [`Response::load`], but it does not hold on to a buffer that may be much larger than the body.
+    pub fn load_to_keep(&self, max_len: u64) -> Result<Bytes, compression::Error> {
+        self.load(max_len).map(|body| Bytes::copy_from_slice(&body))
+    }
+
     /// The decompressed body. One that was dropped counts as too large.
     pub fn load(&self, max_len: u64) -> Result<Bytes, compression::Error> {
         let is_plain = !is_compressed(&self.headers);
@@ -267,8 +275,8 @@ impl Response {
             Content::Dropped => Err(compression::Error::TooLarge),
             Content::Memory(chunks) if is_plain => Ok(join(chunks)),
             _ => {
-                let mut bytes = buffer_for(self.body.len as usize);
-                self.copy_to(&mut bytes, max_len).map(|_| bytes.into())
+                let mut buffer = ReusedBuffer::new(self.body.len as usize);
+                self.copy_to(&mut buffer.0, max_len).map(|_| Bytes::from_owner(buffer))
             }
         }
     }
@@ -279,15 +287,38 @@ fn join(chunks: &[Bytes]) -> Bytes {
     if let [only] = chunks {
         return only.clone();
     }
-    let mut joined = buffer_for(chunks.iter().map(Bytes::len).sum());
-    chunks.iter().for_each(|chunk| joined.extend_from_slice(chunk));
-    joined.into()
+    let mut joined = ReusedBuffer::new(chunks.iter().map(Bytes::len).sum());
+    chunks.iter().for_each(|chunk| joined.0.extend_from_slice(chunk));
+    Bytes::from_owner(joined)
 }
 
-/// The allocator keeps freed memory by its size. With few sizes, a body gets that of an earlier one, which is much
-/// cheaper than fresh memory from the system.
-fn buffer_for(len: usize) -> Vec<u8> {
-    Vec::with_capacity(if len as u64 <= MAX_IN_MEMORY { len.next_power_of_two() } else { len })
+thread_local! {
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// A whole body. Its thread keeps the memory for the next one, because fresh memory costs more than the copy that fills it.
+struct ReusedBuffer(Vec<u8>);
+
+impl ReusedBuffer {
+    fn new(len: usize) -> Self {
+        let spare = SPARE.take();
+        Self(if len <= spare.capacity() { spare } else { Vec::with_capacity(len.max(MAX_SPARE)) })
+    }
+}
+
+impl AsRef<[u8]> for ReusedBuffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for ReusedBuffer {
+    fn drop(&mut self) {
+        if self.0.capacity() <= MAX_SPARE {
+            self.0.clear();
+            SPARE.set(std::mem::take(&mut self.0));
+        }
+    }
 }
 
 /// Whether the body's length on the wire may differ from its real length.
@@ -304,6 +335,14 @@ pub fn encodings(headers: &HeaderMap) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_body_that_reuses_a_buffer_has_nothing_of_the_earlier_one() {
+        let joined = |text: &'static str| join(&[Bytes::from(text), Bytes::from(text)]);
+        let held = joined("held");
+        assert_eq!(joined("earlier"), "earlierearlier");
+        assert_eq!([joined("new"), held], ["newnew", "heldheld"]);
+    }
 
     #[test]
     fn chunks_of_any_size_keep_their_order_in_memory_and_on_disk() {
