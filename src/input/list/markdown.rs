@@ -17,6 +17,10 @@ pub fn is_decoration(line: &str) -> bool {
 
 /// The URL in an item of a list, or in a line that starts with a link. Words may stand around it.
 pub fn url_in_item(line: &str) -> Option<&str> {
+    // Nearly every line starts with its URL, and then the pattern need not be compiled.
+    if line.starts_with(|first: char| first.is_ascii_alphabetic()) {
+        return None;
+    }
     let list_marker = regex!(r"^(([-*+>•◦▪–]|[0-9]{1,9}[.)]|\[[ xX]\]|\[[^\]]+\]:)\s+)+");
     let item = match list_marker.find(line) {
         Some(marker) => &line[marker.end()..],

@@ -1,5 +1,6 @@
 //! Splits HTML into tags and text by the standard's rules. Tokens are byte ranges, so nothing is copied or decoded.
 
+use fearless_simd::{Level, dispatch, prelude::*, u8x32};
 use memchr::{memchr, memchr_iter, memchr2};
 
 use crate::page::tag::Tag;
@@ -201,16 +202,18 @@ impl<'a> Tokenizer<'a> {
 }
 
 /// Most texts and attribute values are short, and for those a call to `memchr` costs more than the search. So the
-/// first 16 bytes are tested at once with integer arithmetic.
+/// first blocks are searched in place, with the SIMD instructions that every processor of the target has.
 #[inline(always)]
 fn find_byte(wanted: u8, bytes: &[u8]) -> Option<usize> {
-    const ONES: u128 = u128::MAX / 255;
-    let Some((first, rest)) = bytes.split_first_chunk::<16>() else { return memchr(wanted, bytes) };
-    let differences = u128::from_le_bytes(*first) ^ (ONES * u128::from(wanted));
-    match differences.wrapping_sub(ONES) & !differences & (ONES << 7) {
-        0 => memchr(wanted, rest).map(|at| at + 16),
-        zero_bytes => Some(zero_bytes.trailing_zeros() as usize / 8),
+    let mut start = 0;
+    for block in bytes.as_chunks::<32>().0.iter().take(8) {
+        let found = dispatch!(Level::baseline(), simd => u8x32::from_slice(simd, block).simd_eq(wanted).to_bitmask());
+        if found != 0 {
+            return Some(start + found.trailing_zeros() as usize);
+        }
+        start += block.len();
     }
+    memchr(wanted, &bytes[start..]).map(|at| start + at)
 }
 
 fn starts_with_tag(text: &[u8], opener: &[u8], name: &[u8]) -> bool {
@@ -237,6 +240,19 @@ fn script_length(text: &[u8]) -> Option<usize> {
             in_nested_script = true;
         } else if starts_with_tag(rest, b"</", b"script") && !std::mem::take(&mut in_nested_script) {
             return Some(at);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_is_found_at_any_position() {
+        for at in 0..300 {
+            let text = format!("{}<{}", "a".repeat(at), "<".repeat(at % 40));
+            assert_eq!([b'<', b'>'].map(|byte| find_byte(byte, text.as_bytes())), [Some(at), None]);
         }
     }
 }
