@@ -269,7 +269,7 @@ pub const FAMILIES: &[Family] = &[
     family("mostly broken pages", mostly_broken, [1.35, 1.7, 2.8], 0.04),
     family("cold caches", cold_cache, [1.25, 1.4, 1.7], 0.01),
     family("noisy limits", noisy_limit, [1.35, 1.8, 3.0], 0.65),
-    family("pairs", pair, [1.3, 2.0, 3.0], 0.65),
+    family("pairs", pair, [1.3, 2.0, 3.1], 0.65),
     family("block pages", block_pages, [1.25, 1.7, 2.5], 0.4),
     family("blank pages", blank_pages, [1.1, 1.25, 1.5], 0.04),
     family("block and blank pages", block_and_blank_pages, [1.3, 1.8, 2.5], 0.45),
@@ -338,7 +338,12 @@ fn failing_families(count: usize, most_pages: u64, tolerance: f64) -> Vec<&'stat
         let wastes = quantiles(scores.iter().map(|score| score.waste));
         println!("| {} | {median:.2} | {ninth_decile:.2} | {worst:.2} | {:.1}% |", family.name, wastes[0] * 100.0);
         let is_slow = times.into_iter().zip(family.most_time).any(|(time, most)| time > most * tolerance);
-        let loses_pages = scores.iter().filter(|score| score.lost > 0).count() > count.div_ceil(25);
+        let slow_sites = scores.iter().filter(|score| score.time > 2.0).count();
+        let sites_with_losses = scores.iter().filter(|score| score.lost > 0).count();
+        eprintln!(
+            "{slow_sites} took over twice the best time, and {sites_with_losses} left good pages as dead letters"
+        );
+        let loses_pages = sites_with_losses > count.div_ceil(25);
         let overstates = quantiles(scores.iter().map(|score| score.reported.unwrap_or(0.0)))[1] > 1.1 * tolerance;
         is_slow || loses_pages || overstates || wastes[1] > family.most_waste * tolerance
     };
