@@ -13,7 +13,7 @@ use super::pipeline::Encoded;
 use super::queue::JobQueue;
 use crate::cache::NewReply;
 use crate::changes::Update;
-use crate::job::{Address, Job, JobKey};
+use crate::job::{Address, Job, JobKey, SAME_REQUEST};
 use crate::policy::class::Class;
 use crate::policy::{DomainId, Time};
 use crate::process::{self, Admission, Plan};
@@ -146,6 +146,10 @@ impl Recorder<'_> {
                 return Ok((self.fail(state, reason, queue.domains.name(domain)), Update::default()));
             }
         };
+        let may_have_been_served = state.last_failure.as_ref().is_some_and(|last| last.class != Class::RateLimited);
+        if may_have_been_served && state.job().request_variant().contains(SAME_REQUEST) {
+            plan.skipped.add(Skipped::RetriedCursor);
+        }
         let counts = self.items.on_page(state.visit(&self.settings), &mut plan, &mut encoded.rows, &encoded.each_row);
         if !encoded.each_row.is_empty() {
             self.watch.emit(&Event::Items(&counts));

@@ -30,6 +30,8 @@ pub type Meta = Map<String, Value>;
 
 /// Ends the `variant` of a job that repeats another.
 const SECOND_TRY: &str = " second try";
+/// It is in the variant of a next page whose request is that of the page before it.
+pub const SAME_REQUEST: &str = " for page";
 
 /// For `skip_serializing_if`, which keeps default values out of what is stored.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

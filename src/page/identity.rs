@@ -1,7 +1,12 @@
 //! What tells items and pages apart, and links from each other, whatever fields are selected.
 
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+use regex::regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use url::Position;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::budget::TooComplex;
@@ -9,7 +14,7 @@ use super::document::{Document, Parse};
 use super::extract::Extractor;
 use super::reader::Reader;
 use super::selector::{Match, Scope, Selector};
-use super::tree::NodeId;
+use super::tree::{NodeId, ROOT};
 use crate::text::shorten;
 
 /// A link, with the words that say where it leads.
@@ -29,6 +34,8 @@ impl Extractor {
     /// often hold tokens that change with every request.
     pub fn item_hashes(&self, document: &Document) -> Result<Vec<u64>, TooComplex> {
         let is_opaque = self.fields.is_empty() || document.as_json().is_some() || document.is_plain_text();
+        let own_path =
+            &percent_decode_str(&document.url[Position::BeforePath..Position::AfterQuery]).decode_utf8_lossy();
         self.map_items(&self.page(document), [], |scope| match scope.item {
             Some(Match::Json(value)) => {
                 let text = value.to_string();
@@ -36,16 +43,22 @@ impl Extractor {
                 Ok(xxh3_64(text.as_bytes()))
             }
             None if is_opaque => Ok(xxh3_64(document.source().as_bytes())),
-            _ => scope.read(Parse::WholePage, |reader, id| Ok(hash_element(reader, id))),
+            _ => scope.read(Parse::WholePage, |reader, id| Ok(hash_element(reader, id, own_path))),
         })
     }
 }
 
-fn hash_element(reader: &Reader, element: NodeId) -> u64 {
+/// `own_path` is the page's path and query. A link that names it as the place to return to is the same on every page.
+fn hash_element(reader: &Reader, element: NodeId, own_path: &str) -> u64 {
     let nodes = (element..reader.tree.end(element)).take_while(|_| reader.budget.steps.spend(1));
     let elements = nodes.filter(|&id| !reader.tree.node(id).is_text());
     let urls = elements.flat_map(|id| ["href", "src"].map(|name| reader.attribute(id, name))).flatten();
-    urls.fold(xxh3_64(reader.text(element).as_bytes()), |hash, url| xxh3_64_with_seed(url.as_bytes(), hash))
+    let is_way_back = |parameter: &&str| percent_decode_str(parameter).decode_utf8_lossy().ends_with(own_path);
+    urls.fold(xxh3_64(reader.text(element).as_bytes()), |hash, url| {
+        let (path, query) = url.split_once('?').unwrap_or((&url, ""));
+        let parts = query.split('&').filter(|parameter| own_path == "/" || !is_way_back(parameter)).chain([path]);
+        parts.fold(hash, |hash, part| xxh3_64_with_seed(part.as_bytes(), hash))
+    })
 }
 
 impl Document<'_> {
@@ -56,6 +69,26 @@ impl Document<'_> {
 
     pub fn is_blank(&self) -> bool {
         self.source().trim().is_empty()
+    }
+
+    /// The name and value of an attribute by which a script leads on from a match that is not disabled.
+    pub fn script_attribute(&self, selector: &Selector) -> Result<Option<(String, String)>, TooComplex> {
+        let mut found = Scope::page(self, None).collect(selector, Parse::WholePage, 1, |found| {
+            let Match::Node(reader, id) = found else { return Ok(None) };
+            let tree = reader.tree;
+            let says_disabled = |(name, value): (&str, Cow<str>)| {
+                name.ends_with("disabled") && value != "false" || name == "class" && value.contains("disabled")
+            };
+            if id == ROOT || tree.attributes(id).chain(tree.attributes(tree.parent(id))).any(says_disabled) {
+                return Ok(None);
+            }
+            let leads_on = |(name, value): &(&str, Cow<str>)| {
+                regex!("(?i)^(onclick|data-(url|href|page))$").is_match(name)
+                    && !regex!(r"^\s*(#|return false;?)?\s*$").is_match(value)
+            };
+            Ok(tree.attributes(id).find(leads_on).map(|(name, value)| (name.into(), shorten(&value, 100).into())))
+        })?;
+        Ok(found.pop())
     }
 
     /// The links of the first `limit` matches that have one.

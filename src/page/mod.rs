@@ -52,4 +52,4 @@ pub use refresh::refresh_target;
 pub use selector::{DomQuery, Finds, Scope, Selector};
 pub use tag::Tag;
 pub use tree::{NodeId, ROOT, Tree};
-pub use types::{DecimalMark, FieldType, date_formats_for};
+pub use types::{DecimalMark, FieldType, date_formats_for, plain_form};

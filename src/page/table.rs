@@ -90,6 +90,14 @@ pub fn body_rows<'a>(
         reader.budget.steps.spend(width) && (0..width).all(|column| text_at(row, column) == text_at(heading, column))
     };
     body.retain(|row| !is_heading_row(row, true) || !head.iter().any(|heading| repeats(row, heading)));
+    // A table without data often says so in one cell that spans its columns.
+    if let [Row { slots, .. }] = &body[..]
+        && !head.is_empty()
+        && slots.len() > 1
+        && slots.iter().all(|cell| *cell == slots[0])
+    {
+        body.clear();
+    }
     let values = |row: &Row| {
         let named = names.iter().enumerate().map(|(column, name)| (name, text_at(row, column)));
         let size = named.clone().map(|(name, text)| BYTES_PER_VALUE + name.len() + text.map_or(0, str::len));
@@ -181,6 +189,12 @@ mod tests {
             {"Land": "More", "Price Low": "More", "Price High": "More", "link": null},
         ]);
         assert_eq!(rows("--table div --select link=a@href", page), expected);
+    }
+
+    #[test]
+    fn a_message_in_place_of_the_rows_is_no_row() {
+        assert_eq!(rows("--table table", "<table><tr><th>Tea<th>Price<tr><td colspan=2>No results"), json!([]));
+        assert_eq!(rows("--table table", "<table><tr><th>Tea<tr><td>Sencha"), json!([{"Tea": "Sencha"}]));
     }
 
     #[test]

@@ -99,11 +99,22 @@ pub fn check_understood(
     let has_moved = is_empty
         && visit.job.is_next_page()
         && parse_url(&visit.job.url).is_ok_and(|url| !has_same_path(&url, visit.url()));
-    let mismatch = outline::mismatch(page.document, is_empty && !names_next, usual);
-    match mismatch.or((has_moved && !names_next).then_some("is another one, with no items")) {
+    let is_bare = is_empty && is_promised(visit) && page.document.as_json().is_some_and(has_nothing);
+    let other = (has_moved.then_some("is another one, with no items")).or(is_bare.then_some("has no JSON members"));
+    match outline::mismatch(page.document, is_empty && !names_next, usual).or(other.filter(|_| !names_next)) {
         Some(what) => Err(Rejection::new(Class::Content, format!("the page {what}, {NOT_THE_END}"))),
         None => Ok(()),
     }
+}
+
+/// Whether the site has said that this page exists. A cursor does not: Google's APIs answer their last one with `{}`.
+fn is_promised(visit: Visit<'_>) -> bool {
+    let Some((pagination, chain)) = visit.step.pagination.as_ref().zip(visit.job.chain()) else { return false };
+    if pagination.counts_pages() { chain.is_announced == Some(true) } else { !pagination.repeats_request() }
+}
+
+fn has_nothing(json: &Value) -> bool {
+    json.is_null() || json.as_object().is_some_and(|members| members.is_empty())
 }
 
 /// GraphQL reports an error beside the part of its answer that it could give, which may lack the cursor.

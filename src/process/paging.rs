@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::listing::Listing;
 use super::verdict::{Alias, Plan, SecondTry};
-use crate::job::{Chain, Job, JobKey, Lineage, PageRole, Row, parse_url};
+use crate::job::{Chain, Job, JobKey, Lineage, PageRole, Row, SAME_REQUEST, parse_url};
 use crate::recipe::pagination::{CurrentPage, NextRequest, NoRequest, Pagination, Series, as_number, position};
 use crate::recipe::{RequestTemplate, Skipped, Step, Visit};
 use crate::text::{count, safe_excerpt};
@@ -331,7 +331,10 @@ impl Page<'_> {
             }
             Err(NoRequest::Unusable(value)) => {
                 let value = safe_excerpt(&value.to_string());
-                let problem = format!("the next value {value} leads to no page (a token or number needs --cursor)");
+                let problem = format!(
+                    "the next value {value} leads to no page (a token or number needs --cursor, a URL in another \
+                     attribute needs SELECTOR@NAME, and a script needs --click)"
+                );
                 return (Err(Skipped::NextIsNoUrl), Some(problem));
             }
         };
@@ -365,7 +368,7 @@ impl Page<'_> {
         }
         let mut variant = cursor.as_ref().filter(|_| is_in_body).map(Value::to_string).unwrap_or_default();
         if is_same {
-            variant += &format!(" for page {}", chain.pages + 1);
+            variant += &format!("{SAME_REQUEST} {}", chain.pages + 1);
         } else if is_posted {
             variant += "with body";
         } else if self.chain.role == PageRole::Zero {

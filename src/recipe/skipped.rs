@@ -17,6 +17,7 @@ pub enum Skipped {
     NoTotal,
     NoClick,
     AssumedStart,
+    RetriedCursor,
     NoDetailLink,
     NoStepLink,
     NoLinks,
@@ -53,6 +54,9 @@ impl Skipped {
             }
             Self::NoTotal => "--total found no number, so the items were not checked; series of pages",
             Self::AssumedStart => "series of pages that began at 1 (if the site counts from 0, write NAME=0)",
+            Self::RetriedCursor => {
+                "pages retried with a cursor that never changes, so the site may have moved on (--total checks that)"
+            }
             Self::NoClick => "pages on which --click found nothing to click",
             Self::NoDetailLink => "items in which --detail found no link",
             Self::NoStepLink => "rows that led a step nowhere (check its link, or the fields in its url)",

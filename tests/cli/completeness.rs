@@ -169,3 +169,14 @@ fn a_run_that_finds_nothing_fails_even_if_it_was_resumed() {
     site.mend();
     folder.scrape(&words).exits(1).says("found nothing");
 }
+
+#[test]
+fn the_retry_of_a_cursor_that_never_changes_is_reported() {
+    let site = Site::new(|hit| match (hit.path.contains("scroll"), hit.earlier) {
+        (true, 1) => Reply::status(502),
+        (true, 3..) => as_json(json!({"items": []})),
+        (is_later, earlier) => as_json(json!({"items": [{"id": format!("{is_later}{earlier}")}], "at": "same"})),
+    });
+    let words = format!("{} --each '$.items[*]' --cursor 'scroll=$.at' {FAST}", site.url("/"));
+    Folder::new().scrape(&words).exits(0).says("the site may have moved on (--total checks that): 1");
+}

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 pub use self::date::formats_for as date_formats_for;
-pub use self::number::DecimalMark;
+pub use self::number::{DecimalMark, plain_form};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum FieldType {

@@ -81,7 +81,7 @@ fn ends_in_minus(before: &str) -> bool {
 }
 
 /// The ASCII form of a digit, a separator or a dash.
-fn plain_form(character: char) -> char {
+pub fn plain_form(character: char) -> char {
     let digit = ZEROS.iter().find_map(|&zero| char::from_digit((character as u32).checked_sub(zero as u32)?, 10));
     match character {
         '’' | '\u{66c}' => '\'',

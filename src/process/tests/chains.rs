@@ -369,3 +369,49 @@ fn a_page_that_promises_more_without_naming_it_is_incomplete() {
         assert_eq!((run.sorted_ids(), classes(&run)), (vec![0], vec![Class::Incomplete; letters]), "{flags}");
     }
 }
+
+#[test]
+fn an_empty_object_is_no_end_where_the_site_promised_a_page() {
+    for (flags, letters) in [("--next $.next", 1), ("--page-param page=1 --while $.next", 1), ("--cursor page=$.at", 0)]
+    {
+        let mut run = Run::new(&format!("--each $.items[*] {flags}"), "http://a.test/");
+        run.finish(|url, _| match number(url, "page") {
+            Some(2) => (200, "{}".into()),
+            _ => items([0], json!({"next": "?page=2", "at": 2})),
+        });
+        assert_eq!((run.sorted_ids(), classes(&run)), (vec![0], vec![Class::Content; letters]), "{flags}");
+    }
+}
+
+#[test]
+fn a_next_button_that_only_a_script_can_follow_is_no_end_unless_it_is_disabled() {
+    for (button, letters) in [
+        ("<a class=next href=# onclick=go(2)>", 1),
+        ("<button class=next data-url=/2>", 1),
+        ("<button class=next data-url=/2 disabled>", 0),
+        ("<p class='item disabled'><a class=next href=# data-page=2>", 0),
+        ("<a class=next href=# onclick='return false;'>", 0),
+        ("<span class=next>", 0),
+    ] {
+        let mut run = Run::new("--each li --select id=b --next .next", "http://a.test/");
+        run.finish(|_, _| (200, format!("<ul><li><b>1</b></ul>{button}")));
+        assert_eq!((run.sorted_ids(), classes(&run)), (vec![1], vec![Class::Incomplete; letters]), "{button}");
+    }
+}
+
+#[test]
+fn an_offset_that_counts_from_1_doubles_no_item() {
+    let mut run = Run::new("--each $.items[*] --page-param start+3", "http://a.test/");
+    run.finish(|url, _| items((number(url, "start").unwrap_or(1)..11).take(3), json!({})));
+    assert_eq!(run.sorted_ids(), Vec::from_iter(1..11));
+}
+
+#[test]
+fn a_last_page_is_a_repeat_although_its_links_name_the_url_to_return_to() {
+    let mut run = Run::new("--each li --select id=b --page-param p", "http://a.test/teas?p=1");
+    run.finish(|url, _| {
+        let page = number(url, "p").unwrap();
+        (200, format!("<li><b>{}</b><a href='/cart?back=%2Fteas%3Fp%3D{page}&add=1'>", page.min(2)))
+    });
+    assert_eq!((run.sorted_ids(), classes(&run)), (vec![1, 2], vec![]));
+}

@@ -75,7 +75,8 @@ impl Style for Counter {
                 self.after(as_number(&current), page.chain.role, page.items, page.has_new_items)?
             };
             let may_overlap = if self.step > 1 {
-                role.is_guess() || page.chain.role.is_guess() || page.items as i64 > self.step
+                // After a first request without the offset, a site that counts from 1 gives one item again.
+                current.is_null() || role.is_guess() || page.chain.role.is_guess() || page.items as i64 > self.step
             } else {
                 page.chain.pages < PAGES_THAT_SHOW_AN_OFFSET
             };

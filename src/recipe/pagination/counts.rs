@@ -5,6 +5,8 @@ use regex::regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::page::plain_form;
+
 const PAGE_COUNT_HEADERS: [&str; 5] =
     ["x-wp-totalpages", "x-total-pages", "total-pages", "x-pagination-page-count", "x-pagination-total-pages"];
 const ITEM_COUNT_HEADERS: [&str; 5] =
@@ -46,9 +48,20 @@ fn count_in(value: &Value) -> Option<u64> {
     let digits = |number: regex::Match| number.as_str().replace(|c: char| !c.is_ascii_digit(), "").parse().ok();
     match value {
         Value::Number(number) => number.as_f64().filter(|count| *count >= 0.0).map(|count| count as u64),
-        Value::String(text) => number_pattern.find_iter(text).filter_map(digits).max(),
+        Value::String(text) => {
+            let text: String = text.chars().map(plain_form).collect();
+            number_pattern.find_iter(&text).filter_map(digits).chain(least_of_rounded(&text)).max()
+        }
         _ => None,
     }
+}
+
+/// The lowest count that a text such as `1.2K` may have been rounded from.
+fn least_of_rounded(text: &str) -> Option<u64> {
+    let found = regex!(r"([0-9]+)(?:[.,]([0-9]{1,2}))?([kKM])(?-u:\b)").captures(text)?;
+    let fraction = found.get(2).map_or("", |digits| digits.as_str());
+    let unit = if &found[3] == "M" { 1_000_000 } else { 1000 } / 10u64.pow(fraction.len() as u32);
+    format!("{}{fraction}", &found[1]).parse::<u64>().ok()?.checked_mul(unit)?.checked_sub(unit / 2)
 }
 
 #[cfg(test)]
@@ -67,6 +80,11 @@ mod tests {
             (json!("1\u{202f}234 résultats, page 2"), Some(1234)),
             (json!("12,34,567"), Some(1_234_567)),
             (json!("items 0-24/3190"), Some(3190)),
+            (json!("全１，２３４件"), Some(1234)),
+            (json!("٤٥٠ نتيجة"), Some(450)),
+            (json!("1–20 of 1.2K results"), Some(1150)),
+            (json!("3M songs"), Some(2_500_000)),
+            (json!("12 within 5km"), Some(12)),
             (json!("many"), None),
             (json!(-1), None),
         ] {

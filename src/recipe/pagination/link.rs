@@ -15,13 +15,19 @@ const MAX_MATCHES: usize = 10_000;
 pub struct Link(pub Selector);
 
 impl Style for Link {
-    /// One link gives its URL, and several give an array of [`LabelledLink`]s.
+    /// One link gives its URL, and several give an array of [`LabelledLink`]s. A button that only a script can follow
+    /// gives an object with its attribute, which is no end.
     fn read(&self, page: &ParsedPage<'_>) -> Result<Value, TooComplex> {
         if !self.0.reads_markup() {
             return page.value(&self.0);
         }
         let mut links = page.document.labelled_links(&self.0, MAX_MATCHES)?;
         links.retain(|link| !is_disabled(&link.href));
+        if links.iter().all(|link| link.href.ends_with('#'))
+            && let Some((name, value)) = page.document.script_attribute(&self.0)?
+        {
+            return Ok(json!({name: value}));
+        }
         Ok(if links.iter().all(|link| link.href == links[0].href) {
             links.pop().map(|link| link.href).into()
         } else {
@@ -81,7 +87,10 @@ fn leading_on<'a>(
     // Some sites count down, from their newest page.
     let counts_down = previous.and_then(|previous| distance(previous, current)).is_some_and(|steps| steps < 0);
     let ahead = |url: &Url| distance(current, url).map(|steps| if counts_down { -steps } else { steps });
-    let others = || links.iter().filter(|(url, _)| url != current && Some(url) != previous);
+    // The first page has two URLs, with its number and without.
+    let is_previous =
+        |url: &Url| previous.is_some_and(|previous| url == previous || distance(previous, url) == Some(0));
+    let others = || links.iter().filter(|(url, _)| url != current && !is_previous(url));
     let onward = || others().filter(|(url, link)| ahead(url).map_or(!says(back_words, link), |steps| steps >= 0));
     let by_label = others().find(|(_, link)| says(next_words, link) && !says(back_words, link));
     let by_text = || onward().find(|(_, link)| link.text.parse() == Ok(position + 1));
@@ -123,6 +132,7 @@ mod tests {
             ("", "list", "?p=0:1 ?p=1:2", Some("?p=1")),
             ("", "?p=5", "?p=2:2 ?p=4:4 ?p=9:Last ?p=6:6", Some("?p=6")),
             ("list", "?p=2", "?p=1: ?p=3:", Some("?p=3")),
+            ("list", "?p=2", "?p=9:« ?p=3:‹ ?p=1:› ?p=1:»", Some("?p=3")),
             ("?p=9", "?p=10", "?p=1:1 ?p=8:8 ?p=9:9 ?p=10:10", None),
             ("?p=9", "?p=8", "?p=10: ?p=9: ?p=7: ?p=1:", Some("?p=7")),
             ("list", "?after=k", "?after=z:Next ?before=j:Back", Some("?after=z")),
