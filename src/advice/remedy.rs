@@ -161,8 +161,8 @@ fn general_remedy(class: Class) -> (&'static str, &'static str, Action) {
             ReplayWith("--proxy-file PROXY_FILE".into()),
         ),
         Class::Content => (
-            "Empty required fields",
-            "Open one of the pages. If it has the value, put the field's name and a selector that matches it in place \
+            "Replies without the expected content",
+            "Open one of the pages. If it has the value of a required field, put the field's name and a selector that matches it in place \
              of NAME=CSS. For JSON, use --select-json.",
             ReplayWith("--select NAME=CSS".into()),
         ),

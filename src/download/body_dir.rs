@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::SavedBody;
 use super::extensions::extension_for;
 use crate::files;
 use crate::job::JobKey;
@@ -17,7 +18,7 @@ pub fn save(
     key: JobKey,
     content_type: Option<&str>,
     write: impl FnOnce(&mut dyn io::Write) -> Result<u64, compression::Error>,
-) -> Result<(String, u64), compression::Error> {
+) -> Result<(SavedBody, u64), compression::Error> {
     let path = folder.join(format!("{:032x}.{}", key.0, extension_for(content_type).unwrap_or("bin")));
     // An earlier record may name the same file, so the file is replaced only when the new body is complete.
     let partial = path.with_extension("part");
@@ -25,9 +26,10 @@ pub fn save(
         let mut file = File::create(&partial)?;
         let len = write(&mut file)?;
         file.sync_data()?;
+        let is_new = !path.exists();
         fs::rename(&partial, &path)?;
         files::sync_folder(&path);
-        Ok((path.to_string_lossy().into_owned(), len))
+        Ok((SavedBody { path: path.to_string_lossy().into_owned(), is_new }, len))
     };
     save().map_err(|error| {
         let _ = fs::remove_file(&partial);

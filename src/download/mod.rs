@@ -13,3 +13,10 @@ pub use self::folder::{DownloadProgress, Downloads};
 pub use self::name::{NamePattern, NameSource};
 pub use self::partial::{CompleteFile, PartialFile, StartError};
 pub use self::range::{RANGE_REPLIES, request_headers};
+
+/// A body that has been written to a file.
+pub struct SavedBody {
+    pub path: String,
+    /// No file had that path before, so this one may be deleted if its reply is not recorded.
+    pub is_new: bool,
+}

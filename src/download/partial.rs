@@ -15,6 +15,7 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::task::{JoinHandle, spawn_blocking};
 use url::Url;
 
+use super::SavedBody;
 use super::folder::Downloads;
 use super::name::FileName;
 use super::range::{OVERLAP, Version};
@@ -78,18 +79,19 @@ impl From<io::Error> for StartError {
 
 impl Downloads {
     /// Gives a complete file its name, durably, and returns its path. `job` keeps that name in later runs.
-    pub fn publish(&self, file: &CompleteFile, job: JobKey, wanted: &FileName) -> io::Result<PathBuf> {
+    pub fn publish(&self, file: &CompleteFile, job: JobKey, wanted: &FileName) -> io::Result<SavedBody> {
         file.file.sync_data()?;
         let name = self.names.claim(job, wanted, &file.path)?;
         let path = self.folder.join(name.text);
+        let saved = SavedBody { path: path.to_string_lossy().into_owned(), is_new: !path.exists() };
         if name.has_equal_file {
-            return Ok(path);
+            return Ok(saved);
         }
         fs::rename(&file.path, &path)
             .map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))?;
         file.has_name.store(true, Relaxed);
         files::sync_folder(&path);
-        Ok(path)
+        Ok(saved)
     }
 
     /// Whether the folder has the file that `job` saved last.

@@ -46,6 +46,10 @@ impl Dispatcher<'_> {
                 self.on_doubt(now, ended, error, remedy)?;
             }
         }
+        if let Some(path) = result.as_ref().ok().and_then(|processed| processed.encoded.new_file.as_ref()) {
+            // No record names the file, so a failure to delete it loses nothing.
+            let _ = std::fs::remove_file(path);
+        }
         Ok(None)
     }
 

@@ -13,7 +13,7 @@ use super::job_state::{JobState, Purpose};
 use crate::cache::NewReply;
 use crate::changes::{Baseline, Change, ItemKey, LastValues};
 use crate::clock;
-use crate::download::body_dir;
+use crate::download::{SavedBody, body_dir};
 use crate::job::{Job, JobKey, Meta, MetaKeys, Row};
 use crate::page::compression;
 use crate::policy::doubt::Fingerprint;
@@ -78,6 +78,8 @@ pub struct Encoded {
     pub each_row: Vec<EncodedRow>,
     /// The body's length after decompression.
     pub body_len: u64,
+    /// The file that the body was saved in, unless that replaced another.
+    pub new_file: Option<String>,
     /// How many cells are too long for a spreadsheet.
     pub long_cells: u64,
 }
@@ -190,7 +192,7 @@ impl Pipeline {
         let picture = rendered.as_ref().and_then(|rendered| rendered.screenshot.as_deref());
         let screenshot_path = save_screenshot(context.visit, picture.filter(|_| !plan.rows.is_empty()))?;
         let first_row = plan.rows.first().or(plan.row_for_file.as_ref()).filter(|_| !plan.has_wrong_type());
-        let (body_path, body_len) = self.save_body(context.visit, exchange, response, &loaded, first_row, max_len)?;
+        let (saved_body, body_len) = self.save_body(context.visit, exchange, response, &loaded, first_row, max_len)?;
         let content_type = response.content_type();
         let headers = self.layout.headers.then(|| self.headers_of(state, response));
         let record = Record {
@@ -198,7 +200,7 @@ impl Pipeline {
             content_type: content_type.as_deref(),
             bytes: body_len,
             headers: headers.as_ref(),
-            body_path: body_path.as_deref(),
+            body_path: saved_body.as_ref().map(|saved| saved.path.as_str()),
             screenshot_path: screenshot_path.as_deref(),
             text: content.text().filter(|_| self.layout.body),
             binary: (self.layout.body && !content.is_exact_text()).then_some(content.bytes),
@@ -206,7 +208,8 @@ impl Pipeline {
         };
         let encoded =
             self.encode(context.visit, record, plan).map_err(|rejection| rejection.of(response, content.bytes))?;
-        Ok(Some(Processed { verdict, encoded: Encoded { body_len, ..encoded } }))
+        let new_file = saved_body.filter(|saved| saved.is_new).map(|saved| saved.path);
+        Ok(Some(Processed { verdict, encoded: Encoded { body_len, new_file, ..encoded } }))
     }
 
     /// Ends a job without a request, if `plan_for` gives a plan for that. `status` is that of its last reply, or 0.
@@ -270,7 +273,7 @@ impl Pipeline {
         loaded: &Loaded,
         first_row: Option<&Row>,
         max_len: u64,
-    ) -> Result<(Option<String>, u64), AttemptError> {
+    ) -> Result<(Option<SavedBody>, u64), AttemptError> {
         if let (Some(file), Some(downloads)) = (&exchange.file, &self.resources.downloads) {
             // An error page that `--accept-status` lets through must not replace the file of an earlier run.
             let Some(row) = first_row.filter(|_| (200..300).contains(&response.status)) else {
@@ -372,7 +375,7 @@ fn save_screenshot(visit: Visit<'_>, picture: Option<&[u8]>) -> Result<Option<St
     let Some((folder, picture)) = folder.zip(picture) else { return Ok(None) };
     let write = |out: &mut dyn io::Write| out.write_all(picture).map(|()| 0).map_err(compression::Error::Write);
     let saved = body_dir::save(folder, visit.key, Some("image/png"), write);
-    saved.map(|(path, _)| Some(path)).map_err(|error| AttemptError::of_body(error, 200, 0))
+    saved.map(|(saved, _)| Some(saved.path)).map_err(|error| AttemptError::of_body(error, 200, 0))
 }
 
 /// A record with no body and no fields. `new_attempts` is how many are not yet in the job's history.

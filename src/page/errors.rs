@@ -7,7 +7,10 @@ use super::extract::is_blank;
 /// A pattern for the words with which block and challenge pages refuse.
 pub const REFUSAL_WORDS: &str = "captcha|too many requests|rate.?limit|slow down|unusual traffic\
     |automated (access|requests|queries)|(you are|you're|are you|not) (a )?(human|robot|bot)\\b|checking your browser\
-    |just a moment|access (is |has been )?denied|request (was |has been )?(blocked|rejected)|been (temporarily )?blocked";
+    |just a moment|access (is |has been )?denied|request (was |has been )?(blocked|rejected)|been (temporarily )?blocked\
+    |error establishing a database connection|zugriff verweigert|zu viele anfragen|accès (refusé|interdit)\
+    |trop de requêtes|acceso denegado|demasiadas solicitudes|acesso negado|accesso negato|troppe richieste\
+    |(Д|д)оступ запрещ|много запросов|访问被拒绝|过于频繁|アクセスが(拒否|集中)";
 
 /// Whether a JSON member of this name describes an error, and so is no data.
 pub fn is_error_name(name: &str) -> bool {

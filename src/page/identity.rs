@@ -104,7 +104,10 @@ impl Document<'_> {
                 Match::Node(reader, id) => reader.link_target(id).map(|written| {
                     let hints = ["rel", "class", "aria-label", "title"].map(|name| reader.attribute(id, name));
                     let hints = hints.into_iter().flatten().collect::<Vec<_>>().join(" ");
-                    let text = shorten(&reader.text(id), 100).into();
+                    let picture = reader.tree.elements(reader.tree.descendants(id)).next();
+                    let described = || reader.attribute(picture?, "alt").map(String::from);
+                    let text = Some(reader.text(id)).filter(|text| !text.is_empty()).or_else(described);
+                    let text = shorten(&text.unwrap_or_default(), 100).into();
                     LabelledLink { text, hints: shorten(&hints, 300).into(), ..link(Some(reader), &written) }
                 }),
                 Match::Attribute { reader, value, .. } => Some(link(Some(reader), value)),

@@ -1,5 +1,5 @@
 //! Reduces a body to its format and fingerprint, and says whether it reads like a block page. Every reply passes
-//! through here, so only a short body is read in full.
+//! through here, so only a body that may have little text is read in full.
 
 use std::sync::LazyLock;
 
@@ -15,6 +15,9 @@ use crate::policy::doubt::{Fingerprint, Format};
 /// A refusal is seldom longer than this, and shows fewer bytes of text than that.
 pub const SHORT_BODY: usize = 12 << 10;
 const SHORT_TEXT: usize = 600;
+/// Inline styles, scripts and pictures can make one this long. A sample of those has at most this many `<`.
+const MAX_BLOCK_PAGE: usize = 256 << 10;
+const CODE_BRACKETS: usize = 4;
 /// A template is known by the names of this many tags, within this many bytes of its start.
 const TEMPLATE_TAGS: usize = 8;
 const HEAD: usize = 512;
@@ -32,19 +35,25 @@ static MARKERS: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Body {
     pub format: Format,
     pub fingerprint: Fingerprint,
+    /// It has few bytes, or little text among its styles and scripts.
+    pub is_short: bool,
     pub looks_like_block_page: bool,
 }
 
 impl Body {
     pub fn read(bytes: &[u8], content_type: Option<&[u8]>) -> Self {
         let format = format_of(bytes, content_type);
-        let text = (format != Format::Json && bytes.len() <= SHORT_BODY).then(|| short_text(bytes)).flatten();
-        let block_text = text.filter(|_| MARKERS.is_match(bytes));
+        let has_few_bytes = bytes.len() <= SHORT_BODY;
+        let may_have_little_text = if has_few_bytes { format != Format::Json } else { is_mostly_code(bytes, format) };
+        let text = may_have_little_text.then(|| short_text(bytes)).flatten();
+        let is_short = has_few_bytes || text.is_some();
+        // The long scripts of ordinary pages name captchas and passwords too.
+        let block_text = text.filter(|text| MARKERS.is_match(if has_few_bytes { bytes } else { text }));
         let kind = ((format as u64) << 1) | u64::from(block_text.is_some());
         let template = hash_of_template(&bytes[..bytes.len().min(HEAD)], format, kind);
         let body = block_text.as_deref().map_or_else(|| hash_of_samples(bytes), hash_of_words);
         let fingerprint = Fingerprint::new(template as u32, body as u32, bytes.len().try_into().unwrap_or(u32::MAX));
-        Self { format, fingerprint, looks_like_block_page: block_text.is_some() }
+        Self { format, fingerprint, is_short, looks_like_block_page: block_text.is_some() }
     }
 }
 
@@ -87,6 +96,12 @@ pub fn ends_inside_a_tag(bytes: &[u8]) -> bool {
 pub fn ends_inside_json(bytes: &[u8]) -> bool {
     let json = start_of(bytes);
     matches!(json.first(), Some(b'{' | b'[')) && serde_json::from_slice::<IgnoredAny>(json).is_err_and(|it| it.is_eof())
+}
+
+/// Whether the middle of a long HTML page has few tags. That spares nearly every real page the search for its text.
+fn is_mostly_code(bytes: &[u8], format: Format) -> bool {
+    let middle = &bytes[bytes.len() / 2..][..HEAD];
+    format == Format::Html && bytes.len() <= MAX_BLOCK_PAGE && memchr_iter(b'<', middle).count() <= CODE_BRACKETS
 }
 
 /// The text outside tags, scripts and styles, or `None` if there is much of it.
@@ -155,6 +170,15 @@ mod tests {
         assert!(read("<form>Anmelden <input type='password'></form>").looks_like_block_page);
         assert!(!read(&format!("<h1>A history of the captcha</h1>{}", "Words. ".repeat(100))).looks_like_block_page);
         assert!(!read("<h1>Green tea</h1><").looks_like_block_page);
+    }
+
+    #[test]
+    fn a_page_that_is_long_only_by_its_code_is_judged_by_its_text() {
+        let script = format!("<script>{}</script>", "captcha(); ".repeat(5000));
+        let pages = ["Access denied", "Доступ запрещён", "Green tea", &"Words. ".repeat(100)];
+        let bodies = pages.map(|text| read(&format!("<html>{script}<h1>{text}")));
+        let expected = [(true, true), (true, true), (true, false), (false, false)];
+        assert_eq!(bodies.map(|body| (body.is_short, body.looks_like_block_page)), expected);
     }
 
     #[test]

@@ -154,6 +154,11 @@ fn page(
     if content.text().is_some_and(|text| step.checks.login.matches(text)) {
         return Err(verdict::logged_out(response, content.bytes));
     }
+    if (step.gives_rows() || step.reads == Reads::Nothing)
+        && let Some(location) = redirect::refresh_location(context.visit, response, content.bytes)
+    {
+        return redirect::follow(context, exchange, response.status, location.as_bytes());
+    }
     let plan = match &step.reads {
         Reads::Nothing => return Ok(Verdict::SiteWorks(signs::look_of(context.visit, response, content, None))),
         Reads::Robots => {
@@ -163,8 +168,8 @@ fn page(
         }
         Reads::Sitemap { .. } => sitemap::plan(context.visit, response, content, exchange.is_confirmed)?,
         Reads::Items | Reads::Details { .. } => {
-            if let Some(location) = redirect::refresh_location(context.visit, response, content.bytes) {
-                return redirect::follow(context, exchange, response.status, location.as_bytes());
+            if let Some(plan) = sitemap::listed_as_page(context, content.bytes) {
+                return Ok(Verdict::Page(Box::new(plan)));
             }
             if crawling::is_file(context.visit, response) {
                 return Ok(Verdict::Page(Box::new(Plan::skipped(Skipped::File))));

@@ -252,6 +252,11 @@ impl<'a> Planner<'a> {
         if trap.goes_on_at(url) { Err(Skipped::Trap) } else { Ok(()) }
     }
 
+    /// Adds this page's URL as a job of another step.
+    pub fn add_again(&mut self, step: &str, variant: &str) {
+        self.add_job(self.visit.url().clone(), step, Lineage { variant: variant.into(), ..self.lineage.clone() });
+    }
+
     fn add_job(&mut self, url: Url, step: &str, lineage: Lineage) {
         if url.as_str().len() > MAX_LINE {
             return self.plan.skipped.add(Skipped::Trap);

@@ -33,7 +33,8 @@ pub fn look_of(visit: Visit<'_>, response: &Response, content: &Content<'_>, pla
         body.fingerprint = Fingerprint { shape: 0, body: job, len: u32::MAX };
     }
     let data = plan.map_or(Data::NotAsked, |plan| data_of(visit, plan, body.format, bytes));
-    let is_short = body.fingerprint.len as usize <= SHORT_BODY;
+    // A rendered page is judged by the length that it was sent with.
+    let is_short = body.fingerprint.len as usize <= SHORT_BODY || (body.is_short && bytes.len() > SHORT_BODY);
     let is_download = visit.step.downloads(visit.url());
     let sign = match body.format {
         Format::Html if is_download && promises_a_file(visit) => Some(Sign::WrongType),
@@ -67,8 +68,7 @@ pub fn fingerprint_of(response: &Response, bytes: &[u8]) -> Fingerprint {
 
 /// The look of the reply to a request that a page has made in the browser.
 pub fn look_of_resource(response: &Response, bytes: &[u8]) -> Option<Look> {
-    let Body { format, fingerprint, looks_like_block_page } = body_of(response, bytes);
-    let is_short = bytes.len() <= SHORT_BODY;
+    let Body { format, fingerprint, is_short, looks_like_block_page } = body_of(response, bytes);
     let sign = match format {
         Format::Json => (is_short && is_error_message(bytes, Data::NotAsked)).then_some(Sign::ErrorMessage),
         _ => (format == Format::Html && looks_like_block_page).then_some(Sign::BlockPage),

@@ -3,20 +3,23 @@
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Result, anyhow};
+use regex::bytes::regex;
 use url::{Position, Url};
 
 use super::content::Content;
 use super::planner::Planner;
-use super::verdict::{self, Plan, Rejection};
+use super::verdict::{self, Context, Plan, Rejection};
 use crate::input::sitemap::{self, SitemapEntry};
 use crate::job::{SitemapSearch, parse_url};
 use crate::page::http_url;
 use crate::policy::class::Class;
-use crate::recipe::{Reads, Skipped, Visit, crawl};
+use crate::recipe::{Reads, Skipped, Step, Visit, crawl};
 use crate::robots;
 use crate::transport::AttemptError;
 use crate::transport::http::body::{Response, SMALL_BODY};
 
+/// A sitemap's root element begins within this many bytes.
+const ROOT_BYTES: usize = 1024;
 const MAX_ROBOTS_BYTES: u64 = 512 << 10;
 /// Where sites keep a sitemap that their robots.txt does not name, the commonest first.
 const USUAL_NAMES: [&str; 8] = [
@@ -79,6 +82,20 @@ pub fn read(visit: Visit<'_>, body: impl BufRead + Send, is_confirmed: bool) -> 
         }
     }
     Ok(planner.plan)
+}
+
+/// If a sitemap's entry has proved to be another sitemap, the plan that asks for it again as one.
+pub fn listed_as_page(context: &Context<'_>, body: &[u8]) -> Option<Plan> {
+    let visit = context.visit;
+    let start = body.get(..ROOT_BYTES).unwrap_or(body);
+    if !visit.step.has_parent || !regex!(r"(?-u)^[^<]*(<[?!][^>]*>\s*)*<(urlset|sitemapindex)[\s>]").is_match(start) {
+        return None;
+    }
+    let lists_it = |step: &&Step| matches!(&step.reads, Reads::Sitemap { page_step } if *page_step == visit.step.name);
+    let sitemap_step = context.settings.steps().find(lists_it).filter(|_| visit.job.depth() == 0)?;
+    let mut planner = Planner::new(visit);
+    planner.add_again(&sitemap_step.name, "as a sitemap");
+    Some(planner.plan)
 }
 
 /// The plan that tries the next usual name, if a site's sitemap is missing from this one.

@@ -36,7 +36,8 @@ impl Recipe {
     pub fn new(steps: Vec<Step>) -> Self {
         let first = steps.first().expect("a recipe has a step for the list");
         let block_patterns = first.checks.block_patterns.clone();
-        let checks = Checks { block_patterns, encoding: first.checks.encoding, ..Checks::default() };
+        let Checks { encoding, follows_refresh, .. } = first.checks;
+        let checks = Checks { block_patterns, encoding, follows_refresh, ..Checks::default() };
         let probe = Step { reads: Reads::Nothing, checks, ..Step::default() };
         Self { steps, robots: Step { reads: Reads::Robots, ..Step::default() }, probe }
     }

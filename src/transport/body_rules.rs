@@ -47,7 +47,8 @@ impl BodyRules {
         let (max_loaded, is_loaded) = match step.reads {
             Reads::Robots => (MAX_ROBOTS, true),
             Reads::Sitemap { .. } => (config.max_body_size.max(MAX_SITEMAP), false),
-            Reads::Nothing => (config.max_body_size, step.checks.need_text()),
+            // A control is compared with the replies in doubt, which may be long.
+            Reads::Nothing => (config.max_body_size, true),
             Reads::Items | Reads::Details { .. } => (
                 config.max_body_size,
                 body_use.is_in_records || step.parses_pages() || step.checks.need_text() || step.rendering.is_some(),

@@ -14,9 +14,8 @@ use super::http::FetchError;
 use super::http::body::{self, Response};
 use super::http::transfer::{BodySink, Interruption, MIN_RATE, Transfer};
 use super::over_http::{Http, Opened};
-use crate::download::{self, CompleteFile, Downloads, NameSource, PartialFile, RANGE_REPLIES, StartError};
+use crate::download::{self, CompleteFile, Downloads, NameSource, PartialFile, RANGE_REPLIES, SavedBody, StartError};
 use crate::job::{Row, parse_url};
-use crate::page::compression;
 use crate::policy::class::Class;
 use crate::recipe::Visit;
 use crate::template::{self, TemplateError};
@@ -180,7 +179,7 @@ pub fn save(
     file: &CompleteFile,
     row: &Row,
     max_len: u64,
-) -> Result<(String, u64), AttemptError> {
+) -> Result<(SavedBody, u64), AttemptError> {
     let listed_url = parse_url(&visit.job.url);
     let content_type = response.content_type();
     let is_markdown = visit.step.saves_markdown(content_type.as_deref());
@@ -194,9 +193,7 @@ pub fn save(
     };
     let pattern = &visit.step.file_names.as_ref().expect("a step that downloads has file names").pattern;
     let name = pattern.render(&source).map_err(unnamed)?;
-    let publish = |file: &CompleteFile| -> Result<String, compression::Error> {
-        Ok(downloads.publish(file, visit.page_key(), &name)?.to_string_lossy().into_owned())
-    };
+    let publish = |file: &CompleteFile| downloads.publish(file, visit.page_key(), &name);
     let save = || {
         if is_markdown {
             let text = row.fields.get("markdown").and_then(|text| text.as_str()).unwrap_or_default();

@@ -73,6 +73,18 @@ fn the_recipe_for_searches() {
 }
 
 #[test]
+fn an_entry_that_proves_to_be_a_sitemap_is_read_as_one() {
+    let site = Site::new(|hit| match hit.path.as_str() {
+        "/map" => Reply::page("text/xml", urlset(hit, "/a /more /map")),
+        "/more" => Reply::page("text/xml", urlset(hit, "/b /more")),
+        path => Reply::html(format!("<h1>{path}</h1>")),
+    });
+    let folder = Folder::new();
+    folder.scrape(&format!("{} --sitemap --select title=h1 -o out.csv", site.url("/map"))).exits(0);
+    assert_eq!(sorted(column(&folder.records("out.csv"), "title")), ["/a", "/b"]);
+}
+
+#[test]
 fn a_sitemap_of_paginated_listings_with_detail_pages_is_completed_by_replays() {
     let site = Site::new(|hit| match hit.path.as_str() {
         "/map" | "/green?page=3" | "/black" if hit.earlier == 0 => Reply::status(400),

@@ -37,7 +37,12 @@ fn assert_has_titles(folder: &Folder, count: usize) {
 
 #[test]
 fn a_list_gets_every_page_whether_the_site_refuses_with_a_page_or_a_redirect() {
-    let refusals: [fn() -> Reply; 2] = [wall, || Reply::redirect("/wait")];
+    let refusals: [fn() -> Reply; 4] = [
+        wall,
+        || Reply::redirect("/wait"),
+        || Reply::html("").header("Refresh", "0; url=/wait"),
+        || Reply::html(format!("<style>{}</style><h1>Un momento</h1>", "a { color: red }".repeat(5000))),
+    ];
     for refusal in refusals {
         for flags in ["", "--select title=h1", "--select title=h1 --require title"] {
             let site = refusing(12..18, refusal, product);
@@ -74,6 +79,26 @@ fn an_error_in_a_chain_of_posts_is_retried_and_no_other_post_is_repeated() {
     let flags = "--json @query.json --cursor 'after=$.next' --each-json '$.items[*]' --select-json 'id=$.id'";
     let run = folder.scrape(&format!("{} {FAST} {flags}", site.url("/graphql"))).exits(0);
     assert_eq!((run.records().len(), site.count("")), (8, 10));
+}
+
+#[test]
+fn a_refusal_leaves_no_file_among_the_downloads() {
+    let site =
+        refusing(12..18, wall, |hit| Reply::page("application/pdf", format!("%PDF-1.4 {}", hit.path).repeat(99)));
+    let folder = Folder::listing(&site.urls("/a*30"));
+    folder.scrape(&format!("urls.txt {FAST} --per-domain 2 --download files")).exits(0);
+    let names = std::fs::read_dir(folder.path("files")).unwrap().map(|entry| entry.unwrap().file_name());
+    let names = Vec::from_iter(names.map(|name| name.into_string().unwrap()).filter(|name| !name.starts_with('.')));
+    assert!(names.len() == 30 && names.iter().all(|name| name.ends_with(".pdf")), "{names:?}");
+}
+
+#[test]
+fn a_block_page_stands_in_for_another_however_long_ago_the_last_url_gave_it() {
+    let denied = || Reply::html("<h1>Zugriff verweigert</h1>");
+    let site = Site::new(move |hit| if hit.path.starts_with("/no") { denied() } else { product(hit) });
+    let folder = Folder::listing(&site.urls("/a*9 /no1 /b*20 /no2"));
+    folder.scrape(&format!("urls.txt {FAST} -c 1 --select title=h1")).exits(1);
+    assert!(column(&folder.letters(), "url").contains(&site.url("/no2")));
 }
 
 #[test]

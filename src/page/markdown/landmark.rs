@@ -12,10 +12,12 @@ use crate::page::tag::Tag;
 use crate::page::tree::{NodeId, ROOT, Tree, Visit};
 
 /// Words in a class name that mark something other than the content.
+const CLUTTER_WORDS: [&str; 8] = ["ad", "ads", "advert", "advertisement", "comments", "newsletter", "promo", "sponsor"];
+/// These do too, except on a section of text, which may be about related work or about sharing.
 #[rustfmt::skip]
-const CLUTTER_WORDS: [&str; 20] = [
-    "ad", "ads", "advert", "advertisement", "breadcrumb", "breadcrumbs", "comments", "cookie", "feedback", "footer",
-    "newsletter", "pager", "pagination", "promo", "related", "share", "sidebar", "social", "sponsor", "toc",
+const LIKELY_CLUTTER_WORDS: [&str; 12] = [
+    "breadcrumb", "breadcrumbs", "cookie", "feedback", "footer", "pager", "pagination", "related", "share", "sidebar",
+    "social", "toc",
 ];
 /// Words in the class or role of an `<aside>` that belongs to the text.
 const NOTE_WORDS: [&str; 8] = ["admonition", "callout", "caution", "footnote", "note", "tip", "topic", "warning"];
@@ -106,16 +108,16 @@ impl<'a> Landmark<'a> {
         let mut rest = tree.descendants(self.id);
         let mut sections = Vec::new();
         while let Some(id) = tree.elements(rest.clone()).find(|&id| tree.is_named(id, "section")) {
-            sections.extend(self.is_text_section(id).then(|| self.size(id)));
+            sections.extend((self.is_text_section(id) && !self.is_clutter(id)).then(|| self.size(id)));
             rest.start = tree.end(id);
         }
         sections.len() > 1 && 2 * sections.iter().sum::<u32>() > self.size(self.id)
     }
 
-    /// Whether a section has a heading and more paragraphs than links, unlike a box of teasers.
+    /// Whether it is a section with a heading and more paragraphs than links, unlike a box of teasers.
     fn is_text_section(&self, id: NodeId) -> bool {
         let count = |tag| self.with_tag(id, tag).count();
-        count(Tag::Heading) > 0 && count(Tag::P) > count(Tag::A) && !self.is_clutter(id)
+        self.tree.is_named(id, "section") && count(Tag::Heading) > 0 && count(Tag::P) > count(Tag::A)
     }
 
     /// Whether the landmark has a subheading or a list of its own outside `article`.
@@ -139,10 +141,12 @@ impl<'a> Landmark<'a> {
         let has = |attribute, words: &[&str]| has_word(tree, id, attribute, words);
         // A wrapper around most of the content may be a form, or have a class such as `with-sidebar`.
         let is_small = 2 * self.size(id) < self.size(self.id);
+        let has_class_of_clutter =
+            || has("class", &CLUTTER_WORDS) || (has("class", &LIKELY_CLUTTER_WORDS) && !self.is_text_section(id));
         is_navigation(tree, id)
             || (tree.is_named(id, "aside") && !has("class", &NOTE_WORDS) && !has("role", &NOTE_WORDS))
             || (is_small && tag == Tag::Form)
-            || (is_small && matches!(tag, Tag::Div | Tag::Block | Tag::List) && has("class", &CLUTTER_WORDS))
+            || (is_small && matches!(tag, Tag::Div | Tag::Block | Tag::List) && has_class_of_clutter())
             // A manual may have a section that is about comments.
             || (tag == Tag::Div && has("id", &["comments"]) && !has("class", &["section"]))
     }

@@ -124,6 +124,7 @@ fn all_sections_and_lists_of_a_main_element_are_kept() {
     for page in [
         format!("<main>{short}{long}{links}<aside>Advert</aside></main>"),
         format!("<main><article>{long}</article>{short}{links}</main>"),
+        format!("<main>{}{long}{links}</main>", short.replace("<section", "<section class=related-work")),
         format!("<meta property=og:type content=article><main>{short}{long}{links}</main>"),
     ] {
         let markdown = main_content(&page);

@@ -11,6 +11,7 @@ mod usual;
 mod tests;
 
 pub use self::look::{Data, Fingerprint, Format, Look, Sign};
+pub use self::usual::FEWEST_PAGES;
 use self::usual::UsualReplies;
 
 /// A limit can refuse one request and accept the next, but not the next two.
@@ -82,6 +83,8 @@ impl JobDoubt {
 /// A shape that has been in doubt.
 struct Suspect {
     last: Fingerprint,
+    /// The first job that had the body of `last`.
+    first_job: u32,
     refusals: u32,
     answers: u32,
 }
@@ -149,7 +152,9 @@ impl SiteReplies {
             return Judgement::Reject(Sign::CutOff);
         }
         let sign = self.sign_of(look, *doubt);
-        let is_shared = self.usual.others_with(look) > 0;
+        let is_of_other =
+            |suspect: &Suspect| suspect.last.body == look.fingerprint.body && suspect.first_job != look.job;
+        let is_shared = self.usual.others_with(look) > 0 || self.suspects.iter().any(is_of_other);
         self.usual.add_recent(look);
         let Some(sign) = sign else { return self.accept_page(look, doubt) };
         let reply = look.fingerprint;
@@ -160,7 +165,7 @@ impl SiteReplies {
             _ if self.has_given_page() => RETRIES_OF_ERROR_WITHOUT_CONTROL,
             _ => RETRIES_WITHOUT_CONTROL,
         };
-        let suspect = self.suspect(reply);
+        let suspect = self.suspect(reply, look.job);
         let is_retried_out = !has_control && suspect.refusals == 0 && earlier.replies >= retries;
         suspect.answers += u32::from(is_retried_out);
         // Just above a limit, a check can pass by chance. So it takes two to clear what has been a refusal.
@@ -259,19 +264,20 @@ impl SiteReplies {
     }
 
     /// The suspect of this reply's shape, which is added if there is none.
-    fn suspect(&mut self, reply: Fingerprint) -> &mut Suspect {
+    fn suspect(&mut self, reply: Fingerprint, job: u32) -> &mut Suspect {
         let place = self.suspects.iter().position(|suspect| suspect.last.shape == reply.shape);
-        let (refusals, answers) = match place.map(|place| self.suspects.remove(place)) {
-            Some(known) => (known.refusals, known.answers),
+        let suspect = match place.map(|place| self.suspects.remove(place)) {
+            Some(known) if known.last.body == reply.body => Suspect { last: reply, ..known },
+            Some(known) => Suspect { last: reply, first_job: job, ..known },
             None => {
                 self.checks = self.checks.saturating_add(1);
-                (0, 0)
+                Suspect { last: reply, first_job: job, refusals: 0, answers: 0 }
             }
         };
         if self.suspects.len() == MAX_SUSPECTS {
             self.suspects.remove(0);
         }
-        self.suspects.push(Suspect { last: reply, refusals, answers });
+        self.suspects.push(suspect);
         self.suspects.last_mut().expect("one was just added")
     }
 

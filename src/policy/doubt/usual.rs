@@ -6,7 +6,7 @@ use super::look::{Data, Fingerprint, Format, Look, Sign};
 const RECENT: usize = 8;
 const TEMPLATES: usize = 4;
 /// No reply is unusual until its step has had this many pages from the site.
-const FEWEST_PAGES: u32 = 4;
+pub const FEWEST_PAGES: u32 = 4;
 /// After this many pages that were all JSON, a step is taken to read an API.
 const API_PAGES: u32 = 8;
 

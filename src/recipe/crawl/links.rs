@@ -14,8 +14,8 @@ const FILE_EXTENSIONS: &str = "7z aac aiff apk avi avif bin bmp bz2 cab deb dmg 
 /// These also end the names of things that have pages, such as `node.js`.
 const UNCERTAIN_EXTENSIONS: &str = "css js mid mjs ps wasm";
 
-const LOG_OUT: &str =
-    "(log|sign)[-_ ]?(out|off)|abmelden|ausloggen|(se )?d[eé]conne(xion|cter)|cerrar[-_ ]?sesi[oó]n|uitloggen";
+const LOG_OUT: &str = "(log|sign)[-_ ]?(out|off)|abmelden|ausloggen|(se )?d[eé]conne(xion|cter)|cerrar[-_ ]?sesi[oó]n\
+    |uitloggen|sair|esci|wyloguj( się)?|çıkış( yap)?|выйти|выход|ログアウト|退出登录|登出|로그아웃";
 
 /// What a link leads to, judging by its extension.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -115,7 +115,7 @@ mod tests {
         for path in ["blog/how-to-logout", "catalog/outdoor", "blogout", "search?q=logout", "logout-explained"] {
             assert!(!is_log_out_url(&url(path)), "{path}");
         }
-        let texts = ["Log out", "→ Sign Out", "Logout [ann]", "Abmelden", "How to log out", "Logout bugs"];
-        assert_eq!(texts.map(is_log_out_text), [true, true, true, true, false, false]);
+        let texts = ["Log out", "→ Sign Out", "Logout [ann]", "Выйти", "ログアウト", "How to log out", "Logout bugs"];
+        assert_eq!(texts.map(is_log_out_text), [true, true, true, true, true, false, false]);
     }
 }

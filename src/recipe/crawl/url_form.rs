@@ -56,7 +56,7 @@ fn is_session_id(pair: &str) -> bool {
     let is_random = value.len() >= 24 && value.bytes().all(|byte| byte.is_ascii_hexdigit());
     SESSION_PARAMETERS.contains(&name)
         || ["session", "sessid", "sess_id", "_sid"].iter().any(|word| name.contains(word))
-        || (name == "s" && is_random)
+        || ((name == "s" || name.ends_with("sid")) && is_random)
 }
 
 #[cfg(test)]
@@ -68,7 +68,7 @@ mod tests {
         let groups = [
             "http://a.test/tea https://www.a.test/Tea/ http://a.test/t%65a/index.html http://a.test/tea/Default.aspx#x \
              http://a.test/tea;jsessionid=F00 http://a.test/tea?PHPSESSID=1 http://a.test/(S(abc))/tea http://a.test/tea? \
-             http://a.test/tea?s=0123456789abcdef0123456789abcdef",
+             http://a.test/tea?s=0123456789abcdef0123456789abcdef http://a.test/tea?XTCsid=0123456789abcdef0123456789ab",
             "http://a.test/?a=1&b=x+y http://a.test/?b=x%20y&a=1&a=1 http://a.test/index.php?a=1&amp;b=X+Y&sid=2",
             "http://a.test/tea?s=green",
             "http://a.test/tea;size=2",

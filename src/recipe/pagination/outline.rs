@@ -21,7 +21,8 @@ const LANDMARKS: [&str; 5] = ["nav", "header", "footer", "link[rel=stylesheet]",
 pub fn of(document: &Document<'_>, has_no_items: bool) -> Outline {
     static ERROR_WORDS: LazyLock<Regex> = LazyLock::new(|| {
         let words = "error|exception|unavailable|maintenance|back (soon|shortly)|went wrong|try again later|forbidden\
-            |blocked|bad gateway|timed? ?out|expired|start a new search|overloaded|fehler|erreur";
+            |blocked|bad gateway|timed? ?out|expired|start a new search|overloaded|fehler|wartungs(arbeiten|modus)|erreur\
+            |mantenimiento|manutenzione|manutenção|ошибка|错误|系统维护|エラー|メンテナンス";
         Regex::new(&format!(r"(?i)\b({words}|{REFUSAL_WORDS})")).expect("a valid pattern")
     });
     if let Some(json) = document.as_json() {

@@ -51,7 +51,7 @@ impl Domain {
             holds.quota_left.map(|left| left.max(1)),
             self.health.as_ref().map(|health| health.max_in_flight(&self.rules)),
         ];
-        if holds.is_paused() || max_in_flight.into_iter().flatten().any(|most| self.traffic.in_flight >= most) {
+        if holds.is_paused() || max_in_flight.into_iter().flatten().any(|most| self.traffic.slots_taken() >= most) {
             return Some(NextStep::Blocked);
         }
         let (gap, spaced_by) = self.gap();

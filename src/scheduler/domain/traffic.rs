@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::policy::Time;
+use crate::policy::doubt::FEWEST_PAGES;
 use crate::policy::failure::{Blame, Failure};
 
 /// A domain is overdue when it has been silent for this many times its usual latency, and no sooner than these times.
@@ -53,6 +54,12 @@ pub struct Traffic {
 impl Traffic {
     pub fn is_drained(&self) -> bool {
         self.unsettled == 0
+    }
+
+    /// A domain's first pages keep their slots until they have been judged. Otherwise a refusal could be parsed before
+    /// the pages that show it to be unusual.
+    pub fn slots_taken(&self) -> u32 {
+        if self.pages_while_busy < FEWEST_PAGES { self.unsettled } else { self.in_flight }
     }
 
     pub fn latency(&self) -> Option<Duration> {

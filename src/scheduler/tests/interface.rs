@@ -82,11 +82,18 @@ fn a_wait_goes_into_the_dead_letter_of_the_job_that_was_given_it_and_no_other() 
 
 #[test]
 fn the_slot_is_free_once_the_body_has_arrived() {
-    let mut scheduler = scheduler_with(&[1, 2]);
+    let mut scheduler = scheduler_with(&[1, 2, 3, 4, 5, 6]);
+    // The first pages are judged one after another.
+    for _ in 0..4 {
+        let mut permit = next_permit(&mut scheduler, START);
+        scheduler.on_body(START, &mut permit);
+        assert!(scheduler.poll(START).is_none());
+        scheduler.settle(START, permit, Outcome::Page);
+    }
     let mut permit = next_permit(&mut scheduler, START);
     assert!(scheduler.poll(START).is_none());
     scheduler.on_body(secs(0.1), &mut permit);
-    assert_eq!(next_permit(&mut scheduler, secs(0.1)).job(), Some(JobId(2)));
+    assert_eq!(next_permit(&mut scheduler, secs(0.1)).job(), Some(JobId(6)));
 }
 
 #[test]
