@@ -30,7 +30,7 @@ pub type Meta = Map<String, Value>;
 
 /// Ends the `variant` of a job that repeats another.
 const SECOND_TRY: &str = " second try";
-/// It is in the variant of a next page whose request is that of the page before it.
+/// Marks the variant of a page whose cursor has not changed. The page's number follows it, to give the job its own key.
 pub const SAME_REQUEST: &str = " for page";
 
 /// For `skip_serializing_if`, which keeps default values out of what is stored.

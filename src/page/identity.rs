@@ -56,7 +56,10 @@ fn hash_element(reader: &Reader, element: NodeId, own_path: &str) -> u64 {
     let is_way_back = |parameter: &&str| percent_decode_str(parameter).decode_utf8_lossy().ends_with(own_path);
     urls.fold(xxh3_64(reader.text(element).as_bytes()), |hash, url| {
         let (path, query) = url.split_once('?').unwrap_or((&url, ""));
-        let parts = query.split('&').filter(|parameter| own_path == "/" || !is_way_back(parameter)).chain([path]);
+        if own_path == "/" || !query.split('&').any(|parameter| is_way_back(&parameter)) {
+            return xxh3_64_with_seed(url.as_bytes(), hash);
+        }
+        let parts = query.split('&').filter(|parameter| !is_way_back(parameter)).chain([path]);
         parts.fold(hash, |hash, part| xxh3_64_with_seed(part.as_bytes(), hash))
     })
 }
@@ -76,15 +79,19 @@ impl Document<'_> {
         let mut found = Scope::page(self, None).collect(selector, Parse::WholePage, 1, |found| {
             let Match::Node(reader, id) = found else { return Ok(None) };
             let tree = reader.tree;
-            let says_disabled = |(name, value): (&str, Cow<str>)| {
-                name.ends_with("disabled") && value != "false" || name == "class" && value.contains("disabled")
+            let says_disabled = |(name, value): (&str, Cow<str>)| match name {
+                "disabled" | "aria-disabled" | "hidden" => value != "false",
+                "class" | "style" => regex!("disabled|inactive|hidden|display: ?none").is_match(&value),
+                _ => false,
             };
-            if id == ROOT || tree.attributes(id).chain(tree.attributes(tree.parent(id))).any(says_disabled) {
+            let has_link = tree.attribute(id, "href").is_some_and(|href| href.len() > 1 && href.ends_with('#'));
+            if id == ROOT || has_link || tree.attributes(id).chain(tree.attributes(tree.parent(id))).any(says_disabled)
+            {
                 return Ok(None);
             }
             let leads_on = |(name, value): &(&str, Cow<str>)| {
                 regex!("(?i)^(onclick|data-(url|href|page))$").is_match(name)
-                    && !regex!(r"^\s*(#|return false;?)?\s*$").is_match(value)
+                    && !regex!(r"^(#|return false|\w+\.preventDefault\(\)|[;\s])*$").is_match(value)
             };
             Ok(tree.attributes(id).find(leads_on).map(|(name, value)| (name.into(), shorten(&value, 100).into())))
         })?;

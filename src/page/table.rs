@@ -93,7 +93,7 @@ pub fn body_rows<'a>(
     // A table without data often says so in one cell that spans its columns.
     if let [Row { slots, .. }] = &body[..]
         && !head.is_empty()
-        && slots.len() > 1
+        && slots.len().min(width) > 1
         && slots.iter().all(|cell| *cell == slots[0])
     {
         body.clear();
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn a_message_in_place_of_the_rows_is_no_row() {
         assert_eq!(rows("--table table", "<table><tr><th>Tea<th>Price<tr><td colspan=2>No results"), json!([]));
-        assert_eq!(rows("--table table", "<table><tr><th>Tea<tr><td>Sencha"), json!([{"Tea": "Sencha"}]));
+        assert_eq!(rows("--table table", "<table><tr><th>Tea<tr><td colspan=2>Sencha"), json!([{"Tea": "Sencha"}]));
     }
 
     #[test]

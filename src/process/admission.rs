@@ -1,5 +1,8 @@
 //! Checks a page's plan against the jobs and pages that the run already has.
 
+use regex::regex;
+use url::Url;
+
 use super::copies::CopyKeys;
 use super::paging;
 use super::verdict::{Plan, ScopeKeys, SecondTry, Shortfall};
@@ -78,7 +81,9 @@ fn keep_new_jobs(plan: &mut Plan, is_repeat: bool, known: &impl KnownKeys) {
 
 /// Makes a start URL's scope known before its page is read, since another crawl may reach a page in that scope first.
 pub fn note_scope(job: &Job, known: &impl KnownKeys) {
-    let start = job.is_start().then(|| parse_url(&job.url).ok()).flatten();
+    // A path such as `/docs` may prove to be a folder, whose scope is narrower than the path suggests.
+    let is_certain = |start: &Url| regex!(r"(?i)(/|\.(html?|php|aspx?|jsp))$").is_match(start.path());
+    let start = job.is_start().then(|| parse_url(&job.url).ok()).flatten().filter(is_certain);
     if let Some(folder) = start.and_then(|start| Scope::Prefix.folders_around(&start).next()) {
         known.is_new(ScopeKeys::of(job, &folder).listed);
     }

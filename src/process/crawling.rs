@@ -44,7 +44,9 @@ pub fn read(
     }
     if has_credentials(context) {
         let mut named = document.labelled_links(&crawl.links, usize::MAX)?;
-        named.retain(|link| crawl::is_log_out_text(if link.text.is_empty() { &link.hints } else { &link.text }));
+        named.retain(|link| {
+            crawl::is_log_out_text(&link.text) || (link.text.is_empty() && crawl::has_log_out_word(&link.hints))
+        });
         let named: HashSet<String> = named.into_iter().map(|link| link.href).collect();
         let logs_out = |url: &mut Url| crawl::is_log_out_url(url) || named.contains(url.as_str());
         page.skipped.add_all(&SkippedCounts::of(Skipped::LogOut, page.links.extract_if(.., logs_out).count() as u64));

@@ -15,8 +15,9 @@ use crate::policy::doubt::{Fingerprint, Format};
 /// A refusal is seldom longer than this, and shows fewer bytes of text than that.
 pub const SHORT_BODY: usize = 12 << 10;
 const SHORT_TEXT: usize = 600;
-/// Inline styles, scripts and pictures can make one this long. A sample of those has at most this many `<`.
+/// Inline styles, scripts and pictures can make a block page as long as this.
 const MAX_BLOCK_PAGE: usize = 256 << 10;
+/// A sample with at most this many `<` is taken for code, and not for markup.
 const CODE_BRACKETS: usize = 4;
 /// A template is known by the names of this many tags, within this many bytes of its start.
 const TEMPLATE_TAGS: usize = 8;
@@ -51,7 +52,8 @@ impl Body {
         let block_text = text.filter(|text| MARKERS.is_match(if has_few_bytes { bytes } else { text }));
         let kind = ((format as u64) << 1) | u64::from(block_text.is_some());
         let template = hash_of_template(&bytes[..bytes.len().min(HEAD)], format, kind);
-        let body = block_text.as_deref().map_or_else(|| hash_of_samples(bytes), hash_of_words);
+        let body =
+            block_text.as_deref().filter(|_| has_few_bytes).map_or_else(|| hash_of_samples(bytes), hash_of_words);
         let fingerprint = Fingerprint::new(template as u32, body as u32, bytes.len().try_into().unwrap_or(u32::MAX));
         Self { format, fingerprint, is_short, looks_like_block_page: block_text.is_some() }
     }

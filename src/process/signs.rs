@@ -39,6 +39,8 @@ pub fn look_of(visit: Visit<'_>, response: &Response, content: &Content<'_>, pla
     let sign = match body.format {
         Format::Html if is_download && promises_a_file(visit) => Some(Sign::WrongType),
         _ if data == Data::Answer => None,
+        // An app that has its data in a script may show nothing but a notice such as "Just a moment".
+        Format::Html if data == Data::Fields && bytes.len() > SHORT_BODY => None,
         Format::Html if is_download && body.looks_like_block_page && !visit.step.leads_on() => Some(Sign::WrongType),
         Format::Json if is_short && data != Data::Fields && is_error_message(bytes, data) => Some(Sign::ErrorMessage),
         _ => body.looks_like_block_page.then_some(Sign::BlockPage),

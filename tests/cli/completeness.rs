@@ -55,16 +55,19 @@ fn a_page_without_the_end_tags_of_its_template_is_retried_and_then_fails() {
 #[test]
 fn a_page_that_two_start_urls_share_leads_on_for_both() {
     let site = Site::new(|hit| match hit.path.as_str() {
+        "/docs/a" => Reply::redirect("/docs/a/"),
         "/docs/a/" => links("shared"),
         // The narrower crawl reaches the shared page while this start URL waits for its retry.
-        "/docs/" | "/docs/start" if hit.earlier == 0 => Reply::status(500),
-        "/docs/" | "/docs/start" => links("1"),
+        "/docs/" | "/docs/start.html" if hit.earlier == 0 => Reply::status(500),
+        "/docs/" | "/docs/start.html" => links("1"),
         "/docs/1" => links("2"),
         "/docs/2" => links("a/shared"),
         "/docs/a/shared" => links("/docs/b/only /blog"),
         _ => usual(hit),
     });
-    for (starts, is_reached) in [("/docs/a/ /docs/", true), ("/docs/a/ /docs/start", true), ("/docs/a/", false)] {
+    for (starts, is_reached) in
+        [("/docs/a/ /docs/", true), ("/docs/a/ /docs/start.html", true), ("/docs/a/", false), ("/docs/a", false)]
+    {
         let folder = Folder::listing(&site.urls(starts));
         folder.scrape("urls.txt --crawl -c 1 --base-delay 100ms --jitter none").exits(0);
         assert_eq!(column(&folder.results(), "url").contains(&site.url("/docs/b/only")), is_reached, "{starts}");

@@ -135,10 +135,10 @@ impl Limiter {
         self.has_surely_refused |= is_sure;
         self.surprises = if is_resting { self.surprises + 1 } else { 0 };
         // Where retries succeed, a page that failed twice may only have been unlucky.
-        let is_explained = has_broken_pages && !(diagnosis.is_overwhelming() && context.retries_succeed);
+        let blames_pages = has_broken_pages && !(diagnosis.is_overwhelming() && context.retries_succeed);
         // The test ran at the present speed, so that speed is not the cause.
         let has_passed =
-            is_explained && !is_unlimited || is_noisy && probing.was_open() && (is_resting || has_broken_pages);
+            blames_pages && !is_unlimited || is_noisy && probing.was_open() && (is_resting || has_broken_pages);
         // A site refuses in one way, so a new kind of failure under its limit is more likely to be noise.
         let is_other_kind = is_resting && !stats.is_load_related && !is_restored && !is_repeat;
         if has_passed || is_other_kind && !is_sure && !probing.was_surely_closed() {

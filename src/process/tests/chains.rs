@@ -391,6 +391,8 @@ fn a_next_button_that_only_a_script_can_follow_is_no_end_unless_it_is_disabled()
         ("<button class=next data-url=/2 disabled>", 0),
         ("<p class='item disabled'><a class=next href=# data-page=2>", 0),
         ("<a class=next href=# onclick='return false;'>", 0),
+        ("<a class=next href=# onclick='event.preventDefault();'>", 0),
+        ("<span class='next inactive' data-page=6>", 0),
         ("<span class=next>", 0),
     ] {
         let mut run = Run::new("--each li --select id=b --next .next", "http://a.test/");

@@ -71,6 +71,13 @@ pub fn is_log_out_text(text: &str) -> bool {
     PATTERN.is_match(text)
 }
 
+/// Whether the class or the label of a link without text, such as an icon, says that it logs out.
+pub fn has_log_out_word(hints: &str) -> bool {
+    static PATTERN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!(r"(?i)\b({LOG_OUT})\b")).expect("a valid pattern"));
+    PATTERN.is_match(hints)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -117,5 +124,6 @@ mod tests {
         }
         let texts = ["Log out", "→ Sign Out", "Logout [ann]", "Выйти", "ログアウト", "How to log out", "Logout bugs"];
         assert_eq!(texts.map(is_log_out_text), [true, true, true, true, true, false, false]);
+        assert_eq!(["btn Log out", "icon-logout", "catalog-outlet"].map(has_log_out_word), [true, true, false]);
     }
 }

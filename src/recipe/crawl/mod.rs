@@ -6,7 +6,7 @@ mod scope;
 mod trap;
 pub mod url_form;
 
-pub use self::links::{LinkTarget, is_log_out_text, is_log_out_url, link_target, normalise};
+pub use self::links::{LinkTarget, has_log_out_word, is_log_out_text, is_log_out_url, link_target, normalise};
 pub use self::scope::{Scope, has_same_path};
 pub use self::trap::Trap;
 use crate::page::Selector;

@@ -56,9 +56,11 @@ fn count_in(value: &Value) -> Option<u64> {
     }
 }
 
-/// The lowest count that a text such as `1.2K` may have been rounded from.
+/// The lowest count that a text such as `1.2K` may have been rounded from. Beside another count, it is a name, as in
+/// `24 results for 4K TV`.
 fn least_of_rounded(text: &str) -> Option<u64> {
-    let found = regex!(r"([0-9]+)(?:[.,]([0-9]{1,2}))?([kKM])(?-u:\b)").captures(text)?;
+    let found = regex!(r"^[^0-9]*(?:[0-9]+ ?- ?[0-9]+[^0-9]+)?([0-9]+)(?:[.,]([0-9]{1,2}))?([kKM])(?-u:\b)[^0-9]*$")
+        .captures(text)?;
     let fraction = found.get(2).map_or("", |digits| digits.as_str());
     let unit = if &found[3] == "M" { 1_000_000 } else { 1000 } / 10u64.pow(fraction.len() as u32);
     format!("{}{fraction}", &found[1]).parse::<u64>().ok()?.checked_mul(unit)?.checked_sub(unit / 2)
@@ -85,6 +87,8 @@ mod tests {
             (json!("1–20 of 1.2K results"), Some(1150)),
             (json!("3M songs"), Some(2_500_000)),
             (json!("12 within 5km"), Some(12)),
+            (json!("24 results for 4K TV"), Some(24)),
+            (json!("3M tape (12)"), Some(12)),
             (json!("many"), None),
             (json!(-1), None),
         ] {

@@ -87,12 +87,14 @@ fn leading_on<'a>(
     // Some sites count down, from their newest page.
     let counts_down = previous.and_then(|previous| distance(previous, current)).is_some_and(|steps| steps < 0);
     let ahead = |url: &Url| distance(current, url).map(|steps| if counts_down { -steps } else { steps });
-    // The first page has two URLs, with its number and without.
-    let is_previous =
-        |url: &Url| previous.is_some_and(|previous| url == previous || distance(previous, url) == Some(0));
-    let others = || links.iter().filter(|(url, _)| url != current && !is_previous(url));
+    let others = || links.iter().filter(|(url, _)| url != current && Some(url) != previous);
     let onward = || others().filter(|(url, link)| ahead(url).map_or(!says(back_words, link), |steps| steps >= 0));
-    let by_label = others().find(|(_, link)| says(next_words, link) && !says(back_words, link));
+    // Where text runs from right to left, an arrow to the right leads back, perhaps to the first page under its number.
+    let is_arrow_back = |(url, link): &&(Url, LabelledLink)| {
+        regex!("^[>›→]$").is_match(&link.text) && previous.is_some_and(|previous| distance(previous, url) == Some(0))
+    };
+    let by_label =
+        others().filter(|it| !is_arrow_back(it)).find(|(_, link)| says(next_words, link) && !says(back_words, link));
     let by_text = || onward().find(|(_, link)| link.text.parse() == Ok(position + 1));
     let nearest = || onward().filter(|(url, _)| ahead(url).is_some()).min_by_key(|(url, _)| ahead(url));
     // A pager has its link back before its link on.
@@ -133,6 +135,7 @@ mod tests {
             ("", "?p=5", "?p=2:2 ?p=4:4 ?p=9:Last ?p=6:6", Some("?p=6")),
             ("list", "?p=2", "?p=1: ?p=3:", Some("?p=3")),
             ("list", "?p=2", "?p=9:« ?p=3:‹ ?p=1:› ?p=1:»", Some("?p=3")),
+            ("list", "?p=2", "list:Newest ?p=1:Next", Some("?p=1")),
             ("?p=9", "?p=10", "?p=1:1 ?p=8:8 ?p=9:9 ?p=10:10", None),
             ("?p=9", "?p=8", "?p=10: ?p=9: ?p=7: ?p=1:", Some("?p=7")),
             ("list", "?after=k", "?after=z:Next ?before=j:Back", Some("?after=z")),

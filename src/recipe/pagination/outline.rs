@@ -22,8 +22,10 @@ pub fn of(document: &Document<'_>, has_no_items: bool) -> Outline {
     static ERROR_WORDS: LazyLock<Regex> = LazyLock::new(|| {
         let words = "error|exception|unavailable|maintenance|back (soon|shortly)|went wrong|try again later|forbidden\
             |blocked|bad gateway|timed? ?out|expired|start a new search|overloaded|fehler|wartungs(arbeiten|modus)|erreur\
-            |mantenimiento|manutenzione|manutenção|ошибка|错误|系统维护|エラー|メンテナンス";
-        Regex::new(&format!(r"(?i)\b({words}|{REFUSAL_WORDS})")).expect("a valid pattern")
+            |mantenimiento|manutenzione|manutenção|ошибка";
+        // Chinese and Japanese have no spaces between words.
+        Regex::new(&format!(r"(?i)\b({words}|{REFUSAL_WORDS})|错误|系统维护|エラー|メンテナンス"))
+            .expect("a valid pattern")
     });
     if let Some(json) = document.as_json() {
         let members = json.as_object().into_iter().flatten().take(MAX_MEMBERS);

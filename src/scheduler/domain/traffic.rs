@@ -56,8 +56,8 @@ impl Traffic {
         self.unsettled == 0
     }
 
-    /// A domain's first pages keep their slots until they have been judged. Otherwise a refusal could be parsed before
-    /// the pages that show it to be unusual.
+    /// The first pages after a domain has been idle keep their slots until they have been judged. Otherwise a refusal
+    /// could be parsed before the pages that show it to be unusual.
     pub fn slots_taken(&self) -> u32 {
         if self.pages_while_busy < FEWEST_PAGES { self.unsettled } else { self.in_flight }
     }
