@@ -24,12 +24,21 @@ pub struct Slowdown {
     failures_in_a_row: f64,
     /// All replies, including those that say nothing about the alarm.
     replies: usize,
+    is_halved: bool,
 }
 
 impl Slowdown {
     /// `before` counts the failures that raised the alarm.
     pub fn new(speed: LearnedLimit, before: FailureCount, may_be_refused: bool) -> Self {
-        Self { speed, count: FailureCount::default(), before, may_be_refused, failures_in_a_row: 0.0, replies: 0 }
+        Self {
+            speed,
+            count: FailureCount::default(),
+            before,
+            may_be_refused,
+            failures_in_a_row: 0.0,
+            replies: 0,
+            is_halved: false,
+        }
     }
 
     /// Takes whether a reply failed, or `None` if it says nothing. Returns the finding once there is one.
@@ -52,11 +61,16 @@ impl Slowdown {
         let is_high = self.count.share() >= if self.may_be_refused { 1.0 - TUNING.sparse } else { TUNING.sparse };
         let has_fallen = has_stopped || was_dense || self.count.odds() * TUNING.fallen_odds <= self.before.odds();
         let is_all = self.failures_in_a_row >= TUNING.refusals_in_a_row;
-        Some(match is_high {
-            _ if self.may_be_refused && (is_all || is_high) => Finding::StillRefused,
-            false if has_fallen => Finding::Load,
-            _ => Finding::Noise,
-        })
+        if self.may_be_refused && (is_all || is_high) {
+            return Some(Finding::StillRefused);
+        }
+        // So many failures may be noise together with refusals. Half the speed tells them apart, where that is quick.
+        let was_quick = self.speed.rate.is_some_and(|rate| self.count.seen / rate < TUNING.moment);
+        if self.may_be_refused && was_quick && !self.is_halved && self.count.share() >= TUNING.sparse {
+            *self = Self { is_halved: true, ..Self::new(self.speed.with_rate_times(0.5), self.before, true) };
+            return None;
+        }
+        Some(if has_fallen && !is_high { Finding::Load } else { Finding::Noise })
     }
 }
 
@@ -85,6 +99,16 @@ mod tests {
     fn a_run_of_failures_is_noise_only_where_pages_have_proved_to_be_broken() {
         assert_eq!(finding(8.0, 8.0, true, |_| true).0, Finding::StillRefused);
         assert_eq!(finding(8.0, 8.0, false, |_| true).0, Finding::Noise);
+    }
+
+    #[test]
+    fn a_quick_slowdown_with_many_failures_is_repeated_once_at_half_the_speed() {
+        for (rate, last_rate) in [(50.0, 25.0), (2.0, 2.0)] {
+            let speed = LearnedLimit { rate: Some(rate), concurrency: None };
+            let mut slowdown = Slowdown::new(speed, FailureCount { failed: 6.0, seen: 10.0 }, true);
+            let finding = (0..).find_map(|number| slowdown.on_reply(Some(number % 2 == 1)));
+            assert_eq!((finding, slowdown.speed.rate), (Some(Finding::Noise), Some(last_rate)));
+        }
     }
 
     #[test]
