@@ -2,6 +2,7 @@
 """Runs the benchmarks that are named, or all of them, in a temporary folder. docs/benchmarks.md says what they need."""
 
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -50,7 +51,12 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
 
 if not set(sys.argv[1:]) <= BENCHMARKS.keys():
     sys.exit(f"usage: run.py [{' | '.join(BENCHMARKS)}]...")
-for name in sys.argv[1:] or BENCHMARKS:
+if len(sys.argv) != 2:
+    # A child's peak memory starts at its parent's, so no benchmark may run in a process that another has enlarged.
+    for name in sys.argv[1:] or BENCHMARKS:
+        subprocess.run([sys.executable, __file__, name], check=True)
+else:
+    name = sys.argv[1]
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         print(f"\n{name}", flush=True)
