@@ -36,6 +36,8 @@ impl Scheduler {
         loop {
             match self.domains.next_to_send(now, &self.proxies)? {
                 (id, Role::Ordinary, Some(Subqueue::Untried)) if self.is_untried_paused => {
+                    // The domain has left the pool's queue, and must join it again if it has a retry to send.
+                    self.domains.end_turn(id);
                     self.paused_domains.push_back(id);
                     self.set_domain_paused(now, id, true);
                 }

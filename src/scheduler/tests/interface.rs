@@ -120,3 +120,20 @@ fn a_page_is_kept_for_probes_while_its_domain_has_work_or_may_test_the_network()
     world.scheduler.push(world.now, DomainId(1), JobId(1 << 40));
     assert_eq!([0, 1, 29].map(|id| world.scheduler.release_repeatable_page(DomainId(id))), [true, false, false]);
 }
+
+#[test]
+fn a_domain_whose_untried_jobs_are_paused_still_sends_its_retries() {
+    let mut scheduler = Scheduler::new(limits(), 1);
+    scheduler.add_domain(Arc::new(rules()), 0..0);
+    (0..60).for_each(|job| scheduler.push(START, DOMAIN, JobId(job)));
+    for turn in 0..20_000 {
+        let now = secs(f64::from(turn) / 10.0);
+        scheduler.set_untried_paused(turn % 7 != 0);
+        if let Some(Action::Send(permit)) = scheduler.poll(now) {
+            let is_broken = permit.job().is_some_and(|job| job.0 % 2 == 1);
+            let failure = Failure::new(Class::ServerError, Some(500));
+            scheduler.settle(now, permit, if is_broken { Outcome::Failed(failure) } else { Outcome::Page });
+        }
+    }
+    assert_eq!(scheduler.unfinished(), 0);
+}
