@@ -220,7 +220,9 @@ fn the_admin_of_django_is_logged_in_to_again_and_again() {
     let django = start(&folder, &format!("/usr/bin/python3 admin_site.py {}", port.address.port()), &port);
     let logins = || django.stderr().matches("\"POST /admin/login/").count();
     let recipe = crate::docs::recipe_in("sessions.md", "A login form").replace("https://shop.example", &port.url(""));
-    let command = format!("{} --each '#result_list tbody tr' --select name=th -o groups.csv", recipe.trim());
+    // Sessions end so often here that concurrent requests, which Django may reorder, could make a page look forbidden.
+    let flags = "--per-domain 1 --each '#result_list tbody tr' --select name=th -o groups.csv";
+    let command = format!("{} {flags}", recipe.trim());
 
     folder.write("password.txt", "wrong\n");
     folder.shell(&command).exits(3).says("refused the credentials");

@@ -326,12 +326,14 @@ fn failing_families(count: usize, most_pages: u64, tolerance: f64) -> Vec<&'stat
     let fails = |family: &&Family| {
         let sites = (FIRST_SEED..).map(|seed| (seed, (family.draw)(&mut SmallRng::seed_from_u64(seed))));
         let mut scores = Vec::new();
+        let mut has_plain_loss = false;
         for (seed, site) in sites.filter(|(_, site)| site.pages < most_pages).take(count) {
             // The world itself checks that no request is sent inside an announced wait.
             let (_, score) = run(&site, seed);
             // Refusals that look like the site's other failures can use up a page's retries, though rarely.
             let is_mixed = !matches!(site.limit, Limit::None) && !matches!(site.flaw, Flaw::None);
-            assert!(score.wrong == 0 && (score.lost == 0 || is_mixed), "seed {seed}: {site:?}");
+            assert_eq!(score.wrong, 0, "seed {seed}: {site:?}");
+            has_plain_loss |= score.lost > 0 && !is_mixed;
             scores.push(score);
         }
         let times @ [median, ninth_decile, worst] = quantiles(scores.iter().map(|score| score.time));
@@ -343,7 +345,7 @@ fn failing_families(count: usize, most_pages: u64, tolerance: f64) -> Vec<&'stat
         eprintln!(
             "{slow_sites} took over twice the best time, and {sites_with_losses} left good pages as dead letters"
         );
-        let loses_pages = sites_with_losses > count.div_ceil(25);
+        let loses_pages = has_plain_loss || sites_with_losses > count.div_ceil(25);
         let overstates = quantiles(scores.iter().map(|score| score.reported.unwrap_or(0.0)))[1] > 1.1 * tolerance;
         is_slow || loses_pages || overstates || wastes[1] > family.most_waste * tolerance
     };

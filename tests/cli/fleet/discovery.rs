@@ -85,7 +85,8 @@ fn a_killed_workers_crawl_is_finished_by_another() {
 #[test]
 #[ignore = "needs redis-server"]
 fn max_pages_holds_across_the_fleet_and_the_summary_says_so() {
-    let site = Site::new(|hit| Reply::html(urlset(hit, "/a /b /c /d /e")));
+    let site =
+        Site::new(|hit| if hit.path == "/map" { Reply::html(urlset(hit, "/a /b /c /d /e")) } else { usual(hit) });
     let fleet = Fleet::start();
     fleet.push(&site.urls("/map"));
     assert!(fleet.run("queue work --sitemap --max-pages 2", 0).contains("--max-pages, which was reached: 3"));
