@@ -73,6 +73,21 @@ fn jobs(plan: &Plan) -> Vec<String> {
 }
 
 #[test]
+fn null_items_beside_an_error_are_not_rows() {
+    for flags in ["", "--select-json id=$.node.id", "--page-param page", "--cursor after=$.end"] {
+        let case = Case::new(&format!("--each-json $.items[*] {flags}"), "http://a.test/");
+        let failure = |items: &str, errors: &str| {
+            let body = format!(r#"{{"items": [{items}], "errors": [{errors}], "end": "b"}}"#);
+            case.reply(page(&body)).err().map(|error| error.failure.class)
+        };
+        assert_eq!(failure("null, null", "\"busy\""), Some(Class::Content), "{flags}");
+        assert_eq!(failure(r#"{"node": null}"#, "\"busy\""), Some(Class::Content), "{flags}");
+        assert_eq!(failure(r#"null, {"node": {"id": 1}}"#, "\"hidden\""), None, "{flags}");
+        assert_eq!(failure("null", ""), None, "{flags}");
+    }
+}
+
+#[test]
 fn a_listing_leads_to_its_next_page_and_to_the_step_that_completes_its_rows() {
     let flags = "--each li --select name=b --next .next --detail a --detail-select upc=i";
     let mut case = Case::new(flags, "http://a.test/");
