@@ -117,7 +117,9 @@ impl Document<'_> {
                     let text = shorten(&text.unwrap_or_default(), 100).into();
                     LabelledLink { text, hints: shorten(&hints, 300).into(), ..link(Some(reader), &written) }
                 }),
-                Match::Attribute { reader, value, .. } => Some(link(Some(reader), value)),
+                Match::Attribute { reader, value, .. } | Match::Computed(reader, value) => {
+                    Some(link(Some(reader), value))
+                }
                 Match::Json(value) => value.as_str().map(|written| link(None, written)),
             })
         })

@@ -359,6 +359,10 @@ fn links_are_absolute_http_urls() {
     );
     let first = |css| document.links(&Selector::parse(css).unwrap()).unwrap().first().map(|url| url.path().to_owned());
     assert_eq!(["a", "p@data-next", "p"].map(first), [Some("/b/1".into()), Some("/b/4".into()), None]);
+    let computed = "concat('page/', //p/@data-next)";
+    assert_eq!(first(computed).unwrap(), "/b/page/4");
+    let next = document.labelled_links(&Selector::parse(computed).unwrap(), 1).unwrap();
+    assert_eq!(next[0].href, "https://shop.test/b/page/4");
     assert_eq!(document.overview().unwrap().robots_tags[0].0, "robots");
 }
 

@@ -62,6 +62,8 @@ pub enum Match<'a> {
         name: &'a str,
         value: &'a str,
     },
+    /// A string that XPath has computed from the page's markup.
+    Computed(&'a Reader<'a>, &'a str),
     Json(&'a Value),
 }
 
@@ -141,7 +143,9 @@ impl<'a, 'text> Scope<'a, 'text> {
                 Match::Node(reader, id) => {
                     reader.link_target(id).and_then(|link| self.document.link_url(reader.base_url(), &link))
                 }
-                Match::Attribute { reader, value, .. } => self.document.link_url(reader.base_url(), value),
+                Match::Attribute { reader, value, .. } | Match::Computed(reader, value) => {
+                    self.document.link_url(reader.base_url(), value)
+                }
                 Match::Json(value) => {
                     let link = value.get("href").unwrap_or(value).as_str();
                     link.and_then(|link| http_url(&without_login(self.document.url), link))
@@ -157,6 +161,7 @@ impl<'a, 'text> Scope<'a, 'text> {
         let text = match (found, selector.rendering) {
             (Match::Json(value), _) => return copy_value(value, self.document.budget()).map(Some),
             (Match::Attribute { reader, name, value }, _) => reader.attribute_text(name, value),
+            (Match::Computed(_, text), _) => text.into(),
             (Match::Node(reader, id), Rendering::Text) => reader.text(id),
             (Match::Node(reader, id), Rendering::Markup) => reader.markup(id),
             (Match::Node(reader, id), Rendering::Markdown) => reader.markdown(id)?,
@@ -224,7 +229,7 @@ impl<'a, 'text> Scope<'a, 'text> {
         let mut texts = without_source.collect(source, Parse::UntilAnswered, 1, |found| {
             let text = match found {
                 Match::Node(reader, id) => reader.exact_text(id),
-                Match::Attribute { value, .. } => value.into(),
+                Match::Attribute { value, .. } | Match::Computed(_, value) => value.into(),
                 Match::Json(value) => value.as_str().map_or_else(|| value.to_string(), String::from),
             };
             self.document.budget().output.spend(text.len());

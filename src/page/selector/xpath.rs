@@ -49,7 +49,10 @@ impl Query for XPath {
                 None
             }
             PathValue::Boolean(truth) => Some(truth.into()),
-            PathValue::Text(text) => Some(text.into()),
+            PathValue::Text(text) => {
+                visit(Match::Computed(reader, &text));
+                None
+            }
             // JSON has no NaN and no infinity, so those are no match.
             PathValue::Number(number) => number_text(number).parse::<Number>().ok().map(Value::Number),
         };
