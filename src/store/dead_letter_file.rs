@@ -99,9 +99,9 @@ impl DeadLetterFile {
     }
 
     /// Takes over the letters that name the output by an earlier name.
-    pub(super) fn adopt(&self, old_name: &str) -> Result<()> {
+    pub(super) fn adopt(&self, is_own: impl Fn(&DeadLetter) -> bool) -> Result<()> {
         let rename = |letter: DeadLetter| {
-            (letter.output == old_name).then(|| DeadLetter { output: self.output.clone(), ..letter }.to_line())
+            is_own(&letter).then(|| DeadLetter { output: self.output.clone(), ..letter }.to_line())
         };
         self.rewrite(rename, None).with_context(|| cannot_write(&self.path))
     }

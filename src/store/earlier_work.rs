@@ -71,7 +71,7 @@ impl EarlierWork {
             let old_name = self.run.as_ref().and_then(|run| run.dead_letters.as_ref()).map(|location| &location.output);
             // If a file still has the old name, this output is a copy, and the letters belong to the original.
             if let Some(old_name) = old_name.filter(|name| !files::folder_of(letters.path()).join(name).exists()) {
-                letters.adopt(old_name)?;
+                letters.adopt(|letter| letter.output == *old_name)?;
             }
         }
         let now = crate::clock::now();

@@ -161,6 +161,9 @@ fn clear(
     letters: Option<&mut DeadLetterFile>,
 ) -> Result<()> {
     let old_location = RunFile::read(path).ok().flatten().and_then(|old| old.dead_letters);
+    if let Some(letters) = letters.as_deref().filter(|_| !RunFile::path(path).exists()) {
+        pass_letters_to_renamed(path, letters)?;
+    }
     run.write(path, State::Clearing)?;
     output.clear()?;
     let Some(letters) = letters else { return Ok(()) };
@@ -168,6 +171,25 @@ fn clear(
         old.clear()?;
     }
     letters.clear()
+}
+
+/// The letters that name a new output may belong to an earlier one, which was renamed with its other files. They get
+/// that one's new name, so that they are not removed.
+fn pass_letters_to_renamed(path: &Path, letters: &DeadLetterFile) -> Result<()> {
+    if DeadLetterFile::new(letters.path(), letters.output_name().into()).load(|_| false)? == 0 {
+        return Ok(());
+    }
+    let neighbours = files::folder_of(path).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let outputs = neighbours.filter(|it| it.extension() == Some("run".as_ref())).map(|it| it.with_extension(""));
+    let renamed = outputs.filter_map(|output| {
+        let run = RunFile::read(&output).ok()??;
+        (run.dead_letters?.output == letters.output_name() && is_present(&output)).then_some((run.started_at, output))
+    });
+    let Some((_, output)) = renamed.max() else { return Ok(()) };
+    // The letters may also be those of a later run, whose files were deleted.
+    let Ok(Some(journal)) = JournalState::read(&output) else { return Ok(()) };
+    let new_owner = DeadLetterFile::new(letters.path(), output_name(&output, letters.path()));
+    new_owner.adopt(|letter| letter.output == letters.output_name() && journal.failed.contains(letter.key()))
 }
 
 fn check_existing(

@@ -56,6 +56,23 @@ fn a_renamed_output_needs_its_other_files_and_takes_its_letters_along() {
 }
 
 #[test]
+fn a_new_run_under_the_old_name_leaves_a_renamed_output_its_letters() {
+    for flags in WITH_AND_WITHOUT_JOURNAL {
+        let (site, folder, urls) = unfinished(flags);
+        folder.scrape(&format!("urls.txt -o old.jsonl {flags}")).exits(1);
+        folder.shell("for x in '' .run .journal; do mv old.jsonl$x new.jsonl$x; done").exits(0);
+        folder.scrape(&format!("{} -o old.jsonl", site.url("/a"))).exits(0);
+        folder.assert_accounts_for("new.jsonl", &urls);
+
+        let missing = Site::new(|_| Reply::status(404));
+        folder.scrape(&format!("{} -o old.jsonl --overwrite", missing.url("/"))).exits(1);
+        folder.shell("rm old.jsonl*").exits(0);
+        folder.scrape(&format!("{} -o old.jsonl", site.url("/a"))).exits(0);
+        assert!(folder.letters().len() == 1 && folder.letters()[0]["output"] == "new.jsonl");
+    }
+}
+
+#[test]
 fn a_copied_output_leaves_the_letters_to_its_original() {
     let (_, folder, urls) = unfinished("");
     folder.shell("for x in '' .run .journal; do cp old.jsonl$x new.jsonl$x; done").exits(0);

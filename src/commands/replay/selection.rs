@@ -112,19 +112,20 @@ impl Selection {
     pub fn check_settings(&self, output: &str, settings: &Settings) -> Result<()> {
         let Letters { method, discovery, fields, .. } = &self.outputs[output];
         let cause = "and their run's settings were not saved or cannot be found";
+        let renamed = "or -o with the output's new name if it was renamed with its .run and .journal files";
         if let Some(method) = method.as_deref().filter(|_| settings.steps().all(|step| step.request.is_default())) {
             let method = safe_excerpt(method);
-            bail!("the failed requests used {method}, {cause}; add the run's -X, --data or --json");
+            bail!("the failed requests used {method}, {cause}; add the run's -X, --data or --json, {renamed}");
         }
         ensure!(
             !discovery || settings.discovers(),
-            "the failed URLs are from a run that discovers pages, {cause}; add its flags, such as --next or --crawl"
+            "the failed URLs are from a run that discovers pages, {cause}; add its flags, such as --next or \
+             --crawl, {renamed}"
         );
         let extracted = settings.layout(MetaKeys::default()).extracted_names();
         if let Some(field) = fields.iter().find(|field| !extracted.contains(field)) {
             bail!(
-                "the failed URLs of {} need the field {}, {cause}; add that run's flags, or -o with the output's new \
-                 name if it was renamed with its .run and .journal files",
+                "the failed URLs of {} need the field {}, {cause}; add that run's flags, {renamed}",
                 safe_excerpt(output),
                 safe_excerpt(field)
             );
