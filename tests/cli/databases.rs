@@ -27,7 +27,9 @@ fn values_keep_their_types_and_any_name_gets_a_column() {
         "/1" => {
             as_json(json!([{"id": 1, "sku": "007", "price": 4.5, "new": true, "tags": ["a"], hostile: "'", "": 0}]))
         }
-        "/2" => Reply::page("application/json", r#"[{"ID": 12345678901234567890, "url": "a\u0000b", "id": 2}]"#),
+        "/2" => {
+            Reply::page("application/json", r#"[{"ID": 12345678901234567890, "url": "a\u0000b", "id": 2, "Oid": 7}]"#)
+        }
         _ => as_json(json!([Value::from_iter((0..1100).map(|n| (format!("n{n}"), n)))])),
     });
     let folder = Folder::new();
@@ -43,6 +45,7 @@ fn values_keep_their_types_and_any_name_gets_a_column() {
         &rows[1],
         json!({"id": 2, "field_ID": "12345678901234567890", "field_url": null, "field_field_url": "a\0b"}),
     );
+    assert_eq!(rows[1]["field_Oid"], 7);
     assert_eq!(rows[2]["n0"], 0);
     assert!(rows[2]["fields_extra"].as_str().unwrap().ends_with(",\"n1099\":1099}"));
 }

@@ -52,6 +52,8 @@ fn column_for(connection: &Connection, table: &str, columns: &mut Columns, key: 
     if let Some(name) = columns.name_of(key) {
         return Ok(name.clone());
     }
+    // SQLite adds no column under a name that it has for the row's number.
+    ["rowid", "oid", "_rowid_"].into_iter().for_each(|name| columns.reserve(name));
     let name = columns.add(key);
     connection.execute(&format!("ALTER TABLE {} ADD {}{}", quoted(table), quoted(&name), key.sql_type()), [])?;
     Ok(name)
