@@ -360,10 +360,11 @@ impl Pipeline {
 
     /// Repeated headers are joined by commas, except `set-cookie`, whose values have commas of their own.
     fn headers_of(&self, state: &JobState, response: &Response) -> Meta {
+        let renewed = response.renewed_cookies();
         let joined = |name: &HeaderName| {
             let values = response.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
             let text = values.collect::<Vec<_>>().join(if name == SET_COOKIE { "\n" } else { ", " });
-            Value::from(state.target.redact(&text, &self.settings.secrets))
+            Value::from(state.target.redact(&renewed.redact(&text), &self.settings.secrets))
         };
         response.headers.keys().map(|name| (name.to_string(), joined(name))).collect()
     }

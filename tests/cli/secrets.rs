@@ -27,7 +27,9 @@ fn secrets_that_a_server_echoes_reach_no_file_or_message() {
     let proxy = Site::new(|hit| {
         let echo = format!("{:?}", hit.headers);
         match hit.path.rsplit('/').next() {
-            Some("page") => Reply::html("fine").header("X-Echo", &echo),
+            Some("page") => {
+                Reply::html("fine").header("X-Echo", &echo).header("Set-Cookie", "id=hush-renewed; Path=/page")
+            }
             _ => Reply::status(500).header("Content-Type", "text/plain").body(echo),
         }
     });

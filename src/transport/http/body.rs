@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -227,15 +228,22 @@ impl Response {
         let text = page::text::decode(&body[..body.len().min(SMALL_BODY)], self.content_type().as_deref(), None).text?;
         let words = text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
         let start: String = words.take(EXCERPT_CHARS).collect();
-        let sent = self.sent_cookies.iter().flat_map(|header| header.as_bytes().split(|&byte| byte == b';'));
-        let set = self.headers.get_all(SET_COOKIE).iter();
-        let mut cookies = Secrets::default();
-        for pair in sent.chain(set.filter_map(|header| header.as_bytes().split(|&byte| byte == b';').next())) {
-            let pair = String::from_utf8_lossy(pair);
-            let value = pair.split_once('=').map(|(_, value)| value.trim_matches([' ', '"']));
-            value.into_iter().filter(|value| value.len() >= MIN_SECRET_COOKIE).for_each(|value| cookies.add(value));
-        }
-        (!start.is_empty()).then(|| cookies.redact(start.trim_end()))
+        (!start.is_empty())
+            .then(|| secret_values(self.cookies_sent().chain(self.cookies_set())).redact(start.trim_end()))
+    }
+
+    /// The new values that the response gives to the cookies of its request.
+    pub fn renewed_cookies(&self) -> Secrets {
+        let sent: HashSet<&[u8]> = self.cookies_sent().map(|(name, _)| name).collect();
+        secret_values(self.cookies_set().filter(|(name, _)| sent.contains(name)))
+    }
+
+    fn cookies_sent(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.sent_cookies.iter().flat_map(cookie_pairs)
+    }
+
+    fn cookies_set(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.headers.get_all(SET_COOKIE).iter().filter_map(|header| cookie_pairs(header).next())
     }
 
     /// The body's size as it was sent.
@@ -280,6 +288,26 @@ impl Response {
             }
         }
     }
+}
+
+/// The names and values in a `Cookie` or `Set-Cookie` header.
+fn cookie_pairs(header: &HeaderValue) -> impl Iterator<Item = (&[u8], &[u8])> {
+    header.as_bytes().split(|&byte| byte == b';').map(|pair| {
+        let mut parts = pair.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
+        (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+    })
+}
+
+fn secret_values<'a>(cookies: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Secrets {
+    let mut secrets = Secrets::default();
+    for (_, value) in cookies {
+        let value = String::from_utf8_lossy(value);
+        let value = value.trim_matches('"');
+        if value.len() >= MIN_SECRET_COOKIE {
+            secrets.add(value);
+        }
+    }
+    secrets
 }
 
 /// Many bodies arrive as one chunk, which is then never copied.
