@@ -1,26 +1,34 @@
 //! Reads and sets one named value in a query, a form or a JSON body.
 
+use std::ops::Range;
+
 use serde_json::{Map, Value};
 use url::form_urlencoded;
+
+use super::counter::as_number;
 
 /// A body's Content-Type, and the body.
 type Body = (&'static str, String);
 
 pub fn is_object(body: &Body) -> bool {
-    json_object(body).is_some()
+    body.0 == "application/json" && json_object(body).is_some()
 }
 
 pub fn get(body: &Body, name: &str) -> Option<Value> {
     match json_object(body) {
         Some(mut object) => holder(&mut object, name)?.remove(name),
-        None => get_pair(&body.1, name),
+        None => part(&body.1, name).map(|range| body.1[range].into()).or_else(|| get_pair(&body.1, name)),
     }
 }
 
-/// A null value removes the member.
+/// A null value removes the member, or empties a part of a multipart form.
 pub fn set(body: &mut Body, name: &str, value: &Value) {
     let Some(mut object) = json_object(body) else {
-        body.1 = set_pair(&body.1, name, value);
+        match part(&body.1, name) {
+            // A line break in a site's value could start another part.
+            Some(range) => body.1.replace_range(range, &text_of(value).replace(['\r', '\n'], "")),
+            None => body.1 = set_pair(&body.1, name, value),
+        }
         return;
     };
     match holder(&mut object, name) {
@@ -31,16 +39,45 @@ pub fn set(body: &mut Body, name: &str, value: &Value) {
     body.1 = Value::Object(object).to_string();
 }
 
-fn json_object((content_type, text): &Body) -> Option<Map<String, Value>> {
-    serde_json::from_str(text).ok().filter(|_| *content_type == "application/json")
+/// The Content-Type does not matter, because scripts often send JSON as plain text.
+fn json_object((_, text): &Body) -> Option<Map<String, Value>> {
+    serde_json::from_str(text).ok()
 }
 
-/// The object that `name` belongs in: `variables` if a GraphQL query declares it, or else the body itself.
+/// Where the value of `name` is in a multipart form.
+fn part(body: &str, name: &str) -> Option<Range<usize>> {
+    let heading = format!("form-data; name=\"{name}\"\r\n\r\n");
+    let start = body.find(&heading)? + heading.len();
+    Some(start..start + body[start..].find("\r\n")?)
+}
+
+fn text_of(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// Whether the member `key` holds `name` at any depth, as a number or a blank. Any other value, as in `"page": "home"`,
+/// is not about pagination, and neither is the `from` of a filter.
+fn holds_position((key, value): (&String, &Value), name: &str) -> bool {
+    let is_position = |value: &Value| value.is_null() || value == "" || as_number(value).is_some();
+    let members = value.as_object().filter(|_| !["query", "filter", "filters", "aggs"].contains(&key.as_str()));
+    members.is_some_and(|it| it.get(name).is_some_and(is_position) || it.iter().any(|it| holds_position(it, name)))
+}
+
+/// The object that `name` belongs in: `variables` if a GraphQL query declares it, an inner object that has it, or else
+/// the body itself.
 fn holder<'a>(body: &'a mut Map<String, Value>, name: &str) -> Option<&'a mut Map<String, Value>> {
     let query = body.get("query").and_then(Value::as_str).unwrap_or_default();
     let mut after_signs = query.split('$').skip(1).filter_map(|rest| rest.strip_prefix(name));
     if !after_signs.any(|rest| rest.trim_start().starts_with(':')) {
-        return Some(body);
+        let is_own = body.get(name).is_some_and(|value| !value.is_object());
+        return match body.iter().position(|member| !is_own && holds_position(member, name)) {
+            Some(index) => holder(body.values_mut().nth(index)?.as_object_mut()?, name),
+            None => Some(body),
+        };
     }
     let variables = body.entry("variables").or_insert(Value::Null);
     if variables.is_null() {
@@ -55,8 +92,7 @@ pub fn get_pair(query: &str, name: &str) -> Option<Value> {
 
 /// `query` with `name` set to `value`, or without it if that is null. The other pairs keep their exact spelling.
 pub fn set_pair(query: &str, name: &str, value: &Value) -> String {
-    let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-    let new_pair = form_urlencoded::Serializer::new(String::new()).append_pair(name, &text).finish();
+    let new_pair = form_urlencoded::Serializer::new(String::new()).append_pair(name, &text_of(value)).finish();
     let mut pairs: Vec<&str> = query.split('&').filter(|pair| !pair.is_empty()).collect();
     match pairs.iter().position(|pair| get_pair(pair, name).is_some()) {
         Some(index) if value.is_null() => _ = pairs.remove(index),
@@ -81,10 +117,16 @@ mod tests {
             (r#"{"at": "", "n": 1}"#, json!(null), r#"{"n":1}"#),
             (r#"{"query": "q($at : ID)"}"#, json!(2), r#"{"query":"q($at : ID)","variables":{"at":2}}"#),
             (r#"{"query": "$atlas: 5"}"#, json!(2), r#"{"query":"$atlas: 5","at":2}"#),
+            (r#"{"a": {"b": {"at": 1}}}"#, json!(2), r#"{"a":{"b":{"at":2}}}"#),
+            (r#"{"at": {"at": "1"}}"#, json!(2), r#"{"at":{"at":2}}"#),
+            (r#"{"a": {"at": 1}, "at": 1}"#, json!(2), r#"{"a":{"at":1},"at":2}"#),
+            (r#"{"query": {"a": {"at": 1}}}"#, json!(2), r#"{"query":{"a":{"at":1}},"at":2}"#),
+            (r#"{"a": {"at": "home"}}"#, json!(2), r#"{"a":{"at":"home"},"at":2}"#),
+            ("form-data; name=\"at\"\r\n\r\n1\r\n--", json!("20"), "form-data; name=\"at\"\r\n\r\n20\r\n--"),
             ("q=a%20b&at=1&z", json!("&"), "q=a%20b&at=%26&z"),
             ("q=a&at=1", json!(null), "q=a"),
         ] {
-            let mut body = (if before.starts_with('{') { "application/json" } else { "form" }, before.to_owned());
+            let mut body = ("text/plain", before.to_owned());
             set(&mut body, "at", &value);
             assert_eq!((body.1.as_str(), get(&body, "at").unwrap_or_default()), (after, value));
         }
