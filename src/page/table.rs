@@ -62,12 +62,16 @@ pub fn body_rows<'a>(
             && cells().all(|cell| is_heading(&cell) || texts[&cell].is_empty())
             && (may_have_gaps || cells().skip_while(|cell| !is_heading(cell)).all(|cell| is_heading(&cell)))
     };
+    let is_one_cell =
+        |Row { slots, .. }: &Row| slots.len().min(width) > 1 && slots.iter().all(|cell| *cell == slots[0]);
 
     let (mut head, mut body): (Vec<Row>, Vec<Row>) = rows.into_iter().partition(|row| row.is_in_head);
     if head.is_empty() {
+        // One cell across the table, below the names of its columns, is the heading of the first group of rows.
+        let starts_group = |index: usize| index > 0 && is_one_cell(&body[index]) && !is_one_cell(&body[index - 1]);
+        let ends_head = |&index: &usize| !is_heading_row(&body[index], index == 0) || starts_group(index);
         // If every row is made of headings, only the first is the header.
-        let length =
-            (0..body.len()).find(|&index| !is_heading_row(&body[index], index == 0)).unwrap_or(body.len().min(1));
+        let length = (0..body.len()).find(ends_head).unwrap_or(body.len().min(1));
         head = body.drain(..length).collect();
     }
     reader.budget.steps.spend((head.len() + body.len()).saturating_mul(width));
@@ -91,11 +95,7 @@ pub fn body_rows<'a>(
     };
     body.retain(|row| !is_heading_row(row, true) || !head.iter().any(|heading| repeats(row, heading)));
     // A table without data often says so in one cell that spans its columns.
-    if let [Row { slots, .. }] = &body[..]
-        && !head.is_empty()
-        && slots.len().min(width) > 1
-        && slots.iter().all(|cell| *cell == slots[0])
-    {
+    if !head.is_empty() && matches!(&body[..], [only] if is_one_cell(only)) {
         body.clear();
     }
     let values = |row: &Row| {
@@ -204,6 +204,12 @@ mod tests {
             ("", "<tr><th>a<td>1", json!([{"column_1": "a", "column_2": "1"}])),
             ("", "<tr><th>a<th>b<tr><th>1<td><tr><th>2<td>x", json!([{"a": "1", "b": ""}, {"a": "2", "b": "x"}])),
             ("", "<tr><th>a<th>b<td><tr><td>1<td>2<td>3", json!([{"a": "1", "b": "2", "column_3": "3"}])),
+            (
+                "",
+                "<tr><th>a<th>b<tr><th colspan=2>G<tr><td>1<td>2",
+                json!([{"a": "G", "b": "G"}, {"a": "1", "b": "2"}]),
+            ),
+            ("", "<tr><th colspan=2>T<tr><th>a<th>b<tr><td>1<td>2", json!([{"T a": "1", "T b": "2"}])),
             ("", "<tr><th>a<tr><th>1", json!([{"a": "1"}])),
             ("", "<tr><th>a<tr><td>1<tr><tr><th>a<tr><td>a", json!([{"a": "1"}, {"a": "a"}])),
             (" --select a=@id", "<tr><th>a<tr id=r><td>1", json!([{"a_2": "1", "a": "r"}])),

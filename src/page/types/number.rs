@@ -55,7 +55,9 @@ pub fn read(text: &str, usual_mark: DecimalMark) -> Option<Number> {
     if is_doubtful(before, &digits, after) {
         return None;
     }
-    let (whole, fraction) = split(&digits, usual_mark)?;
+    // In a price such as `1.299,-` the dash stands for the fraction, so any separator before it is between groups.
+    let whole_price = ungroup(&digits).filter(|_| after.starts_with(",-") || after.starts_with(".-"));
+    let (whole, fraction) = whole_price.map(|whole| (whole, "")).or_else(|| split(&digits, usual_mark))?;
     let shift = match lone_letter(after) {
         Some('K' | 'k') => 3,
         Some('M') => 6,
@@ -158,7 +160,7 @@ mod tests {
             ("12,- €", "12"), ("22 in stock.", "22"), ("Reviews (12)", "12"), ("007", "7"), ("$.99", "0.99"), ("No.5", "5"),
             ("−3.5 °C", "-3.5"), ("-$5", "-5"), ("$-5", "-5"), ("-EUR 5", "-5"), ("+5%", "5"), ("Tea - $5", "5"), ("SKU-12", "12"),
             ("1.2K", "1200"), ("1,2345k views", "1234.5"), ("3M", "3000000"), ("5km", "5"), ("5MB", "5"), ("5m", "5"),
-            ("50 m²", "50"), ("١٢٣٫٥", "123.5"), ("1 200km", "1200"), ("0", "0"),
+            ("50 m²", "50"), ("١٢٣٫٥", "123.5"), ("1 200km", "1200"), ("0", "0"), ("€ 1.299,–", "1299"), ("1,299.-", "1299"),
             ("12,345,678,901,234,567,890.10", "12345678901234567890.10"),
         ] {
             for language in ["en", "de"] {
