@@ -43,7 +43,8 @@ impl Skipped {
             Self::NoNextPage => "pagination ended at a page with no next link or cursor",
             Self::WhileFalse => "pagination ended where --while was false or matched nothing",
             Self::NextIsNoUrl => {
-                "pagination ended at a next value that is not a URL (a token or number needs --cursor)"
+                "pagination ended at a next value that is not a URL (a token or number needs --cursor, and a \
+                 saved page needs a <base>)"
             }
             Self::NextIsKnown => "pagination ended at a next page that the run already has",
             Self::NextFailed => "pagination stopped at a page that failed, so the pages after it are missing",

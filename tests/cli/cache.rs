@@ -130,7 +130,9 @@ fn a_saved_page_is_read_and_its_links_lead_to_its_site_and_never_to_a_file() {
     folder.write("odd.txt", format!("file:80/..{}", folder.path("secret.html").display()));
     folder.write("empty.warc.gz", "");
     assert_eq!(folder.scrape("odd.txt --cache empty.warc.gz --offline -o - --dlq odd.jsonl").exits(1).stdout, "");
-    assert_eq!(folder.scrape("bare.html --select t=h3 --next a -o -").exits(0).records().len(), 1);
+    folder.shell("mkdir inner").exits(0);
+    let twice = folder.scrape("bare.html inner/../bare.html --select t=h3 --next a -o -");
+    assert_eq!(twice.exits(0).says("a saved page needs a <base>").records().len(), 1);
     let words =
         "'a b.HTM' base.html bare.html urls.txt --each .product --select name=h3 --detail a --detail-select upc=.upc";
     folder.scrape(words).exits(1);

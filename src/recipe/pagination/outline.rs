@@ -69,7 +69,7 @@ pub fn mismatch(document: &Document<'_>, has_no_items: bool, usual: Option<&Outl
     } else if has_no_items && has_other_members && !document.as_json().is_some_and(has_empty_list) {
         Some("has other members than the pages before it")
     } else if page.asks_for_password && !usual.asks_for_password {
-        Some("looks like a login page")
+        Some("looks like a login page (see --login and --logged-out)")
     } else if !page.is_json && lacks_layout && has_no_items {
         Some("lacks the layout of the pages before it")
     } else {
