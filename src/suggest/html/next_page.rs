@@ -180,7 +180,7 @@ impl Search<'_> {
             !urls.is_empty() && urls.iter().all(|it| it.as_ref() == Some(url))
         };
         if let Some(exact) = candidates.into_iter().map(|mark| mark.css).take(40).find(is_exact) {
-            return Some(exact);
+            return self.outside_items(&exact).filter(is_exact).or(Some(exact));
         }
         // Given all of a pager's links, a run takes the one that leads on.
         let link = pager.and_then(|pager| pager.next).unwrap_or(links[0].id);
@@ -188,6 +188,14 @@ impl Search<'_> {
         let css = format!("{} a", locate::items(dom, &[holder])?.0);
         let is_pager = pager.is_some() || page_number(url).is_some() || has_offset(url);
         (is_pager && finds(&css).contains(&Some(url.clone()))).then_some(css)
+    }
+
+    /// A selector by label must leave out the items, because a later page may have one called "Next Level Tea".
+    fn outside_items(&self, css: &str) -> Option<String> {
+        let list = self.list.filter(|_| pattern!(r":contains\(|\[(aria-label|title|alt)\*=").is_match(css))?;
+        let (item, _) = locate::items(self.dom, &list.items)?;
+        let inside = if self.dom.tree.is_named(list.items[0], "a") { "" } else { " *" };
+        Some(format!("{css}:not({item}{inside})"))
     }
 
     /// The selectors for each thing about the link that says "next".

@@ -13,15 +13,24 @@ fn next(path: &str, pager: &str) -> Option<(String, String)> {
 fn the_selector_names_what_makes_a_link_the_next_one() {
     for (pager, selector) in [
         ("<link rel=next href=?page=2>", "link[rel~=next]"),
-        ("<a href=?page=2 aria-label='Next page'><svg></svg></a>", r#"a[aria-label*="Next page"]"#),
-        ("<a href=?page=2 title='Next Page - Results 7 to 12'>&gt;</a>", r#"a[title*="Next Page - Results"]"#),
-        ("<a href=?page=2><img src=/i/b.gif alt=Weiter></a>", r#"a:has([alt*="Weiter"])"#),
+        ("<a href=?page=2 aria-label='Next page'><svg></svg></a>", r#"a[aria-label*="Next page"]:not(.card *)"#),
+        (
+            "<a href=?page=2 title='Next Page - Results 7 to 12'>&gt;</a>",
+            r#"a[title*="Next Page - Results"]:not(.card *)"#,
+        ),
+        ("<a href=?page=2><img src=/i/b.gif alt=Weiter></a>", r#"a:has([alt*="Weiter"]):not(.card *)"#),
         ("<a href=?page=2><i class='fa fa-chevron-right'></i></a>", "a:has(.fa-chevron-right)"),
         ("<ul><li class=pager-next><a href=?page=2>›</a></ul>", ".pager-next a"),
-        ("<div class=nav-previous><a href=?page=2>« Older posts</a></div>", r#"a:contains("Older posts")"#),
-        ("<a href=?page=2>下一页</a> <a href=?page=9>尾页</a>", r#"a:contains("下一页")"#),
-        ("<a href=?page=2>Следующая страница</a>", r#"a:contains("Следующая страница")"#),
-        ("<p><b>1</b> <a href=?page=2>2</a> <a href=?page=2>›</a> <a href=?page=9>»</a>", r#"a:contains("›")"#),
+        (
+            "<div class=nav-previous><a href=?page=2>« Older posts</a></div>",
+            r#"a:contains("Older posts"):not(.card *)"#,
+        ),
+        ("<a href=?page=2>下一页</a> <a href=?page=9>尾页</a>", r#"a:contains("下一页"):not(.card *)"#),
+        ("<a href=?page=2>Следующая страница</a>", r#"a:contains("Следующая страница"):not(.card *)"#),
+        (
+            "<p><b>1</b> <a href=?page=2>2</a> <a href=?page=2>›</a> <a href=?page=9>»</a>",
+            r#"a:contains("›"):not(.card *)"#,
+        ),
         ("<p class=pages>Page: <b>1</b>, <a href=?page=2>2</a>, <a href=?page=3>3</a>", ".pages b + a"),
         ("<p class=pages>1 | <a href=?page=2>2</a> | <a href=?page=3>3</a>", ".pages a"),
         (
@@ -30,6 +39,20 @@ fn the_selector_names_what_makes_a_link_the_next_one() {
         ),
     ] {
         assert_eq!(next("/tea", pager), Some((selector.into(), "/tea?page=2".into())), "{pager}");
+    }
+}
+
+#[test]
+fn an_item_on_a_later_page_is_not_taken_for_the_next_link() {
+    for (item, pager) in [
+        ("<div class=card><h3><a href=/p/#>NAME #</a></h3><b>$#.50</b></div>", "<p><a href=?page=2>Next</a>"),
+        ("<a class=card href=/p/#><h3>NAME #</h3><b>$#.50</b></a>", "<p><a href=?page=2>Next&nbsp;6</a>"),
+        ("<li><a href=/p/# title='NAME'>Tea #</a> <b>$#.50</b></li>", "<p><a href=?page=2 title=Next><i></i></a>"),
+    ] {
+        let body = |name| format!("<div>{}</div>{pager}", repeat(6, &item.replace("NAME", name)));
+        let selector = Selector::parse(of(&body("Green tea")).value_of("next").unwrap()).unwrap();
+        let links = page("/tea", &body("Next Level Tea")).document().links(&selector).unwrap();
+        assert_eq!(Vec::from_iter(links.iter().map(|link| link.query())), [Some("page=2")], "{item}");
     }
 }
 
