@@ -22,6 +22,8 @@ pub struct Record {
     pub cells: Vec<String>,
     /// The hyperlinks of a workbook's cells, with their columns.
     pub links: Vec<(usize, String)>,
+    /// The columns in which a workbook has a formula without a saved result.
+    pub uncomputed: Vec<usize>,
     pub unclosed_quote: bool,
 }
 

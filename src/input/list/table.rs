@@ -34,6 +34,8 @@ const RECORD_COLUMNS: [&str; 17] = [
 ];
 /// What spreadsheets show for a formula that failed. Such a cell is data, although it starts like a comment.
 const FORMULA_ERRORS: [&str; 8] = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"];
+pub const UNCOMPUTED: &str =
+    "a formula has no saved result: open the workbook in a spreadsheet program and save it, or write values instead";
 
 pub struct Column {
     /// Unique in the table.
@@ -107,6 +109,14 @@ impl Table {
         if record.unclosed_quote {
             let fault = "a quote opens in this row and never closes: close or remove it";
             return Some(ListEntry::unreadable(record.text, fault));
+        }
+        let is_needed = |&at: &usize| self.layout.url_column == Some(at) || self.meta_columns.contains(&(at, true));
+        if record.uncomputed.iter().any(|at| is_needed(at) && record.url(*at).is_empty()) {
+            // The row's number keeps rows that hold nothing else from counting as duplicates.
+            return Some(ListEntry::unreadable(
+                trim(&format!("row {} {}", record.first_line, record.text)),
+                UNCOMPUTED,
+            ));
         }
         if record.filled_cells() == 0 || self.is_comment(&record) || self.repeats_header(&record) {
             return None;

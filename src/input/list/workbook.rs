@@ -16,7 +16,7 @@ use super::entry::{Columns, NumberedEntries};
 use super::options::Options;
 use super::records::Record;
 use super::sample::SAMPLE_LINES;
-use super::table::Table;
+use super::table::{Table, UNCOMPUTED};
 use super::table_sample::TableSample;
 use super::value::{quoted_list, same_name};
 use crate::text::safe_excerpt;
@@ -83,6 +83,7 @@ fn find_table(sample: &[Record], options: &Options) -> Result<Option<Table>> {
     if table.lone_header().is_some() {
         return Ok(None);
     }
+    ensure!(sample.iter().all(|row| row.uncomputed.is_empty()), "its first rows hold no URL, and {UNCOMPUTED}");
     table.refuse_without_urls(options)?;
     bail!("its first rows hold no URL")
 }

@@ -61,6 +61,34 @@ fn repeated_empty_cells_cost_nothing_and_repeated_text_is_bounded() {
     assert!(refusal("l", ods(&row(1, wide)), &Options::default()).contains("1,000 columns"));
 }
 
+/// Each row is the markup of its only cell, after `<c`.
+fn xlsx(rows: &[&str]) -> Vec<u8> {
+    let rows: String = rows.iter().map(|cell| format!("<row><c{cell}</c></row>")).collect();
+    let relation = |kind: &str, target: &str| {
+        let kind = format!("http://schemas.openxmlformats.org/officeDocument/2006/relationships/{kind}");
+        format!("<Relationships><Relationship Id='a' Type='{kind}' Target='{target}'/></Relationships>")
+    };
+    zip(&[
+        ("_rels/.rels", &relation("officeDocument", "xl/workbook.xml")),
+        ("xl/workbook.xml", "<workbook><sheets><sheet name='A' r:id='a'/></sheets></workbook>"),
+        ("xl/_rels/workbook.xml.rels", &relation("worksheet", "worksheets/a.xml")),
+        ("xl/worksheets/a.xml", &format!("<worksheet><sheetData>{rows}</sheetData></worksheet>")),
+    ])
+}
+
+#[test]
+fn a_formula_without_a_saved_result_is_named_as_the_fault() {
+    let [heading, url] = [" t='str'><v>Link</v>", " t='str'><v>a.test</v>"];
+    let [uncomputed, empty] = ["><f>B1</f><v></v>", " t='str'><f>B1</f><v></v>"];
+    let book = xlsx(&[heading, url, uncomputed, empty]);
+    assert_eq!(rows("l", &book), ["2 a.test", "3 !"]);
+    for options in [Options::default(), template("b.test/{{Link}}")] {
+        let row = open_with("l", &book, &options).unwrap().last().unwrap().unwrap();
+        assert!(row.fault.unwrap().contains("no saved result"));
+    }
+    assert!(refusal("l", xlsx(&[heading, uncomputed]), &Options::default()).contains("no saved result"));
+}
+
 #[test]
 fn another_archive_is_refused_with_advice() {
     assert!(refusal("l.zip", zip(&[("urls.txt", "a.test")]), &Options::default()).contains("unpack the archive"));

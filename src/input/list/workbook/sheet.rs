@@ -29,12 +29,19 @@ pub struct Sheet {
 
 impl Sheet {
     pub fn set_text(&mut self, position: Position, text: &str) -> Result<()> {
-        if !trim(text).is_empty() {
-            ensure!((position.1 as usize) < MAX_COLUMNS, TOO_MANY_COLUMNS);
-            self.width = self.width.max(position.1 as usize + 1);
-            let range = self.store(&trim(text).replace("\r\n", "\n"))?;
-            self.cells.push((position, range));
-        }
+        if trim(text).is_empty() { Ok(()) } else { self.push(position, &trim(text).replace("\r\n", "\n")) }
+    }
+
+    /// A formula without a saved result is the only kind of cell that is kept without text.
+    pub fn set_uncomputed(&mut self, position: Position) -> Result<()> {
+        self.push(position, "")
+    }
+
+    fn push(&mut self, position: Position, text: &str) -> Result<()> {
+        ensure!((position.1 as usize) < MAX_COLUMNS, TOO_MANY_COLUMNS);
+        self.width = self.width.max(position.1 as usize + 1);
+        let range = self.store(text)?;
+        self.cells.push((position, range));
         Ok(())
     }
 
@@ -72,6 +79,7 @@ impl Sheet {
                 Record { first_line: line, last_line: line, cells: vec![String::new(); width], ..Record::default() };
             while let Some((position, range)) = cells.next_if(|(position, _)| position.0 == row) {
                 record.cells[position.1 as usize] = text_of(&range);
+                record.uncomputed.extend(range.is_empty().then_some(position.1 as usize));
                 record.links.extend(links.get(&position).map(|link| (position.1 as usize, text_of(link))));
             }
             record.text = record.cells.join("\t");

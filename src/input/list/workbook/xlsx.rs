@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::Cursor;
 
 use anyhow::{Context, Result};
-use calamine::{Data, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use calamine::{Data, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 
 use super::sheet::{Position, Sheet, link_in_formula};
 use crate::text::safe_excerpt;
@@ -26,9 +26,12 @@ fn read_cells(workbook: &mut Workbook, name: &str, sheet: &mut Sheet) -> Result<
     let digits = zero_padded_cells(workbook, name)?;
     let mut cells = workbook.worksheet_cells_reader(name)?;
     while let Some(cell) = cells.next_cell_with_formula()? {
-        let text = cell_text(cell.value.into(), digits.get(&cell.pos).copied().unwrap_or(0));
         let link = cell.formula.as_deref().and_then(link_in_formula);
-        // A program that writes a formula may leave its result empty.
+        // A program that writes a formula may leave its result out, which differs from a result that is empty text.
+        if cell.formula.is_some() && cell.value == DataRef::Empty && link.is_none() {
+            sheet.set_uncomputed(cell.pos)?;
+        }
+        let text = cell_text(cell.value.into(), digits.get(&cell.pos).copied().unwrap_or(0));
         sheet.set_text(cell.pos, link.filter(|_| text.is_empty()).unwrap_or(&text))?;
         sheet.set_link(cell.pos, link.unwrap_or_default())?;
     }
