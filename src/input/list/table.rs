@@ -8,7 +8,7 @@ use super::lines::excerpt;
 use super::markdown;
 use super::options::Options;
 use super::records::{Record, declared_separator};
-use super::value::{is_url, same_name, strip_wrappers, trim, url_or_urls};
+use super::value::{UrlEvidence, is_url, same_name, strip_wrappers, trim, url_evidence, url_or_urls};
 use crate::formula_guard::unguard;
 use crate::job::Meta;
 
@@ -110,6 +110,14 @@ impl Table {
             let fault = "a quote opens in this row and never closes: close or remove it";
             return Some(ListEntry::unreadable(record.text, fault));
         }
+        if self.joins_rows(&record) {
+            let fault = format!(
+                "quotes join lines {} to {} into one row, though they look like separate rows: remove the stray \
+                 quotes, or use .xlsx or JSON if a cell does hold these lines",
+                record.first_line, record.last_line
+            );
+            return Some(ListEntry::unreadable(record.text, fault));
+        }
         let is_needed = |&at: &usize| self.layout.url_column == Some(at) || self.meta_columns.contains(&(at, true));
         if record.uncomputed.iter().any(|at| is_needed(at) && record.url(*at).is_empty()) {
             // The row's number keeps rows that hold nothing else from counting as duplicates.
@@ -141,6 +149,21 @@ impl Table {
             }
         }
         Some(ListEntry::new(url, meta))
+    }
+
+    /// Whether most of a record's lines are whole rows with a URL. Two stray quotes, such as ditto marks, are valid CSV.
+    fn joins_rows(&self, record: &Record) -> bool {
+        let Layout { separator: Some(separator), url_column: Some(url), columns, width, .. } = &self.layout else {
+            return false;
+        };
+        let is_row = |line: &&str| {
+            (columns.len().max(2)..=*width).contains(&line.split(*separator).count())
+                && line.split(*separator).nth(*url).is_some_and(|cell| url_evidence(cell) >= UrlEvidence::Host)
+        };
+        let lines = || record.text.lines().filter(|line| !trim(line).is_empty());
+        // The output of an earlier run has no stray quotes.
+        let may_join = record.last_line > record.first_line && !self.has_guarded_cells;
+        may_join && lines().filter(is_row).count() > (lines().count() / 2).max(1)
     }
 
     /// A row that begins with `#` is data if it has a URL, or as many cells as the others.

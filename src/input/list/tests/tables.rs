@@ -90,6 +90,20 @@ fn an_unclosed_quote_costs_only_its_row() {
 }
 
 #[test]
+fn rows_between_two_stray_quotes_are_a_fault_that_names_their_lines() {
+    for (text, lines) in [
+        ("url\tshop\na.test\t\"\nb.test\t\"\nd.test\tx\n", "lines 2 to 3"),
+        ("name,url\n\"Best tea,a.test\nMug,\n\nTablet 10\",c.test\nPot,d.test\n", "lines 2 to 5"),
+    ] {
+        let faults = Vec::from_iter(open("l", text).map(|row| row.unwrap().fault));
+        assert!(matches!(&faults[..], [Some(fault), None] if fault.contains(lines)), "{faults:?}");
+    }
+    for cell in ["see\nb.test", "one, two\nthree, four", "see\nb.test, or\nask\nAnn"] {
+        assert!(rows("l", format!("url,note\na.test,\"{cell}\"\n"))[0].starts_with("2 a.test"), "{cell}");
+    }
+}
+
+#[test]
 fn an_overlong_row_of_many_lines_is_one_fault() {
     let text = format!("url,note\na.test,\"{}\"\nb.test,x\n", "c.test/123456789\n".repeat(5000));
     assert_eq!(rows("l", text), ["2 !", "5003 b.test {note:x}"]);
