@@ -52,13 +52,17 @@ pub fn pagination(page: &Page, root: &Value, list: &JsonList) -> Draft {
     let total = find(TOTALS, &is_more).map(|fact| fact.path.clone()).or(header.map(|it| format!("%header{{{it}}}")));
     let has_more = find("hasnextpage hasmore hasnext more moreresults hasmorepages", &Value::is_boolean);
     let has_pages = find("totalpages pages pagecount lastpage nbpages", &|it| it.as_u64().is_some_and(|it| it > 1));
+    let number_in = |name: &str| page.headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
+    let has_wordpress_pages = number_in("x-wp-totalpages") > Some(1);
     let is_url = |value: &Value| {
         let link = value.get("href").unwrap_or(value).as_str();
         link.is_some_and(|link| pattern!(r"^(https?://|/|\?)").is_match(link))
     };
     let links = page.headers.get_all(http::header::LINK).iter().filter_map(|value| value.to_str().ok());
 
-    let mut draft = Draft::default();
+    let says_more = header.and_then(number_in) > Some(count) || has_pages.is_some() || find(TOTALS, &is_more).is_some();
+
+    let mut draft = Draft { is_partial: has_more.map_or(says_more, |fact| *fact.value == true), ..Draft::default() };
     if let Some(fact) = find("next nexturl nextpage nextpageurl nextlink nexthref nexturi odatanextlink", &is_url) {
         draft.add("next", fact.path.as_str());
     } else if { links }.any(|link| pattern!(r#"(?i)rel="?([a-z]+ )*next\b"#).is_match(link)) {
@@ -72,9 +76,13 @@ pub fn pagination(page: &Page, root: &Value, list: &JsonList) -> Draft {
         && (total.is_some() || has_pages.is_some() || has_more.map_or(facts.is_empty(), |fact| *fact.value == true))
     {
         draft.add("page-param", counter);
+    } else if has_wordpress_pages {
+        // WordPress has one name for the parameter. Other APIs that send a total may count pages or items.
+        draft.add("page-param", "page");
     } else {
         return draft;
     }
+    draft.is_partial = true;
     has_more.into_iter().for_each(|fact| draft.add("while", fact.path.as_str()));
     // A chain that starts in the middle cannot have all the items.
     let mut query = page.final_url.query_pairs();
@@ -142,6 +150,9 @@ fn counter(page: &Page, facts: &[Fact], count: u64) -> Option<String> {
     let in_url = page.final_url.query_pairs().filter(|(_, value)| value.parse::<u64>().is_ok());
     let in_reply = facts.iter().filter(|fact| fact.value.is_u64()).map(|fact| match fact.name.as_str() {
         "currentpage" => "page".into(),
+        // Spring Data repeats its parameter `page` under other names.
+        "pagenumber" if fact.parent == "pageable" => "page".into(),
+        "number" if facts.iter().any(|other| other.name == "totalelements") => "page".into(),
         _ => fact.key.into(),
     });
     let mut names =

@@ -20,7 +20,7 @@ pub struct Draft {
     /// For a list, the number of its items and a text from the first.
     pub items: usize,
     pub sample: String,
-    /// The site has more items, which the flags do not reach.
+    /// The site has more items than this page.
     pub is_partial: bool,
 }
 
@@ -31,6 +31,7 @@ impl Draft {
 
     pub fn add_all(&mut self, other: &Self) {
         self.flags.extend_from_slice(&other.flags);
+        self.is_partial |= other.is_partial;
     }
 
     /// Adds a field, if a selector was found for it. A name that is taken gets a number.

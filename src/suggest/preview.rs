@@ -19,7 +19,12 @@ pub fn preview(best: &Draft, rows: &[Row], others: &[Draft]) -> String {
     let more = if goes_on { ", and the command goes on to the next" } else { "" };
     lines.push(format!("\nThis page gives {}{more}. Add -o FILE.csv to save them.", plural(rows.len() as u64, "row")));
     if best.is_partial && !goes_on {
-        lines.push("The site has more. Add --scroll, or --click SELECTOR for its button, to get them.".into());
+        let advice = if best.has("capture") {
+            "Add --scroll, or --click SELECTOR for its button"
+        } else {
+            "See how the site asks for its second page, and add --page-param, --cursor or --next"
+        };
+        lines.push(format!("The page seems to announce more items than the command gets. {advice}."));
     }
     if !others.is_empty() {
         lines.push("\nOther lists on the page; --like NAME=TEXT picks the one that has TEXT:".into());

@@ -20,7 +20,7 @@ const SHOWN_WEIGHT: f32 = 4.0;
 const UNSHOWN_SCORE: f32 = 20.0;
 
 /// The best list in each source of JSON, or with examples the best fields. `data` is the page's JSON-LD.
-pub fn drafts(dom: &Dom, data: &Value, examples: &[Example]) -> Vec<Draft> {
+pub fn drafts(dom: &Dom, page: &Page, data: &Value, examples: &[Example]) -> Vec<Draft> {
     let scripts = dom.named("script").iter().filter_map(|&id| Some((id, None, script_selectors(dom, id)?)));
     let in_attributes =
         dom.elements(ROOT).flat_map(|id| dom.tree.attributes(id).map(move |(name, value)| (id, name, value)));
@@ -29,7 +29,9 @@ pub fn drafts(dom: &Dom, data: &Value, examples: &[Example]) -> Vec<Draft> {
         .map(|(id, name, _)| (id, Some(name), vec![format!("[{name}]")]));
     let mut drafts = Vec::new();
     for (id, attribute, selectors) in scripts.take(MAX_SOURCES).chain(in_attributes.take(MAX_SOURCES / 3)) {
-        let Some(found) = dom.markup.json(id, attribute).and_then(|root| of_source(&root, examples)) else { continue };
+        let Some(found) = dom.markup.json(id, attribute).and_then(|root| of_source(page, &root, examples)) else {
+            continue;
+        };
         let Some(css) = selectors.into_iter().find(|css| dom.select(css, None, ROOT, 1) == [id]) else { continue };
         let source = attribute.map_or(css.clone(), |name| format!("{css}@{name}"));
         drafts.push(Draft { flags: [vec![("json-from", source)], found.flags].concat(), ..found });
@@ -39,7 +41,7 @@ pub fn drafts(dom: &Dom, data: &Value, examples: &[Example]) -> Vec<Draft> {
         let block = block.and_then(|path| path.query(data).first());
         !examples.is_empty() || block.is_some_and(|block| block["@type"] == "ItemList")
     };
-    drafts.extend(of_source(data, examples).filter(is_item_list));
+    drafts.extend(of_source(page, data, examples).filter(is_item_list));
     drafts
 }
 
@@ -50,7 +52,7 @@ pub fn captured(dom: &Dom, page: &Page, examples: &[Example]) -> Vec<Draft> {
     for reply in page.fetched.iter().flatten().take(MAX_SOURCES * 3) {
         let document = reply.document();
         let Some(root) = document.as_json() else { continue };
-        let Some(mut draft) = of_source(root, examples) else { continue };
+        let Some(mut draft) = of_source(reply, root, examples) else { continue };
         // The page may ask for other numbers the next time, and for any query.
         let url = &reply.final_url;
         let place = if url.path() == "/" { &url[Position::BeforeHost..Position::AfterPath] } else { url.path() };
@@ -60,17 +62,19 @@ pub fn captured(dom: &Dom, page: &Page, examples: &[Example]) -> Vec<Draft> {
             let text = shown_text.get_or_insert_with(|| dom.markup.text(ROOT));
             let is_shown = list.texts().iter().take(5).any(|own| own.len() > 3 && text.contains(own));
             draft.score = if is_shown { draft.score * SHOWN_WEIGHT } else { draft.score.min(UNSHOWN_SCORE) };
-            draft.is_partial = !api::pagination(reply, root, list).flags.is_empty();
         }
         drafts.extend(drafts.iter().all(|other| other.flags != draft.flags).then_some(draft));
     }
     drafts
 }
 
-fn of_source(root: &Value, examples: &[Example]) -> Option<Draft> {
+fn of_source(page: &Page, root: &Value, examples: &[Example]) -> Option<Draft> {
     let lists = json::lists(root);
     let lists = lists.iter().filter(|list| list.items.len() > 1 && (list.items[0].is_object() || !examples.is_empty()));
-    lists.take(20).find_map(|list| list.draft(examples)).or_else(|| json::whole(root, examples))
+    let of_list = |list: &json::JsonList| {
+        list.draft(examples).map(|draft| Draft { is_partial: api::pagination(page, root, list).is_partial, ..draft })
+    };
+    lists.take(20).find_map(of_list).or_else(|| json::whole(root, examples))
 }
 
 /// Returns `None` unless the script is JSON, or starts by assigning some to a variable.

@@ -47,11 +47,13 @@ pub fn drafts(markup: &Markup, page: &Page, data: &Value, examples: &[Example]) 
     let (one_thing, last_resort) = one_thing(dom, page, data, &all_lists, main_list, next.is_some());
     let with_pages = |mut draft: Draft, list: Option<&List>| {
         next.iter().for_each(|selector| draft.add("next", selector));
-        let total = list.filter(|_| next.is_some()).and_then(|list| total::selector(dom, &page.final_url, list));
-        total.into_iter().for_each(|selector| draft.add("total", selector));
+        let total = list.and_then(|list| total::element(dom, &page.final_url, list));
+        draft.is_partial |= total.is_some();
+        let total = total.filter(|_| next.is_some()).and_then(|id| locate::on_page(dom, id, None));
+        total.into_iter().filter(|css| !css.contains(":nth")).for_each(|selector| draft.add("total", selector));
         draft
     };
-    let mut in_json = embedded::drafts(dom, data, examples);
+    let mut in_json = embedded::drafts(dom, page, data, examples);
     in_json.extend(embedded::captured(dom, page, examples));
     in_json.sort_by(|one, other| other.score.total_cmp(&one.score));
     if !examples.is_empty() {

@@ -5,12 +5,11 @@ use url::Url;
 use super::dom::{Dom, MENU};
 use super::link_words::{has_offset, page_number};
 use super::lists::List;
-use super::locate;
 use crate::page::{NodeId, ROOT};
 use crate::suggest::words::pattern;
 
-/// The selector for a text such as "Showing 1–20 of 345 results", if this is the first page and the count is exact.
-pub fn selector(dom: &Dom, url: &Url, list: &List) -> Option<String> {
+/// The element with a text such as "Showing 1–20 of 345 results", if this is the first page and the count is exact.
+pub fn element(dom: &Dom, url: &Url, list: &List) -> Option<NodeId> {
     if page_number(url).is_some_and(|(number, _)| number > 1) || has_offset(url) {
         return None;
     }
@@ -32,6 +31,5 @@ pub fn selector(dom: &Dom, url: &Url, list: &List) -> Option<String> {
     let near = (list.items[0].saturating_sub(1500)..list.items[0])
         .rev()
         .chain((dom.tree.end(last)..dom.tree.end(ROOT)).take(500));
-    let id = near.filter(|&id| dom.tree.node(id).is_element()).find(is_total)?;
-    locate::on_page(dom, id, None).filter(|css| !css.contains(":nth"))
+    near.filter(|&id| dom.tree.node(id).is_element()).find(is_total)
 }

@@ -34,12 +34,41 @@ fn each_kind_of_pagination_gets_its_flags() {
         ("", r#"{"products": ITEMS, "total": 9, "skip": 0}"#, "$.products[*] --page-param skip+3 --total $.total"),
         ("?offset=3", r#"{"products": ITEMS, "total": 9}"#, "$.products[*] --page-param offset+3"),
         ("?page=1", "ITEMS", "$[*] --page-param page"),
+        ("", r#"{"content": ITEMS, "pageable": {"pageNumber": 0}, "totalPages": 3}"#, "$.content[*] --page-param page"),
+        (
+            "",
+            r#"{"content": ITEMS, "number": 0, "totalElements": 9}"#,
+            "$.content[*] --page-param page --total $.totalElements",
+        ),
         ("", r#"{"id": 1, "name": "Sencha", "variants": ITEMS}"#, "$"),
     ] {
         assert_eq!(flags(query, None, reply), format!("--each {expected}"));
     }
     assert_eq!(flags("", Some(("link", "</api?p=2>; rel=\"next\"")), "ITEMS"), "--each $[*] --next-link");
+    assert_eq!(flags("", Some(("x-wp-totalpages", "3")), "ITEMS"), "--each $[*] --page-param page");
     assert!(flags("?page=1", Some(("x-wp-total", "9")), "ITEMS").ends_with("--total %header{x-wp-total}"));
+}
+
+#[test]
+fn items_that_are_announced_but_not_reached_get_a_remark() {
+    let items = format!("[{}]", repeat(6, r#"{"id": #, "name": "Tea #"},"#).trim_end_matches(','));
+    for (body, total_count, has_remark) in [
+        ("ITEMS", "21", true),
+        ("ITEMS", "6", false),
+        (r#"{"data": ITEMS, "has_more": true}"#, "", true),
+        (r#"{"data": ITEMS, "has_more": false}"#, "", false),
+        (r#"{"data": ITEMS, "total": 21, "next": "/2"}"#, "", false),
+        (r#"<script id=data>{"props": {"products": ITEMS, "page": 1, "totalPages": 3}}</script>"#, "", true),
+        (r#"<script id=data>{"props": {"products": ITEMS, "page": 1, "totalPages": 1}}</script>"#, "", false),
+        ("<p>Showing 1-6 of 21 results</p>CARDS<form><button>Next</button></form>", "", true),
+        ("<p>Showing 1-6 of 6 results</p>CARDS", "", false),
+    ] {
+        let mut page = page("/tea", &body.replace("ITEMS", &items).replace("CARDS", &cards(6)));
+        if !total_count.is_empty() {
+            page.headers.insert("x-total-count", total_count.parse().unwrap());
+        }
+        assert_eq!(suggest(&page, &[]).unwrap().preview().contains("announce more items"), has_remark, "{body}");
+    }
 }
 
 #[test]
