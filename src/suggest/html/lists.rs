@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::columns::{Column, Content, columns, continuation};
 use super::dom::{Dom, HIDDEN, MENU, RELATED, UNSHOWN, hash};
+use super::locate;
 use super::marks::{NAMING_ATTRIBUTES, best_mark};
 use crate::page::{NodeId, ROOT, Tag};
 use crate::suggest::words::factors;
@@ -60,7 +61,11 @@ fn groups(dom: &Dom) -> Vec<Vec<NodeId>> {
             group.extend((group.last() != Some(&id)).then_some(id));
         }
     }
-    groups.into_values().filter(|items| items.len() > 1).collect()
+    let mut groups = Vec::from_iter(groups.into_values().filter(|items| items.len() > 1));
+    for items in groups.iter_mut().filter(|items| locate::is_doubled(dom, items)) {
+        items.truncate(items.len() / 2);
+    }
+    groups
 }
 
 fn region_weight(dom: &Dom, id: NodeId) -> f32 {

@@ -188,6 +188,20 @@ fn by_position(dom: &Dom, scope: NodeId, id: NodeId) -> Vec<String> {
     found
 }
 
+/// Whether the second half of the items is a copy of the first, as on a page with one list for each size of screen.
+pub fn is_doubled(dom: &Dom, items: &[NodeId]) -> bool {
+    let (first, second) = items.split_at(items.len() / 2);
+    let link = |id| dom.attribute(*dom.named_in("a", id).first().unwrap_or(&id), "href");
+    let is_copy = |(&one, &other): (&NodeId, &NodeId)| {
+        dom.chars(one) == dom.chars(other) && link(one) == link(other) && dom.markup.text(one) == dom.markup.text(other)
+    };
+    first.len() > 1
+        && first.len() == second.len()
+        && dom.tree.parent(first[first.len() - 1]) != dom.tree.parent(second[0])
+        && first.iter().zip(second).all(is_copy)
+        && !first.iter().zip(&first[1..]).all(is_copy)
+}
+
 /// The selector for a list's items, and its matches. Those may include more items of the same kind, at other depths.
 pub fn items(dom: &Dom, members: &[NodeId]) -> Option<(String, Vec<NodeId>)> {
     let first = members[0];
@@ -227,7 +241,8 @@ pub fn items(dom: &Dom, members: &[NodeId]) -> Option<(String, Vec<NodeId>)> {
         }
         let is_nested = found.windows(2).any(|pair| dom.holds(pair[0], pair[1]));
         let is_sibling = |id| dom.tree.parent(id) == dom.tree.parent(first);
-        if extra.iter().all(|&id| is_alike(id) && (class(first).is_some() || is_sibling(id))) && !is_nested {
+        let are_alike = extra.iter().all(|&id| is_alike(id) && (class(first).is_some() || is_sibling(id)));
+        if are_alike && !is_nested && !is_doubled(dom, &found) {
             return Some((css, found));
         } else if nearest.as_ref().is_none_or(|(_, fewest)| found.len() < fewest.len()) {
             nearest = Some((css, found));

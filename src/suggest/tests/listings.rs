@@ -18,6 +18,17 @@ fn a_grid_is_one_list_of_cards_and_a_sidebar_is_another() {
 }
 
 #[test]
+fn a_list_that_is_repeated_for_small_screens_is_taken_once() {
+    let both = |wide: &str, narrow: &str| {
+        format!("<div class='d-none d-md-block'><div>{wide}</div></div><div class=d-md-none><div>{narrow}</div></div>")
+    };
+    let suggestion = of(&both(&cards(6), &cards(6)));
+    assert_eq!(suggestion.rows.len(), 6);
+    assert_eq!(suggestion.rows_on(&both(&cards(1), &cards(1))).as_array().unwrap().len(), 1);
+    assert_eq!(of(&both(&cards(6), &cards(6).replace("/p/", "/q/"))).rows.len(), 12);
+}
+
+#[test]
 fn an_item_is_preferred_to_its_only_part_that_varies() {
     let items = repeat(8, "<div><div class=name>Tea #</div><p>A fine green tea from the spring harvest.</p></div>");
     assert_eq!(of(&items).row(7), json!({"name": "Tea 8"}));
