@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
+use serde_json_path::JsonPath;
 
 use super::draft::{Draft, cell};
 use super::example::Example;
@@ -12,6 +13,8 @@ const SAMPLED_ITEMS: usize = 12;
 /// An array may only wrap the data, as one of several queries' results does, so its first items are searched too.
 const SEARCHED_ITEMS: usize = 8;
 const MAX_LISTS: usize = 2000;
+/// Only the best lists are joined with their like, because each takes a search of the whole document.
+const JOINED_LISTS: usize = 20;
 
 pub struct JsonList<'a> {
     pub path: String,
@@ -33,6 +36,9 @@ pub fn lists(root: &Value) -> Vec<JsonList<'_>> {
     let mut lists = Vec::new();
     search(root, &mut "$".into(), "", 1.0, &mut lists);
     lists.sort_by(|one, other| other.score.total_cmp(&one.score));
+    lists.iter_mut().take(JOINED_LISTS).for_each(|list| list.join_groups(root));
+    let mut seen = HashSet::new();
+    lists.retain(|list| seen.insert(list.path.clone()));
     lists
 }
 
@@ -104,6 +110,22 @@ impl<'a> JsonList<'a> {
         let members = items[0].as_object().map_or(0.2, |first| first.iter().take(50).filter(varies).count() as f32);
         let score = weight * (items.len().min(200) as f32).powf(0.7) * members.min(8.0) * 3.0;
         Self { path, items, score }
+    }
+
+    /// A list inside one item of an array, such as a category, takes in the other items' lists if they are of its kind.
+    fn join_groups(&mut self, root: &'a Value) {
+        let path = pattern!(r"\[[0-9]+\]").replace_all(&self.path, "[*]").into_owned();
+        // The lists of JSON-LD have the same keys, whether they hold products or breadcrumbs.
+        let first = self.items[0].as_object().filter(|first| path != self.path && !first.contains_key("@type"));
+        let Some((first, query)) = first.zip(JsonPath::parse(&path).ok()) else { return };
+        let all = query.query(root).all();
+        let is_alike = |item: &&Value| {
+            first.keys().take(50).filter(|key| item.get(key).is_some()).count() * 2 > first.len().min(50)
+        };
+        let has_new_items = all.first().into_iter().chain(all.last()).any(|item| !self.items.contains(item));
+        if has_new_items && all.iter().all(is_alike) {
+            (self.path, self.items) = (path, all);
+        }
     }
 
     /// The texts of the first item, the longest first.

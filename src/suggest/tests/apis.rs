@@ -40,6 +40,13 @@ fn each_kind_of_pagination_gets_its_flags() {
             r#"{"content": ITEMS, "number": 0, "totalElements": 9}"#,
             "$.content[*] --page-param page --total $.totalElements",
         ),
+        (
+            "",
+            r#"{"categories": [{"products": ITEMS}, {"products": []}, {"products": [{"id": 4, "name": "Mug"}]}]}"#,
+            "$.categories[*].products[*]",
+        ),
+        ("", r#"{"queries": [{"data": ITEMS}, {"data": [{"id": 1, "code": "de"}]}]}"#, "$.queries[0].data[*]"),
+        ("", r#"{"queries": [{"data": ITEMS}, {"data": ITEMS}]}"#, "$.queries[0].data[*]"),
         ("", r#"{"id": 1, "name": "Sencha", "variants": ITEMS}"#, "$"),
     ] {
         assert_eq!(flags(query, None, reply), format!("--each {expected}"));
