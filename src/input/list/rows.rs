@@ -103,11 +103,15 @@ impl<I> Rows<I> {
         let is_spaced = second_url.is_some_and(|found| found.as_str().starts_with(char::is_whitespace));
         let fault = (is_spaced || url.contains(['\t', '\n'])).then_some("it holds more than one value");
         let has_host_after_bar = || url.split('|').skip(1).any(|part| url_evidence(part) >= UrlEvidence::Host);
+        // A space is likely to be part of the URL if it is in a query, or if more of a path or a file's ending follows.
+        let ends_in_words = || regex!(r"^[^?#]* [^/.?#]+$").is_match(url) && parse_url(url).is_ok();
         if second_url.is_some() || has_host_after_bar() {
             let outcome = if fault.is_some() { "so it is not fetched" } else { "but is fetched as one" };
             let text = format!("the row seems to hold several URLs, {outcome}; give each URL its own row");
             self.warn(Warning::SeveralUrls, source, &text);
-        } else if url.ends_with([',', ';']) || [" - ", " – ", " — ", " | ", " ["].iter().any(|it| url.contains(it))
+        } else if url.ends_with([',', ';'])
+            || [" - ", " – ", " — ", " | ", " ["].iter().any(|it| url.contains(it))
+            || ends_in_words()
         {
             let text = "other text seems to follow the URL, and is fetched as part of it; remove it, or put a space \
                         and # before it";

@@ -186,9 +186,10 @@ fn markdown_punctuation_and_escapes_are_not_part_of_a_url() {
 
 #[test]
 fn text_after_a_url_gets_a_warning() {
-    let text = "http://a.test/a b\nhttp://a.test/1 - the best\nhttp://a.test/2 [200]\nhttp://a.test/3,\n";
+    let text = "http://a.test/a b.pdf\nhttp://a.test/1 - the best\nhttp://a.test/2 [200]\nhttp://a.test/3,\n\
+                http://a.test/4 Green tea\nhttp://a.test/?q=green tea\nnot a url\n";
     let lines: Vec<String> = warnings(text, &Options::default()).iter().map(|text| text[..3].into()).collect();
-    assert_eq!(lines, ["l:2", "l:3", "l:4"]);
+    assert_eq!(lines, ["l:2", "l:3", "l:4", "l:5"]);
 }
 
 #[test]
