@@ -232,7 +232,7 @@ impl<'a> Detector<'a> {
     fn text_heading(&self) -> Option<&Line> {
         let is_heading = |text: &str| match self.options.url_column {
             Some(_) => self.is_url_heading(text),
-            None if self.is_named_table() => is_url_column_name(strip_wrappers(text)),
+            None if self.is_named_table() || trim(text).ends_with(':') => is_url_column_name(strip_wrappers(text)),
             None => is_one_word_url_column_name(strip_wrappers(text)),
         };
         self.above_urls().iter().rfind(|line| !is_comment(&line.text) && is_heading(&line.text))
