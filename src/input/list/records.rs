@@ -117,6 +117,8 @@ enum End {
 
 /// Adds the cells of `line` to `cells`.
 fn split(mut line: &str, separator: char, mut start: Start, cells: &mut Vec<String>) -> End {
+    // In a row of a Markdown table, `\|` is a bar inside a cell.
+    let has_escapes = separator == '|' && trim(line).starts_with('|') && trim(line).ends_with('|');
     loop {
         let mut cell = String::new();
         let after_quotes = if start == Start::InQuotes {
@@ -131,14 +133,16 @@ fn split(mut line: &str, separator: char, mut start: Start, cells: &mut Vec<Stri
             cells.push(cell);
             return End::InQuotes;
         };
-        let (tail, next) = rest.split_once(separator).map_or((rest, None), |(tail, next)| (tail, Some(next)));
+        let end = rest.match_indices(separator).find(|(at, _)| !(has_escapes && rest[..*at].ends_with('\\')));
+        let (tail, next) = end.map_or((rest, None), |(at, found)| (&rest[..at], Some(&rest[at + found.len()..])));
         if trim(tail).is_empty() {
             cells.push(cell);
         } else if start == Start::InQuotes {
             return End::StrayQuote;
         } else {
             // A cell without quotes, or one such as `"Best" shop`, whose quotes are part of the text.
-            cells.push(trim(&line[..line.len() - rest.len() + tail.len()]).to_owned());
+            let text = trim(&line[..line.len() - rest.len() + tail.len()]);
+            cells.push(if has_escapes { text.replace(r"\|", "|") } else { text.to_owned() });
         }
         let Some(next) = next else { return End::Closed };
         line = next;

@@ -166,8 +166,9 @@ fn a_list_pasted_from_markdown_or_a_terminal_is_read() {
         "11 !",
     ];
     assert_eq!(rows("l", text), want);
-    let table = "| Name | Link |\n|:--|---|\n| Tea | [see](http://a.test/1) |\n| Cup | http://a.test/2 |\n";
-    assert_eq!(rows("l.md", table), ["3 http://a.test/1 {Name:Tea}", "4 http://a.test/2 {Name:Cup}"]);
+    let table = "| Name | Link |\n|:--|---|\n| Tea | [see](http://a.test/1) |\n| Cup \\| mug | http://a.test/2 |\n";
+    assert_eq!(rows("l.md", table), ["3 http://a.test/1 {Name:Tea}", "4 http://a.test/2 {Name:Cup | mug}"]);
+    assert_eq!(rows("l", "dir|url\nC:\\|a.test\n"), [r"2 a.test {dir:C:\\}"]);
     assert_eq!(rows("l", "  [Tea](http://a.test/1)\n[::1]:81"), ["1 http://a.test/1", "2 [::1]:81"]);
 }
 
