@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 use url::form_urlencoded;
 
-use super::counter::as_number;
+const PAGING_OBJECTS: [&str; 7] = ["variables", "params", "input", "pagination", "paging", "pageable", "page"];
 
 /// A body's Content-Type, and the body.
 type Body = (&'static str, String);
@@ -59,16 +59,16 @@ fn text_of(value: &Value) -> String {
     }
 }
 
-/// Whether the member `key` holds `name` at any depth, as a number or a blank. Any other value, as in `"page": "home"`,
-/// is not about pagination, and neither is the `from` of a filter.
+/// Whether the member is, or contains, an object for paging that has `name`. In any other object, the name may mean
+/// something else, as in `"price": {"from": 50}`.
 fn holds_position((key, value): (&String, &Value), name: &str) -> bool {
-    let is_position = |value: &Value| value.is_null() || value == "" || as_number(value).is_some();
-    let members = value.as_object().filter(|_| !["query", "filter", "filters", "aggs"].contains(&key.as_str()));
-    members.is_some_and(|it| it.get(name).is_some_and(is_position) || it.iter().any(|it| holds_position(it, name)))
+    let Some(members) = value.as_object() else { return false };
+    let is_for_paging = PAGING_OBJECTS.iter().any(|known| key.eq_ignore_ascii_case(known));
+    (is_for_paging && members.contains_key(name)) || members.iter().any(|member| holds_position(member, name))
 }
 
-/// The object that `name` belongs in: `variables` if a GraphQL query declares it, an inner object that has it, or else
-/// the body itself.
+/// The object that `name` belongs in: `variables` if a GraphQL query declares it, an object for paging that has it, or
+/// else the body itself.
 fn holder<'a>(body: &'a mut Map<String, Value>, name: &str) -> Option<&'a mut Map<String, Value>> {
     let query = body.get("query").and_then(Value::as_str).unwrap_or_default();
     let mut after_signs = query.split('$').skip(1).filter_map(|rest| rest.strip_prefix(name));
@@ -117,11 +117,10 @@ mod tests {
             (r#"{"at": "", "n": 1}"#, json!(null), r#"{"n":1}"#),
             (r#"{"query": "q($at : ID)"}"#, json!(2), r#"{"query":"q($at : ID)","variables":{"at":2}}"#),
             (r#"{"query": "$atlas: 5"}"#, json!(2), r#"{"query":"$atlas: 5","at":2}"#),
-            (r#"{"a": {"b": {"at": 1}}}"#, json!(2), r#"{"a":{"b":{"at":2}}}"#),
-            (r#"{"at": {"at": "1"}}"#, json!(2), r#"{"at":{"at":2}}"#),
-            (r#"{"a": {"at": 1}, "at": 1}"#, json!(2), r#"{"a":{"at":1},"at":2}"#),
-            (r#"{"query": {"a": {"at": 1}}}"#, json!(2), r#"{"query":{"a":{"at":1}},"at":2}"#),
-            (r#"{"a": {"at": "home"}}"#, json!(2), r#"{"a":{"at":"home"},"at":2}"#),
+            (r#"{"a": {"Paging": {"at": 1}}}"#, json!(2), r#"{"a":{"Paging":{"at":2}}}"#),
+            (r#"{"variables": {"at": "c0"}}"#, json!("c1"), r#"{"variables":{"at":"c1"}}"#),
+            (r#"{"params": {"at": 1}, "at": 1}"#, json!(2), r#"{"params":{"at":1},"at":2}"#),
+            (r#"{"params": {"price": {"at": 1}}}"#, json!(2), r#"{"params":{"price":{"at":1}},"at":2}"#),
             ("form-data; name=\"at\"\r\n\r\n1\r\n--", json!("20"), "form-data; name=\"at\"\r\n\r\n20\r\n--"),
             ("q=a%20b&at=1&z", json!("&"), "q=a%20b&at=%26&z"),
             ("q=a&at=1", json!(null), "q=a"),
