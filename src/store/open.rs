@@ -181,15 +181,16 @@ fn pass_letters_to_renamed(path: &Path, letters: &DeadLetterFile) -> Result<()> 
     }
     let neighbours = files::folder_of(path).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let outputs = neighbours.filter(|it| it.extension() == Some("run".as_ref())).map(|it| it.with_extension(""));
-    let renamed = outputs.filter_map(|output| {
-        let run = RunFile::read(&output).ok()??;
-        (run.dead_letters?.output == letters.output_name() && is_present(&output)).then_some((run.started_at, output))
-    });
-    let Some((_, output)) = renamed.max() else { return Ok(()) };
+    let location = Some(location_of(letters, path));
+    let runs = outputs.filter_map(|output| Some((RunFile::read(&output).ok()??, output)));
+    let renamed = runs.filter(|(run, output)| run.dead_letters == location && is_present(output));
+    let Some((mut run, output)) = renamed.max_by_key(|(run, _)| run.started_at) else { return Ok(()) };
     // The letters may also be those of a later run, whose files were deleted.
     let Ok(Some(journal)) = JournalState::read(&output) else { return Ok(()) };
     let new_owner = DeadLetterFile::new(letters.path(), output_name(&output, letters.path()));
-    new_owner.adopt(|letter| letter.output == letters.output_name() && journal.failed.contains(letter.key()))
+    new_owner.adopt(|letter| letter.output == letters.output_name() && journal.failed.contains(letter.key()))?;
+    run.dead_letters = Some(location_of(&new_owner, &output));
+    run.write(&output, run.state)
 }
 
 fn check_existing(

@@ -56,7 +56,7 @@ pub struct RunFile {
 }
 
 /// Where a run's dead letters are, so that a resume notices another `--dlq` or a renamed output.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeadLetterLocation {
     /// Relative to the output's folder.
     pub file: String,

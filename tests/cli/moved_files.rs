@@ -63,12 +63,15 @@ fn a_new_run_under_the_old_name_leaves_a_renamed_output_its_letters() {
         folder.shell("for x in '' .run .journal; do mv old.jsonl$x new.jsonl$x; done").exits(0);
         folder.scrape(&format!("{} -o old.jsonl", site.url("/a"))).exits(0);
         folder.assert_accounts_for("new.jsonl", &urls);
+        folder.shell("for x in '' .run .journal; do mv new.jsonl$x last.jsonl$x; done").exits(0);
+        folder.scrape(&format!("{} -o new.jsonl", site.url("/a"))).exits(0);
+        folder.assert_accounts_for("last.jsonl", &urls);
 
         let missing = Site::new(|_| Reply::status(404));
         folder.scrape(&format!("{} -o old.jsonl --overwrite", missing.url("/"))).exits(1);
         folder.shell("rm old.jsonl*").exits(0);
         folder.scrape(&format!("{} -o old.jsonl", site.url("/a"))).exits(0);
-        assert!(folder.letters().len() == 1 && folder.letters()[0]["output"] == "new.jsonl");
+        assert!(folder.letters().len() == 1 && folder.letters()[0]["output"] == "last.jsonl");
     }
 }
 
