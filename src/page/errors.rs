@@ -27,6 +27,21 @@ pub fn reports_error(json: &Value) -> bool {
     })
 }
 
+/// Whether the reply reports an error, and has a list whose items are null or have only null members. GraphQL keeps
+/// the length of a list whose items it could not resolve.
+pub fn has_error_for_items(json: &Value) -> bool {
+    reports_error(json) && has_null_list(json)
+}
+
+fn has_null_list(json: &Value) -> bool {
+    let is_null = |item: &Value| item.is_null() || item.as_object().is_some_and(|it| it.values().all(Value::is_null));
+    match json {
+        Value::Array(items) => (!items.is_empty() && items.iter().all(is_null)) || items.iter().any(has_null_list),
+        Value::Object(members) => members.values().any(has_null_list),
+        _ => false,
+    }
+}
+
 /// Whether the value is an empty array, or holds one where no error is reported.
 pub fn has_empty_list(json: &Value) -> bool {
     match json {

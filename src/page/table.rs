@@ -68,7 +68,12 @@ pub fn body_rows<'a>(
     let (mut head, mut body): (Vec<Row>, Vec<Row>) = rows.into_iter().partition(|row| row.is_in_head);
     if head.is_empty() {
         // One cell across the table, below the names of its columns, is the heading of the first group of rows.
-        let starts_group = |index: usize| index > 0 && is_one_cell(&body[index]) && !is_one_cell(&body[index - 1]);
+        let starts_group = |index: usize| {
+            index > 0
+                && is_one_cell(&body[index])
+                && !is_one_cell(&body[index - 1])
+                && body.get(index + 1).is_some_and(|next| !is_heading_row(next, false))
+        };
         let ends_head = |&index: &usize| !is_heading_row(&body[index], index == 0) || starts_group(index);
         // If every row is made of headings, only the first is the header.
         let length = (0..body.len()).find(ends_head).unwrap_or(body.len().min(1));
@@ -210,6 +215,7 @@ mod tests {
                 json!([{"a": "G", "b": "G"}, {"a": "1", "b": "2"}]),
             ),
             ("", "<tr><th colspan=2>T<tr><th>a<th>b<tr><td>1<td>2", json!([{"T a": "1", "T b": "2"}])),
+            ("", "<tr><th>T<tr><th colspan=2>S<tr><th>a<th>b<tr><td>1<td>2", json!([{"T S a": "1", "S b": "2"}])),
             ("", "<tr><th>a<tr><th>1", json!([{"a": "1"}])),
             ("", "<tr><th>a<tr><td>1<tr><tr><th>a<tr><td>a", json!([{"a": "1"}, {"a": "a"}])),
             (" --select a=@id", "<tr><th>a<tr id=r><td>1", json!([{"a_2": "1", "a": "r"}])),

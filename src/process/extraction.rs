@@ -10,7 +10,7 @@ use super::verdict::{Context, Found, Plan, Rejection};
 use super::{crawling, listing, paging};
 use crate::field_path::{starts_at, value_at};
 use crate::job::Row;
-use crate::page::errors::reports_error;
+use crate::page::errors::has_error_for_items;
 use crate::page::{Document, Item, PageHint, is_blank, text};
 use crate::policy::class::Class;
 use crate::policy::doubt::Data;
@@ -88,7 +88,8 @@ fn read_page<'a>(
     for document in item_documents.iter().filter(|_| is_recorded || step.pagination.is_some()) {
         items.append(&mut extractor.items(document)?);
     }
-    if extractor.has_items() && !step.checks.allows_empty && has_error_for_items(item_documents, &items) {
+    let has_error = || item_documents.iter().filter_map(Document::as_json).any(has_error_for_items);
+    if extractor.has_items() && !step.checks.allows_empty && has_only_nulls(&items) && has_error() {
         return Err(Rejection::new(Class::Content, "the reply reports an error, and its items are null".into()));
     }
     let missing_field = extractor.missing_field(&items).filter(|_| is_recorded);
@@ -117,11 +118,8 @@ fn read_page<'a>(
     Ok((Plan { null_fields, unread_values, has_no_items, item_count, ..plan }, findings))
 }
 
-/// GraphQL keeps the length of a list whose items it could not resolve, so they would pass for a page of rows.
-fn has_error_for_items(documents: &[Document<'_>], items: &[Item]) -> bool {
-    let is_null =
-        |item: &Item| item.detail_url.is_none() && !item.fields.is_empty() && item.fields.values().all(Value::is_null);
-    !items.is_empty() && items.iter().all(is_null) && documents.iter().filter_map(Document::as_json).any(reports_error)
+fn has_only_nulls(items: &[Item]) -> bool {
+    !items.is_empty() && items.iter().all(|item| item.detail_url.is_none() && item.fields.values().all(Value::is_null))
 }
 
 /// The plan for a page that may lead to other jobs.

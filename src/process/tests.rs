@@ -83,6 +83,7 @@ fn null_items_beside_an_error_are_not_rows() {
         assert_eq!(failure("null, null", "\"busy\""), Some(Class::Content), "{flags}");
         assert_eq!(failure(r#"{"node": null}"#, "\"busy\""), Some(Class::Content), "{flags}");
         assert_eq!(failure(r#"null, {"node": {"id": 1}}"#, "\"hidden\""), None, "{flags}");
+        assert_eq!(failure(r#"{"node": {"id": null, "name": "Tea"}}"#, "\"hidden\""), None, "{flags}");
         assert_eq!(failure("null", ""), None, "{flags}");
     }
 }

@@ -39,9 +39,7 @@ pub fn is_saved_page(path: &Path) -> bool {
 
 pub fn candidate(path: &Path) -> Result<Candidate> {
     let read = || {
-        let file_url = Url::from_file_path(std::path::absolute(path)?).ok().context("it has no file URL")?;
-        // Parsing removes each `..`, so that a file has one URL however its path is written.
-        let file_url = Url::parse(file_url.as_str())?;
+        let file_url = Url::from_file_path(path.canonicalize()?).ok().context("it has no file URL")?;
         let mut bytes = Vec::new();
         File::open(path)?.take(SEARCHED_BYTES).read_to_end(&mut bytes)?;
         let job = Job { url: file_url.to_string(), source: path.display().to_string(), ..Job::default() };
