@@ -17,6 +17,8 @@ pub struct Shown {
     pub content: u64,
     /// A hash of its links, or 0 if it has none.
     pub links: u64,
+    /// A hash of the text of its selected fields.
+    pub fields: u64,
     /// It has no text, no link and no picture.
     pub is_blank: bool,
     /// Its distance from the start of the list, and its height.
@@ -153,6 +155,18 @@ fn recognise(shown: &[Shown], last: &[Seen], by_element: &HashMap<u64, &Seen>, a
             None => in_place.filter(|seen| !has_own_links(item) || !by_links.contains_key(&seen.shown.links)),
         };
         *place = same.and_then(|seen| seen.place).filter(|&place| taken.insert(place));
+    }
+
+    // A list that was drawn again with more items is known by the fields of its earlier ones, if those all differ.
+    let has_same_start = shown.len() > last.len()
+        && last.iter().zip(shown).all(|(seen, item)| seen.shown.fields == item.fields)
+        && count_each(last.iter().map(|seen| seen.shown.fields)).len() == last.len().max(2);
+    if has_same_start && taken.is_empty() {
+        places.iter_mut().zip(last).for_each(|(place, seen)| *place = seen.place);
+    } else if action == Action::Click && 2 * taken.len() <= last.len() {
+        // The click has brought another page, where a row without links may equal an earlier one by chance.
+        let after_overlap = shown.iter().zip(&mut places).skip_while(|(_, place)| place.is_some());
+        after_overlap.filter(|(item, _)| item.links == 0).for_each(|(_, place)| *place = None);
     }
     places
 }

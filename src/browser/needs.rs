@@ -60,6 +60,14 @@ pub struct Suspects {
     awaited: HashSet<Endpoint>,
 }
 
+struct ApparentEnd {
+    url: Url,
+    status: u16,
+    place: u64,
+    /// A later batch has brought items, so this one was in the middle of the feed.
+    is_gap: bool,
+}
+
 pub struct Needs<'a> {
     page: &'a Page<'a>,
     endpoints: &'a Mutex<Endpoints>,
@@ -69,7 +77,10 @@ pub struct Needs<'a> {
     /// The requests that the page has had to do without, or that were refused, since it last showed that it could.
     missed: Vec<Ticket>,
     refused: Vec<(Url, FetchError)>,
-    recent: Vec<(Url, Bytes)>,
+    /// Each comes with its request's place.
+    recent: Vec<(Url, u64, Bytes)>,
+    /// The requests to a source of items that were answered as if the feed had ended.
+    apparent_ends: Vec<ApparentEnd>,
     /// The endpoints that have given this page JSON.
     apis: HashSet<Endpoint>,
     /// The request that gave the latest items, if its reply said that there are more.
@@ -86,6 +97,7 @@ impl<'a> Needs<'a> {
             missed: Vec::new(),
             refused: Vec::new(),
             recent: Vec::new(),
+            apparent_ends: Vec::new(),
             apis: HashSet::new(),
             has_more_after: None,
         }
@@ -116,6 +128,11 @@ impl<'a> Needs<'a> {
         let may_be_end =
             matches!(reply.status, 404 | 410) && (!ticket.is_navigation || self.page.rendering.reads_feed());
         let endpoint = Endpoint::of(&ticket.url);
+        self.apparent_ends.retain(|end| end.url != ticket.url);
+        if matches!(reply.status, 400 | 404 | 410) && self.page.rendering.reads_feed() && self.is_source(&ticket.url) {
+            let end = ApparentEnd { url: ticket.url.clone(), status: reply.status, place: ticket.place, is_gap: false };
+            self.apparent_ends.push(end);
+        }
         let body = reply.body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&reply.body);
         let is_json = serde_json::from_slice::<IgnoredAny>(body).is_ok();
         let may_be_json = ticket.resource_type == ResourceType::Data && reply.status == 200 && !reply.body.is_empty();
@@ -149,10 +166,10 @@ impl<'a> Needs<'a> {
     fn on_answer(&mut self, ticket: &Ticket, reply: &PageReply) {
         self.on_late_answer(&ticket.url);
         if ticket.resource_type == ResourceType::Data && reply.status == 200 {
-            if self.recent.iter().map(|(_, body)| body.len()).sum::<usize>() > MAX_RECENT_BYTES {
+            if self.recent.iter().map(|(.., body)| body.len()).sum::<usize>() > MAX_RECENT_BYTES {
                 self.recent.clear();
             }
-            self.recent.push((ticket.url.clone(), reply.body.clone()));
+            self.recent.push((ticket.url.clone(), ticket.place, reply.body.clone()));
         }
     }
 
@@ -183,8 +200,11 @@ impl<'a> Needs<'a> {
     /// The page has gained data. The replies that hold its words are its sources, and what it lacks was not needed.
     pub fn on_data(&mut self, state: &PageState, now: Instant) {
         let mut endpoints = lock(self.endpoints);
-        for (url, body) in self.recent.drain(..) {
+        for (url, place, body) in self.recent.drain(..) {
             let is_source = state.samples.iter().any(|text| is_quoted(text, &body));
+            for end in self.apparent_ends.iter_mut().filter(|end| is_other_batch(&end.url, &url)) {
+                end.is_gap |= is_source && end.place < place;
+            }
             // A batch is missed by the samples if it is empty, or its last item is not shown.
             if is_source || self.has_more_after.as_ref().is_some_and(|last| Endpoint::of(last) == Endpoint::of(&url)) {
                 self.sources.insert(url.origin());
@@ -204,6 +224,10 @@ impl<'a> Needs<'a> {
 
     /// Judges what the page still lacks at its end. `has_ended` says that its feed gave no more by itself.
     pub fn review(&mut self, has_data: bool, has_ended: bool, now: Instant) -> Result<(), Stop> {
+        if let Some(&ApparentEnd { ref url, status, .. }) = self.apparent_ends.iter().find(|end| end.is_gap) {
+            let message = format!("HTTP {status}, in the middle of the feed");
+            return Err(failure_of(url, FetchError::new(Class::Content, Some(status), message)));
+        }
         let endpoints = lock(self.endpoints);
         let may_matter = |url: &Url| !endpoints.is_unneeded(&Endpoint::of(url), now);
         if let Some((url, error)) = self.refused.drain(..).find(|(url, _)| (!has_data || has_ended) && may_matter(url))
@@ -224,7 +248,7 @@ impl<'a> Needs<'a> {
             return Err(Stop::ReadAgain);
         }
         let was_answered_again = |last: &Url| {
-            self.recent.iter().any(|(url, body)| {
+            self.recent.iter().any(|(url, _, body)| {
                 Endpoint::of(url) == Endpoint::of(last)
                     && serde_json::from_slice(body).is_ok_and(|json| !says_more(&json))
             })
@@ -236,6 +260,12 @@ impl<'a> Needs<'a> {
             format!("the feed gave no more, but {url} says that it has more; check --click, or fetch that API");
         Err(Stop::failed(Class::Content, message))
     }
+}
+
+/// Whether the URLs differ, and only by the digits in their queries. One path may also serve other data than the feed's.
+fn is_other_batch(one: &Url, other: &Url) -> bool {
+    let without_digits = |url: &Url| url.as_str().replace(|c: char| c.is_ascii_digit(), "");
+    one != other && one.path() == other.path() && without_digits(one) == without_digits(other)
 }
 
 /// Whether a member outside the lists of items, such as `has_more` or `pageInfo.hasNextPage`, is true.

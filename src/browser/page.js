@@ -3,7 +3,7 @@
 (options) => {
   const MARK = "data-scrape-contains";
   const CONTAINS = /:contains\(\s*(?:(["'])((?:\\.|(?!\1).)*)\1|([^)]*?))\s*\)/gi;
-  /** @type {WeakMap<Element, {id: number, html: string}>} What has been reported of each item's element. */
+  /** @type {WeakMap<Element, {id: number, html: string, fields: number}>} What has been reported of each item's element. */
   const reported = new WeakMap();
   let lastId = options.firstId;
   /** @type {Element[]} Empty copies of the ancestors of the last item that was seen, from the outermost. */
@@ -161,7 +161,9 @@
         const element = original(item);
         const html = item.outerHTML.toWellFormed();
         const known = reported.get(element) ?? { id: ++lastId };
-        reported.set(element, { id: known.id, html });
+        const readFields = () => wideHash(options.fields.flatMap((query) => find(item, query)).map(textOf).join("\n"));
+        const fields = html === known.html ? known.fields : readFields();
+        reported.set(element, { id: known.id, html, fields });
         const links = [item, ...item.querySelectorAll("[href]")].map((link) => link.getAttribute("href")).join(" ").trim();
         const { top, left, height } = element.getBoundingClientRect();
         return {
@@ -169,6 +171,7 @@
           // An item without text is known by its pictures.
           content: wideHash(textOf(item) ? textOf(item) + links : html),
           links: links ? wideHash(links) : 0,
+          fields,
           isBlank: !textOf(item) && !links && !item.matches("[src], :has([src])"),
           top: (isRow ? left : top) + scrolled,
           height,

@@ -255,6 +255,29 @@ fn a_feed_that_ends_while_its_api_says_that_there_is_more_fails() {
 }
 
 #[test]
+fn a_missing_batch_fails_a_feed_that_goes_on_after_it() {
+    let rendering = Rendering { scrolls: true, ..Rendering::default() };
+    let page = page(&rendering);
+    for (requests, is_whole) in [
+        (&[("?p=2", 404), ("?p=3", 200)][..], false),
+        (&[("?p=2", 400), ("?p=3", 200), ("?p=4", 404)], false),
+        (&[("?p=2", 200), ("?p=3", 404)], true),
+        (&[("?p=2", 404), ("?p=2", 200), ("?p=3", 200)], true),
+        (&[("?ads=1", 400), ("?p=2", 200)], true),
+        (&[("2", 404), ("3", 200)], true),
+    ] {
+        let (endpoints, mut suspects) = (Mutex::default(), Suspects::default());
+        let mut traffic = Traffic::new(&page, Needs::new(&page, &endpoints, &mut suspects));
+        for (ending, status) in [("?p=1", 200)].iter().chain(requests) {
+            let ticket = admitted(&mut traffic, &format!("http://shop.test/api{ending}"), "XHR").unwrap();
+            assert!(traffic.on_result(ticket, Ok(reply(*status, r#"["Oolong"]"#))).is_ok());
+            traffic.needs.on_data(&showing("Oolong", true), Instant::now());
+        }
+        assert_eq!(traffic.needs.review(true, true, Instant::now()).is_ok(), is_whole, "{requests:?}");
+    }
+}
+
+#[test]
 fn polls_wait_for_the_next_round_and_a_flood_fails_the_page() {
     let rendering = Rendering::default();
     let (page, endpoints, mut suspects) = (page(&rendering), Mutex::default(), Suspects::default());
@@ -294,6 +317,7 @@ fn a_page_is_read_when_its_content_stands_still() {
 }
 
 /// Each look is a list of `element:content@row`, and a second character of the content is its link.
+/// With a third, the second is its selected fields instead.
 /// Returns the contents that were collected, and whether the page lacks any.
 fn collected(action: Action, looks: &[&str]) -> (String, bool) {
     let mut feed = Feed::default();
@@ -306,7 +330,8 @@ fn collected(action: Action, looks: &[&str]) -> (String, bool) {
                 element: element.parse().unwrap(),
                 content: content.as_bytes()[0].into(),
                 top,
-                links: content.chars().nth(1).map_or(0, u64::from),
+                links: content.chars().nth(1).filter(|_| content.len() == 2).map_or(0, u64::from),
+                fields: content.chars().nth(1).filter(|_| content.len() == 3).map_or(0, u64::from),
                 is_blank: content == "_",
                 height: 10.0,
                 html: Some(content.into()),
@@ -334,6 +359,17 @@ fn each_item_of_a_feed_is_collected_once_and_in_order() {
         ("links stay with their elements", Scroll, &["1:a1@0 2:b2@1", "1:c1@2 2:b2@1"], "a1b2c1", true),
         ("placeholders", Scroll, &["1:a@0 2:w@1 3:w@2 4:_@3", "1:a@0 5:b@1"], "ab", false),
         ("replaced in place", Click, &["1:a@0 2:b@1", "1:c@0 2:d@1", "1:e@0"], "abcde", true),
+        ("redrawn with new counts", Click, &["1:a1.@0 2:b2.@1", "3:x1.@0 4:y2.@1 5:c3.@2"], "x1.y2.c3.", false),
+        (
+            "a longer page with like fields",
+            Click,
+            &["1:a1.@0 2:b1.@1", "3:c1.@0 4:d1.@1 5:e1.@2"],
+            "a1.b1.c1.d1.e1.",
+            true,
+        ),
+        ("an equal row on the next page", Click, &["1:a@0 2:b@1", "3:c@0 4:b@1", "3:d@0 4:b@1"], "abcbdb", true),
+        ("a pinned link", Click, &["1:a1@0 2:b2@1", "3:c3@0 4:b2@1"], "a1b2c3", true),
+        ("pages overlap", Click, &["1:a@0 2:b@1", "3:b@0 4:c@1"], "abc", true),
         ("starts over", Click, &["1:a@0", "2:b@0", "3:a@0"], "ab", true),
         ("ends empty", Click, &["1:a@0", ""], "a", true),
     ] {

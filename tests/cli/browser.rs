@@ -147,8 +147,12 @@ fn feeds_are_whole_however_they_show_their_items() {
         draw(); root.onscroll = () => setTimeout(draw, 900) })";
     const PAGER: &str = "let from = 0; const next = document.body.appendChild(document.createElement('a')); next.textContent = 'Next page';
         (next.onclick = async () => { root.innerHTML = html(await load(from)); next.hidden = (from += 5) == 20 })()";
+    const REDRAWN: &str = "let all = []; const more = document.body.appendChild(document.createElement('button'));
+        (more.onclick = async () => { all.push(...await load(all.length)); more.hidden = all.length == 20;
+            root.innerHTML = all.map(item => `<p><b>${item.name}</b> of ${all.length}</p>`).join('') })()";
     let _alone = alone();
     let web = web(|hit| match path(hit) {
+        "/redrawn" => Some(app(REDRAWN)),
         "/scroll" => Some(app(&format!("const API = ''; {SCROLL}"))),
         "/recycled" => Some(app(RECYCLED)),
         "/pager" => Some(app(PAGER)),
@@ -167,6 +171,7 @@ fn feeds_are_whole_however_they_show_their_items() {
         ("scroll --scroll --capture /api --each-json '$.items[*]'".into(), 20),
         (format!("recycled --scroll {ITEMS}"), 20),
         (format!("pager --click 'a:contains(Next page)' {ITEMS}"), 20),
+        ("redrawn --click button --each p --select name=b".into(), 20),
         ("form --click //button --table table".into(), 20),
     ] {
         let folder = Folder::new();
