@@ -17,7 +17,7 @@ pub struct Shown {
     pub content: u64,
     /// A hash of its links, or 0 if it has none.
     pub links: u64,
-    /// A hash of the text of its selected fields.
+    /// A hash of the markup that its fields are taken from.
     pub fields: u64,
     /// It has no text, no link and no picture.
     pub is_blank: bool,
@@ -159,11 +159,18 @@ fn recognise(shown: &[Shown], last: &[Seen], by_element: &HashMap<u64, &Seen>, a
 
     // A list that was drawn again with more items is known by the fields of its earlier ones, if those all differ.
     let has_same_start = shown.len() > last.len()
-        && last.iter().zip(shown).all(|(seen, item)| seen.shown.fields == item.fields)
+        && last
+            .iter()
+            .zip(shown)
+            .all(|(seen, item)| (seen.shown.fields, seen.shown.links) == (item.fields, item.links))
         && count_each(last.iter().map(|seen| seen.shown.fields)).len() == last.len().max(2);
+    let ends_in_overlap = last
+        .first()
+        .zip(places.last())
+        .is_some_and(|(seen, place)| place.is_some() && seen.place.is_some_and(|it| taken.contains(&it)));
     if has_same_start && taken.is_empty() {
         places.iter_mut().zip(last).for_each(|(place, seen)| *place = seen.place);
-    } else if action == Action::Click && 2 * taken.len() <= last.len() {
+    } else if action == Action::Click && 2 * taken.len() <= last.len() && !ends_in_overlap {
         // The click has brought another page, where a row without links may equal an earlier one by chance.
         let after_overlap = shown.iter().zip(&mut places).skip_while(|(_, place)| place.is_some());
         after_overlap.filter(|(item, _)| item.links == 0).for_each(|(_, place)| *place = None);

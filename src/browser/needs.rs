@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use memchr::memmem;
+use regex::regex;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use url::{Origin, Url};
@@ -262,10 +263,11 @@ impl<'a> Needs<'a> {
     }
 }
 
-/// Whether the URLs differ, and only by the digits in their queries. One path may also serve other data than the feed's.
+/// Whether the URLs differ, and only in a parameter for paging. One path may also serve each item's details.
 fn is_other_batch(one: &Url, other: &Url) -> bool {
-    let without_digits = |url: &Url| url.as_str().replace(|c: char| c.is_ascii_digit(), "");
-    one != other && one.path() == other.path() && without_digits(one) == without_digits(other)
+    let is_paging = |name: &str| regex!("(?i)^(p|pg|from|skip|start)$|page|offset").is_match(name);
+    let rest = |url: &Url| Vec::from_iter(url.query_pairs().into_owned().filter(|(name, _)| !is_paging(name)));
+    one != other && one.path() == other.path() && rest(one) == rest(other)
 }
 
 /// Whether a member outside the lists of items, such as `has_more` or `pageInfo.hasNextPage`, is true.

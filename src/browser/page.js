@@ -161,8 +161,8 @@
         const element = original(item);
         const html = item.outerHTML.toWellFormed();
         const known = reported.get(element) ?? { id: ++lastId };
-        const readFields = () => wideHash(options.fields.flatMap((query) => find(item, query)).map(textOf).join("\n"));
-        const fields = html === known.html ? known.fields : readFields();
+        const selected = () => (options.readsTables ? [item] : options.fields.flatMap((query) => find(item, query)));
+        const fields = html === known.html ? known.fields : wideHash(selected().map((part) => part.outerHTML).join(""));
         reported.set(element, { id: known.id, html, fields });
         const links = [item, ...item.querySelectorAll("[href]")].map((link) => link.getAttribute("href")).join(" ").trim();
         const { top, left, height } = element.getBoundingClientRect();

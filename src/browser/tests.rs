@@ -264,6 +264,7 @@ fn a_missing_batch_fails_a_feed_that_goes_on_after_it() {
         (&[("?p=2", 200), ("?p=3", 404)], true),
         (&[("?p=2", 404), ("?p=2", 200), ("?p=3", 200)], true),
         (&[("?ads=1", 400), ("?p=2", 200)], true),
+        (&[("?id=2", 404), ("?id=3", 200)], true),
         (&[("2", 404), ("3", 200)], true),
     ] {
         let (endpoints, mut suspects) = (Mutex::default(), Suspects::default());
@@ -370,6 +371,7 @@ fn each_item_of_a_feed_is_collected_once_and_in_order() {
         ("an equal row on the next page", Click, &["1:a@0 2:b@1", "3:c@0 4:b@1", "3:d@0 4:b@1"], "abcbdb", true),
         ("a pinned link", Click, &["1:a1@0 2:b2@1", "3:c3@0 4:b2@1"], "a1b2c3", true),
         ("pages overlap", Click, &["1:a@0 2:b@1", "3:b@0 4:c@1"], "abc", true),
+        ("older ones come above", Click, &["1:a@0 2:b@1", "3:c@0 4:a@1"], "abc", true),
         ("starts over", Click, &["1:a@0", "2:b@0", "3:a@0"], "ab", true),
         ("ends empty", Click, &["1:a@0", ""], "a", true),
     ] {
