@@ -115,13 +115,12 @@ impl<'a> JsonList<'a> {
     /// A list inside one item of an array, such as a category, takes in the other items' lists if they are of its kind.
     fn join_groups(&mut self, root: &'a Value) {
         let path = pattern!(r"\[[0-9]+\]").replace_all(&self.path, "[*]").into_owned();
-        // The lists of JSON-LD have the same keys, whether they hold products or breadcrumbs.
-        let first = self.items[0].as_object().filter(|first| path != self.path && !first.contains_key("@type"));
+        // The answers to several queries may have the same keys, whatever they hold. So do the lists of JSON-LD.
+        let is_grouped = path != self.path && !pattern!(r"(queries|results)\[\*\]").is_match(&path);
+        let first = self.items[0].as_object().filter(|first| is_grouped && !first.contains_key("@type"));
         let Some((first, query)) = first.zip(JsonPath::parse(&path).ok()) else { return };
         let all = query.query(root).all();
-        let is_alike = |item: &&Value| {
-            first.keys().take(50).filter(|key| item.get(key).is_some()).count() * 2 > first.len().min(50)
-        };
+        let is_alike = |item: &&Value| item.as_object().is_some_and(|item| item.keys().eq(first.keys()));
         let has_new_items = all.first().into_iter().chain(all.last()).any(|item| !self.items.contains(item));
         if has_new_items && all.iter().all(is_alike) {
             (self.path, self.items) = (path, all);

@@ -230,9 +230,11 @@ impl<'a> Detector<'a> {
 
     /// The heading of a single column. Any other line above the URLs may be a bad URL, and must not vanish.
     fn text_heading(&self) -> Option<&Line> {
+        let first = self.lines.iter().find(|line| !is_comment(&line.text)).map(|line| line.text.as_str());
+        let is_title = |text: &str| Some(text) == first && trim(text).ends_with(':');
         let is_heading = |text: &str| match self.options.url_column {
             Some(_) => self.is_url_heading(text),
-            None if self.is_named_table() || trim(text).ends_with(':') => is_url_column_name(strip_wrappers(text)),
+            None if self.is_named_table() || is_title(text) => is_url_column_name(strip_wrappers(text)),
             None => is_one_word_url_column_name(strip_wrappers(text)),
         };
         self.above_urls().iter().rfind(|line| !is_comment(&line.text) && is_heading(&line.text))

@@ -195,11 +195,18 @@ pub fn is_doubled(dom: &Dom, items: &[NodeId]) -> bool {
     let is_copy = |(&one, &other): (&NodeId, &NodeId)| {
         dom.chars(one) == dom.chars(other) && link(one) == link(other) && dom.markup.text(one) == dom.markup.text(other)
     };
+    // Any other block, such as the featured items, may equal the list on this page only.
+    let is_for_a_size = |own: NodeId, other: NodeId| {
+        let ancestors = std::iter::successors(Some(own), |&id| Some(dom.tree.parent(id)));
+        let mut classes = ancestors.take_while(|&id| !dom.holds(id, other)).filter_map(|id| dom.attribute(id, "class"));
+        classes.any(|class| pattern!("(?i)mobile|desktop|hidden|hide|-none").is_match(&class))
+    };
     first.len() > 1
         && first.len() == second.len()
         && dom.tree.parent(first[first.len() - 1]) != dom.tree.parent(second[0])
         && first.iter().zip(second).all(is_copy)
         && !first.iter().zip(&first[1..]).all(is_copy)
+        && is_for_a_size(first[0], second[0])
 }
 
 /// The selector for a list's items, and its matches. Those may include more items of the same kind, at other depths.

@@ -42,10 +42,11 @@ fn each_kind_of_pagination_gets_its_flags() {
         ),
         (
             "",
-            r#"{"categories": [{"products": ITEMS}, {"products": []}, {"products": [{"id": 4, "name": "Mug"}]}]}"#,
+            r#"{"categories": [{"products": ITEMS}, {"products": []}, {"products": [{"id": 4, "name": "Mug", "next": ""}]}]}"#,
             "$.categories[*].products[*]",
         ),
         ("", r#"{"queries": [{"data": ITEMS}, {"data": [{"id": 1, "code": "de"}]}]}"#, "$.queries[0].data[*]"),
+        ("", r#"{"blocks": [{"data": ITEMS}, {"data": [{"id": 1, "name": "Green"}]}]}"#, "$.blocks[0].data[*]"),
         ("", r#"{"queries": [{"data": ITEMS}, {"data": ITEMS}]}"#, "$.queries[0].data[*]"),
         ("", r#"{"id": 1, "name": "Sencha", "variants": ITEMS}"#, "$"),
     ] {

@@ -25,6 +25,7 @@ fn a_list_that_is_repeated_for_small_screens_is_taken_once() {
     let suggestion = of(&both(&cards(6), &cards(6)));
     assert_eq!(suggestion.rows.len(), 6);
     assert_eq!(suggestion.rows_on(&both(&cards(1), &cards(1))).as_array().unwrap().len(), 1);
+    assert_eq!(of(&both(&cards(6), &cards(6)).replace("-none", "")).rows.len(), 12);
     assert_eq!(of(&both(&cards(6), &cards(6).replace("/p/", "/q/"))).rows.len(), 12);
 }
 

@@ -139,6 +139,7 @@ fn a_list_pasted_from_a_program_loses_its_commas() {
 fn a_heading_is_skipped_but_junk_is_kept() {
     assert_eq!(rows("l", "URL\na.test\nurl\nb.test"), ["2 a.test", "4 b.test"]);
     assert_eq!(rows("l", "My links:\na.test"), ["2 a.test"]);
+    assert_eq!(rows("l", "htp:/b\nOther links:\na.test"), ["1 !", "2 !", "3 a.test"]);
     assert_eq!(rows("l", "Tea shops\na.test"), ["1 !", "2 a.test"]);
     assert_eq!(rows("l.csv", "May\n\nProduct URL\na.test"), ["4 a.test"]);
     assert_eq!(rows("l.csv", "not a url\na.test"), ["1 !", "2 a.test"]);
