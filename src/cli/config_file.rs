@@ -86,7 +86,7 @@ fn layer(table: &Table, scope: Scope) -> Result<Layer> {
             if scope == Scope::Domain && value.is_table() {
                 bail!("put the whole name in quotes, as in [domain.\"example.com\"]");
             }
-            if let Some(advice) = habits::advice(&format!("--{key}")) {
+            if let Some(advice) = habits::advice(&format!("--{key}")).filter(|_| !value.is_table()) {
                 bail!("there is no key {key}: {advice}");
             }
             let other_keys = if scope == Scope::Step { ["from", "link"] } else { ["domain", "step"] };
@@ -152,6 +152,7 @@ mod tests {
     fn each_mistake_names_its_fix() {
         for (text, fix) in [
             ("max-retires = 1", "did you mean max-retries?"),
+            ("[domains.\"a.test\"]\nrate = \"1/s\"", "did you mean domain?"),
             ("rate = 'fast'", "such as 5/s"),
             ("robots = 'yes'", "true or false"),
             ("[domain.\"a.test\"]\nconcurrency = 1", "move it above"),
