@@ -31,6 +31,9 @@ pub struct SavedConfig {
     /// A hash of the request body's template, which shows whether its file was edited.
     #[serde(skip_serializing_if = "Option::is_none")]
     body_hash: Option<u32>,
+    /// In a fleet, the name of the queue's job and when it was created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_job: Option<String>,
 }
 
 impl SavedConfig {
@@ -47,6 +50,7 @@ impl SavedConfig {
             shape: config.given().map(|layer| rebase(layer.only(|flag| flag.shapes_records))).try_into()?,
             body_dir: config.output.body_dir.clone().or(downloads.next().map(PathBuf::from)),
             body_hash,
+            queue_job: None,
         })
     }
 

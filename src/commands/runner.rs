@@ -180,14 +180,15 @@ impl Runner {
         let began = self.began;
         let Watch { console, summary, empty_run, .. } = &self.close();
         let elapsed = began.elapsed();
+        let no_data = empty_run.message().filter(|_| matches!(end, End::Finished));
         // The other workers of a fleet may have found data.
-        let no_data = empty_run.message().filter(|_| matches!(end, End::Finished) && shared_counts.is_none());
+        let has_seen_all = shared_counts.is_none_or(|job| job.succeeded <= summary.succeeded);
         let (failed, succeeded) = match shared_counts {
             Some(job) => (job.failed, job.succeeded),
             None => (summary.failed + skipped.get(Skip::Failed), summary.succeeded + skipped.get(Skip::Succeeded)),
         };
         let status = match &end {
-            End::Finished if no_data.is_some() => URLS_FAILED,
+            End::Finished if no_data.is_some() && has_seen_all => URLS_FAILED,
             End::Finished if config.output.max_failed.allows(failed, failed + succeeded) => SUCCESS,
             End::Finished => URLS_FAILED,
             End::BadInput(_) => BAD_USAGE,

@@ -127,7 +127,8 @@ pub fn push(
             Ok(arguments) => arguments,
             Err(error) => return sender.send(Err(error)),
         };
-        let description = Description { group_by: group_by.to_string(), columns: arguments.meta_keys.known.clone() };
+        let description =
+            Description { group_by: group_by.to_string(), created: None, columns: arguments.meta_keys.known.clone() };
         sender.send(Ok(ListEvent::Opened(description)))?;
         for row in arguments.rows() {
             sender.send(row.map(|row| ListEvent::Row(addition(row, group_by, output))))?;

@@ -15,6 +15,8 @@ use crate::text::safe_excerpt;
 #[derive(Serialize, Deserialize)]
 pub struct Description {
     pub group_by: String,
+    /// When the first push came, by the server's clock. It tells the job from an earlier one of the same name.
+    pub created: Option<String>,
     /// The lists' `meta` keys, for a CSV output's header.
     #[serde(default)]
     pub columns: Vec<String>,

@@ -18,7 +18,9 @@ use crate::fleet::source::QueueSource;
 use crate::fleet::status::{Description, Status};
 use crate::input::list;
 use crate::job::MetaKeys;
-use crate::store::Mode;
+use crate::store::journal::JournalState;
+use crate::store::run_file::RunFile;
+use crate::store::{self, Mode};
 use crate::template::reads_column;
 use crate::text::{count, plural, shell_word, without_logins};
 
@@ -46,6 +48,12 @@ pub fn run(queue: &QueueFlags, follow: bool, typed: &Layer, matches: &ArgMatches
     };
     adopt_grouping(&mut setup, &description)?;
     check_placeholders(&setup, &description.columns)?;
+    setup.saved.queue_job = description.created.map(|created| format!("{} {created}", server.job));
+    check_overwrite(&setup)?;
+    // A later push may bring the column, so this is no error.
+    if let Err(error) = setup.check_columns(&MetaKeys { known: description.columns.clone(), open: false }) {
+        runner.warn(&error.to_string());
+    }
     let end = fetch_share(&mut runner, &setup, server, description.columns, follow)?;
     Ok(runner.finish(end, &next))
 }
@@ -104,6 +112,21 @@ fn wait_for_push(server: &mut Server, runner: &Runner) -> Result<ControlFlow<End
             return Ok(Break(End::at_deadline()));
         }
     }
+}
+
+/// The queue hands out no page twice, so a worker that is started again must not delete its share of the same job.
+fn check_overwrite(setup: &Setup) -> Result<()> {
+    let Setup { output, config, saved, .. } = setup;
+    let earlier = config.output.overwrite.then(|| RunFile::read(output).ok().flatten()).flatten();
+    let is_same_job =
+        earlier.zip(saved.queue_job.as_ref()).is_some_and(|(run, job)| run.settings["queue_job"] == **job);
+    let has_pages = || JournalState::read(output).ok().flatten().is_some_and(|journal| !journal.done.is_empty());
+    ensure!(
+        !(is_same_job && store::is_present(output) && has_pages()),
+        "{} has pages of this job, which would not be fetched again; drop --overwrite, or push to a new --job",
+        output.display()
+    );
+    Ok(())
 }
 
 /// Refuses a body that needs a column which no pushed list has. Every job would fail otherwise.

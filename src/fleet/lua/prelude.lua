@@ -1,8 +1,8 @@
 -- The start of every script. KEYS[1] is the job's hash, and the job's other keys are named after it.
 -- A script's request and answer are JSON. cjson writes an empty list as {}, so one is left out instead.
 --
--- scrape:{JOB}    hash        the format `version`, `group_by`, the counts `pushed` and `succeeded`, and a `revision`
---                             that rises when the workers' shares may have changed
+-- scrape:{JOB}    hash        the format `version`, `group_by`, the time `created`, the counts `pushed` and `succeeded`,
+--                             and a `revision` that rises when the workers' shares may have changed
 --   :stream:N     stream      waiting jobs, as JSON
 --   :tails        hash        the newest id of each stream that has work
 --   :dead         stream      dead letters

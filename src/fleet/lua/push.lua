@@ -14,7 +14,7 @@ if request.description then
   if info.group_by and info.group_by ~= group_by then
     return refuse('it was pushed with --group-by ' .. info.group_by .. '; give the same, or another --job')
   end
-  set_fields(job, { version = info.version or '1', group_by = group_by })
+  set_fields(job, { version = info.version or '1', group_by = group_by, created = info.created or tostring(clock()) })
   local known = redis.call('ZCARD', key('columns'))
   for place, name in ipairs(request.description.columns) do
     redis.call('ZADD', key('columns'), 'NX', known + place, name)

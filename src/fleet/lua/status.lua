@@ -14,7 +14,7 @@ end
 local columns = redis.call('ZRANGE', key('columns'), 0, -1)
 local last_letter = redis.call('XREVRANGE', key('dead'), '+', '-', 'COUNT', 1)[1]
 return cjson.encode({
-  description = { group_by = info.group_by, columns = columns[1] and columns },
+  description = { group_by = info.group_by, created = info.created, columns = columns[1] and columns },
   counts = counts(now),
   workers = workers,
   last_letter = last_letter and last_letter[1],

@@ -83,6 +83,19 @@ fn a_worker_fetches_only_what_its_output_lacks_unless_it_overwrites() {
     };
     assert_eq!([run("a", 3, ""), run("b", 5, ""), run("c", 2, "--overwrite")], [(3, 3), (5, 5), (7, 2)]);
     assert!(fleet.folder.text("out.csv").contains(",bytes,sku,meta_extra,body"));
+    assert!(fleet.run("queue work --job c -o out.csv --overwrite", 2).contains("has pages of this job"));
+    assert_eq!(fleet.folder.text("out.csv").lines().count(), 3);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_worker_names_a_selector_or_column_that_finds_nothing() {
+    let (fleet, sites) = (Fleet::start(), Sites::start(1, |_| reply(200, 0)));
+    fleet.push(&[sites.url(0, 0)]);
+    let said = fleet.run("queue work --each .typo --select name=h3 --columns nmae", 1);
+    assert!(said.contains("--each .typo found nothing") && said.contains("did you mean name?"), "{said}");
+    fleet.push(&[sites.url(0, 1)]);
+    assert!(fleet.run("queue work --each .typo -o other.jsonl", 0).contains("found nothing"));
 }
 
 #[test]
