@@ -204,7 +204,7 @@ impl Domain {
             waiting: self.queue.len(),
             fresh: self.queue.fresh_len(),
             untried: self.queue.fresh_len() - self.queue.len_of(Subqueue::Refused),
-            retries_succeed: self.retries.has_any_succeeded(),
+            retries_succeed: self.retries.has_any_succeeded,
         };
         self.health_mut(now);
         self.health.as_mut().is_some_and(|health| health.observe(&self.rules, &self.traffic, &seen, rng))

@@ -11,6 +11,8 @@ const HOPELESS_MARGIN: u8 = 3;
 #[derive(Default)]
 pub struct RetryRecord {
     most_failures_before_success: u8,
+    /// A job has given its page after a failure or a refusal. A reply in doubt that proved to be real was neither.
+    pub has_any_succeeded: bool,
     pending_rechecks: u8,
     failed_rechecks: u8,
     /// A URL that got a 403 has later succeeded, although nothing about the request had changed. A 403 is then
@@ -23,6 +25,7 @@ impl RetryRecord {
     pub fn on_outcome(&mut self, job: &Job, failure: Option<Class>) {
         if failure.is_none() {
             self.most_failures_before_success = self.most_failures_before_success.max(job.failures_here);
+            self.has_any_succeeded |= job.failures_here > 0 || job.has_failed_here && job.doubt().is_none();
         }
         if job.is_recheck {
             self.pending_rechecks = self.pending_rechecks.saturating_sub(1);
@@ -52,10 +55,6 @@ impl RetryRecord {
     pub fn extra_gaps(&self, job: &Job) -> u32 {
         let recoverable = job.failures_here.min(self.most_failures_before_success).min(6);
         if job.failures_here > 2 { 1 << recoverable.saturating_sub(3) } else { 0 }
-    }
-
-    pub fn has_any_succeeded(&self) -> bool {
-        self.most_failures_before_success > 0
     }
 
     pub fn is_hopeless(&self, job: &Job, allowance: Allowance) -> bool {

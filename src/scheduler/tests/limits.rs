@@ -87,6 +87,18 @@ fn a_chain_learns_its_limit() {
     }
 }
 
+/// A job that gives its page after a block page shows that retries work, so the next block page raises the alarm.
+#[test]
+fn block_pages_in_a_chain_are_not_learned_as_noise() {
+    for rate in [3.0, 4.0, 6.0] {
+        let site = Site { is_chain: true, refusal: Refusal::BlockPage, ..bucket(120, rate, 0) };
+        let scores = Vec::from_iter((0..20).map(|seed| super::families::run(&site, seed).1));
+        let mean_time = scores.iter().map(|score| score.time).sum::<f64>() / 20.0;
+        let most_waste = scores.iter().map(|score| score.waste).fold(0.0, f64::max);
+        assert!(mean_time < 1.15 && most_waste < 0.3, "{rate}: {mean_time}, {most_waste}");
+    }
+}
+
 #[test]
 fn refusals_are_not_learned_as_noise_where_random_failures_have_the_same_status() {
     let site = Site { flaw: Flaw::Random { share: 0.25, status: 503 }, ..bucket(400, 25.0, 503) };
