@@ -17,7 +17,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use crate::field_path::{starts_at, value_at};
-use crate::text::safe_excerpt;
+use crate::text::{safe_excerpt, value_text};
 
 /// Everything but the unreserved characters of RFC 3986.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -218,11 +218,7 @@ pub fn reads_column(name: &str, column: &str) -> bool {
 impl Place {
     /// Appends the escaped value, or says why it cannot stand here.
     fn write(self, value: &Value, out: &mut String) -> Result<(), &'static str> {
-        let text: Cow<str> = match value {
-            Value::String(text) => text.into(),
-            Value::Null => "".into(),
-            other => other.to_string().into(),
-        };
+        let text = value_text(value);
         let is_host = |also: &str| {
             !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c) || also.contains(c))
         };

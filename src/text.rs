@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use regex::regex;
+use serde_json::Value;
 
 /// Escapes control characters, and those that reorder text, so that `text` cannot control a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -13,6 +14,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// A string without its quotes, nothing for null, and any other value as JSON.
+pub fn value_text(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::Null => "".into(),
+        Value::String(text) => text.into(),
+        other => other.to_string().into(),
+    }
 }
 
 /// The same as `==`, for names that are mostly empty. With AVX-512, glibc's `memcmp` stalls on an empty `String`'s pointer.

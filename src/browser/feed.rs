@@ -163,7 +163,8 @@ fn recognise(shown: &[Shown], last: &[Seen], by_element: &HashMap<u64, &Seen>, a
             .iter()
             .zip(shown)
             .all(|(seen, item)| (seen.shown.fields, seen.shown.links) == (item.fields, item.links))
-        && count_each(last.iter().map(|seen| seen.shown.fields)).len() == last.len().max(2);
+        && last.len() > 1
+        && count_each(last.iter().map(|seen| seen.shown.fields)).len() == last.len();
     let ends_in_overlap = last
         .first()
         .zip(places.last())

@@ -61,6 +61,7 @@ pub struct Suspects {
     awaited: HashSet<Endpoint>,
 }
 
+/// A request to a source of items that was answered as if the feed had ended.
 struct ApparentEnd {
     url: Url,
     status: u16,
@@ -78,9 +79,8 @@ pub struct Needs<'a> {
     /// The requests that the page has had to do without, or that were refused, since it last showed that it could.
     missed: Vec<Ticket>,
     refused: Vec<(Url, FetchError)>,
-    /// Each comes with its request's place.
+    /// The latest replies with data: each one's URL, its number in the order of the page's requests, and its body.
     recent: Vec<(Url, u64, Bytes)>,
-    /// The requests to a source of items that were answered as if the feed had ended.
     apparent_ends: Vec<ApparentEnd>,
     /// The endpoints that have given this page JSON.
     apis: HashSet<Endpoint>,

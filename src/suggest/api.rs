@@ -49,7 +49,8 @@ pub fn pagination(page: &Page, root: &Value, list: &JsonList) -> Draft {
     let count = list.items.len() as u64;
     let is_more = |value: &Value| value.as_u64().or_else(|| value.as_str()?.parse().ok()).is_some_and(|it| it > count);
     let header = ["x-total-count", "x-wp-total", "x-total"].into_iter().find(|name| page.headers.contains_key(*name));
-    let total = find(TOTALS, &is_more).map(|fact| fact.path.clone()).or(header.map(|it| format!("%header{{{it}}}")));
+    let total_in_body = find(TOTALS, &is_more);
+    let total = total_in_body.map(|fact| fact.path.clone()).or(header.map(|it| format!("%header{{{it}}}")));
     let has_more = find("hasnextpage hasmore hasnext more moreresults hasmorepages", &Value::is_boolean);
     let has_pages = find("totalpages pages pagecount lastpage nbpages", &|it| it.as_u64().is_some_and(|it| it > 1));
     let number_in = |name: &str| page.headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
@@ -59,8 +60,7 @@ pub fn pagination(page: &Page, root: &Value, list: &JsonList) -> Draft {
         link.is_some_and(|link| pattern!(r"^(https?://|/|\?)").is_match(link))
     };
     let links = page.headers.get_all(http::header::LINK).iter().filter_map(|value| value.to_str().ok());
-
-    let says_more = header.and_then(number_in) > Some(count) || has_pages.is_some() || find(TOTALS, &is_more).is_some();
+    let says_more = header.and_then(number_in) > Some(count) || has_pages.is_some() || total_in_body.is_some();
 
     let mut draft = Draft { is_partial: has_more.map_or(says_more, |fact| *fact.value == true), ..Draft::default() };
     if let Some(fact) = find("next nexturl nextpage nextpageurl nextlink nexthref nexturi odatanextlink", &is_url) {

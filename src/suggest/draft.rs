@@ -97,12 +97,3 @@ impl Draft {
         Some(items.into_iter().map(|item| item.fields).collect())
     }
 }
-
-/// A value as a cell shows it.
-pub fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}

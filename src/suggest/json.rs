@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
-use super::draft::{Draft, cell};
+use super::draft::Draft;
 use super::example::Example;
 use super::words::{factors, pattern, words};
+use crate::text::value_text;
 
 const SAMPLED_ITEMS: usize = 12;
 /// An array may only wrap the data, as one of several queries' results does, so its first items are searched too.
@@ -129,7 +130,8 @@ impl<'a> JsonList<'a> {
 
     /// The texts of the first item, the longest first.
     pub fn texts(&self) -> Vec<String> {
-        let mut texts = Vec::from_iter(leaves(self.items[0], 1).into_iter().map(|(_, value)| cell(value)));
+        let mut texts =
+            Vec::from_iter(leaves(self.items[0], 1).into_iter().map(|(_, value)| value_text(value).into_owned()));
         texts.retain(|text| text.len() < 150 && !text.contains("://") && !text.starts_with('/'));
         texts.sort_by_key(|text| std::cmp::Reverse((text.contains(' '), text.len())));
         texts
@@ -159,7 +161,7 @@ fn with_fields(mut draft: Draft, examples: &[Example], items: &[&Value]) -> Opti
 /// The path to the value that is most like the example, from the item that has it.
 fn path_of(example: &Example, items: &[&Value]) -> Option<String> {
     let leaves = items.iter().flat_map(|item| leaves(item, 12));
-    let matches = leaves.filter_map(|(path, value)| Some((example.likeness(&cell(value))?, path)));
+    let matches = leaves.filter_map(|(path, value)| Some((example.likeness(&value_text(value))?, path)));
     matches.min_by_key(|(likeness, _)| *likeness).map(|(_, path)| path)
 }
 

@@ -2,8 +2,8 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::draft::{Draft, Row, cell};
-use crate::text::{plural, printable, shorten};
+use super::draft::{Draft, Row};
+use crate::text::{plural, printable, shorten, value_text};
 
 const SHOWN_ROWS: usize = 5;
 const TABLE_WIDTH: usize = 118;
@@ -48,7 +48,8 @@ fn pad(text: &str, width: usize) -> String {
 /// One row is shown as a line for each field.
 fn fields(row: &Row) -> Vec<String> {
     let width = row.keys().map(|name| fit(name, CELL_CHARS).width()).max().unwrap_or(0);
-    let line = |name: &str, value| format!("{}  {}", pad(&fit(name, CELL_CHARS), width), fit(&cell(value), LINE_CHARS));
+    let line =
+        |name: &str, value| format!("{}  {}", pad(&fit(name, CELL_CHARS), width), fit(&value_text(value), LINE_CHARS));
     row.iter().map(|(name, value)| line(name, value)).collect()
 }
 
@@ -57,7 +58,10 @@ fn table(rows: &[Row]) -> Vec<String> {
     let mut left_out = Vec::new();
     for name in rows[0].keys() {
         let mut cells = vec![fit(name, CELL_CHARS)];
-        cells.extend(rows.iter().map(|row| fit(&short_url(row.get(name).map(cell).unwrap_or_default()), CELL_CHARS)));
+        cells
+            .extend(rows.iter().map(|row| {
+                fit(&short_url(row.get(name).map(value_text).unwrap_or_default().into_owned()), CELL_CHARS)
+            }));
         let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
         if lines[0].width() + width > TABLE_WIDTH {
             left_out.push(cells.swap_remove(0));

@@ -117,9 +117,8 @@ fn wait_for_push(server: &mut Server, runner: &Runner) -> Result<ControlFlow<End
 /// The queue hands out no page twice, so a worker that is started again must not delete its share of the same job.
 fn check_overwrite(setup: &Setup) -> Result<()> {
     let Setup { output, config, saved, .. } = setup;
-    let earlier = config.output.overwrite.then(|| RunFile::read(output).ok().flatten()).flatten();
-    let is_same_job =
-        earlier.zip(saved.queue_job.as_ref()).is_some_and(|(run, job)| run.settings["queue_job"] == **job);
+    let Some(job) = saved.queue_job.as_deref().filter(|_| config.output.overwrite) else { return Ok(()) };
+    let is_same_job = RunFile::read(output).ok().flatten().is_some_and(|run| run.settings["queue_job"] == job);
     let has_pages = || JournalState::read(output).ok().flatten().is_some_and(|journal| !journal.done.is_empty());
     ensure!(
         !(is_same_job && store::is_present(output) && has_pages()),

@@ -5,6 +5,8 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 use url::form_urlencoded;
 
+use crate::text::value_text;
+
 const PAGING_OBJECTS: [&str; 7] = ["variables", "params", "input", "pagination", "paging", "pageable", "page"];
 
 /// A body's Content-Type, and the body.
@@ -26,7 +28,7 @@ pub fn set(body: &mut Body, name: &str, value: &Value) {
     let Some(mut object) = json_object(body) else {
         match part(&body.1, name) {
             // A line break in a site's value could start another part.
-            Some(range) => body.1.replace_range(range, &text_of(value).replace(['\r', '\n'], "")),
+            Some(range) => body.1.replace_range(range, &value_text(value).replace(['\r', '\n'], "")),
             None => body.1 = set_pair(&body.1, name, value),
         }
         return;
@@ -49,14 +51,6 @@ fn part(body: &str, name: &str) -> Option<Range<usize>> {
     let heading = format!("form-data; name=\"{name}\"\r\n\r\n");
     let start = body.find(&heading)? + heading.len();
     Some(start..start + body[start..].find("\r\n")?)
-}
-
-fn text_of(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
 }
 
 /// Whether the member is, or contains, an object for paging that has `name`. In any other object, the name may mean
@@ -92,7 +86,7 @@ pub fn get_pair(query: &str, name: &str) -> Option<Value> {
 
 /// `query` with `name` set to `value`, or without it if that is null. The other pairs keep their exact spelling.
 pub fn set_pair(query: &str, name: &str, value: &Value) -> String {
-    let new_pair = form_urlencoded::Serializer::new(String::new()).append_pair(name, &text_of(value)).finish();
+    let new_pair = form_urlencoded::Serializer::new(String::new()).append_pair(name, &value_text(value)).finish();
     let mut pairs: Vec<&str> = query.split('&').filter(|pair| !pair.is_empty()).collect();
     match pairs.iter().position(|pair| get_pair(pair, name).is_some()) {
         Some(index) if value.is_null() => _ = pairs.remove(index),

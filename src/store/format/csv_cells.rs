@@ -3,17 +3,14 @@
 use serde_json::Value;
 
 use crate::formula_guard::guard;
+use crate::text::value_text;
 
 /// The most that a cell holds in Excel, which counts UTF-16 code units.
 const MAX_CELL_CHARS: usize = 32_767;
 
 /// A JSON value as the text of a cell.
 pub fn of_value(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => guard(text).into_owned(),
-        other => guard(&other.to_string()).into_owned(),
-    }
+    guard(&value_text(value)).into_owned()
 }
 
 pub fn write_row(cells: impl IntoIterator<Item = impl AsRef<[u8]>>, out: &mut Vec<u8>) {

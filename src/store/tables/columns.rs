@@ -104,7 +104,7 @@ impl Columns {
         self.in_order.len() < MAX_COLUMNS && key.1.len() <= MAX_KEY_BYTES
     }
 
-    /// Keeps new columns from taking the name of one that the user added.
+    /// Keeps new columns from taking this name, such as that of a column that the user added.
     pub fn reserve(&mut self, name: &str) {
         self.taken.insert(name.to_ascii_lowercase());
     }

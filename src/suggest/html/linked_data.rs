@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::suggest::draft::cell;
 use crate::suggest::json::member;
 use crate::suggest::words::words;
+use crate::text::value_text;
 
 /// An object that describes the page itself, and not something that the page lists or links to.
 pub struct Thing<'a> {
@@ -20,7 +20,7 @@ pub fn things<'a>(data: &'a Value, is_wanted: &dyn Fn(&str) -> bool) -> Vec<Thin
     while let Some((path, value)) = waiting.pop() {
         let items = value.as_array().map_or(&[][..], Vec::as_slice).iter().take(200).enumerate().rev();
         waiting.extend(items.map(|(index, item)| (format!("{path}[{index}]"), item)));
-        if value.get("@type").is_some_and(|types| is_wanted(&words(&cell(types)))) {
+        if value.get("@type").is_some_and(|types| is_wanted(&words(&value_text(types)))) {
             found.push(Thing { path, value });
             continue;
         }
@@ -45,7 +45,8 @@ impl Thing<'_> {
     pub fn field(&self, paths: &[&str]) -> Option<(String, String)> {
         paths.iter().find_map(|path| {
             let value = *self.all(path).first().filter(|value| value.is_number() || value.is_string())?;
-            Some((format!("{}{path}", self.path), cell(value))).filter(|(_, text)| !text.trim().is_empty())
+            Some((format!("{}{path}", self.path), value_text(value).into_owned()))
+                .filter(|(_, text)| !text.trim().is_empty())
         })
     }
 

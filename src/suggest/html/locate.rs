@@ -197,7 +197,7 @@ pub fn is_doubled(dom: &Dom, items: &[NodeId]) -> bool {
     };
     // Any other block, such as the featured items, may equal the list on this page only.
     let is_for_a_size = |own: NodeId, other: NodeId| {
-        let ancestors = std::iter::successors(Some(own), |&id| Some(dom.tree.parent(id)));
+        let ancestors = std::iter::once(own).chain(dom.tree.ancestors(own));
         let mut classes = ancestors.take_while(|&id| !dom.holds(id, other)).filter_map(|id| dom.attribute(id, "class"));
         classes.any(|class| pattern!("(?i)mobile|desktop|hidden|hide|-none").is_match(&class))
     };

@@ -11,9 +11,10 @@ use super::lists::List;
 use super::price::{self, Price};
 use super::{locate, names};
 use crate::page::{NodeId, ROOT, Tag};
-use crate::suggest::draft::{Draft, cell};
+use crate::suggest::draft::Draft;
 use crate::suggest::money;
 use crate::suggest::words::{best, pattern, points};
+use crate::text::value_text;
 
 /// A shown price with this score is taken if the page says that it has a product, and with that one even if it does not.
 const LIKELY: f32 = 2.0;
@@ -43,8 +44,11 @@ pub fn draft(dom: &Dom, data: &Value, headline: &Headline, lists: &[List]) -> Op
     let stated = Vec::from_iter(
         stated.into_iter().flatten().filter_map(|(css, text)| Some((css, money::stated_amount(&text)?))),
     );
-    let offers =
-        thing.iter().flat_map(|thing| thing.all("..price")).take(200).filter_map(|it| money::stated_amount(&cell(it)));
+    let offers = thing
+        .iter()
+        .flat_map(|thing| thing.all("..price"))
+        .take(200)
+        .filter_map(|it| money::stated_amount(&value_text(it)));
     let amounts = Vec::from_iter(stated.iter().map(|(_, amount)| *amount).chain(offers));
     let shown = shown_prices(dom, headline, lists, &buttons, &amounts);
 
@@ -57,7 +61,7 @@ pub fn draft(dom: &Dom, data: &Value, headline: &Headline, lists: &[List]) -> Op
         return None;
     }
 
-    let is_named = thing.as_ref().is_some_and(|it| similarity(&cell(&it.value["name"]), &headline.text) > 0.5)
+    let is_named = thing.as_ref().is_some_and(|it| similarity(&value_text(&it.value["name"]), &headline.text) > 0.5)
         || scope.zip(headline.element).is_some_and(|(scope, name)| dom.holds(scope, name))
         || is_typed;
     // A category may declare itself a product, with the range of its prices.
@@ -173,7 +177,7 @@ fn buy_buttons(dom: &Dom, lists: &[List]) -> Vec<NodeId> {
 fn main_thing<'a>(data: &'a Value, headline: &Headline) -> Option<Thing<'a>> {
     let mut products =
         things(data, &|kind| pattern!(r"\b(product|book|vehicle|car|software application)\b").is_match(kind));
-    let likeness = |thing: &Thing| similarity(&cell(&thing.value["name"]), &headline.text);
+    let likeness = |thing: &Thing| similarity(&value_text(&thing.value["name"]), &headline.text);
     if products.len() > 2 {
         products.retain(|thing| likeness(thing) > 0.6);
     }
